@@ -1,1 +1,3 @@
-//! dotset
+//! Replicated sets that sync peer to peer.
+
+pub mod sync;

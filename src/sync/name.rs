@@ -1,0 +1,68 @@
+//! The name by which a device is known.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// A device's name, as its certificate gives it. It is the device's identity in its group.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct DeviceName(Arc<str>);
+
+impl DeviceName {
+    /// The longest name, in bytes: what a certificate's common name holds.
+    pub const MAX_LEN: usize = 64;
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The text cannot name a device.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0:?} cannot name a device: use 1 to 64 bytes of letters, digits, inner spaces and \
+     . _ - @ ' (and not \"all\", which fault specs use)"
+)]
+pub struct InvalidDeviceName(String);
+
+impl FromStr for DeviceName {
+    type Err = InvalidDeviceName;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let valid = (1..=Self::MAX_LEN).contains(&name.len())
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || " ._-@'".contains(c))
+            && name.trim() == name
+            && name != "all";
+        if valid {
+            Ok(Self(name.into()))
+        } else {
+            Err(InvalidDeviceName(
+                name.chars().take(2 * Self::MAX_LEN).collect(),
+            ))
+        }
+    }
+}
+
+impl TryFrom<String> for DeviceName {
+    type Error = InvalidDeviceName;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse()
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
