@@ -1,0 +1,64 @@
+//! A set of dots, as sorted runs.
+
+use smallvec::SmallVec;
+
+use super::{Dot, Run};
+
+/// A set of dots. It costs one [`Run`] for each stretch of consecutive dots.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DotSet {
+    /// Sorted, none empty, and no two touching.
+    runs: SmallVec<[Run; 1]>,
+}
+
+impl DotSet {
+    /// The runs, in order.
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// Whether there is no dot.
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// Whether `dot` is in the set.
+    pub fn contains(&self, dot: Dot) -> bool {
+        self.within(dot.into()).next().is_some()
+    }
+
+    /// The parts of `run` that are not in the set.
+    pub(crate) fn missing(&self, run: Run) -> impl Iterator<Item = Run> {
+        run.without(self.within(run))
+    }
+
+    fn within(&self, run: Run) -> impl Iterator<Item = Run> {
+        let before = self
+            .runs
+            .partition_point(|own| own.span().end <= run.first());
+        self.runs[before..]
+            .iter()
+            .map_while(move |own| own.clip(run.span()))
+    }
+}
+
+impl FromIterator<Run> for DotSet {
+    fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
+        let mut runs: SmallVec<[Run; 1]> = runs.into_iter().filter(|run| !run.is_empty()).collect();
+        runs.sort_unstable();
+        runs.dedup_by(|next, kept| {
+            let touches = kept.writer == next.writer && next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
+            touches
+        });
+        Self { runs }
+    }
+}
+
+impl FromIterator<Dot> for DotSet {
+    fn from_iter<I: IntoIterator<Item = Dot>>(dots: I) -> Self {
+        dots.into_iter().map(Run::from).collect()
+    }
+}

@@ -1,0 +1,75 @@
+//! Observed-remove sets, with no I/O: usable alone over any transport.
+//!
+//! Every write that makes something gets a name, a [`Dot`]: its [`Writer`] and that writer's
+//! next counter. The dot names one [`Entry`]: a set, a member and a [`Mark`]. At a [`Replica`]
+//! each dot is in one of three states, and only ever moves right:
+//!
+//! ```text
+//! unseen  <  live(entry)  <  removed
+//! ```
+//!
+//! A merge takes the larger state, dot by dot, and that is the whole CRDT. A remove names the
+//! dots that it saw, so it cannot touch a concurrent add, and a stale add finds its dot already
+//! removed. There are no tombstones: a replica keeps the live entries and the exact ranges of
+//! dots that it has seen, and *removed* means seen and not live.
+//!
+//! A write returns a [`Delta`], which speaks of a few dots and says nothing of the others.
+//! Deltas may be merged in any order, any number of times.
+//!
+//! ```
+//! use dotset::crdt::{Replica, SetId, Writer};
+//!
+//! let beacons: SetId = "beacons".parse()?;
+//! // Draw each writer at random, afresh at every start.
+//! let (mut a, mut b) = (Replica::new(Writer::new(1)), Replica::new(Writer::new(2)));
+//! let first = a.add(&beacons, "north")?;
+//! b.merge(&first);
+//!
+//! let remove = a.remove(&beacons, "north")?;
+//! let concurrent = b.add(&beacons, "north")?;
+//! a.merge(&concurrent);
+//! b.merge(&remove);
+//! assert!(a.contains(&beacons, "north"));
+//!
+//! assert!(b.merge(&first).is_empty(), "a stale message changes nothing");
+//! assert_eq!(a.fingerprint(), b.fingerprint());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod blocks;
+mod change;
+mod delta;
+mod dot;
+mod dot_set;
+mod entry;
+mod expiry;
+mod fingerprint;
+mod index;
+mod member;
+mod ranges;
+mod read;
+mod replica;
+mod seen;
+mod set_id;
+mod sum_map;
+mod time;
+mod wire;
+mod write;
+
+pub use change::{Change, ChangeKind, Merged};
+pub use delta::{DecodeError, Delta};
+pub use dot::{Dot, Run, Writer};
+pub use dot_set::DotSet;
+pub use entry::{Entry, Mark, MarkKind};
+pub use fingerprint::Fingerprint;
+pub use member::Member;
+pub use read::{LiveMark, SetSummary};
+pub use replica::Replica;
+pub use set_id::{InvalidSetId, Policy, SetId};
+pub use time::Timestamp;
+pub use write::{Action, Write, WriteError};
+
+pub(crate) use delta::Packer;
+pub(crate) use dot::Span;
+pub(crate) use ranges::{ExactState, PAGE_LEN};
+pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode};

@@ -1,0 +1,148 @@
+//! Reading a replica's sets.
+
+use super::{Action, Dot, Mark, MarkKind, Member, Replica, SetId, Write, index::SetIndex};
+
+/// One of a member's live entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LiveMark {
+    /// The entry's name.
+    pub dot: Dot,
+    /// What it says.
+    pub mark: Mark,
+}
+
+/// A set that has live entries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SetSummary {
+    /// The set.
+    pub id: SetId,
+    /// Its visible members.
+    pub members: usize,
+    /// Its live entries, with repeated adds, remove marks and expired adds.
+    pub entries: usize,
+}
+
+impl Replica {
+    /// Whether `member` is visible: it has a live add that has not expired, and no live remove.
+    pub fn contains(&self, set: &SetId, member: impl AsRef<[u8]>) -> bool {
+        let key = self.sets.key(member.as_ref());
+        self.sets
+            .find(set)
+            .is_some_and(|index| index.is_visible(&self.live, key, self.now))
+    }
+
+    /// How many members of `set` are visible.
+    pub fn member_count(&self, set: &SetId) -> usize {
+        self.sets.find(set).map_or(0, |index| index.visible)
+    }
+
+    /// The visible members of `set`, sorted.
+    pub fn members(&self, set: &SetId) -> Vec<Member> {
+        self.unsorted_members(set).sort()
+    }
+
+    /// The copy alone, for a caller that holds a lock and would rather sort without it.
+    pub(crate) fn unsorted_members(&self, set: &SetId) -> Unsorted {
+        let Some(index) = self.sets.find(set) else {
+            return Unsorted(Vec::new());
+        };
+        let unopposed = |member| {
+            !index.has_remove_marks()
+                || index.is_visible(&self.live, self.sets.key(member), self.now)
+        };
+        let mut members = Vec::with_capacity(index.visible);
+        members.extend(
+            self.marks_in(index)
+                .filter(|&(mark, member)| mark.upholds_at(self.now) && unopposed(member))
+                .map(|(_, member)| Member::new(member)),
+        );
+        Unsorted(members)
+    }
+
+    /// The sets that have live entries, sorted.
+    pub fn sets(&self) -> Vec<SetSummary> {
+        let known = self.sets.iter().filter(|index| index.id.policy().is_some());
+        let summary = |index: &SetIndex| SetSummary {
+            id: index.id.clone(),
+            members: index.visible,
+            entries: index.entries,
+        };
+        let mut sets: Vec<_> = known.map(summary).collect();
+        sets.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        sets
+    }
+
+    /// Whether `set` has any live entry.
+    pub fn has_set(&self, set: &SetId) -> bool {
+        self.sets.find(set).is_some()
+    }
+
+    /// The live entries of `member`, in dot order: why it is visible, or is not.
+    pub fn marks(&self, set: &SetId, member: impl AsRef<[u8]>) -> Vec<LiveMark> {
+        let mut marks: Vec<_> = self.unsorted_marks(set, member.as_ref()).collect();
+        marks.sort_unstable_by_key(|live| live.dot);
+        marks
+    }
+
+    /// The writes that would make `set` again in an empty replica, sorted by member: an add, with
+    /// its latest deadline, for each visible member, and a remove for each that a mark hides.
+    pub fn export(&self, set: &SetId) -> Vec<Write> {
+        let marks = self
+            .sets
+            .find(set)
+            .into_iter()
+            .flat_map(|index| self.marks_in(index));
+        let mut writes: Vec<_> = marks
+            .filter(|(mark, _)| mark.kind == MarkKind::Remove || mark.upholds_at(self.now))
+            .map(|(mark, member)| match (mark.kind, mark.deadline) {
+                (MarkKind::Remove, _) => Write::remove(set, member),
+                (MarkKind::Add, None) => Write::add(set, member),
+                (MarkKind::Add, Some(deadline)) => Write::add_until(set, member, deadline),
+            })
+            .collect();
+        let strength = |write: &Write| match write.action {
+            Action::AddUntil(deadline) => (0, Some(deadline)),
+            Action::Add => (1, None),
+            Action::Remove => (2, None),
+        };
+        writes.sort_unstable_by(|a, b| a.member.cmp(&b.member).then(strength(b).cmp(&strength(a))));
+        writes.dedup_by(|a, b| a.member == b.member);
+        writes
+    }
+
+    pub(super) fn unsorted_marks<'a>(
+        &'a self,
+        set: &SetId,
+        member: &'a [u8],
+    ) -> impl Iterator<Item = LiveMark> + use<'a> {
+        let key = self.sets.key(member);
+        let marks = self
+            .sets
+            .find(set)
+            .into_iter()
+            .flat_map(move |index| index.marks(&self.live, key));
+        marks.map(|(place, mark)| LiveMark {
+            dot: self.live.dot(place),
+            mark,
+        })
+    }
+
+    fn marks_in<'a>(&'a self, index: &'a SetIndex) -> impl Iterator<Item = (Mark, &'a [u8])> {
+        index
+            .places()
+            .filter_map(|place| self.live.slot(place).body.read())
+    }
+}
+
+/// Members in hash order, some of them twice. Sorting is the only way to get at them.
+pub(crate) struct Unsorted(Vec<Member>);
+
+impl Unsorted {
+    pub fn sort(mut self) -> Vec<Member> {
+        self.0.sort_unstable();
+        self.0.dedup();
+        self.0
+    }
+}

@@ -1,0 +1,88 @@
+//! The exact set of dots that a replica has seen.
+
+use super::{
+    Dot, Run, Span, Writer,
+    fingerprint::HashSum,
+    sum_map::{Item, SumMap},
+};
+
+/// Runs of seen dots. It has gaps while messages are out of order, and is never a mere maximum.
+#[derive(Clone, Default)]
+pub(super) struct Seen {
+    /// From each run's first dot to its end. No two runs touch.
+    runs: SumMap<u64>,
+    dot_count: u128,
+}
+
+fn run_of(item: &Item<u64>) -> Run {
+    Run {
+        writer: item.key.writer,
+        start: item.key.counter,
+        end: item.value,
+    }
+}
+
+impl Seen {
+    pub fn runs(&self) -> &SumMap<u64> {
+        &self.runs
+    }
+
+    pub fn dot_count(&self) -> u128 {
+        self.dot_count
+    }
+
+    /// The whole run that holds `dot`.
+    pub fn run_with(&self, dot: Dot) -> Option<Run> {
+        self.runs
+            .floor(dot)
+            .map(run_of)
+            .filter(|run| dot < run.span().end)
+    }
+
+    /// One past the highest counter seen of `writer`.
+    pub fn end_of(&self, writer: Writer) -> Option<u64> {
+        let last = self.runs.floor(Dot::new(writer, u64::MAX))?;
+        (last.key.writer == writer).then_some(last.value)
+    }
+
+    /// The seen dots in `span`, in order.
+    pub fn within(&self, span: Span) -> impl Iterator<Item = Run> {
+        let from = self.run_with(span.start).map_or(span.start, Run::first);
+        self.runs
+            .iter_from(from)
+            .map_while(move |item| run_of(item).clip(span))
+    }
+
+    pub fn insert(&mut self, new: Run) {
+        let before = self.runs.floor(new.first()).map(run_of);
+        let grown = before.filter(|run| new.first() <= run.span().end);
+        let mut run = grown.map_or(new, |old| Run {
+            end: old.end.max(new.end),
+            ..old
+        });
+        while let Some(absorbed) = self.runs.floor(run.span().end).map(run_of)
+            && absorbed.first() > run.first()
+        {
+            self.runs.update(absorbed.first(), |_| None);
+            self.dot_count -= u128::from(absorbed.len());
+            run.end = run.end.max(absorbed.end);
+        }
+        self.runs
+            .update(run.first(), |_| Some((run.end, HashSum::of_seen(run))));
+        self.dot_count += u128::from(run.len() - grown.map_or(0, Run::len));
+    }
+
+    /// The hash of the seen dots before `dot`.
+    pub fn hash_before(&self, dot: Dot) -> HashSum {
+        match self.run_with(dot) {
+            Some(run) => {
+                self.runs.before(run.first()).hash
+                    + HashSum::of_seen(Run {
+                        end: dot.counter,
+                        ..run
+                    })
+            }
+            None => self.runs.before(dot).hash,
+        }
+    }
+}

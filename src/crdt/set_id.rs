@@ -1,0 +1,158 @@
+//! What names a set: a name and a policy.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// What adds and removes do in a set, and so who wins when they are concurrent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Policy {
+    /// A remove takes only the adds that it saw, so a concurrent add survives.
+    #[default]
+    AddWins = 0,
+    /// An add cancels only the removes that it saw, so a concurrent remove prevails.
+    RemoveWins = 1,
+    /// A member that was removed can never be added again.
+    TwoPhase = 2,
+    /// Nothing can be removed.
+    GrowOnly = 3,
+}
+
+impl Policy {
+    /// Every policy of this release.
+    pub const ALL: &[Self] = &[
+        Self::AddWins,
+        Self::RemoveWins,
+        Self::TwoPhase,
+        Self::GrowOnly,
+    ];
+
+    /// The policy as it is spelled after a set's name, such as `remove-wins`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AddWins => "add-wins",
+            Self::RemoveWins => "remove-wins",
+            Self::TwoPhase => "two-phase",
+            Self::GrowOnly => "grow-only",
+        }
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Policy {
+    type Err = InvalidSetId;
+
+    fn from_str(name: &str) -> Result<Self, InvalidSetId> {
+        let policy = Self::ALL.iter().find(|policy| policy.name() == name);
+        policy
+            .copied()
+            .ok_or_else(|| InvalidSetId::UnknownPolicy(name.chars().take(64).collect()))
+    }
+}
+
+/// The text cannot name a set.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidSetId {
+    /// The name is empty or too long.
+    #[error("a set's name has 1 to {max} bytes, and this one has {0}", max = SetId::MAX_NAME_LEN)]
+    Length(usize),
+    /// The name holds a colon or a control character.
+    #[error("a set's name cannot hold {0:?}")]
+    Character(char),
+    /// What follows the colon is no policy.
+    #[error("{0:?} is no policy: use add-wins, remove-wins, two-phase or grow-only")]
+    UnknownPolicy(String),
+}
+
+/// A set's identity, spelled `NAME` (add-wins) or `NAME:POLICY`. Cheap to clone.
+///
+/// The policy is part of the identity, so a set needs no declaration, and two devices cannot
+/// disagree about it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SetId(Arc<Parts>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Parts {
+    name: Box<str>,
+    /// Kept as it came, so that a later release's policy passes through unchanged.
+    policy_code: u8,
+    digest: u64,
+}
+
+impl SetId {
+    /// The longest name, in bytes.
+    pub const MAX_NAME_LEN: usize = 255;
+
+    /// The set `name` under `policy`.
+    pub fn new(name: &str, policy: Policy) -> Result<Self, InvalidSetId> {
+        Self::with_code(name, policy as u8)
+    }
+
+    pub(crate) fn with_code(name: &str, policy_code: u8) -> Result<Self, InvalidSetId> {
+        if !(1..=Self::MAX_NAME_LEN).contains(&name.len()) {
+            return Err(InvalidSetId::Length(name.len()));
+        }
+        if let Some(bad) = name.chars().find(|&c| c == ':' || c.is_control()) {
+            return Err(InvalidSetId::Character(bad));
+        }
+        let digest = xxh3_64_with_seed(name.as_bytes(), policy_code.into());
+        Ok(Self(Arc::new(Parts {
+            name: name.into(),
+            policy_code,
+            digest,
+        })))
+    }
+
+    /// The name, without the policy.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The policy; `None` for one from a later release, whose sets are relayed but never read.
+    pub fn policy(&self) -> Option<Policy> {
+        Policy::ALL.get(usize::from(self.0.policy_code)).copied()
+    }
+
+    pub(crate) fn policy_code(&self) -> u8 {
+        self.0.policy_code
+    }
+
+    /// A hash of the name and policy, the same on every replica.
+    pub(crate) fn digest(&self) -> u64 {
+        self.0.digest
+    }
+}
+
+impl FromStr for SetId {
+    type Err = InvalidSetId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSetId> {
+        match text.split_once(':') {
+            Some((name, policy)) => Self::new(name, policy.parse()?),
+            None => Self::new(text, Policy::AddWins),
+        }
+    }
+}
+
+impl fmt::Display for SetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.policy() {
+            Some(Policy::AddWins) => f.pad(self.name()),
+            Some(policy) => f.pad(&format!("{}:{policy}", self.name())),
+            None => f.pad(&format!("{}:policy-{}", self.name(), self.policy_code())),
+        }
+    }
+}
+
+impl fmt::Debug for SetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
