@@ -54,7 +54,7 @@ impl Merged {
         self.conflicts
     }
 
-    pub(crate) fn into_changes(self) -> impl Iterator<Item = Change> {
+    pub(crate) fn into_changes(self) -> impl ExactSizeIterator<Item = Change> {
         self.changes.into_iter()
     }
 }

@@ -60,6 +60,11 @@ impl Delta {
         self.live.is_empty() && self.removed.is_empty()
     }
 
+    /// No less than the encoding's length, nor than what this adds to a join of deltas.
+    pub(crate) fn size_bound(&self) -> usize {
+        Packer::HEADER + Packer::cost(None, self)
+    }
+
     /// The postcard encoding.
     pub fn to_bytes(&self) -> Vec<u8> {
         wire::encode(self)
@@ -130,8 +135,9 @@ impl Packer {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.live.is_empty() && self.removed.is_empty()
+    /// How many entries and removed runs it holds.
+    pub fn len(&self) -> usize {
+        self.live.len() + self.removed.len()
     }
 
     /// Whether something did not fit, or took the last of the room.
@@ -157,12 +163,9 @@ impl Packer {
         fits
     }
 
-    /// Adds one write, whole, unless it does not fit. Its entries must follow those packed so far.
+    /// Adds one write, whole, unless it does not fit.
     pub fn push_write(&mut self, write: &Delta) -> bool {
-        let cost = |(dot, entry): &(Dot, Entry)| Self::live_cost(self.live.last(), *dot, entry);
-        // Retiring an entry that is packed here cuts its run in two.
-        let removals = 2 * Self::RUN * write.removed.runs().len();
-        let fits = self.reserve(write.live.iter().map(cost).sum::<usize>() + removals);
+        let fits = self.reserve(Self::cost(self.live.last(), write));
         if fits {
             self.live.extend(write.live.iter().cloned());
             self.removed.extend_from_slice(write.removed.runs());
@@ -172,6 +175,15 @@ impl Packer {
 
     pub fn finish(self) -> Delta {
         Delta::new(self.live, self.removed.into_iter().collect())
+    }
+
+    fn cost<'a>(mut previous: Option<&'a (Dot, Entry)>, delta: &'a Delta) -> usize {
+        let live = delta
+            .live
+            .iter()
+            .map(|next| Self::live_cost(previous.replace(next), next.0, &next.1));
+        // Retiring an entry that is packed alongside also cuts that entry's run in two.
+        live.sum::<usize>() + 2 * Self::RUN * delta.removed.runs().len()
     }
 
     fn live_cost(previous: Option<&(Dot, Entry)>, dot: Dot, entry: &Entry) -> usize {
@@ -186,7 +198,7 @@ impl Packer {
     }
 
     fn reserve(&mut self, cost: usize) -> bool {
-        let fits = cost <= self.room || self.is_empty();
+        let fits = cost <= self.room || self.len() == 0;
         self.room = self.room.saturating_sub(cost);
         fits
     }

@@ -1,9 +1,36 @@
 //! Push and repair, as a state machine without I/O.
+//!
+//! A write is *pushed* to every neighbour at once. Pushes may be lost, so neighbours also trade
+//! digests of their state, and one that sees a difference *repairs* it: it asks about ever
+//! smaller ranges of dots until it has pulled what it lacks. Repair alone is enough to converge.
+//!
+//! The machine is handed time, randomness, messages and finished commits, and makes every
+//! decision. A running peer and the simulator are two drivers of it. `docs/protocol.md`
+//! describes the protocol.
 
+mod answer;
+mod clock;
+mod journal;
+mod link;
 #[allow(dead_code)]
 mod mesh;
+mod message;
 mod name;
+mod node;
+mod pass;
+mod push;
+mod settings;
+mod turns;
+mod wait;
 
+pub use name::{DeviceName, InvalidDeviceName};
+
+pub(crate) use clock::{CLOCK_TOLERANCE, Now};
+pub(crate) use journal::{Commit, Ticket};
+pub(crate) use link::LinkStatus;
 #[allow(unused_imports)]
 pub(crate) use mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction};
-pub use name::{DeviceName, InvalidDeviceName};
+pub(crate) use message::{FRAME_HEADER, MAX_FRAME, Message, Nonce};
+pub(crate) use node::{Event, Node};
+pub(crate) use settings::Settings;
+pub(crate) use wait::WaitProgress;

@@ -1,0 +1,146 @@
+//! What the disk does not have yet, and the commits that take it there.
+//!
+//! A delta may leave before the disk has it, because a writer is never continued. An
+//! acknowledgement may not: neither a caller's nor the echo that ends a neighbour's `wait`.
+
+use std::time::Duration;
+
+use crate::crdt::{Dot, DotSet, PAGE_LEN, Replica, Run};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Stands for all that a node held at some moment. Tickets are saved in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(u64);
+
+/// Brings the disk to the state that the replica had at one moment. Apply all of it or none.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Commit {
+    pub stretches: Vec<Stretch>,
+    /// Runs of seen dots. Each takes the place of the stored runs that start inside it.
+    pub seen: Vec<Run>,
+}
+
+/// Replaces every stored page that starts in `dots`.
+#[derive(Clone, Debug)]
+pub(crate) struct Stretch {
+    pub dots: Run,
+    /// In order. A page without live entries is left out.
+    pub pages: Vec<Page>,
+}
+
+/// The live entries among [`PAGE_LEN`] consecutive dots.
+#[derive(Clone, Debug)]
+pub(crate) struct Page {
+    pub start: Dot,
+    /// An encoded delta with nothing removed.
+    pub entries: Vec<u8>,
+}
+
+impl Commit {
+    /// The commit that stores the present state of `dots`.
+    pub fn of(replica: &Replica, dots: &DotSet) -> Self {
+        let whole_pages = |run: &Run| Run {
+            start: run.start - run.start % PAGE_LEN,
+            end: run
+                .end
+                .checked_next_multiple_of(PAGE_LEN)
+                .unwrap_or(u64::MAX),
+            ..*run
+        };
+        let stretch = |&dots: &Run| {
+            let pages = replica.pages(dots).map(|(start, delta)| Page {
+                start,
+                entries: delta.to_bytes(),
+            });
+            Stretch {
+                dots,
+                pages: pages.collect(),
+            }
+        };
+        let paged: DotSet = dots.runs().iter().map(whole_pages).collect();
+        let mut seen: Vec<_> = dots
+            .runs()
+            .iter()
+            .filter_map(|run| replica.seen_run(run.first()))
+            .collect();
+        seen.dedup();
+        Self {
+            stretches: paged.runs().iter().map(stretch).collect(),
+            seen,
+        }
+    }
+}
+
+/// It notes which dots moved, not the deltas that moved them, so it stays small when the disk
+/// is slow or broken, and a failed commit is simply made again.
+#[derive(Default)]
+pub(super) struct Journal {
+    unsaved: Vec<Run>,
+    in_flight: Option<DotSet>,
+    /// The ticket of the last commit that was handed out, and of the last that succeeded.
+    started: Ticket,
+    saved: Ticket,
+    failing: bool,
+    retry_at: Option<Duration>,
+}
+
+impl Journal {
+    pub fn record(&mut self, dots: &DotSet) {
+        for &run in dots.runs() {
+            match self.unsaved.last_mut() {
+                Some(last) if last.span().end == run.first() => last.end = run.end,
+                _ => self.unsaved.push(run),
+            }
+        }
+    }
+
+    /// The ticket that is saved once everything recorded so far is.
+    pub fn ticket(&self) -> Ticket {
+        Ticket(self.started.0 + u64::from(!self.unsaved.is_empty()))
+    }
+
+    pub fn is_saved(&self, ticket: Ticket) -> bool {
+        ticket <= self.saved
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failing
+    }
+
+    /// One commit at a time: whatever arrives meanwhile shares the next.
+    pub fn poll_commit(&mut self, replica: &Replica) -> Option<Commit> {
+        if self.in_flight.is_some() || self.retry_at.is_some() || self.unsaved.is_empty() {
+            return None;
+        }
+        self.started = self.ticket();
+        let dots = self
+            .in_flight
+            .insert(std::mem::take(&mut self.unsaved).into_iter().collect());
+        Some(Commit::of(replica, dots))
+    }
+
+    /// Returns the ticket that is now saved.
+    pub fn handle_saved(&mut self) -> Ticket {
+        self.in_flight = None;
+        self.failing = false;
+        self.saved = self.started;
+        self.saved
+    }
+
+    pub fn handle_failure(&mut self, now: Duration) {
+        if let Some(dots) = self.in_flight.take() {
+            self.record(&dots);
+        }
+        self.failing = true;
+        self.retry_at = Some(now + RETRY_AFTER);
+    }
+
+    pub fn handle_timeout(&mut self, now: Duration) {
+        self.retry_at.take_if(|at| *at <= now);
+    }
+
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        self.retry_at
+    }
+}

@@ -1,0 +1,197 @@
+//! What a node keeps for one connected neighbour, and when it talks to it.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use super::{
+    DeviceName, Nonce, Now,
+    message::{Ask, Digest},
+    pass::{Pass, RoundTrip, WINDOW},
+    push::PushQueue,
+    wait::Handshake,
+};
+use crate::crdt::{Fingerprint, Replica, Timestamp};
+
+/// The time between digests while the two sides differ or someone waits, and while they agree.
+pub(crate) const BUSY_TICK: Duration = Duration::from_millis(200);
+pub(crate) const IDLE_TICK: Duration = Duration::from_secs(2);
+/// While writes keep coming, digests differ by what is in flight. Passes are then this far apart.
+const STEADY_PASS_INTERVAL: Duration = Duration::from_secs(1);
+/// The side with the higher rank lets the other pull first, for this many digests.
+const HEAD_START: u32 = 3;
+/// The list of neighbours and the clock go out with this many digests after a change, since
+/// any may be lost, and with every so many after that.
+const ANNOUNCEMENTS: u32 = 3;
+const ANNOUNCE_EVERY: u32 = 32;
+
+/// What `status` shows of a neighbour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LinkStatus {
+    /// For how long its latest digest has differed from this replica's; `None` if they are equal.
+    pub apart_for: Option<Duration>,
+    /// What its wall clock shows now, if it has said.
+    pub clock: Option<Timestamp>,
+}
+
+pub(super) struct Link {
+    /// Whom the neighbour pushes to itself.
+    pub reaches: BTreeSet<DeviceName>,
+    pub pushes: PushQueue,
+    /// Its Asks. Each is answered when the link has room, from the state at that time.
+    pub asks: VecDeque<Ask>,
+    /// Pushes and Answers take turns, so that neither starves the other.
+    pub answers_next: bool,
+    pub pass: Option<Pass>,
+    pub round_trip: RoundTrip,
+    pub handshake: Handshake,
+    pub neighbours_due: bool,
+    pub digest_due: bool,
+    next_tick: Duration,
+    ticks_since_change: u32,
+    /// The fingerprints in the latest digest each way.
+    heard: Option<Fingerprint>,
+    told: Option<Fingerprint>,
+    apart_since: Option<Duration>,
+    differing_digests: u32,
+    wants_pass: bool,
+    last_pass_at: Option<Duration>,
+    clock: Option<Now>,
+}
+
+impl Link {
+    pub fn new(now: Duration) -> Self {
+        Self {
+            reaches: BTreeSet::new(),
+            pushes: PushQueue::default(),
+            asks: VecDeque::new(),
+            answers_next: false,
+            pass: None,
+            round_trip: RoundTrip::default(),
+            handshake: Handshake::default(),
+            neighbours_due: true,
+            digest_due: true,
+            next_tick: now + BUSY_TICK,
+            ticks_since_change: 0,
+            heard: None,
+            told: None,
+            apart_since: Some(now),
+            differing_digests: 0,
+            wants_pass: false,
+            last_pass_at: None,
+            clock: None,
+        }
+    }
+
+    pub fn status(&self, now: Duration) -> LinkStatus {
+        LinkStatus {
+            apart_for: self.apart_since.map(|since| now.saturating_sub(since)),
+            clock: self.clock.map(|reading| reading.wall_at(now)),
+        }
+    }
+
+    /// This node's neighbours have changed, or its clock has jumped.
+    pub fn announce(&mut self) {
+        self.ticks_since_change = 0;
+        self.neighbours_due = true;
+    }
+
+    pub fn is_announcing(&self) -> bool {
+        self.ticks_since_change < ANNOUNCEMENTS
+            || self.ticks_since_change.is_multiple_of(ANNOUNCE_EVERY)
+    }
+
+    /// Decides whether the digest calls for a pass. `written_at` is the time of the last write,
+    /// made here or pushed here.
+    pub fn handle_digest(
+        &mut self,
+        digest: &Digest,
+        replica: &Replica,
+        written_at: Option<Duration>,
+        now: Now,
+    ) {
+        self.heard = Some(digest.fingerprint);
+        self.clock = digest.clock.map(|wall| Now { wall, ..now }).or(self.clock);
+        if digest.fingerprint == replica.fingerprint() {
+            self.differing_digests = 0;
+            return;
+        }
+        self.differing_digests = self.differing_digests.saturating_add(1);
+        let within =
+            |moment: Option<Duration>, span| moment.is_some_and(|at| now.monotonic < at + span);
+        let ahead = replica.rank() > digest.rank && self.differing_digests <= HEAD_START;
+        let steady =
+            within(written_at, BUSY_TICK) && within(self.last_pass_at, STEADY_PASS_INTERVAL);
+        self.wants_pass |= self.pass.is_none() && !ahead && !steady;
+    }
+
+    /// Queues `ask`, unless its Answer is still to be sent, or the asker ignores the window.
+    pub fn handle_ask(&mut self, ask: Ask) {
+        let queued = self
+            .asks
+            .iter()
+            .any(|queued| queued.id.number == ask.id.number);
+        if !queued && self.asks.len() < WINDOW {
+            self.asks.push_back(ask);
+        }
+    }
+
+    /// Follows a change on either side: ticks are short until both know that they agree.
+    pub fn keep_pace(&mut self, own: Fingerprint, latest_wait: Option<Nonce>, now: Duration) {
+        if self.heard == Some(own) {
+            (self.apart_since, self.wants_pass) = (None, false);
+        } else {
+            self.apart_since.get_or_insert(now);
+        }
+        if self.apart_since.is_some()
+            || self.told != Some(own)
+            || self.handshake.unconfirmed(latest_wait).is_some()
+        {
+            self.next_tick = self.next_tick.min(now + BUSY_TICK);
+        }
+    }
+
+    pub fn needs_turn(&self, latest_wait: Option<Nonce>) -> bool {
+        self.pass.is_some() || self.wants_pass || self.handshake.needs_pass(latest_wait)
+    }
+
+    pub fn start_pass(&mut self, latest_wait: Option<Nonce>, now: Duration) {
+        self.pass = Some(Pass::new(now));
+        self.wants_pass = false;
+        self.handshake.handle_pass_start(latest_wait);
+    }
+
+    /// Ends the pass if it is done, and says whether it did.
+    pub fn end_pass(&mut self, now: Duration) -> bool {
+        let ended = self.pass.take_if(|pass| pass.is_done()).is_some();
+        if ended {
+            (self.differing_digests, self.last_pass_at) = (0, Some(now));
+        }
+        ended
+    }
+
+    pub fn handle_digest_sent(&mut self, own: Fingerprint) {
+        (self.digest_due, self.told) = (false, Some(own));
+    }
+
+    pub fn handle_timeout(&mut self, now: Duration) {
+        if self.next_tick <= now {
+            self.next_tick = now + IDLE_TICK;
+            self.ticks_since_change = self.ticks_since_change.wrapping_add(1);
+            self.digest_due = true;
+            self.neighbours_due |= self.is_announcing();
+        }
+        if let Some(pass) = &mut self.pass {
+            pass.handle_timeout(self.round_trip, now);
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Duration {
+        let repeat_at = self
+            .pass
+            .as_ref()
+            .and_then(|pass| pass.poll_timeout(self.round_trip));
+        repeat_at.map_or(self.next_tick, |at| at.min(self.next_tick))
+    }
+}

@@ -1,0 +1,525 @@
+//! The state machine: a replica, and every decision about keeping it in sync.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    Commit, DeviceName, LinkStatus, Message, Nonce, Now, Settings, Ticket, WaitProgress,
+    answer::answer,
+    clock::Clock,
+    journal::Journal,
+    link::Link,
+    message::{Answer, Digest},
+    push::Push,
+    turns::Turns,
+    wait::Waits,
+};
+use crate::crdt::{
+    Change, DecodeError, Delta, Merged, Packer, Replica, Timestamp, Write, WriteError, Writer,
+};
+
+/// How often a node looks for expired entries to retire, and how many it takes at a go.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_LIMIT: usize = 8192;
+
+/// Random bits, fresh at each call. A seeded generator would be copied with a machine's
+/// snapshot, and both copies would draw the same writer.
+pub(crate) type Entropy = Box<dyn FnMut() -> u64 + Send>;
+
+/// What a node has to tell its driver.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Event {
+    /// Visible members changed, in this order.
+    Changed(Vec<Change>),
+    /// This ticket and all before it are on disk: their writes may be acknowledged.
+    Saved(Ticket),
+    WaitOver(Nonce, WaitProgress),
+    /// This many dots were each claimed by two entries.
+    Conflicts(usize),
+}
+
+/// One peer's sync, with no I/O. `handle_` methods take input, and `poll_` methods yield output.
+///
+/// After any input, a driver polls for events and a commit, for messages on each link that has
+/// room, and for the time at which to call [`handle_timeout`](Self::handle_timeout).
+pub(crate) struct Node {
+    replica: Replica,
+    settings: Settings,
+    entropy: Entropy,
+    now: Now,
+    clock: Clock,
+    links: BTreeMap<DeviceName, Link>,
+    turns: Turns,
+    waits: Waits,
+    journal: Journal,
+    events: VecDeque<Event>,
+    next_ask: u64,
+    next_sweep: Duration,
+    written_at: Option<Duration>,
+    /// Repair has brought news that the other neighbours have not been told of.
+    repaired: bool,
+    only_device: bool,
+}
+
+impl Node {
+    /// `replica` is what the disk holds. It is given a new writer.
+    pub fn new(mut replica: Replica, settings: Settings, mut entropy: Entropy, now: Now) -> Self {
+        replica.set_writer(Writer::new(entropy()));
+        replica.set_time(now.wall);
+        Self {
+            waits: Waits::new(entropy()),
+            // At random, so that a stale Answer from an earlier run answers nothing.
+            next_ask: entropy() >> 24,
+            replica,
+            settings,
+            entropy,
+            now,
+            clock: Clock::new(now),
+            links: BTreeMap::new(),
+            turns: Turns::default(),
+            journal: Journal::default(),
+            events: VecDeque::new(),
+            next_sweep: now.monotonic + SWEEP_INTERVAL,
+            written_at: None,
+            repaired: false,
+            only_device: false,
+        }
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    pub fn neighbours(&self) -> impl Iterator<Item = &DeviceName> {
+        self.links.keys()
+    }
+
+    pub fn link_status(&self, name: &DeviceName) -> Option<LinkStatus> {
+        self.links
+            .get(name)
+            .map(|link| link.status(self.now.monotonic))
+    }
+
+    /// The ticket that is saved once all that the replica now holds is.
+    pub fn ticket(&self) -> Ticket {
+        self.journal.ticket()
+    }
+
+    pub fn is_saved(&self, ticket: Ticket) -> bool {
+        self.journal.is_saved(ticket)
+    }
+
+    /// A group's only device has no other clock to check against, and nobody to wrong.
+    pub fn set_only_device(&mut self, only_device: bool) {
+        self.only_device = only_device;
+    }
+
+    /// Carries out `writes` and pushes them, or refuses them all. They share a commit, and may be
+    /// acknowledged once the ticket is saved.
+    pub fn write(&mut self, writes: &[Write], now: Now) -> Result<Ticket, WriteError> {
+        self.handle_time(now);
+        self.replica.check_all(writes)?;
+        let mut frame = Packer::new(self.settings.frame_bytes);
+        let result = writes.iter().try_for_each(|write| {
+            if self.replica.needs_writer() {
+                self.draw_writer();
+            }
+            let (delta, merged) = self.replica.write(write)?;
+            self.absorb(merged);
+            while !self.links.is_empty() && !frame.push_write(&delta) {
+                let full = std::mem::replace(&mut frame, Packer::new(self.settings.frame_bytes));
+                self.push_own(full.finish());
+            }
+            Ok(())
+        });
+        self.push_own(frame.finish());
+        self.written_at = Some(now.monotonic);
+        self.settle();
+        result.map(|()| self.ticket())
+    }
+
+    /// Merges a delta that came by some other way. Neighbours get it by repair.
+    pub fn merge(&mut self, delta: &Delta, now: Now) -> Merged {
+        self.handle_time(now);
+        let merged = self.replica.merge(delta);
+        self.absorb(merged.clone());
+        self.settle();
+        merged
+    }
+
+    /// Begins to wait for `needed` neighbours; `None` is all connected, and at least one.
+    pub fn begin_wait(&mut self, needed: Option<usize>, now: Now) -> Nonce {
+        self.handle_time(now);
+        let nonce = self.waits.begin(needed);
+        self.tell_neighbours();
+        self.settle();
+        nonce
+    }
+
+    /// Gives up a wait, and says how far it came; `None` if it was already over.
+    pub fn cancel_wait(&mut self, nonce: Nonce) -> Option<WaitProgress> {
+        self.waits.cancel(nonce, &self.links)
+    }
+
+    /// A link to `name` has opened. It takes the place of any earlier one.
+    pub fn handle_connected(&mut self, name: DeviceName, now: Now) {
+        self.handle_time(now);
+        self.turns.leave(&name, now.monotonic);
+        self.links.insert(name, Link::new(now.monotonic));
+        self.links.values_mut().for_each(Link::announce);
+        self.settle();
+    }
+
+    pub fn handle_disconnected(&mut self, name: &DeviceName, now: Now) {
+        self.handle_time(now);
+        if self.links.remove(name).is_some() {
+            self.turns.leave(name, now.monotonic);
+            self.links.values_mut().for_each(Link::announce);
+            self.settle();
+        }
+    }
+
+    /// An error means that `from` broke the protocol: close its link.
+    pub fn handle_message(
+        &mut self,
+        from: &DeviceName,
+        message: Message,
+        now: Now,
+    ) -> Result<(), DecodeError> {
+        self.handle_time(now);
+        let Some(link) = self.links.get_mut(from) else {
+            return Ok(());
+        };
+        match message {
+            Message::Digest(digest) => self.handle_digest(from, &digest),
+            Message::Push(delta) => self.handle_push(from, delta),
+            Message::Ask(ask) => link.handle_ask(ask),
+            Message::Answer(answer) => self.handle_answer(from, &answer)?,
+            Message::Neighbours(names) => link.reaches = names.into_iter().collect(),
+            Message::Blocked(_) => {}
+        }
+        self.settle();
+        Ok(())
+    }
+
+    /// The commit from [`poll_commit`](Self::poll_commit) is on disk.
+    pub fn handle_saved(&mut self, now: Now) {
+        self.handle_time(now);
+        self.events
+            .push_back(Event::Saved(self.journal.handle_saved()));
+        for link in self.links.values_mut() {
+            link.handshake.handle_saved(&self.journal);
+        }
+        self.settle();
+    }
+
+    /// The commit failed. Its content is tried again shortly, so its writes may still take effect.
+    pub fn handle_save_failed(&mut self, now: Now) {
+        self.handle_time(now);
+        self.journal.handle_failure(now.monotonic);
+        self.settle();
+    }
+
+    /// Brings reads up to `now`. Every other input does this first.
+    pub fn handle_time(&mut self, now: Now) {
+        self.now = now;
+        if self.clock.jumped(now) {
+            self.draw_writer();
+            self.links.values_mut().for_each(Link::announce);
+        }
+        let expired = self.replica.set_time(now.wall);
+        self.report(expired.into_iter());
+    }
+
+    pub fn handle_timeout(&mut self, now: Now) {
+        self.handle_time(now);
+        self.journal.handle_timeout(now.monotonic);
+        for link in self.links.values_mut() {
+            link.handle_timeout(now.monotonic);
+        }
+        if self.next_sweep <= now.monotonic {
+            self.sweep();
+        }
+        self.settle();
+    }
+
+    /// The monotonic time at which [`handle_timeout`](Self::handle_timeout) is next due.
+    pub fn poll_timeout(&self) -> Duration {
+        let expiry = self
+            .replica
+            .next_deadline()
+            .map(|at| self.now.monotonic.saturating_add(at.since(self.now.wall)));
+        let others = [
+            expiry,
+            self.journal.poll_timeout(),
+            self.turns.poll_timeout(&self.links),
+        ];
+        self.links
+            .values()
+            .map(Link::poll_timeout)
+            .chain(others.into_iter().flatten())
+            .fold(self.next_sweep, Duration::min)
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// The next commit. There is no other until this one is reported saved or failed.
+    pub fn poll_commit(&mut self) -> Option<Commit> {
+        self.journal.poll_commit(&self.replica)
+    }
+
+    /// Whether [`poll_transmit`](Self::poll_transmit) has a message for `to`.
+    pub fn has_transmit(&self, to: &DeviceName) -> bool {
+        self.links.get(to).is_some_and(|link| {
+            let asking = link.pass.as_ref().is_some_and(|pass| {
+                pass.has_repeat() || pass.has_new_ask() && self.turns.is_with(to)
+            });
+            let telling = link.neighbours_due || link.digest_due || link.handshake.has_echo();
+            asking || telling || !link.pushes.is_empty() || !link.asks.is_empty()
+        })
+    }
+
+    /// The next message for `to`. Call it only when that link has room: messages are made at the
+    /// last moment, which is what lets writes share a frame and repeated Asks be dropped.
+    pub fn poll_transmit(&mut self, to: &DeviceName, now: Now) -> Option<Message> {
+        self.handle_time(now);
+        self.poll_neighbours(to)
+            .or_else(|| self.poll_digest(to))
+            .or_else(|| self.poll_ask(to))
+            .or_else(|| self.poll_data(to))
+    }
+
+    fn poll_neighbours(&mut self, to: &DeviceName) -> Option<Message> {
+        std::mem::take(&mut self.links.get_mut(to)?.neighbours_due).then(|| {
+            Message::Neighbours(
+                self.neighbours()
+                    .filter(|name| *name != to)
+                    .cloned()
+                    .collect(),
+            )
+        })
+    }
+
+    fn poll_digest(&mut self, to: &DeviceName) -> Option<Message> {
+        let link = self
+            .links
+            .get_mut(to)
+            .filter(|link| link.digest_due || link.handshake.has_echo())?;
+        // A neighbour that holds the same overdue entries needs a second clock to retire them.
+        let overdue = self
+            .replica
+            .expired_by(self.now.wall.saturating_sub(self.settings.expiry_grace))
+            .next();
+        let digest = Digest {
+            fingerprint: self.replica.fingerprint(),
+            rank: self.replica.rank(),
+            nonce: link
+                .handshake
+                .unconfirmed(self.waits.latest())
+                .filter(|_| link.digest_due),
+            echo: link.handshake.poll_echo(),
+            clock: (link.is_announcing() || overdue.is_some()).then_some(self.now.wall),
+        };
+        link.handle_digest_sent(digest.fingerprint);
+        Some(Message::Digest(digest))
+    }
+
+    fn poll_ask(&mut self, to: &DeviceName) -> Option<Message> {
+        let pass = self.links.get_mut(to)?.pass.as_mut()?;
+        let repeat = pass.poll_repeat(&self.replica, &self.settings, self.now.monotonic);
+        let ask = repeat.or_else(|| {
+            (pass.has_new_ask() && self.turns.is_with(to)).then(|| {
+                self.next_ask += 1;
+                pass.new_ask(
+                    self.next_ask,
+                    &self.replica,
+                    &self.settings,
+                    self.now.monotonic,
+                )
+            })
+        });
+        ask.map(Message::Ask)
+    }
+
+    fn poll_data(&mut self, to: &DeviceName) -> Option<Message> {
+        let link = self.links.get_mut(to)?;
+        link.answers_next = !link.answers_next;
+        match link
+            .asks
+            .pop_front_if(|_| link.answers_next || link.pushes.is_empty())
+        {
+            Some(ask) => Some(Message::Answer(answer(&self.replica, &ask, &self.settings))),
+            None => link
+                .pushes
+                .pop_frame(self.settings.frame_bytes)
+                .map(Message::Push),
+        }
+    }
+
+    fn handle_digest(&mut self, from: &DeviceName, digest: &Digest) {
+        let Some(link) = self.links.get_mut(from) else {
+            return;
+        };
+        link.handle_digest(digest, &self.replica, self.written_at, self.now);
+        let in_sync = digest.fingerprint == self.replica.fingerprint();
+        if let Some(nonce) = digest.nonce {
+            link.handshake.handle_nonce(nonce, in_sync, &self.journal);
+        }
+        if let Some(echo) = digest.echo.filter(|&echo| self.waits.issued(echo)) {
+            link.handshake.handle_echo(echo, in_sync);
+        }
+        if let Some(theirs) = digest.clock {
+            self.clock.handle_reading(theirs, self.now);
+        }
+    }
+
+    /// Passes the frame on if any of it was new, to the neighbours that its sender does not reach.
+    fn handle_push(&mut self, from: &DeviceName, delta: Arc<Delta>) {
+        let merged = self.replica.merge(&delta);
+        if !self.absorb(merged) {
+            return;
+        }
+        self.written_at = Some(self.now.monotonic);
+        let reached = |name: &DeviceName| {
+            name == from
+                || self
+                    .links
+                    .get(from)
+                    .is_some_and(|link| link.reaches.contains(name))
+        };
+        let unreached: Vec<_> = self
+            .neighbours()
+            .filter(|name| !reached(name))
+            .cloned()
+            .collect();
+        if unreached.is_empty() {
+            return;
+        }
+        let push = Push::relayed(delta);
+        for (_, link) in self
+            .links
+            .iter_mut()
+            .filter(|(name, _)| unreached.contains(name))
+        {
+            link.pushes
+                .push(push.clone(), self.settings.push_queue_bytes);
+        }
+    }
+
+    fn handle_answer(&mut self, from: &DeviceName, answer: &Answer) -> Result<(), DecodeError> {
+        let merged = self.replica.merge(&answer.delta);
+        self.repaired |= self.absorb(merged);
+        let Some(link) = self.links.get_mut(from) else {
+            return Ok(());
+        };
+        if let Some(pass) = &mut link.pass {
+            pass.handle_answer(answer, &mut link.round_trip, self.now.monotonic)?;
+        }
+        if link.end_pass(self.now.monotonic) {
+            link.handshake.handle_pass_end(&self.journal);
+            self.turns.leave(from, self.now.monotonic);
+            // What came by repair is not passed on: an early digest lets the others pull it.
+            if std::mem::take(&mut self.repaired) {
+                self.tell_neighbours();
+            }
+        }
+        Ok(())
+    }
+
+    /// Retires entries that expired a grace period ago, if the clock can be trusted with that.
+    fn sweep(&mut self) {
+        self.next_sweep = self.now.monotonic + SWEEP_INTERVAL;
+        let Some(time) = self.trusted_time() else {
+            return;
+        };
+        let expired = self
+            .replica
+            .retire_expired(time.saturating_sub(self.settings.expiry_grace), SWEEP_LIMIT);
+        if expired.is_empty() {
+            return;
+        }
+        if self.settings.durable {
+            self.journal.record(expired.removed());
+        }
+        if expired
+            .removed()
+            .runs()
+            .iter()
+            .map(|run| run.len())
+            .sum::<u64>()
+            == SWEEP_LIMIT as u64
+        {
+            self.next_sweep = self.now.monotonic;
+        }
+        for piece in expired.split(self.settings.frame_bytes) {
+            self.push_own(piece);
+        }
+    }
+
+    fn trusted_time(&self) -> Option<Timestamp> {
+        if self.only_device {
+            Some(self.now.wall)
+        } else {
+            self.clock.confirmed(self.now)
+        }
+    }
+
+    fn draw_writer(&mut self) {
+        self.replica.set_writer(Writer::new((self.entropy)()));
+    }
+
+    fn push_own(&mut self, delta: Delta) {
+        if !delta.is_empty() {
+            let push = Push::own(delta);
+            for link in self.links.values_mut() {
+                link.pushes
+                    .push(push.clone(), self.settings.push_queue_bytes);
+            }
+        }
+    }
+
+    fn tell_neighbours(&mut self) {
+        self.links
+            .values_mut()
+            .for_each(|link| link.digest_due = true);
+    }
+
+    /// Hands what a merge did to the disk and the watchers, and says whether any of it was new.
+    fn absorb(&mut self, merged: Merged) -> bool {
+        let is_new = !merged.is_empty();
+        if self.settings.durable {
+            self.journal.record(merged.new_dots());
+        }
+        if merged.conflicts() > 0 {
+            self.events.push_back(Event::Conflicts(merged.conflicts()));
+        }
+        self.report(merged.into_changes());
+        is_new
+    }
+
+    fn report(&mut self, changes: impl ExactSizeIterator<Item = Change>) {
+        match self.events.back_mut() {
+            _ if changes.len() == 0 => {}
+            Some(Event::Changed(earlier)) => earlier.extend(changes),
+            _ => self.events.push_back(Event::Changed(changes.collect())),
+        }
+    }
+
+    /// Draws the consequences of an input: the pace of digests, whose pass runs, which waits end.
+    fn settle(&mut self) {
+        let over = self.waits.finished(&self.links, &self.journal);
+        self.events
+            .extend(over.map(|(nonce, progress)| Event::WaitOver(nonce, progress)));
+        let (own, latest_wait) = (self.replica.fingerprint(), self.waits.latest());
+        for link in self.links.values_mut() {
+            link.keep_pace(own, latest_wait, self.now.monotonic);
+        }
+        self.turns
+            .advance(&mut self.links, latest_wait, self.now.monotonic);
+    }
+}

@@ -1,0 +1,32 @@
+//! The sizes that a node works with.
+
+use std::time::Duration;
+
+use super::MAX_FRAME;
+
+/// A simulation shrinks the sizes, so that a few members exercise what a million would.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// The most that a push or an Answer is filled to.
+    pub frame_bytes: usize,
+    /// The most that an asker spends on telling one span exactly.
+    pub exact_bytes: usize,
+    /// A neighbour with more pushes than this waiting loses them, and is caught up by repair.
+    pub push_queue_bytes: usize,
+    /// How long an expired entry is kept before it is retired.
+    pub expiry_grace: Duration,
+    /// Whether there is a disk. Without one, everything counts as saved at once.
+    pub durable: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            frame_bytes: MAX_FRAME - 1,
+            exact_bytes: 512,
+            push_queue_bytes: 4 << 20,
+            expiry_grace: Duration::from_secs(300),
+            durable: true,
+        }
+    }
+}
