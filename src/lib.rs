@@ -2,4 +2,10 @@
 
 pub mod crdt;
 pub mod faults;
+#[cfg(feature = "peer")]
+#[allow(dead_code)]
+mod store;
 pub mod sync;
+
+#[cfg(feature = "peer")]
+pub use store::Error as StoreError;

@@ -1,0 +1,176 @@
+//! The durable replica: one file, which holds a short header and then a redb database.
+//!
+//! *Removed* means seen and not live, so an entry that the disk loses would read as a remove and
+//! spread to the whole group. The store therefore loads all of a state or refuses it, and writes
+//! to a file only after checking it. `docs/storage.md` describes the format.
+
+mod disk;
+mod error;
+mod header;
+mod lock;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io,
+    panic::{self, AssertUnwindSafe},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use redb::{Database, backends::FileBackend};
+
+pub use error::Error;
+pub(crate) use lock::DirLock;
+
+use self::{
+    disk::{AfterHeader, Disk, Scratch},
+    error::Cause,
+    tables::Tally,
+};
+use crate::{
+    crdt::{Replica, Writer},
+    sync::Commit,
+};
+
+const FILE_NAME: &str = "store";
+/// A new store is built under this name, so that [`FILE_NAME`] is always a whole one.
+const DRAFT_NAME: &str = "store.new";
+/// Reads are served by the replica, so the cache need only hold the upper levels of the trees.
+const CACHE_BYTES: usize = 4 << 20;
+
+/// A replica's copy on disk. Every call blocks.
+pub(crate) struct Store {
+    path: PathBuf,
+    disk: Disk,
+    group: [u8; 16],
+    /// The state that the disk is known to have.
+    saved: Tally,
+    /// Absent until the first commit and after a failed one. redb writes to a file even to open
+    /// it, which a full disk would refuse.
+    database: Option<Database>,
+}
+
+impl Store {
+    /// Loads the store in `dir`, first creating it if there is none. Hold the [`DirLock`].
+    ///
+    /// It never writes to an existing store.
+    pub fn open(dir: &Path, group: [u8; 16], writer: Writer) -> Result<(Self, Replica), Error> {
+        let path = dir.join(FILE_NAME);
+        let file = open_or_create(dir, group).map_err(|cause| cause.at(&path))?;
+        Self::load(path, Arc::new(FileBackend::new(file)), group, writer)
+    }
+
+    /// Saves all of `commit` or none of it. It is durable once this returns `Ok`.
+    ///
+    /// After an error the disk may have either state, so the next commit must cover the same
+    /// dots. That call opens the database afresh.
+    pub fn commit(&mut self, commit: &Commit) -> Result<(), Error> {
+        contain_panics(|| {
+            let database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
+            let tally = tables::apply(&database, self.saved, commit)?;
+            header::write_receipt(&self.disk, tally.commits)?;
+            self.saved = tally;
+            self.database = Some(database);
+            Ok(())
+        })
+        .map_err(|cause| cause.at(&self.path))
+    }
+
+    fn load(
+        path: PathBuf,
+        disk: Disk,
+        group: [u8; 16],
+        writer: Writer,
+    ) -> Result<(Self, Replica), Error> {
+        let mut replica = Replica::new(writer);
+        let saved = contain_panics(|| {
+            let (copy, tally) = inspect(&disk, group)?;
+            tables::load(&copy, tally, &mut replica)?;
+            // A killed process may have left its last commit in the system's cache only, and
+            // the peer is about to tell its neighbours that it has all of this on disk.
+            disk.sync_data()?;
+            Ok(tally)
+        })
+        .map_err(|cause| cause.at(&path))?;
+        let store = Self {
+            path,
+            disk,
+            group,
+            saved,
+            database: None,
+        };
+        Ok((store, replica))
+    }
+
+    /// Opens the database for writing, if it still has the state that commits build on.
+    fn reopen(&mut self) -> Result<Database, Cause> {
+        let (_, found) = inspect(&self.disk, self.group)?;
+        let failed_commit_took_effect = found.commits == self.saved.commits.wrapping_add(1);
+        if found != self.saved && !failed_commit_took_effect {
+            return Err(Cause::damaged("it was replaced while in use"));
+        }
+        self.saved = found;
+        Ok(builder().create_with_backend(AfterHeader(self.disk.clone()))?)
+    }
+}
+
+/// Checks the header and all of redb's checksums, and recovers from a crash, on a scratch copy.
+fn inspect(disk: &Disk, group: [u8; 16]) -> Result<(Database, Tally), Cause> {
+    let acknowledged = header::check(disk, group)?;
+    let copy = builder()
+        .set_check_integrity_on_open(true)
+        .create_with_backend(Scratch::over(AfterHeader(disk.clone()))?)?;
+    let tally = tables::tally(&copy)?;
+    if tally.commits < acknowledged {
+        // redb took the damage for a commit that a crash cut short, and went back to an older one.
+        return Err(Cause::damaged("its latest commit is unreadable"));
+    }
+    Ok((copy, tally))
+}
+
+fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
+    let path = dir.join(FILE_NAME);
+    // A dangling link is not absent: it may lead to a disk that is not mounted yet.
+    if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        let draft = dir.join(DRAFT_NAME);
+        let file = owner_only().truncate(true).open(&draft)?;
+        initialise(Arc::new(FileBackend::new(file)), group)?;
+        fs::rename(&draft, &path)?;
+    }
+    let file = File::options().read(true).write(true).open(&path)?;
+    // Also for a store that exists, whose maker may have been killed just after the rename.
+    #[cfg(unix)]
+    File::open(dir)?.sync_all()?;
+    Ok(file)
+}
+
+/// Writes a store without entries to an empty `disk`, durably.
+fn initialise(disk: Disk, group: [u8; 16]) -> Result<(), Cause> {
+    header::write(&disk, group)?;
+    let database = builder().create_with_backend(AfterHeader(disk))?;
+    tables::apply(&database, Tally::default(), &Commit::default())?;
+    Ok(database.close()?)
+}
+
+fn builder() -> redb::Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
+}
+
+fn owner_only() -> OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(true).create(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+/// redb trusts a file once it is open, and may panic if it is damaged after that.
+fn contain_panics<T>(work: impl FnOnce() -> Result<T, Cause>) -> Result<T, Cause> {
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Cause::damaged("its database is malformed")))
+}

@@ -1,0 +1,161 @@
+//! The rows of a store, and how a commit changes them.
+
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::Cause;
+use crate::{
+    crdt::{Delta, Dot, Replica, Run, Writer},
+    sync::Commit,
+};
+
+/// Rows by dot. Every key and value is plain bytes, so that none depends on redb's encodings.
+type Rows = TableDefinition<'static, &'static Key, &'static [u8]>;
+/// A writer and a counter, big-endian, so that keys sort as dots do.
+type Key = [u8; 16];
+
+/// The first dot of a page, and the page's live entries as an encoded delta.
+pub(super) const PAGES: Rows = TableDefinition::new("pages");
+/// The first dot of a seen run, and the counter at which the run ends.
+pub(super) const SEEN: Rows = TableDefinition::new("seen");
+const TALLY: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
+
+/// Names one state of the store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Tally {
+    pub commits: u64,
+    /// The sum of every row's hash.
+    ///
+    /// redb checks its pages only on opening. Should one go bad later, a commit nearby copies
+    /// the damage under a fresh checksum, and only this sum shows it.
+    checksum: u64,
+}
+
+impl Tally {
+    fn add(&mut self, key: &Key, value: &[u8]) {
+        self.checksum = self.checksum.wrapping_add(row_hash(key, value));
+    }
+
+    fn subtract(&mut self, key: &Key, value: &[u8]) {
+        self.checksum = self.checksum.wrapping_sub(row_hash(key, value));
+    }
+}
+
+pub(super) fn tally(database: &Database) -> Result<Tally, Cause> {
+    let row = database.begin_read()?.open_table(TALLY)?.get_owned(())?;
+    let row = row.ok_or_else(|| Cause::damaged("it has no tally"))?;
+    let (commits, checksum) = split(row.value());
+    Ok(Tally { commits, checksum })
+}
+
+/// Merges every row into `replica`, which is of no use after an error.
+pub(super) fn load(database: &Database, tally: Tally, replica: &mut Replica) -> Result<(), Cause> {
+    let transaction = database.begin_read()?;
+    let mut unaccounted = tally;
+    for row in transaction.open_table(PAGES)?.iter()? {
+        let (key, page) = row?;
+        unaccounted.subtract(key.value(), page.value());
+        let page = Delta::from_bytes(page.value());
+        replica.merge(&page.map_err(|_| Cause::damaged("a page of entries is malformed"))?);
+    }
+    // After the pages, or their dots would count as removed.
+    for row in transaction.open_table(SEEN)?.iter()? {
+        let (key, end) = row?;
+        unaccounted.subtract(key.value(), end.value());
+        let run = read_run(key.value(), end.value());
+        replica.mark_seen(run.ok_or_else(|| Cause::damaged("a run of dots is malformed"))?);
+    }
+    if unaccounted.checksum != 0 {
+        return Err(Cause::damaged("entries are missing or altered"));
+    }
+    Ok(())
+}
+
+/// Applies `commit` to the state that `tally` names, with one sync, and names the new state.
+pub(super) fn apply(
+    database: &Database,
+    mut tally: Tally,
+    commit: &Commit,
+) -> Result<Tally, Cause> {
+    let transaction = database.begin_write()?;
+    write_pages(&transaction, &mut tally, commit)?;
+    write_seen(&transaction, &mut tally, commit)?;
+    tally.commits = tally.commits.wrapping_add(1);
+    let row = join(tally.commits, tally.checksum);
+    transaction.open_table(TALLY)?.insert((), &row)?;
+    transaction.commit()?;
+    Ok(tally)
+}
+
+fn write_pages(
+    transaction: &WriteTransaction,
+    tally: &mut Tally,
+    commit: &Commit,
+) -> Result<(), Cause> {
+    let mut table = transaction.open_table(PAGES)?;
+    for stretch in &commit.stretches {
+        let pages = stretch.pages.iter();
+        let rows = pages.map(|page| (page.start, &page.entries[..]));
+        replace(&mut table, tally, stretch.dots, rows)?;
+    }
+    Ok(())
+}
+
+fn write_seen(
+    transaction: &WriteTransaction,
+    tally: &mut Tally,
+    commit: &Commit,
+) -> Result<(), Cause> {
+    let mut table = transaction.open_table(SEEN)?;
+    for &run in &commit.seen {
+        let row = (run.first(), &run.end.to_be_bytes()[..]);
+        replace(&mut table, tally, run, [row])?;
+    }
+    Ok(())
+}
+
+/// Puts `rows` in the place of the rows whose keys lie in `dots`.
+fn replace<'a>(
+    table: &mut redb::Table<&'static Key, &'static [u8]>,
+    tally: &mut Tally,
+    dots: Run,
+    rows: impl IntoIterator<Item = (Dot, &'a [u8])>,
+) -> Result<(), Cause> {
+    let (start, end) = (key(dots.first()), key(dots.span().end));
+    table.retain_in(&start..&end, |key, value| {
+        tally.subtract(key, value);
+        false
+    })?;
+    for (dot, value) in rows {
+        tally.add(&key(dot), value);
+        table.insert(&key(dot), value)?;
+    }
+    Ok(())
+}
+
+fn read_run(key: &Key, end: &[u8]) -> Option<Run> {
+    let (writer, start) = split(key);
+    let run = Run {
+        writer: Writer::new(writer),
+        start,
+        end: u64::from_be_bytes(end.try_into().ok()?),
+    };
+    (!run.is_empty()).then_some(run)
+}
+
+fn row_hash(key: &Key, value: &[u8]) -> u64 {
+    xxh3_64_with_seed(value, xxh3_64(key))
+}
+
+fn key(dot: Dot) -> Key {
+    join(dot.writer.bits(), dot.counter)
+}
+
+fn join(high: u64, low: u64) -> [u8; 16] {
+    (u128::from(high) << 64 | u128::from(low)).to_be_bytes()
+}
+
+fn split(bytes: &[u8; 16]) -> (u64, u64) {
+    let both = u128::from_be_bytes(*bytes);
+    ((both >> 64) as u64, both as u64)
+}
