@@ -1,6 +1,6 @@
-//! The two views of a store's file that redb is given.
+//! What stands between redb and a store's file.
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeSet, io, sync::Arc};
 
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
@@ -9,6 +9,62 @@ use super::header;
 
 /// The whole file. It stays open while databases come and go on it.
 pub(super) type Disk = Arc<dyn StorageBackend>;
+
+/// Makes a sync that succeeds cover the writes of one that failed.
+///
+/// After a failed sync, Linux goes on serving the writes from its cache but never tries them
+/// again. A retry would build on them, and be acknowledged, though the disk does not have them.
+#[derive(Debug)]
+pub(super) struct Resyncing<B> {
+    file: B,
+    /// The offset and length of each write since the last good sync.
+    unsynced: Mutex<BTreeSet<(u64, usize)>>,
+}
+
+impl<B: StorageBackend> Resyncing<B> {
+    pub fn over(file: B) -> Disk {
+        let unsynced = Mutex::default();
+        Arc::new(Self { file, unsynced })
+    }
+
+    fn write_again(&self, offset: u64, len: usize) -> Result<(), BackendError> {
+        let mut bytes = vec![0; len];
+        self.file.read(offset, &mut bytes)?;
+        self.file.write(offset, &bytes)
+    }
+}
+
+impl<B: StorageBackend> StorageBackend for Resyncing<B> {
+    fn len(&self) -> Result<u64, BackendError> {
+        self.file.len()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        self.file.read(offset, out)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.file.set_len(len)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        let mut unsynced = self.unsynced.lock();
+        let result = self.file.sync_data();
+        if result.is_ok() {
+            unsynced.clear();
+        }
+        for &(offset, len) in unsynced.iter() {
+            // The sync's own error is the one to report.
+            let _ = self.write_again(offset, len);
+        }
+        result
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.unsynced.lock().insert((offset, data.len()));
+        self.file.write(offset, data)
+    }
+}
 
 /// The part of the file that is the database.
 #[derive(Debug)]

@@ -15,7 +15,7 @@ const MAGIC: &[u8; 8] = b"dotset\0\n";
 const CHECKSUM_LEN: usize = size_of::<u64>();
 const IDENTITY_LEN: usize = MAGIC.len() + size_of::<u32>() + 16 + CHECKSUM_LEN;
 /// In a sector of its own, because it is the only part that is ever rewritten.
-const RECEIPT_AT: usize = 512;
+const RECEIPT_AT: u64 = 512;
 const RECEIPT_LEN: usize = size_of::<u64>() + CHECKSUM_LEN;
 
 pub(super) fn write(disk: &Disk, group: [u8; 16]) -> Result<(), Cause> {
@@ -27,19 +27,18 @@ pub(super) fn write(disk: &Disk, group: [u8; 16]) -> Result<(), Cause> {
 ///
 /// The receipt needs no sync: it follows the commit's own, so it may lag and can never lead.
 pub(super) fn write_receipt(disk: &Disk, commits: u64) -> Result<(), Cause> {
-    Ok(disk.write(RECEIPT_AT as u64, &seal(&commits.to_le_bytes()))?)
+    Ok(disk.write(RECEIPT_AT, &seal(&commits.to_le_bytes()))?)
 }
 
 /// Refuses all but a store of this version and group. Returns the commits that it must hold.
 pub(super) fn check(disk: &Disk, group: [u8; 16]) -> Result<u64, Cause> {
-    match disk.len()? {
-        0 => return Err(Cause::damaged("it is empty")),
-        1..=LEN => return Err(Cause::damaged("it is cut short")),
-        _ => {}
+    let len = disk.len()?;
+    if len == 0 {
+        return Err(Cause::damaged("it is empty"));
     }
-    let mut header = [0; RECEIPT_AT + RECEIPT_LEN];
-    disk.read(0, &mut header)?;
-    let (version, owner) = unseal(&header[..IDENTITY_LEN])
+    let mut identity = [0; IDENTITY_LEN];
+    disk.read(0, &mut identity)?;
+    let (version, owner) = unseal(&identity)
         .and_then(|identity| identity.strip_prefix(MAGIC)?.split_first_chunk())
         .ok_or_else(|| Cause::damaged("it does not start as a dotset store does"))?;
     match u32::from_le_bytes(*version) {
@@ -48,8 +47,13 @@ pub(super) fn check(disk: &Disk, group: [u8; 16]) -> Result<u64, Cause> {
         0 => return Err(Cause::damaged("it has no format version")),
         newer => return Err(Cause::NewerFormat(newer)),
     }
+    if len <= LEN {
+        return Err(Cause::damaged("it is cut short"));
+    }
+    let mut receipt = [0; RECEIPT_LEN];
+    disk.read(RECEIPT_AT, &mut receipt)?;
     // A power cut may tear the receipt, which then promises nothing.
-    let receipt = unseal(&header[RECEIPT_AT..]).and_then(<[u8]>::first_chunk);
+    let receipt = unseal(&receipt).and_then(<[u8]>::first_chunk);
     Ok(receipt.map_or(0, |commits| u64::from_le_bytes(*commits)))
 }
 

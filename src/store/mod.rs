@@ -17,16 +17,15 @@ use std::{
     io,
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
-use redb::{Database, backends::FileBackend};
+use redb::{Database, StorageBackend, backends::FileBackend};
 
 pub use error::Error;
 pub(crate) use lock::DirLock;
 
 use self::{
-    disk::{AfterHeader, Disk, Scratch},
+    disk::{AfterHeader, Disk, Resyncing, Scratch},
     error::Cause,
     tables::Tally,
 };
@@ -60,7 +59,7 @@ impl Store {
     pub fn open(dir: &Path, group: [u8; 16], writer: Writer) -> Result<(Self, Replica), Error> {
         let path = dir.join(FILE_NAME);
         let file = open_or_create(dir, group).map_err(|cause| cause.at(&path))?;
-        Self::load(path, Arc::new(FileBackend::new(file)), group, writer)
+        Self::load(path, FileBackend::new(file), group, writer)
     }
 
     /// Saves all of `commit` or none of it. It is durable once this returns `Ok`.
@@ -81,10 +80,11 @@ impl Store {
 
     fn load(
         path: PathBuf,
-        disk: Disk,
+        file: impl StorageBackend,
         group: [u8; 16],
         writer: Writer,
     ) -> Result<(Self, Replica), Error> {
+        let disk = Resyncing::over(file);
         let mut replica = Replica::new(writer);
         let saved = contain_panics(|| {
             let (copy, tally) = inspect(&disk, group)?;
@@ -117,6 +117,13 @@ impl Store {
     }
 }
 
+impl Drop for Store {
+    fn drop(&mut self) {
+        // Every commit is durable already. Closing only trims the file and spares a recovery.
+        let _ = contain_panics(|| Ok(self.database.take().map(Database::close)));
+    }
+}
+
 /// Checks the header and all of redb's checksums, and recovers from a crash, on a scratch copy.
 fn inspect(disk: &Disk, group: [u8; 16]) -> Result<(Database, Tally), Cause> {
     let acknowledged = header::check(disk, group)?;
@@ -137,7 +144,7 @@ fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
     if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
         let draft = dir.join(DRAFT_NAME);
         let file = owner_only().truncate(true).open(&draft)?;
-        initialise(Arc::new(FileBackend::new(file)), group)?;
+        initialise(FileBackend::new(file), group)?;
         fs::rename(&draft, &path)?;
     }
     let file = File::options().read(true).write(true).open(&path)?;
@@ -147,8 +154,9 @@ fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
     Ok(file)
 }
 
-/// Writes a store without entries to an empty `disk`, durably.
-fn initialise(disk: Disk, group: [u8; 16]) -> Result<(), Cause> {
+/// Writes a store without entries to an empty `file`, durably.
+fn initialise(file: impl StorageBackend, group: [u8; 16]) -> Result<(), Cause> {
+    let disk = Resyncing::over(file);
     header::write(&disk, group)?;
     let database = builder().create_with_backend(AfterHeader(disk))?;
     tables::apply(&database, Tally::default(), &Commit::default())?;

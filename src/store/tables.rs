@@ -1,6 +1,6 @@
 //! The rows of a store, and how a commit changes them.
 
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Cause;
@@ -15,9 +15,9 @@ type Rows = TableDefinition<'static, &'static Key, &'static [u8]>;
 type Key = [u8; 16];
 
 /// The first dot of a page, and the page's live entries as an encoded delta.
-pub(super) const PAGES: Rows = TableDefinition::new("pages");
+const PAGES: Rows = TableDefinition::new("pages");
 /// The first dot of a seen run, and the counter at which the run ends.
-pub(super) const SEEN: Rows = TableDefinition::new("seen");
+const SEEN: Rows = TableDefinition::new("seen");
 const TALLY: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
 
 /// Names one state of the store.
@@ -78,40 +78,23 @@ pub(super) fn apply(
     commit: &Commit,
 ) -> Result<Tally, Cause> {
     let transaction = database.begin_write()?;
-    write_pages(&transaction, &mut tally, commit)?;
-    write_seen(&transaction, &mut tally, commit)?;
+    let mut pages = transaction.open_table(PAGES)?;
+    for stretch in &commit.stretches {
+        let rows = stretch.pages.iter();
+        let rows = rows.map(|page| (page.start, &page.entries[..]));
+        replace(&mut pages, &mut tally, stretch.dots, rows)?;
+    }
+    let mut seen = transaction.open_table(SEEN)?;
+    for &run in &commit.seen {
+        let row = (run.first(), &run.end.to_be_bytes()[..]);
+        replace(&mut seen, &mut tally, run, [row])?;
+    }
+    drop((pages, seen));
     tally.commits = tally.commits.wrapping_add(1);
     let row = join(tally.commits, tally.checksum);
     transaction.open_table(TALLY)?.insert((), &row)?;
     transaction.commit()?;
     Ok(tally)
-}
-
-fn write_pages(
-    transaction: &WriteTransaction,
-    tally: &mut Tally,
-    commit: &Commit,
-) -> Result<(), Cause> {
-    let mut table = transaction.open_table(PAGES)?;
-    for stretch in &commit.stretches {
-        let pages = stretch.pages.iter();
-        let rows = pages.map(|page| (page.start, &page.entries[..]));
-        replace(&mut table, tally, stretch.dots, rows)?;
-    }
-    Ok(())
-}
-
-fn write_seen(
-    transaction: &WriteTransaction,
-    tally: &mut Tally,
-    commit: &Commit,
-) -> Result<(), Cause> {
-    let mut table = transaction.open_table(SEEN)?;
-    for &run in &commit.seen {
-        let row = (run.first(), &run.end.to_be_bytes()[..]);
-        replace(&mut table, tally, run, [row])?;
-    }
-    Ok(())
 }
 
 /// Puts `rows` in the place of the rows whose keys lie in `dots`.

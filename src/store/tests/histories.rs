@@ -1,0 +1,118 @@
+//! Whatever a replica goes through, its store gives it back, at a steady cost.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::crdt::{Dot, Entry, Policy, Run, Timestamp};
+
+fn random_write(rng: &mut Rng) -> Write {
+    let set = SetId::new("things", *rng.choice(Policy::ALL).unwrap()).unwrap();
+    let member = member(rng.u32(..60));
+    match rng.u8(..6) {
+        0 | 1 => Write::remove(&set, member),
+        2 => Write::add_until(&set, member, Timestamp::from_millis(rng.u64(1..1000))),
+        _ => Write::add(&set, member),
+    }
+}
+
+/// A counter near the start, the middle or the end of the range.
+fn random_counter(rng: &mut Rng) -> u64 {
+    rng.choice([1, 1 << 40, u64::MAX - 200]).unwrap() + rng.u64(..200)
+}
+
+/// A stray entry or a removed range of any size, at the edges of the dot space.
+fn random_oddity(rng: &mut Rng) -> Delta {
+    let writer = Writer::new(rng.choice([0, u64::MAX]).unwrap());
+    let start = random_counter(rng);
+    if rng.u8(..8) > 0 {
+        let entry = Entry::plain(&beacons(), &rng.u64(..).to_le_bytes());
+        return Delta::new([(Dot::new(writer, start), entry)], DotSet::default());
+    }
+    let end = random_counter(rng).max(start) + 1;
+    Delta::new([], [Run { writer, start, end }].into_iter().collect())
+}
+
+#[test]
+fn random_histories_reopen_to_the_same_state() {
+    for seed in 0..24 {
+        let rng = &mut Rng::with_seed(seed);
+        let (mut author, disk) = (Author::new(), new_disk());
+        let (mut store, _) = open(&disk).unwrap();
+        let (mut neighbour, mut in_flight) = (Replica::new(Writer::new(2)), Vec::new());
+        for _ in 0..800 {
+            match rng.u8(..100) {
+                0..30 => {
+                    // A policy may refuse the write.
+                    if let Ok((delta, merged)) = author.replica.write(&random_write(rng)) {
+                        author.unsaved.push(merged.new_dots().clone());
+                        neighbour.merge(&delta);
+                    }
+                }
+                30..60 => in_flight.extend(neighbour.write(&random_write(rng)).map(|done| done.0)),
+                60..80 if !in_flight.is_empty() => {
+                    author.merge(&in_flight.swap_remove(rng.usize(..in_flight.len())));
+                }
+                60..90 => author.merge(&random_oddity(rng)),
+                90..99 => store.commit(&author.commit()).unwrap(),
+                _ => {
+                    store.commit(&author.commit()).unwrap();
+                    drop(store);
+                    let before = author.replica.state();
+                    (store, author.replica) = open(&disk).unwrap();
+                    assert_eq!(author.replica.state(), before, "seed {seed}");
+                    author.replica.set_writer(Writer::new(rng.u64(..)));
+                }
+            }
+        }
+        store.commit(&author.commit()).unwrap();
+        let (_, replica) = open(&disk.after_power_cut()).unwrap();
+        assert_eq!(replica.state(), author.replica.state(), "seed {seed}");
+        assert_eq!(replica.fingerprint(), author.replica.fingerprint());
+    }
+}
+
+#[test]
+fn a_commit_of_one_entry_costs_one_sync() {
+    let (mut author, disk) = (Author::new(), new_disk());
+    let (mut store, _) = open(&disk).unwrap();
+    store.commit(&author.add(0..1000).commit()).unwrap();
+    disk.state().syncs = 0;
+    for number in 1000..1200 {
+        let commit = author.add(number..number + 1).commit();
+        store.commit(&commit).unwrap();
+    }
+    // Doubling the file takes one more.
+    let syncs = disk.state().syncs;
+    assert!((200..=202).contains(&syncs), "{syncs}");
+}
+
+#[test]
+fn a_store_without_commits_writes_nothing() {
+    let disk = new_disk();
+    let (mut store, _) = open(&disk).unwrap();
+    store.commit(&Author::new().add(0..100).commit()).unwrap();
+    let killed = disk.after_kill();
+    drop(store);
+    for disk in [killed, disk.after_kill()] {
+        drop(open(&disk).unwrap());
+        assert_eq!(disk.state().edits, 0);
+    }
+}
+
+#[test]
+fn the_file_levels_off_under_churn() {
+    const LIVE: u32 = 1000;
+    const BATCH: u32 = 100;
+    let (mut author, disk) = (Author::new(), new_disk());
+    let (mut store, _) = open(&disk).unwrap();
+    store.commit(&author.add(0..LIVE).commit()).unwrap();
+    let mut cycle = |oldest| {
+        author.add(oldest + LIVE..oldest + LIVE + BATCH);
+        let commit = author.remove(oldest..oldest + BATCH).commit();
+        store.commit(&commit).unwrap();
+        disk.state().bytes.len()
+    };
+    let lens: Vec<_> = (0..300).map(|batch| cycle(batch * BATCH)).collect();
+    let (early, late) = lens.split_at(50);
+    assert!(late.iter().max() <= early.iter().max(), "{lens:?}");
+}
