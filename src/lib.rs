@@ -9,3 +9,6 @@ pub mod sync;
 
 #[cfg(feature = "peer")]
 pub use store::Error as StoreError;
+
+#[doc(hidden)]
+pub use sync::internals;

@@ -10,6 +10,7 @@
 
 mod answer;
 mod clock;
+pub mod internals;
 mod journal;
 mod link;
 #[allow(dead_code)]
