@@ -21,6 +21,8 @@ mod node;
 mod pass;
 mod push;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod turns;
 mod wait;
 

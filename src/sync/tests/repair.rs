@@ -1,0 +1,181 @@
+//! Push, relay and repair.
+
+use super::*;
+use crate::sync::message::{Answer, AskId};
+
+#[test]
+fn repair_alone_carries_adds_and_removes() {
+    let mut bench = Bench::pair();
+    bench.write(A, &adds(0..300));
+    bench.converge(300, |sent| !sent.message.is_push());
+    bench.write(B, &removes((0..300).step_by(3)));
+    bench.converge(200, |sent| !sent.message.is_push());
+}
+
+#[test]
+fn a_first_sync_that_is_cut_halfway_and_synced_back_loses_nothing() {
+    let mut bench = Bench::new(2);
+    bench.write(A, &adds(0..3000));
+    bench.write(B, &adds(3000..3010));
+    bench.connect(A, B);
+    while bench.members(B) < 1000 {
+        bench.step(|sent| !(sent.from == B && matches!(sent.message, Message::Answer(_))));
+    }
+    assert!(bench.members(B) < 3000);
+    bench.disconnect(A, B);
+    bench.connect(A, B);
+    bench.run(Duration::from_secs(3), |sent| {
+        !(sent.from == A && matches!(sent.message, Message::Answer(_)))
+    });
+    assert_eq!(bench.members(A), 3010);
+    bench.converge(3010, |_| true);
+}
+
+#[test]
+fn removes_between_two_frames_of_a_transfer_take_no_other_member() {
+    let mut bench = Bench::new(2);
+    bench.write(A, &adds(0..3000));
+    bench.connect(A, B);
+    while bench.members(B) < 300 {
+        bench.step(|_| true);
+    }
+    bench.write(A, &removes((0..3000).step_by(10)));
+    bench.converge(2700, |sent| !sent.message.is_push());
+}
+
+#[test]
+fn a_neighbour_whose_queue_overflowed_catches_up() {
+    let mut bench = Bench::pair();
+    bench.write(A, &adds(0..5000));
+    bench.step(|_| true);
+    assert!(bench.members(B) < 1000, "the queue was dropped");
+    bench.converge(5000, |_| true);
+}
+
+#[test]
+fn a_chain_converges_when_a_batch_in_the_middle_is_dropped() {
+    let mut bench = Bench::new(3);
+    bench.connect(A, B);
+    bench.connect(B, C);
+    bench.write(A, &adds(0..20));
+    bench.converge(20, |_| true);
+    bench.write(A, &[adds(20..30), removes(0..5)].concat());
+    bench.run(3 * STEP, |sent| sent.to != C);
+    bench.write(A, &adds(30..31));
+    bench.run(2 * STEP, |sent| sent.message.is_push());
+    assert_eq!(bench.members(C), 21, "the last write was relayed");
+    bench.converge(26, |_| true);
+}
+
+fn mesh(count: usize, of: usize) -> Bench {
+    let mut bench = Bench::new(of);
+    (0..count).for_each(|a| (0..a).for_each(|b| bench.connect(a, b)));
+    bench.run(Duration::from_secs(1), |_| true);
+    bench
+}
+
+#[test]
+fn in_a_full_mesh_a_write_reaches_each_peer_once() {
+    let mut bench = mesh(5, 5);
+    bench.write(A, &adds(0..1));
+    bench.run(Duration::from_secs(5), |_| true);
+    assert_eq!(
+        bench
+            .log
+            .iter()
+            .filter(|sent| sent.message.is_push())
+            .count(),
+        4
+    );
+    assert!(
+        !bench
+            .log
+            .iter()
+            .any(|sent| matches!(sent.message, Message::Ask(_)))
+    );
+}
+
+#[test]
+fn a_newcomer_downloads_one_copy() {
+    let mut bench = mesh(4, 5);
+    bench.write(A, &adds(0..5000));
+    bench.run(Duration::from_secs(10), |_| true);
+    (0..4).for_each(|other| bench.connect(4, other));
+    bench.converge(5000, |_| true);
+    let entries = |sent: &Sent| match &sent.message {
+        Message::Answer(answer) if sent.to == 4 => answer.delta.live().len(),
+        _ => 0,
+    };
+    assert_eq!(bench.log.iter().map(entries).sum::<usize>(), 5000);
+}
+
+#[test]
+fn a_silent_neighbour_does_not_keep_the_turn() {
+    let mut bench = Bench::new(3);
+    bench.write(B, &adds(0..1));
+    bench.write(C, &adds(1..3));
+    bench.connect(A, B);
+    bench.connect(A, C);
+    bench.run(Duration::from_secs(3), |sent| sent.to != B);
+    assert_eq!(bench.members(A), 2);
+}
+
+#[test]
+fn an_idle_link_carries_only_short_digests_and_rare_neighbour_lists() {
+    let mut bench = Bench::pair();
+    bench.clocks = vec![Duration::from_secs(1_800_000_000); 2];
+    bench.write(A, &adds(0..100));
+    bench.run(Duration::from_secs(10), |_| true);
+    bench.log.clear();
+    bench.run(Duration::from_secs(100), |_| true);
+    assert!(
+        bench
+            .log
+            .iter()
+            .all(|sent| matches!(sent.message, Message::Digest(_) | Message::Neighbours(_)))
+    );
+    assert!(bench.log.iter().all(|sent| sent.bytes <= 32));
+    assert!((90..110).contains(&bench.log.len()));
+    assert!(bench.nodes[A].poll_commit().is_none());
+}
+
+#[test]
+fn an_answer_that_opens_what_was_not_asked_is_an_error() {
+    let mut bench = Bench::new(2);
+    bench.write(A, &adds(0..3000));
+    bench.connect(A, B);
+    let mut asked = None;
+    while asked.is_none() {
+        bench.step(|sent| match &sent.message {
+            Message::Ask(ask) if ask.items[0].span != crate::crdt::Span::ALL => {
+                asked.replace(ask.id).is_some()
+            }
+            _ => true,
+        });
+    }
+    let now = bench.now(B);
+    let answer = |id| {
+        Message::Answer(Answer {
+            id,
+            again: vec![crate::crdt::Span::ALL],
+            rest: Vec::new(),
+            delta: Default::default(),
+        })
+    };
+    assert_eq!(
+        bench.nodes[B].handle_message(
+            &name(A),
+            answer(AskId {
+                number: 0,
+                attempt: 0
+            }),
+            now
+        ),
+        Ok(())
+    );
+    assert!(
+        bench.nodes[B]
+            .handle_message(&name(A), answer(asked.unwrap()), now)
+            .is_err()
+    );
+}
