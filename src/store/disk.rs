@@ -1,11 +1,19 @@
 //! What stands between redb and a store's file.
 
-use std::{collections::BTreeSet, io, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::header;
+
+/// The size of redb's smallest page.
+const BLOCK_LEN: usize = 4096;
 
 /// The whole file. It stays open while databases come and go on it.
 pub(super) type Disk = Arc<dyn StorageBackend>;
@@ -66,109 +74,60 @@ impl<B: StorageBackend> StorageBackend for Resyncing<B> {
     }
 }
 
-/// The part of the file that is the database.
-#[derive(Debug)]
-pub(super) struct AfterHeader(pub Disk);
-
-impl StorageBackend for AfterHeader {
-    fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.0.len()?.saturating_sub(header::LEN))
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.0.read(offset.saturating_add(header::LEN), out)
-    }
-
-    fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        self.0.set_len(len.saturating_add(header::LEN))
-    }
-
-    fn sync_data(&self) -> Result<(), BackendError> {
-        self.0.sync_data()
-    }
-
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.0.write(offset.saturating_add(header::LEN), data)
-    }
-}
-
-/// Reads as the database does, and keeps what is written to it in memory.
+/// The part of the file that is the database. A read fails if its bytes changed behind our back.
 ///
-/// redb's read-only mode refuses a file that was not closed, and its writing mode changes a file
-/// before it has checked it. On this it can do either, and the file is left alone.
-#[derive(Debug)]
-pub(super) struct Scratch {
-    original: AfterHeader,
-    edits: Mutex<Edits>,
+/// redb verifies its pages only on opening. One that went bad later would be copied under a fresh
+/// checksum, or make it panic in a destructor, which aborts the process.
+#[derive(Clone, Debug)]
+pub(super) struct Body {
+    disk: Disk,
+    /// The hash of each block when it was first read or last written, by offset.
+    hashes: Arc<Mutex<BTreeMap<u64, u64>>>,
 }
 
-#[derive(Debug)]
-struct Edits {
-    len: u64,
-    /// How much of the original has not been cut off.
-    kept: u64,
-    /// Offsets and bytes, oldest first. Opening and closing a database make only a few.
-    writes: Vec<(u64, Vec<u8>)>,
-}
-
-impl Scratch {
-    pub fn over(original: AfterHeader) -> Result<Self, BackendError> {
-        let len = original.len()?;
-        let edits = Mutex::new(Edits {
-            len,
-            kept: len,
-            writes: Vec::new(),
-        });
-        Ok(Self { original, edits })
+impl Body {
+    pub fn of(disk: &Disk) -> Self {
+        Self {
+            disk: disk.clone(),
+            hashes: Arc::default(),
+        }
     }
 }
 
-impl StorageBackend for Scratch {
+impl StorageBackend for Body {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.edits.lock().len)
+        Ok(self.disk.len()?.saturating_sub(header::LEN))
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let edits = self.edits.lock();
-        if offset.saturating_add(out.len() as u64) > edits.len {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-        let (kept, grown) = out.split_at_mut(count_before(edits.kept, offset, out));
-        if !kept.is_empty() {
-            self.original.read(offset, kept)?;
-        }
-        grown.fill(0);
-        for (at, data) in &edits.writes {
-            let from = &data[count_before(offset, *at, data)..];
-            let untouched = count_before(*at, offset, out);
-            let to = &mut out[untouched..];
-            let shared = from.len().min(to.len());
-            to[..shared].copy_from_slice(&from[..shared]);
+        self.disk.read(offset.saturating_add(header::LEN), out)?;
+        let mut hashes = self.hashes.lock();
+        for (at, hash) in block_hashes(offset, out) {
+            if *hashes.entry(at).or_insert(hash) != hash {
+                let cause = "it changed while in use";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, cause).into());
+            }
         }
         Ok(())
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        let mut edits = self.edits.lock();
-        edits.len = len;
-        edits.kept = edits.kept.min(len);
-        for (at, data) in &mut edits.writes {
-            data.truncate(count_before(len, *at, data));
-        }
-        Ok(())
+        self.hashes.lock().split_off(&len);
+        self.disk.set_len(len.saturating_add(header::LEN))
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        Ok(())
+        self.disk.sync_data()
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.edits.lock().writes.push((offset, data.to_vec()));
-        Ok(())
+        self.hashes.lock().extend(block_hashes(offset, data));
+        self.disk.write(offset.saturating_add(header::LEN), data)
     }
 }
 
-/// How many of `bytes`, which start at `offset`, lie before `limit`.
-fn count_before(limit: u64, offset: u64, bytes: &[u8]) -> usize {
-    limit.saturating_sub(offset).min(bytes.len() as u64) as usize
+/// redb reads and writes whole blocks, except for its own header, which is shorter than one.
+fn block_hashes(offset: u64, bytes: &[u8]) -> impl Iterator<Item = (u64, u64)> {
+    let offsets = (offset..u64::MAX).step_by(BLOCK_LEN);
+    offsets.zip(bytes.chunks_exact(BLOCK_LEN).map(xxh3_64))
 }

@@ -115,7 +115,7 @@ impl<E: Into<redb::Error>> From<E> for Cause {
         match error.into() {
             redb::Error::Io(error) => match error.kind() {
                 UnexpectedEof => Self::damaged("it is cut short"),
-                // How redb reports a file without its magic number.
+                // A database without its magic number, or a block that is not as it was written.
                 InvalidData => Self::damaged(error),
                 _ => Self::Io(error),
             },

@@ -8,6 +8,7 @@ mod disk;
 mod error;
 mod header;
 mod lock;
+mod scratch;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -25,8 +26,9 @@ pub use error::Error;
 pub(crate) use lock::DirLock;
 
 use self::{
-    disk::{AfterHeader, Disk, Resyncing, Scratch},
+    disk::{Body, Disk, Resyncing},
     error::Cause,
+    scratch::Scratch,
     tables::Tally,
 };
 use crate::{
@@ -87,7 +89,7 @@ impl Store {
         let disk = Resyncing::over(file);
         let mut replica = Replica::new(writer);
         let saved = contain_panics(|| {
-            let (copy, tally) = inspect(&disk, group)?;
+            let Inspected { copy, tally, .. } = inspect(&disk, group)?;
             tables::load(&copy, tally, &mut replica)?;
             // A killed process may have left its last commit in the system's cache only, and
             // the peer is about to tell its neighbours that it has all of this on disk.
@@ -107,13 +109,13 @@ impl Store {
 
     /// Opens the database for writing, if it still has the state that commits build on.
     fn reopen(&mut self) -> Result<Database, Cause> {
-        let (_, found) = inspect(&self.disk, self.group)?;
-        let failed_commit_took_effect = found.commits == self.saved.commits.wrapping_add(1);
-        if found != self.saved && !failed_commit_took_effect {
+        let Inspected { body, tally, .. } = inspect(&self.disk, self.group)?;
+        let failed_commit_took_effect = tally.commits == self.saved.commits.wrapping_add(1);
+        if tally != self.saved && !failed_commit_took_effect {
             return Err(Cause::damaged("it was replaced while in use"));
         }
-        self.saved = found;
-        Ok(builder().create_with_backend(AfterHeader(self.disk.clone()))?)
+        self.saved = tally;
+        Ok(builder().create_with_backend(body)?)
     }
 }
 
@@ -124,18 +126,28 @@ impl Drop for Store {
     }
 }
 
+/// A store that has passed its checks.
+struct Inspected {
+    /// The database in the file, which from now on must stay as it was checked.
+    body: Body,
+    /// A scratch copy of it, to read from.
+    copy: Database,
+    tally: Tally,
+}
+
 /// Checks the header and all of redb's checksums, and recovers from a crash, on a scratch copy.
-fn inspect(disk: &Disk, group: [u8; 16]) -> Result<(Database, Tally), Cause> {
+fn inspect(disk: &Disk, group: [u8; 16]) -> Result<Inspected, Cause> {
     let acknowledged = header::check(disk, group)?;
+    let body = Body::of(disk);
     let copy = builder()
         .set_check_integrity_on_open(true)
-        .create_with_backend(Scratch::over(AfterHeader(disk.clone()))?)?;
+        .create_with_backend(Scratch::over(body.clone())?)?;
     let tally = tables::tally(&copy)?;
     if tally.commits < acknowledged {
         // redb took the damage for a commit that a crash cut short, and went back to an older one.
         return Err(Cause::damaged("its latest commit is unreadable"));
     }
-    Ok((copy, tally))
+    Ok(Inspected { body, copy, tally })
 }
 
 fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
@@ -158,7 +170,7 @@ fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
 fn initialise(file: impl StorageBackend, group: [u8; 16]) -> Result<(), Cause> {
     let disk = Resyncing::over(file);
     header::write(&disk, group)?;
-    let database = builder().create_with_backend(AfterHeader(disk))?;
+    let database = builder().create_with_backend(Body::of(&disk))?;
     tables::apply(&database, Tally::default(), &Commit::default())?;
     Ok(database.close()?)
 }
@@ -177,7 +189,7 @@ fn owner_only() -> OpenOptions {
     options
 }
 
-/// redb trusts a file once it is open, and may panic if it is damaged after that.
+/// The last resort, for damage that gets past the checksums and trips an assertion in redb.
 fn contain_panics<T>(work: impl FnOnce() -> Result<T, Cause>) -> Result<T, Cause> {
     panic::catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(Cause::damaged("its database is malformed")))

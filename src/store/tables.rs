@@ -15,7 +15,7 @@ type Rows = TableDefinition<'static, &'static Key, &'static [u8]>;
 type Key = [u8; 16];
 
 /// The first dot of a page, and the page's live entries as an encoded delta.
-const PAGES: Rows = TableDefinition::new("pages");
+pub(super) const PAGES: Rows = TableDefinition::new("pages");
 /// The first dot of a seen run, and the counter at which the run ends.
 const SEEN: Rows = TableDefinition::new("seen");
 const TALLY: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
@@ -24,10 +24,8 @@ const TALLY: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Tally {
     pub commits: u64,
-    /// The sum of every row's hash.
-    ///
-    /// redb checks its pages only on opening. Should one go bad later, a commit nearby copies
-    /// the damage under a fresh checksum, and only this sum shows it.
+    /// The sum of every row's hash. redb's checksums show that its pages are whole, and this
+    /// that they hold the rows that were committed.
     checksum: u64,
 }
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{
-    super::{disk::AfterHeader, header, tables},
+    super::{header, inspect, tables},
     *,
 };
 use crate::crdt::Fingerprint;
@@ -141,23 +141,57 @@ fn spoil(bytes: &mut [u8], text: &str) {
     }
 }
 
-#[test]
-fn damage_that_a_later_commit_copies_is_still_found() {
-    let (mut author, disk) = (Author::new(), new_disk());
-    let (mut store, _) = open(&disk).unwrap();
-    store.commit(&author.add(0..64).commit()).unwrap();
-    drop(store);
+/// A store that reads every page from the disk, as one that is much larger than its cache does.
+fn running_without_cache(disk: &TestDisk) -> Store {
+    let (mut store, _) = open(disk).unwrap();
+    let body = inspect(&store.disk, GROUP).unwrap().body;
+    let mut builder = redb::Database::builder();
+    store.database = Some(builder.set_cache_size(0).create_with_backend(body).unwrap());
+    store
+}
 
-    // Without a cache, as for a store that is much larger than it.
-    let (store, _) = open(&disk).unwrap();
-    let database = redb::Database::builder()
-        .set_cache_size(0)
-        .create_with_backend(AfterHeader(store.disk.clone()))
-        .unwrap();
-    spoil(&mut disk.state().bytes, &member(7));
-    // The next page of dots shares a page of the file with the damaged one.
-    tables::apply(&database, store.saved, &author.add(64..65).commit()).unwrap();
-    drop(database);
+#[test]
+fn damage_under_a_running_store_never_panics_or_loads_another_state() {
+    let ([_, specimen], mut rng) = (specimens(), Rng::with_seed(5));
+    let mut author = Author::new();
+    (_, author.replica) = open(&TestDisk::holding(specimen.bytes.clone())).unwrap();
+    let commit = author.remove(0..1).remove(200..281).commit();
+    let places = (2 * PAGE..specimen.bytes.len()).filter(|at| at % PAGE < 16 || at % 509 == 0);
+    let (mut tried, mut refused) = (0, 0);
+    for at in places {
+        let disk = TestDisk::holding(specimen.bytes.clone());
+        let mut store = running_without_cache(&disk);
+        disk.state().bytes[at] ^= rng.u8(1..);
+        let result = store.commit(&commit);
+        if let Err(error) = &result {
+            assert!(
+                error.to_string().contains("changed while in use"),
+                "{error}"
+            );
+        }
+        drop(store);
+        tried += 1;
+        match open(&disk.after_kill()).map(|(_, replica)| replica.fingerprint()) {
+            Ok(state) if state == author.replica.fingerprint() => {}
+            Ok(state) => assert!(state == specimen.state && result.is_err(), "{at}"),
+            Err(_) => refused += 1,
+        }
+    }
+    println!("{refused} of {tried} were refused at the next start");
+    assert!(refused > 0);
+}
+
+#[test]
+fn a_sound_database_that_lacks_a_page_of_entries_is_refused() {
+    let disk = new_disk();
+    let (mut store, _) = open(&disk).unwrap();
+    store.commit(&Author::new().add(0..200).commit()).unwrap();
+    let transaction = store.database.as_ref().unwrap().begin_write().unwrap();
+    let mut pages = transaction.open_table(tables::PAGES).unwrap();
+    pages.pop_first().unwrap();
+    drop(pages);
+    transaction.commit().unwrap();
+    drop(store);
 
     let error = open(&disk).err().expect("the damage is found");
     assert!(error.to_string().contains("missing or altered"), "{error}");
