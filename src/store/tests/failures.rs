@@ -73,7 +73,10 @@ fn run<'a>(script: &'a [Stage], empty: &TestDisk, fault: Fault) -> Outcome<'a> {
         .iter()
         .find(|stage| match store.commit(&stage.commit) {
             Ok(()) => false,
-            Err(Error::Io { kind, .. }) if kind == ErrorKind::StorageFull => true,
+            Err(Error::Io {
+                kind: ErrorKind::StorageFull,
+                ..
+            }) => true,
             Err(error) => panic!("{fault:?} was reported as: {error}"),
         });
     let failed = failed.map(|stage| (store, stage));
