@@ -1,5 +1,6 @@
 //! Replicated sets that sync peer to peer.
 
+pub mod chaos;
 pub mod crdt;
 pub mod faults;
 #[cfg(feature = "peer")]

@@ -86,6 +86,10 @@ impl FaultSpec {
         *self == Self::default()
     }
 
+    pub(crate) fn is_slow(&self) -> bool {
+        self.bytes_per_second.is_some()
+    }
+
     /// Whether the link to `name` is cut both ways. Whoever receives must drop what comes from it.
     pub fn blocks(&self, name: &DeviceName) -> bool {
         self.block.contains(name)

@@ -30,7 +30,7 @@ pub use name::{DeviceName, InvalidDeviceName};
 
 pub(crate) use clock::{CLOCK_TOLERANCE, Now};
 pub(crate) use journal::{Commit, Ticket};
-pub(crate) use link::LinkStatus;
+pub(crate) use link::{IDLE_TICK, LinkStatus};
 #[allow(unused_imports)]
 pub(crate) use mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction};
 pub(crate) use message::{FRAME_HEADER, MAX_FRAME, Message, Nonce};

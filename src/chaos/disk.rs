@@ -1,0 +1,51 @@
+//! A disk in memory. It applies the same commits as the real store.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    crdt::{DecodeError, Delta, Dot, Replica, Run, Writer},
+    sync::Commit,
+};
+
+#[derive(Clone, Default)]
+pub(super) struct Disk {
+    pages: BTreeMap<Dot, Vec<u8>>,
+    seen: BTreeMap<Dot, Run>,
+}
+
+impl Disk {
+    pub fn apply(&mut self, commit: Commit) {
+        for stretch in commit.stretches {
+            clear(&mut self.pages, stretch.dots);
+            let pages = stretch.pages.into_iter();
+            self.pages
+                .extend(pages.map(|page| (page.start, page.entries)));
+        }
+        for run in commit.seen {
+            clear(&mut self.seen, run);
+            self.seen.insert(run.first(), run);
+        }
+    }
+
+    pub fn load(&self) -> Result<Replica, DecodeError> {
+        let mut replica = self.load_live()?;
+        self.seen.values().for_each(|&run| replica.mark_seen(run));
+        Ok(replica)
+    }
+
+    /// The live entries alone, with no memory of what was removed.
+    pub fn load_live(&self) -> Result<Replica, DecodeError> {
+        let mut replica = Replica::new(Writer::new(0));
+        for page in self.pages.values() {
+            replica.merge(&Delta::from_bytes(page)?);
+        }
+        Ok(replica)
+    }
+}
+
+fn clear<V>(table: &mut BTreeMap<Dot, V>, run: Run) {
+    let span = run.span();
+    table
+        .extract_if(span.start..span.end, |_, _| true)
+        .for_each(drop);
+}

@@ -1,0 +1,309 @@
+//! From a seed to a schedule.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::{
+    Mishap, Plan, Schedule, Topology, Workload,
+    plan::LARGEST_FIXED,
+    schedule::Setup,
+    step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
+};
+use crate::{
+    crdt::{Member, Policy, SetId},
+    faults::FaultSpec,
+};
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+/// However many operations there are, they take about this long at most.
+const LONGEST_MILLIS: u64 = 60_000;
+
+pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
+    let rng = &mut Rng::with_seed(seed);
+    // Everything is drawn, pinned or not, so that pinning one thing leaves the others as they were.
+    let setup = draw_setup(plan, seed, rng);
+    let ops = plan.ops.unwrap_or(rng.u32(20..=200) as usize);
+    let policies = plan.policies.clone().unwrap_or(draw_policies(rng));
+    let set = |&policy| SetId::new("s", policy).expect("a letter names a set");
+    let mut author = Author {
+        sets: policies.iter().map(set).collect(),
+        workload: plan.workload.unwrap_or(pick(rng, Workload::ALL)),
+        faults: plan.faults.clone().unwrap_or(draw_faults(rng)),
+        mishaps: plan.mishaps.clone().unwrap_or(some_of(rng, Mishap::ALL)),
+        members: pick(rng, &[2, 5, 20, 100]),
+        pace_millis: pick(rng, &[5, 30, 100]).min(LONGEST_MILLIS / ops.max(1) as u64),
+        mishap_share: pick(rng, &[2.0, 6.0, 15.0]) / ops.max(30) as f64,
+        up_at: vec![Duration::ZERO; setup.peers],
+        now: Duration::ZERO,
+        steps: Vec::new(),
+        rng: rng.fork(),
+        setup,
+    };
+    author.write_story(ops);
+    author.steps.sort_by_key(|timed| timed.at);
+    Schedule {
+        setup: author.setup,
+        steps: author.steps,
+    }
+}
+
+fn draw_setup(plan: &Plan, seed: u64, rng: &mut Rng) -> Setup {
+    let peers = plan.peers.unwrap_or(rng.u32(2..=7) as usize);
+    let topology = match pick(rng, Topology::ALL) {
+        _ if peers > LARGEST_FIXED => Topology::Mesh,
+        drawn => drawn,
+    };
+    let plain = Setup::plain(peers, seed);
+    Setup {
+        topology: plan.topology.unwrap_or(topology),
+        latency: millis(pick(rng, &[1, 5, 40])),
+        disk: millis(pick(rng, &[1, 10, 60, 400])),
+        notice: millis(pick(rng, &[0, 300, 3000])),
+        frame_bytes: pick(rng, &[200, 1000, plain.frame_bytes]),
+        exact_bytes: pick(rng, &[16, 64, plain.exact_bytes]),
+        queue_bytes: pick(rng, &[500, plain.queue_bytes, plain.queue_bytes]),
+        grace: millis(pick(rng, &[500, 3000])),
+        flaw: plan.flaw,
+        ..plain
+    }
+}
+
+fn draw_policies(rng: &mut Rng) -> Vec<Policy> {
+    let some = some_of(rng, Policy::ALL);
+    if some.is_empty() {
+        vec![Policy::AddWins]
+    } else {
+        some
+    }
+}
+
+fn draw_faults(rng: &mut Rng) -> FaultSpec {
+    let parts = [
+        format!("drop={}", pick(rng, &[0.05, 0.3, 0.5, 0.9])),
+        format!("duplicate={}", pick(rng, &[0.05, 0.2, 0.5])),
+        format!("delay=0ms..{}ms", pick(rng, &[20, 200, 1500])),
+        format!("replay={}", pick(rng, &[0.01, 0.1])),
+        pick(
+            rng,
+            &["", "", "only=push", "only=repair", "drop=1,only=push"],
+        )
+        .into(),
+    ];
+    spec(&some_of(rng, &parts).join(","))
+}
+
+struct Author {
+    setup: Setup,
+    sets: Vec<SetId>,
+    workload: Workload,
+    faults: FaultSpec,
+    mishaps: Vec<Mishap>,
+    /// How many different members single writes choose from.
+    members: u32,
+    /// The mean time between operations.
+    pace_millis: u64,
+    /// The share of operations that a mishap follows.
+    mishap_share: f64,
+    /// When each peer is running again.
+    up_at: Vec<Duration>,
+    now: Duration,
+    steps: Vec<Timed>,
+    rng: Rng,
+}
+
+impl Author {
+    fn write_story(&mut self, ops: usize) {
+        if !self.faults.is_off() {
+            self.push(Duration::ZERO, Step::Faults(self.faults.clone()));
+        }
+        let kills = self.mishaps.contains(&Mishap::Kill);
+        self.mishaps.retain(|&mishap| mishap != Mishap::Kill);
+        if self.setup.topology == Topology::Mesh {
+            self.now += millis(500);
+        }
+        for op in 0..ops {
+            self.pause(ops);
+            if kills && op == ops / 2 {
+                self.kill_a_third();
+            }
+            let writer = self.running_peer();
+            let batch = self.batch();
+            self.act(Duration::ZERO, writer, Act::Write(batch));
+            if self.rng.f64() < 3.0 / ops.max(30) as f64 {
+                self.act(Duration::ZERO, writer, Act::Wait);
+            }
+            if self.rng.f64() < self.mishap_share && !self.mishaps.is_empty() {
+                // Trouble is most telling just after a write, at the peer that made it.
+                let victim = if self.rng.bool() {
+                    writer
+                } else {
+                    self.running_peer()
+                };
+                self.pass_up_to(5);
+                let mishap = pick(&mut self.rng, &self.mishaps);
+                self.strike(mishap, victim);
+            }
+        }
+    }
+
+    /// Writes come in bursts, with a lull now and then.
+    fn pause(&mut self, ops: usize) {
+        let longest = match self.rng.f64() {
+            share if share < 1.0 / ops as f64 => 4000,
+            share if share < 0.3 => 0,
+            _ => 3 * self.pace_millis,
+        };
+        self.pass_up_to(longest);
+    }
+
+    fn pass_up_to(&mut self, longest_millis: u64) {
+        self.now += millis(self.rng.u64(..=longest_millis));
+    }
+
+    fn batch(&mut self) -> Batch {
+        let set = pick(&mut self.rng, &self.sets);
+        let can_expire = matches!(set.policy(), Some(Policy::AddWins | Policy::RemoveWins));
+        // A few writes are ones that the policy must refuse.
+        let reckless = self.rng.u32(..20) == 0;
+        let can_remove = set.policy() != Some(Policy::GrowOnly) || reckless;
+        let op = match (self.workload, self.rng.u32(..10)) {
+            (Workload::Grow, _) => Op::Add,
+            (Workload::Expiry, 2..9) if can_expire || reckless => Op::AddFor(millis(pick(
+                &mut self.rng,
+                &[100, 1000, 4000, 20_000, 3_600_000],
+            ))),
+            (Workload::Expiry, 0..2) | (Workload::Churn | Workload::Bulk, 0..4) if can_remove => {
+                Op::Remove
+            }
+            _ => Op::Add,
+        };
+        let (first, count, stride) = match self.workload {
+            Workload::Bulk if self.rng.u32(..8) == 0 => {
+                (self.rng.u32(..200), self.rng.u32(2..80), self.rng.u32(1..4))
+            }
+            _ => (self.rng.u32(..self.members), 1, 1),
+        };
+        let member = |index| Member::new(format!("m{}", first + index * stride));
+        let members = (0..count).map(member).collect();
+        Batch { op, set, members }
+    }
+
+    fn strike(&mut self, mishap: Mishap, victim: PeerId) {
+        let at_once = Duration::ZERO;
+        let later = self.up_to(4000);
+        let other = PeerId((victim.0 + 1 + self.below(self.setup.peers - 1)) % self.setup.peers);
+        match mishap {
+            Mishap::Partition => {
+                let joins =
+                    |&peer: &PeerId| peer == victim || peer != other && self.rng.u32(..3) == 0;
+                let side = PeerId::all(self.setup.peers).filter(joins).collect();
+                self.push(at_once, Step::Partition(side));
+                self.push(later, Step::Heal);
+            }
+            Mishap::OneWay => {
+                self.act(at_once, victim, Act::Mute(other));
+                self.push(later, Step::Heal);
+            }
+            Mishap::SlowLink => {
+                let rate = pick(&mut self.rng, &[300, 2000, 20_000]);
+                let usual = Some(self.faults.to_string()).filter(|_| !self.faults.is_off());
+                let slow = spec(&format!("{},rate={rate}", usual.unwrap_or_default()));
+                self.act(at_once, victim, Act::Faults(slow));
+                self.act(later, victim, Act::Faults(self.faults.clone()));
+            }
+            Mishap::Crash => {
+                let down_for = pick(&mut self.rng, &[at_once, later]);
+                self.act(at_once, victim, Act::Crash);
+                self.act(down_for, victim, Act::Start);
+                self.up_at[victim.0] = self.now + down_for;
+            }
+            Mishap::Restore => {
+                self.act(at_once, victim, Act::Backup);
+                self.act(later / 2, victim, Act::Restore);
+            }
+            Mishap::Clone => self.act(at_once, victim, Act::Clone(other)),
+            Mishap::Wipe => self.act(at_once, victim, Act::Wipe),
+            Mishap::DiskError => self.act(at_once, victim, Act::FailCommit),
+            Mishap::Clock => self.set_clock(victim, later),
+            Mishap::Kill => self.kill_a_third(),
+        }
+    }
+
+    /// Two clocks that are ahead by the same long time vouch for each other, and no protocol
+    /// could tell. So each peer is wrong in a way of its own.
+    fn set_clock(&mut self, victim: PeerId, later: Duration) {
+        let slightly = if victim.0 == 0 {
+            millis(25_000)
+        } else {
+            self.setup.grace
+        };
+        let skews = [
+            Skew::Ahead(YEAR * (victim.0 as u32 + 1)),
+            Skew::Ahead(slightly),
+            Skew::Behind(millis(10_000)),
+            Skew::Behind(YEAR * 60),
+        ];
+        let skew = pick(&mut self.rng, &skews);
+        if self.mishaps.contains(&Mishap::Partition) && self.rng.bool() {
+            self.push(Duration::ZERO, Step::Partition(vec![victim]));
+            self.push(later, Step::Heal);
+        }
+        self.act(Duration::ZERO, victim, Act::Clock(skew));
+        if self.rng.bool() {
+            self.act(2 * later, victim, Act::Clock(Skew::NONE));
+        }
+    }
+
+    fn kill_a_third(&mut self) {
+        for _ in 0..self.setup.peers / 3 {
+            let victim = self.running_peer();
+            self.act(Duration::ZERO, victim, Act::Kill);
+            self.up_at[victim.0] = Duration::MAX;
+        }
+    }
+
+    /// If every peer is down, time passes until one is not.
+    fn running_peer(&mut self) -> PeerId {
+        self.now = self
+            .now
+            .max(self.up_at.iter().copied().min().unwrap_or_default());
+        let running = PeerId::all(self.setup.peers).filter(|peer| self.up_at[peer.0] <= self.now);
+        let running: Vec<_> = running.collect();
+        pick(&mut self.rng, &running)
+    }
+
+    fn act(&mut self, after: Duration, peer: PeerId, act: Act) {
+        self.push(after, Step::At(peer, act));
+    }
+
+    fn push(&mut self, after: Duration, step: Step) {
+        let at = self.now + after;
+        self.steps.push(Timed { at, step });
+    }
+
+    fn up_to(&mut self, longest_millis: u64) -> Duration {
+        millis(self.rng.u64(..=longest_millis))
+    }
+
+    fn below(&mut self, count: usize) -> usize {
+        self.rng.u32(..count as u32) as usize
+    }
+}
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn spec(text: &str) -> FaultSpec {
+    text.parse().expect("the parts are well formed")
+}
+
+/// It draws a `u32`, since a `usize` would differ between machines.
+fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.u32(..choices.len() as u32) as usize].clone()
+}
+
+fn some_of<T: Clone>(rng: &mut Rng, choices: &[T]) -> Vec<T> {
+    choices.iter().filter(|_| rng.bool()).cloned().collect()
+}

@@ -1,0 +1,332 @@
+//! A schedule as a text file. `docs/chaos.md` describes it.
+
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Display},
+    ops::RangeInclusive,
+    str::FromStr,
+    time::Duration,
+};
+
+use super::{
+    Schedule,
+    plan::{check_faults, check_group},
+    schedule::Setup,
+    step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
+};
+use crate::{crdt::Member, faults::FaultSpec, sync::Settings};
+
+const MAGIC: &str = "dotset-chaos";
+const VERSION: &str = "1";
+
+const MAX_STEPS: usize = 50_000;
+/// The most members that all the writes of a schedule may name.
+const MAX_MEMBERS: usize = 200_000;
+const MAX_MEMBER_LEN: usize = 256;
+const RUN_TIMES: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(900);
+const SPANS: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(1000 * 365 * 86_400);
+/// Slower wires and disks would spend the budget for convergence by themselves.
+const LATENCIES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(100);
+const DISK_TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(5);
+const NOTICE_TIMES: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(15);
+
+/// The text is no schedule that this release can run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct InvalidSchedule {
+    line: usize,
+    cause: String,
+}
+
+type Parsed<T> = Result<T, String>;
+
+impl Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let setup = &self.setup;
+        writeln!(f, "{MAGIC} {VERSION}")?;
+        writeln!(f, "seed {}", setup.seed)?;
+        writeln!(f, "peers {}", setup.peers)?;
+        writeln!(f, "topology {}", setup.topology)?;
+        writeln!(f, "latency {}", spell(setup.latency))?;
+        writeln!(f, "disk {}", spell(setup.disk))?;
+        writeln!(f, "notice {}", spell(setup.notice))?;
+        writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
+        writeln!(f, "exact-bytes {}", setup.exact_bytes)?;
+        writeln!(f, "queue-bytes {}", setup.queue_bytes)?;
+        writeln!(f, "grace {}", spell(setup.grace))?;
+        if let Some(flaw) = setup.flaw {
+            writeln!(f, "flaw {flaw}")?;
+        }
+        writeln!(f)?;
+        let mut steps = self.steps.iter();
+        steps.try_for_each(|Timed { at, step }| writeln!(f, "{}ms {step}", at.as_millis()))
+    }
+}
+
+impl Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Faults(spec) => write!(f, "faults {spec}"),
+            Self::Partition(side) => {
+                f.write_str("partition")?;
+                side.iter().try_for_each(|peer| write!(f, " {peer}"))
+            }
+            Self::Heal => f.write_str("heal"),
+            Self::At(peer, act) => write!(f, "{peer} {act}"),
+        }
+    }
+}
+
+impl Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Write(Batch { op, set, members }) => {
+                match op {
+                    Op::Add => write!(f, "add {set}"),
+                    Op::AddFor(life) => write!(f, "add-for {} {set}", spell(*life)),
+                    Op::Remove => write!(f, "remove {set}"),
+                }?;
+                let mut words = members.iter().map(|member| String::from_utf8_lossy(member));
+                words.try_for_each(|word| write!(f, " {word}"))
+            }
+            Self::Wait => f.write_str("wait"),
+            Self::Faults(spec) => write!(f, "faults {spec}"),
+            Self::Mute(other) => write!(f, "mute {other}"),
+            Self::Crash => f.write_str("crash"),
+            Self::Start => f.write_str("start"),
+            Self::Kill => f.write_str("kill"),
+            Self::Backup => f.write_str("backup"),
+            Self::Restore => f.write_str("restore"),
+            Self::Clone(other) => write!(f, "clone {other}"),
+            Self::Wipe => f.write_str("wipe"),
+            Self::FailCommit => f.write_str("fail-commit"),
+            Self::Clock(Skew::Ahead(by)) => write!(f, "clock +{}", spell(*by)),
+            Self::Clock(Skew::Behind(by)) => write!(f, "clock -{}", spell(*by)),
+        }
+    }
+}
+
+/// In the largest unit that loses nothing.
+fn spell(time: Duration) -> String {
+    match time.as_millis() {
+        0 => "0s".into(),
+        millis if millis % 86_400_000 == 0 => format!("{}d", millis / 86_400_000),
+        millis if millis % 1000 == 0 => format!("{}s", millis / 1000),
+        millis => format!("{millis}ms"),
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = InvalidSchedule;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSchedule> {
+        let mut lines = (1..)
+            .zip(text.trim_start_matches('\u{feff}').lines())
+            .map(|(number, line)| (number, words(line)))
+            .filter(|(_, words)| !words.is_empty())
+            .peekable();
+        let fail_at = |line| move |cause| InvalidSchedule { line, cause };
+
+        let (mut last, header) = lines.next().unwrap_or((1, Vec::new()));
+        check_header(&header).map_err(fail_at(last))?;
+
+        let mut setup = Setup::plain(0, 0);
+        let mut given = BTreeSet::new();
+        let is_setting = |words: &[&str]| words[0].starts_with(char::is_alphabetic);
+        while let Some((line, words)) = lines.next_if(|(_, words)| is_setting(words)) {
+            set(&mut setup, &words).map_err(fail_at(line))?;
+            if !given.insert(words[0]) {
+                return Err(fail_at(line)(format!("{} is given twice", words[0])));
+            }
+            last = line;
+        }
+        if !given.contains("peers") {
+            return Err(fail_at(last)("a line such as `peers 3` must follow".into()));
+        }
+        check_group(setup.peers, setup.topology)
+            .map_err(|error| fail_at(last)(error.to_string()))?;
+
+        let mut reader = Reader {
+            peers: setup.peers,
+            steps: Vec::new(),
+            members: 0,
+        };
+        lines.try_for_each(|(line, words)| reader.read(&words).map_err(fail_at(line)))?;
+        let steps = reader.steps;
+        Ok(Self { setup, steps })
+    }
+}
+
+/// The words before any comment.
+fn words(line: &str) -> Vec<&str> {
+    let words = line.split_whitespace();
+    words.take_while(|word| !word.starts_with('#')).collect()
+}
+
+fn check_header(words: &[&str]) -> Parsed<()> {
+    match words {
+        [MAGIC, VERSION] => Ok(()),
+        [MAGIC, version] => Err(format!(
+            "this schedule has version {}, and this release reads version {VERSION}: upgrade dotset",
+            quote(version)
+        )),
+        _ => Err(format!(
+            "this is no schedule: one begins with `{MAGIC} {VERSION}`"
+        )),
+    }
+}
+
+fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
+    let shipped = Settings::default();
+    match *words {
+        ["seed", seed] => setup.seed = number(seed, 0..=u64::MAX)?,
+        ["peers", peers] => setup.peers = number(peers, 2..=super::Plan::MAX_PEERS)?,
+        ["topology", name] => setup.topology = parse(name)?,
+        ["latency", word] => setup.latency = time(word, LATENCIES)?,
+        ["disk", word] => setup.disk = time(word, DISK_TIMES)?,
+        ["notice", word] => setup.notice = time(word, NOTICE_TIMES)?,
+        ["frame-bytes", size] => setup.frame_bytes = number(size, 100..=shipped.frame_bytes)?,
+        ["exact-bytes", size] => setup.exact_bytes = number(size, 16..=shipped.exact_bytes)?,
+        ["queue-bytes", size] => setup.queue_bytes = number(size, 0..=shipped.push_queue_bytes)?,
+        ["grace", word] => setup.grace = time(word, RUN_TIMES)?,
+        ["flaw", name] => setup.flaw = Some(parse(name)?),
+        _ => {
+            return Err(format!(
+                "{} is neither a setting with one value (seed, peers, topology, latency, disk, \
+                 notice, frame-bytes, exact-bytes, queue-bytes, grace, flaw) nor a step after its time",
+                quote(&words.join(" "))
+            ));
+        }
+    }
+    Ok(())
+}
+
+struct Reader {
+    peers: usize,
+    steps: Vec<Timed>,
+    members: usize,
+}
+
+impl Reader {
+    fn read(&mut self, words: &[&str]) -> Parsed<()> {
+        let at = time(words[0], RUN_TIMES)?;
+        if self.steps.last().is_some_and(|last| last.at > at) {
+            return Err("this step is earlier than the one before it: put them in order".into());
+        }
+        if self.steps.len() == MAX_STEPS {
+            return Err(format!("a schedule has at most {MAX_STEPS} steps"));
+        }
+        let step = match words[1..] {
+            ["faults", spec] => Step::Faults(self.faults(spec)?),
+            ["partition", ref side @ ..] if (1..=self.peers).contains(&side.len()) => {
+                Step::Partition(
+                    side.iter()
+                        .map(|name| self.peer(name))
+                        .collect::<Parsed<_>>()?,
+                )
+            }
+            ["heal"] => Step::Heal,
+            [] | ["faults" | "partition" | "heal", ..] => {
+                return Err("use `faults SPEC`, `partition PEER...`, `heal` or `PEER ACT`".into());
+            }
+            [peer, ref act @ ..] => Step::At(self.peer(peer)?, self.act(act)?),
+        };
+        self.steps.push(Timed { at, step });
+        Ok(())
+    }
+
+    fn act(&mut self, words: &[&str]) -> Parsed<Act> {
+        Ok(match *words {
+            ["add", set, ref members @ ..] => self.write(Op::Add, set, members)?,
+            ["add-for", life, set, ref members @ ..] => {
+                self.write(Op::AddFor(time(life, SPANS)?), set, members)?
+            }
+            ["remove", set, ref members @ ..] => self.write(Op::Remove, set, members)?,
+            ["wait"] => Act::Wait,
+            ["faults", spec] => Act::Faults(self.faults(spec)?),
+            ["mute", other] => Act::Mute(self.peer(other)?),
+            ["crash"] => Act::Crash,
+            ["start"] => Act::Start,
+            ["kill"] => Act::Kill,
+            ["backup"] => Act::Backup,
+            ["restore"] => Act::Restore,
+            ["clone", other] => Act::Clone(self.peer(other)?),
+            ["wipe"] => Act::Wipe,
+            ["fail-commit"] => Act::FailCommit,
+            ["clock", skew] => Act::Clock(match skew.split_at_checked(1) {
+                Some(("+", by)) => Skew::Ahead(time(by, SPANS)?),
+                Some(("-", by)) => Skew::Behind(time(by, SPANS)?),
+                _ => return Err("a clock's error has a sign, as in +365d or -10s".into()),
+            }),
+            _ => {
+                return Err(format!(
+                    "{} is nothing that a peer can do: use add SET MEMBER..., add-for TIME SET \
+                     MEMBER..., remove SET MEMBER..., wait, faults SPEC, mute PEER, crash, start, \
+                     kill, backup, restore, clone PEER, wipe, fail-commit or clock +TIME",
+                    quote(&words.join(" "))
+                ));
+            }
+        })
+    }
+
+    fn write(&mut self, op: Op, set: &str, members: &[&str]) -> Parsed<Act> {
+        self.members += members.len();
+        if self.members > MAX_MEMBERS {
+            return Err(format!("a schedule writes at most {MAX_MEMBERS} members"));
+        }
+        if members.is_empty() || members.iter().collect::<BTreeSet<_>>().len() < members.len() {
+            return Err("a write names a set, then one or more members, all different".into());
+        }
+        let is_odd = |word: &&&str| word.len() > MAX_MEMBER_LEN || word.contains(char::is_control);
+        if let Some(odd) = members.iter().find(is_odd) {
+            return Err(format!(
+                "{} cannot be a member here: use up to {MAX_MEMBER_LEN} bytes, and no control characters",
+                quote(odd)
+            ));
+        }
+        let (set, members) = (parse(set)?, members.iter().map(Member::new).collect());
+        Ok(Act::Write(Batch { op, set, members }))
+    }
+
+    fn faults(&self, word: &str) -> Parsed<FaultSpec> {
+        let spec = parse(word)?;
+        check_faults(&spec, self.peers).map_err(|error| error.to_string())?;
+        Ok(spec)
+    }
+
+    fn peer(&self, name: &str) -> Parsed<PeerId> {
+        let last = PeerId(self.peers - 1);
+        PeerId::named(name, self.peers)
+            .ok_or_else(|| format!("{} is no peer: they are A to {last}", quote(name)))
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(word: &str) -> Parsed<T> {
+    word.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn number<T: FromStr + PartialOrd + Display>(word: &str, range: RangeInclusive<T>) -> Parsed<T> {
+    let (least, most) = (range.start(), range.end());
+    let number = word.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("{} is no whole number from {least} to {most}", quote(word)))
+}
+
+fn time(word: &str, range: RangeInclusive<Duration>) -> Parsed<Duration> {
+    let fits =
+        |time: &Duration| range.contains(time) && time.subsec_nanos().is_multiple_of(1_000_000);
+    humantime::parse_duration(word)
+        .ok()
+        .filter(fits)
+        .ok_or_else(|| {
+            let (least, most) = (spell(*range.start()), spell(*range.end()));
+            format!(
+                "{} is no time from {least} to {most} in whole milliseconds",
+                quote(word)
+            )
+        })
+}
+
+/// Short, and safe for a terminal.
+fn quote(text: &str) -> String {
+    format!("{:?}", text.chars().take(60).collect::<String>())
+}

@@ -1,0 +1,208 @@
+//! Holding replicas, reads and watchers to the judge's account.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Judge, Knowledge, State,
+    record::{FactId, Subject},
+};
+use crate::{
+    chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
+    crdt::{Change, ChangeKind, Replica, Timestamp},
+};
+
+impl Judge {
+    /// Checks the dots that an input spoke of, and by the totals that no other moved.
+    pub(super) fn check(
+        &self,
+        peer: PeerId,
+        mut touched: impl Iterator<Item = FactId>,
+        replica: &Replica,
+    ) -> Verdict {
+        touched.try_for_each(|id| self.check_dot(peer, id, replica))?;
+        if self.accounts[peer.0].memory.tallies_with(replica) {
+            Ok(())
+        } else {
+            self.audit(peer, replica)
+        }
+    }
+
+    /// Checks every dot and every entry.
+    pub fn audit(&self, peer: PeerId, replica: &Replica) -> Verdict {
+        (0..self.record.facts.len()).try_for_each(|id| self.check_dot(peer, id, replica))?;
+        self.facts_in(peer, &replica.state())?;
+        if self.accounts[peer.0].memory.tallies_with(replica) {
+            Ok(())
+        } else {
+            Err(Violation::by(
+                peer,
+                Invariant::Conduct,
+                "miscounts its own dots",
+            ))
+        }
+    }
+
+    fn check_dot(&self, peer: PeerId, id: FactId, replica: &Replica) -> Verdict {
+        let fact = &self.record.facts[id];
+        let (invariant, verb, rest) = match (
+            self.accounts[peer.0].memory.state(id),
+            fact.state_in(replica),
+        ) {
+            (due, found) if due == found => return Ok(()),
+            (State::Live, _) => (
+                Invariant::AddsSurvive,
+                "lost",
+                "though nothing that it knows of retired it",
+            ),
+            (State::Removed, State::Live) => (
+                Invariant::RemovedStayRemoved,
+                "holds",
+                "though it knew it to be removed",
+            ),
+            (State::Removed, _) => (
+                Invariant::RemovedStayRemoved,
+                "forgot that",
+                "was removed, so a stale copy would revive it",
+            ),
+            (State::Unseen, State::Live) => {
+                (Invariant::Conduct, "holds", "though it never received it")
+            }
+            (State::Unseen, _) => (
+                Invariant::ObservedRemoves,
+                "removed",
+                "without having observed it",
+            ),
+        };
+        Err(self.blame(peer, invariant, verb, fact.dot, rest))
+    }
+
+    /// A watcher at `peer` heard of `change`.
+    pub fn heard(&mut self, peer: PeerId, change: Change) -> Verdict {
+        let subject = (change.set, change.member);
+        let watched = &mut self.accounts[peer.0].watched;
+        let is_change = match change.kind {
+            ChangeKind::Added => watched.insert(subject.clone()),
+            ChangeKind::Removed => watched.remove(&subject),
+        };
+        if !is_change {
+            let deed = format!(
+                "told its watchers twice that {:?} in {} was {:?}",
+                subject.1, subject.0, change.kind
+            );
+            return Err(Violation::by(peer, Invariant::Members, deed));
+        }
+        let history = self.record.histories.get(&subject);
+        let may_go = history.is_some_and(|history| history.may_go);
+        self.stats.vanished += u64::from(change.kind == ChangeKind::Removed && !may_go);
+        Ok(())
+    }
+
+    /// Checks what `peer`, whose clock shows `now`, reads and has told its watchers.
+    pub fn check_members(&self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
+        let due = self.visible(peer, now);
+        let listed = replica.sets().into_iter().flat_map(|set| {
+            let members = replica.members(&set.id).into_iter();
+            members.map(move |member| (set.id.clone(), member))
+        });
+        for (shown, to) in [
+            (&listed.collect(), "lists"),
+            (&self.accounts[peer.0].watched, "watchers"),
+        ] {
+            if let Some(subject @ (set, member)) = due.symmetric_difference(shown).next() {
+                let wrongly = if due.contains(subject) {
+                    "hides"
+                } else {
+                    "shows"
+                };
+                let deed = format!("wrongly {wrongly} {member:?} of {set} in its {to}");
+                return Err(Violation::by(peer, Invariant::Members, deed));
+            }
+        }
+        let counted: usize = replica.sets().iter().map(|set| set.members).sum();
+        if counted != due.len() {
+            let deed = format!("counts {counted} members, not {}", due.len());
+            return Err(Violation::by(peer, Invariant::Members, deed));
+        }
+        Ok(())
+    }
+
+    pub(super) fn visible(&self, peer: PeerId, now: Timestamp) -> BTreeSet<Subject> {
+        let memory = &self.accounts[peer.0].memory;
+        let subjects = self.record.histories.keys();
+        subjects
+            .filter(|subject| self.record.is_visible(subject, memory, now))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether the two know the same.
+    pub fn check_agreement(&self, a: PeerId, b: PeerId) -> Verdict {
+        if self.accounts[a.0].memory == self.accounts[b.0].memory {
+            return Ok(());
+        }
+        [(a, b), (b, a)].into_iter().try_for_each(|(peer, other)| {
+            let theirs = &self.accounts[other.0].memory;
+            let rest = format!("which {other} has, long after the faults stopped");
+            self.check_covers(
+                &self.accounts[peer.0].memory,
+                theirs,
+                peer,
+                Invariant::Convergence,
+                &rest,
+            )
+        })
+    }
+
+    /// Whether `peer` is rid of the entries that had expired by `moment`.
+    pub fn check_reclaimed(&self, peer: PeerId, moment: Timestamp) -> Verdict {
+        let live = self.accounts[peer.0]
+            .memory
+            .states()
+            .filter(|&(_, state)| state == State::Live);
+        let mut facts = live.map(|(id, _)| &self.record.facts[id]);
+        match facts.find(|fact| {
+            fact.mark
+                .deadline
+                .is_some_and(|deadline| deadline <= moment)
+        }) {
+            Some(fact) => Err(self.blame(
+                peer,
+                Invariant::Expiry,
+                "still holds",
+                fact.dot,
+                "long after it expired",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Blames `peer` if `held` lacks any of `due`.
+    pub(super) fn check_covers(
+        &self,
+        held: &Knowledge,
+        due: &Knowledge,
+        peer: PeerId,
+        invariant: Invariant,
+        rest: &str,
+    ) -> Verdict {
+        match held.lacks(due).next() {
+            Some(id) => {
+                let verb = if due.state(id) == State::Live {
+                    "lacks"
+                } else {
+                    "lacks the removal of"
+                };
+                Err(self.blame(peer, invariant, verb, self.record.facts[id].dot, rest))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// For each peer, the dots of which one of `sources` knows more.
+    pub fn distances(&self, sources: impl Iterator<Item = PeerId>) -> Vec<usize> {
+        let mut all = Knowledge::default();
+        sources.for_each(|peer| all.join(&self.accounts[peer.0].memory));
+        let distance = |account: &super::Account| account.memory.lacks(&all).count();
+        self.accounts.iter().map(distance).collect()
+    }
+}

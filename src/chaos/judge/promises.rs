@@ -1,0 +1,127 @@
+//! What disks hold, and the two promises that rest on them: an acknowledgement, and a wait.
+
+use super::{Judge, Knowledge, Receipt};
+use crate::{
+    chaos::{Invariant, outcome::Verdict, step::PeerId},
+    crdt::{Replica, Timestamp},
+};
+
+/// What every peer held when a wait began.
+pub struct Call(Vec<Held>);
+
+struct Held {
+    memory: Knowledge,
+    disk: Knowledge,
+    crashes: u32,
+    disks_replaced: u32,
+}
+
+impl Judge {
+    pub fn commit_began(&mut self, peer: PeerId) {
+        let account = &mut self.accounts[peer.0];
+        account.saving.clone_from(&account.memory);
+    }
+
+    pub fn commit_landed(&mut self, peer: PeerId) {
+        let account = &mut self.accounts[peer.0];
+        account.disk.clone_from(&account.saving);
+    }
+
+    pub fn acknowledged(&mut self, peer: PeerId, receipt: Receipt) {
+        for (id, state) in receipt.0 {
+            self.accounts[peer.0].acknowledged.learn(id, state);
+        }
+    }
+
+    /// `peer` stopped, and `stored` is what its disk really holds.
+    pub fn crashed(&mut self, peer: PeerId, stored: &Replica) -> Verdict {
+        let account = &mut self.accounts[peer.0];
+        account.memory.clone_from(&account.disk);
+        account.crashes += 1;
+        self.check_disk(peer, stored)?;
+        self.audit(peer, stored)
+    }
+
+    /// Whether each write that `peer` acknowledged is in `stored`.
+    pub fn check_disk(&self, peer: PeerId, stored: &Replica) -> Verdict {
+        let mut found = Knowledge::default();
+        for (id, fact) in self.record.facts.iter().enumerate() {
+            found.learn(id, fact.state_in(stored));
+        }
+        let acknowledged = &self.accounts[peer.0].acknowledged;
+        let rest = "on its disk, though it acknowledged the write";
+        self.check_covers(&found, acknowledged, peer, Invariant::Durability, rest)
+    }
+
+    /// `peer` started with `replica`, and a watcher took a snapshot of it.
+    pub fn started(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
+        self.accounts[peer.0].watched = self.visible(peer, now);
+        self.audit(peer, replica)
+    }
+
+    pub fn backed_up(&mut self, peer: PeerId) {
+        let account = &mut self.accounts[peer.0];
+        account.backup.clone_from(&account.disk);
+    }
+
+    pub fn restored(&mut self, peer: PeerId) {
+        self.replace_disk(peer, self.accounts[peer.0].backup.clone());
+    }
+
+    pub fn cloned(&mut self, peer: PeerId, source: PeerId) {
+        self.replace_disk(peer, self.accounts[source.0].disk.clone());
+    }
+
+    pub fn wiped(&mut self, peer: PeerId) {
+        self.replace_disk(peer, Knowledge::default());
+    }
+
+    /// What was promised of the old disk goes with it.
+    fn replace_disk(&mut self, peer: PeerId, disk: Knowledge) {
+        let account = &mut self.accounts[peer.0];
+        account.memory.clone_from(&disk);
+        account.disk = disk;
+        account.acknowledged = Knowledge::default();
+        account.disks_replaced += 1;
+    }
+
+    pub fn wait_began(&self) -> Call {
+        let held = self.accounts.iter().map(|account| Held {
+            memory: account.memory.clone(),
+            disk: account.disk.clone(),
+            crashes: account.crashes,
+            disks_replaced: account.disks_replaced,
+        });
+        Call(held.collect())
+    }
+
+    /// A wait at `peer` ended, and named `other` as synced.
+    pub fn check_wait(&self, peer: PeerId, other: PeerId, call: &Call) -> Verdict {
+        let (then, now) = (&call.0[other.0], &self.accounts[other.0]);
+        // The disk that the wait spoke of may be gone.
+        if now.disks_replaced != then.disks_replaced {
+            return Ok(());
+        }
+        let rest = format!("on its disk, though {peer}'s wait has ended");
+        self.check_covers(
+            &now.disk,
+            &call.0[peer.0].memory,
+            other,
+            Invariant::TruthfulWait,
+            &rest,
+        )?;
+        let theirs = if now.crashes == then.crashes {
+            &then.memory
+        } else {
+            &then.disk
+        };
+        let rest = format!("which {other} held, though its wait has ended");
+        self.check_covers(
+            &self.accounts[peer.0].memory,
+            theirs,
+            peer,
+            Invariant::TruthfulWait,
+            &rest,
+        )
+    }
+}

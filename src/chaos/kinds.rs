@@ -1,0 +1,155 @@
+//! The simulator's vocabulary, spelled as flags, files and reports spell it.
+
+use std::{fmt, str::FromStr};
+
+/// The word is none of those that could stand there.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{word:?} is none of {known}")]
+pub struct UnknownName {
+    word: String,
+    known: String,
+}
+
+/// An enum whose variants each have a name.
+macro_rules! named {
+    ($(#[$doc:meta])* $kind:ident { $($(#[$about:meta])* $variant:ident = $name:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum $kind {
+            $($(#[$about])* $variant,)*
+        }
+
+        impl $kind {
+            /// Every one of this release.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// How it is spelled.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $kind {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl FromStr for $kind {
+            type Err = UnknownName;
+
+            fn from_str(word: &str) -> Result<Self, UnknownName> {
+                match word {
+                    $($name => Ok(Self::$variant),)*
+                    _ => Err(UnknownName {
+                        word: word.chars().take(64).collect(),
+                        known: [$($name),*].join(", "),
+                    }),
+                }
+            }
+        }
+    };
+}
+
+named! {
+    /// Which peers connect to which.
+    Topology {
+        /// Each to every other.
+        Full = "full",
+        /// Each to the one before it.
+        Chain = "chain",
+        /// A chain whose ends meet.
+        Ring = "ring",
+        /// Each to the first.
+        Star = "star",
+        /// As real peers choose: everyone in a small group, and a changing few in a large one.
+        Mesh = "mesh",
+    }
+}
+
+named! {
+    /// What the peers write.
+    Workload {
+        /// Adds and removes of a few members, so that writes collide.
+        Churn = "churn",
+        /// Adds alone, many of them repeats.
+        Grow = "grow",
+        /// Batches of many members, so that repair takes many frames.
+        Bulk = "bulk",
+        /// Churn in which most adds have deadlines.
+        Expiry = "expiry",
+    }
+}
+
+named! {
+    /// What can happen to a peer or a link, beyond the faults that act on single messages.
+    Mishap {
+        /// Some peers are cut off from the rest.
+        Partition = "partition",
+        /// A link stays open, and loses everything in one direction.
+        OneWay = "one-way",
+        /// A peer's links carry a few kilobytes a second.
+        SlowLink = "slow-link",
+        /// A peer loses what was not yet on disk, and starts again later.
+        Crash = "crash",
+        /// A third of the peers crash, and never return.
+        Kill = "kill",
+        /// A peer's disk is put back to an old backup.
+        Restore = "restore",
+        /// A peer's disk is replaced by a copy of another's.
+        Clone = "clone",
+        /// A peer starts again with an empty disk.
+        Wipe = "wipe",
+        /// A commit fails.
+        DiskError = "disk-error",
+        /// A wall clock jumps, by seconds or by years.
+        Clock = "clock",
+    }
+}
+
+named! {
+    /// A mistake that the simulator plants around the shipped code, to show that it would be caught.
+    Flaw {
+        /// A peer takes up its old writer when it starts again.
+        ReuseWriter = "reuse-writer",
+        /// A starting peer loads its live entries, and not which dots were removed.
+        ForgetRemoved = "forget-removed",
+        /// Requests for repair are never sent.
+        NoRepair = "no-repair",
+        /// A write is acknowledged before the disk has it.
+        EarlyAck = "early-ack",
+    }
+}
+
+named! {
+    /// A promise that every run is held to.
+    Invariant {
+        /// No dot names two writes.
+        UniqueDots = "unique-dots",
+        /// A dot is removed only by an operation that had observed it.
+        ObservedRemoves = "observed-removes",
+        /// A dot that a peer has received, and that nothing known to it retired, is live there.
+        AddsSurvive = "adds-survive",
+        /// A dot that a peer knows to be retired is never live there again.
+        RemovedStayRemoved = "removed-stay-removed",
+        /// Each write makes and retires what its set's policy says.
+        Policy = "policy",
+        /// An entry is retired for its age only once it has truly expired, and then it is.
+        Expiry = "expiry",
+        /// Each write that a peer acknowledged is on its own disk.
+        Durability = "durability",
+        /// Once the faults stop, the peers come to hold the same.
+        Convergence = "convergence",
+        /// Reads and watchers show the members that the live dots imply.
+        Members = "members",
+        /// A wait ends, and only when each side has what the other held.
+        TruthfulWait = "truthful-wait",
+        /// Peers that agree exchange nothing but digests, at their idle pace.
+        Silence = "silence",
+        /// No peer panics, spins, breaks the protocol or keeps too many connections.
+        Conduct = "conduct",
+    }
+}

@@ -1,0 +1,61 @@
+//! Seeded, checked, shrinkable runs of the code that real peers run.
+//!
+//! A simulated peer is the shipped sync state machine with a simulated disk, clock and network.
+//! Time is virtual, so a minute takes milliseconds and a seed always gives the same run. A judge
+//! follows every write and every message in a record of its own, and holds each peer to it.
+//!
+//! Use a [`Group`] to tell a story by hand:
+//!
+//! ```
+//! use dotset::chaos::Group;
+//!
+//! let bans = "bans".parse()?;
+//! let mut group = Group::new(3, 7);
+//! group.partition(&[0]);
+//! group.add(0, &bans, "203.0.113.7")?;
+//! group.add(1, &bans, "198.51.100.2")?;
+//! group.heal();
+//! group.assert_converged();
+//! assert_eq!(group.members(2, &bans).len(), 2);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Or let a [`Plan`] draw a [`Schedule`] from each seed, as `dotset chaos` does:
+//!
+//! ```
+//! use dotset::chaos::{Flaw, Invariant, Plan};
+//!
+//! let mut plan = Plan::default();
+//! plan.ops = Some(20);
+//! assert_eq!(plan.schedule(1)?.run().violation, None);
+//!
+//! plan.flaw = Some(Flaw::EarlyAck);
+//! let mut schedules = (0..100).flat_map(|seed| plan.schedule(seed));
+//! let failing = schedules.find(|schedule| schedule.run().violation.is_some());
+//! let small = failing.expect("a flaw that shows").shrink();
+//! assert_eq!(small.run().violation.unwrap().invariant, Invariant::Durability);
+//! println!("{small}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod disk;
+mod draw;
+mod format;
+mod group;
+mod judge;
+mod kinds;
+mod outcome;
+mod plan;
+mod schedule;
+mod shrink;
+mod step;
+mod trace;
+mod world;
+
+pub use format::InvalidSchedule;
+pub use group::Group;
+pub use kinds::{Flaw, Invariant, Mishap, Topology, UnknownName, Workload};
+pub use outcome::{Outcome, Stats, Violation};
+pub use plan::{InvalidPlan, Plan};
+pub use schedule::Schedule;
+pub use trace::{Moment, MomentKind, PeerSample, Sample, Trace};

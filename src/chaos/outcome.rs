@@ -1,0 +1,134 @@
+//! What a run found, and what it covered.
+
+use std::{collections::BTreeMap, fmt, ops::AddAssign, time::Duration};
+
+use super::{Invariant, Mishap, step::PeerId};
+use crate::{faults::FaultCounts, sync::DeviceName};
+
+/// The result of one run.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Outcome {
+    /// The first broken promise, at which the run stopped.
+    pub violation: Option<Violation>,
+    /// What happened until then.
+    pub stats: Stats,
+}
+
+/// A broken promise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Violation {
+    /// Which one.
+    pub invariant: Invariant,
+    /// When, since the run began.
+    pub at: Duration,
+    /// Where, if one peer is to blame.
+    pub peer: Option<DeviceName>,
+    /// The dot that shows it, named after its author: `B2:5` is the fifth of B's second writer.
+    pub dot: Option<String>,
+    /// What was seen, in a sentence.
+    pub detail: String,
+}
+
+pub(super) type Verdict = Result<(), Violation>;
+
+impl Violation {
+    pub(super) fn new(invariant: Invariant, detail: String) -> Self {
+        Self {
+            invariant,
+            at: Duration::ZERO,
+            peer: None,
+            dot: None,
+            detail,
+        }
+    }
+
+    /// `deed` goes on from the peer's name.
+    pub(super) fn by(peer: PeerId, invariant: Invariant, deed: impl fmt::Display) -> Self {
+        Self {
+            peer: Some(peer.name()),
+            ..Self::new(invariant, format!("{peer} {deed}"))
+        }
+    }
+
+    pub(super) fn on(self, dot: String) -> Self {
+        let dot = Some(dot);
+        Self { dot, ..self }
+    }
+
+    pub(super) fn at(self, at: Duration) -> Self {
+        Self { at, ..self }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.at.as_secs_f64();
+        write!(f, "{} at {seconds:.3}s: {}", self.invariant, self.detail)
+    }
+}
+
+impl std::error::Error for Violation {}
+
+/// Counts from one run, or with `+=` from many.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Adds and removes. A batch counts once, and so does one that its policy refused.
+    pub operations: u64,
+    /// Waits that ended, and were found truthful.
+    pub waits: u64,
+    /// How often each mishap struck.
+    pub mishaps: BTreeMap<Mishap, u64>,
+    /// Sync messages sent.
+    pub messages: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// What the faults did to them. `blocked` counts those lost to partitions and crashes too.
+    pub faults: FaultCounts,
+    /// Messages that arrived with dots in them.
+    pub merged: u64,
+    /// Those of them that held nothing new.
+    pub merged_to_no_effect: u64,
+    /// Times that an entry reached a peer for the first time.
+    pub arrivals: u64,
+    /// Times that an entry reached a peer at all.
+    pub copies: u64,
+    /// The links that those first arrivals had crossed, in sum.
+    pub hops: u64,
+    /// The most links that one had crossed.
+    pub most_hops: u64,
+    /// The most connections that a peer kept at once.
+    pub most_connections: u64,
+    /// Times that a peer retired an expired entry.
+    pub expired: u64,
+    /// Times that a member went missing at a peer, though nobody had removed it or given it a deadline.
+    pub vanished: u64,
+    /// The longest time from the end of the faults to convergence.
+    pub slowest_convergence: Duration,
+}
+
+impl AddAssign for Stats {
+    fn add_assign(&mut self, other: Self) {
+        self.operations += other.operations;
+        self.waits += other.waits;
+        for (mishap, count) in other.mishaps {
+            *self.mishaps.entry(mishap).or_default() += count;
+        }
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        self.faults += other.faults;
+        self.merged += other.merged;
+        self.merged_to_no_effect += other.merged_to_no_effect;
+        self.arrivals += other.arrivals;
+        self.copies += other.copies;
+        self.hops += other.hops;
+        self.most_hops = self.most_hops.max(other.most_hops);
+        self.most_connections = self.most_connections.max(other.most_connections);
+        self.expired += other.expired;
+        self.vanished += other.vanished;
+        self.slowest_convergence = self.slowest_convergence.max(other.slowest_convergence);
+    }
+}

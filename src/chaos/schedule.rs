@@ -1,0 +1,152 @@
+//! A whole run, written down: the group, and what happens to it when.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::Duration,
+};
+
+use super::{
+    Flaw, Invariant, Outcome, Topology, Trace, Violation,
+    step::{PeerId, Timed},
+    world::World,
+};
+use crate::sync::{DeviceName, Settings};
+
+/// A group and the steps that it goes through. The same schedule always gives the same run.
+///
+/// [`Display`](std::fmt::Display) writes it as a versioned text file, and [`str::parse`] reads one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schedule {
+    pub(super) setup: Setup,
+    /// In order of time.
+    pub(super) steps: Vec<Timed>,
+}
+
+/// What stays the same throughout a run.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Setup {
+    /// Decides the writers, and what the faults do to each message.
+    pub seed: u64,
+    pub peers: usize,
+    pub topology: Topology,
+    /// How long a message is on the wire.
+    pub latency: Duration,
+    /// How long a commit takes.
+    pub disk: Duration,
+    /// How long a peer takes to notice that a connection is dead.
+    pub notice: Duration,
+    pub frame_bytes: usize,
+    pub exact_bytes: usize,
+    pub queue_bytes: usize,
+    pub grace: Duration,
+    pub flaw: Option<Flaw>,
+}
+
+impl Setup {
+    /// A full mesh on a LAN, with the sizes that real peers use.
+    pub fn plain(peers: usize, seed: u64) -> Self {
+        let shipped = Settings::default();
+        Self {
+            seed,
+            peers,
+            topology: Topology::Full,
+            latency: Duration::from_millis(1),
+            disk: Duration::from_millis(10),
+            notice: Duration::ZERO,
+            frame_bytes: shipped.frame_bytes,
+            exact_bytes: shipped.exact_bytes,
+            queue_bytes: shipped.push_queue_bytes,
+            grace: shipped.expiry_grace,
+            flaw: None,
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            frame_bytes: self.frame_bytes,
+            exact_bytes: self.exact_bytes,
+            push_queue_bytes: self.queue_bytes,
+            expiry_grace: self.grace,
+            ..Settings::default()
+        }
+    }
+
+    /// Whether the topology lets two different peers connect.
+    pub fn joins(&self, a: PeerId, b: PeerId) -> bool {
+        let apart = a.0.abs_diff(b.0);
+        match self.topology {
+            Topology::Full | Topology::Mesh => true,
+            Topology::Chain => apart == 1,
+            Topology::Ring => apart == 1 || apart == self.peers - 1,
+            Topology::Star => a.0 == 0 || b.0 == 0,
+        }
+    }
+
+    /// Every two peers that the topology lets connect.
+    pub fn pairs(&self) -> impl Iterator<Item = (PeerId, PeerId)> {
+        PeerId::all(self.peers)
+            .flat_map(|b| PeerId::all(b.0).map(move |a| (a, b)))
+            .filter(|&(a, b)| self.joins(a, b))
+    }
+}
+
+impl Schedule {
+    /// The seed that it was drawn from.
+    pub fn seed(&self) -> u64 {
+        self.setup.seed
+    }
+
+    /// The peers' names, in order.
+    pub fn peers(&self) -> Vec<DeviceName> {
+        PeerId::all(self.setup.peers).map(PeerId::name).collect()
+    }
+
+    /// Which peers connect to which.
+    pub fn topology(&self) -> Topology {
+        self.setup.topology
+    }
+
+    /// The mistake that is planted in it, if any.
+    pub fn flaw(&self) -> Option<Flaw> {
+        self.setup.flaw
+    }
+
+    /// How many steps it has.
+    pub fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Takes the steps, stops the faults, lets the peers settle, and judges all of it.
+    pub fn run(&self) -> Outcome {
+        self.run_in(&mut World::new(self.setup.clone(), None))
+    }
+
+    /// The same as [`run`](Self::run), with a record to draw pictures from.
+    pub fn trace(&self) -> (Outcome, Trace) {
+        let mut world = World::new(self.setup.clone(), Some(Trace::default()));
+        let outcome = self.run_in(&mut world);
+        (outcome, world.into_trace())
+    }
+
+    fn run_in(&self, world: &mut World) -> Outcome {
+        let play = AssertUnwindSafe(|| {
+            world.start_all()?;
+            for Timed { at, step } in &self.steps {
+                world.run_until(*at)?;
+                world.take(step)?;
+            }
+            world.settle()
+        });
+        // A panic is a finding like any other: it has a seed, and it shrinks.
+        let result = panic::catch_unwind(play).unwrap_or_else(|payload| {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(payload.downcast_ref::<&str>().copied());
+            let detail = format!("a panic: {}", text.unwrap_or("no message"));
+            Err(Violation::new(Invariant::Conduct, detail))
+        });
+        Outcome {
+            violation: result.err().map(|violation| violation.at(world.now())),
+            stats: world.stats(),
+        }
+    }
+}

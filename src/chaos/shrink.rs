@@ -1,0 +1,201 @@
+//! Making a failing schedule small, by trying simpler ones and keeping those that still fail.
+
+use std::time::Duration;
+
+use super::{
+    Invariant, Schedule, Topology,
+    plan::LARGEST_FIXED,
+    schedule::Setup,
+    step::{Act, Batch, Op, PeerId, Step},
+};
+use crate::faults::FaultSpec;
+
+/// Shrinking stops after simulating this many messages. A limit in time would not repeat.
+const MESSAGE_BUDGET: u64 = 5_000_000;
+/// What a run costs however little it sends.
+const RUN_COST: u64 = 200;
+
+impl Schedule {
+    /// A schedule that breaks the same invariant with as few steps, peers and faults as can be
+    /// found. One that passes is returned as it is.
+    pub fn shrink(&self) -> Self {
+        let Some(violation) = self.run().violation else {
+            return self.clone();
+        };
+        let mut shrinker = Shrinker {
+            best: self.clone(),
+            invariant: violation.invariant,
+            budget: MESSAGE_BUDGET,
+        };
+        shrinker.attempt(|schedule| schedule.steps.retain(|timed| timed.at <= violation.at));
+        loop {
+            let before = shrinker.best.clone();
+            shrinker.simplify_setup();
+            shrinker.drop_steps();
+            shrinker.drop_peers();
+            shrinker.simplify_steps();
+            shrinker.close_gaps();
+            if shrinker.best == before {
+                return before;
+            }
+        }
+    }
+}
+
+struct Shrinker {
+    best: Schedule,
+    invariant: Invariant,
+    budget: u64,
+}
+
+impl Shrinker {
+    /// Keeps the change if it is one and the failure survives it.
+    fn attempt(&mut self, change: impl FnOnce(&mut Schedule)) -> bool {
+        if self.budget == 0 {
+            return false;
+        }
+        let mut candidate = self.best.clone();
+        change(&mut candidate);
+        if candidate == self.best {
+            return false;
+        }
+        let outcome = candidate.run();
+        self.budget = self
+            .budget
+            .saturating_sub(outcome.stats.messages + RUN_COST);
+        let fails = outcome
+            .violation
+            .is_some_and(|found| found.invariant == self.invariant);
+        if fails {
+            self.best = candidate;
+        }
+        fails
+    }
+
+    /// Halves, then quarters, and so on down to single steps.
+    fn drop_steps(&mut self) {
+        let mut size = self.best.steps.len().next_power_of_two();
+        while size > 0 {
+            let mut end = self.best.steps.len();
+            while end > 0 {
+                let start = end.saturating_sub(size);
+                self.attempt(|schedule| drop(schedule.steps.drain(start..end)));
+                end = start;
+            }
+            size /= 2;
+        }
+    }
+
+    fn drop_peers(&mut self) {
+        for peer in PeerId::all(self.best.setup.peers).rev() {
+            if self.best.setup.peers > 2 {
+                self.attempt(|schedule| drop_peer(schedule, peer));
+            }
+        }
+    }
+
+    fn simplify_setup(&mut self) {
+        let plain = Setup::plain(0, 0);
+        if self.best.setup.peers <= LARGEST_FIXED {
+            self.attempt(|schedule| schedule.setup.topology = Topology::Full);
+        }
+        self.attempt(|schedule| schedule.setup.latency = plain.latency);
+        self.attempt(|schedule| schedule.setup.disk = plain.disk);
+        self.attempt(|schedule| schedule.setup.notice = plain.notice);
+        self.attempt(|schedule| schedule.setup.frame_bytes = plain.frame_bytes);
+        self.attempt(|schedule| schedule.setup.exact_bytes = plain.exact_bytes);
+        self.attempt(|schedule| schedule.setup.queue_bytes = plain.queue_bytes);
+        self.attempt(|schedule| schedule.setup.grace = plain.grace);
+    }
+
+    fn simplify_steps(&mut self) {
+        for index in 0..self.best.steps.len() {
+            while simpler(&self.best.steps[index].step)
+                .into_iter()
+                .any(|step| self.attempt(|schedule| schedule.steps[index].step = step))
+            {
+            }
+        }
+    }
+
+    fn close_gaps(&mut self) {
+        for index in 0..self.best.steps.len() {
+            let previous = self.best.steps[..index].last().map(|timed| timed.at);
+            let gap = self.best.steps[index].at - previous.unwrap_or_default();
+            for shorter in [10, 100, 1000].map(Duration::from_millis) {
+                let cut = gap.saturating_sub(shorter);
+                let close = |schedule: &mut Schedule| {
+                    schedule.steps[index..]
+                        .iter_mut()
+                        .for_each(|timed| timed.at -= cut);
+                };
+                if self.attempt(close) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// Takes out the peer and its steps, and moves the later peers up.
+fn drop_peer(schedule: &mut Schedule, gone: PeerId) {
+    schedule.setup.peers -= 1;
+    let last = PeerId(schedule.setup.peers).name();
+    schedule.steps.retain_mut(|timed| {
+        match &mut timed.step {
+            Step::Partition(side) if side.len() > 1 => side.retain(|&peer| peer != gone),
+            Step::Faults(spec) | Step::At(_, Act::Faults(spec))
+                if spec.named_devices().any(|name| *name == last) =>
+            {
+                return false;
+            }
+            _ => {}
+        }
+        timed.step.peers_mut().into_iter().all(|peer| {
+            let stays = *peer != gone;
+            peer.0 -= usize::from(*peer > gone);
+            stays
+        })
+    });
+}
+
+fn simpler(step: &Step) -> Vec<Step> {
+    let at = |peer: &PeerId, act| Step::At(*peer, act);
+    match step {
+        Step::Faults(spec) => fewer_faults(spec).map(Step::Faults).collect(),
+        Step::At(peer, Act::Faults(spec)) => fewer_faults(spec)
+            .map(|spec| at(peer, Act::Faults(spec)))
+            .collect(),
+        Step::At(peer, Act::Write(batch)) => smaller_batches(batch)
+            .map(|batch| at(peer, Act::Write(batch)))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The spec without each of its parts in turn.
+fn fewer_faults(spec: &FaultSpec) -> impl Iterator<Item = FaultSpec> {
+    let parts: Vec<_> = spec.to_string().split(',').map(String::from).collect();
+    (0..parts.len()).filter_map(move |index| {
+        let mut rest = parts.clone();
+        rest.remove(index);
+        rest.join(",").parse().ok()
+    })
+}
+
+fn smaller_batches(batch: &Batch) -> impl Iterator<Item = Batch> {
+    let count = batch.members.len();
+    let parts = [0..count / 2, count / 2..count, 1..count, 0..count - 1];
+    let fewer = parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .map(|part| Batch {
+            members: batch.members[part].to_vec(),
+            ..batch.clone()
+        });
+    let timeless = matches!(batch.op, Op::AddFor(_)).then(|| Batch {
+        op: Op::Add,
+        ..batch.clone()
+    });
+    fewer.chain(timeless)
+}

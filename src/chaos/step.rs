@@ -1,0 +1,159 @@
+//! The things that a schedule makes happen.
+
+use std::{fmt, time::Duration};
+
+use super::Mishap;
+use crate::{
+    crdt::{Action, Member, SetId, Timestamp, Write},
+    faults::FaultSpec,
+    sync::DeviceName,
+};
+
+/// A peer's place in its group. It is spelled as a spreadsheet's column is: A to Z, then AA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PeerId(pub usize);
+
+impl PeerId {
+    pub fn all(peers: usize) -> impl DoubleEndedIterator<Item = Self> + Clone {
+        (0..peers).map(Self)
+    }
+
+    pub fn named(name: &str, peers: usize) -> Option<Self> {
+        let letter = |byte: u8| byte.is_ascii_uppercase().then(|| usize::from(byte - b'A'));
+        let index = match *name.as_bytes() {
+            [only] => letter(only)?,
+            [first, second] => 26 * (letter(first)? + 1) + letter(second)?,
+            _ => return None,
+        };
+        (index < peers).then_some(Self(index))
+    }
+
+    pub fn name(self) -> DeviceName {
+        self.to_string().parse().expect("letters make a name")
+    }
+}
+
+impl fmt::Display for PeerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let letter = |index: usize| char::from(b'A' + (index % 26) as u8);
+        if self.0 >= 26 {
+            write!(f, "{}", letter(self.0 / 26 - 1))?;
+        }
+        write!(f, "{}", letter(self.0))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Timed {
+    pub at: Duration,
+    pub step: Step,
+}
+
+/// A step that cannot be taken, such as a write at a peer that is down, does nothing. So any
+/// part of a schedule is a schedule too, which is what shrinking needs.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Step {
+    /// Replaces every peer's faults.
+    Faults(FaultSpec),
+    /// Cuts these peers off from the rest.
+    Partition(Vec<PeerId>),
+    /// Ends every partition, one-way ones too.
+    Heal,
+    At(PeerId, Act),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Act {
+    Write(Batch),
+    Wait,
+    Faults(FaultSpec),
+    /// What it sends to that peer is lost.
+    Mute(PeerId),
+    Crash,
+    Start,
+    Kill,
+    Backup,
+    Restore,
+    /// Takes a copy of that peer's disk for its own.
+    Clone(PeerId),
+    Wipe,
+    FailCommit,
+    Clock(Skew),
+}
+
+/// One operation on some members, all different, that share a commit.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Batch {
+    pub op: Op,
+    pub set: SetId,
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Op {
+    Add,
+    AddFor(Duration),
+    Remove,
+}
+
+/// How wrong a wall clock is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Skew {
+    Ahead(Duration),
+    Behind(Duration),
+}
+
+impl Skew {
+    pub const NONE: Self = Self::Ahead(Duration::ZERO);
+
+    pub fn reading(self, truth: Timestamp) -> Timestamp {
+        match self {
+            Self::Ahead(by) => truth.saturating_add(by),
+            Self::Behind(by) => truth.saturating_sub(by),
+        }
+    }
+}
+
+impl Batch {
+    /// The writes, as a peer whose clock shows `now` makes them.
+    pub fn writes(&self, now: Timestamp) -> Vec<Write> {
+        let action = match self.op {
+            Op::Add => Action::Add,
+            Op::AddFor(life) => Action::AddUntil(now.saturating_add(life)),
+            Op::Remove => Action::Remove,
+        };
+        let write = |member| Write::new(&self.set, member, action);
+        self.members.iter().map(write).collect()
+    }
+}
+
+impl Step {
+    pub fn mishap(&self) -> Option<Mishap> {
+        match self {
+            Self::Partition(_) => Some(Mishap::Partition),
+            Self::Faults(_) | Self::Heal => None,
+            Self::At(_, act) => match act {
+                Act::Faults(spec) if spec.is_slow() => Some(Mishap::SlowLink),
+                Act::Mute(_) => Some(Mishap::OneWay),
+                Act::Crash => Some(Mishap::Crash),
+                Act::Kill => Some(Mishap::Kill),
+                Act::Restore => Some(Mishap::Restore),
+                Act::Clone(_) => Some(Mishap::Clone),
+                Act::Wipe => Some(Mishap::Wipe),
+                Act::FailCommit => Some(Mishap::DiskError),
+                Act::Clock(skew) if *skew != Skew::NONE => Some(Mishap::Clock),
+                _ => None,
+            },
+        }
+    }
+
+    /// The peers that the step names.
+    pub fn peers_mut(&mut self) -> Vec<&mut PeerId> {
+        match self {
+            Self::Faults(_) | Self::Heal => Vec::new(),
+            Self::Partition(side) => side.iter_mut().collect(),
+            Self::At(peer, Act::Mute(other) | Act::Clone(other)) => vec![peer, other],
+            Self::At(peer, _) => vec![peer],
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Connections: opened by the topology or by each peer's `Mesh`, and broken by mishaps.
+
+use std::time::Duration;
+
+use super::{Event, Pair, World};
+use crate::{
+    chaos::{Invariant, Topology, Violation, outcome::Verdict, step::PeerId},
+    sync::{DeviceName, MAX_NEIGHBOURS, Mesh, MeshAction},
+};
+
+/// How long a dial to a peer that cannot answer takes to fail.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+
+impl World {
+    pub(super) fn is_cut(&self, a: PeerId, b: PeerId) -> bool {
+        let blocks = |a: PeerId, b: PeerId| self.machines[a.0].faults.blocks(&self.names[b.0]);
+        self.partitioned.contains(&Pair::of(a, b)) || blocks(a, b) || blocks(b, a)
+    }
+
+    fn can_connect(&self, a: PeerId, b: PeerId) -> bool {
+        a != b && self.is_up(a) && self.is_up(b) && self.setup.joins(a, b) && !self.is_cut(a, b)
+    }
+
+    pub(super) fn update_links(&mut self) -> Verdict {
+        let pairs: Vec<_> = self.setup.pairs().collect();
+        pairs
+            .into_iter()
+            .try_for_each(|(a, b)| self.update_link(a, b))
+    }
+
+    /// Breaks the connection if it cannot go on, and in a fixed topology opens it if it can.
+    pub(super) fn update_link(&mut self, a: PeerId, b: PeerId) -> Verdict {
+        if self.can_connect(a, b) {
+            if self.setup.topology != Topology::Mesh {
+                self.connect(a, b)?;
+            }
+        } else if self.connections.remove(&Pair::of(a, b)) {
+            for (peer, other) in [(a, b), (b, a)] {
+                self.plan(self.setup.notice, Event::Notice { peer, other });
+            }
+        }
+        Ok(())
+    }
+
+    /// To a peer that has not noticed the old connection's death, the new one takes its place.
+    fn connect(&mut self, a: PeerId, b: PeerId) -> Verdict {
+        if !self.connections.insert(Pair::of(a, b)) {
+            return Ok(());
+        }
+        self.connections_made += 1;
+        for (peer, other) in [(a, b), (b, a)] {
+            let now = self.clocks(peer);
+            if let Some(process) = &mut self.machines[peer.0].process {
+                process.links.insert(other);
+                process
+                    .node
+                    .handle_connected(self.names[other.0].clone(), now);
+            }
+            self.tell_mesh(peer, other, Mesh::handle_connected);
+        }
+        [a, b].into_iter().try_for_each(|peer| {
+            self.steer(peer)?;
+            self.count_connections(peer)?;
+            self.pump(peer)
+        })
+    }
+
+    fn count_connections(&mut self, peer: PeerId) -> Verdict {
+        let process = self.machines[peer.0].process.as_ref();
+        let count = process.map_or(0, |process| process.links.len());
+        self.stats.most_connections = self.stats.most_connections.max(count as u64);
+        if count > MAX_NEIGHBOURS {
+            return Err(Violation::by(
+                peer,
+                Invariant::Conduct,
+                format!("keeps {count} connections"),
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn notice(&mut self, peer: PeerId, other: PeerId) -> Verdict {
+        if !self.connections.contains(&Pair::of(peer, other)) && self.close(peer, other) {
+            self.tell_mesh(peer, other, Mesh::handle_disconnected);
+        }
+        self.pump(peer)
+    }
+
+    /// Closes one end of a link, and says whether it was open.
+    fn close(&mut self, peer: PeerId, other: PeerId) -> bool {
+        let now = self.clocks(peer);
+        self.machines[peer.0]
+            .process
+            .as_mut()
+            .is_some_and(|process| {
+                process.node.handle_disconnected(&self.names[other.0], now);
+                process.links.remove(&other)
+            })
+    }
+
+    /// Does what the peer's mesh asks for.
+    pub(super) fn steer(&mut self, peer: PeerId) -> Verdict {
+        let life = self.machines[peer.0].life;
+        while let Some(process) = &mut self.machines[peer.0].process
+            && let Some(mesh) = &mut process.mesh
+        {
+            match mesh.poll_action(self.now) {
+                Some(MeshAction::Dial(name)) => {
+                    let other = self.id_of(&name);
+                    let answers = self.can_connect(peer, other);
+                    let takes = if answers {
+                        3 * self.setup.latency
+                    } else {
+                        DIAL_TIMEOUT
+                    };
+                    self.plan(takes, Event::Dialled { peer, life, other });
+                }
+                Some(MeshAction::Evict(name)) => self.evict(peer, self.id_of(&name))?,
+                None => {
+                    process.mesh_due = mesh.next_deadline();
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn dialled(&mut self, peer: PeerId, other: PeerId) -> Verdict {
+        if self.can_connect(peer, other) {
+            return self.connect(peer, other);
+        }
+        self.tell_mesh(peer, other, Mesh::handle_dial_failed);
+        self.pump(peer)
+    }
+
+    fn evict(&mut self, peer: PeerId, other: PeerId) -> Verdict {
+        self.close(peer, other);
+        if self.connections.remove(&Pair::of(peer, other)) {
+            self.close(other, peer);
+            self.tell_mesh(other, peer, Mesh::handle_rejected);
+        }
+        self.pump(other)
+    }
+
+    fn tell_mesh(
+        &mut self,
+        peer: PeerId,
+        other: PeerId,
+        news: fn(&mut Mesh, &DeviceName, Duration),
+    ) {
+        if let Some(process) = &mut self.machines[peer.0].process
+            && let Some(mesh) = &mut process.mesh
+        {
+            news(mesh, &self.names[other.0], self.now);
+            process.mesh_due = Some(self.now);
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! One simulated machine: a disk and a clock that last, and a process that comes and goes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Event, World, wire::Frame};
+use crate::{
+    chaos::{
+        Flaw, Invariant, Topology, Violation,
+        disk::Disk,
+        judge::{Call, Receipt},
+        outcome::Verdict,
+        step::{PeerId, Skew},
+    },
+    crdt::{DecodeError, Replica},
+    faults::{FaultSpec, Faults},
+    sync::{self, Commit, Mesh, Node, Nonce, Ticket},
+};
+
+pub(super) struct Machine {
+    pub process: Option<Process>,
+    /// How often it has stopped. Events planned in an earlier life are void.
+    pub life: u32,
+    pub killed: bool,
+    pub disk: Disk,
+    pub backup: Disk,
+    pub fails_next_commit: bool,
+    pub skew: Skew,
+    pub faults: FaultSpec,
+    /// Each machine has its own, so that dropping a step disturbs the others little.
+    rng: Rng,
+    first_writer: u64,
+}
+
+pub(super) struct Process {
+    pub node: Node,
+    pub faults: Faults<Frame>,
+    pub mesh: Option<Mesh>,
+    pub mesh_due: Option<Duration>,
+    /// The peers that it believes itself connected to.
+    pub links: BTreeSet<PeerId>,
+    /// The peers for which its faults hold messages back.
+    pub holding: BTreeSet<PeerId>,
+    pub commit: Option<Commit>,
+    pub unacknowledged: VecDeque<(Ticket, Receipt)>,
+    pub waits: BTreeMap<Nonce, Call>,
+    wake_at: Option<Duration>,
+}
+
+impl Machine {
+    pub fn new(seed: u64, peer: PeerId) -> Self {
+        let mut rng = Rng::with_seed(xxh3_64_with_seed(&(peer.0 as u64).to_le_bytes(), seed));
+        Self {
+            process: None,
+            life: 0,
+            killed: false,
+            disk: Disk::default(),
+            backup: Disk::default(),
+            fails_next_commit: false,
+            skew: Skew::NONE,
+            faults: FaultSpec::default(),
+            first_writer: rng.u64(..),
+            rng,
+        }
+    }
+}
+
+impl World {
+    pub fn start_all(&mut self) -> Verdict {
+        self.peers().try_for_each(|peer| self.start(peer))?;
+        self.sample();
+        Ok(())
+    }
+
+    pub(super) fn start(&mut self, peer: PeerId) -> Verdict {
+        let (now, flaw) = (self.clocks(peer), self.setup.flaw);
+        let machine = &mut self.machines[peer.0];
+        if machine.process.is_some() || machine.killed {
+            return Ok(());
+        }
+        let stored = match flaw {
+            Some(Flaw::ForgetRemoved) => machine.disk.load_live(),
+            _ => machine.disk.load(),
+        };
+        let mut rng = machine.rng.fork();
+        // A node's first draw is its writer.
+        let mut reused = (flaw == Some(Flaw::ReuseWriter)).then_some(machine.first_writer);
+        let entropy = Box::new(move || reused.take().unwrap_or(rng.u64(..)));
+        let node = Node::new(readable(peer, stored)?, self.setup.settings(), entropy, now);
+        self.judge.started(peer, node.replica(), now.wall)?;
+
+        let mesh = (self.setup.topology == Topology::Mesh).then(|| {
+            let mut mesh = Mesh::new(machine.rng.u64(..));
+            let others = self
+                .names
+                .iter()
+                .filter(|name| **name != self.names[peer.0]);
+            others.for_each(|name| mesh.handle_hint(name, self.now));
+            mesh
+        });
+        machine.process = Some(Process {
+            node,
+            faults: Faults::new(machine.faults.clone(), machine.rng.u64(..)),
+            mesh_due: mesh.is_some().then_some(self.now),
+            mesh,
+            links: BTreeSet::new(),
+            holding: BTreeSet::new(),
+            commit: None,
+            unacknowledged: VecDeque::new(),
+            waits: BTreeMap::new(),
+            wake_at: None,
+        });
+        self.pump(peer)?;
+        self.peers()
+            .try_for_each(|other| self.update_link(peer, other))
+    }
+
+    /// A commit in progress lands whole or not at all.
+    pub(super) fn crash(&mut self, peer: PeerId) -> Verdict {
+        let machine = &mut self.machines[peer.0];
+        let Some(process) = machine.process.take() else {
+            return Ok(());
+        };
+        machine.life += 1;
+        self.stats.faults += process.faults.counts();
+        if let Some(commit) = process.commit.filter(|_| machine.rng.bool()) {
+            machine.disk.apply(commit);
+            self.judge.commit_landed(peer);
+        }
+        self.judge.crashed(peer, &self.stored(peer)?)?;
+        process
+            .links
+            .into_iter()
+            .try_for_each(|other| self.update_link(peer, other))
+    }
+
+    pub(super) fn stored(&self, peer: PeerId) -> Result<Replica, Violation> {
+        readable(peer, self.machines[peer.0].disk.load())
+    }
+
+    /// A commit that fails may have landed all the same.
+    pub(super) fn committed(&mut self, peer: PeerId) -> Verdict {
+        let now = self.clocks(peer);
+        let machine = &mut self.machines[peer.0];
+        let Some(process) = &mut machine.process else {
+            return Ok(());
+        };
+        let fails = std::mem::take(&mut machine.fails_next_commit);
+        if let Some(commit) = process
+            .commit
+            .take()
+            .filter(|_| !fails || machine.rng.bool())
+        {
+            machine.disk.apply(commit);
+            self.judge.commit_landed(peer);
+        }
+        if fails {
+            process.node.handle_save_failed(now);
+        } else {
+            process.node.handle_saved(now);
+        }
+        self.pump(peer)
+    }
+
+    pub(super) fn wake(&mut self, peer: PeerId) -> Verdict {
+        let (now, truth) = (self.clocks(peer), self.true_time());
+        let Some(process) = &mut self.machines[peer.0].process else {
+            return Ok(());
+        };
+        if process.wake_at.take_if(|at| *at <= self.now).is_none() {
+            return Ok(());
+        }
+        if process.node.poll_timeout() <= self.now {
+            process.node.handle_timeout(now);
+            self.judge.timed_out(peer, process.node.replica(), truth)?;
+        }
+        if process.mesh_due.is_some_and(|at| at <= self.now) {
+            self.steer(peer)?;
+        }
+        self.pump(peer)
+    }
+
+    /// Takes all the output of a peer that has had some input.
+    pub(super) fn pump(&mut self, peer: PeerId) -> Verdict {
+        self.transmit(peer)?;
+        let held_until = self.release(peer);
+        self.take_events(peer)?;
+        let machine = &mut self.machines[peer.0];
+        let (life, Some(process)) = (machine.life, &mut machine.process) else {
+            return Ok(());
+        };
+        let commit = process.node.poll_commit();
+        let commits = commit.is_some();
+        process.commit = commit.or(process.commit.take());
+
+        let timers = [held_until, process.mesh_due].into_iter().flatten();
+        let due = timers
+            .fold(process.node.poll_timeout(), Duration::min)
+            .max(self.now);
+        if process.wake_at.is_none_or(|planned| due < planned) {
+            process.wake_at = Some(due);
+            self.plan(due - self.now, Event::Wake(peer));
+        }
+        if commits {
+            self.judge.commit_began(peer);
+            self.plan(self.setup.disk, Event::Committed { peer, life });
+        }
+        Ok(())
+    }
+
+    fn take_events(&mut self, peer: PeerId) -> Verdict {
+        while let Some(process) = &mut self.machines[peer.0].process
+            && let Some(event) = process.node.poll_event()
+        {
+            match event {
+                sync::Event::Changed(changes) => {
+                    changes
+                        .into_iter()
+                        .try_for_each(|change| self.judge.heard(peer, change))?;
+                }
+                sync::Event::Saved(saved) => {
+                    let waiting = &mut process.unacknowledged;
+                    while let Some((_, receipt)) =
+                        waiting.pop_front_if(|(ticket, _)| *ticket <= saved)
+                    {
+                        self.judge.acknowledged(peer, receipt);
+                    }
+                }
+                sync::Event::WaitOver(nonce, progress) => {
+                    let call = process
+                        .waits
+                        .remove(&nonce)
+                        .filter(|_| !progress.synced.is_empty());
+                    let Some(call) = call else {
+                        let deed = "ended a wait twice, or with nobody synced";
+                        return Err(Violation::by(peer, Invariant::TruthfulWait, deed));
+                    };
+                    for name in &progress.synced {
+                        self.judge.check_wait(peer, self.id_of(name), &call)?;
+                    }
+                    self.stats.waits += 1;
+                }
+                sync::Event::Conflicts(_) => {
+                    return Err(Violation::by(
+                        peer,
+                        Invariant::UniqueDots,
+                        "met two entries for one dot",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn readable(peer: PeerId, stored: Result<Replica, DecodeError>) -> Result<Replica, Violation> {
+    stored.map_err(|error| {
+        Violation::by(
+            peer,
+            Invariant::Durability,
+            format!("cannot read its disk: {error}"),
+        )
+    })
+}

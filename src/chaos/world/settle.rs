@@ -1,0 +1,184 @@
+//! What must follow once the faults stop: convergence, a truthful wait, then silence.
+
+use std::time::Duration;
+
+use super::World;
+use crate::{
+    chaos::{
+        Invariant, MomentKind, Topology, Violation,
+        outcome::Verdict,
+        step::{PeerId, Skew, Step},
+    },
+    faults::FaultSpec,
+    sync::IDLE_TICK,
+};
+
+/// How long each of the three may take.
+const BUDGET: Duration = Duration::from_secs(60);
+const CHECK_EVERY: Duration = Duration::from_millis(50);
+/// What faults still hold back after this long is lost. The stalest replay is younger.
+const DRAIN: Duration = Duration::from_secs(25);
+/// Time for the repair that the last messages set off to end, and for dead links to close.
+const COOL_DOWN: Duration = Duration::from_secs(2);
+const SILENCE: Duration = Duration::from_secs(6);
+/// How many peers make the last wait.
+const WAITERS: usize = 3;
+
+impl World {
+    /// Links that were never cut are not reopened, so that no fresh start can hide a stall.
+    pub fn settle(&mut self) -> Verdict {
+        let calm_at = self.now;
+        self.note(None, MomentKind::Calm, |_| "the faults stop".into());
+        self.apply(&Step::Faults(FaultSpec::default()))?;
+        self.apply(&Step::Heal)?;
+        self.start_all()?;
+
+        self.run_to(Self::check_agreement)?;
+        self.stats.slowest_convergence = self.stats.slowest_convergence.max(self.now - calm_at);
+        self.sample();
+        self.drain(calm_at + DRAIN)?;
+
+        for peer in self.sociable().take(WAITERS).collect::<Vec<_>>() {
+            self.begin_wait(peer)?;
+        }
+        self.run_to(Self::check_waits_ended)?;
+
+        self.check_silence()?;
+        self.running()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|peer| self.audit(peer))
+    }
+
+    /// Runs until `goal` holds, or fails with it once the budget is spent.
+    fn run_to(&mut self, goal: impl Fn(&Self) -> Verdict) -> Verdict {
+        let deadline = self.now + BUDGET;
+        while goal(self).is_err() && self.now < deadline {
+            self.run_until(self.now + CHECK_EVERY)?;
+        }
+        goal(self)
+    }
+
+    fn running(&self) -> impl Iterator<Item = PeerId> {
+        self.peers().filter(|&peer| self.is_up(peer))
+    }
+
+    /// Pairs that must agree. Peers that were killed may have left a chain in pieces.
+    fn partners(&self) -> Vec<(PeerId, PeerId)> {
+        if self.setup.topology == Topology::Mesh {
+            return self.running().zip(self.running().skip(1)).collect();
+        }
+        self.setup
+            .pairs()
+            .filter(|&(a, b)| self.is_up(a) && self.is_up(b))
+            .collect()
+    }
+
+    /// The peers that have someone to sync with.
+    fn sociable(&self) -> impl Iterator<Item = PeerId> {
+        let partners = self.partners();
+        self.peers()
+            .filter(move |&peer| partners.iter().any(|&(a, b)| a == peer || b == peer))
+    }
+
+    /// Each peer only ever adds to what it holds, so what they agree on is the join of it all.
+    fn check_agreement(&self) -> Verdict {
+        self.partners()
+            .into_iter()
+            .try_for_each(|(a, b)| self.judge.check_agreement(a, b))
+    }
+
+    fn check_waits_ended(&self) -> Verdict {
+        let waits = |peer: &PeerId| {
+            self.machines[peer.0]
+                .process
+                .iter()
+                .any(|process| !process.waits.is_empty())
+        };
+        match self.sociable().find(waits) {
+            Some(peer) => Err(Violation::by(
+                peer,
+                Invariant::TruthfulWait,
+                "still waits, long after the faults stopped",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Two neighbours whose clocks are right must retire what is overdue.
+    fn check_reclaimed(&self) -> Verdict {
+        let is_right = |peer: PeerId| self.machines[peer.0].skew == Skew::NONE;
+        let overdue = self.true_time().saturating_sub(self.setup.grace);
+        let mut witnessed = self
+            .connections
+            .iter()
+            .filter(|pair| is_right(pair.0) && is_right(pair.1));
+        witnessed
+            .next()
+            .map_or(Ok(()), |pair| self.judge.check_reclaimed(pair.0, overdue))
+    }
+
+    fn drain(&mut self, deadline: Duration) -> Verdict {
+        let holds = |world: &Self| {
+            let mut processes = world.machines.iter().flat_map(|machine| &machine.process);
+            processes.any(|process| !process.holding.is_empty())
+        };
+        while holds(self) && self.now < deadline {
+            self.run_until(self.now + CHECK_EVERY)?;
+        }
+        for process in self
+            .machines
+            .iter_mut()
+            .flat_map(|machine| &mut machine.process)
+        {
+            for to in std::mem::take(&mut process.holding) {
+                process.faults.forget(&self.names[to.0]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Retiring an expired entry is news, so it starts the silence afresh.
+    fn check_silence(&mut self) -> Verdict {
+        loop {
+            self.run_to(|world| {
+                world
+                    .check_agreement()
+                    .and_then(|()| world.check_reclaimed())
+            })?;
+            let expired = self.judge.stats.expired;
+            self.run_until(self.now + COOL_DOWN.max(self.setup.notice))?;
+            let (sent, busy, made) = (
+                self.stats.messages,
+                self.busy_messages,
+                self.connections_made,
+            );
+            self.run_until(self.now + SILENCE)?;
+            if self.judge.stats.expired > expired {
+                continue;
+            }
+            let (sent, busy) = (self.stats.messages - sent, self.busy_messages - busy);
+            // Each tick may bring a list of neighbours too, and a new link begins with a flurry.
+            let ticks = SILENCE.as_secs() / IDLE_TICK.as_secs() + 1;
+            let idle =
+                4 * ticks * self.connections.len() as u64 + 50 * (self.connections_made - made);
+            if busy > 0 || sent > idle {
+                let detail = format!(
+                    "peers that agree sent {sent} messages in {SILENCE:?}, {busy} of them pushes or repair"
+                );
+                return Err(Violation::new(Invariant::Silence, detail));
+            }
+            return self.check_agreement();
+        }
+    }
+
+    fn audit(&mut self, peer: PeerId) -> Verdict {
+        self.read_clock(peer)?;
+        self.judge.check_disk(peer, &self.stored(peer)?)?;
+        self.replica(peer).map_or(Ok(()), |replica| {
+            self.judge.audit(peer, replica)?;
+            self.judge
+                .check_members(peer, replica, self.clocks(peer).wall)
+        })
+    }
+}
