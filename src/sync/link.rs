@@ -171,6 +171,14 @@ impl Link {
         ended
     }
 
+    /// The two sides agree, so a pass has nothing left to find. Gives it up, unless a wait needs
+    /// its end, and says whether it did.
+    pub fn drop_pass(&mut self, latest_wait: Option<Nonce>) -> bool {
+        self.pass.is_some()
+            && self.handshake.release_pass(latest_wait)
+            && self.pass.take().is_some()
+    }
+
     pub fn handle_digest_sent(&mut self, own: Fingerprint) {
         (self.digest_due, self.told) = (false, Some(own));
     }

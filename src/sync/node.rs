@@ -376,6 +376,9 @@ impl Node {
         if let Some(theirs) = digest.clock {
             self.clock.handle_reading(theirs, self.now);
         }
+        if in_sync && link.drop_pass(self.waits.latest()) {
+            self.after_pass(from);
+        }
     }
 
     /// Passes the frame on if any of it was new, to the neighbours that its sender does not reach.
@@ -422,13 +425,17 @@ impl Node {
         }
         if link.end_pass(self.now.monotonic) {
             link.handshake.handle_pass_end(&self.journal);
-            self.turns.leave(from, self.now.monotonic);
-            // What came by repair is not passed on: an early digest lets the others pull it.
-            if std::mem::take(&mut self.repaired) {
-                self.tell_neighbours();
-            }
+            self.after_pass(from);
         }
         Ok(())
+    }
+
+    fn after_pass(&mut self, source: &DeviceName) {
+        self.turns.leave(source, self.now.monotonic);
+        // What came by repair is not passed on: an early digest lets the others pull it.
+        if std::mem::take(&mut self.repaired) {
+            self.tell_neighbours();
+        }
     }
 
     /// Retires entries that expired a grace period ago, if the clock can be trusted with that.

@@ -58,6 +58,16 @@ impl Handshake {
         }
     }
 
+    /// Lets the running pass go unfinished, unless this node's own wait needs it, and says whether
+    /// it did. A neighbour that still waits repeats its nonce.
+    pub fn release_pass(&mut self, latest_wait: Option<Nonce>) -> bool {
+        let spare = self.caught_up >= latest_wait;
+        if spare {
+            (self.pass_for_ours, self.pass_for_theirs) = (None, None);
+        }
+        spare
+    }
+
     pub fn handle_saved(&mut self, journal: &Journal) {
         if let Some((nonce, _)) = self
             .needs_disk
