@@ -60,7 +60,7 @@ fn draw_setup(plan: &Plan, seed: u64, rng: &mut Rng) -> Setup {
         latency: millis(pick(rng, &[1, 5, 40])),
         disk: millis(pick(rng, &[1, 10, 60, 400])),
         notice: millis(pick(rng, &[0, 300, 3000])),
-        frame_bytes: pick(rng, &[200, 1000, plain.frame_bytes]),
+        frame_bytes: pick(rng, &[100, 300, 1000, plain.frame_bytes]),
         exact_bytes: pick(rng, &[16, 64, plain.exact_bytes]),
         queue_bytes: pick(rng, &[500, plain.queue_bytes, plain.queue_bytes]),
         grace: millis(pick(rng, &[500, 3000])),

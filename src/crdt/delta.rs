@@ -142,7 +142,7 @@ impl Packer {
 
     /// Whether something did not fit, or took the last of the room.
     pub fn is_full(&self) -> bool {
-        self.room == 0
+        self.room == 0 && self.len() > 0
     }
 
     /// Adds a live entry, unless it does not fit.
