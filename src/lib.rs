@@ -3,6 +3,7 @@
 pub mod chaos;
 pub mod crdt;
 pub mod faults;
+pub mod lab;
 #[cfg(feature = "peer")]
 #[allow(dead_code)]
 mod store;
