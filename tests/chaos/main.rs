@@ -1,0 +1,13 @@
+//! The simulator, and through it the sync that it runs.
+
+mod files;
+mod group;
+mod seeds;
+
+use dotset::chaos::Plan;
+
+fn plan(pin: impl FnOnce(&mut Plan)) -> Plan {
+    let mut plan = Plan::default();
+    pin(&mut plan);
+    plan
+}

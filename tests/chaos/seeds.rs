@@ -1,0 +1,151 @@
+//! Drawn runs pass, planted flaws do not, and the bugs that were found stay fixed.
+
+use std::{fs, ops::Range, path::Path};
+
+use dotset::{
+    chaos::{Flaw, Invariant, Mishap, Plan, Schedule, Stats, Workload},
+    faults::FaultSpec,
+};
+
+use crate::plan;
+
+#[track_caller]
+fn pass(plan: &Plan, seeds: Range<u64>) -> Stats {
+    let mut stats = Stats::default();
+    for seed in seeds {
+        let outcome = plan.schedule(seed).unwrap().run();
+        assert_eq!(outcome.violation, None, "seed {seed} of {plan:?}");
+        stats += outcome.stats;
+    }
+    stats
+}
+
+#[test]
+fn short_runs_pass_and_meet_every_kind_of_trouble() {
+    let stats = pass(&plan(|plan| plan.ops = Some(30)), 0..200);
+    assert!(stats.mishaps.keys().eq(Mishap::ALL), "{stats:?}");
+    let faults = stats.faults;
+    let counts = [
+        faults.dropped,
+        faults.duplicated,
+        faults.delayed,
+        faults.replayed,
+        faults.blocked,
+    ];
+    assert!(counts.iter().all(|&count| count > 100), "{stats:?}");
+    assert!(
+        stats.waits > 500 && stats.expired > 0 && stats.merged_to_no_effect > 0,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn runs_that_the_seed_alone_decides_pass() {
+    pass(&Plan::default(), 200..260);
+}
+
+#[test]
+fn repair_alone_converges() {
+    let no_pushes = plan(|plan| {
+        plan.ops = Some(40);
+        plan.faults = "drop=1,only=push".parse().ok();
+    });
+    assert!(pass(&no_pushes, 0..20).faults.dropped > 500);
+}
+
+#[test]
+fn wrong_clocks_retire_nothing_before_its_time() {
+    let clocks = plan(|plan| {
+        plan.ops = Some(40);
+        plan.workload = Some(Workload::Expiry);
+        plan.mishaps = Some(vec![Mishap::Clock, Mishap::Partition]);
+    });
+    let stats = pass(&clocks, 0..30);
+    assert!(
+        stats.expired > 50 && stats.mishaps[&Mishap::Clock] > 50,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn a_group_too_large_for_a_full_mesh_converges_after_a_third_die() {
+    let large = plan(|plan| {
+        plan.peers = Some(48);
+        plan.ops = Some(20);
+        plan.faults = Some(FaultSpec::default());
+        plan.mishaps = Some(vec![Mishap::Kill]);
+    });
+    let stats = pass(&large, 0..1);
+    assert_eq!(stats.mishaps[&Mishap::Kill], 16);
+    assert!(
+        stats.most_connections <= 16 && stats.most_hops > 1,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn a_seed_repeats_and_another_differs() {
+    let run = |seed| Plan::default().schedule(seed).unwrap().run();
+    assert_eq!(run(5), run(5));
+    assert_ne!(run(5), run(6));
+}
+
+#[test]
+fn each_flaw_is_caught_shrunk_and_replayed() {
+    for (flaw, invariant) in [
+        (Flaw::ReuseWriter, Invariant::UniqueDots),
+        (Flaw::ForgetRemoved, Invariant::RemovedStayRemoved),
+        (Flaw::NoRepair, Invariant::Convergence),
+        (Flaw::EarlyAck, Invariant::Durability),
+    ] {
+        let flawed = plan(|plan| {
+            plan.flaw = Some(flaw);
+            plan.peers = Some(3);
+        });
+        let mut schedules = (0..100).map(|seed| flawed.schedule(seed).unwrap());
+        let failing = schedules.find(|schedule| schedule.run().violation.is_some());
+        let saved = failing
+            .unwrap_or_else(|| panic!("{flaw} passed"))
+            .shrink()
+            .to_string();
+
+        let replayed: Schedule = saved.parse().unwrap();
+        let violation = replayed.run().violation.unwrap();
+        assert!(replayed.step_count() <= 20, "{saved}");
+        assert_eq!(violation.invariant, invariant, "{saved}");
+        assert!(violation.dot.is_some(), "{violation}");
+
+        let mended: Schedule = saved.replace(&format!("flaw {flaw}"), "").parse().unwrap();
+        assert_eq!(mended.run().violation, None, "{saved}");
+    }
+}
+
+#[test]
+fn two_clocks_that_are_wrong_alike_do_erase_and_the_judge_sees_it() {
+    let schedule =
+        "dotset-chaos 1\npeers 3\n0s C add-for 1h s x\n1s A clock +365d\n1s B clock +365d";
+    let violation = schedule
+        .parse::<Schedule>()
+        .unwrap()
+        .run()
+        .violation
+        .unwrap();
+    assert_eq!(
+        (violation.invariant, violation.dot.as_deref()),
+        (Invariant::Expiry, Some("C:1"))
+    );
+}
+
+#[test]
+fn the_schedules_of_fixed_bugs_pass() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/chaos/schedules");
+    let paths: Vec<_> = fs::read_dir(folder)
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
+    assert!(!paths.is_empty());
+    for path in paths {
+        let schedule: Schedule = fs::read_to_string(&path).unwrap().parse().unwrap();
+        assert_eq!(schedule.run().violation, None, "{}", path.display());
+    }
+}
