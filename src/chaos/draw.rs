@@ -220,7 +220,7 @@ impl Author {
             }
             Mishap::Restore => {
                 self.act(at_once, victim, Act::Backup);
-                self.act(later / 2, victim, Act::Restore);
+                self.act(later, victim, Act::Restore);
             }
             Mishap::Clone => self.act(at_once, victim, Act::Clone(other)),
             Mishap::Wipe => self.act(at_once, victim, Act::Wipe),

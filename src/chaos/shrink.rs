@@ -11,7 +11,7 @@ use super::{
 use crate::faults::FaultSpec;
 
 /// Shrinking stops after simulating this many messages. A limit in time would not repeat.
-const MESSAGE_BUDGET: u64 = 5_000_000;
+const MESSAGE_BUDGET: u64 = 10_000_000;
 /// What a run costs however little it sends.
 const RUN_COST: u64 = 200;
 

@@ -45,6 +45,7 @@ impl fmt::Display for PeerId {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Timed {
+    /// In whole milliseconds, as files have it.
     pub at: Duration,
     pub step: Step,
 }

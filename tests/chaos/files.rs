@@ -54,7 +54,7 @@ fn version_1_reads_and_writes_back_the_same() {
 fn every_drawn_schedule_reads_back_as_it_was() {
     for seed in 0..200 {
         let schedule = Plan::default().schedule(seed).unwrap();
-        assert_eq!(schedule.to_string().parse(), Ok(schedule));
+        assert!(schedule.to_string().parse() == Ok(schedule), "seed {seed}");
     }
 }
 
