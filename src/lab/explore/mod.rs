@@ -35,7 +35,7 @@ pub struct Bounds {
     pub members: usize,
     /// The most restores of a snapshot in a history, up to 4. Default 0.
     pub restores: usize,
-    /// Gives up after this many states, to bound memory. Default 50 million.
+    /// Gives up after this many states, to bound memory. Default 10 million.
     pub max_states: usize,
 }
 
@@ -46,7 +46,7 @@ impl Default for Bounds {
             writes: 5,
             members: 2,
             restores: 0,
-            max_states: 50_000_000,
+            max_states: 10_000_000,
         }
     }
 }
