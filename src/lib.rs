@@ -5,6 +5,9 @@ pub mod crdt;
 pub mod faults;
 pub mod lab;
 #[cfg(feature = "peer")]
+#[allow(dead_code, unused_imports)]
+mod net;
+#[cfg(feature = "peer")]
 #[allow(dead_code)]
 mod store;
 pub mod sync;

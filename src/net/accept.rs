@@ -1,0 +1,81 @@
+//! Taking calls, with a bound on what strangers can make this device hold.
+
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use quinn::Incoming;
+use tokio::time::timeout;
+
+use super::{
+    Notice, Problem, address,
+    diagnosis::{Topic, refusal},
+    dial::HANDSHAKE_TIMEOUT,
+    network::Shared,
+    session::Session,
+};
+
+/// With this many handshakes under way, a caller must first prove that its address is its own.
+const PROVE_ADDRESS_FROM: usize = 16;
+/// One host cannot take every place.
+const MAX_HANDSHAKES_PER_HOST: usize = 32;
+const MAX_HANDSHAKES: usize = 128;
+/// Counts every connection, also those that have failed and linger for a moment.
+pub(super) const MAX_CONNECTIONS: usize = 1024;
+
+pub(super) async fn accept_all(shared: Arc<Shared>) {
+    let mut handshakes = FuturesUnordered::new();
+    let mut per_host = HashMap::<IpAddr, usize>::new();
+    loop {
+        tokio::select! {
+            Some(host) = handshakes.next() => {
+                per_host.entry(host).and_modify(|count| *count -= 1);
+                per_host.retain(|_, count| *count > 0);
+            }
+            incoming = shared.endpoint.accept() => {
+                let Some(incoming) = incoming else { return };
+                let host = incoming.remote_address().ip();
+                let is_full = handshakes.len() >= MAX_HANDSHAKES
+                    || per_host.get(&host).is_some_and(|count| *count >= MAX_HANDSHAKES_PER_HOST)
+                    || shared.endpoint.open_connections() >= MAX_CONNECTIONS;
+                if is_full {
+                    incoming.refuse();
+                } else if handshakes.len() >= PROVE_ADDRESS_FROM && !incoming.remote_address_validated() {
+                    // This fails only for an address that is proved already.
+                    let _ = incoming.retry();
+                } else {
+                    *per_host.entry(host).or_default() += 1;
+                    let shared = &shared;
+                    handshakes.push(async move {
+                        answer(shared, incoming).await;
+                        host
+                    });
+                }
+            }
+        }
+        // Signing is work, and a queue of callers would never make this task yield.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn answer(shared: &Arc<Shared>, incoming: Incoming) {
+    let address = address::canonical(incoming.remote_address());
+    let session = match timeout(HANDSHAKE_TIMEOUT, incoming).await {
+        Ok(Ok(connection)) => Session::new(shared, connection).map_err(Some),
+        Ok(Err(error)) => Err(refusal(&error, address)),
+        Err(_) => Err(None),
+    };
+    match session {
+        Ok(session) => {
+            let name = session.name.clone();
+            // A caller that hangs up has usually got through at another address.
+            let problem = session.start().await;
+            if let Some(problem) = problem.filter(|p| !matches!(p, Problem::Unreachable { .. })) {
+                shared.neighbours().diagnoses.note_problem(&name, problem);
+            }
+        }
+        Err(Some(problem)) => {
+            shared.post(Topic::Stranger(address.ip()), Notice::Refused { problem })
+        }
+        Err(None) => {}
+    }
+}

@@ -1,0 +1,103 @@
+//! What devices say to each other beside the sync stream: control messages, and why a connection
+//! was closed.
+
+use std::net::SocketAddr;
+
+use quinn::{ApplicationClose, VarInt};
+use serde::{Deserialize, Serialize};
+
+use super::{address::Contact, authority::Revocation};
+
+/// The most of a reason that is sent or kept, in characters.
+const MAX_REASON: usize = 200;
+
+/// Drawn afresh each time a peer starts, to tell two that run under one name apart.
+pub(super) type RunId = [u8; 8];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Hello {
+    pub run: RunId,
+    /// Rises with each hello of a run, so that both sides agree which connection is the newer.
+    pub serial: u64,
+    pub addresses: Vec<SocketAddr>,
+}
+
+/// One frame of the control stream. The order of the variants is the wire format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Message {
+    Hello(Hello),
+    Revocation(Revocation),
+    /// The sender has passed on every revocation that it knew of, so data may flow.
+    Ready,
+    Contact(Contact),
+    /// The sender's own addresses have changed.
+    Moved(Vec<SocketAddr>),
+    /// The sender has met another peer that runs under the receiver's name.
+    Twin,
+}
+
+impl Message {
+    const KINDS: u8 = 6;
+
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("control messages hold nothing that postcard refuses")
+    }
+
+    /// `None` for a kind from a later release. Such a release may also append fields.
+    pub fn decode(frame: &[u8]) -> Result<Option<Self>, postcard::Error> {
+        match frame.first() {
+            Some(Self::KINDS..) => Ok(None),
+            _ => postcard::take_from_bytes(frame).map(|(message, _)| Some(message)),
+        }
+    }
+}
+
+/// Why a connection is closed. It travels as QUIC's application code and reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Farewell {
+    Leaving,
+    /// There is another connection between the same two peers, or none was wanted.
+    Redundant,
+    Evicted,
+    /// Carries the proof, so that nobody has to take the closer's word.
+    Revoked(Revocation),
+    /// The closer keeps another peer that runs under the receiver's name.
+    Twin,
+    Misbehaved(String),
+}
+
+impl Farewell {
+    pub fn misbehaved(reason: &str) -> Self {
+        Self::Misbehaved(shortened(reason))
+    }
+
+    pub fn encode(&self) -> (VarInt, Vec<u8>) {
+        let (code, reason) = match self {
+            Self::Leaving => (0, Vec::new()),
+            Self::Redundant => (1, Vec::new()),
+            Self::Evicted => (2, Vec::new()),
+            Self::Revoked(proof) => (3, Message::Revocation(proof.clone()).encode()),
+            Self::Twin => (4, Vec::new()),
+            Self::Misbehaved(reason) => (5, reason.clone().into_bytes()),
+        };
+        (VarInt::from_u32(code), reason)
+    }
+
+    pub fn decode(close: &ApplicationClose) -> Self {
+        match close.error_code.into_inner() {
+            1 => Self::Redundant,
+            2 => Self::Evicted,
+            3 => match Message::decode(&close.reason) {
+                Ok(Some(Message::Revocation(proof))) => Self::Revoked(proof),
+                _ => Self::Leaving,
+            },
+            4 => Self::Twin,
+            5 => Self::misbehaved(&String::from_utf8_lossy(&close.reason)),
+            _ => Self::Leaving,
+        }
+    }
+}
+
+pub(super) fn shortened(reason: &str) -> String {
+    reason.chars().take(MAX_REASON).collect()
+}

@@ -1,0 +1,99 @@
+//! What can go wrong in setting up a device or starting its network.
+
+use std::{fmt::Display, io, net::SocketAddr, path::PathBuf};
+
+use super::report::listed;
+use crate::sync::DeviceName;
+
+/// A failure to set up a device, to invite or revoke one, or to listen.
+///
+/// Trouble with a connection is no error: it is retried, and reported as a
+/// [`Problem`](super::Problem).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The text is not an invite at all.
+    #[error(
+        "this is not an invite: paste the line that `dotset invite NAME` prints, which starts with \"dotset1-\""
+    )]
+    NotAnInvite,
+    /// The end of the invite is missing.
+    #[error("the invite is cut short: copy the whole line again")]
+    InviteCut,
+    /// The invite was changed on its way.
+    #[error("the invite is damaged: copy the line again, with nothing after it")]
+    InviteDamaged,
+    /// The invite has a format that this release does not know.
+    #[error("the invite comes from a newer dotset: upgrade this one")]
+    InviteTooNew,
+    /// A certificate or key cannot be used. The text says which, and why.
+    #[error("{0}")]
+    Credentials(String),
+    /// Inviting and revoking need the authority's key.
+    #[error(
+        "this device does not hold the group's authority key: do this on the founder, or on a device invited with --admin"
+    )]
+    NotAdmin,
+    /// The name was revoked.
+    #[error("{0:?} was revoked, and that is for good: invite the device under a new name")]
+    Revoked(DeviceName),
+    /// A device can neither invite nor revoke itself.
+    #[error("{0:?} is this device's own name: give the name of another device")]
+    OwnName(DeviceName),
+    /// No device of that name is known here.
+    #[error("no device is named {name:?}; the other devices known here: {}", listed(.known))]
+    UnknownDevice {
+        /// The name that was asked for.
+        name: DeviceName,
+        /// The names that would do.
+        known: Vec<DeviceName>,
+    },
+    /// A `--peer` is not an address.
+    #[error(
+        "{0:?} is not a peer's address: write HOST or HOST:PORT, as in nas.lan, 192.168.1.5:7380 or [fd00::5]:7380"
+    )]
+    InvalidPeer(String),
+    /// The port cannot be opened.
+    #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A file cannot be read or written. What it held before is intact.
+    #[error("cannot use {}: {cause}", .path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A file does not hold what it should. It is left as it is.
+    #[error("{} is damaged ({reason}): restore it from a backup, or join again in an empty directory", .path.display())]
+    FileDamaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A file has a format that this release does not know. It is left as it is.
+    #[error("{} has format version {version}, from a newer dotset: upgrade this one", .path.display())]
+    FileTooNew {
+        /// The file.
+        path: PathBuf,
+        /// Its format version.
+        version: u32,
+    },
+}
+
+/// Turns a dependency's error into [`Error::Credentials`].
+pub(super) trait Explain<T> {
+    fn explain(self, what_failed: &str) -> Result<T, Error>;
+}
+
+impl<T, E: Display> Explain<T> for Result<T, E> {
+    fn explain(self, what_failed: &str) -> Result<T, Error> {
+        self.map_err(|cause| Error::Credentials(format!("{what_failed} ({cause})")))
+    }
+}

@@ -1,0 +1,101 @@
+//! Versioned JSON files that only their owner reads, and that change all at once or not at all.
+
+use std::{
+    fmt::Display,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Error;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// `None` when there is no such file.
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    #[derive(Deserialize)]
+    struct Anything {}
+
+    let bytes = match fs::read(path) {
+        Ok(bytes) => bytes,
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(cause) => {
+            return Err(Error::File {
+                path: path.into(),
+                cause,
+            });
+        }
+    };
+    // The parser's own message can quote the file, and so a key.
+    let unreadable = |error: serde_json::Error| damaged(path, format!("at line {}", error.line()));
+    let Versioned::<Anything> { version, .. } =
+        serde_json::from_slice(&bytes).map_err(unreadable)?;
+    if version > VERSION {
+        return Err(Error::FileTooNew {
+            path: path.into(),
+            version,
+        });
+    }
+    serde_json::from_slice(&bytes).map(Some).map_err(unreadable)
+}
+
+pub(super) fn damaged(path: &Path, reason: impl Display) -> Error {
+    Error::FileDamaged {
+        path: path.into(),
+        reason: reason.to_string(),
+    }
+}
+
+/// Returns once the file is on disk. The caller is the only writer of `path`.
+pub(super) fn write(path: &Path, content: &impl Serialize) -> Result<(), Error> {
+    replace(
+        path,
+        &Versioned {
+            version: VERSION,
+            content,
+        },
+    )
+    .map_err(|cause| Error::File {
+        path: path.into(),
+        cause,
+    })
+}
+
+fn replace(path: &Path, content: &impl Serialize) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_private_dir(dir)?;
+    // Always the same name, so that kills leave at most one draft behind.
+    let draft = path.with_extension("new");
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)?;
+    file.write_all(&serde_json::to_vec_pretty(content)?)?;
+    file.sync_all()?;
+    fs::rename(draft, &path)?;
+    File::open(dir)?.sync_all()
+}
+
+fn create_private_dir(dir: &Path) -> io::Result<()> {
+    if dir.is_dir() {
+        return Ok(());
+    }
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)?;
+    File::open(dir.join(".."))?.sync_all()
+}

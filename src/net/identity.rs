@@ -1,0 +1,192 @@
+//! What a device proves itself with.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Invite, Pki,
+    address::Contact,
+    authority::{Authority, Blob, Certified, GroupId, Signer, name_in},
+    error::{Error, Explain},
+    files, tls,
+};
+use crate::sync::DeviceName;
+
+/// All that a device is given when it is set up: the body of an invite, and of the identity file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Credentials {
+    pub authority: Blob,
+    /// The device's certificate, then any intermediates.
+    pub chain: Vec<Blob>,
+    pub key: Blob,
+    pub authority_key: Option<Blob>,
+    /// Where to look for the group at first.
+    pub contacts: Vec<Contact>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct IdentityFile {
+    founder: bool,
+    #[serde(flatten)]
+    credentials: Credentials,
+}
+
+/// A device's certificate and keys, and the authority that it trusts.
+#[derive(Clone)]
+pub(crate) struct Identity(Arc<Parsed>);
+
+struct Parsed {
+    credentials: Credentials,
+    founder: bool,
+    name: DeviceName,
+    authority: Authority,
+    certified_key: Arc<CertifiedKey>,
+    signer: Option<Signer>,
+}
+
+impl Identity {
+    /// Makes a new group, with this device as its admin.
+    pub(crate) fn found(name: DeviceName) -> Result<Self, Error> {
+        let authority = Certified::new_authority()?;
+        let device = Signer::new(&authority.certificate, &authority.key)?.certify(&name)?;
+        let credentials = Credentials {
+            authority: authority.certificate,
+            chain: vec![device.certificate],
+            key: device.key,
+            authority_key: Some(authority.key),
+            contacts: Vec::new(),
+        };
+        Self::parse(credentials, true)
+    }
+
+    pub(crate) fn join(invite: &Invite) -> Result<Self, Error> {
+        Ok(invite.identity().clone())
+    }
+
+    pub(crate) fn from_pki(pki: &Pki) -> Result<Self, Error> {
+        Self::verified(pki.credentials()?)
+    }
+
+    /// `None` when the directory was never set up.
+    pub(crate) fn load(dir: &Path) -> Result<Option<Self>, Error> {
+        let path = identity_path(dir);
+        files::read(&path)?
+            .map(|file: IdentityFile| Self::parse(file.credentials, file.founder))
+            .transpose()
+            .map_err(|error| files::damaged(&path, error))
+    }
+
+    pub(crate) fn save(&self, dir: &Path) -> Result<(), Error> {
+        let file = IdentityFile {
+            founder: self.0.founder,
+            credentials: self.0.credentials.clone(),
+        };
+        files::write(&identity_path(dir), &file)
+    }
+
+    pub(crate) fn name(&self) -> &DeviceName {
+        &self.0.name
+    }
+
+    pub(crate) fn group(&self) -> GroupId {
+        self.0.authority.group
+    }
+
+    pub(crate) fn is_admin(&self) -> bool {
+        self.0.signer.is_some()
+    }
+
+    /// Makes the identity of another device of this group.
+    pub(super) fn issue(
+        &self,
+        name: &DeviceName,
+        admin: bool,
+        contacts: Vec<Contact>,
+    ) -> Result<Self, Error> {
+        let own = self.credentials();
+        let device = self.signer()?.certify(name)?;
+        Self::verified(Credentials {
+            authority: own.authority.clone(),
+            chain: vec![device.certificate],
+            key: device.key,
+            authority_key: own.authority_key.clone().filter(|_| admin),
+            contacts,
+        })
+    }
+
+    /// Checks now what every other device will check in each handshake.
+    pub(super) fn verified(credentials: Credentials) -> Result<Self, Error> {
+        let identity = Self::parse(credentials, false)?;
+        tls::verify_own_chain(&identity)?;
+        Ok(identity)
+    }
+
+    fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
+        let authority = Authority::from_certificate(&credentials.authority)?;
+        let name = name_in(credentials.chain.first().map_or(&[], |leaf| &leaf.0))?;
+        let key = PrivateKeyDer::try_from(credentials.key.0.clone())
+            .explain("the device's key cannot be read")?;
+        let chain = credentials.chain.iter().map(Blob::as_certificate).collect();
+        let certified_key = CertifiedKey::from_der(chain, key, &tls::provider())
+            .explain("the device's key does not go with its X.509 version 3 certificate")?;
+        let signer = (credentials.authority_key.as_ref())
+            .map(|key| Signer::new(&credentials.authority, key))
+            .transpose()?;
+        if signer
+            .as_ref()
+            .is_some_and(|signer| signer.group() != authority.group)
+        {
+            let reason = "the authority's key does not go with the authority's certificate";
+            return Err(Error::Credentials(reason.into()));
+        }
+        Ok(Self(Arc::new(Parsed {
+            credentials,
+            founder,
+            name,
+            authority,
+            certified_key: Arc::new(certified_key),
+            signer,
+        })))
+    }
+
+    pub(super) fn is_founder(&self) -> bool {
+        self.0.founder
+    }
+
+    pub(super) fn credentials(&self) -> &Credentials {
+        &self.0.credentials
+    }
+
+    pub(super) fn authority(&self) -> &Authority {
+        &self.0.authority
+    }
+
+    pub(super) fn certified_key(&self) -> &Arc<CertifiedKey> {
+        &self.0.certified_key
+    }
+
+    pub(super) fn signer(&self) -> Result<&Signer, Error> {
+        self.0.signer.as_ref().ok_or(Error::NotAdmin)
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity")
+            .field("name", self.name())
+            .field("group", &self.group())
+            .field("admin", &self.is_admin())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Keys have a directory of their own, which stays private when the outer one is shared.
+fn identity_path(dir: &Path) -> PathBuf {
+    dir.join("keys").join("identity.json")
+}

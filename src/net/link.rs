@@ -1,0 +1,167 @@
+//! A connection to a member, as streams of frames.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use quinn::{Connection, ConnectionError, RecvStream, SendStream};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+
+use super::{address, control::Farewell};
+use crate::sync::DeviceName;
+
+/// The sync stream to a member that has said hello and exchanged revocations.
+///
+/// At most one is live for a name: the older is closed before the newer is handed over. Dropping
+/// it ends the connection.
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub name: DeviceName,
+    pub sender: FrameSender,
+    pub receiver: FrameReceiver,
+    pub control: LinkControl,
+    pub span: tracing::Span,
+}
+
+/// The connection has ended. The network knows why, and dials again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the connection is closed")]
+pub(crate) struct Closed;
+
+/// Ends a connection, or waits for its end.
+#[derive(Clone, Debug)]
+pub(crate) struct LinkControl {
+    pub(super) connection: Connection,
+    /// quinn does not remember the reason that this side gave.
+    farewell: Arc<OnceLock<Farewell>>,
+}
+
+/// How a connection ended.
+#[derive(Clone, Debug)]
+pub(super) enum Ending {
+    Said(Farewell),
+    Heard(Farewell),
+    Failed(ConnectionError),
+}
+
+impl LinkControl {
+    /// Both sides' status shows the reason, and the next dial waits.
+    pub(crate) fn close_for_misbehaviour(&self, reason: &str) {
+        self.close(Farewell::misbehaved(reason));
+    }
+
+    pub(crate) async fn closed(&self) {
+        self.connection.closed().await;
+    }
+
+    pub(super) fn new(connection: Connection) -> Self {
+        Self {
+            connection,
+            farewell: Arc::default(),
+        }
+    }
+
+    /// Only the first reason counts, whichever side gave it.
+    pub(super) fn close(&self, farewell: Farewell) -> Closed {
+        if self.is_open() {
+            let (code, reason) = self.farewell.get_or_init(|| farewell).encode();
+            self.connection.close(code, &reason);
+        }
+        Closed
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.connection.close_reason().is_none()
+    }
+
+    pub(super) async fn ending(&self) -> Ending {
+        match (self.connection.closed().await, self.farewell.get()) {
+            (_, Some(farewell)) => Ending::Said(farewell.clone()),
+            (ConnectionError::ApplicationClosed(close), _) => {
+                Ending::Heard(Farewell::decode(&close))
+            }
+            (error, _) => Ending::Failed(error),
+        }
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        address::canonical(self.connection.remote_address())
+    }
+
+    pub(super) fn frame(
+        &self,
+        (send, receive): (SendStream, RecvStream),
+    ) -> (FrameSender, FrameReceiver) {
+        let frames = LengthDelimitedCodec::builder()
+            .length_field_type::<u16>()
+            .new_read(receive);
+        (
+            FrameSender {
+                stream: send,
+                control: self.clone(),
+            },
+            FrameReceiver {
+                frames,
+                control: self.clone(),
+            },
+        )
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct FrameSender {
+    pub(super) stream: SendStream,
+    control: LinkControl,
+}
+
+impl FrameSender {
+    /// Writes the frames at once, waiting for flow control. Each holds at most 65,535 bytes.
+    ///
+    /// Not cancel-safe: after a cancelled call, drop the link.
+    pub(crate) async fn send(&mut self, frames: &[Vec<u8>]) -> Result<(), Closed> {
+        let mut batch = Vec::with_capacity(frames.iter().map(|frame| 2 + frame.len()).sum());
+        for frame in frames {
+            let Ok(length) = u16::try_from(frame.len()) else {
+                tracing::error!(bytes = frame.len(), "a frame is too long to send");
+                return Err(self.control.close(Farewell::Leaving));
+            };
+            batch.extend_from_slice(&length.to_be_bytes());
+            batch.extend_from_slice(frame);
+        }
+        let written = self.stream.write_chunk(batch.into()).await;
+        written.map_err(|_| self.control.close(Farewell::Leaving))
+    }
+}
+
+/// quinn would finish the stream instead, and a half-sent frame would look like misbehaviour.
+impl Drop for FrameSender {
+    fn drop(&mut self) {
+        // This fails only on a stream that has ended already.
+        let _ = self.stream.reset(0u32.into());
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct FrameReceiver {
+    frames: FramedRead<RecvStream, LengthDelimitedCodec>,
+    control: LinkControl,
+}
+
+impl FrameReceiver {
+    /// The next frame. Cancel-safe.
+    pub(crate) async fn recv(&mut self) -> Result<Bytes, Closed> {
+        match self.frames.next().await {
+            // What is still buffered from a device that this side has shut out is not wanted.
+            _ if self.control.farewell.get().is_some() => Err(Closed),
+            Some(Ok(frame)) => Ok(frame.freeze()),
+            // The codec's own error; quinn's are resets and lost connections.
+            Some(Err(error)) if error.kind() == std::io::ErrorKind::Other => Err(self
+                .control
+                .close(Farewell::misbehaved("a stream ended inside a frame"))),
+            _ => Err(self.control.close(Farewell::Leaving)),
+        }
+    }
+}

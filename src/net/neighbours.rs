@@ -1,0 +1,186 @@
+//! The live connections, one to a name, and the rules for a second one.
+//!
+//! A second connection from the same run comes of dialling each other at once, or of one side
+//! having given the first up. Both sides keep the newer, by the same count.
+//!
+//! One from another run is taken for a restart, and replaces the first at once. A dead run never
+//! comes back, so one that does proves that the name runs twice. It is refused for as long as the
+//! other stays connected, and the two do not take turns.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    DeviceReport, LinkControl, Problem,
+    control::{Farewell, RunId},
+    diagnosis::Diagnoses,
+    link::Ending,
+};
+use crate::sync::{DeviceName, Mesh, MeshAction};
+
+/// How many replaced runs of one name are remembered.
+const MAX_REPLACED: usize = 8;
+
+#[derive(Clone)]
+pub(super) struct Neighbour {
+    pub control: LinkControl,
+    pub run: RunId,
+    /// From the hello of the side with the lesser name.
+    pub serial: u64,
+    /// Has the session tell the device that it runs twice.
+    pub twin_seen: Arc<Notify>,
+}
+
+pub(super) struct Neighbours {
+    pub diagnoses: Diagnoses,
+    live: BTreeMap<DeviceName, Neighbour>,
+    replaced: BTreeMap<DeviceName, VecDeque<RunId>>,
+    mesh: Mesh,
+    started: Instant,
+}
+
+impl Neighbours {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            diagnoses: Diagnoses::default(),
+            live: BTreeMap::new(),
+            replaced: BTreeMap::new(),
+            mesh: Mesh::new(seed),
+            started: Instant::now(),
+        }
+    }
+
+    pub fn is_connected(&self, name: &DeviceName) -> bool {
+        self.get(name).is_some()
+    }
+
+    /// Whether a connection to `name` would be of use.
+    pub fn wants(&self, name: &DeviceName) -> bool {
+        !self.is_connected(name) && self.mesh.wants_neighbours()
+    }
+
+    /// Whether a newcomer may replace the connection that there is, if any.
+    pub fn vet(&mut self, name: &DeviceName, newcomer: &Neighbour) -> Result<(), Farewell> {
+        let Some(present) = self.get(name) else {
+            return Ok(());
+        };
+        if present.run == newcomer.run {
+            return (newcomer.serial > present.serial)
+                .then_some(())
+                .ok_or(Farewell::Redundant);
+        }
+        if self
+            .replaced
+            .get(name)
+            .is_some_and(|runs| runs.contains(&newcomer.run))
+        {
+            present.twin_seen.notify_one();
+            self.diagnoses.note_problem(name, Problem::RunningTwice);
+            return Err(Farewell::Twin);
+        }
+        Ok(())
+    }
+
+    pub fn admit(&mut self, name: &DeviceName, newcomer: Neighbour) -> Result<(), Farewell> {
+        self.vet(name, &newcomer)?;
+        let run = newcomer.run;
+        match self.live.insert(name.clone(), newcomer) {
+            Some(older) if older.run == run => _ = older.control.close(Farewell::Redundant),
+            Some(older) => {
+                older.control.close(Farewell::Twin);
+                let runs = self.replaced.entry(name.clone()).or_default();
+                runs.push_front(older.run);
+                runs.truncate(MAX_REPLACED);
+            }
+            None => {}
+        }
+        self.mesh.handle_connected(name, self.started.elapsed());
+        self.diagnoses.note_connected(name);
+        Ok(())
+    }
+
+    /// An admitted connection has ended.
+    pub fn remove(&mut self, name: &DeviceName, control: &LinkControl, ending: &Ending) {
+        let id = control.connection.stable_id();
+        if self
+            .live
+            .get(name)
+            .is_none_or(|live| live.control.connection.stable_id() != id)
+        {
+            return;
+        }
+        self.live.remove(name);
+        let now = self.started.elapsed();
+        match ending {
+            Ending::Said(Farewell::Evicted | Farewell::Misbehaved(_))
+            | Ending::Heard(Farewell::Evicted | Farewell::Misbehaved(_)) => {
+                self.mesh.handle_rejected(name, now)
+            }
+            _ => self.mesh.handle_disconnected(name, now),
+        }
+        if let Some(problem) = ending.problem(name, control.address()) {
+            self.diagnoses.note_problem(name, problem);
+        }
+    }
+
+    pub fn hint(&mut self, name: &DeviceName) {
+        self.mesh.handle_hint(name, self.started.elapsed());
+    }
+
+    pub fn forget(&mut self, name: &DeviceName) {
+        self.mesh.forget(name);
+    }
+
+    /// Does no harm after a dial that ended in a connection.
+    pub fn end_dial(&mut self, name: &DeviceName, problem: Option<Problem>) {
+        self.mesh.handle_dial_failed(name, self.started.elapsed());
+        if let Some(problem) = problem.filter(|_| !self.is_connected(name)) {
+            self.diagnoses.note_problem(name, problem);
+        }
+    }
+
+    /// Carries out the evictions that are due, and yields the next device to dial.
+    pub fn poll_dial(&mut self) -> Option<DeviceName> {
+        loop {
+            match self.mesh.poll_action(self.started.elapsed())? {
+                MeshAction::Dial(name) => return Some(name),
+                MeshAction::Evict(name) => {
+                    if let Some(evicted) = self.live.get(&name) {
+                        evicted.control.close(Farewell::Evicted);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        Some(self.started + self.mesh.next_deadline()?)
+    }
+
+    /// Adds what the network knows to what the roster does.
+    pub fn complete(&self, report: &mut DeviceReport) {
+        if report.problem == Some(Problem::Revoked) {
+            return;
+        }
+        if let Some(Neighbour { control, .. }) = self.get(&report.name) {
+            report.connected = true;
+            report.address = Some(control.address());
+            report.rtt = Some(control.connection.rtt());
+            report.problem = self.diagnoses.suspicion(&report.name).cloned();
+        } else if let Some(problem) = self.diagnoses.problem(&report.name) {
+            report.problem = Some(problem.clone());
+        } else if self.mesh.is_full_mesh() {
+            report.problem.get_or_insert(Problem::Connecting);
+        } else {
+            report.problem.get_or_insert(Problem::NotNeighbour);
+        }
+    }
+
+    fn get(&self, name: &DeviceName) -> Option<&Neighbour> {
+        self.live.get(name).filter(|live| live.control.is_open())
+    }
+}

@@ -1,0 +1,231 @@
+//! Answers to "why is this not syncing?".
+
+use std::{fmt, net::SocketAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::GroupId;
+use crate::sync::DeviceName;
+
+const MEND_TWO_GROUPS: &str = "If they should sync, two machines each founded a group: run \
+    `dotset invite NAME` on the one to keep, and on the other `dotset export` its sets, start \
+    again in an empty directory with `--join`, and `dotset import` them";
+const MEND_TWINS: &str = "an invite was used twice or a directory was copied. Give one of the \
+    machines an invite under a new name";
+
+/// What is known of another device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DeviceReport {
+    pub name: DeviceName,
+    pub connected: bool,
+    /// Where it is connected, or else its likeliest address.
+    pub address: Option<SocketAddr>,
+    pub rtt: Option<Duration>,
+    /// Why it is not connected, or why it is suspect although it is.
+    pub problem: Option<Problem>,
+}
+
+/// Why a device is not connected, or is suspect. It displays as the cause and the way out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Problem {
+    /// The first try has not ended yet.
+    Connecting,
+    /// No address is known. Usually the device was invited and has not joined.
+    NoAddress,
+    /// Nothing answers.
+    Unreachable {
+        /// Where it was looked for.
+        addresses: Vec<SocketAddr>,
+    },
+    /// A host name has no address.
+    Unresolved {
+        /// What the resolver said.
+        reason: String,
+    },
+    /// What answers belongs to another group.
+    AnotherGroup {
+        /// Where it answers.
+        address: SocketAddr,
+    },
+    /// Another device of this group has the address now.
+    AnotherDevice {
+        /// Where it answers.
+        address: SocketAddr,
+        /// Who answers.
+        name: DeviceName,
+    },
+    /// What answers speaks another version of the protocol.
+    AnotherVersion {
+        /// Where it answers.
+        address: SocketAddr,
+    },
+    /// One side did not accept the other's certificate.
+    Certificate {
+        /// The other side.
+        address: SocketAddr,
+        /// What TLS said.
+        reason: String,
+    },
+    /// The device was revoked.
+    Revoked,
+    /// This device was revoked, so it connects to none.
+    ThisDeviceRevoked,
+    /// Two peers run under the device's name.
+    RunningTwice,
+    /// The device is connected to another peer that runs under this one's name.
+    ThisDeviceRunningTwice,
+    /// The device broke the protocol, and was disconnected.
+    Misbehaved {
+        /// What it did.
+        reason: String,
+    },
+    /// The device says that this one broke the protocol.
+    ThisDeviceMisbehaved {
+        /// Its own words, which may hold anything.
+        reason: String,
+    },
+    /// The group is too large for a full mesh. Writes reach the device through others.
+    NotNeighbour,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connecting => write!(f, "connecting"),
+            Self::NoAddress => write!(
+                f,
+                "not seen yet: start it with its invite, or give its address with --peer"
+            ),
+            Self::Unreachable { addresses } => write!(
+                f,
+                "unreachable at {}: check that it is running, and that no firewall blocks that UDP port",
+                listed(addresses)
+            ),
+            Self::Unresolved { reason } => write!(
+                f,
+                "the host name does not resolve ({reason}): check its spelling, or give an IP address"
+            ),
+            Self::AnotherGroup { address } => write!(
+                f,
+                "the device at {address} belongs to another group. {MEND_TWO_GROUPS}"
+            ),
+            Self::AnotherDevice { address, name } => write!(
+                f,
+                "another device, {name}, answers at {address}: start this one, or give its new address with --peer"
+            ),
+            Self::AnotherVersion { address } => write!(
+                f,
+                "the device at {address} speaks another protocol version: run the same release of dotset on both"
+            ),
+            Self::Certificate { address, reason } => write!(
+                f,
+                "a certificate was refused in the handshake with {address} ({reason:?}): check both devices' certificates and clocks"
+            ),
+            Self::Revoked => write!(
+                f,
+                "revoked: it can come back only with an invite under a new name"
+            ),
+            Self::ThisDeviceRevoked => write!(f, "not tried, because this device was revoked"),
+            Self::RunningTwice => write!(
+                f,
+                "its identity is running twice, and only one copy syncs: {MEND_TWINS}"
+            ),
+            Self::ThisDeviceRunningTwice => write!(
+                f,
+                "it is connected to another copy of this device: {MEND_TWINS}"
+            ),
+            Self::Misbehaved { reason } => write!(
+                f,
+                "it broke the protocol ({reason:?}) and was disconnected: if this goes on, upgrade or revoke it"
+            ),
+            Self::ThisDeviceMisbehaved { reason } => write!(
+                f,
+                "it says that this device broke the protocol ({reason:?}): if this goes on, run the same release of dotset on both"
+            ),
+            Self::NotNeighbour => write!(
+                f,
+                "not chosen as a neighbour: in a large group, writes reach it through other devices"
+            ),
+        }
+    }
+}
+
+/// Something worth knowing that belongs to no other device of the group. It displays as the cause
+/// and the way out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Notice {
+    /// An address that was given as a peer, or announced nearby, leads to no connection.
+    PeerFailed {
+        /// The address, as `HOST:PORT`.
+        peer: String,
+        /// Why not.
+        problem: Problem,
+    },
+    /// Something dialled this device and failed the handshake.
+    Refused {
+        /// Why.
+        problem: Problem,
+    },
+    /// Another group announces itself on the local network.
+    AnotherGroupNearby {
+        /// The group that it claims.
+        group: GroupId,
+        /// Where it claims to be.
+        address: SocketAddr,
+    },
+    /// This device was revoked.
+    Revoked,
+    /// Another peer runs under this device's name.
+    RunningTwice,
+    /// mDNS could not be started.
+    DiscoveryFailed {
+        /// What the system said.
+        reason: String,
+    },
+    /// Known devices and revocations cannot be written to disk. They still hold in memory.
+    RosterNotSaved {
+        /// What the system said.
+        reason: String,
+    },
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PeerFailed { peer, problem } => write!(f, "peer {peer}: {problem}"),
+            Self::Refused { problem } => write!(f, "refused a connection: {problem}"),
+            Self::AnotherGroupNearby { group, address } => write!(
+                f,
+                "another group ({group}) is nearby, at {address}. {MEND_TWO_GROUPS}"
+            ),
+            Self::Revoked => write!(
+                f,
+                "this device was revoked and syncs no more: join again in an empty directory, with an invite under a new name"
+            ),
+            Self::RunningTwice => write!(
+                f,
+                "this device's identity is running twice, and only one copy syncs: {MEND_TWINS}"
+            ),
+            Self::DiscoveryFailed { reason } => write!(
+                f,
+                "discovery is off ({reason}): name other devices with --peer"
+            ),
+            Self::RosterNotSaved { reason } => write!(
+                f,
+                "known devices and revocations are not being saved ({reason}): mend the disk, and they will be"
+            ),
+        }
+    }
+}
+
+pub(super) fn listed(items: &[impl ToString]) -> String {
+    if items.is_empty() {
+        return "none".into();
+    }
+    let items: Vec<_> = items.iter().map(ToString::to_string).collect();
+    items.join(", ")
+}

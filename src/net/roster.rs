@@ -1,0 +1,434 @@
+//! The devices that this one knows of, where they are, and which were revoked.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::UNIX_EPOCH,
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::{
+    DeviceReport, Error, GroupId, Identity, Invite, Problem,
+    address::{self, Contact, DEFAULT_LISTEN},
+    authority::Revocation,
+    files,
+};
+use crate::sync::DeviceName;
+
+/// Past this many, names that come by gossip alone are ignored.
+pub(super) const MAX_DEVICES: usize = 1024;
+const MAX_SEEN_ADDRESSES: usize = 3;
+/// An invite names a few devices besides the inviter, so that it works while that one is away.
+const OTHERS_IN_INVITE: usize = 3;
+
+/// Counts the roster's changes in this run, so that a reader can ask for what is new to it.
+pub(super) type Revision = u64;
+
+/// What was loaded from disk is new to a reader that has seen nothing.
+fn first_revision() -> Revision {
+    1
+}
+
+/// A handle to the roster. It works with no network running.
+#[derive(Clone)]
+pub(crate) struct Roster(Arc<Inner>);
+
+struct Inner {
+    identity: Identity,
+    path: Option<PathBuf>,
+    book: watch::Sender<Book>,
+    /// The revision on disk. Held while writing, so that an older one never replaces a newer.
+    saved: Mutex<Revision>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Book {
+    group: GroupId,
+    /// Where this device last listened.
+    listen: Option<SocketAddr>,
+    devices: BTreeMap<DeviceName, Device>,
+    revocations: Vec<Revocation>,
+    #[serde(skip, default = "first_revision")]
+    revision: Revision,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Device {
+    version: u64,
+    advertised: Vec<SocketAddr>,
+    /// Where a handshake found it, latest first. Never passed on.
+    seen: Vec<SocketAddr>,
+    /// When `version` and `advertised` last changed.
+    #[serde(skip, default = "first_revision")]
+    revision: Revision,
+}
+
+/// What the group should hear of.
+pub(super) struct News {
+    pub revocations: Vec<Revocation>,
+    pub contacts: Vec<Contact>,
+}
+
+/// How much of the roster a reader has had.
+#[derive(Default)]
+pub(super) struct Cursor {
+    revision: Revision,
+    revocations: usize,
+}
+
+/// The authority did not sign a revocation.
+#[derive(Debug)]
+pub(super) struct Forged;
+
+impl Roster {
+    /// Blocks on the disk.
+    pub(crate) fn open(identity: Identity, dir: Option<&Path>) -> Result<Self, Error> {
+        let path = dir.map(|dir| dir.join("roster.json"));
+        let stored = match &path {
+            Some(path) => Book::load(path, &identity)?,
+            None => None,
+        };
+        let book = stored.unwrap_or_else(|| Book::new(identity.group()));
+        let roster = Self(Arc::new(Inner {
+            identity,
+            path,
+            saved: Mutex::new(book.revision),
+            book: watch::Sender::new(book),
+        }));
+        for contact in &roster.identity().credentials().contacts {
+            if !roster.book().devices.contains_key(&contact.name) {
+                roster.merge_contact(contact.clone());
+            }
+        }
+        Ok(roster)
+    }
+
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.0.identity
+    }
+
+    /// Blocks until the new name is on disk.
+    pub(crate) fn invite(&self, name: DeviceName, admin: bool) -> Result<Invite, Error> {
+        self.check_may_act_on(&name)?;
+        if self.is_revoked(&name) {
+            return Err(Error::Revoked(name));
+        }
+        let identity = self
+            .identity()
+            .issue(&name, admin, self.contacts_for(&name))?;
+        self.change(|book| {
+            !book.devices.contains_key(&name) && book.advertise(name, 0, Vec::new())
+        });
+        self.save()?;
+        Ok(Invite::new(identity))
+    }
+
+    /// Blocks until the revocation is on disk. If the disk fails, a running network still obeys
+    /// and spreads it.
+    pub(crate) fn revoke(&self, name: &DeviceName) -> Result<(), Error> {
+        self.check_may_act_on(name)?;
+        let known: Vec<_> = self.book().devices.keys().cloned().collect();
+        if !known.contains(name) && !self.is_revoked(name) {
+            return Err(Error::UnknownDevice {
+                name: name.clone(),
+                known,
+            });
+        }
+        let revocation = self.identity().signer()?.revoke(name)?;
+        self.change(|book| book.revoke(revocation));
+        self.save()
+    }
+
+    /// Whether the group was founded here, and never had another device.
+    pub(crate) fn is_only_device(&self) -> bool {
+        let book = self.book();
+        self.identity().is_founder() && book.devices.is_empty() && book.revocations.is_empty()
+    }
+
+    /// Every other device, by name, as far as the roster alone can tell.
+    pub(crate) fn devices(&self) -> Vec<DeviceReport> {
+        let book = self.book();
+        let report = |name: &DeviceName, address, problem| DeviceReport {
+            name: name.clone(),
+            connected: false,
+            address,
+            rtt: None,
+            problem,
+        };
+        let members = book.devices.iter().map(|(name, device)| {
+            let address = device.addresses().next();
+            report(
+                name,
+                address,
+                address.is_none().then_some(Problem::NoAddress),
+            )
+        });
+        let revoked = (book.revocations.iter())
+            .filter(|revocation| revocation.name != *self.identity().name())
+            .map(|revocation| report(&revocation.name, None, Some(Problem::Revoked)));
+        let mut reports: Vec<_> = members.chain(revoked).collect();
+        reports.sort_by(|a, b| a.name.cmp(&b.name));
+        reports
+    }
+
+    pub(crate) fn is_revoked(&self, name: &DeviceName) -> bool {
+        self.book().revocation_of(name).is_some()
+    }
+
+    /// The revocation, of either side, that forbids a connection to `other`.
+    pub(super) fn bar_to(&self, other: &DeviceName) -> Option<Revocation> {
+        let book = self.book();
+        let own = self.identity().name();
+        book.revocation_of(other)
+            .or(book.revocation_of(own))
+            .cloned()
+    }
+
+    /// The likeliest first.
+    pub(super) fn addresses_of(&self, name: &DeviceName) -> Vec<SocketAddr> {
+        self.book()
+            .devices
+            .get(name)
+            .into_iter()
+            .flat_map(Device::addresses)
+            .collect()
+    }
+
+    pub(super) fn device_at(&self, addresses: &[SocketAddr]) -> Option<DeviceName> {
+        let book = self.book();
+        let is_there = |device: &Device| device.addresses().any(|at| addresses.contains(&at));
+        let (name, _) = book.devices.iter().find(|(_, device)| is_there(device))?;
+        Some(name.clone())
+    }
+
+    pub(super) fn news(&self, cursor: &mut Cursor) -> News {
+        let book = self.book();
+        let news = News {
+            revocations: book.revocations[cursor.revocations..].to_vec(),
+            contacts: (book.devices.iter())
+                .filter(|(_, device)| device.revision > cursor.revision)
+                .map(|(name, device)| device.contact(name))
+                .collect(),
+        };
+        *cursor = Cursor {
+            revision: book.revision,
+            revocations: book.revocations.len(),
+        };
+        news
+    }
+
+    pub(super) fn changes(&self) -> Changes {
+        Changes(self.0.book.subscribe())
+    }
+
+    pub(super) fn set_listen(&self, listen: SocketAddr) {
+        self.change(|book| book.listen.replace(listen) != Some(listen));
+    }
+
+    pub(super) fn merge_revocation(&self, revocation: Revocation) -> Result<(), Forged> {
+        if self.is_revoked(&revocation.name) {
+            return Ok(());
+        }
+        if !self.identity().authority().has_signed(&revocation) {
+            return Err(Forged);
+        }
+        tracing::info!(device = %revocation.name, "learned of a revocation");
+        self.change(|book| book.revoke(revocation));
+        Ok(())
+    }
+
+    /// Takes another device's word for where a third one is.
+    pub(super) fn merge_contact(&self, mut contact: Contact) {
+        contact.addresses = address::shareable(contact.addresses);
+        self.change_device(&contact.name.clone(), |book| {
+            let is_news = match book.devices.get(&contact.name) {
+                Some(known) => contact > known.contact(&contact.name),
+                None => book.devices.len() < MAX_DEVICES,
+            };
+            is_news && book.advertise(contact.name, contact.version, contact.addresses)
+        });
+    }
+
+    /// Takes a device's own word for where it is, which outranks all earlier gossip.
+    pub(super) fn note_advertised(&self, name: &DeviceName, addresses: Vec<SocketAddr>) {
+        let addresses = address::shareable(addresses);
+        // The clock only helps to outrank versions that this device has not heard of yet.
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        self.change_device(name, |book| match book.devices.get(name) {
+            Some(known) if known.advertised == addresses => false,
+            known => {
+                let next = known.map_or(1, |known| known.version.saturating_add(1));
+                book.advertise(name.clone(), next.max(now), addresses)
+            }
+        });
+    }
+
+    /// A handshake proved that `name`, and so no other device, is at `address`.
+    pub(super) fn note_seen(&self, name: &DeviceName, address: SocketAddr) {
+        self.change_device(name, |book| {
+            if book
+                .devices
+                .get(name)
+                .is_some_and(|known| known.seen.contains(&address))
+            {
+                return false;
+            }
+            for device in book.devices.values_mut() {
+                // A device's last address stays, so that it is still tried, and diagnosed.
+                if device.addresses().any(|other| other != address) {
+                    device.seen.retain(|seen| *seen != address);
+                }
+            }
+            let seen = &mut book.devices.entry(name.clone()).or_default().seen;
+            seen.insert(0, address);
+            seen.truncate(MAX_SEEN_ADDRESSES);
+            true
+        });
+    }
+
+    /// Blocks until every change so far is on disk.
+    pub(super) fn save(&self) -> Result<(), Error> {
+        let Some(path) = &self.0.path else {
+            return Ok(());
+        };
+        let mut saved = self.0.saved.lock();
+        let book = self.book().clone();
+        if book.revision != *saved {
+            files::write(path, &book)?;
+            *saved = book.revision;
+        }
+        Ok(())
+    }
+
+    fn check_may_act_on(&self, name: &DeviceName) -> Result<(), Error> {
+        let own = self.identity().name();
+        self.identity().signer()?;
+        if self.is_revoked(own) {
+            Err(Error::Revoked(own.clone()))
+        } else if name == own {
+            Err(Error::OwnName(name.clone()))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn contacts_for(&self, invited: &DeviceName) -> Vec<Contact> {
+        let book = self.book().clone();
+        let own = Contact {
+            name: self.identity().name().clone(),
+            version: 0,
+            addresses: address::for_invite(book.listen.unwrap_or(DEFAULT_LISTEN)),
+        };
+        let others = (book.devices.iter())
+            .filter(|(name, device)| *name != invited && !device.advertised.is_empty())
+            .map(|(name, device)| device.contact(name));
+        [own]
+            .into_iter()
+            .chain(others.take(OTHERS_IN_INVITE))
+            .collect()
+    }
+
+    fn book(&self) -> watch::Ref<'_, Book> {
+        self.0.book.borrow()
+    }
+
+    /// `edit` says whether it changed anything.
+    fn change(&self, edit: impl FnOnce(&mut Book) -> bool) {
+        self.0.book.send_if_modified(|book| {
+            let changed = edit(book);
+            book.revision += Revision::from(changed);
+            changed
+        });
+    }
+
+    /// Neither this device nor a revoked one is ever listed.
+    fn change_device(&self, name: &DeviceName, edit: impl FnOnce(&mut Book) -> bool) {
+        if name != self.identity().name() {
+            self.change(|book| book.revocation_of(name).is_none() && edit(book));
+        }
+    }
+}
+
+/// Wakes its holder when the roster changes.
+pub(super) struct Changes(watch::Receiver<Book>);
+
+impl Changes {
+    /// Returns once there has been a change since the last call. Cancel-safe.
+    pub async fn next(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Book {
+    fn new(group: GroupId) -> Self {
+        Self {
+            group,
+            listen: None,
+            devices: BTreeMap::new(),
+            revocations: Vec::new(),
+            revision: first_revision(),
+        }
+    }
+
+    fn load(path: &Path, identity: &Identity) -> Result<Option<Self>, Error> {
+        let Some(mut book) = files::read::<Self>(path)? else {
+            return Ok(None);
+        };
+        if book.group != identity.group() {
+            return Err(files::damaged(path, "it belongs to another group"));
+        }
+        // Passing on a bad one would get this device disconnected by every other.
+        if !book
+            .revocations
+            .iter()
+            .all(|each| identity.authority().has_signed(each))
+        {
+            return Err(files::damaged(path, "a revocation has a bad signature"));
+        }
+        book.devices.remove(identity.name());
+        Ok(Some(book))
+    }
+
+    fn revocation_of(&self, name: &DeviceName) -> Option<&Revocation> {
+        self.revocations.iter().find(|each| each.name == *name)
+    }
+
+    fn revoke(&mut self, revocation: Revocation) -> bool {
+        let is_new = self.revocation_of(&revocation.name).is_none();
+        if is_new {
+            self.devices.remove(&revocation.name);
+            self.revocations.push(revocation);
+        }
+        is_new
+    }
+
+    fn advertise(&mut self, name: DeviceName, version: u64, addresses: Vec<SocketAddr>) -> bool {
+        let device = self.devices.entry(name).or_default();
+        device.version = version;
+        device.advertised = addresses;
+        device.revision = self.revision + 1;
+        true
+    }
+}
+
+impl Device {
+    fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let unseen = self.advertised.iter().filter(|at| !self.seen.contains(at));
+        self.seen.iter().chain(unseen).copied()
+    }
+
+    fn contact(&self, name: &DeviceName) -> Contact {
+        Contact {
+            name: name.clone(),
+            version: self.version,
+            addresses: self.advertised.clone(),
+        }
+    }
+}
