@@ -228,6 +228,11 @@ impl Author {
             Mishap::Clock => self.set_clock(victim, later),
             Mishap::Kill => self.kill_a_third(),
         }
+        // A wait is likeliest to lie at a peer that has fallen far behind.
+        if self.rng.bool() {
+            let recovers = matches!(mishap, Mishap::Partition | Mishap::Crash);
+            self.act(if recovers { later } else { at_once }, victim, Act::Wait);
+        }
     }
 
     /// Two clocks that are ahead by the same long time vouch for each other, and no protocol

@@ -76,6 +76,21 @@ impl Judge {
         Err(self.blame(peer, invariant, verb, fact.dot, rest))
     }
 
+    /// For a real peer, whose messages cannot be seen: it holds nothing that no operation made,
+    /// and has lost nothing since the last look. What it holds is due on its disk when it stops.
+    #[cfg(feature = "peer")]
+    pub fn observed(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
+        for fact in &mut self.record.facts {
+            fact.retired |= fact.mark.deadline.is_some_and(|deadline| deadline <= now);
+        }
+        for (id, state) in self.facts_in(peer, &replica.state())? {
+            self.accounts[peer.0].memory.learn(id, state);
+        }
+        self.commit_began(peer);
+        self.commit_landed(peer);
+        self.audit(peer, replica)
+    }
+
     /// A watcher at `peer` heard of `change`.
     pub fn heard(&mut self, peer: PeerId, change: Change) -> Verdict {
         let subject = (change.set, change.member);
@@ -99,34 +114,33 @@ impl Judge {
 
     /// Checks what `peer`, whose clock shows `now`, reads and has told its watchers.
     pub fn check_members(&self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
-        let due = self.visible(peer, now);
-        let listed = replica.sets().into_iter().flat_map(|set| {
+        let sets = replica.sets();
+        let listed = sets.iter().flat_map(|set| {
             let members = replica.members(&set.id).into_iter();
-            members.map(move |member| (set.id.clone(), member))
+            members.map(|member| (set.id.clone(), member))
         });
-        for (shown, to) in [
-            (&listed.collect(), "lists"),
-            (&self.accounts[peer.0].watched, "watchers"),
-        ] {
-            if let Some(subject @ (set, member)) = due.symmetric_difference(shown).next() {
-                let wrongly = if due.contains(subject) {
-                    "hides"
-                } else {
-                    "shows"
-                };
-                let deed = format!("wrongly {wrongly} {member:?} of {set} in its {to}");
-                return Err(Violation::by(peer, Invariant::Members, deed));
-            }
-        }
-        let counted: usize = replica.sets().iter().map(|set| set.members).sum();
-        if counted != due.len() {
-            let deed = format!("counts {counted} members, not {}", due.len());
+        let watched = &self.accounts[peer.0].watched;
+        self.check_shown(peer, &listed.collect(), "lists", now)?;
+        self.check_shown(peer, watched, "watchers", now)?;
+        let counted: usize = sets.iter().map(|set| set.members).sum();
+        if counted != watched.len() {
+            let deed = format!("counts {counted} members, not {}", watched.len());
             return Err(Violation::by(peer, Invariant::Members, deed));
         }
         Ok(())
     }
 
-    pub(super) fn visible(&self, peer: PeerId, now: Timestamp) -> BTreeSet<Subject> {
+    pub fn check_shown(&self, peer: PeerId, shown: &BTreeSet<Subject>, place: &str, now: Timestamp) -> Verdict {
+        let due = self.visible(peer, now);
+        let Some(subject @ (set, member)) = due.symmetric_difference(shown).next() else {
+            return Ok(());
+        };
+        let wrongly = if due.contains(subject) { "hides" } else { "shows" };
+        let deed = format!("wrongly {wrongly} {member:?} of {set} in its {place}");
+        Err(Violation::by(peer, Invariant::Members, deed))
+    }
+
+    pub fn visible(&self, peer: PeerId, now: Timestamp) -> BTreeSet<Subject> {
         let memory = &self.accounts[peer.0].memory;
         let subjects = self.record.histories.keys();
         subjects
