@@ -34,6 +34,7 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
         members: pick(rng, &[2, 5, 20, 100]),
         pace_millis: pick(rng, &[5, 30, 100]).min(LONGEST_MILLIS / ops.max(1) as u64),
         mishap_share: pick(rng, &[2.0, 6.0, 15.0]) / ops.max(30) as f64,
+        flood_share: pick(rng, &[0.0, 0.0, 4.0]) * f64::from(ops >= 100) / ops.max(1) as f64,
         up_at: vec![Duration::ZERO; setup.peers],
         now: Duration::ZERO,
         steps: Vec::new(),
@@ -105,6 +106,9 @@ struct Author {
     pace_millis: u64,
     /// The share of operations that a mishap follows.
     mishap_share: f64,
+    /// The share of bulk writes with thousands of members. Only those make a pass's stack so
+    /// deep that several spans share an Ask.
+    flood_share: f64,
     /// When each peer is running again.
     up_at: Vec<Duration>,
     now: Duration,
@@ -179,6 +183,9 @@ impl Author {
             _ => Op::Add,
         };
         let (first, count, stride) = match self.workload {
+            Workload::Bulk if self.rng.f64() < self.flood_share => {
+                (0, self.rng.u32(1000..4000), self.rng.u32(1..3))
+            }
             Workload::Bulk if self.rng.u32(..8) == 0 => {
                 (self.rng.u32(..200), self.rng.u32(2..80), self.rng.u32(1..4))
             }

@@ -130,12 +130,22 @@ impl Judge {
         Ok(())
     }
 
-    pub fn check_shown(&self, peer: PeerId, shown: &BTreeSet<Subject>, place: &str, now: Timestamp) -> Verdict {
+    pub fn check_shown(
+        &self,
+        peer: PeerId,
+        shown: &BTreeSet<Subject>,
+        place: &str,
+        now: Timestamp,
+    ) -> Verdict {
         let due = self.visible(peer, now);
         let Some(subject @ (set, member)) = due.symmetric_difference(shown).next() else {
             return Ok(());
         };
-        let wrongly = if due.contains(subject) { "hides" } else { "shows" };
+        let wrongly = if due.contains(subject) {
+            "hides"
+        } else {
+            "shows"
+        };
         let deed = format!("wrongly {wrongly} {member:?} of {set} in its {place}");
         Err(Violation::by(peer, Invariant::Members, deed))
     }

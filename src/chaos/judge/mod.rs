@@ -59,6 +59,10 @@ impl Judge {
         }
     }
 
+    pub fn dot_count(&self) -> usize {
+        self.record.facts.len()
+    }
+
     /// `peer` carried out `writes`, each on a different member, or refused them all.
     pub fn wrote(
         &mut self,

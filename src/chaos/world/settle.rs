@@ -13,8 +13,10 @@ use crate::{
     sync::IDLE_TICK,
 };
 
-/// How long each of the three may take.
+/// How long each of the three may take, beyond one crossing of the wire for each frame of state.
 const BUDGET: Duration = Duration::from_secs(60);
+/// About what an entry takes in a frame.
+const ENTRY_BYTES: usize = 50;
 const CHECK_EVERY: Duration = Duration::from_millis(50);
 /// What faults still hold back after this long is lost. The stalest replay is younger.
 const DRAIN: Duration = Duration::from_secs(25);
@@ -52,7 +54,8 @@ impl World {
 
     /// Runs until `goal` holds, or fails with it once the budget is spent.
     fn run_to(&mut self, goal: impl Fn(&Self) -> Verdict) -> Verdict {
-        let deadline = self.now + BUDGET;
+        let frames = self.judge.dot_count() * ENTRY_BYTES / self.setup.frame_bytes;
+        let deadline = self.now + BUDGET + self.setup.latency * frames as u32;
         while goal(self).is_err() && self.now < deadline {
             self.run_until(self.now + CHECK_EVERY)?;
         }
