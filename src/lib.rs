@@ -1,19 +1,59 @@
-//! Replicated sets that sync peer to peer.
+//! Replicated sets that sync peer to peer over QUIC, with no server.
+//!
+//! A remove takes only the additions that it saw, so a concurrent add survives, and a stale
+//! message brings nothing back. Every device reads and writes its own copy, online or not.
+//!
+//! ```
+//! # #[cfg(feature = "peer")] #[tokio::main] async fn main() -> Result<(), dotset::Error> {
+//! use dotset::{Event, Peer};
+//!
+//! let anywhere = ([127, 0, 0, 1], 0).into();
+//! let desk = Peer::builder().name("desk").listen(anywhere).start().await?;
+//! let invite = desk.invite("laptop").await?; // One line of text, for the other machine.
+//! let laptop = Peer::builder().join(invite).listen(anywhere).start().await?;
+//!
+//! let mut changes = laptop.strings("banned")?.watch();
+//! desk.strings("banned")?.add("203.0.113.7").await?;
+//! assert_eq!(changes.next().await, Some(Event::Snapshot(vec![])));
+//! assert_eq!(changes.next().await, Some(Event::Added("203.0.113.7".into())));
+//! # Ok(()) }
+//! # #[cfg(not(feature = "peer"))] fn main() {}
+//! ```
+//!
+//! | to | start at |
+//! | --- | --- |
+//! | sync sets between devices | `Peer`, with the feature `peer` |
+//! | use the sets over your own transport | [`crdt`] |
+//! | drop, repeat and delay your own messages | [`faults`] |
+//! | test an app, or a merge of your own, through faults | [`chaos`], [`lab`] |
+//!
+//! Both features, `peer` (network and disk) and `cli` (the binary), are on by default. An app
+//! wants `default-features = false, features = ["peer"]`.
 
 pub mod chaos;
 pub mod crdt;
 pub mod faults;
 pub mod lab;
-#[cfg(feature = "peer")]
-#[allow(dead_code, unused_imports)]
-mod net;
-#[cfg(feature = "peer")]
-#[allow(dead_code)]
-mod store;
-pub mod sync;
+mod sync;
 
 #[cfg(feature = "peer")]
+mod net;
+#[cfg(feature = "peer")]
+mod peer;
+#[cfg(feature = "peer")]
+mod store;
+
+pub use crdt::{Policy, SetId};
+pub use faults::FaultSpec;
+#[cfg(feature = "peer")]
+pub use net::{Error as NetError, GroupId, Invite, Notice, Pki, Problem};
+#[cfg(feature = "peer")]
+pub use peer::{
+    Batch, Builder, DeviceStatus, Error, Event, Peer, Replaced, Set, Status, Undecodable, Watch,
+};
+#[cfg(feature = "peer")]
 pub use store::Error as StoreError;
+pub use sync::{DeviceName, InvalidDeviceName};
 
 #[doc(hidden)]
 pub use sync::internals;

@@ -1,0 +1,186 @@
+//! The choices for starting a peer.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use super::{Error, Peer, setup, shared::Shared};
+use crate::{
+    faults::FaultSpec,
+    net::{Invite, NetConfig, Network, Pki},
+    sync::Settings,
+};
+
+/// How a new device gets its certificate.
+#[derive(Clone)]
+pub(super) enum Membership {
+    Found,
+    Join(Invite),
+    Pki(Pki),
+}
+
+/// The choices for starting a [`Peer`].
+///
+/// With none made, the peer founds a new group, keeps it in memory only, listens on port 7380 of
+/// every address, and looks for its group's devices by mDNS.
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `start`"]
+pub struct Builder {
+    pub(super) dir: Option<PathBuf>,
+    pub(super) name: Option<String>,
+    pub(super) membership: Membership,
+    pub(super) existing: bool,
+    pub(super) lock_timeout: Duration,
+    listen: Option<SocketAddr>,
+    peers: Vec<String>,
+    discovery: bool,
+    offline: bool,
+    faults: FaultSpec,
+    seed: Option<u64>,
+    settings: Settings,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        Self {
+            dir: None,
+            name: None,
+            membership: Membership::Found,
+            existing: false,
+            lock_timeout: Duration::from_secs(10),
+            listen: None,
+            peers: Vec::new(),
+            discovery: true,
+            offline: false,
+            faults: FaultSpec::default(),
+            seed: None,
+            settings: Settings::default(),
+        }
+    }
+
+    /// Keeps the device's identity and sets in `dir`, which is made if it is missing.
+    pub fn dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self {
+            dir: Some(dir.into()),
+            ..self
+        }
+    }
+
+    /// Names the device that founds a group. The default is the host's name.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
+    }
+
+    /// Joins the invite's group, under the invite's name. Harmless if the directory already has.
+    pub fn join(self, invite: Invite) -> Self {
+        Self {
+            membership: Membership::Join(invite),
+            ..self
+        }
+    }
+
+    /// Takes the device's identity from certificates that you issued yourself.
+    pub fn pki(self, pki: Pki) -> Self {
+        Self {
+            membership: Membership::Pki(pki),
+            ..self
+        }
+    }
+
+    /// Refuses a directory that was never set up, instead of founding a group in it.
+    pub fn existing(self) -> Self {
+        Self {
+            existing: true,
+            ..self
+        }
+    }
+
+    /// Listens on `address`; port 0 picks one. A peer on loopback sends no mDNS.
+    pub fn listen(self, address: SocketAddr) -> Self {
+        Self {
+            listen: Some(address),
+            ..self
+        }
+    }
+
+    /// Also tries `HOST` or `HOST:PORT`, resolved afresh each time. Repeatable.
+    pub fn connect(mut self, host: impl Into<String>) -> Self {
+        self.peers.push(host.into());
+        self
+    }
+
+    /// Whether to announce this peer and look for others by mDNS. It is on by default.
+    pub fn discovery(self, discovery: bool) -> Self {
+        Self { discovery, ..self }
+    }
+
+    /// Uses no network. Writes sync when the directory is next started with one.
+    pub fn offline(self) -> Self {
+        Self {
+            offline: true,
+            ..self
+        }
+    }
+
+    /// Starts with these faults. [`Peer::set_faults`] changes them later.
+    pub fn faults(self, faults: FaultSpec) -> Self {
+        Self { faults, ..self }
+    }
+
+    /// Seeds the faults. Keys and writers are always drawn from the system.
+    pub fn seed(self, seed: u64) -> Self {
+        Self {
+            seed: Some(seed),
+            ..self
+        }
+    }
+
+    /// How long an expired entry is kept before it is retired. The default is five minutes.
+    pub fn expiry_grace(mut self, grace: Duration) -> Self {
+        self.settings.expiry_grace = grace;
+        self
+    }
+
+    /// How long to wait for another process to leave the directory. The default is ten seconds.
+    pub fn lock_timeout(self, lock_timeout: Duration) -> Self {
+        Self {
+            lock_timeout,
+            ..self
+        }
+    }
+
+    /// Sets the device up if it is new, loads its sets, and starts it on the current tokio runtime.
+    pub async fn start(self) -> Result<Peer, Error> {
+        let opened = setup::open(&self).await?;
+        let (network, links) = if self.offline {
+            (None, None)
+        } else {
+            let config = NetConfig {
+                listen: self.listen,
+                peers: self.peers,
+                discovery: self.discovery,
+                seed: setup::random(),
+            };
+            Some(Network::start(opened.roster.clone(), config).await?).unzip()
+        };
+        let faults =
+            crate::faults::Faults::new(self.faults, self.seed.unwrap_or_else(setup::random));
+        Ok(Peer::new(Shared::start(
+            opened,
+            network,
+            links,
+            self.settings,
+            faults,
+        )))
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder")
+            .field("dir", &self.dir)
+            .field("listen", &self.listen)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,97 @@
+//! Between a typed set's values and the bytes of its members.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Error;
+use crate::crdt::Member;
+
+/// A member that is not of its set's type: another program, or another version, wrote it.
+///
+/// It syncs like any other. To remove it, use [`Set::as_bytes`](crate::Set::as_bytes).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the member {member:?} does not decode: {cause}")]
+#[non_exhaustive]
+pub struct Undecodable {
+    /// The member as it is stored.
+    pub member: Member,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+pub(super) struct Codec<T: ?Sized + ToOwned> {
+    encode: fn(&T) -> Result<Member, String>,
+    decode: fn(&[u8]) -> Result<T::Owned, String>,
+}
+
+impl Codec<[u8]> {
+    pub const BYTES: Self = Self {
+        encode: |bytes| Ok(Member::new(bytes)),
+        decode: |bytes| Ok(bytes.to_vec()),
+    };
+}
+
+impl Codec<str> {
+    pub const TEXT: Self = Self {
+        encode: |text| Ok(Member::new(text)),
+        decode: |bytes| {
+            str::from_utf8(bytes)
+                .map(String::from)
+                .map_err(|error| error.to_string())
+        },
+    };
+}
+
+impl<T: Clone + Serialize + DeserializeOwned> Codec<T> {
+    pub const JSON: Self = Self {
+        encode: to_json,
+        decode: from_json,
+    };
+}
+
+/// Compact, with sorted keys, so that equal values are equal bytes whatever a map's order.
+fn to_json<T: Serialize>(value: &T) -> Result<Member, String> {
+    let mut json = serde_json::to_value(value).map_err(|error| error.to_string())?;
+    json.sort_all_objects();
+    Ok(Member::new(json.to_string()))
+}
+
+/// A value that would be written as other bytes could be listed, yet never found or removed.
+fn from_json<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    match to_json(&value)? {
+        written if *written == *bytes => Ok(value),
+        written => Err(format!("this type writes that value as {written:?}")),
+    }
+}
+
+impl<T: ?Sized + ToOwned> Codec<T> {
+    pub fn encode(&self, value: &T) -> Result<Member, Error> {
+        (self.encode)(value).map_err(Error::Unencodable)
+    }
+
+    pub fn decode(&self, member: &Member) -> Result<T::Owned, Undecodable> {
+        (self.decode)(member).map_err(|cause| Undecodable {
+            member: member.clone(),
+            cause,
+        })
+    }
+
+    pub fn decode_all(&self, members: Vec<Member>) -> (Vec<T::Owned>, Vec<Undecodable>) {
+        let (mut values, mut undecodable) = (Vec::with_capacity(members.len()), Vec::new());
+        for member in members {
+            match self.decode(&member) {
+                Ok(value) => values.push(value),
+                Err(error) => undecodable.push(error),
+            }
+        }
+        (values, undecodable)
+    }
+}
+
+impl<T: ?Sized + ToOwned> Clone for Codec<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized + ToOwned> Copy for Codec<T> {}

@@ -1,0 +1,188 @@
+//! The state under the peer's lock: the node, and everyone who waits on it.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+
+use super::{Error, disk::Disk, link::Links, watchers::Watchers};
+use crate::{
+    faults::Faults,
+    store,
+    sync::{Commit, Event, Node, Nonce, Now, Ticket, WaitProgress},
+};
+
+type Saved = Result<(), Arc<store::Error>>;
+
+/// The news that some writes are on disk, or could not be put there.
+pub(super) enum Acknowledgement {
+    Known(Saved),
+    Pending(oneshot::Receiver<Saved>),
+}
+
+impl Acknowledgement {
+    pub async fn wait(self) -> Result<(), Error> {
+        let saved = match self {
+            Self::Known(saved) => saved,
+            Self::Pending(news) => news.await.map_err(|_| Error::ShutDown)?,
+        };
+        saved.map_err(Error::Store)
+    }
+}
+
+pub(super) struct Core {
+    pub node: Node,
+    pub links: Links,
+    pub watchers: Watchers,
+    /// Why the latest commit failed, until one succeeds.
+    pub disk_error: Option<Arc<store::Error>>,
+    pub conflicts: u64,
+    disk: Option<Disk>,
+    writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
+    waiters: BTreeMap<Nonce, oneshot::Sender<WaitProgress>>,
+    timer_at: Duration,
+    closed: bool,
+}
+
+impl Core {
+    pub fn new(node: Node, faults: Faults<Vec<u8>>, disk: Option<Disk>) -> Self {
+        Self {
+            node,
+            links: Links::new(faults),
+            watchers: Watchers::default(),
+            disk_error: None,
+            conflicts: 0,
+            disk,
+            writers: VecDeque::new(),
+            waiters: BTreeMap::new(),
+            timer_at: Duration::ZERO,
+            closed: false,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Refuses a write that could not be kept, before it has any effect.
+    pub fn check_writable(&self) -> Result<(), Error> {
+        match &self.disk_error {
+            _ if self.closed => Err(Error::ShutDown),
+            Some(error) => Err(Error::Store(error.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Tells when all that the replica now holds is on disk.
+    pub fn acknowledgement(&mut self) -> Acknowledgement {
+        let ticket = self.node.ticket();
+        if self.node.is_saved(ticket) {
+            return Acknowledgement::Known(Ok(()));
+        }
+        if let Some(error) = &self.disk_error {
+            return Acknowledgement::Known(Err(error.clone()));
+        }
+        let (writer, news) = oneshot::channel();
+        self.writers.push_back((ticket, writer));
+        Acknowledgement::Pending(news)
+    }
+
+    pub fn begin_wait(
+        &mut self,
+        needed: Option<usize>,
+        now: Now,
+    ) -> Result<(Nonce, oneshot::Receiver<WaitProgress>), Error> {
+        if self.closed {
+            return Err(Error::ShutDown);
+        }
+        let nonce = self.node.begin_wait(needed, now);
+        let (waiter, news) = oneshot::channel();
+        self.waiters.insert(nonce, waiter);
+        Ok((nonce, news))
+    }
+
+    pub fn cancel_wait(&mut self, nonce: Nonce) -> Option<WaitProgress> {
+        self.waiters.remove(&nonce);
+        self.node.cancel_wait(nonce)
+    }
+
+    pub fn poll_commit(&mut self) -> Option<(&Disk, Commit)> {
+        Some((self.disk.as_ref()?, self.node.poll_commit()?))
+    }
+
+    pub fn handle_commit(&mut self, result: Result<(), store::Error>, now: Now) {
+        let was_failing =
+            std::mem::replace(&mut self.disk_error, result.err().map(Arc::new)).is_some();
+        let Some(error) = &self.disk_error else {
+            if was_failing {
+                tracing::info!("the disk takes writes again");
+            }
+            return self.node.handle_saved(now);
+        };
+        if !was_failing {
+            tracing::error!(%error, "writes are refused until the disk takes them again");
+        }
+        self.node.handle_save_failed(now);
+        for (_, writer) in self.writers.drain(..) {
+            writer.send(Err(error.clone())).ok();
+        }
+    }
+
+    /// Returns when to call it next.
+    pub fn handle_timeout(&mut self, now: Now) -> Duration {
+        self.node.handle_timeout(now);
+        self.timer_at = self.node.poll_timeout();
+        self.timer_at
+    }
+
+    /// Whether the node now wants its timeout sooner than the timer is set for.
+    pub fn bring_timer_forward(&mut self) -> bool {
+        let wanted = self.node.poll_timeout();
+        let sooner = wanted < self.timer_at;
+        self.timer_at = self.timer_at.min(wanted);
+        sooner
+    }
+
+    /// Hands the node's output to those who wait for it.
+    pub fn dispatch(&mut self, now: Now) {
+        self.links.wake_senders(&self.node, now);
+        while let Some(event) = self.node.poll_event() {
+            match event {
+                Event::Changed(changes) => self.watchers.notify(&changes),
+                Event::Saved(saved) => {
+                    while let Some((_, writer)) =
+                        self.writers.pop_front_if(|(ticket, _)| *ticket <= saved)
+                    {
+                        writer.send(Ok(())).ok();
+                    }
+                }
+                Event::WaitOver(nonce, progress) => {
+                    if let Some(waiter) = self.waiters.remove(&nonce) {
+                        waiter.send(progress).ok();
+                    }
+                }
+                Event::Conflicts(count) => {
+                    tracing::warn!(
+                        count,
+                        "two entries claim one dot, so a writer was reused; the greater is kept"
+                    );
+                    self.conflicts += count as u64;
+                }
+            }
+        }
+    }
+
+    /// Refuses writes from now on, and ends waits and watches.
+    pub fn close(&mut self, _: Now) {
+        self.closed = true;
+        self.waiters.clear();
+        self.watchers.wake_all();
+    }
+
+    pub fn take_disk(&mut self) -> Option<Disk> {
+        self.disk.take()
+    }
+}

@@ -1,0 +1,109 @@
+//! What can go wrong in a peer.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use crate::{
+    crdt::{InvalidSetId, WriteError},
+    net::{self, GroupId},
+    store,
+    sync::{DeviceName, InvalidDeviceName},
+};
+
+/// What a [`Peer`](crate::Peer) can refuse or fail to do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The set's policy or a limit forbids the write. Nothing was written.
+    #[error(transparent)]
+    Refused(#[from] WriteError),
+    /// The text names no set.
+    #[error(transparent)]
+    InvalidSet(#[from] InvalidSetId),
+    /// The text names no device.
+    #[error(transparent)]
+    InvalidName(#[from] InvalidDeviceName),
+    /// The value has no JSON form, as a map with keys that are not strings has none.
+    #[error("the member cannot be encoded as JSON: {0}")]
+    Unencodable(String),
+    /// The store cannot be opened, or the disk refused a commit. A write that fails so may still
+    /// take effect. Reads go on, and the peer recovers when the disk does.
+    #[error(transparent)]
+    Store(Arc<store::Error>),
+    /// A certificate, an invite, a revocation or the network.
+    #[error(transparent)]
+    Net(#[from] net::Error),
+    /// The directory, or a thread for it, cannot be made.
+    #[error("cannot set up {}: {cause}", dir.display())]
+    #[non_exhaustive]
+    Directory {
+        /// The peer's directory.
+        dir: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The directory holds no device, and [`Builder::existing`](crate::Builder::existing) forbade
+    /// making one.
+    #[error("{} was never set up: run `dotset init` or `dotset serve` there first", .0.display())]
+    NotSetUp(PathBuf),
+    /// The directory belongs to another group than the invite or certificate. It is unchanged.
+    #[error(
+        "{} already belongs to group {present}, and cannot join group {wanted}: join from a new \
+         directory, and bring the sets along with `dotset export` and `dotset import`",
+        dir.display()
+    )]
+    #[non_exhaustive]
+    OtherGroup {
+        /// The peer's directory.
+        dir: PathBuf,
+        /// The group that it belongs to.
+        present: GroupId,
+        /// The group that it was to join.
+        wanted: GroupId,
+    },
+    /// A device's name is in its certificate, and another was asked for. Nothing was changed.
+    #[error(
+        "this device's certificate names it {present}, so it cannot be {wanted}: for that name, \
+         use an invite made for it, in a new directory"
+    )]
+    #[non_exhaustive]
+    OtherName {
+        /// The name in the certificate.
+        present: DeviceName,
+        /// The name that was asked for.
+        wanted: DeviceName,
+    },
+    /// A wait ran out of time. Sync goes on.
+    #[error("timed out with {}", describe_wait(synced, behind))]
+    #[non_exhaustive]
+    TimedOut {
+        /// The devices that had caught up.
+        synced: Vec<DeviceName>,
+        /// The connected devices that had not.
+        behind: Vec<DeviceName>,
+    },
+    /// The peer has shut down.
+    #[error("the peer has shut down")]
+    ShutDown,
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        Self::Store(Arc::new(error))
+    }
+}
+
+fn describe_wait(synced: &[DeviceName], behind: &[DeviceName]) -> String {
+    let list = |names: &[DeviceName]| {
+        names
+            .iter()
+            .map(DeviceName::as_str)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    match (synced, behind) {
+        ([], []) => "no device connected".into(),
+        (_, []) => format!("{} in sync, and no other device connected", list(synced)),
+        ([], _) => format!("{} behind", list(behind)),
+        _ => format!("{} behind, and {} in sync", list(behind), list(synced)),
+    }
+}

@@ -1,0 +1,250 @@
+//! The handle to a running peer.
+
+use std::{fmt, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio_util::sync::DropGuard;
+
+use super::{Builder, Error, Set, codec::Codec, setup::blocking, shared::Shared};
+use crate::{
+    crdt::{Delta, Fingerprint, Merged, Replica, SetId, SetSummary, Write},
+    faults::FaultSpec,
+    net::{GroupId, Invite, Network},
+    sync::{DeviceName, Nonce, WaitProgress},
+};
+
+/// A running peer: one device of a group, with its copy of the group's sets.
+///
+/// Clones are cheap, and are the same peer. It runs until [`shutdown`](Self::shutdown), or until
+/// the last clone, [`Set`] and [`Watch`](crate::Watch) is dropped.
+#[derive(Clone)]
+pub struct Peer {
+    pub(super) shared: Arc<Shared>,
+    _stop_on_drop: Option<Arc<DropGuard>>,
+}
+
+impl Peer {
+    /// The choices for starting a peer.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            _stop_on_drop: Some(Arc::new(shared.stopping.clone().drop_guard())),
+            shared,
+        }
+    }
+
+    /// A handle for the peer's own tasks, which must not keep it running.
+    pub(super) fn for_task(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            _stop_on_drop: None,
+        }
+    }
+
+    /// This device's name.
+    pub fn name(&self) -> &DeviceName {
+        self.shared.identity.name()
+    }
+
+    /// The group that it belongs to.
+    pub fn group(&self) -> GroupId {
+        self.shared.identity.group()
+    }
+
+    /// Its directory, unless it runs in memory.
+    pub fn dir(&self) -> Option<&Path> {
+        self.shared.dir.as_deref()
+    }
+
+    /// Where it listens, unless it is offline.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.shared.network.as_ref().map(Network::local_addr)
+    }
+
+    /// The set `NAME` (add-wins) or `NAME:POLICY`, with text for members. The command line sees
+    /// them as they are. A set needs no creating: one that nobody wrote to is empty.
+    pub fn strings(&self, set: &str) -> Result<Set<str>, Error> {
+        self.set(set, Codec::TEXT)
+    }
+
+    /// As [`strings`](Self::strings), with any bytes for members.
+    pub fn bytes(&self, set: &str) -> Result<Set<[u8]>, Error> {
+        self.set(set, Codec::BYTES)
+    }
+
+    /// As [`strings`](Self::strings), with values of a serde type for members.
+    ///
+    /// A value is stored as compact JSON with sorted keys, and two values are one member when
+    /// that text is equal. So avoid fields without a fixed order, such as a `HashSet`, and give a
+    /// field that you add later `#[serde(default, skip_serializing_if = "...")]`.
+    pub fn typed<T: Clone + Serialize + DeserializeOwned>(
+        &self,
+        set: &str,
+    ) -> Result<Set<T>, Error> {
+        self.set(set, Codec::JSON)
+    }
+
+    /// The sets that have live entries, sorted.
+    pub fn sets(&self) -> Vec<SetSummary> {
+        self.read(Replica::sets)
+    }
+
+    /// The writes that would make `set` again in another group: see [`Replica::export`].
+    pub fn export(&self, set: &SetId) -> Vec<Write> {
+        self.read(|replica| replica.export(set))
+    }
+
+    /// Equal at two peers exactly when their states are.
+    pub fn digest(&self) -> Fingerprint {
+        self.read(Replica::fingerprint)
+    }
+
+    /// All that this peer knows, as a delta that any peer of its group can [`merge`](Self::merge).
+    pub fn state(&self) -> Delta {
+        self.read(Replica::state)
+    }
+
+    /// Merges a delta that came by some other way than the network, however old it is, and
+    /// returns once the result is on disk.
+    pub async fn merge(&self, delta: &Delta) -> Result<Merged, Error> {
+        let (merged, acknowledgement) = self.shared.with(|core, now| {
+            core.check_writable()
+                .map(|()| (core.node.merge(delta, now), core.acknowledgement()))
+        })?;
+        acknowledgement.wait().await.map(|()| merged)
+    }
+
+    /// An invite for a new device called `name`. It holds that device's key, so keep it secret.
+    ///
+    /// Only the founder and admins can invite. A second invite for one name is for the same
+    /// device, as when its disk was wiped.
+    pub async fn invite(&self, name: &str) -> Result<Invite, Error> {
+        self.issue_invite(name.parse()?, false).await
+    }
+
+    /// As [`invite`](Self::invite), for a device that may invite and revoke too.
+    pub async fn invite_admin(&self, name: &str) -> Result<Invite, Error> {
+        self.issue_invite(name.parse()?, true).await
+    }
+
+    /// Shuts the device `name` out of the group for good. It keeps what it had read, and its
+    /// earlier writes stand. Only the founder and admins can revoke.
+    pub async fn revoke(&self, name: &str) -> Result<(), Error> {
+        let (name, roster) = (name.parse()?, self.running()?.roster.clone());
+        blocking(move || Ok(roster.revoke(&name)?)).await
+    }
+
+    /// Returns once every connected device, and at least one, has on disk all that this peer
+    /// held at the call, and this peer has all that they held. Returns their names.
+    ///
+    /// It returns while other writes keep coming. Only neighbours count.
+    pub async fn wait_for_all(&self, timeout: Duration) -> Result<Vec<DeviceName>, Error> {
+        self.wait(None, timeout).await
+    }
+
+    /// As [`wait_for_all`](Self::wait_for_all), for any `devices` other devices, which need not
+    /// be connected yet.
+    pub async fn wait_for(
+        &self,
+        devices: usize,
+        timeout: Duration,
+    ) -> Result<Vec<DeviceName>, Error> {
+        self.wait(Some(devices), timeout).await
+    }
+
+    /// Replaces the faults that this peer injects into what it sends.
+    pub fn set_faults(&self, faults: FaultSpec) {
+        self.shared
+            .with(|core, now| core.links.set_faults(faults, &mut core.node, now));
+    }
+
+    /// Stops the peer, for every clone, and returns once its port and directory are free. It
+    /// fails if the disk could not take what had last arrived.
+    ///
+    /// It does not wait for other devices: call [`wait_for_all`](Self::wait_for_all) first for that.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.shared.stopping.cancel();
+        self.shared.stopped.cancelled().await;
+        self.shared
+            .with(|core, _| core.disk_error.clone())
+            .map_or(Ok(()), |error| Err(Error::Store(error)))
+    }
+
+    pub(super) fn read<T>(&self, read: impl FnOnce(&Replica) -> T) -> T {
+        self.shared.with(|core, _| read(core.node.replica()))
+    }
+
+    fn set<T: ?Sized + ToOwned>(&self, set: &str, codec: Codec<T>) -> Result<Set<T>, Error> {
+        Ok(Set {
+            peer: self.clone(),
+            id: set.parse()?,
+            codec,
+        })
+    }
+
+    /// A stopped peer no longer owns its directory, and must not write there.
+    fn running(&self) -> Result<&Shared, Error> {
+        if self.shared.stopping.is_cancelled() {
+            Err(Error::ShutDown)
+        } else {
+            Ok(&self.shared)
+        }
+    }
+
+    async fn issue_invite(&self, name: DeviceName, admin: bool) -> Result<Invite, Error> {
+        let roster = self.running()?.roster.clone();
+        blocking(move || Ok(roster.invite(name, admin)?)).await
+    }
+
+    async fn wait(
+        &self,
+        needed: Option<usize>,
+        timeout: Duration,
+    ) -> Result<Vec<DeviceName>, Error> {
+        let (nonce, mut news) = self.shared.with(|core, now| core.begin_wait(needed, now))?;
+        let wait = OpenWait {
+            shared: &self.shared,
+            nonce,
+        };
+        let over = match tokio::time::timeout(timeout, &mut news).await {
+            Ok(over) => over.ok(),
+            Err(_) => match wait.cancel() {
+                Some(WaitProgress { synced, behind }) => {
+                    return Err(Error::TimedOut { synced, behind });
+                }
+                None => news.try_recv().ok(),
+            },
+        };
+        over.map(|progress| progress.synced).ok_or(Error::ShutDown)
+    }
+}
+
+/// Ends the node's wait when its caller gives up, or is dropped.
+struct OpenWait<'a> {
+    shared: &'a Arc<Shared>,
+    nonce: Nonce,
+}
+
+impl OpenWait<'_> {
+    fn cancel(&self) -> Option<WaitProgress> {
+        self.shared.with(|core, _| core.cancel_wait(self.nonce))
+    }
+}
+
+impl Drop for OpenWait<'_> {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Peer")
+            .field("name", self.name())
+            .field("listen", &self.local_addr())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,28 @@
+//! A running peer: the sync state machine, driven with a disk, a network and faults.
+//!
+//! One lock guards all state (`core`). It is never held across I/O or an `await`: each link has
+//! a task that reads and one that writes (`link`), and commits go to a thread (`disk`).
+
+mod builder;
+mod codec;
+mod core;
+mod disk;
+mod error;
+mod handle;
+mod link;
+mod set;
+mod setup;
+mod shared;
+mod status;
+mod watch;
+mod watchers;
+mod write;
+
+pub use builder::Builder;
+pub use codec::Undecodable;
+pub use error::Error;
+pub use handle::Peer;
+pub use set::{Replaced, Set};
+pub use status::{DeviceStatus, Status};
+pub use watch::{Event, Watch};
+pub use write::Batch;

@@ -1,0 +1,210 @@
+//! One set, with a type for its members.
+
+use std::{
+    borrow::Borrow,
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use super::{Error, Peer, Undecodable, Watch, codec::Codec};
+use crate::crdt::{Action, LiveMark, Member, SetId, Timestamp, Write};
+
+/// A handle to one of a peer's sets, from [`Peer::strings`], [`Peer::bytes`] or [`Peer::typed`].
+///
+/// Reads answer at once from memory. A write is visible here and on its way to the neighbours as
+/// soon as it starts, and returns once it is on this peer's disk. Concurrent writes share a commit.
+pub struct Set<T: ?Sized + ToOwned> {
+    pub(super) peer: Peer,
+    pub(super) id: SetId,
+    pub(super) codec: Codec<T>,
+}
+
+/// What [`Set::replace`] changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replaced {
+    /// How many members were missing.
+    pub added: usize,
+    /// How many were not wanted.
+    pub removed: usize,
+}
+
+pub(super) fn for_a_while(ttl: Duration) -> Action {
+    Action::AddUntil(Timestamp::from(SystemTime::now()).saturating_add(ttl))
+}
+
+impl<T: ?Sized + ToOwned> Set<T> {
+    /// The set's name and policy.
+    pub fn id(&self) -> &SetId {
+        &self.id
+    }
+
+    /// The same set, with its members as they are stored.
+    pub fn as_bytes(&self) -> Set<[u8]> {
+        Set {
+            peer: self.peer.clone(),
+            id: self.id.clone(),
+            codec: Codec::BYTES,
+        }
+    }
+
+    /// Adds `member`.
+    pub async fn add(&self, member: &T) -> Result<(), Error> {
+        self.peer.write([self.plan(member, Action::Add)?]).await
+    }
+
+    /// Adds `member` until `ttl` has passed. A shorter add never cuts a longer one short.
+    pub async fn add_for(&self, member: &T, ttl: Duration) -> Result<(), Error> {
+        self.peer
+            .write([self.plan(member, for_a_while(ttl))?])
+            .await
+    }
+
+    /// Removes `member`. It is no error if it is absent.
+    pub async fn remove(&self, member: &T) -> Result<(), Error> {
+        self.peer.write([self.plan(member, Action::Remove)?]).await
+    }
+
+    /// Adds all of `members`, as one [`Batch`](crate::Batch).
+    pub async fn add_all<M: Borrow<T>>(
+        &self,
+        members: impl IntoIterator<Item = M>,
+    ) -> Result<(), Error> {
+        self.peer.write(self.plan_all(members, Action::Add)?).await
+    }
+
+    /// Removes all of `members`, as one [`Batch`](crate::Batch).
+    pub async fn remove_all<M: Borrow<T>>(
+        &self,
+        members: impl IntoIterator<Item = M>,
+    ) -> Result<(), Error> {
+        self.peer
+            .write(self.plan_all(members, Action::Remove)?)
+            .await
+    }
+
+    /// Adds those of `members` that are missing and removes the rest, as this peer sees the set.
+    pub async fn replace<M: Borrow<T>>(
+        &self,
+        members: impl IntoIterator<Item = M>,
+    ) -> Result<Replaced, Error> {
+        let mut wanted = members
+            .into_iter()
+            .map(|member| self.codec.encode(member.borrow()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let set = self.as_bytes();
+        let (writes, replaced) = super::setup::blocking(move || {
+            wanted.sort_unstable();
+            wanted.dedup();
+            let present = set.stored_members();
+            let mut writes: Vec<_> = difference(&wanted, &present)
+                .map(|member| Write::add(&set.id, member))
+                .collect();
+            let added = writes.len();
+            writes
+                .extend(difference(&present, &wanted).map(|member| Write::remove(&set.id, member)));
+            let removed = writes.len() - added;
+            Ok((writes, Replaced { added, removed }))
+        })
+        .await?;
+        self.peer.write(writes).await.map(|()| replaced)
+    }
+
+    /// Removes every member that this peer sees, and returns how many that was.
+    pub async fn clear(&self) -> Result<usize, Error> {
+        Ok(self.as_bytes().replace::<Vec<u8>>([]).await?.removed)
+    }
+
+    /// Whether `member` is in the set.
+    pub fn contains(&self, member: &T) -> bool {
+        self.codec
+            .encode(member)
+            .is_ok_and(|member| self.peer.read(|replica| replica.contains(&self.id, member)))
+    }
+
+    /// How many members there are, with those that do not decode.
+    pub fn len(&self) -> usize {
+        self.peer.read(|replica| replica.member_count(&self.id))
+    }
+
+    /// Whether there is no member.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The members, in the order of their bytes. One that does not decode is logged and left
+    /// out; [`undecodable`](Self::undecodable) lists those.
+    pub fn members(&self) -> Vec<T::Owned> {
+        let (members, undecodable) = self.codec.decode_all(self.stored_members());
+        if let Some(first) = undecodable.first() {
+            tracing::warn!(set = %self.id, count = undecodable.len(), %first, "some members are left out");
+        }
+        members
+    }
+
+    /// The members that are not of this type.
+    pub fn undecodable(&self) -> Vec<Undecodable> {
+        self.codec.decode_all(self.stored_members()).1
+    }
+
+    /// The live entries of `member`: why it is in the set, or is not.
+    pub fn inspect(&self, member: &T) -> Vec<LiveMark> {
+        let marks = |member| self.peer.read(|replica| replica.marks(&self.id, member));
+        self.codec.encode(member).map(marks).unwrap_or_default()
+    }
+
+    /// The members as they are now, and then every change to them.
+    pub fn watch(&self) -> Watch<T> {
+        Watch::new(self.clone())
+    }
+
+    pub(super) fn plan(&self, member: &T, action: Action) -> Result<Write, Error> {
+        Ok(Write {
+            set: self.id.clone(),
+            member: self.codec.encode(member)?,
+            action,
+        })
+    }
+
+    pub(super) fn stored_members(&self) -> Vec<Member> {
+        self.peer
+            .read(|replica| replica.unsorted_members(&self.id))
+            .sort()
+    }
+
+    fn plan_all<M: Borrow<T>>(
+        &self,
+        members: impl IntoIterator<Item = M>,
+        action: Action,
+    ) -> Result<Vec<Write>, Error> {
+        members
+            .into_iter()
+            .map(|member| self.plan(member.borrow(), action))
+            .collect()
+    }
+}
+
+/// The members of `these` that `those` lacks. Both are sorted.
+fn difference<'a>(these: &'a [Member], those: &'a [Member]) -> impl Iterator<Item = &'a Member> {
+    let mut those = those.iter().peekable();
+    these.iter().filter(move |member| {
+        while those.next_if(|other| other < member).is_some() {}
+        those.peek() != Some(member)
+    })
+}
+
+impl<T: ?Sized + ToOwned> Clone for Set<T> {
+    fn clone(&self) -> Self {
+        Self {
+            peer: self.peer.clone(),
+            id: self.id.clone(),
+            codec: self.codec,
+        }
+    }
+}
+
+impl<T: ?Sized + ToOwned> fmt::Debug for Set<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Set").field(&self.id).finish()
+    }
+}

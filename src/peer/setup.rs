@@ -1,0 +1,173 @@
+//! From a directory, or from nothing, to an identity and a replica.
+
+use std::{
+    fs::DirBuilder,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Builder, Error, builder::Membership, disk::Disk};
+use crate::{
+    crdt::{Replica, Writer},
+    net::{Identity, Roster},
+    store::{self, DirLock, Store},
+    sync::DeviceName,
+};
+
+const LOCK_RETRY: Duration = Duration::from_millis(20);
+
+/// All that a peer starts from.
+pub(super) struct Opened {
+    pub identity: Identity,
+    pub roster: Roster,
+    pub replica: Replica,
+    pub dir: Option<PathBuf>,
+    pub disk: Option<Disk>,
+}
+
+/// Bits from the system, afresh at each call.
+pub(super) fn random() -> u64 {
+    getrandom::u64().expect("the system has a source of randomness")
+}
+
+/// Runs `work` where it may block.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| error.try_into_panic())
+    {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_cancelled)) => Err(Error::ShutDown),
+    }
+}
+
+pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
+    let choices = choices.clone();
+    let Some(dir) = choices.dir.clone() else {
+        return blocking(move || {
+            let identity = identity(&choices, None)?;
+            let roster = Roster::open(identity.clone(), None)?;
+            Ok(Opened {
+                identity,
+                roster,
+                replica: Replica::new(Writer::new(random())),
+                dir: None,
+                disk: None,
+            })
+        })
+        .await;
+    };
+    blocking({
+        let (choices, dir) = (choices.clone(), dir.clone());
+        move || prepare(&choices, &dir)
+    })
+    .await?;
+    let lock = lock(&dir, choices.lock_timeout).await?;
+    blocking(move || {
+        let identity = identity(&choices, Some(&dir))?;
+        let (store, replica) =
+            Store::open(&dir, identity.group().to_bytes(), Writer::new(random()))?;
+        let roster = Roster::open(identity.clone(), Some(&dir))?;
+        let disk = Disk::spawn(store, lock).map_err(|cause| Error::Directory {
+            dir: dir.clone(),
+            cause,
+        })?;
+        Ok(Opened {
+            identity,
+            roster,
+            replica,
+            dir: Some(dir),
+            disk: Some(disk),
+        })
+    })
+    .await
+}
+
+/// Makes the directory, for its owner only. One that must exist is left untouched if it does not.
+fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
+    if choices.existing && Identity::load(dir)?.is_none() {
+        return Err(Error::NotSetUp(dir.into()));
+    }
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+        .recursive(true)
+        .create(dir)
+        .map_err(|cause| Error::Directory {
+            dir: dir.into(),
+            cause,
+        })
+}
+
+async fn lock(dir: &Path, timeout: Duration) -> Result<DirLock, store::Error> {
+    let started = Instant::now();
+    loop {
+        match DirLock::try_acquire(dir) {
+            Err(store::Error::Locked { .. }) if started.elapsed() < timeout => {
+                tokio::time::sleep(LOCK_RETRY).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The directory's identity, if it agrees with what was asked for, or else a new one, saved.
+fn identity(choices: &Builder, dir: Option<&Path>) -> Result<Identity, Error> {
+    let name: Option<DeviceName> = choices.name.as_deref().map(str::parse).transpose()?;
+    let offered = match &choices.membership {
+        Membership::Found => None,
+        Membership::Join(invite) => Some(Identity::join(invite)?),
+        Membership::Pki(pki) => Some(Identity::from_pki(pki)?),
+    };
+    if let Some(offered) = &offered {
+        check_name(offered, name.as_ref())?;
+    }
+    if let Some(dir) = dir
+        && let Some(present) = Identity::load(dir)?
+    {
+        if let Some(offered) = offered
+            .as_ref()
+            .filter(|offered| offered.group() != present.group())
+        {
+            return Err(Error::OtherGroup {
+                dir: dir.into(),
+                present: present.group(),
+                wanted: offered.group(),
+            });
+        }
+        check_name(
+            &present,
+            offered.as_ref().map(Identity::name).or(name.as_ref()),
+        )?;
+        return Ok(present);
+    }
+    let identity = match offered {
+        Some(identity) => identity,
+        None => Identity::found(name.map_or_else(host_name, Ok)?)?,
+    };
+    dir.map(|dir| identity.save(dir)).transpose()?;
+    Ok(identity)
+}
+
+fn check_name(identity: &Identity, wanted: Option<&DeviceName>) -> Result<(), Error> {
+    match wanted.filter(|wanted| *wanted != identity.name()) {
+        Some(wanted) => Err(Error::OtherName {
+            present: identity.name().clone(),
+            wanted: wanted.clone(),
+        }),
+        None => Ok(()),
+    }
+}
+
+fn host_name() -> Result<DeviceName, Error> {
+    Ok(gethostname::gethostname()
+        .to_string_lossy()
+        .parse()
+        .or_else(|_| "founder".parse())?)
+}

@@ -1,0 +1,161 @@
+//! What a peer's handles and tasks share, and the life of those tasks.
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc},
+    time::Instant,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    core::Core,
+    link,
+    setup::{Opened, random},
+};
+use crate::{
+    faults::Faults,
+    net::{Identity, Link, Network, Roster},
+    sync::{Node, Now, Settings},
+};
+
+pub(super) struct Shared {
+    core: Mutex<Core>,
+    epoch: Instant,
+    /// The node's next timeout has moved closer.
+    timer: Notify,
+    pub identity: Identity,
+    pub roster: Roster,
+    pub network: Option<Network>,
+    pub dir: Option<PathBuf>,
+    /// Whatever is spawned here must end once `stopping` is cancelled.
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
+    /// Cancelled once the tasks have ended, and the port and the directory are free.
+    pub stopped: CancellationToken,
+}
+
+fn now_since(epoch: Instant) -> Now {
+    Now {
+        monotonic: epoch.elapsed(),
+        wall: SystemTime::now().into(),
+    }
+}
+
+impl Shared {
+    pub fn start(
+        opened: Opened,
+        network: Option<Network>,
+        links: Option<mpsc::Receiver<Link>>,
+        settings: Settings,
+        faults: Faults<Vec<u8>>,
+    ) -> Arc<Self> {
+        let Opened {
+            identity,
+            roster,
+            replica,
+            dir,
+            disk,
+        } = opened;
+        let epoch = Instant::now();
+        let settings = Settings {
+            durable: disk.is_some(),
+            ..settings
+        };
+        let node = Node::new(replica, settings, Box::new(random), now_since(epoch));
+        let shared = Arc::new(Self {
+            core: Mutex::new(Core::new(node, faults, disk)),
+            epoch,
+            timer: Notify::new(),
+            identity,
+            roster,
+            network,
+            dir,
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        });
+        shared.spawn(shared.clone().keep_time());
+        if let Some(links) = links {
+            shared.spawn(shared.clone().accept(links));
+        }
+        tokio::spawn(shared.clone().stop_when_told());
+        shared
+    }
+
+    /// Runs `task` until it ends or the peer stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks
+            .spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    /// The only way to the state: locks it, brings it up to the present, runs `act`, and then
+    /// sets going whatever that made due.
+    pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Core, Now) -> T) -> T {
+        let mut core = self.core.lock();
+        let now = now_since(self.epoch);
+        core.node.handle_time(now);
+        let outcome = act(&mut core, now);
+        core.dispatch(now);
+        if let Some((disk, commit)) = core.poll_commit() {
+            let shared = Arc::downgrade(self);
+            disk.commit(commit, move |result| {
+                if let Some(shared) = shared.upgrade() {
+                    shared.with(|core, now| core.handle_commit(result, now));
+                }
+            });
+        }
+        if core.bring_timer_forward() {
+            self.timer.notify_one();
+        }
+        outcome
+    }
+
+    /// The instant of a monotonic time as the node counts it.
+    pub fn instant(&self, monotonic: Duration) -> Instant {
+        self.epoch + monotonic
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            let only_device = self.roster.is_only_device();
+            let next = self.with(|core, now| {
+                core.node.set_only_device(only_device);
+                core.handle_timeout(now)
+            });
+            tokio::time::timeout_at(self.instant(next), self.timer.notified())
+                .await
+                .ok();
+        }
+    }
+
+    async fn accept(self: Arc<Self>, mut links: mpsc::Receiver<Link>) {
+        while let Some(link) = links.recv().await {
+            link::start(&self, link);
+        }
+    }
+
+    async fn stop_when_told(self: Arc<Self>) {
+        self.stopping.cancelled().await;
+        self.with(Core::close);
+        self.tasks.close();
+        self.tasks.wait().await;
+        if let Some(network) = &self.network {
+            network.shutdown().await;
+        }
+        // A failure stays in the core, where `Peer::shutdown` finds it.
+        self.with(|core, _| core.acknowledgement())
+            .wait()
+            .await
+            .ok();
+        if let Some(disk) = self.with(|core, _| core.take_disk()) {
+            disk.close().await;
+        }
+        self.stopped.cancel();
+    }
+}

@@ -1,0 +1,122 @@
+//! The answer to "why is this not syncing?".
+
+use std::{net::SocketAddr, time::Duration};
+
+use super::{Peer, core::Core};
+use crate::{
+    crdt::{Fingerprint, Timestamp},
+    faults::{FaultCounts, FaultSpec},
+    net::{DeviceReport, GroupId, Network, Notice, Problem},
+    sync::{CLOCK_TOLERANCE, DeviceName},
+};
+
+/// A peer, and each device that it knows, at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// This device.
+    pub name: DeviceName,
+    /// Its group.
+    pub group: GroupId,
+    /// Whether it may invite and revoke.
+    pub admin: bool,
+    /// Where it listens, unless it is offline.
+    pub listen: Option<SocketAddr>,
+    /// Equal at two peers exactly when their states are.
+    pub digest: Fingerprint,
+    /// Live entries, in all sets.
+    pub entries: usize,
+    /// Bytes of sync messages sent since the start.
+    pub bytes_sent: u64,
+    /// Bytes of sync messages received since the start.
+    pub bytes_received: u64,
+    /// Bytes of UDP payload sent since the start, with all that QUIC adds.
+    pub udp_bytes_sent: u64,
+    /// How often two entries claimed one dot since the start. It should be zero.
+    pub conflicts: u64,
+    /// The faults in force.
+    pub fault_spec: FaultSpec,
+    /// What faults have done since the start.
+    pub faults: FaultCounts,
+    /// Why writes are being refused, if the disk is failing.
+    pub disk_error: Option<String>,
+    /// Trouble that belongs to no one device.
+    pub notices: Vec<Notice>,
+    /// The other devices, by name.
+    pub peers: Vec<DeviceStatus>,
+}
+
+/// Another device, as this peer sees it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceStatus {
+    /// Its name.
+    pub name: DeviceName,
+    /// Whether it is a neighbour now.
+    pub connected: bool,
+    /// Whether it is connected, and its latest digest equals this peer's.
+    pub in_sync: bool,
+    /// For how long it has been connected and not in sync.
+    pub out_of_sync_for: Option<Duration>,
+    /// Where it is, or was last tried.
+    pub address: Option<SocketAddr>,
+    /// The connection's round-trip time.
+    pub round_trip: Option<Duration>,
+    /// Why it is not connected, or what is wrong although it is.
+    pub problem: Option<Problem>,
+    /// Whether a `block` fault, at either end, cuts the link.
+    pub blocked: bool,
+    /// What its clock shows, if that is more than 30 seconds from this one's. Sync goes on, but
+    /// members expire at different moments, and expired entries may not be reclaimed.
+    pub differing_clock: Option<Timestamp>,
+}
+
+impl Peer {
+    /// How this peer and the devices that it knows are doing.
+    pub fn status(&self) -> Status {
+        let (identity, network) = (&self.shared.identity, self.shared.network.as_ref());
+        let devices = network.map_or_else(|| self.shared.roster.devices(), Network::devices);
+        let notices = network.map(Network::notices).unwrap_or_default();
+        let udp_bytes_sent = network.map_or(0, Network::udp_bytes_sent);
+        self.shared.with(|core, now| Status {
+            name: identity.name().clone(),
+            group: identity.group(),
+            admin: identity.is_admin(),
+            listen: self.local_addr(),
+            digest: core.node.replica().fingerprint(),
+            entries: core.node.replica().entry_count(),
+            bytes_sent: core.links.bytes_sent,
+            bytes_received: core.links.bytes_received,
+            udp_bytes_sent,
+            conflicts: core.conflicts,
+            fault_spec: core.links.faults.spec().clone(),
+            faults: core.links.faults.counts(),
+            disk_error: core.disk_error.as_ref().map(ToString::to_string),
+            notices,
+            peers: devices
+                .into_iter()
+                .map(|device| device_status(device, core, now.wall))
+                .collect(),
+        })
+    }
+}
+
+fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceStatus {
+    let link = core
+        .node
+        .link_status(&device.name)
+        .filter(|_| device.connected);
+    DeviceStatus {
+        connected: link.is_some(),
+        in_sync: link.is_some_and(|link| link.apart_for.is_none()),
+        out_of_sync_for: link.and_then(|link| link.apart_for),
+        address: device.address,
+        round_trip: device.rtt,
+        problem: device.problem,
+        blocked: core.links.is_blocked(&device.name),
+        differing_clock: link
+            .and_then(|link| link.clock)
+            .filter(|clock| clock.distance(now) > CLOCK_TOLERANCE),
+        name: device.name,
+    }
+}

@@ -1,0 +1,93 @@
+//! Many writes at once.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{Error, Peer, Set, set::for_a_while};
+use crate::crdt::{Action, Write};
+
+/// The writes that are carried out under one hold of the lock, and so share a commit.
+const CHUNK: usize = 10_000;
+/// How many chunks a large batch may be ahead of the disk.
+const CHUNKS_AHEAD: usize = 8;
+
+/// Writes to any of a peer's sets, made together by [`commit`](Self::commit).
+///
+/// If one is refused, none is made. Up to 10,000 writes share one commit, so a crash keeps all of
+/// them or none; a larger batch goes in parts of that size, and lets other work in between. A batch
+/// is no transaction across the group: another peer may see part of it before the rest.
+#[derive(Debug)]
+#[must_use = "a batch does nothing until `commit`"]
+pub struct Batch {
+    peer: Peer,
+    writes: Result<Vec<Write>, Error>,
+}
+
+impl Batch {
+    /// Adds `member` to `set`.
+    pub fn add<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T) -> Self {
+        self.with(set.plan(member, Action::Add))
+    }
+
+    /// Adds `member` to `set` until `ttl` has passed.
+    pub fn add_for<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T, ttl: Duration) -> Self {
+        self.with(set.plan(member, for_a_while(ttl)))
+    }
+
+    /// Removes `member` from `set`.
+    pub fn remove<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T) -> Self {
+        self.with(set.plan(member, Action::Remove))
+    }
+
+    /// Makes the writes, in order, and returns once they are on disk.
+    pub async fn commit(self) -> Result<(), Error> {
+        self.peer.write(self.writes?).await
+    }
+
+    fn with(self, write: Result<Write, Error>) -> Self {
+        let writes = self.writes.and_then(|mut writes| {
+            writes.push(write?);
+            Ok(writes)
+        });
+        Self { writes, ..self }
+    }
+}
+
+impl Peer {
+    /// An empty batch of writes.
+    pub fn batch(&self) -> Batch {
+        Batch {
+            peer: self.clone(),
+            writes: Ok(Vec::new()),
+        }
+    }
+
+    /// Makes untyped `writes` as one [`Batch`].
+    pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
+        let writes = writes.as_ref();
+        if writes.len() > CHUNK {
+            self.read(|replica| replica.check_all(writes))?;
+        }
+        let mut unsaved = VecDeque::new();
+        for chunk in writes.chunks(CHUNK) {
+            if !unsaved.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            unsaved.push_back(self.shared.with(|core, now| {
+                core.check_writable()?;
+                core.node.write(chunk, now)?;
+                Ok::<_, Error>(core.acknowledgement())
+            })?);
+            if unsaved.len() > CHUNKS_AHEAD
+                && let Some(oldest) = unsaved.pop_front()
+            {
+                oldest.wait().await?;
+            }
+        }
+        for acknowledgement in unsaved {
+            acknowledgement.wait().await?;
+        }
+        // Without a disk nothing above waits, and a loop of writes would starve the links.
+        tokio::task::coop::consume_budget().await;
+        Ok(())
+    }
+}
