@@ -101,6 +101,11 @@ impl Shared {
         let now = now_since(self.epoch);
         core.node.handle_time(now);
         let outcome = act(&mut core, now);
+        self.follow_up(&mut core, now);
+        outcome
+    }
+
+    fn follow_up(self: &Arc<Self>, core: &mut Core, now: Now) {
         core.dispatch(now);
         if let Some((disk, commit)) = core.poll_commit() {
             let shared = Arc::downgrade(self);
@@ -113,7 +118,6 @@ impl Shared {
         if core.bring_timer_forward() {
             self.timer.notify_one();
         }
-        outcome
     }
 
     /// The instant of a monotonic time as the node counts it.
