@@ -47,6 +47,8 @@ pub use crdt::{Policy, SetId};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer")]
 pub use net::{Error as NetError, GroupId, Invite, Notice, Pki, Problem};
+#[cfg(all(feature = "peer", unix))]
+pub use peer::socket;
 #[cfg(feature = "peer")]
 pub use peer::{
     Batch, Builder, DeviceStatus, Error, Event, Peer, Replaced, Set, Status, Undecodable, Watch,

@@ -72,6 +72,18 @@ pub enum Error {
         /// The name that was asked for.
         wanted: DeviceName,
     },
+    /// The local socket cannot be opened. The peer goes on without it.
+    #[error("cannot open the local socket in {}: {cause}", dir.display())]
+    #[non_exhaustive]
+    Socket {
+        /// The directory that was to hold it.
+        dir: PathBuf,
+        /// What stood in the way.
+        cause: io::Error,
+    },
+    /// A peer in memory was asked to open the local socket in its directory.
+    #[error("this peer runs in memory: say where its socket goes, with `open_socket_in`")]
+    NoDirectory,
     /// A wait ran out of time. Sync goes on.
     #[error("timed out with {}", describe_wait(synced, behind))]
     #[non_exhaustive]

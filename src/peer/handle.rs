@@ -186,7 +186,7 @@ impl Peer {
     }
 
     /// A stopped peer no longer owns its directory, and must not write there.
-    fn running(&self) -> Result<&Shared, Error> {
+    pub(super) fn running(&self) -> Result<&Shared, Error> {
         if self.shared.stopping.is_cancelled() {
             Err(Error::ShutDown)
         } else {

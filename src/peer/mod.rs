@@ -13,6 +13,8 @@ mod link;
 mod set;
 mod setup;
 mod shared;
+#[cfg(unix)]
+pub mod socket;
 mod status;
 mod watch;
 mod watchers;

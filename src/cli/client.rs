@@ -1,0 +1,206 @@
+//! The client's side of the local socket's protocol.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    os::unix::net::UnixStream,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use dotset::{
+    Peer,
+    socket::{JsonMember, Record},
+};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use super::{progress::Progress, upload::Upload};
+
+const PROTOCOL: u32 = 1;
+
+/// One line of a reply. It has one of these fields, or one from a later release.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    ok: Option<Value>,
+    error: Option<Refusal>,
+    progress: Option<Done>,
+    pub members: Vec<JsonMember>,
+    pub records: Vec<Record>,
+    pub sets: Vec<Value>,
+    pub snapshot: Option<IgnoredAny>,
+    pub added: Option<JsonMember>,
+    pub removed: Option<JsonMember>,
+}
+
+#[derive(Deserialize)]
+struct Done {
+    done: u64,
+    total: u64,
+}
+
+/// The peer's answer is an error.
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    code: String,
+    message: String,
+    #[serde(flatten)]
+    pub details: Value,
+}
+
+impl Refusal {
+    /// The refusal that `error` is, if it has this `code`.
+    pub fn with_code<'a>(error: &'a anyhow::Error, code: &str) -> Option<&'a Self> {
+        error
+            .downcast_ref::<Self>()
+            .filter(|refusal| refusal.code == code)
+    }
+}
+
+/// The connection ended before the reply did.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the peer stopped before it had answered; a write may or may not have been made, and is safe to repeat"
+)]
+pub struct Lost;
+
+/// The peer takes connections and answers nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("the peer does not answer; see whether its process is suspended")]
+pub struct Silent;
+
+#[derive(Deserialize)]
+pub struct Hello {
+    protocol: u32,
+    version: String,
+    pub dir: Option<String>,
+}
+
+/// A connection to a peer.
+pub struct Client {
+    stream: BufReader<UnixStream>,
+    line: Vec<u8>,
+    /// The peer, if this process had to start it. It holds the directory until this is dropped.
+    own_peer: Option<(Runtime, Peer)>,
+}
+
+impl Client {
+    pub fn new(stream: UnixStream) -> Self {
+        Self {
+            stream: BufReader::with_capacity(1 << 16, stream),
+            line: Vec::new(),
+            own_peer: None,
+        }
+    }
+
+    pub fn of_own_peer(runtime: Runtime, peer: Peer) -> Result<Self> {
+        let mut client = Self::new(runtime.block_on(peer.socket_client())?);
+        client.own_peer = Some((runtime, peer));
+        Ok(client)
+    }
+
+    /// Whether a peer was running already.
+    pub fn found_running(&self) -> bool {
+        self.own_peer.is_none()
+    }
+
+    /// Makes sure that the peer answers, and in this protocol.
+    pub fn greet(&mut self, patience: Duration) -> Result<Hello> {
+        self.stream.get_ref().set_read_timeout(Some(patience))?;
+        let hello: Hello = self.call(json!({ "op": "hello" }))?;
+        ensure!(
+            hello.protocol == PROTOCOL,
+            "the peer runs dotset {}: use that release's command",
+            hello.version
+        );
+        self.stream.get_ref().set_read_timeout(None)?;
+        Ok(hello)
+    }
+
+    /// Sends `request`, and returns its result.
+    pub fn call<T: DeserializeOwned>(&mut self, request: Value) -> Result<T> {
+        self.send(request);
+        self.finish(|_| Ok(()))
+    }
+
+    /// Sends `request` with all of `upload`, and returns its result.
+    pub fn call_with<T: DeserializeOwned>(&mut self, request: Value, upload: Upload) -> Result<T> {
+        let progress = Progress::new("writing");
+        // As in `send`, the reply tells what went wrong.
+        upload.send(&request, self.stream.get_mut()).ok();
+        self.finish(|reply| {
+            reply
+                .progress
+                .inspect(|news| progress.set(news.done, news.total));
+            Ok(())
+        })
+    }
+
+    /// Sends `request`. A peer that hung up may have said why first, so a failure shows in the reply.
+    pub fn send(&mut self, request: Value) {
+        self.stream
+            .get_mut()
+            .write_all(format!("{request}\n").as_bytes())
+            .ok();
+    }
+
+    /// Hands each line of the reply to `each`, and returns the result that ends it.
+    pub fn finish<T: DeserializeOwned>(
+        &mut self,
+        mut each: impl FnMut(Reply) -> Result<()>,
+    ) -> Result<T> {
+        loop {
+            match self.next()? {
+                Reply {
+                    ok: Some(result), ..
+                } => return serde_json::from_value(result).context(UNREADABLE),
+                reply => each(reply)?,
+            }
+        }
+    }
+
+    /// The next line of the reply.
+    pub fn next(&mut self) -> Result<Reply> {
+        self.line.clear();
+        let read = self.stream.read_until(b'\n', &mut self.line);
+        ensure!(
+            !read.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock),
+            Silent
+        );
+        ensure!(self.line.ends_with(b"\n"), Lost);
+        let mut reply: Reply = serde_json::from_slice(&self.line).context(UNREADABLE)?;
+        reply
+            .error
+            .take()
+            .map_or(Ok(reply), |refusal| Err(refusal.into()))
+    }
+
+    /// Whether another line has already arrived.
+    pub fn has_next(&self) -> bool {
+        self.stream.buffer().contains(&b'\n')
+    }
+}
+
+const UNREADABLE: &str = "cannot read the peer's reply: use the command of the same release";
+
+/// Whether `error` may pass by itself, as when the peer is restarting.
+pub fn is_passing(error: &anyhow::Error) -> bool {
+    error.is::<Lost>()
+        || ["shut_down", "busy"]
+            .iter()
+            .any(|code| Refusal::with_code(error, code).is_some())
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        if let Some((runtime, peer)) = self.own_peer.take() {
+            // Each write has had its own verdict from the disk.
+            runtime.block_on(peer.shutdown()).ok();
+        }
+    }
+}

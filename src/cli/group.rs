@@ -1,0 +1,165 @@
+//! The commands about other devices: `invite`, `revoke`, `wait` and `faults`.
+
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use anyhow::Result;
+use dotset::{DeviceName, FaultSpec};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{
+    client::Refusal,
+    directory::Directory,
+    output::{note, print_json, print_lines},
+    progress::Progress,
+    status::Status,
+};
+
+#[derive(clap::Args)]
+pub struct Invite {
+    /// A name for the new device
+    name: DeviceName,
+    /// Let that device invite and revoke too
+    #[arg(long)]
+    admin: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// The device, as `status` names it
+    name: DeviceName,
+}
+
+#[derive(clap::Args)]
+pub struct Wait {
+    /// How many other devices [default: all that are connected, and at least one]
+    #[arg(long, value_name = "N")]
+    peers: Option<usize>,
+    /// Give up after this long, and exit with 1
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = FAULTS)]
+pub struct Faults {
+    /// The faults, with commas between them, or off
+    spec: FaultSpec,
+}
+
+const FAULTS: &str = "\
+Faults:
+  drop=0.3            lose that share of the messages that this peer sends
+  duplicate=0.2       send that share twice
+  delay=0ms..200ms    hold each back, and so reorder them
+  only=push|repair    narrow those three to one kind of message
+  replay=0.01         send that share again much later
+  rate=1MB/s          slow each link
+  block=NAME|all      cut the link both ways; repeatable
+  block-out=NAME|all  cut it outwards only; repeatable";
+
+pub fn invite(dir: &Directory, Invite { name, admin }: Invite) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Invited {
+        invite: String,
+    }
+    let Invited { invite } = dir
+        .open()?
+        .call(json!({ "op": "invite", "name": name, "admin": admin }))?;
+    print_lines([invite.clone()])?;
+    // Anything but a terminal may be a log, which is no place for a key.
+    let shown = if io::stderr().is_terminal() {
+        &invite
+    } else {
+        "INVITE"
+    };
+    let power = if admin {
+        "the keys to the whole group"
+    } else {
+        "that device's key"
+    };
+    note("");
+    note(format_args!(
+        "The invite holds {power}, so keep it secret. On {name}, run:"
+    ));
+    note("");
+    note(format_args!("  dotset serve --join {shown}"));
+    Ok(())
+}
+
+pub fn revoke(dir: &Directory, Revoke { name }: Revoke) -> Result<()> {
+    let mut client = dir.open()?;
+    client.call::<IgnoredAny>(json!({ "op": "revoke", "name": name }))?;
+    note(format_args!(
+        "{name} is shut out for good. It keeps what it has read, and its earlier writes stand."
+    ));
+    if !client.found_running() {
+        note("note: no peer runs here, so the other devices will hear of it once one does");
+    }
+    Ok(())
+}
+
+pub fn wait(
+    dir: &Directory,
+    Wait {
+        peers,
+        timeout,
+        json,
+    }: Wait,
+) -> Result<bool> {
+    let mut client = dir.running("wait")?;
+    let timeout_ms = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
+    let progress = Progress::new("waiting");
+    let outcome =
+        client.call::<Value>(json!({ "op": "wait", "peers": peers, "timeout_ms": timeout_ms }));
+    drop(progress);
+    let (in_time, devices) = match outcome {
+        Ok(devices) => (true, devices),
+        Err(error) => {
+            let Some(refusal) = Refusal::with_code(&error, "timed_out") else {
+                return Err(error);
+            };
+            note(refusal);
+            client
+                .call::<Status>(json!({ "op": "status" }))?
+                .troubles()
+                .into_iter()
+                .for_each(note);
+            (false, refusal.details.clone())
+        }
+    };
+    if json {
+        let behind = devices.get("behind").cloned().unwrap_or(json!([]));
+        print_json(
+            &json!({ "timed_out": !in_time, "synced": devices["synced"], "behind": behind }),
+        )?;
+    } else if in_time && io::stderr().is_terminal() {
+        note(format_args!(
+            "in sync with {}",
+            Vec::<String>::deserialize(&devices["synced"])?.join(", ")
+        ));
+    }
+    Ok(in_time)
+}
+
+pub fn faults(dir: &Directory, Faults { spec }: Faults) -> Result<()> {
+    #[derive(Deserialize)]
+    struct InForce {
+        unknown_devices: Vec<String>,
+    }
+    let InForce { unknown_devices } = dir
+        .running("faults")?
+        .call(json!({ "op": "faults", "spec": spec }))?;
+    for name in unknown_devices {
+        note(format_args!(
+            "note: this peer knows no device called {name} yet; check the spelling in `dotset status`"
+        ));
+    }
+    Ok(())
+}

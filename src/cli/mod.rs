@@ -1,0 +1,188 @@
+//! The command line: arguments in, data to stdout, and everything else to stderr.
+//!
+//! A command that works on a directory is a client of the local socket (`client`). With no peer
+//! running it starts one of its own, offline, and is that one's client (`directory`).
+
+mod client;
+mod directory;
+mod follow;
+mod group;
+mod input;
+mod metrics;
+mod mirror;
+mod output;
+mod progress;
+mod quote;
+mod read;
+mod serve;
+mod setup;
+mod status;
+mod upload;
+mod write;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use directory::Directory;
+use output::note;
+use tracing_subscriber::EnvFilter;
+
+const FIRST_STEPS: &str = "\
+First steps:
+  dotset serve                     on one machine, which founds a group
+  dotset invite laptop             prints the command for the next machine
+  dotset add banned 203.0.113.7    on either
+  dotset list banned               on the other
+
+Exit codes: 0 is yes, 1 is a plain no, and 2 is an error.";
+
+/// Sets that stay the same on all your machines, with no server
+#[derive(Parser)]
+#[command(name = "dotset", version, after_help = FIRST_STEPS, max_term_width = 100)]
+struct Cli {
+    #[command(flatten)]
+    directory: Directory,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a peer; in a new directory, found or join a group first
+    Serve(serve::Args),
+    /// Found or join a group, without running a peer
+    Init(setup::Init),
+    /// Print the invite for a new device
+    Invite(group::Invite),
+    /// Shut a device out of the group for good
+    Revoke(group::Revoke),
+    /// Show this peer and the other devices, and why one is not syncing
+    Status(status::Args),
+    /// Wait until other devices have all that this one has, and it has all of theirs
+    Wait(group::Wait),
+    /// Add members to a set
+    Add(write::Add),
+    /// Remove members from a set
+    Remove(write::Remove),
+    /// Make a set equal to a file
+    Replace(write::Replace),
+    /// Remove every member of a set
+    Clear(write::Clear),
+    /// Exit with 0 if a set has a member, and with 1 if not
+    Contains(read::OneMember),
+    /// Print a set's members, sorted, one a line
+    List(read::WholeSet),
+    /// Print each set with its size
+    Sets(read::Sets),
+    /// Explain why a member is in a set, or is not
+    Inspect(read::OneMember),
+    /// Print a set's members as +member, then each change as +member or -member
+    Watch(read::WholeSet),
+    /// Keep a file equal to a set, and run a command when it changes
+    Mirror(mirror::Args),
+    /// Print all sets as JSON Lines
+    Export,
+    /// Add what `export` printed
+    Import(write::Import),
+    /// Make the running peer drop, repeat, delay or block its messages
+    Faults(group::Faults),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The exit code of a plain no.
+const NO: u8 = 1;
+const ERROR: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let Cli { directory, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(mistake) => {
+            // It quotes the argument, which may be anyone's text.
+            mistake.render().to_string().lines().for_each(note);
+            return ExitCode::from(ERROR);
+        }
+    };
+    start_logging(if matches!(command, Command::Serve(_)) {
+        "error,dotset=info"
+    } else {
+        "error,dotset=warn"
+    });
+    match run(&directory, command) {
+        Ok(code) => code,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            note(format_args!("error: {error:#}"));
+            ExitCode::from(ERROR)
+        }
+    }
+}
+
+fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Serve(args) => serve::run(dir, args)?,
+        Command::Init(args) => setup::init(dir, args)?,
+        Command::Invite(args) => group::invite(dir, args)?,
+        Command::Revoke(args) => group::revoke(dir, args)?,
+        Command::Status(args) => status::run(dir, args)?,
+        Command::Wait(args) => return group::wait(dir, args).map(yes_or_no),
+        Command::Add(args) => write::add(dir, args)?,
+        Command::Remove(args) => write::remove(dir, args)?,
+        Command::Replace(args) => write::replace(dir, args)?,
+        Command::Clear(args) => write::clear(dir, args)?,
+        Command::Contains(args) => return read::contains(dir, args).map(yes_or_no),
+        Command::List(args) => read::list(dir, args)?,
+        Command::Sets(args) => read::sets(dir, args)?,
+        Command::Inspect(args) => read::inspect(dir, args)?,
+        Command::Watch(args) => follow::watch(dir, args)?,
+        Command::Mirror(args) => mirror::run(dir, args)?,
+        Command::Export => read::export(dir)?,
+        Command::Import(args) => write::import(dir, args)?,
+        Command::Faults(args) => group::faults(dir, args)?,
+        Command::Completions { shell } => print_completions(shell)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn yes_or_no(yes: bool) -> ExitCode {
+    if yes {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::from(NO)
+    }
+}
+
+fn start_logging(default: &str) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_target(false);
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    logs.with_ansi(colour).log_internal_errors(false).init();
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator panics on a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "dotset", &mut script);
+    output::print(script)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_do_not_contradict_each_other() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,135 @@
+//! Writing to stdout and stderr, where nobody's text may act on the terminal.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::quote::is_hazard;
+
+/// Writes `data` to stdout.
+pub fn print(data: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout
+        .write_all(data.as_ref())
+        .and_then(|()| stdout.flush())
+        .context("cannot write the output")
+}
+
+/// Writes `lines` for a person to stdout.
+pub fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
+    print(
+        lines
+            .into_iter()
+            .map(|line| harmless(&line) + "\n")
+            .collect::<String>(),
+    )
+}
+
+/// Writes `value` to stdout, as one line.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    let mut line = Vec::new();
+    push_json_line(&mut line, value)?;
+    print(line)
+}
+
+/// Writes one line to stderr, if anyone is there to read it.
+pub fn note(line: impl Display) {
+    io::stderr()
+        .write_all((harmless(&line.to_string()) + "\n").as_bytes())
+        .ok();
+}
+
+/// Whether the reader of stdout has had enough, as `head` does.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn harmless(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_hazard(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+    }
+    shown
+}
+
+pub fn push_json_line(out: &mut Vec<u8>, value: &impl Serialize) -> Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(
+        &mut *out,
+        EscapeHazards,
+    ))?;
+    out.push(b'\n');
+    Ok(())
+}
+
+/// JSON itself escapes only the controls below U+0020.
+struct EscapeHazards;
+
+impl serde_json::ser::Formatter for EscapeHazards {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut written = 0;
+        for (at, hazard) in text.char_indices().filter(|&(_, c)| is_hazard(c)) {
+            write!(out, "{}\\u{:04x}", &text[written..at], u32::from(hazard))?;
+            written = at + hazard.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[written..])
+    }
+}
+
+/// As in `1 member` and `5,277 members`.
+pub fn count(number: u64, thing: &str) -> String {
+    match (number, thing.strip_suffix('y')) {
+        (1, _) => format!("1 {thing}"),
+        (_, Some(stem)) => format!("{} {stem}ies", HumanCount(number)),
+        (_, None) => format!("{} {thing}s", HumanCount(number)),
+    }
+}
+
+/// A length of time to its two largest units, as in `2h 5m`.
+pub fn span(time: Duration) -> String {
+    let whole = Duration::from_secs(time.as_secs());
+    let rounded = if whole.is_zero() {
+        Duration::from_millis(time.subsec_millis().into())
+    } else {
+        whole
+    };
+    humantime::format_duration(rounded)
+        .to_string()
+        .split(' ')
+        .take(2)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// `rows` as lines, with their columns aligned.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().into()).collect()
+}

@@ -1,0 +1,230 @@
+//! The commands that read sets.
+//!
+//! Each lets go of the peer before it prints. A slow reader then keeps no directory locked, and
+//! `dotset list a | xargs -n1 dotset add b` cannot wait for itself.
+
+use std::{
+    ffi::OsString,
+    fmt,
+    io::{self, IsTerminal},
+    os::unix::ffi::OsStrExt,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use dotset::{
+    SetId,
+    crdt::{InvalidSetId, Member, Timestamp},
+    socket::JsonMember,
+};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{
+    client::Reply,
+    directory::Directory,
+    output::{note, print, print_json, print_lines, push_json_line, span, table},
+    progress::Progress,
+    quote::Line,
+};
+
+/// A set as it was spelled, since the peer treats a bare name with more suspicion.
+#[derive(Clone, clap::Args, Serialize)]
+#[serde(transparent)]
+pub struct SetName {
+    /// NAME, or NAME:POLICY with add-wins (the default), remove-wins, two-phase or grow-only
+    #[arg(value_parser = valid_set)]
+    set: String,
+}
+
+impl SetName {
+    /// The same set, spelled so that it cannot be refused whatever other sets appear.
+    pub fn with_policy(&self) -> Self {
+        Self {
+            set: if self.set.contains(':') {
+                self.set.clone()
+            } else {
+                format!("{self}:add-wins")
+            },
+        }
+    }
+}
+
+impl fmt::Display for SetName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.set)
+    }
+}
+
+fn valid_set(text: &str) -> Result<String, InvalidSetId> {
+    text.parse::<SetId>().map(|_| text.into())
+}
+
+#[derive(clap::Args)]
+pub struct WholeSet {
+    #[command(flatten)]
+    pub set: SetName,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct OneMember {
+    #[command(flatten)]
+    set: SetName,
+    /// The member; put -- before one that starts with a dash
+    member: OsString,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Sets {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl OneMember {
+    fn ask(&self, dir: &Directory, op: &str) -> Result<Value> {
+        let member = JsonMember(Member::new(self.member.as_bytes()));
+        dir.open()?
+            .call(json!({ "op": op, "set": self.set, "member": member }))
+    }
+
+    fn verdict(&self, answer: &Value) -> String {
+        let is = if answer["contains"] == true {
+            "is"
+        } else {
+            "is not"
+        };
+        format!("{} {is} in {}", Line(self.member.as_bytes()), self.set)
+    }
+}
+
+pub fn contains(dir: &Directory, args: OneMember) -> Result<bool> {
+    let answer = args.ask(dir, "contains")?;
+    if args.json {
+        print_json(&answer)?;
+    } else if io::stdout().is_terminal() {
+        note(args.verdict(&answer));
+    }
+    Ok(answer["contains"] == true)
+}
+
+pub fn list(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
+    let (mut lines, mut members) = (String::new(), Vec::new());
+    collect(dir, json!({ "op": "list", "set": set }), |reply| {
+        match json {
+            true => members.extend(reply.members),
+            false => reply
+                .members
+                .iter()
+                .for_each(|member| Line(&member.0).push_to(&mut lines)),
+        }
+        Ok(())
+    })?;
+    if json {
+        print_json(&members)
+    } else {
+        print(lines)
+    }
+}
+
+pub fn export(dir: &Directory) -> Result<()> {
+    let mut lines = Vec::new();
+    collect(dir, json!({ "op": "export" }), |reply| {
+        reply
+            .records
+            .iter()
+            .try_for_each(|record| push_json_line(&mut lines, record))
+    })?;
+    print(lines)
+}
+
+pub fn sets(dir: &Directory, Sets { json }: Sets) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Summary {
+        set: String,
+        members: u64,
+    }
+    let mut sets = Vec::new();
+    collect(dir, json!({ "op": "sets" }), |reply| {
+        sets.extend(reply.sets);
+        Ok(())
+    })?;
+    if json {
+        return print_json(&sets);
+    }
+    if sets.is_empty() && io::stdout().is_terminal() {
+        note("no sets yet; `dotset add SET MEMBER` starts one");
+    }
+    let sets: Vec<Summary> = serde_json::from_value(sets.into())?;
+    print_lines(table(
+        &sets
+            .into_iter()
+            .map(|summary| [summary.set, summary.members.to_string()])
+            .collect::<Vec<_>>(),
+    ))
+}
+
+fn collect(dir: &Directory, request: Value, each: impl FnMut(Reply) -> Result<()>) -> Result<()> {
+    let mut client = dir.open()?;
+    let _progress = Progress::new("reading");
+    client.send(request);
+    client.finish(each).map(|_: IgnoredAny| ())
+}
+
+#[derive(Deserialize)]
+struct Mark {
+    dot: String,
+    kind: String,
+    first: bool,
+    expires_ms: Option<Timestamp>,
+}
+
+pub fn inspect(dir: &Directory, args: OneMember) -> Result<()> {
+    let answer = args.ask(dir, "inspect")?;
+    if args.json {
+        return print_json(&answer);
+    }
+    let marks = Vec::<Mark>::deserialize(&answer["marks"])?;
+    let reason = match &marks[..] {
+        _ if answer["contains"] == true => "it has a live add, and no live remove",
+        [] => "it was never added, or each add has been removed or reclaimed",
+        _ if marks.iter().any(|mark| mark.kind == "remove") => "it has a live remove",
+        _ => "each add has expired",
+    };
+    let row = |mark: Mark| {
+        let deadline = mark.expires_ms.map(describe_deadline).unwrap_or_default();
+        [
+            format!("  {}", mark.dot),
+            mark.kind,
+            if mark.first { "first" } else { "again" }.into(),
+            deadline,
+        ]
+    };
+    let rows: Vec<_> = marks.into_iter().map(row).collect();
+    print_lines(
+        [format!("{}: {reason}", args.verdict(&answer))]
+            .into_iter()
+            .chain(table(&rows)),
+    )
+}
+
+fn describe_deadline(deadline: Timestamp) -> String {
+    const YEAR_10000: Timestamp = Timestamp::from_millis(253_402_300_800_000);
+    if deadline >= YEAR_10000 {
+        return "expires after the year 9999".into();
+    }
+    let now = Timestamp::from(SystemTime::now());
+    let moment = humantime::format_rfc3339_seconds(
+        SystemTime::UNIX_EPOCH + Duration::from_millis(deadline.as_millis()),
+    );
+    match deadline > now {
+        true => format!("expires in {}, at {moment}", span(deadline.since(now))),
+        false => format!("expired {} ago, at {moment}", span(now.since(deadline))),
+    }
+}

@@ -1,0 +1,131 @@
+//! `serve`: a peer, its socket and its metrics, until a signal.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Context, Result, bail};
+use dotset::{Builder, FaultSpec, Peer};
+use tokio::{
+    runtime::Runtime,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::{
+    directory::{Directory, Holder},
+    metrics,
+    output::print_lines,
+    setup::Membership,
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    membership: Membership,
+    /// The UDP address to listen on; port 0 picks one [default: port 7380 of every address]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Also try this device, for one that mDNS does not reach; repeatable
+    #[arg(long = "peer", value_name = "HOST:PORT")]
+    peers: Vec<String>,
+    /// Neither announce this peer nor look for others by mDNS
+    #[arg(long)]
+    no_discovery: bool,
+    /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can reach that
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+    /// Let this Unix group's accounts use the peer, all but invite and revoke
+    #[arg(long, value_name = "GROUP")]
+    socket_group: Option<String>,
+    /// Put the group's socket here [default: systemd's RuntimeDirectory, or else the peer's directory]
+    #[arg(long, value_name = "DIR", requires = "socket_group")]
+    socket_dir: Option<PathBuf>,
+    /// Start with these faults; see `dotset help faults`
+    #[arg(long, value_name = "SPEC")]
+    faults: Option<FaultSpec>,
+    /// Seed the faults
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+pub fn run(dir: &Directory, args: Args) -> Result<()> {
+    let (runtime, path) = (Runtime::new()?, dir.path()?);
+    let builder = args.builder()?;
+    let Holder::ThisProcess(peer) = dir.take(&runtime, builder)? else {
+        bail!(
+            "a peer already runs in {}: stop that one, or use another --dir",
+            path.display()
+        );
+    };
+    runtime.block_on(async {
+        let served = serve(&peer, path, args).await;
+        let saved = peer.shutdown().await;
+        served.and(saved.context(
+            "the last changes were not saved, and will be fetched again at the next start",
+        ))
+    })
+}
+
+async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    if let Some(address) = args.metrics {
+        metrics::start(peer, address).await?;
+    }
+    args.open_sockets(peer, dir).await?;
+    let address = peer.local_addr().context("the peer is offline")?;
+    tracing::info!("this is {}, of group {}", peer.name(), peer.group());
+    if peer.status().peers.is_empty() {
+        tracing::info!(
+            "no other device is known: `dotset invite NAME` adds one; to join a group instead, use --join and a new --dir"
+        );
+    }
+    // A peer is of use whether or not anyone reads this.
+    print_lines([format!("listening on {address}")]).ok();
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
+}
+
+impl Args {
+    fn builder(&self) -> Result<Builder> {
+        let mut builder = self
+            .peers
+            .iter()
+            .fold(self.membership.builder()?, Builder::connect);
+        if let Some(address) = self.listen {
+            builder = builder.listen(address);
+        }
+        if let Some(seed) = self.seed {
+            builder = builder.seed(seed);
+        }
+        Ok(builder
+            .discovery(!self.no_discovery)
+            .faults(self.faults.clone().unwrap_or_default()))
+    }
+
+    async fn open_sockets(&self, peer: &Peer, dir: PathBuf) -> Result<()> {
+        let Some(group) = &self.socket_group else {
+            return Ok(peer.open_socket().await?);
+        };
+        let runtime_dir = || std::env::split_paths(&std::env::var_os("RUNTIME_DIRECTORY")?).next();
+        let shared = self
+            .socket_dir
+            .clone()
+            .or_else(runtime_dir)
+            .unwrap_or_else(|| dir.clone());
+        peer.open_socket_in(&shared, Some(group)).await?;
+        if shared.canonicalize()? != dir.canonicalize()? {
+            peer.open_socket().await?;
+        }
+        tracing::info!(
+            "accounts in the group {group} can use `dotset --dir {}`",
+            shared.display()
+        );
+        Ok(())
+    }
+}

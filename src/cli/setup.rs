@@ -1,0 +1,121 @@
+//! Giving a directory its identity, for `init` and `serve`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use dotset::{Builder, DeviceName, Invite, Peer, Pki};
+use tokio::runtime::Runtime;
+
+use super::{
+    directory::{Directory, Holder},
+    input,
+    output::note,
+};
+
+#[derive(clap::Args)]
+pub struct Membership {
+    /// Join a group, by its invite or @FILE; harmless when repeated
+    #[arg(
+        long,
+        value_name = "INVITE",
+        env = "DOTSET_INVITE",
+        hide_env_values = true
+    )]
+    join: Option<String>,
+    /// This device's name, if it founds a group [default: the host's name]
+    #[arg(long)]
+    name: Option<DeviceName>,
+}
+
+#[derive(clap::Args)]
+pub struct Init {
+    #[command(flatten)]
+    membership: Membership,
+    #[command(flatten)]
+    certificates: Certificates,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Your own certificates, as PEM files")]
+struct Certificates {
+    /// The certificate of the authority that the group trusts
+    #[arg(long, value_name = "FILE", requires_all = ["cert", "key"], conflicts_with = "join")]
+    ca: Option<PathBuf>,
+    /// This device's certificate, whose common name names it
+    #[arg(long, value_name = "FILE", requires = "ca")]
+    cert: Option<PathBuf>,
+    /// This device's private key
+    #[arg(long, value_name = "FILE", requires = "ca")]
+    key: Option<PathBuf>,
+    /// The authority's private key, to let this device invite and revoke
+    #[arg(long, value_name = "FILE", requires = "ca")]
+    ca_key: Option<PathBuf>,
+}
+
+impl Membership {
+    pub fn builder(&self) -> Result<Builder> {
+        let mut builder = Peer::builder();
+        if let Some(name) = &self.name {
+            builder = builder.name(name.as_str());
+        }
+        if let Some(invite) = &self.join {
+            builder = builder.join(read_invite(invite)?);
+        }
+        Ok(builder)
+    }
+}
+
+/// Not left to clap, whose error would repeat the secret.
+fn read_invite(text: &str) -> Result<Invite> {
+    match text.strip_prefix('@') {
+        Some(file) => input::text(Path::new(file))?
+            .trim()
+            .parse()
+            .with_context(|| format!("cannot join by {file}")),
+        None if Path::new(text).is_file() => {
+            bail!("to join by the invite in that file, say --join @{text}")
+        }
+        None => Ok(text.trim().parse()?),
+    }
+}
+
+impl Certificates {
+    fn read(&self) -> Result<Option<Pki>> {
+        let (Some(ca), Some(cert), Some(key)) = (&self.ca, &self.cert, &self.key) else {
+            return Ok(None);
+        };
+        let pki = Pki::new(input::text(ca)?, input::text(cert)?, input::text(key)?);
+        Ok(Some(match &self.ca_key {
+            Some(ca_key) => pki.with_authority_key(input::text(ca_key)?),
+            None => pki,
+        }))
+    }
+}
+
+pub fn init(
+    dir: &Directory,
+    Init {
+        membership,
+        certificates,
+    }: Init,
+) -> Result<()> {
+    let mut builder = membership.builder()?.offline();
+    if let Some(pki) = certificates.read()? {
+        builder = builder.pki(pki);
+    }
+    let (runtime, path) = (Runtime::new()?, dir.path()?);
+    let Holder::ThisProcess(peer) = dir.take(&runtime, builder)? else {
+        bail!(
+            "{} is already set up, and its peer is running; for another device, use another --dir",
+            path.display()
+        );
+    };
+    runtime.block_on(peer.shutdown())?;
+    note(format_args!(
+        "{} is set up as {}, of group {}; `dotset serve` runs it",
+        path.display(),
+        peer.name(),
+        peer.group()
+    ));
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! Members and writes as JSON.
+
+use std::fmt;
+
+use data_encoding::HEXLOWER_PERMISSIVE as HEX;
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{self, value::MapAccessDeserializer},
+};
+
+use crate::crdt::{Action, Member, Timestamp, Write};
+
+/// A member as JSON: a string, or `{"hex": "ff00"}` for bytes that are not UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JsonMember(pub Member);
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Bytes {
+    hex: String,
+}
+
+impl Serialize for JsonMember {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0.as_str() {
+            Some(text) => serializer.serialize_str(text),
+            None => Bytes {
+                hex: HEX.encode(&self.0),
+            }
+            .serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for JsonMember {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrBytes).map(Self)
+    }
+}
+
+struct TextOrBytes;
+
+impl<'de> de::Visitor<'de> for TextOrBytes {
+    type Value = Member;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a member: a string, or {"hex": "..."}"#)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Member, E> {
+        Ok(Member::new(text))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Member, A::Error> {
+        let Bytes { hex } = Bytes::deserialize(MapAccessDeserializer::new(map))?;
+        let bytes = HEX.decode(hex.as_bytes());
+        bytes
+            .map(Member::new)
+            .map_err(|error| de::Error::custom(format_args!("bad hex: {error}")))
+    }
+}
+
+/// A write as JSON, which is one line of `dotset export`.
+///
+/// It has `set` and `member`, and at most one of `expires_ms` and `"removed": true`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Fields", try_from = "Fields")]
+pub struct Record(pub Write);
+
+/// An unknown field is refused, since to skip it could change what the record means.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a set and a member")]
+struct Fields {
+    set: String,
+    member: JsonMember,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_ms: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    removed: bool,
+}
+
+impl From<Record> for Fields {
+    fn from(
+        Record(Write {
+            set,
+            member,
+            action,
+        }): Record,
+    ) -> Self {
+        let (expires_ms, removed) = match action {
+            Action::Add => (None, false),
+            Action::AddUntil(deadline) => (Some(deadline), false),
+            Action::Remove => (None, true),
+        };
+        Self {
+            set: set.to_string(),
+            member: JsonMember(member),
+            expires_ms,
+            removed,
+        }
+    }
+}
+
+impl TryFrom<Fields> for Record {
+    type Error = Box<dyn std::error::Error>;
+
+    fn try_from(fields: Fields) -> Result<Self, Self::Error> {
+        let action = match (fields.expires_ms, fields.removed) {
+            (None, false) => Action::Add,
+            (Some(deadline), false) => Action::AddUntil(deadline),
+            (None, true) => Action::Remove,
+            (Some(_), true) => return Err("a record cannot both expire and be removed".into()),
+        };
+        Ok(Self(Write {
+            set: fields.set.parse()?,
+            member: fields.member.0,
+            action,
+        }))
+    }
+}

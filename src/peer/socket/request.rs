@@ -1,0 +1,104 @@
+//! What a client can ask.
+//!
+//! Unknown fields are refused: were a misspelt `ttl_ms` skipped, a ban would last for ever.
+
+use std::num::NonZeroU64;
+
+use serde::Deserialize;
+
+use super::{JsonMember, Record};
+use crate::crdt::Member;
+
+#[derive(Deserialize)]
+#[serde(
+    tag = "op",
+    rename_all = "snake_case",
+    deny_unknown_fields,
+    expecting = "an object with an op"
+)]
+pub(super) enum Request {
+    Hello {},
+    Add {
+        set: String,
+        members: Vec<JsonMember>,
+        ttl_ms: Option<NonZeroU64>,
+        #[serde(default)]
+        more: bool,
+    },
+    Remove(Members),
+    Replace(Members),
+    Import(Part<Record>),
+    Clear {
+        set: String,
+    },
+    Contains {
+        set: String,
+        member: JsonMember,
+    },
+    Inspect {
+        set: String,
+        member: JsonMember,
+    },
+    List {
+        set: String,
+    },
+    Watch {
+        set: String,
+    },
+    Sets {},
+    Export {},
+    Status {},
+    Wait {
+        peers: Option<usize>,
+        timeout_ms: Option<u64>,
+    },
+    Faults {
+        spec: String,
+    },
+    Invite {
+        name: String,
+        #[serde(default)]
+        admin: bool,
+    },
+    Revoke {
+        name: String,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Members {
+    pub set: String,
+    pub members: Vec<JsonMember>,
+    #[serde(default)]
+    pub more: bool,
+}
+
+/// One line's worth of a write that may take many.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Part<T> {
+    #[serde(rename = "members", alias = "records")]
+    pub items: Vec<T>,
+    #[serde(default)]
+    pub more: bool,
+}
+
+/// What a [`Part`] can hold.
+pub(super) trait Item: serde::de::DeserializeOwned {
+    fn member(&self) -> &Member;
+}
+
+impl Item for JsonMember {
+    fn member(&self) -> &Member {
+        &self.0
+    }
+}
+
+impl Item for Record {
+    fn member(&self) -> &Member {
+        &self.0.member
+    }
+}

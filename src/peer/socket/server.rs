@@ -1,0 +1,157 @@
+//! Accepting clients, and ending them with the peer.
+//!
+//! Each client gets a thread, so that parsing, sorting and a reader that stalls never hold up the
+//! runtime. A task watches over the thread.
+
+use std::{io, net::Shutdown, os::unix::net::UnixStream, sync::Arc, thread, time::Duration};
+
+use nix::{libc::MSG_DONTWAIT, unistd::geteuid};
+use socket2::SockRef;
+use tokio::{
+    io::AsyncWriteExt,
+    net::UnixListener,
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    address::SocketFile,
+    budget::Budget,
+    failure::{Code, Failure},
+    session::{self, Client},
+};
+use crate::peer::Peer;
+
+const MAX_CLIENTS: usize = 256;
+/// How long a newcomer waits for a place: long enough for idle clients to notice and leave.
+const PLACE_WAIT: Duration = Duration::from_secs(3);
+const HANG_UP_CHECK: Duration = Duration::from_secs(1);
+/// How long a stopping peer lets a client take the reply that is under way.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+const ACCEPT_RETRY: Duration = Duration::from_millis(200);
+
+/// What one socket's clients share.
+#[derive(Clone)]
+pub(super) struct Server {
+    pub peer: Peer,
+    pub budget: Budget,
+    pub runtime: Handle,
+    places: Arc<Semaphore>,
+}
+
+impl Server {
+    pub fn new(peer: &Peer) -> Self {
+        Self {
+            peer: peer.for_task(),
+            budget: Budget::new(),
+            runtime: Handle::current(),
+            places: Arc::new(Semaphore::new(MAX_CLIENTS)),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.places.available_permits() == 0
+    }
+
+    pub async fn accept(self, listener: UnixListener, _file: SocketFile) {
+        loop {
+            if let Err(error) = self.accept_one(&listener).await {
+                tracing::warn!(%error, "cannot take a client on the local socket");
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+
+    /// Serves a client in this process.
+    pub fn serve_own(&self, stream: UnixStream) -> io::Result<()> {
+        self.serve(stream, true, None)
+    }
+
+    async fn accept_one(&self, listener: &UnixListener) -> io::Result<()> {
+        let (mut stream, _) = listener.accept().await?;
+        let Ok(Ok(place)) = timeout(PLACE_WAIT, self.places.clone().acquire_owned()).await else {
+            let refusal = Failure::new(
+                Code::Busy,
+                format!("the peer has {MAX_CLIENTS} clients already: end some"),
+            );
+            let line = format!("{}\n", serde_json::json!({ "error": refusal }));
+            stream.write_all(line.as_bytes()).await.ok();
+            return Ok(());
+        };
+        let is_owner = stream
+            .peer_cred()
+            .is_ok_and(|client| [0, geteuid().as_raw()].contains(&client.uid()));
+        self.serve(stream.into_std()?, is_owner, Some(place))
+    }
+
+    fn serve(
+        &self,
+        stream: UnixStream,
+        is_owner: bool,
+        place: Option<OwnedSemaphorePermit>,
+    ) -> io::Result<()> {
+        let stream = Arc::new(stream);
+        let (gone, done) = (CancellationToken::new(), CancellationToken::new());
+        let client = Client {
+            stream: stream.clone(),
+            is_owner,
+            gone: gone.clone(),
+        };
+        let (server, running) = (self.clone(), done.clone().drop_guard());
+        thread::Builder::new()
+            .name("dotset-socket".into())
+            .spawn(move || {
+                let _held = (place, running);
+                let _runtime = server.runtime.enter();
+                session::run(&server, &client);
+            })?;
+        let shared = &self.peer.shared;
+        shared
+            .tasks
+            .spawn(Supervisor { stream, gone, done }.run(shared.stopping.clone()));
+        Ok(())
+    }
+}
+
+/// Tells a client's thread when to give up. Dropping it does, too.
+struct Supervisor {
+    stream: Arc<UnixStream>,
+    gone: CancellationToken,
+    done: CancellationToken,
+}
+
+impl Supervisor {
+    async fn run(self, stopping: CancellationToken) {
+        tokio::select! {
+            () = self.done.cancelled() => {}
+            () = self.hang_up() => {}
+            () = stopping.cancelled() => {
+                self.stream.shutdown(Shutdown::Read).ok();
+                timeout(STOP_GRACE, self.done.cancelled()).await.ok();
+            }
+        }
+        let done = self.done.clone();
+        drop(self);
+        done.cancelled().await;
+    }
+
+    /// An empty send fails once the client has closed, and not if it only ended its requests.
+    async fn hang_up(&self) {
+        loop {
+            sleep(HANG_UP_CHECK).await;
+            let probe = SockRef::from(&*self.stream).send_with_flags(&[], MSG_DONTWAIT);
+            if probe.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.gone.cancel();
+        self.stream.shutdown(Shutdown::Both).ok();
+    }
+}

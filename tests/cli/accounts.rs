@@ -1,0 +1,110 @@
+//! A service's account, an operator's, and a stranger's.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt, chown},
+        process::CommandExt,
+    },
+    path::PathBuf,
+    process::Command,
+};
+
+use crate::support::{Device, Outcome, Process, Serving};
+
+const OPERATORS: u32 = 61_000;
+const OPERATOR: (u32, u32) = (61_001, OPERATORS);
+const STRANGER: (u32, u32) = (61_002, 61_002);
+const SERVICE: (u32, u32) = (61_003, OPERATORS);
+
+/// A device whose scratch directory, with a copy of the binary, is open to every account.
+fn public_device() -> (Device, PathBuf) {
+    let device = Device::blank();
+    fs::set_permissions(device.scratch(), Permissions::from_mode(0o755)).unwrap();
+    chown(device.scratch(), Some(SERVICE.0), None).unwrap();
+    let binary = device.scratch().join("bin");
+    // By another process, so that no thread here forks while the copy is open for writing.
+    Process::spawn(
+        Command::new("install")
+            .args(["-m755", env!("CARGO_BIN_EXE_dotset")])
+            .arg(&binary),
+    )
+    .finish()
+    .ok();
+    (device, binary)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_socket_group_reaches_the_peer_and_never_the_keys() {
+    let (device, binary) = public_device();
+    let command = |(user, group), args: &[&str]| {
+        let mut command = Command::new(&binary);
+        command
+            .uid(user)
+            .gid(group)
+            .env("DOTSET_DIR", &device.dir)
+            .args(args);
+        command
+    };
+    let run = |account, args: &[&str]| Process::spawn(&mut command(account, args)).finish();
+    let serve = |args: &[&str]| {
+        Serving::start(command(SERVICE, &["serve", "--listen", "127.0.0.1:0"]).args(args))
+    };
+
+    let peer = serve(&["--socket-group", &OPERATORS.to_string()]);
+    run(OPERATOR, &["add", "set", "x"]).ok();
+    run(OPERATOR, &["invite", "b", "--admin"]).fails_with("use sudo");
+    run(STRANGER, &["list", "set"]).fails_with("--socket-group");
+    assert_eq!(device.list("set"), ["x"]);
+    assert_eq!(fs::metadata(&device.dir).unwrap().mode() & 0o777, 0o710);
+    for file in fs::read_dir(&device.dir)
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|file| file.file_name() != "socket")
+    {
+        assert_eq!(file.metadata().unwrap().mode() & 0o077, 0, "{file:?}");
+    }
+
+    peer.stop();
+    run(OPERATOR, &["list", "set"]).fails_with("--socket-group");
+    device.ok(&["invite", "b"]);
+    let _peer = serve(&[]);
+    run(OPERATOR, &["list", "set"]).fails_with("--socket-group");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_service_keeps_its_directory_private_and_is_found_by_it() {
+    let (device, binary) = public_device();
+    // As systemd would start it, with a /run of the test's own.
+    let script = format!(
+        "mount -t tmpfs none /run && mkdir -m755 /run/device && \
+         RUNTIME_DIRECTORY=/run/device exec \"$0\" serve --listen 127.0.0.1:0 --socket-group {OPERATORS}"
+    );
+    let mut service = Command::new("unshare");
+    let peer = Serving::start(
+        service
+            .args(["--mount", "sh", "-c", &script])
+            .arg(&binary)
+            .env("DOTSET_DIR", &device.dir),
+    );
+    let run = |(user, group): (u32, u32), dir: &str, args: &[&str]| -> Outcome {
+        let mut command = Command::new("nsenter");
+        command.args([
+            "--mount",
+            &format!("-t{}", peer.process.id()),
+            &format!("-S{user}"),
+            &format!("-G{group}"),
+        ]);
+        Process::spawn(command.arg(&binary).args(["--dir", dir]).args(args)).finish()
+    };
+
+    let dir = device.dir.to_str().unwrap();
+    run(OPERATOR, dir, &["add", "set", "x"]).ok();
+    assert_eq!(run(OPERATOR, "/run/device", &["list", "set"]).ok(), "x\n");
+    run(STRANGER, dir, &["list", "set"]).fails_with("--socket-group");
+    run(OPERATOR, &format!("{dir}/other/device"), &["list", "set"]).fails_with("--socket-group");
+    assert_eq!(fs::metadata(dir).unwrap().mode() & 0o777, 0o700);
+    assert!(device.status()["listen"].is_string());
+}

@@ -1,0 +1,86 @@
+//! Finding the peer, and taking turns at the directory.
+
+use std::fs;
+
+use dotset::Peer;
+
+use crate::{hosts, support::Device};
+
+#[test]
+fn a_directory_that_was_never_set_up_is_an_error_and_is_not_made() {
+    let device = Device::blank();
+    device.run(&["add", "set", "x"]).fails_with("never set up");
+    assert!(!device.dir.exists());
+}
+
+#[test]
+fn watch_needs_a_running_peer() {
+    Device::found("a")
+        .run(&["watch", "set"])
+        .fails_with("start `dotset serve`");
+}
+
+#[test]
+fn commands_and_a_starting_peer_take_turns() {
+    let (device, members) = (Device::found("a"), hosts(0..16));
+    let add = |member: &String| device.spawn(&["add", "set", member]);
+    let mut adds: Vec<_> = members[..8].iter().map(add).collect();
+    let peer = device.spawn(&["serve", "--listen", "127.0.0.1:0"]);
+    adds.extend(members[8..].iter().map(add));
+    assert!(peer.line().starts_with("listening on"));
+    adds.into_iter().for_each(|add| drop(add.finish().ok()));
+    assert_eq!(device.list("set"), members);
+}
+
+#[test]
+fn a_second_peer_is_refused_and_the_first_goes_on() {
+    let device = Device::blank();
+    let _peer = device.serve(&[]);
+    device
+        .run(&["serve", "--listen", "127.0.0.1:0"])
+        .fails_with("already runs");
+    assert!(device.status()["listen"].is_string());
+}
+
+#[test]
+fn a_deep_directory_works_also_after_a_kill() {
+    let mut device = Device::blank();
+    device.dir.push("deep/".repeat(50));
+    let peer = device.serve(&[]);
+    device.ok(&["add", "set", "running"]);
+    drop(peer);
+    assert!(
+        fs::exists(device.dir.join("socket")).unwrap(),
+        "a kill leaves the socket"
+    );
+    device.ok(&["add", "set", "stopped"]);
+
+    let peer = device.serve(&[]);
+    assert_eq!(device.status()["listen"], peer.address.to_string());
+    assert_eq!(device.list("set"), ["running", "stopped"]);
+    peer.stop();
+    assert!(!fs::exists(device.dir.join("socket")).unwrap());
+}
+
+#[test]
+fn the_command_line_works_on_an_app_once_it_opens_the_socket() {
+    let (device, runtime) = (Device::blank(), tokio::runtime::Runtime::new().unwrap());
+    let app = runtime
+        .block_on(Peer::builder().dir(&device.dir).offline().start())
+        .unwrap();
+    device
+        .run(&["list", "set", "--lock-timeout", "100ms"])
+        .fails_with("opens no socket");
+
+    runtime.block_on(app.open_socket()).unwrap();
+    device.ok(&["add", "set", "x"]);
+    assert!(app.strings("set").unwrap().contains("x"));
+
+    let watch = device.spawn(&["watch", "set"]);
+    assert_eq!(watch.line(), "+x");
+    drop(app);
+    crate::support::eventually("a client does not keep the peer alive", || {
+        watch.stderr().contains("lost the peer")
+    });
+    assert_eq!(device.list("set"), ["x"]);
+}

@@ -1,0 +1,26 @@
+//! The real binary, used as an operator would use it.
+
+#![cfg(feature = "cli")]
+
+mod accounts;
+mod directory;
+mod files;
+mod follow;
+mod group;
+mod sets;
+mod socket;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::ops::Range;
+
+/// Members that sort in the order of their numbers.
+fn hosts(numbers: Range<u32>) -> Vec<String> {
+    numbers
+        .map(|number| format!("host-{number:07}.example"))
+        .collect()
+}
+
+fn lines(members: &[String]) -> String {
+    members.iter().map(|member| format!("{member}\n")).collect()
+}
