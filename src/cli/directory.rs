@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dotset::{Builder, Error, Peer, StoreError, socket};
+use dotset::{Builder, Error, NetError, Peer, StoreError, socket};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -100,6 +100,11 @@ impl Directory {
         loop {
             match runtime.block_on(builder.clone().start()) {
                 Err(Error::Store(error)) if matches!(*error, StoreError::Locked { .. }) => {}
+                Err(Error::Net(NetError::File { cause, .. }))
+                    if cause.kind() == ErrorKind::PermissionDenied =>
+                {
+                    return Err(shut_out(&dir, &cause));
+                }
                 outcome => return Ok(Holder::ThisProcess(outcome?)),
             }
             if let Some(client) = self.find_running()? {
@@ -158,7 +163,7 @@ impl Directory {
 
 fn shut_out(dir: &Path, cause: &io::Error) -> anyhow::Error {
     anyhow!(
-        "cannot reach a peer in {}: {cause}; use sudo, or see that the peer is running with \
+        "cannot use {}: {cause}; use sudo, or see that its peer is running with \
          --socket-group and that `id` shows you in that group",
         dir.display()
     )
