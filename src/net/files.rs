@@ -4,7 +4,7 @@ use std::{
     fmt::Display,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown},
     path::Path,
 };
 
@@ -77,12 +77,14 @@ fn replace(path: &Path, content: &impl Serialize) -> io::Result<()> {
     create_private_dir(dir)?;
     // Always the same name, so that kills leave at most one draft behind.
     let draft = path.with_extension("new");
+    fs::remove_file(&draft).ok();
     let mut file = File::options()
         .write(true)
-        .create(true)
-        .truncate(true)
+        .create_new(true)
         .mode(0o600)
         .open(&draft)?;
+    // A command run by root must not lock a service out of its own file. Others cannot do this.
+    fchown(&file, Some(fs::metadata(dir)?.uid()), None).ok();
     file.write_all(&serde_json::to_vec_pretty(content)?)?;
     file.sync_all()?;
     fs::rename(draft, &path)?;
