@@ -4,6 +4,7 @@
 //! running it starts one of its own, offline, and is that one's client (`directory`).
 
 mod client;
+mod demo;
 mod directory;
 mod follow;
 mod group;
@@ -90,6 +91,8 @@ enum Command {
     Import(write::Import),
     /// Make the running peer drop, repeat, delay or block its messages
     Faults(group::Faults),
+    /// Watch three real peers disagree and converge, on loopback
+    Demo(demo::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -147,6 +150,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Export => read::export(dir)?,
         Command::Import(args) => write::import(dir, args)?,
         Command::Faults(args) => group::faults(dir, args)?,
+        Command::Demo(args) => return demo::run(args).map(yes_or_no),
         Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(ExitCode::SUCCESS)
