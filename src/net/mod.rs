@@ -23,6 +23,10 @@ mod report;
 mod roster;
 mod session;
 mod socket;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub use authority::GroupId;

@@ -1,0 +1,93 @@
+//! A member that a test works by hand, over real QUIC on loopback.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
+
+use rustls::time_provider::DefaultTimeProvider;
+
+use super::{
+    Closed, FrameReceiver, FrameSender, Identity, LinkControl,
+    control::{Farewell, Hello, Message},
+    link::Ending,
+    session::{self, Stream},
+    tls,
+};
+
+pub(crate) const LOOPBACK: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// A connection that is past the greeting, and then does only what the test does.
+pub(crate) struct MockMember {
+    /// The sync stream.
+    pub sender: FrameSender,
+    pub receiver: FrameReceiver,
+    pub(super) control_stream: Stream,
+    control: LinkControl,
+}
+
+impl MockMember {
+    /// Dials as `identity`, as a new run each time.
+    pub(crate) async fn connect(identity: &Identity, address: SocketAddr) -> Result<Self, Closed> {
+        let connection = handshake(member_tls(identity), address).await;
+        Self::greet(connection.map_err(|_| Closed)?).await
+    }
+
+    pub(super) async fn greet(connection: quinn::Connection) -> Result<Self, Closed> {
+        let control = LinkControl::new(connection);
+        let ((sender, receiver), mut control_stream) = session::open_streams(&control).await?;
+        let hello = Hello {
+            run: getrandom::u64().unwrap().to_be_bytes(),
+            serial: 0,
+            addresses: Vec::new(),
+        };
+        session::send(
+            &mut control_stream.0,
+            [Message::Hello(hello), Message::Ready],
+        )
+        .await?;
+        while session::receive(&mut control_stream.1, &control).await? != Message::Ready {}
+        Ok(Self {
+            sender,
+            receiver,
+            control_stream,
+            control,
+        })
+    }
+
+    pub(crate) fn connection(&self) -> &quinn::Connection {
+        &self.control.connection
+    }
+
+    /// The sync stream without framing, for bytes that are no frame.
+    pub(crate) fn raw_stream(&mut self) -> &mut quinn::SendStream {
+        &mut self.sender.stream
+    }
+
+    /// Waits for the connection to close. Yields the reason, if that was misbehaviour.
+    pub(crate) async fn accusation(&self) -> Option<String> {
+        match self.control.ending().await {
+            Ending::Heard(Farewell::Misbehaved(reason)) => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn member_tls(identity: &Identity) -> rustls::ClientConfig {
+    tls::client_tls(identity, Arc::new(DefaultTimeProvider)).unwrap()
+}
+
+pub(super) fn dial(tls: rustls::ClientConfig, address: SocketAddr) -> quinn::Connecting {
+    let endpoint = quinn::Endpoint::client(LOOPBACK).unwrap();
+    endpoint
+        .connect_with(tls::client_config(tls).unwrap(), address, tls::SERVER_NAME)
+        .unwrap()
+}
+
+pub(super) async fn handshake(
+    tls: rustls::ClientConfig,
+    address: SocketAddr,
+) -> Result<quinn::Connection, quinn::ConnectionError> {
+    dial(tls, address).await
+}

@@ -1,0 +1,137 @@
+//! Real networks on loopback, and the formats.
+
+mod connecting;
+mod discovery;
+mod formats;
+mod own_pki;
+mod trust;
+
+use std::{net::SocketAddr, time::Duration};
+
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{testing::LOOPBACK, *};
+use crate::sync::DeviceName;
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+fn name(text: &str) -> DeviceName {
+    text.parse().unwrap()
+}
+
+fn founded(founder: &str) -> Roster {
+    Roster::open(Identity::found(name(founder)).unwrap(), None).unwrap()
+}
+
+/// Goes through the invite's text, as a user does.
+fn invited(admin: &Roster, device: &str) -> Roster {
+    let line = admin.invite(name(device), false).unwrap().to_string();
+    Roster::open(Identity::join(&line.parse().unwrap()).unwrap(), None).unwrap()
+}
+
+/// A founder whose invites point at a loopback port where nothing answers.
+fn absent_founder() -> (Roster, std::net::UdpSocket) {
+    let (roster, silent) = (
+        founded("founder"),
+        std::net::UdpSocket::bind(LOOPBACK).unwrap(),
+    );
+    roster.set_listen(silent.local_addr().unwrap());
+    (roster, silent)
+}
+
+fn config(listen: SocketAddr, peers: &[SocketAddr]) -> NetConfig {
+    let peers = peers.iter().map(ToString::to_string).collect();
+    NetConfig {
+        listen: Some(listen),
+        peers,
+        discovery: false,
+        seed: 1,
+    }
+}
+
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    timeout(DEADLINE, future)
+        .await
+        .expect("the deadline passed")
+}
+
+async fn until(mut holds: impl FnMut() -> bool) {
+    soon(async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+/// A running network that keeps the links that it is handed.
+struct Host {
+    roster: Roster,
+    network: Network,
+    links: mpsc::UnboundedReceiver<Link>,
+}
+
+impl Host {
+    async fn start(roster: Roster, peers: &[SocketAddr]) -> Self {
+        Self::start_with(roster, config(LOOPBACK, peers)).await
+    }
+
+    async fn start_with(roster: Roster, config: NetConfig) -> Self {
+        Self::new(Network::start(roster, config).await.unwrap())
+    }
+
+    fn new((network, mut arrivals): (Network, mpsc::Receiver<Link>)) -> Self {
+        let (keep, links) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            while arrivals
+                .recv()
+                .await
+                .is_some_and(|link| keep.send(link).is_ok())
+            {}
+        });
+        Self {
+            roster: network.shared.roster.clone(),
+            network,
+            links,
+        }
+    }
+
+    async fn invite(&self, device: &str) -> Self {
+        Self::start(invited(&self.roster, device), &[]).await
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.network.local_addr()
+    }
+
+    async fn link(&mut self) -> Link {
+        soon(self.links.recv()).await.unwrap()
+    }
+
+    fn report(&self, device: &str) -> Option<DeviceReport> {
+        self.network
+            .devices()
+            .into_iter()
+            .find(|report| report.name == name(device))
+    }
+
+    fn is_connected(&self, device: &str) -> bool {
+        self.report(device).is_some_and(|report| report.connected)
+    }
+
+    fn problem(&self, device: &str) -> Option<Problem> {
+        self.report(device)?.problem
+    }
+
+    fn has_notice(&self, matches: impl Fn(&Notice) -> bool) -> bool {
+        self.network.notices().iter().any(matches)
+    }
+
+    fn neighbours(&self) -> usize {
+        self.network
+            .devices()
+            .iter()
+            .filter(|report| report.connected)
+            .count()
+    }
+}

@@ -1,0 +1,255 @@
+use std::sync::Arc;
+
+use futures_util::{FutureExt, future::join_all};
+use rustls::{
+    SignatureScheme,
+    client::{ResolvesClientCert, Resumption},
+    sign::CertifiedKey,
+};
+
+use super::*;
+use crate::net::{
+    control::Message,
+    testing::{MockMember, dial, handshake, member_tls},
+};
+
+#[tokio::test]
+async fn another_group_gets_no_link_and_both_sides_say_why() {
+    let a = Host::start(founded("a"), &[]).await;
+    let b = Host::start(founded("b"), &[a.address()]).await;
+    let another_group = |host: &Host| Problem::AnotherGroup {
+        address: host.address(),
+    };
+    let failed = Notice::PeerFailed {
+        peer: a.address().to_string(),
+        problem: another_group(&a),
+    };
+    until(|| b.network.notices() == [failed.clone()]).await;
+    until(|| {
+        a.network.notices()
+            == [Notice::Refused {
+                problem: another_group(&b),
+            }]
+    })
+    .await;
+    assert!(failed.to_string().contains("each founded a group"));
+    assert!(a.links.is_empty() && b.links.is_empty() && a.roster.is_only_device());
+}
+
+#[derive(Debug)]
+struct Presents(Option<Arc<CertifiedKey>>);
+
+impl ResolvesClientCert for Presents {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.clone()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
+/// Why the server turned a caller down. A client's own handshake can end before that.
+async fn refusal_of(tls: rustls::ClientConfig, address: SocketAddr) -> Option<Problem> {
+    let error = match handshake(tls, address).await {
+        Ok(connection) => soon(connection.closed()).await,
+        Err(error) => error,
+    };
+    diagnosis::refusal(&error, address)
+}
+
+#[tokio::test]
+async fn a_caller_with_no_certificate_or_a_foreign_one_is_refused() {
+    let a = Host::start(founded("a"), &[]).await;
+    let mut tls = member_tls(a.roster.identity());
+    tls.client_auth_cert_resolver = Arc::new(Presents(None));
+    assert!(matches!(
+        refusal_of(tls.clone(), a.address()).await,
+        Some(Problem::Certificate { .. })
+    ));
+
+    let foreign = founded("b").identity().certified_key().clone();
+    tls.client_auth_cert_resolver = Arc::new(Presents(Some(foreign)));
+    assert!(matches!(
+        refusal_of(tls, a.address()).await,
+        Some(Problem::AnotherGroup { .. })
+    ));
+    assert!(a.links.is_empty());
+}
+
+#[tokio::test]
+async fn an_unknown_protocol_version_gets_a_clear_refusal() {
+    let a = Host::start(founded("a"), &[]).await;
+    let mut tls = member_tls(invited(&a.roster, "b").identity());
+    tls.alpn_protocols = vec![b"dotset/2".to_vec()];
+    assert!(matches!(
+        refusal_of(tls, a.address()).await,
+        Some(Problem::AnotherVersion { .. })
+    ));
+    until(|| {
+        a.has_notice(|n| {
+            matches!(
+                n,
+                Notice::Refused {
+                    problem: Problem::AnotherVersion { .. }
+                }
+            )
+        })
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_revocation_heard_second_hand_shuts_out_a_device_that_tries_to_resume() {
+    let dir = tempfile::tempdir().unwrap();
+    let a = Host::start(founded("a"), &[]).await;
+    let identity = invited(&a.roster, "b").identity().clone();
+    let open = || Roster::open(identity.clone(), Some(dir.path())).unwrap();
+    let b = Host::start(open(), &[]).await;
+    let mut tls = member_tls(invited(&a.roster, "c").identity());
+    tls.resumption = Resumption::in_memory_sessions(64);
+    tls.enable_early_data = true;
+    let c = MockMember::greet(handshake(tls.clone(), b.address()).await.unwrap())
+        .await
+        .unwrap();
+
+    a.roster.revoke(&name("c")).unwrap();
+    soon(c.connection().closed()).await;
+    assert_eq!(b.problem("c"), Some(Problem::Revoked));
+    let connecting = dial(tls.clone(), b.address())
+        .into_0rtt()
+        .map(drop)
+        .expect_err("there is no ticket");
+    assert!(MockMember::greet(connecting.await.unwrap()).await.is_err());
+
+    a.network.shutdown().await;
+    b.network.shutdown().await;
+    let b = Host::start(open(), &[]).await;
+    assert!(
+        MockMember::greet(handshake(tls, b.address()).await.unwrap())
+            .await
+            .is_err()
+    );
+    assert!(b.links.is_empty());
+}
+
+#[tokio::test]
+async fn revocations_come_before_data_and_the_revoked_device_is_told() {
+    let a = Host::start(founded("a"), &[]).await;
+    let (b, c) = (invited(&a.roster, "b"), invited(&a.roster, "c"));
+    a.roster.revoke(&name("c")).unwrap();
+    let mut b = Host::start(b, &[]).await;
+    let _link = b.link().await;
+    assert!(b.roster.is_revoked(&name("c")));
+
+    let c = Host::start(c, &[]).await;
+    until(|| c.network.notices() == [Notice::Revoked]).await;
+    assert_eq!(c.problem("a"), Some(Problem::ThisDeviceRevoked));
+    assert!(c.links.is_empty());
+}
+
+#[tokio::test]
+async fn unknown_control_messages_are_skipped_and_forged_revocations_are_not() {
+    let a = Host::start(founded("a"), &[]).await;
+    let mut mock = MockMember::connect(invited(&a.roster, "b").identity(), a.address())
+        .await
+        .unwrap();
+    let forged = founded("x")
+        .identity()
+        .signer()
+        .unwrap()
+        .revoke(&name("a"))
+        .unwrap();
+    let frames = [vec![99, 1, 2], Message::Revocation(forged).encode()];
+    mock.control_stream.0.send(&frames).await.unwrap();
+    assert!(
+        soon(mock.accusation())
+            .await
+            .unwrap()
+            .contains("not signed by the authority")
+    );
+    assert!(a.network.notices().is_empty());
+}
+
+#[tokio::test]
+async fn a_member_can_open_no_further_stream() {
+    let a = Host::start(founded("a"), &[]).await;
+    let mock = MockMember::connect(invited(&a.roster, "b").identity(), a.address())
+        .await
+        .unwrap();
+    assert!(mock.connection().open_bi().now_or_never().is_none());
+    assert!(mock.connection().open_uni().now_or_never().is_none());
+    assert_eq!(mock.connection().max_datagram_size(), None);
+}
+
+#[tokio::test]
+async fn many_strangers_leave_few_notices_and_members_still_get_in() {
+    let a = Host::start(founded("a"), &[]).await;
+    let tls = member_tls(founded("stranger").identity());
+    let strangers = (0..200).map(|_| handshake(tls.clone(), a.address()));
+    let (outcomes, _b) = tokio::join!(soon(join_all(strangers)), a.invite("b"));
+    assert!(outcomes.iter().all(Result::is_err));
+    until(|| a.is_connected("b")).await;
+    assert_eq!(a.network.notices().len(), 1);
+    until(|| a.network.shared.endpoint.open_connections() == 1).await;
+}
+
+#[test]
+fn gossip_cannot_grow_the_roster_without_bound() {
+    let roster = founded("a");
+    for n in 0..2000 {
+        let addresses = (1..100)
+            .map(|port| SocketAddr::new(LOOPBACK.ip(), port))
+            .collect();
+        roster.merge_contact(address::Contact {
+            name: name(&format!("d{n}")),
+            version: u64::MAX,
+            addresses,
+        });
+    }
+    assert_eq!(roster.devices().len(), roster::MAX_DEVICES);
+    assert_eq!(
+        roster.addresses_of(&name("d0")).len(),
+        address::MAX_ADDRESSES
+    );
+}
+
+#[test]
+fn only_admins_invite_and_revoke_and_only_names_that_make_sense() {
+    let (founder, _silent) = absent_founder();
+    assert!(founder.is_only_device());
+    let member = invited(&founder, "b");
+    assert!(!founder.is_only_device() && !member.is_only_device());
+    assert!(matches!(
+        member.invite(name("c"), false),
+        Err(Error::NotAdmin)
+    ));
+    assert!(matches!(
+        member.revoke(&name("founder")),
+        Err(Error::NotAdmin)
+    ));
+    assert!(matches!(
+        founder.revoke(&name("founder")),
+        Err(Error::OwnName(_))
+    ));
+    assert!(
+        founder
+            .revoke(&name("typo"))
+            .unwrap_err()
+            .to_string()
+            .ends_with("known here: b")
+    );
+    founder.revoke(&name("b")).unwrap();
+    assert!(matches!(
+        founder.invite(name("b"), false),
+        Err(Error::Revoked(_))
+    ));
+
+    let admin = Identity::join(&founder.invite(name("admin"), true).unwrap()).unwrap();
+    let admin = Roster::open(admin, None).unwrap();
+    assert_eq!(
+        invited(&admin, "d").identity().group(),
+        founder.identity().group()
+    );
+    admin.revoke(&name("founder")).unwrap();
+}
