@@ -33,7 +33,6 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
         mishaps: plan.mishaps.clone().unwrap_or(some_of(rng, Mishap::ALL)),
         members: pick(rng, &[2, 5, 20, 100]),
         pace_millis: pick(rng, &[5, 30, 100]).min(LONGEST_MILLIS / ops.max(1) as u64),
-        mishap_share: pick(rng, &[2.0, 6.0, 15.0]) / ops.max(30) as f64,
         flood_share: pick(rng, &[0.0, 0.0, 4.0]) * f64::from(ops >= 100) / ops.max(1) as f64,
         up_at: vec![Duration::ZERO; setup.peers],
         now: Duration::ZERO,
@@ -104,8 +103,6 @@ struct Author {
     members: u32,
     /// The mean time between operations.
     pace_millis: u64,
-    /// The share of operations that a mishap follows.
-    mishap_share: f64,
     /// The share of bulk writes with thousands of members. Only those make a pass's stack so
     /// deep that several spans share an Ask.
     flood_share: f64,
@@ -121,34 +118,41 @@ impl Author {
         if !self.faults.is_off() {
             self.push(Duration::ZERO, Step::Faults(self.faults.clone()));
         }
-        let kills = self.mishaps.contains(&Mishap::Kill);
-        self.mishaps.retain(|&mishap| mishap != Mishap::Kill);
+        let mut mishaps = self.place_mishaps(ops);
         if self.setup.topology == Topology::Mesh {
             self.now += millis(500);
         }
         for op in 0..ops {
             self.pause(ops);
-            if kills && op == ops / 2 {
-                self.kill_a_third();
-            }
             let writer = self.running_peer();
             let batch = self.batch();
             self.act(Duration::ZERO, writer, Act::Write(batch));
             if self.rng.f64() < 3.0 / ops.max(30) as f64 {
                 self.act(Duration::ZERO, writer, Act::Wait);
             }
-            if self.rng.f64() < self.mishap_share && !self.mishaps.is_empty() {
+            while let Some((_, mishap)) = mishaps.pop_if(|(after, _)| *after == op) {
                 // Trouble is most telling just after a write, at the peer that made it.
-                let victim = if self.rng.bool() {
-                    writer
-                } else {
-                    self.running_peer()
-                };
+                let anyone = self.running_peer();
+                let victim = pick(&mut self.rng, &[writer, anyone]);
                 self.pass_up_to(5);
-                let mishap = pick(&mut self.rng, &self.mishaps);
                 self.strike(mishap, victim);
             }
         }
+    }
+
+    /// Which operation each mishap follows, the last one first. Every kind strikes at least once.
+    fn place_mishaps(&mut self, ops: usize) -> Vec<(usize, Mishap)> {
+        let mut kinds = self.mishaps.clone();
+        let kills = kinds.extract_if(.., |kind| *kind == Mishap::Kill).count() > 0;
+        kinds.sort_by_cached_key(|_| self.rng.u32(..));
+        let repeats = pick(&mut self.rng, &[0, 4, 12]);
+        let strikes = kinds.iter().cycle().take(kinds.len() + repeats);
+        let mut placed: Vec<_> = strikes
+            .map(|&kind| (self.below(ops.max(1)), kind))
+            .collect();
+        placed.extend(kills.then_some((ops / 2, Mishap::Kill)));
+        placed.sort_by_key(|&(op, _)| std::cmp::Reverse(op));
+        placed
     }
 
     /// Writes come in bursts, with a lull now and then.
@@ -223,7 +227,7 @@ impl Author {
                 let down_for = pick(&mut self.rng, &[at_once, later]);
                 self.act(at_once, victim, Act::Crash);
                 self.act(down_for, victim, Act::Start);
-                self.up_at[victim.0] = self.now + down_for;
+                self.up_at[victim.0] = self.up_at[victim.0].max(self.now + down_for);
             }
             Mishap::Restore => {
                 self.act(at_once, victim, Act::Backup);
