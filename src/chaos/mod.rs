@@ -46,6 +46,8 @@ mod judge;
 mod kinds;
 mod outcome;
 mod plan;
+#[cfg(feature = "peer")]
+mod quic;
 mod schedule;
 mod shrink;
 mod step;
@@ -57,5 +59,7 @@ pub use group::Group;
 pub use kinds::{Flaw, Invariant, Mishap, Topology, UnknownName, Workload};
 pub use outcome::{Outcome, Stats, Violation};
 pub use plan::{InvalidPlan, Plan};
+#[cfg(feature = "peer")]
+pub use quic::QuicError;
 pub use schedule::Schedule;
 pub use trace::{Moment, MomentKind, PeerSample, Sample, Trace};

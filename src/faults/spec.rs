@@ -105,6 +105,16 @@ impl FaultSpec {
         self.block.named.union(&self.block_out.named)
     }
 
+    #[cfg(feature = "peer")]
+    pub(crate) fn add_block(&mut self, name: DeviceName) {
+        self.block.named.insert(name);
+    }
+
+    #[cfg(feature = "peer")]
+    pub(crate) fn add_block_out(&mut self, name: DeviceName) {
+        self.block_out.named.insert(name);
+    }
+
     fn set(&mut self, part: &str) -> Result<(), String> {
         let (key, value) = part.split_once('=').unwrap_or((part, ""));
         let value = value.trim();

@@ -2,6 +2,8 @@
 
 mod files;
 mod group;
+#[cfg(feature = "peer")]
+mod quic;
 mod seeds;
 
 use dotset::chaos::Plan;

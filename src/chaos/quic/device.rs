@@ -1,0 +1,107 @@
+//! One real peer's directory, and the peer while it runs.
+
+use std::{
+    fs, io,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use crate::{
+    Builder, Error, Invite, Peer,
+    chaos::{Stats, step::PeerId},
+    crdt::{Replica, Timestamp, Writer},
+    faults::FaultSpec,
+};
+
+pub(super) struct Device {
+    pub peer: Option<Peer>,
+    pub killed: bool,
+    pub faults: FaultSpec,
+    invite: Invite,
+    dir: PathBuf,
+    backup: PathBuf,
+}
+
+impl Device {
+    /// The founder only invites, so that every device can be wiped and join again.
+    pub async fn group(peers: usize, root: &Path) -> Result<Vec<Self>, Error> {
+        let founder = Peer::builder().name("founder").offline().start().await?;
+        let mut devices = Vec::new();
+        for id in PeerId::all(peers) {
+            devices.push(Self {
+                peer: None,
+                killed: false,
+                faults: FaultSpec::default(),
+                invite: founder.invite(id.name().as_str()).await?,
+                dir: root.join(id.to_string()),
+                backup: root.join(format!("{id}.backup")),
+            });
+        }
+        founder.shutdown().await?;
+        Ok(devices)
+    }
+
+    pub async fn start(&mut self, builder: Builder) -> Result<&Peer, Error> {
+        let builder = builder.dir(&self.dir).join(self.invite.clone());
+        let builder = builder
+            .listen((Ipv4Addr::LOCALHOST, 0).into())
+            .discovery(false);
+        Ok(self.peer.insert(builder.start().await?))
+    }
+
+    /// Adds the peer's counts to `stats`, and returns it, stopped, if it was running.
+    pub async fn stop(&mut self, stats: &mut Stats) -> Result<Option<Peer>, Error> {
+        let Some(peer) = self.peer.take() else {
+            return Ok(None);
+        };
+        peer.shutdown().await?;
+        let status = peer.status();
+        stats.faults += status.faults;
+        stats.bytes += status.bytes_sent;
+        Ok(Some(peer))
+    }
+
+    pub fn back_up(&self) -> io::Result<()> {
+        mirror(&self.dir, &self.backup)
+    }
+
+    pub fn restore(&self) -> io::Result<()> {
+        mirror(&self.backup, &self.dir)
+    }
+
+    pub fn wipe(&self) -> io::Result<()> {
+        fs::remove_dir_all(&self.dir)
+    }
+}
+
+/// Makes `to` a copy of the directory `from`, or makes it missing too.
+fn mirror(from: &Path, to: &Path) -> io::Result<()> {
+    if to.exists() {
+        fs::remove_dir_all(to)?;
+    }
+    if from.exists() {
+        fs::create_dir(to)?;
+        for file in fs::read_dir(from)? {
+            let file = file?;
+            let copy = to.join(file.file_name());
+            if file.file_type()?.is_dir() {
+                mirror(&file.path(), &copy)?;
+            } else {
+                fs::copy(file.path(), copy)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A copy of the peer's state, for the judge to look into.
+pub(super) fn replica_of(peer: &Peer) -> Replica {
+    let mut replica = Replica::new(Writer::new(0));
+    replica.merge(&peer.state());
+    replica
+}
+
+pub(super) fn wall_clock() -> Timestamp {
+    SystemTime::now().into()
+}
