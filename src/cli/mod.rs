@@ -3,6 +3,7 @@
 //! A command that works on a directory is a client of the local socket (`client`). With no peer
 //! running it starts one of its own, offline, and is that one's client (`directory`).
 
+mod chaos;
 mod client;
 mod demo;
 mod directory;
@@ -93,6 +94,8 @@ enum Command {
     Faults(group::Faults),
     /// Watch three real peers disagree and converge, on loopback
     Demo(demo::Args),
+    /// Run the real sync code through seeded faults and crashes, and check it
+    Chaos(chaos::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -151,6 +154,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Import(args) => write::import(dir, args)?,
         Command::Faults(args) => group::faults(dir, args)?,
         Command::Demo(args) => return demo::run(args).map(yes_or_no),
+        Command::Chaos(args) => return chaos::run(args),
         Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(ExitCode::SUCCESS)

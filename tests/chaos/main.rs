@@ -1,5 +1,7 @@
 //! The simulator, and through it the sync that it runs.
 
+#[cfg(feature = "cli")]
+mod command;
 mod files;
 mod group;
 #[cfg(feature = "peer")]

@@ -1,0 +1,216 @@
+//! `dotset chaos`: seeded runs of the real sync code, checked, shrunk and drawn.
+
+mod report;
+mod runs;
+mod summary;
+
+use std::{
+    fmt::Display,
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{
+    builder::{PossibleValuesParser, TypedValueParser},
+    value_parser,
+};
+use dotset::{
+    chaos::{Flaw, Mishap, Plan, Schedule, Topology, Workload},
+    crdt::Policy,
+    faults::FaultSpec,
+};
+
+use self::runs::{Findings, Source};
+use super::output;
+
+const DEFAULT_RUNS: u64 = 100;
+const MAX_RUNS: u64 = 100_000_000;
+/// Several times the largest schedule that a seed can draw.
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
+/// What the seed decides unless a flag pins it.
+const PINS: &str = "Pinning what the seed would draw";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The first seed [default: 0]
+    #[arg(long, value_name = "N", conflicts_with = "replay")]
+    seed: Option<u64>,
+    /// How many seeds to run [default: 100, or 1 with --seed or --quic]
+    #[arg(long, value_name = "N", conflicts_with = "replay", value_parser = value_parser!(u64).range(1..=MAX_RUNS))]
+    runs: Option<u64>,
+    /// Use real peers, with real stores, over QUIC on loopback
+    #[arg(long, conflicts_with_all = ["flaw", "report"])]
+    quic: bool,
+    /// Save the first failure's shrunk schedule, or else the first run's
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Run a saved schedule
+    #[arg(long, value_name = "FILE", conflicts_with = "Pins")]
+    replay: Option<PathBuf>,
+    /// Draw the first failure, or else the first run, as one HTML page
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    pins: Pins,
+}
+
+#[derive(clap::Args)]
+struct Pins {
+    /// Plant a mistake, to see it caught
+    #[arg(long, value_name = "NAME", value_parser = one_of(Flaw::ALL, Flaw::name))]
+    flaw: Option<Flaw>,
+    /// The size of the group, from 2 to 256
+    #[arg(long, value_name = "N", help_heading = PINS)]
+    peers: Option<usize>,
+    /// Adds and removes in each run, up to 10000
+    #[arg(long, value_name = "N", help_heading = PINS)]
+    ops: Option<usize>,
+    /// What happens to messages, such as drop=0.3,duplicate=0.2,delay=0ms..200ms, or off
+    #[arg(long, value_name = "SPEC", help_heading = PINS)]
+    faults: Option<FaultSpec>,
+    /// What may happen to peers and links, with commas between
+    #[arg(long, value_name = "LIST", help_heading = PINS, value_delimiter = ',', value_parser = mishap_or_none())]
+    mishaps: Vec<Option<Mishap>>,
+    /// Which peers connect; more than 17 need mesh
+    #[arg(long, value_name = "NAME", help_heading = PINS, value_parser = one_of(Topology::ALL, Topology::name))]
+    topology: Option<Topology>,
+    /// The policies of the sets, with commas between
+    #[arg(long, value_name = "LIST", help_heading = PINS, value_delimiter = ',', value_parser = one_of(Policy::ALL, Policy::name))]
+    policies: Vec<Policy>,
+    /// What the peers write
+    #[arg(long, value_name = "NAME", help_heading = PINS, value_parser = one_of(Workload::ALL, Workload::name))]
+    workload: Option<Workload>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let source = args.source()?;
+    let began = Instant::now();
+    let findings = runs::run_all(&source, args.quic)?;
+    if findings.runs > 1 {
+        let seconds = began.elapsed().as_secs_f64();
+        let rate = findings.runs as f64 / seconds;
+        output::note(format_args!("took {seconds:.1}s, {rate:.1} seeds a second"));
+    }
+
+    let command = args.replay.is_none().then(|| args.command(&findings));
+    let printed = if args.json {
+        output::print_json(&summary::json(&findings, command.as_deref()))
+    } else {
+        output::print_lines(summary::lines(&findings, command.as_deref()))
+    };
+    if let Some(path) = &args.save {
+        write(path, summary::saved_schedule(&findings))?;
+    }
+    if let Some(path) = &args.report {
+        write(path, report::page(&findings, command.as_deref())?)?;
+    }
+    match printed {
+        // A reader that has had enough must not turn a violation into a pass.
+        Err(error) if !output::is_closed_pipe(&error) => Err(error),
+        _ => Ok(super::yes_or_no(findings.failure.is_none())),
+    }
+}
+
+impl Args {
+    fn source(&self) -> Result<Source> {
+        if let Some(path) = &self.replay {
+            let schedule =
+                read(path).with_context(|| format!("cannot replay {}", path.display()))?;
+            return Ok(Source::Saved(schedule));
+        }
+        let first = self.seed.unwrap_or(0);
+        let runs = self.runs.unwrap_or(if self.seed.is_some() || self.quic {
+            1
+        } else {
+            DEFAULT_RUNS
+        });
+        let last = first
+            .checked_add(runs - 1)
+            .context("the seeds run past 2^64: start at a lower --seed")?;
+        Ok(Source::Drawn(self.pins.plan(), first..=last))
+    }
+
+    /// The command that repeats the run that `findings` shows. No word of it needs quoting.
+    fn command(&self, findings: &Findings) -> String {
+        let pins = &self.pins;
+        let mishaps = pins
+            .mishaps
+            .iter()
+            .map(|mishap| mishap.map_or("none", Mishap::name));
+        let flags = [
+            flag("seed", [findings.shown.seed()]),
+            flag("peers", pins.peers),
+            flag("ops", pins.ops),
+            flag("faults", &pins.faults),
+            flag("mishaps", mishaps),
+            flag("topology", pins.topology),
+            flag("policies", &pins.policies),
+            flag("workload", pins.workload),
+            flag("flaw", pins.flaw),
+            self.quic.then(|| " --quic".into()),
+        ];
+        format!(
+            "dotset chaos{}",
+            flags.into_iter().flatten().collect::<String>()
+        )
+    }
+}
+
+impl Pins {
+    fn plan(&self) -> Plan {
+        let mut plan = Plan::default();
+        plan.peers = self.peers;
+        plan.ops = self.ops;
+        plan.faults = self.faults.clone();
+        plan.mishaps =
+            (!self.mishaps.is_empty()).then(|| self.mishaps.iter().flatten().copied().collect());
+        plan.topology = self.topology;
+        plan.policies = (!self.policies.is_empty()).then(|| self.policies.clone());
+        plan.workload = self.workload;
+        plan.flaw = self.flaw;
+        plan
+    }
+}
+
+fn flag(name: &str, values: impl IntoIterator<Item: Display>) -> Option<String> {
+    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+    (!values.is_empty()).then(|| format!(" --{name} {}", values.join(",")))
+}
+
+fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static> + Copy + Send + Sync,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|word| word.parse::<T>())
+}
+
+fn mishap_or_none() -> impl TypedValueParser<Value = Option<Mishap>> {
+    let names = Mishap::ALL.iter().map(|mishap| mishap.name());
+    PossibleValuesParser::new(names.chain(["none"])).map(|word| word.parse().ok())
+}
+
+fn read(path: &Path) -> Result<Schedule> {
+    let mut text = String::new();
+    let decoded = encoding_rs_io::DecodeReaderBytes::new(File::open(path)?);
+    decoded.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+    ensure!(
+        text.len() as u64 <= MAX_FILE_BYTES,
+        "a schedule has at most {} MiB",
+        MAX_FILE_BYTES >> 20
+    );
+    Ok(text.parse()?)
+}
+
+fn write(path: &Path, content: String) -> Result<()> {
+    fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))?;
+    output::note(format_args!("wrote {}", path.display()));
+    Ok(())
+}

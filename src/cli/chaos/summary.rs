@@ -1,0 +1,208 @@
+//! The findings as text, as JSON, and as a file to keep.
+
+use dotset::chaos::{Stats, Violation};
+use indicatif::HumanCount;
+use serde_json::{Value, json};
+
+use super::runs::{Findings, Shrunk};
+use crate::cli::output::{count, span, table};
+
+/// A shrunk schedule with more steps than this is for `--save`, not for the terminal.
+const MAX_STEPS_PRINTED: usize = 40;
+
+pub fn verdict(findings: &Findings) -> String {
+    match (findings.violations, findings.runs) {
+        (0, runs) => format!("{} passed", count(runs, "run")),
+        (_, 1) => "1 run failed".into(),
+        (failed, runs) => format!("{} of {} failed", HumanCount(failed), count(runs, "run")),
+    }
+}
+
+pub fn lines(findings: &Findings, command: Option<&str>) -> Vec<String> {
+    let mut lines = vec![verdict(findings)];
+    lines.extend(indented(&coverage(findings)));
+    let Some(failure) = &findings.failure else {
+        return lines;
+    };
+    let violation = &failure.violation;
+    let facts = [
+        ("invariant", Some(violation.invariant.to_string())),
+        ("dot", violation.dot.clone()),
+        ("found", Some(violation.detail.clone())),
+        ("repeat", command.map(String::from)),
+    ];
+    let facts = facts
+        .into_iter()
+        .filter_map(|(name, fact)| Some([name.into(), fact?]));
+    let (seed, seconds) = (findings.shown.seed(), violation.at.as_secs_f64());
+    lines.extend([String::new(), format!("seed {seed} fails at {seconds:.3}s")]);
+    lines.extend(indented(&facts.collect::<Vec<_>>()));
+    if let Some(shrunk) = &failure.shrunk {
+        lines.extend([String::new(), shrinkage(findings, shrunk)]);
+        let text = shrunk.schedule.to_string();
+        let steps = text.lines().skip_while(|line| !line.is_empty()).skip(1);
+        if shrunk.schedule.step_count() <= MAX_STEPS_PRINTED {
+            lines.extend(steps.map(|step| format!("  {step}")));
+        }
+        lines.push(format!("  {}", shrunk.violation));
+    }
+    lines
+}
+
+pub fn shrinkage(findings: &Findings, shrunk: &Shrunk) -> String {
+    let steps = count(shrunk.schedule.step_count() as u64, "step");
+    let (from, peers) = (findings.shown.step_count(), shrunk.schedule.peers().len());
+    format!(
+        "shrunk from {} to {steps}, on {peers} peers",
+        HumanCount(from as u64)
+    )
+}
+
+fn indented(rows: &[[String; 2]]) -> impl Iterator<Item = String> + use<> {
+    table(rows).into_iter().map(|row| format!("  {row}"))
+}
+
+/// What the runs went through. Real peers do not show their single messages.
+pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
+    let (stats, faults) = (&findings.stats, findings.stats.faults);
+    let mishaps = stats
+        .mishaps
+        .iter()
+        .map(|(mishap, &times)| (times, mishap.name()));
+    let fates = [
+        (faults.dropped, "dropped"),
+        (faults.duplicated, "duplicated"),
+        (faults.delayed, "delayed"),
+        (faults.replayed, "replayed"),
+        (faults.blocked, "blocked"),
+    ];
+    let mut rows = vec![
+        (
+            "checked",
+            format!(
+                "{}, {}",
+                count(stats.operations, "operation"),
+                count(stats.waits, "wait")
+            ),
+        ),
+        ("mishaps", tally(mishaps)),
+        ("faults", tally(fates)),
+    ];
+    if !findings.over_quic {
+        let (hops, copies) = spread(stats);
+        let (most_hops, links) = (stats.most_hops, count(stats.most_connections, "connection"));
+        let merges = [
+            (stats.merged, "merged"),
+            (stats.merged_to_no_effect, "of those to no effect"),
+        ];
+        rows.extend([
+            ("messages", tally([(stats.messages, "sent")].into_iter().chain(merges))),
+            ("a write", format!("{copies:.2} copies a peer, {hops:.2} hops (at most {most_hops}), over at most {links} a peer")),
+            ("expired", format!("{} retired", count(stats.expired, "entry"))),
+            ("vanished", format!("{} for a while, though never removed", count(stats.vanished, "member"))),
+        ]);
+    }
+    if findings.violations < findings.runs {
+        rows.push((
+            "converged",
+            format!(
+                "within {} of the last fault",
+                span(stats.slowest_convergence)
+            ),
+        ));
+    }
+    rows.into_iter()
+        .map(|(name, text)| [name.into(), text])
+        .collect()
+}
+
+fn tally<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> String {
+    let some = counts.into_iter().filter(|&(times, _)| times > 0);
+    let parts: Vec<_> = some
+        .map(|(times, what)| format!("{} {what}", HumanCount(times)))
+        .collect();
+    if parts.is_empty() {
+        "none".into()
+    } else {
+        parts.join(", ")
+    }
+}
+
+/// The mean hops and copies with which an entry reaches a peer.
+fn spread(stats: &Stats) -> (f64, f64) {
+    let arrivals = stats.arrivals.max(1) as f64;
+    (stats.hops as f64 / arrivals, stats.copies as f64 / arrivals)
+}
+
+pub fn json(findings: &Findings, command: Option<&str>) -> Value {
+    let stats = &findings.stats;
+    let (hops, copies) = spread(stats);
+    let mishaps = stats
+        .mishaps
+        .iter()
+        .map(|(mishap, &times)| (mishap.name(), times));
+    let simulated = |value: Value| (!findings.over_quic).then_some(value);
+    let failure = findings.failure.as_ref().map(|failure| {
+        let mut fields = violation_json(&failure.violation);
+        fields["seed"] = findings.shown.seed().into();
+        fields["repeat"] = command.into();
+        fields["shrunk"] = json!(failure.shrunk.as_ref().map(|shrunk| {
+            let mut fields = violation_json(&shrunk.violation);
+            fields["steps"] = shrunk.schedule.step_count().into();
+            fields["schedule"] = shrunk.schedule.to_string().into();
+            fields
+        }));
+        fields
+    });
+    json!({
+        "runs": findings.runs,
+        "violations": findings.violations,
+        "failure": failure,
+        "operations": stats.operations,
+        "waits": stats.waits,
+        "mishaps": Value::from_iter(mishaps),
+        "dropped": stats.faults.dropped,
+        "duplicated": stats.faults.duplicated,
+        "delayed": stats.faults.delayed,
+        "replayed": stats.faults.replayed,
+        "blocked": stats.faults.blocked,
+        "bytes": stats.bytes,
+        "slowest_convergence_ms": stats.slowest_convergence.as_millis(),
+        "messages": simulated(stats.messages.into()),
+        "merged": simulated(stats.merged.into()),
+        "merged_to_no_effect": simulated(stats.merged_to_no_effect.into()),
+        "copies_per_write": simulated(copies.into()),
+        "hops_per_write": simulated(hops.into()),
+        "most_hops": simulated(stats.most_hops.into()),
+        "most_connections": simulated(stats.most_connections.into()),
+        "expired": simulated(stats.expired.into()),
+        "vanished": simulated(stats.vanished.into()),
+    })
+}
+
+fn violation_json(violation: &Violation) -> Value {
+    json!({
+        "invariant": violation.invariant.name(),
+        "at_ms": violation.at.as_millis(),
+        "peer": violation.peer,
+        "dot": violation.dot,
+        "detail": violation.detail,
+    })
+}
+
+/// The smallest schedule that shows the finding, with the finding as a comment.
+pub fn saved_schedule(findings: &Findings) -> String {
+    let (schedule, violation) = match &findings.failure {
+        None => return findings.shown.to_string(),
+        Some(failure) => match &failure.shrunk {
+            Some(shrunk) => (&shrunk.schedule, &shrunk.violation),
+            None => (&findings.shown, &failure.violation),
+        },
+    };
+    let comment: String = violation
+        .to_string()
+        .lines()
+        .map(|line| format!("# {line}\n"))
+        .collect();
+    format!("{schedule}\n{comment}")
+}
