@@ -10,6 +10,7 @@ mod directory;
 mod follow;
 mod group;
 mod input;
+mod lab;
 mod metrics;
 mod mirror;
 mod output;
@@ -92,6 +93,8 @@ enum Command {
     Import(write::Import),
     /// Make the running peer drop, repeat, delay or block its messages
     Faults(group::Faults),
+    /// Step through an observed-remove set, in a browser or in a script
+    Lab(lab::Args),
     /// Watch three real peers disagree and converge, on loopback
     Demo(demo::Args),
     /// Run the real sync code through seeded faults and crashes, and check it
@@ -153,6 +156,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Export => read::export(dir)?,
         Command::Import(args) => write::import(dir, args)?,
         Command::Faults(args) => group::faults(dir, args)?,
+        Command::Lab(args) => return lab::run(args),
         Command::Demo(args) => return demo::run(args).map(yes_or_no),
         Command::Chaos(args) => return chaos::run(args),
         Command::Completions { shell } => print_completions(shell)?,

@@ -1,0 +1,133 @@
+//! `dotset lab explore`.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::ensure;
+use dotset::lab::{Bounds, Exploration, KernelKind, Lab, Policy, Setup};
+use indicatif::{ProgressBar, ProgressFinish};
+use serde_json::json;
+
+use super::{Choice, one_of};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    choice: Choice,
+
+    /// What a write does
+    #[arg(long, default_value_t, value_parser = one_of(Policy::ALL, Policy::name))]
+    policy: Policy,
+
+    /// How many replicas
+    #[arg(long, value_name = "N", default_value_t = Bounds::default().replicas)]
+    replicas: usize,
+
+    /// The most writes in a history
+    #[arg(long, value_name = "N", default_value_t = Bounds::default().writes)]
+    writes: usize,
+
+    /// How many different members to write
+    #[arg(long, value_name = "N", default_value_t = Bounds::default().members)]
+    members: usize,
+
+    /// Also save and restore snapshots, up to N times in a history
+    #[arg(long, value_name = "N", default_value_t, num_args = 0..=1, default_missing_value = "1")]
+    restores: usize,
+
+    /// Give up after this many states, to bound memory
+    #[arg(long, value_name = "N", default_value_t = Bounds::default().max_states)]
+    max_states: usize,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    fn setup(&self) -> Setup {
+        let mut setup = self.choice.overriding(Setup::default());
+        setup.policy = self.policy;
+        if setup.flaw.is_some() && self.choice.kernel.is_none() {
+            setup.kernel = KernelKind::Tombstone;
+        }
+        setup
+    }
+
+    fn bounds(&self) -> Bounds {
+        let mut bounds = Bounds::default();
+        bounds.replicas = self.replicas;
+        bounds.writes = self.writes;
+        bounds.members = self.members;
+        bounds.restores = self.restores;
+        bounds.max_states = self.max_states;
+        bounds
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let lab = Lab::builtin(args.setup())?;
+    let spinner = ProgressBar::new_spinner()
+        .with_message("trying every history")
+        .with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(200));
+    let found = lab.explore(args.bounds())?;
+    drop(spinner);
+    ensure!(
+        found.exhausted || found.counterexample.is_some(),
+        "gave up after {} states, with no violation among them: \
+         lower --replicas, --writes or --members, or raise --max-states",
+        found.states
+    );
+    if args.json {
+        print_json(args, &found)?;
+    } else {
+        print_script(args, &found)?;
+    }
+    Ok(u8::from(!found.exhausted).into())
+}
+
+/// All but the history is in comments, so the output can go straight to `dotset lab run`.
+fn print_script(args: &Args, found: &Exploration) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    writeln!(
+        out,
+        "# {}; replicas {}, writes {}, members {}, restores {}",
+        args.setup(),
+        args.replicas,
+        args.writes,
+        args.members,
+        args.restores
+    )?;
+    let states = found.states;
+    match &found.counterexample {
+        None => writeln!(out, "# Covered all {states} states: no violation."),
+        Some(failing) => write!(
+            out,
+            "# Covered {states} states. In this shortest failing history,\n# {}\n{}",
+            failing.violation, failing.script
+        ),
+    }
+}
+
+fn print_json(args: &Args, found: &Exploration) -> io::Result<()> {
+    let failing = found.counterexample.as_ref();
+    let report = json!({
+        "setup": args.setup(),
+        "replicas": args.replicas,
+        "writes": args.writes,
+        "members": args.members,
+        "restores": args.restores,
+        "states": found.states,
+        "violation": failing.map(|failing| json!({
+            "invariant": failing.violation.invariant.number(),
+            "step": failing.violation.step,
+            "cause": failing.violation.cause,
+        })),
+        "script": failing.map(|failing| failing.script.to_string()),
+    });
+    writeln!(io::stdout(), "{report}")
+}
