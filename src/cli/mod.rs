@@ -120,10 +120,11 @@ pub fn main() -> ExitCode {
             return ExitCode::from(ERROR);
         }
     };
-    start_logging(if matches!(command, Command::Serve(_)) {
-        "error,dotset=info"
-    } else {
-        "error,dotset=warn"
+    start_logging(match command {
+        Command::Serve(_) => "error,dotset=info",
+        // Its peers are meant to be unreachable.
+        Command::Chaos(_) => "error",
+        _ => "error,dotset=warn",
     });
     match run(&directory, command) {
         Ok(code) => code,

@@ -17,8 +17,9 @@ const LEFT: f64 = 34.0;
 const RIGHT: f64 = WIDTH - 64.0;
 const TOP: f64 = 24.0;
 const ROW: f64 = 52.0;
-/// The part of a row that the greatest distance fills.
-const PLOT: f64 = 40.0;
+/// The height of a row's shading, and of the greatest distance, which leaves some of it in view.
+const PLOT: f64 = 42.0;
+const PEAK: f64 = 34.0;
 const AXIS: f64 = 26.0;
 const MAX_ROWS: usize = 17;
 
@@ -148,7 +149,7 @@ impl<'a> Chart<'a> {
             .samples
             .chunk_by(|a, b| a.peers[peer].behind == b.peers[peer].behind)
         {
-            let height = PLOT * alike[0].peers[peer].behind as f64 / self.greatest as f64;
+            let height = PEAK * alike[0].peers[peer].behind as f64 / self.greatest as f64;
             write!(line, "H{:.1}V{:.1}", self.x(alike[0].at), base - height)?;
         }
         let peak = self

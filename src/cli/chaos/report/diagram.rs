@@ -176,7 +176,7 @@ impl<'a> Diagram<'a> {
             MomentKind::Lost { sent } => ("missed", format!("lost: {}", self.moments[sent].text)),
             _ => ("did", moment.text.clone()),
         };
-        let (side, beside) = if self.comes_from_right(moment) {
+        let (side, beside) = if moment.peer == Some(0) || self.comes_from_right(moment) {
             ("end", x - 14)
         } else {
             ("start", x + 14)
