@@ -1,0 +1,19 @@
+//! Real processes under kills, a full disk, damaged files, endless input and time.
+
+#![cfg(feature = "cli")]
+
+mod soak;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::{env, fmt::Debug, str::FromStr};
+
+/// A setting from the environment, for a longer or another run than `cargo test` makes.
+fn setting<T: FromStr<Err: Debug>>(variable: &str, default: &str) -> T {
+    let value = env::var(variable).unwrap_or_else(|_| default.into());
+    value.parse().expect(variable)
+}
+
+fn seeded() -> fastrand::Rng {
+    fastrand::Rng::with_seed(setting("DOTSET_TEST_SEED", "1"))
+}

@@ -1,0 +1,254 @@
+//! Five peers under faults, churn and restarts, for as long as `DOTSET_SOAK` says.
+//!
+//! ```sh
+//! DOTSET_SOAK=20m cargo test --release --test survive soak -- --ignored --nocapture
+//! ```
+//!
+//! `DOTSET_SOAK_BINARY` names another build to run.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::PathBuf,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+
+use crate::{
+    seeded, setting,
+    support::{Device, Process, Serving, eventually},
+};
+
+const PEERS: usize = 5;
+/// Each peer has this many keys of its own, so the last write to one decides it.
+const OWN_KEYS: u32 = 1_000;
+/// Keys that all peers add and remove at once.
+const CONTESTED_KEYS: u32 = 500;
+/// So many that a run levels off only if expired entries are retired.
+const EXPIRING_KEYS: u32 = 200_000;
+const MEMBERS_PER_WRITE: usize = 20;
+const PACE: Duration = Duration::from_millis(100);
+const SAMPLES: u32 = 40;
+/// Expired entries pile up for five minutes, so a shorter run has no level half to compare with.
+const LEVEL_AFTER: Duration = Duration::from_secs(16 * 60);
+const FAULTS: [&str; 5] = [
+    "drop=0.3,duplicate=0.2,delay=0ms..200ms",
+    "drop=0.1,replay=0.02",
+    "drop=1,only=push",
+    "block=all",
+    "off",
+];
+
+struct Peer {
+    device: Device,
+    serving: Option<Serving>,
+}
+
+impl Peer {
+    fn command(&self, args: &[&str]) -> Command {
+        let binary: PathBuf = setting("DOTSET_SOAK_BINARY", env!("CARGO_BIN_EXE_dotset"));
+        let mut command = Command::new(binary);
+        command.arg("--dir").arg(&self.device.dir).args(args);
+        command
+    }
+
+    fn ok(&self, args: &[&str]) -> String {
+        Process::spawn(&mut self.command(args)).finish().ok()
+    }
+
+    fn list(&self, set: &str) -> BTreeSet<String> {
+        self.ok(&["list", set]).lines().map(String::from).collect()
+    }
+
+    fn status(&self) -> serde_json::Value {
+        self.ok(&["status", "--json"]).parse().unwrap()
+    }
+
+    fn start(&mut self, args: &[&str]) {
+        let mut serve = self.command(&["serve", "--listen", "127.0.0.1:0", "--faults", FAULTS[0]]);
+        self.serving = Some(Serving::start(serve.args(args)));
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        let process = format!("/proc/{}", self.serving.as_ref()?.process.id());
+        let status = fs::read_to_string(format!("{process}/status")).unwrap();
+        let resident = status.split("VmRSS:").nth(1)?.split_whitespace().next()?;
+        Some(Usage {
+            resident_kib: resident.parse().unwrap(),
+            store_kib: fs::metadata(self.device.dir.join("store")).unwrap().len() / 1024,
+            descriptors: fs::read_dir(format!("{process}/fd")).unwrap().count() as u64,
+            entries: self.status()["entries"].as_u64().unwrap(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Usage {
+    resident_kib: u64,
+    store_kib: u64,
+    descriptors: u64,
+    entries: u64,
+}
+
+impl Usage {
+    fn peak(samples: impl IntoIterator<Item = Self>) -> Self {
+        samples.into_iter().fold(Self::default(), |a, b| Self {
+            resident_kib: a.resident_kib.max(b.resident_kib),
+            store_kib: a.store_kib.max(b.store_kib),
+            descriptors: a.descriptors.max(b.descriptors),
+            entries: a.entries.max(b.entries),
+        })
+    }
+}
+
+struct Soak {
+    /// The first is never stopped, so that a leak has time to show.
+    peers: Vec<Peer>,
+    rng: Rng,
+    owned: BTreeSet<String>,
+    ever_contested: BTreeSet<String>,
+    writes: u32,
+    stops: u32,
+    kills: u32,
+}
+
+impl Soak {
+    fn start() -> Self {
+        let mut peers: Vec<Peer> = Vec::new();
+        for number in 0..PEERS {
+            let name = format!("peer-{number}");
+            let mut peer = Peer {
+                device: Device::blank(),
+                serving: None,
+            };
+            match peers.first() {
+                None => peer.start(&["--name", &name]),
+                Some(founder) => peer.start(&["--join", founder.ok(&["invite", &name]).trim()]),
+            }
+            peers.push(peer);
+        }
+        Self {
+            peers,
+            rng: seeded(),
+            owned: BTreeSet::new(),
+            ever_contested: BTreeSet::new(),
+            writes: 0,
+            stops: 0,
+            kills: 0,
+        }
+    }
+
+    /// At any peer, running or not.
+    fn write(&mut self) {
+        let at = self.rng.usize(..PEERS);
+        let verb = if self.rng.bool() { "add" } else { "remove" };
+        let (command, prefix, keys) = match self.rng.u8(..4) {
+            0 => (vec![verb, "owned"], at, OWN_KEYS),
+            1 => (vec![verb, "owned-rw:remove-wins"], at, OWN_KEYS),
+            2 => (vec![verb, "contested"], 0, CONTESTED_KEYS),
+            _ => (vec!["add", "expiring", "--ttl", "2s"], 0, EXPIRING_KEYS),
+        };
+        let set = command[1];
+        let members: Vec<_> = (0..MEMBERS_PER_WRITE)
+            .map(|_| format!("{set}/{prefix}/{}", self.rng.u32(..keys)))
+            .collect();
+        let mut command = self.peers[at].command(&command);
+        Process::spawn(command.args(&members)).finish().ok();
+        self.writes += 1;
+        match (set, verb) {
+            ("expiring", _) | ("contested", "remove") => {}
+            ("contested", _) => self.ever_contested.extend(members),
+            (_, "add") => self.owned.extend(members),
+            _ => self.owned.retain(|member| !members.contains(member)),
+        }
+    }
+
+    fn disturb(&mut self) {
+        let at = self.rng.usize(..PEERS);
+        let peer = &mut self.peers[at];
+        if peer.serving.is_none() {
+            peer.start(&[]);
+        } else if at == 0 || self.rng.bool() {
+            peer.ok(&["faults", self.rng.choice(FAULTS).unwrap()]);
+        } else if self.rng.bool() {
+            peer.serving.take().unwrap().stop();
+            self.stops += 1;
+        } else {
+            peer.serving = None;
+            self.kills += 1;
+        }
+    }
+
+    fn check_against_the_record(&mut self) {
+        for peer in &mut self.peers {
+            if peer.serving.is_none() {
+                peer.start(&[]);
+            }
+            peer.ok(&["faults", "off"]);
+        }
+        for peer in &self.peers {
+            peer.ok(&["wait", "--peers", "4", "--timeout", "50s"]);
+        }
+        let contested = self.peers[0].list("contested");
+        assert!(contested.is_subset(&self.ever_contested));
+        for peer in &self.peers {
+            let owned = &peer.list("owned") | &peer.list("owned-rw:remove-wins");
+            assert_eq!(&owned ^ &self.owned, BTreeSet::new());
+            assert_eq!(peer.list("contested"), contested);
+            assert_eq!(peer.status()["conflicts"], 0);
+            eventually("all has expired", || peer.list("expiring").is_empty());
+        }
+        eventually("the digests are equal", || {
+            let digest = |peer: &Peer| peer.status()["digest"].to_string();
+            self.peers.iter().map(digest).collect::<BTreeSet<_>>().len() == 1
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs Linux, and time"]
+fn five_peers_level_off_and_lose_nothing() {
+    let length: Duration = setting::<humantime::Duration>("DOTSET_SOAK", "5s").into();
+    let disturb_every = (length / 20).min(Duration::from_secs(3));
+    let (mut soak, started) = (Soak::start(), Instant::now());
+    let (mut samples, mut disturbances) = (Vec::new(), 0);
+    for sample in 1..=SAMPLES {
+        while started.elapsed() < length * sample / SAMPLES {
+            soak.write();
+            if started.elapsed() > disturb_every * disturbances {
+                soak.disturb();
+                disturbances += 1;
+            }
+            thread::sleep(PACE);
+        }
+        let steady = soak.peers[0].usage().expect("the first peer is running");
+        let peak = Usage::peak(soak.peers.iter().filter_map(Peer::usage).chain([steady]));
+        println!(
+            "{:5.0?}: first {steady:?}, peak {peak:?}",
+            started.elapsed()
+        );
+        samples.push(peak);
+    }
+    soak.check_against_the_record();
+    println!(
+        "{} writes, {} stops and {} kills left the {} members of the record",
+        soak.writes,
+        soak.stops,
+        soak.kills,
+        soak.owned.len()
+    );
+
+    let quarters = samples.chunks(samples.len() / 4);
+    let peaks: Vec<_> = quarters.map(|part| Usage::peak(part.to_vec())).collect();
+    let (second, last) = (peaks[1], peaks[3]);
+    println!("second quarter {second:?}, last quarter {last:?}");
+    assert!(last.descriptors <= second.descriptors + 3);
+    if length >= LEVEL_AFTER {
+        assert!(last.entries <= second.entries * 5 / 4);
+        assert!(last.resident_kib <= second.resident_kib * 5 / 4);
+        assert!(last.store_kib <= second.store_kib * 5 / 4);
+    }
+}
