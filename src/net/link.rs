@@ -3,6 +3,7 @@
 use std::{
     net::SocketAddr,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -12,6 +13,9 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::{address, control::Farewell};
 use crate::sync::DeviceName;
+
+/// For how long a write may wait with no data leaving, before the other side counts as not reading.
+const STALL: Duration = Duration::from_secs(30);
 
 /// The sync stream to a member that has said hello and exchanged revocations.
 ///
@@ -87,6 +91,18 @@ impl LinkControl {
         }
     }
 
+    /// Returns once no data has left for [`STALL`]. The progress of a write would not tell: a reader
+    /// grants room in steps so large that on a slow link they are minutes apart.
+    async fn stalled(&self) {
+        const CHECKS: u32 = 30;
+        let (mut sent, mut idle_checks) = (0, 0);
+        while idle_checks < CHECKS {
+            tokio::time::sleep(STALL / CHECKS).await;
+            let before = std::mem::replace(&mut sent, self.connection.stats().frame_tx.stream);
+            idle_checks = if sent == before { idle_checks + 1 } else { 0 };
+        }
+    }
+
     pub(super) fn address(&self) -> SocketAddr {
         address::canonical(self.connection.remote_address())
     }
@@ -119,6 +135,7 @@ pub(crate) struct FrameSender {
 
 impl FrameSender {
     /// Writes the frames at once, waiting for flow control. Each holds at most 65,535 bytes.
+    /// A device that has stopped reading is disconnected.
     ///
     /// Not cancel-safe: after a cancelled call, drop the link.
     pub(crate) async fn send(&mut self, frames: &[Vec<u8>]) -> Result<(), Closed> {
@@ -131,8 +148,15 @@ impl FrameSender {
             batch.extend_from_slice(&length.to_be_bytes());
             batch.extend_from_slice(frame);
         }
-        let written = self.stream.write_chunk(batch.into()).await;
-        written.map_err(|_| self.control.close(Farewell::Leaving))
+        let farewell = tokio::select! {
+            biased;
+            written = self.stream.write_chunk(batch.into()) => match written {
+                Ok(()) => return Ok(()),
+                Err(_) => Farewell::Leaving,
+            },
+            () = self.control.stalled() => Farewell::misbehaved("it stopped reading"),
+        };
+        Err(self.control.close(farewell))
     }
 }
 

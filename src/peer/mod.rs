@@ -16,6 +16,8 @@ mod shared;
 #[cfg(unix)]
 pub mod socket;
 mod status;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod watchers;
 mod write;
