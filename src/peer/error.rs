@@ -45,6 +45,13 @@ pub enum Error {
     /// making one.
     #[error("{} was never set up: run `dotset init` or `dotset serve` there first", .0.display())]
     NotSetUp(PathBuf),
+    /// The directory has a group's store, and no keys for that group. It is unchanged.
+    #[error(
+        "{} has a store but no keys/identity.json: restore that file from a backup, or use --join \
+         with a new invite to the same group, or move the directory away to start afresh",
+        .0.display()
+    )]
+    NoIdentity(PathBuf),
     /// The directory belongs to another group than the invite or certificate. It is unchanged.
     #[error(
         "{} already belongs to group {present}, and cannot join group {wanted}: join from a new \

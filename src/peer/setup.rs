@@ -91,7 +91,11 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
 /// Makes the directory, for its owner only. One that must exist is left untouched if it does not.
 fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
     if choices.existing && Identity::load(dir)?.is_none() {
-        return Err(Error::NotSetUp(dir.into()));
+        return Err(if Store::exists(dir) {
+            Error::NoIdentity(dir.into())
+        } else {
+            Error::NotSetUp(dir.into())
+        });
     }
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
@@ -146,6 +150,11 @@ fn identity(choices: &Builder, dir: Option<&Path>) -> Result<Identity, Error> {
             offered.as_ref().map(Identity::name).or(name.as_ref()),
         )?;
         return Ok(present);
+    }
+    if let Some(dir) = dir.filter(|dir| Store::exists(dir)) {
+        // An identity of another group, once saved, would shut the right one out.
+        let offered = offered.as_ref().ok_or(Error::NoIdentity(dir.into()))?;
+        Store::open(dir, offered.group().to_bytes(), Writer::new(random()))?;
     }
     let identity = match offered {
         Some(identity) => identity,

@@ -55,6 +55,10 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub fn exists(dir: &Path) -> bool {
+        dir.join(FILE_NAME).exists()
+    }
+
     /// Loads the store in `dir`, first creating it if there is none. Hold the [`DirLock`].
     ///
     /// It never writes to an existing store.
