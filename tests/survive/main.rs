@@ -2,6 +2,10 @@
 
 #![cfg(feature = "cli")]
 
+mod damage;
+mod full_disk;
+mod kills;
+mod limits;
 mod soak;
 #[path = "../support/mod.rs"]
 mod support;

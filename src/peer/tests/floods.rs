@@ -56,6 +56,27 @@ async fn a_member_gets_no_further_streams() {
     assert!(mock.connection().open_uni().now_or_never().is_none());
 }
 
+#[tokio::test]
+async fn a_member_that_boasts_and_never_answers_does_not_hold_up_repair_from_others() {
+    let group = Group::start().await;
+    let (mut mock, no_pushes) = (group.mock("mock").await, "drop=1,only=push");
+    group.victim.set_faults(no_pushes.parse().unwrap());
+    group.honest.set_faults(no_pushes.parse().unwrap());
+    let digests = vec![boastful_digest(); 20];
+    let boast = async {
+        while mock.sender.send(&digests).await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        () = boast => panic!("digests are no reason to disconnect"),
+        () = async {
+            group.assert_syncs("first").await;
+            group.assert_syncs("second").await;
+        } => {}
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Linux, and the process to itself"]
 async fn floods_from_a_member_that_does_not_read_take_little_memory() {
@@ -67,12 +88,14 @@ async fn floods_from_a_member_that_does_not_read_take_little_memory() {
     // Each Ask is 15 kB of runs, and calls for a full Answer.
     let scattered = vec![(7u64.to_le_bytes(), 0u8, vec![(1u8, 0u8); 7_500])];
     let (mut ask, mut sent) = (ask_for_all(0, &scattered), 0);
-    while sent < 24 * MIB {
-        ask[1] = (ask[1] + 1) % 128;
-        sent += ask.len();
-        mock.sender.send(&[ask.clone()]).await.unwrap();
-    }
-    group.assert_syncs("amid the Asks").await;
+    let flood = async {
+        while sent < 24 * MIB {
+            ask[1] = (ask[1] + 1) % 128;
+            sent += ask.len();
+            mock.sender.send(&[ask.clone()]).await.unwrap();
+        }
+    };
+    tokio::join!(flood, group.assert_syncs("amid the Asks"));
     let after_asks = resident_bytes().saturating_sub(before);
 
     let set = group.victim.bytes("bulk").unwrap();

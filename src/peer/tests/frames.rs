@@ -1,7 +1,7 @@
 //! Frames that are wrong, and frames that are right but extreme.
 
 use super::*;
-use crate::crdt::Span;
+use crate::{crdt::Span, sync::Message};
 
 const LAST_COUNTER: u64 = u64::MAX - 1;
 
@@ -67,12 +67,9 @@ async fn a_stream_that_ends_inside_a_frame_is_misbehaviour() {
 
 #[tokio::test]
 async fn an_answer_about_spans_that_were_not_asked_is_misbehaviour() {
-    use crate::sync::Message;
-
     let group = Group::start().await;
     let mut mock = group.mock("mock").await;
-    let differing_digest = frame((0u8, [1u8; 16], u64::MAX, [NONE; 3]));
-    mock.sender.send(&[differing_digest]).await.unwrap();
+    mock.sender.send(&[boastful_digest()]).await.unwrap();
     let ask = loop {
         if let Ok(Message::Ask(ask)) = Message::decode(&mock.receiver.recv().await.unwrap()) {
             break ask;

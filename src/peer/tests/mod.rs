@@ -88,6 +88,7 @@ async fn until(claim: &str, mut holds: impl FnMut() -> bool) {
 
 // Frames are spelt by hand from `docs/protocol.md`, since the real types cannot hold bad ones.
 
+const DIGEST: u8 = 0;
 const PUSH: u8 = 1;
 const ASK: u8 = 2;
 const NONE: u8 = 0;
@@ -106,4 +107,9 @@ fn ask_for_all(number: u64, seen: impl Serialize) -> Vec<u8> {
     let (same, last) = (0u8, 3u8);
     let item = ((same, last), [1u8; 16], Some((seen, NONE)));
     frame((ASK, (number, 0u8), vec![item]))
+}
+
+/// A digest that claims more than anyone has, and so starts a pass.
+fn boastful_digest() -> Vec<u8> {
+    frame((DIGEST, [1u8; 16], u64::MAX, [NONE; 3]))
 }

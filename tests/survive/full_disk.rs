@@ -1,0 +1,137 @@
+//! A device on a small tmpfs.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
+
+use tempfile::TempDir;
+
+use crate::support::{Device, eventually};
+
+const NO_SPACE: &str = "No space left on device";
+
+/// Runs the calling test again in a mount namespace, so that its tmpfs cannot outlive it.
+fn on_a_small_disk(test: impl FnOnce(&Path)) {
+    if let Some(disk) = env::var_os("DOTSET_SMALL_DISK") {
+        return test(disk.as_ref());
+    }
+    let disk = TempDir::new().unwrap();
+    let mount = r#"mount -t tmpfs -o size=4m tmpfs "$DOTSET_SMALL_DISK" && exec "$@""#;
+    let output = Command::new("unshare")
+        .args(["--mount", "sh", "-c", mount, "sh"])
+        .arg(env::current_exe().unwrap())
+        .args(["--ignored", "--exact", thread::current().name().unwrap()])
+        .env("DOTSET_SMALL_DISK", disk.path())
+        .output()
+        .unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(said.contains("ok. 1 passed"), "{said}");
+}
+
+fn device_on(disk: &Path) -> Device {
+    let mut device = Device::blank();
+    device.dir = disk.join("device");
+    device
+}
+
+/// Takes all the room that is left, with a file to remove later.
+fn fill(disk: &Path) -> PathBuf {
+    let ballast = disk.join("ballast");
+    let filled = io::copy(&mut io::repeat(1), &mut File::create(&ballast).unwrap());
+    assert_eq!(filled.unwrap_err().kind(), ErrorKind::StorageFull);
+    ballast
+}
+
+/// More than the store has spare room for.
+fn long_list(prefix: &str) -> String {
+    let line = |number| format!("{prefix}-{number:0250}\n");
+    (0..1_000).map(line).collect()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_peer_on_a_full_disk_refuses_writes_says_so_restarts_and_recovers() {
+    on_a_small_disk(|disk| {
+        let (roomy, full) = (Device::found("roomy"), device_on(disk));
+        let _roomy = roomy.serve(&[]);
+        let peer = full.serve(&["--join", roomy.ok(&["invite", "full"]).trim()]);
+        full.ok(&["add", "set", "before"]);
+        full.ok(&["wait"]);
+
+        let ballast = fill(disk);
+        let refused = full.run_with_input(&["add", "own", "--from", "-"], long_list("own"));
+        assert!(refused.stderr.contains("make room"), "{refused:?}");
+        refused.fails_with(NO_SPACE);
+        let list = long_list("theirs");
+        roomy
+            .run_with_input(&["add", "theirs", "--from", "-"], &*list)
+            .ok();
+
+        let assert_full = || {
+            eventually("reads go on", || full.ok(&["list", "theirs"]) == list);
+            eventually("status says so", || full.ok(&["status"]).contains(NO_SPACE));
+            full.run(&["add", "set", "refused"]).fails_with(NO_SPACE);
+            assert_eq!(full.list("set"), ["before"]);
+            let waited = roomy.run(&["wait", "--timeout", "2s"]);
+            assert!(waited.code == Some(1) && waited.stderr.contains("full"));
+        };
+        assert_full();
+
+        peer.process.terminate().fails_with("were not saved");
+        assert_eq!(full.list("set"), ["before"]);
+        let peer = full.serve(&[]);
+        assert_full();
+        drop(peer);
+        let peer = full.serve(&[]);
+        assert_full();
+
+        fs::remove_file(ballast).unwrap();
+        roomy.ok(&["wait", "--timeout", "50s"]);
+        assert!(full.status()["disk_error"].is_null());
+        full.ok(&["add", "set", "later"]);
+        drop(peer);
+        assert_eq!(full.list("set"), ["before", "later"]);
+        assert!(full.ok(&["list", "theirs"]) == list);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn commands_without_a_peer_fail_on_a_full_disk_and_work_once_there_is_room() {
+    on_a_small_disk(|disk| {
+        let (device, ballast) = (device_on(disk), fill(disk));
+        // Each round frees a page, so set-up fails at each of its files in turn.
+        let ballast_file = File::options().write(true).open(&ballast).unwrap();
+        let mut refusals = 0;
+        loop {
+            let init = device.run(&["init", "--name", "a"]);
+            if init.code == Some(0) {
+                break;
+            }
+            init.fails_with(NO_SPACE);
+            refusals += 1;
+            let length = ballast_file.metadata().unwrap().len();
+            ballast_file.set_len(length - 4096).unwrap();
+        }
+        assert!(refusals >= 2);
+        ballast_file.set_len(0).unwrap();
+        device.ok(&["add", "set", "before"]);
+        device.ok(&["invite", "b"]);
+
+        fill(disk);
+        let add = || device.run_with_input(&["add", "long", "--from", "-"], long_list("own"));
+        add().fails_with(NO_SPACE);
+        fill(disk);
+        device.run(&["revoke", "b"]).fails_with(NO_SPACE);
+        assert_eq!(device.list("set"), ["before"]);
+
+        ballast_file.set_len(0).unwrap();
+        add().ok();
+        assert!(device.ok(&["list", "long"]) == long_list("own"));
+    });
+}

@@ -1,0 +1,244 @@
+//! SIGKILL at random moments: every acknowledged write is there, and the directory always opens.
+//!
+//! `DOTSET_KILLS` is how many kills the tests here make between them.
+
+use std::{
+    collections::BTreeSet,
+    io::{BufRead, BufReader, Write},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::{
+    seeded, setting,
+    support::{Device, Process},
+};
+
+const TESTS: usize = 8;
+/// More than one commit's worth.
+const BULK: usize = 12_000;
+const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
+
+/// Calls `attempt` with moments within `length`, until this test has had its share of kills.
+/// An attempt returns whether its kill cut anything short, and only those count.
+fn at_random_moments(length: Duration, mut attempt: impl FnMut(Duration) -> bool) {
+    let wanted = setting::<usize>("DOTSET_KILLS", "16").div_ceil(TESTS);
+    let (mut rng, mut length, mut kills) = (seeded(), length, 0);
+    while kills < wanted {
+        if attempt(length.mul_f64(rng.f64())) {
+            kills += 1;
+        } else {
+            // The machine may have been busier when the length was measured.
+            length = length.mul_f64(0.9);
+        }
+    }
+    println!("{kills} kills, within {length:.0?} of the start");
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> Duration {
+    let started = Instant::now();
+    let _kept = work();
+    started.elapsed()
+}
+
+/// Returns what the process had printed, if it was still running.
+fn kill_after(moment: Duration, process: Process) -> Option<String> {
+    thread::sleep(moment);
+    process.signal(Signal::SIGKILL);
+    let outcome = process.finish();
+    match outcome.code {
+        None => Some(outcome.stdout),
+        Some(_) => {
+            outcome.ok();
+            None
+        }
+    }
+}
+
+fn members(device: &Device, set: &str) -> BTreeSet<String> {
+    device.list(set).into_iter().collect()
+}
+
+/// The members of the set `bulk`, and a file from which to import them.
+fn bulk(device: &Device) -> (BTreeSet<String>, String) {
+    let members: BTreeSet<_> = (0..BULK).map(|number| format!("host-{number}")).collect();
+    let record = |member| format!("{}\n", json!({ "set": "bulk", "member": member }));
+    let file = device.file("bulk", members.iter().map(record).collect::<String>());
+    (members, file)
+}
+
+/// Adds and removes until the peer is gone. Returns the member whose write was left unanswered.
+fn write_until_cut(device: &Device, round: u32, record: &mut BTreeSet<String>) -> Option<String> {
+    let mut socket = BufReader::new(dotset::socket::connect(&device.dir).ok()?);
+    (0..).find_map(|number| {
+        let (op, member) = match record.first() {
+            Some(oldest) if number % 3 == 2 => ("remove", oldest.clone()),
+            _ => ("add", format!("{round}/{number}")),
+        };
+        let request = json!({ "op": op, "set": "set", "members": [member] }).to_string();
+        let mut reply = String::new();
+        let sent = writeln!(socket.get_mut(), "{request}");
+        if sent.and_then(|()| socket.read_line(&mut reply)).is_err() || !reply.ends_with('\n') {
+            return Some(member);
+        }
+        assert!(reply.parse::<Value>().unwrap()["ok"].is_object(), "{reply}");
+        match op {
+            "add" => record.insert(member),
+            _ => record.remove(&member),
+        };
+        None
+    })
+}
+
+#[test]
+fn a_peer_killed_amid_writes_keeps_every_acknowledged_one() {
+    let (device, mut record, mut round) = (Device::found("a"), BTreeSet::new(), 0);
+    at_random_moments(Duration::from_millis(300), |moment| {
+        let peer = device.serve(&[]);
+        round += 1;
+        let unanswered = thread::scope(|scope| {
+            scope.spawn(|| kill_after(moment, peer.process));
+            write_until_cut(&device, round, &mut record)
+        });
+        let found = members(&device, "set");
+        for member in found.symmetric_difference(&record) {
+            assert_eq!(Some(member), unanswered.as_ref());
+        }
+        record = found;
+        unanswered.is_some() && !record.is_empty()
+    });
+}
+
+#[test]
+fn a_killed_offline_add_loses_no_earlier_one() {
+    let (device, mut acknowledged) = (Device::found("a"), BTreeSet::new());
+    let length = timed(|| device.ok(&["add", "set", "first"]));
+    at_random_moments(length, |moment| {
+        let member = acknowledged.len().to_string();
+        device.ok(&["add", "set", &member]);
+        acknowledged.insert(member);
+        let killed = kill_after(moment, device.spawn(&["add", "set", "doomed"]));
+        assert!(members(&device, "set").is_superset(&acknowledged));
+        killed.is_some()
+    });
+}
+
+/// `import_and_kill` returns whether the import was cut short.
+fn kill_imports(import_and_kill: impl Fn(&Device, &[&str], Duration) -> bool) {
+    let rehearsal = Device::found("a");
+    let (all, file) = bulk(&rehearsal);
+    let import = ["import", &file];
+    at_random_moments(timed(|| rehearsal.ok(&import)), |moment| {
+        let device = Device::found("a");
+        device.ok(&["add", "set", "earlier"]);
+        let cut_short = import_and_kill(&device, &import, moment);
+        assert_eq!(device.list("set"), ["earlier"]);
+        if cut_short {
+            assert!(members(&device, "bulk").is_subset(&all));
+            device.ok(&import);
+        }
+        assert!(members(&device, "bulk") == all);
+        cut_short
+    });
+}
+
+#[test]
+fn a_killed_offline_import_can_be_repeated() {
+    kill_imports(|device, import, moment| kill_after(moment, device.spawn(import)).is_some());
+}
+
+#[test]
+fn an_import_whose_peer_is_killed_either_fails_or_is_whole() {
+    kill_imports(|device, import, moment| {
+        let peer = device.serve(&[]);
+        let import = device.spawn(import);
+        kill_after(moment, peer.process);
+        import.finish().code != Some(0)
+    });
+}
+
+#[test]
+fn a_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
+    let source = Device::found("source");
+    let (all, file) = bulk(&source);
+    source.ok(&["import", &file]);
+    let (mut serving, mut newcomers) = (Some(source.serve(&[])), BTreeSet::new());
+    let finish_sync = |device: &Device| device.ok(&["wait", "--timeout", "50s"]);
+    let rehearsal = source.invite("rehearsal");
+    let length = timed(|| (rehearsal.serve(&[]), finish_sync(&rehearsal)));
+
+    at_random_moments(length, |moment| {
+        let name = format!("newcomer-{}", newcomers.len());
+        let newcomer = source.invite(&name);
+        newcomer.ok(&["add", "newcomers", &name]);
+        newcomers.insert(name);
+        let syncing = newcomer.serve(&[]);
+        if newcomers.len() % 2 == 0 {
+            kill_after(moment, serving.take().unwrap().process);
+            syncing.stop();
+        } else {
+            kill_after(moment, syncing.process);
+        }
+        let cut_short = newcomer.list("bulk").len() < BULK;
+
+        let address = serving.get_or_insert_with(|| source.serve(&[])).address;
+        let again = newcomer.serve(&["--peer", &address.to_string()]);
+        finish_sync(&newcomer);
+        again.stop();
+        for device in [&source, &newcomer] {
+            assert!(members(device, "bulk") == all);
+            assert_eq!(members(device, "newcomers"), newcomers);
+        }
+        cut_short
+    });
+}
+
+#[test]
+fn a_killed_init_can_be_repeated() {
+    at_random_moments(timed(|| Device::found("a")), |moment| {
+        let (device, init) = (Device::blank(), ["init", "--name", "a"]);
+        let killed = kill_after(moment, device.spawn(&init));
+        device.ok(&init);
+        device.ok(&["add", "set", "x"]);
+        assert_eq!(device.list("set"), ["x"]);
+        killed.is_some()
+    });
+}
+
+#[test]
+fn a_peer_killed_while_it_founds_a_group_starts_again_as_its_admin() {
+    let rehearsal = Device::blank();
+    at_random_moments(timed(|| rehearsal.serve(&[])), |moment| {
+        let device = Device::blank();
+        let printed = kill_after(moment, device.spawn(&SERVE));
+        let _again = device.serve(&[]);
+        device.ok(&["add", "set", "x"]);
+        device.ok(&["invite", "second"]);
+        printed.unwrap().is_empty()
+    });
+}
+
+#[test]
+fn a_peer_killed_while_it_joins_starts_again_and_finds_the_group() {
+    let (founder, rehearsal, mut joined) = (Device::blank(), Device::blank(), 0);
+    let _founder = founder.serve(&[]);
+    founder.ok(&["add", "set", "x"]);
+    let invite = founder.ok(&["invite", "rehearsal"]);
+    let length = timed(|| rehearsal.serve(&["--join", invite.trim()]));
+    at_random_moments(length, |moment| {
+        joined += 1;
+        let invite = founder.ok(&["invite", &format!("device-{joined}")]);
+        let (device, join) = (Device::blank(), ["--join", invite.trim()]);
+        let printed = kill_after(moment, device.spawn(&[&SERVE[..], &join].concat()));
+        // Once the directory has an identity, the invite must not be needed again.
+        let is_set_up = device.dir.join("keys/identity.json").exists();
+        let again = device.serve(if is_set_up { &[] } else { &join });
+        device.ok(&["wait", "--timeout", "50s"]);
+        assert_eq!(device.list("set"), ["x"]);
+        again.stop();
+        printed.unwrap().is_empty()
+    });
+}
