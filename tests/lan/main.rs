@@ -1,0 +1,19 @@
+//! Real binaries on a real network, made of Linux network namespaces.
+//!
+//! These need root, iproute2 and nftables. `--nocapture` shows what they measure:
+//!
+//!     cargo test --test lan -- --ignored --test-threads 1 --nocapture
+
+#![cfg(all(feature = "cli", target_os = "linux"))]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod machine;
+mod network;
+
+mod discovery;
+mod outages;
+mod recipes;
+mod relay;
+mod trust;
