@@ -7,11 +7,12 @@ use std::{
     collections::HashMap,
     net::{SocketAddr, SocketAddrV6},
     sync::Arc,
+    time::Duration,
 };
 
 use data_encoding::HEXLOWER;
 use mdns_sd::{IfKind, ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
@@ -29,6 +30,9 @@ const GROUP_KEY: &str = "group";
 const MAX_PROBES: usize = 64;
 /// How often, in seconds, the daemon looks for changed interfaces.
 const INTERFACE_CHECK: u32 = 2;
+/// How often the announcement is repeated by a peer without a neighbour, and by any other.
+const REPEAT_ALONE: Duration = Duration::from_secs(5);
+const REPEAT_CONNECTED: Duration = Duration::from_secs(60);
 
 pub(super) async fn discover(shared: Arc<Shared>, rng: fastrand::Rng) {
     let mut browser = Browser {
@@ -67,10 +71,18 @@ struct Browser {
 impl Browser {
     async fn run(&mut self) -> Result<(), mdns_sd::Error> {
         let daemon = Daemon(ServiceDaemon::new()?);
-        let own = self.announce(&daemon.0)?;
+        let service = self.describe(&daemon.0)?;
+        let shared = self.shared.clone();
+        tokio::select! {
+            failure = keep_announcing(&shared, &daemon.0, &service) => failure,
+            failure = self.browse(&daemon.0, service.get_fullname()) => failure,
+        }
+    }
+
+    async fn browse(&mut self, daemon: &ServiceDaemon, own: &str) -> Result<(), mdns_sd::Error> {
         loop {
             // The daemon ends a search whose channel fills up, so one that ends is begun again.
-            let events = daemon.0.browse(SERVICE)?;
+            let events = daemon.browse(SERVICE)?;
             while let Ok(event) = events.recv_async().await {
                 match event {
                     ServiceEvent::ServiceResolved(service) if service.fullname != own => {
@@ -80,12 +92,12 @@ impl Browser {
                     _ => {}
                 }
             }
-            sleep(std::time::Duration::from_secs(1)).await;
+            sleep(Duration::from_secs(1)).await;
         }
     }
 
-    /// Yields the full name of the announcement.
-    fn announce(&self, daemon: &ServiceDaemon) -> Result<String, mdns_sd::Error> {
+    /// Chooses the daemon's interfaces, and yields what to announce on them.
+    fn describe(&self, daemon: &ServiceDaemon) -> Result<ServiceInfo, mdns_sd::Error> {
         let listen = self.shared.socket.address;
         let instance = HEXLOWER.encode(&self.shared.run);
         let host = format!("dotset-{instance}.local.");
@@ -112,9 +124,7 @@ impl Browser {
         };
         // A random name needs no check for conflicts, which would take a second.
         service.set_requires_probe(false);
-        let own = service.get_fullname().to_owned();
-        daemon.register(service)?;
-        Ok(own)
+        Ok(service)
     }
 
     fn found(&mut self, service: &ResolvedService) {
@@ -154,6 +164,26 @@ impl Browser {
     fn lost(&mut self, instance: String) {
         self.probes.remove(&instance);
         self.shared.withdraw(&Topic::Nearby(instance));
+    }
+}
+
+/// The daemon announces only at the start and on a change of address, and its searches grow an hour
+/// apart. A peer that was cut off at such a moment would stay unfound for long after.
+async fn keep_announcing(
+    shared: &Shared,
+    daemon: &ServiceDaemon,
+    service: &ServiceInfo,
+) -> Result<(), mdns_sd::Error> {
+    loop {
+        match daemon.register(service.clone()) {
+            Ok(()) | Err(mdns_sd::Error::Again) => {}
+            Err(error) => return Err(error),
+        }
+        let due = Instant::now() + REPEAT_CONNECTED;
+        sleep(REPEAT_ALONE).await;
+        while Instant::now() < due && (shared.is_revoked() || !shared.neighbours().is_empty()) {
+            sleep(REPEAT_ALONE).await;
+        }
     }
 }
 

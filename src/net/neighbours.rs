@@ -58,6 +58,10 @@ impl Neighbours {
         self.get(name).is_some()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.live.is_empty()
+    }
+
     /// Whether a connection to `name` would be of use.
     pub fn wants(&self, name: &DeviceName) -> bool {
         !self.is_connected(name) && self.mesh.wants_neighbours()

@@ -1,6 +1,9 @@
 //! Finding each other, and only each other.
 
-use std::fs;
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
 
 use crate::{
     machine::{BINARY, Machine, group, start_all, until, until_all_have, until_meshed, within},
@@ -24,7 +27,7 @@ fn find_each_other_and_follow_a_move(addressing: Addressing) {
     within(5, &format!("{addressing:?}: found and in sync"), took);
 
     trio[1].host.change_address();
-    let moved = std::time::Instant::now();
+    let moved = Instant::now();
     trio[1].add("from the mover");
     trio[2].add("to the mover");
     until_all_have(&trio, &["a", "b", "c", "from the mover", "to the mover"]);
@@ -76,17 +79,26 @@ fn peers_that_start_before_their_network_find_each_other() {
 
 #[test]
 #[ignore = "needs root"]
-fn two_peers_that_move_at_once_find_each_other_again() {
+fn peers_that_moved_while_cut_off_find_each_other_again() {
     let lan = Lan::new(Addressing::Ipv4);
     let mut pair = group(&lan, ["a", "b"]);
     start_all(&mut pair, &[]);
+    let started = Instant::now();
     until_meshed(&pair);
-    pair.iter_mut()
-        .for_each(|machine| machine.host.change_address());
-    pair.iter().for_each(|machine| machine.add(&machine.name));
+    lan.filter("drop");
+    for machine in &mut pair {
+        machine.host.change_address();
+        machine.add(&machine.name);
+    }
+    // mDNS searches 15 seconds after its start, and next at 31. The outage ends early in that gap.
+    thread::sleep(Duration::from_secs(17).saturating_sub(started.elapsed()));
+    until("they give each other up", &pair, |machine| {
+        machine.neighbours().is_empty()
+    });
+    lan.heal();
     within(
-        15,
-        "in sync after both moved",
+        10,
+        "in sync after moving unheard",
         until_all_have(&pair, &["a", "b"]),
     );
 }
