@@ -120,7 +120,12 @@ fn thirty_two_peers_converge_with_few_connections_each() {
     let mut all = group(&lan, names.each_ref().map(String::as_str));
     start_all(&mut all, &[]);
     let ready = Instant::now();
-    all.iter().for_each(|machine| machine.add(&machine.name));
+    let writes = all
+        .each_ref()
+        .map(|machine| machine.device.spawn(&["add", "set", &machine.name]));
+    for write in writes {
+        write.finish().ok();
+    }
 
     let mut most = 0;
     until("all have every write", &all, |machine| {
