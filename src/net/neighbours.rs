@@ -104,6 +104,10 @@ impl Neighbours {
         }
         self.mesh.handle_connected(name, self.started.elapsed());
         self.diagnoses.note_connected(name);
+        // At once, so that the bound on neighbours holds at every moment.
+        while let Some(name) = self.mesh.poll_eviction(self.started.elapsed()) {
+            self.evict(&name);
+        }
         Ok(())
     }
 
@@ -152,11 +156,7 @@ impl Neighbours {
         loop {
             match self.mesh.poll_action(self.started.elapsed())? {
                 MeshAction::Dial(name) => return Some(name),
-                MeshAction::Evict(name) => {
-                    if let Some(evicted) = self.live.get(&name) {
-                        evicted.control.close(Farewell::Evicted);
-                    }
-                }
+                MeshAction::Evict(name) => self.evict(&name),
             }
         }
     }
@@ -181,6 +181,12 @@ impl Neighbours {
             report.problem.get_or_insert(Problem::Connecting);
         } else {
             report.problem.get_or_insert(Problem::NotNeighbour);
+        }
+    }
+
+    fn evict(&self, name: &DeviceName) {
+        if let Some(evicted) = self.live.get(name) {
+            evicted.control.close(Farewell::Evicted);
         }
     }
 

@@ -149,8 +149,7 @@ impl Mesh {
     }
 
     pub(crate) fn poll_action(&mut self, now: Duration) -> Option<MeshAction> {
-        if let Some(name) = self.choose_eviction(now) {
-            self.handle_rejected(&name, now);
+        if let Some(name) = self.poll_eviction(now) {
             return Some(MeshAction::Evict(name));
         }
         if !self.has_dial_to_spare() {
@@ -159,6 +158,13 @@ impl Mesh {
         let name = self.choose(|device| device.resting_until().is_some_and(|at| at <= now))?;
         self.device(&name).standing = Standing::Dialling;
         Some(MeshAction::Dial(name))
+    }
+
+    /// The part of [`Self::poll_action`] that yields [`MeshAction::Evict`].
+    pub(crate) fn poll_eviction(&mut self, now: Duration) -> Option<DeviceName> {
+        let name = self.choose_eviction(now)?;
+        self.handle_rejected(&name, now);
+        Some(name)
     }
 
     /// When [`Self::poll_action`] next has something to do, if nothing else happens.
