@@ -90,6 +90,7 @@ impl Blocks {
         (self.block(place).live >> place.offset & 1 == 1).then_some(place)
     }
 
+    #[inline]
     pub fn slot(&self, place: Place) -> &Slot {
         let block = self.block(place);
         &block.slots[block.position(place.offset)]
@@ -103,21 +104,24 @@ impl Blocks {
     /// Keeps `slot` under `dot`, which is not live.
     pub fn insert(&mut self, dot: Dot, slot: Slot, hash: HashSum) -> Place {
         let first = block_start(dot);
-        let mut place = Place {
-            block: 0,
+        let mut present = None;
+        self.order.grow_floor(first, |key, &mut block| {
+            present = (key == first).then_some(block);
+            present.map(|_| hash)
+        });
+        let block = present.unwrap_or_else(|| {
+            let block = self.blocks.insert(Block {
+                first,
+                live: 0,
+                slots: Vec::new(),
+            }) as u32;
+            self.order.update(first, |_| Some((block, hash)));
+            block
+        });
+        let place = Place {
+            block,
             offset: offset_of(dot),
         };
-        self.order.update(first, |item| {
-            let fresh = || {
-                self.blocks.insert(Block {
-                    first,
-                    live: 0,
-                    slots: Vec::new(),
-                }) as u32
-            };
-            place.block = item.map_or_else(fresh, |item| item.value);
-            Some((place.block, item.map_or(hash, |item| item.hash + hash)))
-        });
         let block = &mut self.blocks[place.block as usize];
         block.slots.insert(block.position(place.offset), slot);
         block.live |= 1 << place.offset;

@@ -62,6 +62,7 @@ impl Merged {
 pub(super) type Changes = SmallVec<[Change; 1]>;
 
 /// Cancels each member's comings and goings against each other.
+#[inline]
 pub(super) fn keep_net(changes: &mut Changes) {
     if changes.windows(2).all(|pair| pair[0].kind == pair[1].kind) {
         return;

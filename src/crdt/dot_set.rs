@@ -12,6 +12,23 @@ pub struct DotSet {
 }
 
 impl DotSet {
+    /// The dots of `runs`, none of which is empty.
+    #[inline]
+    pub(super) fn new(mut runs: SmallVec<[Run; 1]>) -> Self {
+        if runs.len() < 2 {
+            return Self { runs };
+        }
+        runs.sort_unstable();
+        runs.dedup_by(|next, kept| {
+            let touches = kept.writer == next.writer && next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
+            touches
+        });
+        Self { runs }
+    }
+
     /// The runs, in order.
     pub fn runs(&self) -> &[Run] {
         &self.runs
@@ -44,16 +61,7 @@ impl DotSet {
 
 impl FromIterator<Run> for DotSet {
     fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
-        let mut runs: SmallVec<[Run; 1]> = runs.into_iter().filter(|run| !run.is_empty()).collect();
-        runs.sort_unstable();
-        runs.dedup_by(|next, kept| {
-            let touches = kept.writer == next.writer && next.start <= kept.end;
-            if touches {
-                kept.end = kept.end.max(next.end);
-            }
-            touches
-        });
-        Self { runs }
+        Self::new(runs.into_iter().filter(|run| !run.is_empty()).collect())
     }
 }
 

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use smallvec::SmallVec;
-
-use super::{SetId, Timestamp};
+use super::{SetId, Timestamp, bytes::Bytes};
 
 /// Whether a mark speaks for its member or against it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,8 +40,8 @@ const EXPIRES: u8 = 4;
 /// An entry without its set: a kind byte, a deadline if the kind has one, and the member.
 ///
 /// It is stored, hashed and sent as these bytes, so a kind from a later release survives here.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Body(SmallVec<[u8; 32]>);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Body(Bytes);
 
 impl Body {
     /// Twice a member, which leaves later kinds room, and still half a frame.
@@ -51,23 +49,17 @@ impl Body {
 
     pub fn new(mark: Mark, member: &[u8]) -> Self {
         let flag = |set: bool, bit: u8| if set { bit } else { 0 };
-        let deadline = mark
-            .deadline
-            .map(|deadline| deadline.as_millis().to_le_bytes());
-        let deadline = deadline.as_ref().map_or(&[][..], |bytes| bytes);
-        let mut bytes = SmallVec::with_capacity(1 + deadline.len() + member.len());
-        bytes.push(
-            flag(!mark.first, AGAIN)
-                | flag(mark.kind == MarkKind::Remove, REMOVE)
-                | flag(mark.deadline.is_some(), EXPIRES),
-        );
-        bytes.extend_from_slice(deadline);
-        bytes.extend_from_slice(member);
-        Self(bytes)
+        let kind = [flag(!mark.first, AGAIN)
+            | flag(mark.kind == MarkKind::Remove, REMOVE)
+            | flag(mark.deadline.is_some(), EXPIRES)];
+        Self(match mark.deadline {
+            Some(deadline) => Bytes::concat([&kind, &deadline.as_millis().to_le_bytes(), member]),
+            None => Bytes::concat([&kind, member]),
+        })
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self(SmallVec::from_slice(bytes))
+        Self(Bytes::concat([bytes]))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -75,6 +67,7 @@ impl Body {
     }
 
     /// The mark and the member, or `None` for a kind that this release does not know.
+    #[inline]
     pub fn read(&self) -> Option<(Mark, &[u8])> {
         let (&flags, rest) = self.0.split_first()?;
         let (kind, deadline, member) = match flags & !AGAIN {
@@ -98,12 +91,6 @@ impl Body {
             },
             member,
         ))
-    }
-}
-
-impl Clone for Body {
-    fn clone(&self) -> Self {
-        Self::from_bytes(&self.0)
     }
 }
 

@@ -27,6 +27,18 @@ struct Posting {
     place: Place,
 }
 
+impl Posting {
+    /// The entry's mark, if it is one of `key`'s member.
+    #[inline]
+    fn mark(self, blocks: &Blocks, key: Key<'_>) -> Option<Mark> {
+        if self.hash != key.hash {
+            return None;
+        }
+        let (mark, member) = blocks.slot(self.place).body.read()?;
+        (member == key.member).then_some(mark)
+    }
+}
+
 /// The table takes its bucket from the low bits and its tag from the high ones.
 fn table_hash(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -52,19 +64,22 @@ impl SetIndex {
         key: Key<'a>,
     ) -> impl Iterator<Item = (Place, Mark)> {
         let candidates = self.postings.iter_hash(table_hash(key.hash));
-        candidates
-            .filter(move |posting| posting.hash == key.hash)
-            .filter_map(move |posting| {
-                let (mark, member) = blocks.slot(posting.place).body.read()?;
-                (member == key.member).then_some((posting.place, mark))
-            })
+        candidates.filter_map(move |posting| Some((posting.place, posting.mark(blocks, key)?)))
     }
 
     /// The one read rule: a live add that has not expired, and no live remove.
     pub fn is_visible(&self, blocks: &Blocks, key: Key<'_>, now: Timestamp) -> bool {
-        let marks = || self.marks(blocks, key).map(|(_, mark)| mark);
-        marks().any(|mark| mark.upholds_at(now))
-            && !(self.has_remove_marks() && marks().any(|mark| mark.kind == MarkKind::Remove))
+        self.has_mark(blocks, key, |mark| mark.upholds_at(now))
+            && !(self.has_remove_marks()
+                && self.has_mark(blocks, key, |mark| mark.kind == MarkKind::Remove))
+    }
+
+    pub fn has_mark(&self, blocks: &Blocks, key: Key<'_>, wanted: impl Fn(Mark) -> bool) -> bool {
+        self.postings
+            .find(table_hash(key.hash), |posting| {
+                posting.mark(blocks, key).is_some_and(&wanted)
+            })
+            .is_some()
     }
 
     pub fn has_remove_marks(&self) -> bool {

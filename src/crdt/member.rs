@@ -1,12 +1,12 @@
 //! The bytes that a set holds.
 
-use std::{borrow::Borrow, cmp::Ordering, fmt, hash, ops::Deref};
+use std::{borrow::Borrow, fmt, ops::Deref};
 
-use smallvec::SmallVec;
+use super::bytes::Bytes;
 
 /// A member of a set: any bytes, compared byte for byte. Short ones need no allocation.
-#[derive(Default, PartialEq, Eq)]
-pub struct Member(SmallVec<[u8; 32]>);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Member(Bytes);
 
 impl Member {
     /// The longest member that can be written, in bytes.
@@ -14,7 +14,7 @@ impl Member {
 
     /// A member with these bytes.
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
-        Self(SmallVec::from_slice(bytes.as_ref()))
+        Self(Bytes::concat([bytes.as_ref()]))
     }
 
     /// The member's bytes.
@@ -28,34 +28,10 @@ impl Member {
     }
 }
 
-// `SmallVec` clones, orders and hashes byte by byte; slices do it in bulk.
-impl Clone for Member {
-    fn clone(&self) -> Self {
-        Self::new(self)
-    }
-}
-
-impl Ord for Member {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.as_bytes().cmp(other)
-    }
-}
-
-impl PartialOrd for Member {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl hash::Hash for Member {
-    fn hash<H: hash::Hasher>(&self, state: &mut H) {
-        self.as_bytes().hash(state);
-    }
-}
-
 impl Deref for Member {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.0
     }

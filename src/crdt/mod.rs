@@ -37,6 +37,7 @@
 //! ```
 
 mod blocks;
+mod bytes;
 mod change;
 mod delta;
 mod dot;

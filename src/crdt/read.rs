@@ -27,10 +27,7 @@ pub struct SetSummary {
 impl Replica {
     /// Whether `member` is visible: it has a live add that has not expired, and no live remove.
     pub fn contains(&self, set: &SetId, member: impl AsRef<[u8]>) -> bool {
-        let key = self.sets.key(member.as_ref());
-        self.sets
-            .find(set)
-            .is_some_and(|index| index.is_visible(&self.live, key, self.now))
+        self.is_visible(set, member.as_ref())
     }
 
     /// How many members of `set` are visible.
@@ -110,6 +107,19 @@ impl Replica {
         writes.sort_unstable_by(|a, b| a.member.cmp(&b.member).then(strength(b).cmp(&strength(a))));
         writes.dedup_by(|a, b| a.member == b.member);
         writes
+    }
+
+    fn is_visible(&self, set: &SetId, member: &[u8]) -> bool {
+        self.sets
+            .find(set)
+            .is_some_and(|index| index.is_visible(&self.live, self.sets.key(member), self.now))
+    }
+
+    /// A quick way to learn that there are no marks to collect, as for most writes.
+    pub(super) fn has_entries(&self, set: &SetId, member: &[u8]) -> bool {
+        self.sets
+            .find(set)
+            .is_some_and(|index| index.has_mark(&self.live, self.sets.key(member), |_| true))
     }
 
     pub(super) fn unsorted_marks<'a>(

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, fmt};
 use smallvec::SmallVec;
 
 use super::{
-    Change, ChangeKind, Delta, Dot, Entry, Fingerprint, Mark, Member, Merged, Run, SetId, Span,
-    Timestamp, Writer,
+    Change, ChangeKind, Delta, Dot, DotSet, Entry, Fingerprint, Mark, Member, Merged, Run, SetId,
+    Span, Timestamp, Writer,
     blocks::{Blocks, Place, Slot},
     change::{Changes, keep_net},
     entry::Body,
@@ -79,7 +79,7 @@ impl Replica {
         }
         keep_net(&mut progress.changes);
         Merged {
-            new: progress.new.into_iter().collect(),
+            new: DotSet::new(progress.new),
             changes: progress.changes,
             conflicts: progress.conflicts,
         }
@@ -127,6 +127,10 @@ impl Replica {
     /// Counts `run` as seen, and so as removed where it is not live. For loading a stored state.
     pub(crate) fn mark_seen(&mut self, run: Run) {
         self.seen.insert(run);
+        self.guard_writer(run);
+    }
+
+    fn guard_writer(&mut self, run: Run) {
         if run.writer == self.writer() && run.end > self.next_dot.counter {
             // Someone else writes under this name, so the next dot might be taken.
             self.next_dot.counter = u64::MAX;
@@ -161,18 +165,27 @@ impl Replica {
             start,
             end: start + entries.len() as u64,
         };
+        if self.seen.append(run) {
+            self.guard_writer(run);
+            return self.insert_all(run, entries, progress);
+        }
         let part = |part: Run| &entries[(part.start - start) as usize..(part.end - start) as usize];
         let known: SmallVec<[Run; 2]> = self.seen.within(run.span()).collect();
         for (dot, entry) in known.iter().flat_map(|&known| part(known)) {
             self.settle_conflict(*dot, entry, progress);
         }
         for unseen in run.without(known.iter().copied()) {
-            for (dot, entry) in part(unseen) {
-                self.insert(*dot, entry, &mut progress.changes);
-            }
             self.mark_seen(unseen);
-            progress.new.push(unseen);
+            self.insert_all(unseen, part(unseen), progress);
         }
+    }
+
+    fn insert_all(&mut self, dots: Run, entries: &[(Dot, Entry)], progress: &mut Progress) {
+        progress.changes.reserve(entries.len());
+        for (dot, entry) in entries {
+            self.insert(*dot, entry, &mut progress.changes);
+        }
+        progress.new.push(dots);
     }
 
     fn merge_removed(&mut self, run: Run, progress: &mut Progress) {
@@ -229,7 +242,9 @@ impl Replica {
         } else {
             was_visible || mark.upholds_at(self.now)
         };
-        changes.extend(note_visibility(index, member, was_visible, is_visible));
+        if let Some(change) = note_visibility(index, member, was_visible, is_visible) {
+            changes.push(change);
+        }
         if let Some(deadline) = mark.deadline {
             self.deadlines.insert((deadline, dot));
         }
@@ -245,7 +260,9 @@ impl Replica {
             let was_visible = index.is_visible(&self.live, key, self.now);
             index.remove(key, mark, place);
             let is_visible = index.is_visible(&self.live, key, self.now);
-            changes.extend(note_visibility(index, member, was_visible, is_visible));
+            if let Some(change) = note_visibility(index, member, was_visible, is_visible) {
+                changes.push(change);
+            }
             if let Some(deadline) = mark.deadline {
                 self.deadlines.remove(&(deadline, dot));
             }
@@ -261,6 +278,7 @@ fn readable<'a>(set: &SetId, body: &'a Body) -> Option<(Mark, &'a [u8])> {
 }
 
 /// Keeps the set's size right, and says what a watcher should hear.
+#[inline]
 pub(super) fn note_visibility(
     index: &mut SetIndex,
     member: &[u8],

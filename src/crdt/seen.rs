@@ -53,6 +53,19 @@ impl Seen {
             .map_while(move |item| run_of(item).clip(span))
     }
 
+    /// Adds `new` if it follows straight on from a run and touches no other, as most dots do.
+    /// Returns whether it did; if so, none of it had been seen.
+    pub fn append(&mut self, new: Run) -> bool {
+        let appended = self.runs.grow_floor(new.span().end, |first, end| {
+            (Dot::new(first.writer, *end) == new.first()).then(|| {
+                *end = new.end;
+                HashSum::of_seen(new)
+            })
+        });
+        self.dot_count += appended.map_or(0, |_| new.len().into());
+        appended.is_some()
+    }
+
     pub fn insert(&mut self, new: Run) {
         let before = self.runs.floor(new.first()).map(run_of);
         let grown = before.filter(|run| new.first() <= run.span().end);

@@ -85,10 +85,32 @@ impl<V: Copy> SumMap<V> {
         }
     }
 
+    /// Lets `grow` alter the value of the last item at or before `key`, and say what that adds to
+    /// its hash, or decline. It is quicker than `update`, since the tree keeps its shape.
+    pub fn grow_floor(
+        &mut self,
+        key: Dot,
+        grow: impl FnOnce(Dot, &mut V) -> Option<HashSum>,
+    ) -> Option<HashSum> {
+        let added = match &mut self.node {
+            Node::Leaf(items) => {
+                let at = Self::floor_in(items, key)?;
+                let item = &mut items[at];
+                grow(item.key, &mut item.value).inspect(|&added| item.hash += added)?
+            }
+            Node::Branch(children) => {
+                let at = Self::child_for(children, key);
+                children[at].grow_floor(key, grow)?
+            }
+        };
+        self.total.hash += added;
+        Some(added)
+    }
+
     /// The last item at or before `key`.
     pub fn floor(&self, key: Dot) -> Option<&Item<V>> {
         match &self.node {
-            Node::Leaf(items) => items[..items.partition_point(|item| item.key <= key)].last(),
+            Node::Leaf(items) => Self::floor_in(items, key).map(|at| &items[at]),
             Node::Branch(children) => children[Self::child_for(children, key)].floor(key),
         }
     }
@@ -163,6 +185,13 @@ impl<V: Copy> SumMap<V> {
                     .map(|child| child.leaf_from(key));
                 leaves.find(|leaf| !leaf.is_empty()).unwrap_or_default()
             }
+        }
+    }
+
+    fn floor_in(items: &[Item<V>], key: Dot) -> Option<usize> {
+        match items {
+            [earlier @ .., last] if last.key <= key => Some(earlier.len()),
+            _ => items.partition_point(|item| item.key <= key).checked_sub(1),
         }
     }
 

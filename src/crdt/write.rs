@@ -172,7 +172,10 @@ impl Replica {
         action: Action,
     ) -> Result<(Delta, Merged), WriteError> {
         let policy = allowed(set, member, action)?;
-        let observed: Observed = self.unsorted_marks(set, member).collect();
+        let mut observed = Observed::new();
+        if self.has_entries(set, member) {
+            observed.extend(self.unsorted_marks(set, member));
+        }
         let has = |kind| observed.iter().any(|live| live.mark.kind == kind);
         let (kind, deadline) = match action {
             Action::Add => (MarkKind::Add, None),
@@ -200,16 +203,20 @@ impl Replica {
             deadline,
         });
 
-        let opposed = observed
-            .iter()
-            .filter(|live| live.mark.kind != kind)
-            .map(|live| live.dot);
-        let retired = opposed
-            .chain(
-                mark.into_iter()
-                    .flat_map(|mark| superseded(&observed, mark)),
-            )
-            .collect();
+        let retired = if observed.is_empty() {
+            DotSet::default()
+        } else {
+            let opposed = observed
+                .iter()
+                .filter(|live| live.mark.kind != kind)
+                .map(|live| live.dot);
+            opposed
+                .chain(
+                    mark.into_iter()
+                        .flat_map(|mark| superseded(&observed, mark)),
+                )
+                .collect()
+        };
         self.author(
             mark.map(|mark| Entry {
                 set: set.clone(),
