@@ -156,6 +156,11 @@ impl Blocks {
             .filter_map(move |run| run.clip(span))
     }
 
+    /// All live entries, in no meaningful order.
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.blocks.iter().flat_map(|(_, block)| &block.slots)
+    }
+
     /// The live entries in `span`, in order.
     pub fn entries(&self, span: Span) -> impl Iterator<Item = (Dot, &Slot)> {
         self.overlapping(span)

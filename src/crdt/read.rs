@@ -41,7 +41,7 @@ impl Replica {
     }
 
     /// The copy alone, for a caller that holds a lock and would rather sort without it.
-    pub(crate) fn unsorted_members(&self, set: &SetId) -> Unsorted {
+    pub(crate) fn unsorted_members(&self, set: &SetId) -> Unsorted<Member> {
         let Some(index) = self.sets.find(set) else {
             return Unsorted(Vec::new());
         };
@@ -86,27 +86,23 @@ impl Replica {
     /// The writes that would make `set` again in an empty replica, sorted by member: an add, with
     /// its latest deadline, for each visible member, and a remove for each that a mark hides.
     pub fn export(&self, set: &SetId) -> Vec<Write> {
+        self.unsorted_export(set).sort()
+    }
+
+    pub(crate) fn unsorted_export(&self, set: &SetId) -> Unsorted<Write> {
         let marks = self
             .sets
             .find(set)
             .into_iter()
             .flat_map(|index| self.marks_in(index));
-        let mut writes: Vec<_> = marks
+        let writes = marks
             .filter(|(mark, _)| mark.kind == MarkKind::Remove || mark.upholds_at(self.now))
             .map(|(mark, member)| match (mark.kind, mark.deadline) {
                 (MarkKind::Remove, _) => Write::remove(set, member),
                 (MarkKind::Add, None) => Write::add(set, member),
                 (MarkKind::Add, Some(deadline)) => Write::add_until(set, member, deadline),
-            })
-            .collect();
-        let strength = |write: &Write| match write.action {
-            Action::AddUntil(deadline) => (0, Some(deadline)),
-            Action::Add => (1, None),
-            Action::Remove => (2, None),
-        };
-        writes.sort_unstable_by(|a, b| a.member.cmp(&b.member).then(strength(b).cmp(&strength(a))));
-        writes.dedup_by(|a, b| a.member == b.member);
-        writes
+            });
+        Unsorted(writes.collect())
     }
 
     fn is_visible(&self, set: &SetId, member: &[u8]) -> bool {
@@ -140,19 +136,47 @@ impl Replica {
     }
 
     fn marks_in<'a>(&'a self, index: &'a SetIndex) -> impl Iterator<Item = (Mark, &'a [u8])> {
-        index
-            .places()
-            .filter_map(|place| self.live.slot(place).body.read())
+        // Reading all blocks in order beats jumping between them, unless the set is a small part.
+        let is_large = index.entries > self.live.len() / 8;
+        let in_order = is_large.then(|| {
+            self.live
+                .slots()
+                .filter(|slot| self.sets[slot.set].id == index.id)
+        });
+        let by_index = (!is_large).then(|| index.places().map(|place| self.live.slot(place)));
+        let slots = in_order
+            .into_iter()
+            .flatten()
+            .chain(by_index.into_iter().flatten());
+        slots.filter_map(|slot| index.id.policy().and(slot.body.read()))
     }
 }
 
-/// Members in hash order, some of them twice. Sorting is the only way to get at them.
-pub(crate) struct Unsorted(Vec<Member>);
+/// A copy in no fixed order, with some members twice. Sorting is the only way to get at it.
+pub(crate) struct Unsorted<T>(Vec<T>);
 
-impl Unsorted {
+impl Unsorted<Member> {
     pub fn sort(mut self) -> Vec<Member> {
         self.0.sort_unstable();
         self.0.dedup();
+        self.0
+    }
+}
+
+impl Unsorted<Write> {
+    /// Keeps the write that prevails for each member.
+    pub fn sort(mut self) -> Vec<Write> {
+        let strength = |write: &Write| match write.action {
+            Action::AddUntil(deadline) => (0, Some(deadline)),
+            Action::Add => (1, None),
+            Action::Remove => (2, None),
+        };
+        self.0.sort_unstable_by(|a, b| {
+            a.member
+                .cmp(&b.member)
+                .then_with(|| strength(b).cmp(&strength(a)))
+        });
+        self.0.dedup_by(|a, b| a.member == b.member);
         self.0
     }
 }

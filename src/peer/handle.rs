@@ -94,7 +94,7 @@ impl Peer {
 
     /// The writes that would make `set` again in another group: see [`Replica::export`].
     pub fn export(&self, set: &SetId) -> Vec<Write> {
-        self.read(|replica| replica.export(set))
+        self.read(|replica| replica.unsorted_export(set)).sort()
     }
 
     /// Equal at two peers exactly when their states are.
