@@ -1,25 +1,18 @@
 //! The state machine: a replica, and every decision about keeping it in sync.
 
+mod receive;
+mod transmit;
+
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
 use super::{
-    Commit, DeviceName, LinkStatus, Message, Nonce, Now, Settings, Ticket, WaitProgress,
-    answer::answer,
-    clock::Clock,
-    journal::Journal,
-    link::Link,
-    message::{Answer, Digest},
-    push::Push,
-    turns::Turns,
-    wait::Waits,
+    Commit, DeviceName, LinkStatus, Nonce, Now, Settings, Ticket, WaitProgress, clock::Clock,
+    journal::Journal, link::Link, push::Push, turns::Turns, wait::Waits,
 };
-use crate::crdt::{
-    Change, DecodeError, Delta, Merged, Packer, Replica, Timestamp, Write, WriteError, Writer,
-};
+use crate::crdt::{Change, Delta, Merged, Packer, Replica, Timestamp, Write, WriteError, Writer};
 
 /// How often a node looks for expired entries to retire, and how many it takes at a go.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -182,29 +175,6 @@ impl Node {
         }
     }
 
-    /// An error means that `from` broke the protocol: close its link.
-    pub fn handle_message(
-        &mut self,
-        from: &DeviceName,
-        message: Message,
-        now: Now,
-    ) -> Result<(), DecodeError> {
-        self.handle_time(now);
-        let Some(link) = self.links.get_mut(from) else {
-            return Ok(());
-        };
-        match message {
-            Message::Digest(digest) => self.handle_digest(from, &digest),
-            Message::Push(delta) => self.handle_push(from, delta),
-            Message::Ask(ask) => link.handle_ask(ask),
-            Message::Answer(answer) => self.handle_answer(from, &answer)?,
-            Message::Neighbours(names) => link.reaches = names.into_iter().collect(),
-            Message::Blocked(_) => {}
-        }
-        self.settle();
-        Ok(())
-    }
-
     /// The commit from [`poll_commit`](Self::poll_commit) is on disk.
     pub fn handle_saved(&mut self, now: Now) {
         self.handle_time(now);
@@ -271,171 +241,6 @@ impl Node {
     /// The next commit. There is no other until this one is reported saved or failed.
     pub fn poll_commit(&mut self) -> Option<Commit> {
         self.journal.poll_commit(&self.replica)
-    }
-
-    /// Whether [`poll_transmit`](Self::poll_transmit) has a message for `to`.
-    pub fn has_transmit(&self, to: &DeviceName) -> bool {
-        self.links.get(to).is_some_and(|link| {
-            let asking = link.pass.as_ref().is_some_and(|pass| {
-                pass.has_repeat() || pass.has_new_ask() && self.turns.is_with(to)
-            });
-            let telling = link.neighbours_due || link.digest_due || link.handshake.has_echo();
-            asking || telling || !link.pushes.is_empty() || !link.asks.is_empty()
-        })
-    }
-
-    /// The next message for `to`. Call it only when that link has room: messages are made at the
-    /// last moment, which is what lets writes share a frame and repeated Asks be dropped.
-    pub fn poll_transmit(&mut self, to: &DeviceName, now: Now) -> Option<Message> {
-        self.handle_time(now);
-        self.poll_neighbours(to)
-            .or_else(|| self.poll_digest(to))
-            .or_else(|| self.poll_ask(to))
-            .or_else(|| self.poll_data(to))
-    }
-
-    fn poll_neighbours(&mut self, to: &DeviceName) -> Option<Message> {
-        std::mem::take(&mut self.links.get_mut(to)?.neighbours_due).then(|| {
-            Message::Neighbours(
-                self.neighbours()
-                    .filter(|name| *name != to)
-                    .cloned()
-                    .collect(),
-            )
-        })
-    }
-
-    fn poll_digest(&mut self, to: &DeviceName) -> Option<Message> {
-        let link = self
-            .links
-            .get_mut(to)
-            .filter(|link| link.digest_due || link.handshake.has_echo())?;
-        // A neighbour that holds the same overdue entries needs a second clock to retire them.
-        let overdue = self
-            .replica
-            .expired_by(self.now.wall.saturating_sub(self.settings.expiry_grace))
-            .next();
-        let digest = Digest {
-            fingerprint: self.replica.fingerprint(),
-            rank: self.replica.rank(),
-            nonce: link
-                .handshake
-                .unconfirmed(self.waits.latest())
-                .filter(|_| link.digest_due),
-            echo: link.handshake.poll_echo(),
-            clock: (link.is_announcing() || overdue.is_some()).then_some(self.now.wall),
-        };
-        link.handle_digest_sent(digest.fingerprint);
-        Some(Message::Digest(digest))
-    }
-
-    fn poll_ask(&mut self, to: &DeviceName) -> Option<Message> {
-        let pass = self.links.get_mut(to)?.pass.as_mut()?;
-        let repeat = pass.poll_repeat(&self.replica, &self.settings, self.now.monotonic);
-        let ask = repeat.or_else(|| {
-            (pass.has_new_ask() && self.turns.is_with(to)).then(|| {
-                self.next_ask += 1;
-                pass.new_ask(
-                    self.next_ask,
-                    &self.replica,
-                    &self.settings,
-                    self.now.monotonic,
-                )
-            })
-        });
-        ask.map(Message::Ask)
-    }
-
-    fn poll_data(&mut self, to: &DeviceName) -> Option<Message> {
-        let link = self.links.get_mut(to)?;
-        link.answers_next = !link.answers_next;
-        match link
-            .asks
-            .pop_front_if(|_| link.answers_next || link.pushes.is_empty())
-        {
-            Some(ask) => Some(Message::Answer(answer(&self.replica, &ask, &self.settings))),
-            None => link
-                .pushes
-                .pop_frame(self.settings.frame_bytes)
-                .map(Message::Push),
-        }
-    }
-
-    fn handle_digest(&mut self, from: &DeviceName, digest: &Digest) {
-        let Some(link) = self.links.get_mut(from) else {
-            return;
-        };
-        link.handle_digest(digest, &self.replica, self.written_at, self.now);
-        let in_sync = digest.fingerprint == self.replica.fingerprint();
-        if let Some(nonce) = digest.nonce {
-            link.handshake.handle_nonce(nonce, in_sync, &self.journal);
-        }
-        if let Some(echo) = digest.echo.filter(|&echo| self.waits.issued(echo)) {
-            link.handshake.handle_echo(echo, in_sync);
-        }
-        if let Some(theirs) = digest.clock {
-            self.clock.handle_reading(theirs, self.now);
-        }
-        if in_sync && link.drop_pass(self.waits.latest()) {
-            self.after_pass(from);
-        }
-    }
-
-    /// Passes the frame on if any of it was new, to the neighbours that its sender does not reach.
-    fn handle_push(&mut self, from: &DeviceName, delta: Arc<Delta>) {
-        let merged = self.replica.merge(&delta);
-        if !self.absorb(merged) {
-            return;
-        }
-        self.written_at = Some(self.now.monotonic);
-        let reached = |name: &DeviceName| {
-            name == from
-                || self
-                    .links
-                    .get(from)
-                    .is_some_and(|link| link.reaches.contains(name))
-        };
-        let unreached: Vec<_> = self
-            .neighbours()
-            .filter(|name| !reached(name))
-            .cloned()
-            .collect();
-        if unreached.is_empty() {
-            return;
-        }
-        let push = Push::relayed(delta);
-        for (_, link) in self
-            .links
-            .iter_mut()
-            .filter(|(name, _)| unreached.contains(name))
-        {
-            link.pushes
-                .push(push.clone(), self.settings.push_queue_bytes);
-        }
-    }
-
-    fn handle_answer(&mut self, from: &DeviceName, answer: &Answer) -> Result<(), DecodeError> {
-        let merged = self.replica.merge(&answer.delta);
-        self.repaired |= self.absorb(merged);
-        let Some(link) = self.links.get_mut(from) else {
-            return Ok(());
-        };
-        if let Some(pass) = &mut link.pass {
-            pass.handle_answer(answer, &mut link.round_trip, self.now.monotonic)?;
-        }
-        if link.end_pass(self.now.monotonic) {
-            link.handshake.handle_pass_end(&self.journal);
-            self.after_pass(from);
-        }
-        Ok(())
-    }
-
-    fn after_pass(&mut self, source: &DeviceName) {
-        self.turns.leave(source, self.now.monotonic);
-        // What came by repair is not passed on: an early digest lets the others pull it.
-        if std::mem::take(&mut self.repaired) {
-            self.tell_neighbours();
-        }
     }
 
     /// Retires entries that expired a grace period ago, if the clock can be trusted with that.

@@ -1,0 +1,115 @@
+//! What a node does with a neighbour's message.
+
+use std::sync::Arc;
+
+use super::Node;
+use crate::{
+    crdt::{DecodeError, Delta},
+    sync::{
+        DeviceName, Message, Now,
+        message::{Answer, Digest},
+        push::Push,
+    },
+};
+
+impl Node {
+    /// An error means that `from` broke the protocol: close its link.
+    pub fn handle_message(
+        &mut self,
+        from: &DeviceName,
+        message: Message,
+        now: Now,
+    ) -> Result<(), DecodeError> {
+        self.handle_time(now);
+        let Some(link) = self.links.get_mut(from) else {
+            return Ok(());
+        };
+        match message {
+            Message::Digest(digest) => self.handle_digest(from, &digest),
+            Message::Push(delta) => self.handle_push(from, delta),
+            Message::Ask(ask) => link.handle_ask(ask),
+            Message::Answer(answer) => self.handle_answer(from, &answer)?,
+            Message::Neighbours(names) => link.reaches = names.into_iter().collect(),
+            Message::Blocked(_) => {}
+        }
+        self.settle();
+        Ok(())
+    }
+
+    fn handle_digest(&mut self, from: &DeviceName, digest: &Digest) {
+        let Some(link) = self.links.get_mut(from) else {
+            return;
+        };
+        link.handle_digest(digest, &self.replica, self.written_at, self.now);
+        let in_sync = digest.fingerprint == self.replica.fingerprint();
+        if let Some(nonce) = digest.nonce {
+            link.handshake.handle_nonce(nonce, in_sync, &self.journal);
+        }
+        if let Some(echo) = digest.echo.filter(|&echo| self.waits.issued(echo)) {
+            link.handshake.handle_echo(echo, in_sync);
+        }
+        if let Some(theirs) = digest.clock {
+            self.clock.handle_reading(theirs, self.now);
+        }
+        if in_sync && link.drop_pass(self.waits.latest()) {
+            self.after_pass(from);
+        }
+    }
+
+    /// Passes the frame on if any of it was new, to the neighbours that its sender does not reach.
+    fn handle_push(&mut self, from: &DeviceName, delta: Arc<Delta>) {
+        let merged = self.replica.merge(&delta);
+        if !self.absorb(merged) {
+            return;
+        }
+        self.written_at = Some(self.now.monotonic);
+        let reached = |name: &DeviceName| {
+            name == from
+                || self
+                    .links
+                    .get(from)
+                    .is_some_and(|link| link.reaches.contains(name))
+        };
+        let unreached: Vec<_> = self
+            .neighbours()
+            .filter(|name| !reached(name))
+            .cloned()
+            .collect();
+        if unreached.is_empty() {
+            return;
+        }
+        let push = Push::relayed(delta);
+        for (_, link) in self
+            .links
+            .iter_mut()
+            .filter(|(name, _)| unreached.contains(name))
+        {
+            link.pushes
+                .push(push.clone(), self.settings.push_queue_bytes);
+        }
+    }
+
+    fn handle_answer(&mut self, from: &DeviceName, answer: &Answer) -> Result<(), DecodeError> {
+        let merged = self.replica.merge(&answer.delta);
+        self.repaired |= self.absorb(merged);
+        let Some(link) = self.links.get_mut(from) else {
+            return Ok(());
+        };
+        if let Some(pass) = &mut link.pass {
+            pass.handle_answer(answer, &mut link.round_trip, self.now.monotonic)?;
+        }
+        if link.end_pass(self.now.monotonic) {
+            link.handshake.handle_pass_end(&self.journal);
+            self.after_pass(from);
+        }
+        Ok(())
+    }
+
+    fn after_pass(&mut self, source: &DeviceName) {
+        self.turns.leave(source, self.now.monotonic);
+        // What came by repair is not passed on: an early digest lets the others pull it.
+        if std::mem::take(&mut self.repaired) {
+            self.tell_neighbours();
+        }
+    }
+}
