@@ -1,6 +1,6 @@
 //! `dotset demo`: three real peers, a story that can be followed dot by dot, and then a storm.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, io::Write, time::Duration};
 
 use anyhow::{Context, Result};
 use dotset::{
@@ -9,7 +9,7 @@ use dotset::{
     faults::FaultCounts,
 };
 
-use super::output;
+use super::output::VerdictOutput;
 
 const NAMES: [&str; 3] = ["A", "B", "C"];
 const BEACON: &str = "beacon";
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<bool> {
 }
 
 fn say(line: impl AsRef<str>) -> Result<()> {
-    output::print(format!("{}\n", line.as_ref()))
+    Ok(writeln!(VerdictOutput, "{}", line.as_ref())?)
 }
 
 struct Demo {

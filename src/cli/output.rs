@@ -45,6 +45,26 @@ pub fn note(line: impl Display) {
         .ok();
 }
 
+/// Stdout for a command whose exit code is a verdict. It drops what the reader no longer wants,
+/// so that `head` cannot turn a failure into a pass.
+pub struct VerdictOutput;
+
+impl Write for VerdictOutput {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        match io::stdout()
+            .write_all(data)
+            .and_then(|()| io::stdout().flush())
+        {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(data.len()),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Whether the reader of stdout has had enough, as `head` does.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let mut causes = error

@@ -159,3 +159,12 @@ fn explore_exits_0_only_when_it_covered_everything() {
         "{cut_short:?}"
     );
 }
+
+#[test]
+fn a_closed_pipe_does_not_turn_a_failure_into_a_pass() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut explore = std::process::Command::new(env!("CARGO_BIN_EXE_dotset"));
+    explore.args(["lab", "explore", "--flaw", "remove-by-value"]);
+    assert_eq!(explore.stdout(writer).status().unwrap().code(), Some(1));
+}

@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 
 use super::{Choice, one_of};
+use crate::cli::output::VerdictOutput;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -92,7 +93,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 /// All but the history is in comments, so the output can go straight to `dotset lab run`.
 fn print_script(args: &Args, found: &Exploration) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = VerdictOutput;
     writeln!(
         out,
         "# {}; replicas {}, writes {}, members {}, restores {}",
@@ -129,5 +130,5 @@ fn print_json(args: &Args, found: &Exploration) -> io::Result<()> {
         })),
         "script": failing.map(|failing| failing.script.to_string()),
     });
-    writeln!(io::stdout(), "{report}")
+    writeln!(VerdictOutput, "{report}")
 }

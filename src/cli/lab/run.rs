@@ -12,6 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::json;
 
 use super::Choice;
+use crate::cli::output::VerdictOutput;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -51,7 +52,7 @@ impl From<io::Error> for Stop {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = BufWriter::new(VerdictOutput);
     let mut worst = 0;
     for path in &args.files {
         let file = path.to_string_lossy().replace(char::is_control, "\u{fffd}");
