@@ -1,0 +1,89 @@
+//! Prints the table, and draws the chart.
+
+use std::{path::PathBuf, time::Instant};
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use dotset_compare::{
+    chart, machine,
+    probe::Probe,
+    rows::{Bench, REPEATS, Topic},
+    table::Row,
+};
+
+const DOCS_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/speed.svg");
+
+/// Measures dotset beside its alternatives, and prints a Markdown table.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+struct Arguments {
+    /// The rows to measure [default: all]
+    rows: Vec<Topic>,
+    /// Use a fiftieth of each size, to check the benchmarks and not the targets
+    #[arg(long)]
+    quick: bool,
+    /// Where to draw the chart [default: docs/speed.svg, after a whole run only]
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    #[command(subcommand)]
+    child: Option<Child>,
+}
+
+#[derive(clap::Subcommand)]
+enum Child {
+    #[command(subcommand, hide = true)]
+    Probe(Probe),
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if let Some(Child::Probe(probe)) = arguments.child {
+        return probe.run();
+    }
+    machine::require_only_loopback()?;
+    let whole = arguments.rows.is_empty() && !arguments.quick && cfg!(feature = "alternatives");
+    let topics = if arguments.rows.is_empty() {
+        Topic::value_variants()
+    } else {
+        &arguments.rows
+    };
+    let rows = print_table(topics, arguments.quick)?;
+    if let Some(path) = arguments.chart.or_else(|| whole.then(|| DOCS_CHART.into())) {
+        svg::save(&path, &chart::draw(&rows))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Prints each row as soon as it is measured.
+fn print_table(topics: &[Topic], quick: bool) -> Result<Vec<Row>> {
+    let (bench, started) = (Bench::new(quick)?, Instant::now());
+    println!("{}.", machine::describe()?);
+    println!("Times are the best of {REPEATS} interleaved runs, unless a row says median.");
+    if quick {
+        println!("This is a quick run: the targets are meant for larger sizes.");
+    }
+    println!("\n{}", Row::HEADER);
+    let mut rows = Vec::new();
+    for topic in topics {
+        for row in topic
+            .measure(&bench)
+            .with_context(|| format!("cannot measure {topic:?}"))?
+        {
+            println!("{row}");
+            rows.push(row);
+        }
+    }
+    let count = |result| {
+        rows.iter()
+            .filter(|row| row.is_met() == Some(result))
+            .count()
+    };
+    println!(
+        "\n{} met and {} missed, in {} s.",
+        count(true),
+        count(false),
+        started.elapsed().as_secs()
+    );
+    Ok(rows)
+}

@@ -1,0 +1,245 @@
+//! Measurements that each get a fresh process, so that none inherits another's heap.
+
+use std::{
+    collections::HashSet,
+    hint::black_box,
+    io::{BufRead, BufReader, Lines},
+    path::PathBuf,
+    process::{Child, ChildStdout, Command, Stdio},
+    str::FromStr,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use tokio::runtime::Runtime;
+
+use crate::{
+    machine,
+    members::{Churn, Members},
+    peers::{self, PATIENCE},
+    sets::{Library, Replicated, SET_NAME, Set},
+    with_library,
+};
+
+/// Each prints its figures, one a line. Without a library, it measures `HashSet<String>`.
+#[derive(clap::Subcommand)]
+pub enum Probe {
+    /// Seconds an add.
+    Add {
+        count: usize,
+        library: Option<Library>,
+    },
+    /// Seconds a merge of one remote add.
+    Merge { count: usize, library: Library },
+    /// Seconds a lookup.
+    Contains {
+        count: usize,
+        library: Option<Library>,
+    },
+    /// Bytes of encoded state after so many cycles.
+    Churn { count: usize, library: Library },
+    /// Seconds to start the peer in `dir`.
+    Restart { count: usize, dir: PathBuf },
+    /// Peak resident bytes after writing, an invite, and the peak after serving a first sync.
+    Source { count: usize, dir: PathBuf },
+    /// Peak resident bytes after a first sync. It then stays until its input closes.
+    Newcomer {
+        count: usize,
+        dir: PathBuf,
+        invite: String,
+    },
+}
+
+impl Probe {
+    pub fn run(self) -> Result<()> {
+        let figure = match self {
+            Self::Add {
+                count,
+                library: None,
+            } => add::<HashSet<String>>(count),
+            Self::Add {
+                count,
+                library: Some(library),
+            } => with_library!(library, add(count)),
+            Self::Merge { count, library } => with_library!(library, merge(count)),
+            Self::Contains {
+                count,
+                library: None,
+            } => contains::<HashSet<String>>(count),
+            Self::Contains {
+                count,
+                library: Some(library),
+            } => with_library!(library, contains(count)),
+            Self::Churn { count, library } => with_library!(library, churn(count)),
+            Self::Restart { count, dir } => Runtime::new()?.block_on(restart(count, dir)),
+            Self::Source { count, dir } => return Runtime::new()?.block_on(source(count, dir)),
+            Self::Newcomer { count, dir, invite } => {
+                return Runtime::new()?.block_on(newcomer(count, dir, &invite));
+            }
+        };
+        println!("{}", figure?);
+        Ok(())
+    }
+}
+
+fn add<S: Set>(count: usize) -> Result<f64> {
+    let members = Members::new(count);
+    let started = Instant::now();
+    let set = S::of(&members)?;
+    let elapsed = started.elapsed();
+    set.check(members.iter())?;
+    // Freeing a million allocations takes a while, and the process is about to end.
+    std::mem::forget(set);
+    Ok(elapsed.as_secs_f64() / count as f64)
+}
+
+fn merge<S: Replicated>(count: usize) -> Result<f64> {
+    let members = Members::new(count);
+    let (mut source, mut sink) = (S::new(0), S::new(1));
+    let encoded = members
+        .iter()
+        .map(|member| source.add_encoded(member))
+        .collect::<Result<Vec<_>>>()?;
+    let mut elapsed = Duration::ZERO;
+    // A few at a time, so that a delta is still in the cache, as one that has just arrived is.
+    for chunk in encoded.chunks(256) {
+        let deltas = chunk
+            .iter()
+            .map(|bytes| S::decode(bytes))
+            .collect::<Result<Vec<_>>>()?;
+        let started = Instant::now();
+        deltas.into_iter().try_for_each(|delta| sink.merge(delta))?;
+        elapsed += started.elapsed();
+    }
+    sink.check(members.iter())?;
+    std::mem::forget((source, sink));
+    Ok(elapsed.as_secs_f64() / count as f64)
+}
+
+/// Looks up each member and as many strangers, in an order that is not that of the adds.
+fn contains<S: Set>(count: usize) -> Result<f64> {
+    let (members, strangers) = (Members::new(count), Members::seeded(1, count));
+    let set = S::of(&members)?;
+    let mut wanted: Vec<_> = members.iter().chain(strangers.iter()).collect();
+    fastrand::Rng::with_seed(0).shuffle(&mut wanted);
+    let wanted: Members = wanted.into_iter().collect();
+    let started = Instant::now();
+    let found = wanted
+        .iter()
+        .filter(|member| set.contains(black_box(member)))
+        .count();
+    let elapsed = started.elapsed();
+    ensure!(found == count, "found {found} of {count}");
+    Ok(elapsed.as_secs_f64() / wanted.count() as f64)
+}
+
+fn churn<S: Replicated>(cycles: usize) -> Result<f64> {
+    let members = Members::new(Churn::LIVE + cycles);
+    let mut churn = Churn::new(&members);
+    let mut set = S::of(&Members::new(Churn::LIVE))?;
+    for cycle in &mut churn {
+        set.add(cycle.added)?;
+        set.remove(cycle.removed)?;
+    }
+    let saved = set.save()?;
+    let mut loaded = S::new(1);
+    loaded.merge_saved(&saved)?;
+    loaded.check(churn.live().iter().copied())?;
+    std::mem::forget((set, loaded));
+    Ok(saved.len() as f64)
+}
+
+async fn restart(count: usize, dir: PathBuf) -> Result<f64> {
+    let started = Instant::now();
+    let peer = peers::builder(&dir).existing().start().await?;
+    let elapsed = started.elapsed();
+    peers::check(&peer, Members::new(count).iter())?;
+    peer.shutdown().await?;
+    Ok(elapsed.as_secs_f64())
+}
+
+/// Its members are made a batch at a time, so that the peak is the peer's and not the caller's.
+async fn source(count: usize, dir: PathBuf) -> Result<()> {
+    const BATCH: usize = 10_000;
+    let peer = peers::builder(&dir).start().await?;
+    let set = peer.strings(SET_NAME)?;
+    for written in (0..count).step_by(BATCH) {
+        set.add_all(Members::seeded(written as u64, BATCH.min(count - written)).iter())
+            .await?;
+    }
+    ensure!(set.len() == count, "wrote {} of {count}", set.len());
+    println!("{}", machine::peak_resident()?);
+    println!("{}", peer.invite("newcomer").await?);
+    peer.wait_for(1, PATIENCE).await?;
+    println!("{}", machine::peak_resident()?);
+    stay(peer).await
+}
+
+async fn newcomer(count: usize, dir: PathBuf, invite: &str) -> Result<()> {
+    let peer = peers::builder(&dir).join(invite.parse()?).start().await?;
+    peer.wait_for(1, PATIENCE).await?;
+    let received = peer.strings(SET_NAME)?.len();
+    ensure!(received == count, "received {received} of {count}");
+    println!("{}", machine::peak_resident()?);
+    stay(peer).await
+}
+
+/// Keeps the peer up for its neighbour, until the parent closes this process's input.
+async fn stay(peer: dotset::Peer) -> Result<()> {
+    tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
+    Ok(peer.shutdown().await?)
+}
+
+/// A child process that prints figures.
+pub struct Running {
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Running {
+    /// Starts the [`Probe`] called `name`.
+    pub fn probe(name: &str, count: usize, rest: &[&str]) -> Result<Self> {
+        Self::start(
+            "compare",
+            &[&["probe", name, &count.to_string()], rest].concat(),
+        )
+    }
+
+    /// Starts one of this package's binaries.
+    pub fn start(binary: &str, arguments: &[&str]) -> Result<Self> {
+        let path = std::env::current_exe()?.with_file_name(binary);
+        let mut child = Command::new(&path)
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot start {}", path.display()))?;
+        let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        Ok(Self { child, lines })
+    }
+
+    /// The next line that it prints.
+    pub fn read<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
+        &mut self,
+    ) -> Result<T> {
+        Ok(self
+            .lines
+            .next()
+            .context("a child process ended without its figure")??
+            .parse()?)
+    }
+
+    /// Its last figure, once it has ended well.
+    pub fn figure(mut self) -> Result<f64> {
+        let figure = self.read()?;
+        self.finish()?;
+        Ok(figure)
+    }
+
+    /// Closes its input, and waits for it to end well.
+    pub fn finish(mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        ensure!(status.success(), "a child process failed: {status}");
+        Ok(())
+    }
+}

@@ -1,0 +1,274 @@
+//! Whole peers, with their disks and QUIC.
+
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use redb::{ReadableDatabase, ReadableTableMetadata};
+use tokio::time::{sleep, timeout};
+
+use super::{Bench, Contender, HASH_SET, best_of, hash_set_build};
+#[cfg(feature = "alternatives")]
+use crate::iroh_nodes;
+use crate::{
+    members::Members,
+    peers::{self, CALLERS, Device, PATIENCE},
+    probe::Running,
+    table::{Row, Target, Unit, short},
+};
+
+pub fn first_sync(bench: &Bench) -> Result<Vec<Row>> {
+    let members = Arc::new(Members::new(bench.size(100_000)));
+    #[cfg(feature = "alternatives")]
+    let source = bench.runtime.block_on(iroh_nodes::Node::found(&members))?;
+    let figures = best_of([
+        Contender::new("dotset", || {
+            bench.runtime.block_on(peers::first_sync(&members))
+        }),
+        #[cfg(feature = "alternatives")]
+        Contender::new("iroh-docs", || {
+            bench.runtime.block_on(source.first_sync(&members))
+        }),
+    ])?;
+    #[cfg(feature = "alternatives")]
+    bench.runtime.block_on(source.stop())?;
+    let work = format!(
+        "first sync of {} over QUIC, to disk",
+        short(members.count())
+    );
+    Ok(vec![Row::of(
+        work,
+        Target::TimesBetter(50.0),
+        Unit::Seconds,
+        &figures,
+    )])
+}
+
+pub fn first_sync_large(bench: &Bench) -> Result<Vec<Row>> {
+    let members = Members::new(bench.size(1_000_000));
+    let figures = best_of([
+        Contender::new("dotset", || {
+            bench.runtime.block_on(peers::first_sync(&members))
+        }),
+        Contender::new(format!("{HASH_SET} and redb"), || {
+            Ok(hash_set_build(members.count())? + redb_load(&members)?)
+        }),
+    ])?;
+    let work = format!(
+        "first sync of {} over QUIC, to disk",
+        short(members.count())
+    );
+    Ok(vec![Row::of(
+        work,
+        Target::AtMostTimes(2.0),
+        Unit::Seconds,
+        &figures,
+    )])
+}
+
+/// Seconds to store `members` in redb's fastest way: ascending keys, and one durable commit.
+fn redb_load(members: &Members) -> Result<f64> {
+    const TABLE: redb::TableDefinition<u64, &str> = redb::TableDefinition::new("members");
+    let dir = peers::scratch()?;
+    let started = Instant::now();
+    let database = redb::Database::create(dir.path().join("redb"))?;
+    let transaction = database.begin_write()?;
+    let mut table = transaction.open_table(TABLE)?;
+    for (key, member) in (0..).zip(members.iter()) {
+        table.insert(key, member)?;
+    }
+    drop(table);
+    transaction.commit()?;
+    let elapsed = started.elapsed();
+    let rows = database.begin_read()?.open_table(TABLE)?.len()?;
+    ensure!(rows == members.count() as u64, "redb has {rows} rows");
+    Ok(elapsed.as_secs_f64())
+}
+
+pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
+    let members = Members::new(bench.size(2000));
+    let figures = best_of([
+        Contender::new("dotset", || {
+            bench.runtime.block_on(peers::latency(&members))
+        }),
+        #[cfg(feature = "alternatives")]
+        Contender::new("iroh-docs", || {
+            bench.runtime.block_on(iroh_nodes::latency(&members))
+        }),
+    ])?;
+    Ok(vec![Row::of(
+        "write to visible at a neighbour, p50",
+        Target::TimesBetter(5.0),
+        Unit::Seconds,
+        &figures,
+    )])
+}
+
+pub fn sustained(bench: &Bench) -> Result<Vec<Row>> {
+    let members = Arc::new(Members::new(bench.size(500_000)));
+    #[cfg(feature = "alternatives")]
+    let fewer = Arc::new(Members::new(bench.size(10_000)));
+    let mut overhead = 0.0;
+    // Contenders give the time for a write, so that the least is the best.
+    let mut figures = best_of([
+        Contender::new("dotset", || {
+            let run = bench.runtime.block_on(peers::sustained(&members))?;
+            overhead = run.overhead.max(overhead);
+            Ok(run.writes_per_second.recip())
+        }),
+        #[cfg(feature = "alternatives")]
+        Contender::new(
+            super::label("iroh-docs", fewer.count(), members.count()),
+            || {
+                bench
+                    .runtime
+                    .block_on(iroh_nodes::sustained(&fewer))
+                    .map(f64::recip)
+            },
+        ),
+    ])?;
+    figures
+        .iter_mut()
+        .for_each(|figure| figure.value = figure.value.recip());
+    let work = format!(
+        "{} durable, replicated writes by {CALLERS} callers",
+        short(members.count())
+    );
+    Ok(vec![
+        Row::of(
+            work,
+            Target::TimesBetter(50.0),
+            Unit::WritesPerSecond,
+            &figures,
+        ),
+        Row::new(
+            "their traffic beyond one copy of each, worst run",
+            Target::Under(10.0),
+            Unit::Percent,
+            100.0 * overhead,
+        ),
+    ])
+}
+
+pub fn restart(bench: &Bench) -> Result<Vec<Row>> {
+    let count = bench.size(1_000_000);
+    let Device { peer, dir } = bench
+        .runtime
+        .block_on(Device::found(&Members::new(count)))?;
+    bench.runtime.block_on(peer.shutdown())?;
+    let figures = best_of([
+        Contender::new("dotset", || {
+            Running::probe("restart", count, &[&dir.path().to_string_lossy()])?.figure()
+        }),
+        Contender::new(HASH_SET, || hash_set_build(count)),
+    ])?;
+    Ok(vec![Row::of(
+        format!("restart with {} members", short(count)),
+        Target::AtMostTimes(2.0),
+        Unit::Seconds,
+        &figures,
+    )])
+}
+
+pub async fn idle(bench: &Bench) -> Result<Vec<Row>> {
+    let (settling, window) = (
+        Duration::from_secs(3),
+        Duration::from_secs(if bench.quick { 4 } else { 20 }),
+    );
+    let group = mesh(5, &Members::new(bench.size(10_000))).await?;
+    sleep(settling).await;
+    let sent = || {
+        group
+            .iter()
+            .map(|device| device.peer.status().udp_bytes_sent)
+    };
+    let (sent_before, files_before): (Vec<_>, _) = (sent().collect(), files(&group)?);
+    sleep(window).await;
+    let most_sent = sent()
+        .zip(sent_before)
+        .map(|(after, before)| after - before)
+        .max()
+        .unwrap_or(0);
+    let files_after = files(&group)?;
+    let written: BTreeSet<_> = files_after
+        .symmetric_difference(&files_before)
+        .map(|(path, _)| path)
+        .collect();
+    ensure!(is_in_sync(&group), "the group came apart");
+    for device in &group {
+        device.peer.shutdown().await?;
+    }
+    let rate = most_sent as f64 / window.as_secs_f64();
+    Ok(vec![
+        Row::new(
+            "an idle group of five: sent by the busiest peer",
+            Target::Under(1e3),
+            Unit::BytesPerSecond,
+            rate,
+        ),
+        Row::new(
+            "an idle group of five: files written",
+            Target::AtMost(0.0),
+            Unit::Count,
+            written.len() as f64,
+        ),
+    ])
+}
+
+/// A group in which each device is connected to each other, and in sync.
+async fn mesh(size: usize, members: &Members) -> Result<Vec<Device>> {
+    let mut group = vec![Device::found(members).await?];
+    for number in 1..size {
+        group.push(group[0].admit(number).await?);
+    }
+    let formed = async {
+        while !is_in_sync(&group) {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(PATIENCE, formed)
+        .await
+        .context("the mesh did not form")?;
+    group
+        .iter()
+        .try_for_each(|device| peers::check(&device.peer, members.iter()))?;
+    Ok(group)
+}
+
+fn is_in_sync(group: &[Device]) -> bool {
+    let neighbours = |device: &Device| {
+        device
+            .peer
+            .status()
+            .peers
+            .iter()
+            .filter(|other| other.in_sync)
+            .count()
+    };
+    group
+        .iter()
+        .all(|device| neighbours(device) == group.len() - 1)
+}
+
+/// Every file of the group, and when it was last written.
+fn files(group: &[Device]) -> Result<BTreeSet<(PathBuf, SystemTime)>> {
+    let mut files = BTreeSet::new();
+    let mut unvisited: Vec<_> = group
+        .iter()
+        .map(|device| device.dir.path().to_owned())
+        .collect();
+    while let Some(path) = unvisited.pop() {
+        if path.is_dir() {
+            for entry in path.read_dir()? {
+                unvisited.push(entry?.path());
+            }
+        } else {
+            files.insert((path.clone(), path.metadata()?.modified()?));
+        }
+    }
+    Ok(files)
+}
