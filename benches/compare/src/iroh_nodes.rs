@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::{Stream, TryStreamExt};
 use iroh::{
     Endpoint, RelayMode,
@@ -28,7 +28,10 @@ use iroh_docs::{
 };
 use iroh_gossip::net::Gossip;
 use tempfile::TempDir;
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use crate::{
     machine,
@@ -37,6 +40,7 @@ use crate::{
 };
 
 const CONTENT: &[u8] = b"1";
+const POLL: Duration = Duration::from_millis(5);
 /// Gossip may drop writes under load. After this much silence, a sync is started to fetch them.
 const SILENCE: Duration = Duration::from_millis(200);
 
@@ -140,14 +144,15 @@ impl Node {
     /// Seconds for a new node to receive this one's `members`.
     pub async fn first_sync(&self, members: &Members) -> Result<f64> {
         let newcomer = self.empty_copy().await?;
-        // Here and not at the newcomer, which would be slowed by an event for each entry.
-        let mut events = self.writer.doc.subscribe().await?;
+        // Keys arrive in order. Polling for the last is cheaper than an event for each entry.
+        let last = members.iter().max().context("there are no members")?;
+        let (doc, author) = (&newcomer.writer.doc, self.writer.author);
         let started = Instant::now();
         newcomer.sync_with(self).await?;
-        let id = newcomer.router.endpoint().id();
-        // This side may report an error in closing a sync that was complete, so the keys decide.
-        let done = |event: &_| matches!(event, LiveEvent::SyncFinished(sync) if sync.peer == id);
-        next_such(&mut events, done).await?;
+        while doc.get_exact(author, last, false).await?.is_none() {
+            ensure!(started.elapsed() < PATIENCE, "the sync did not finish");
+            sleep(POLL).await;
+        }
         let elapsed = started.elapsed();
         newcomer.stop_and_check(members).await?;
         Ok(elapsed.as_secs_f64())
