@@ -94,6 +94,10 @@ pub(super) trait Explain<T> {
 
 impl<T, E: Display> Explain<T> for Result<T, E> {
     fn explain(self, what_failed: &str) -> Result<T, Error> {
-        self.map_err(|cause| Error::Credentials(format!("{what_failed} ({cause})")))
+        self.map_err(|cause| {
+            // The cause may quote a certificate, which is anyone's text.
+            let cause = cause.to_string().replace(char::is_control, "\u{fffd}");
+            Error::Credentials(format!("{what_failed} ({cause})"))
+        })
     }
 }
