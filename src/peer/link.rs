@@ -48,6 +48,7 @@ pub(super) struct Links {
     open: BTreeMap<DeviceName, Open>,
     pub faults: Faults<Vec<u8>>,
     pub bytes_sent: u64,
+    pub repair_bytes: u64,
     pub bytes_received: u64,
 }
 
@@ -57,6 +58,7 @@ impl Links {
             open: BTreeMap::new(),
             faults,
             bytes_sent: 0,
+            repair_bytes: 0,
             bytes_received: 0,
         }
     }
@@ -143,6 +145,7 @@ impl Links {
             let traffic = if message.is_push() {
                 Traffic::push(bytes)
             } else {
+                self.repair_bytes += bytes as u64;
                 Traffic::repair(bytes)
             };
             self.faults.send(&id.name, frame, traffic, now.monotonic);
@@ -229,9 +232,8 @@ async fn send(shared: &Arc<Shared>, id: &LinkId, sender: &mut FrameSender) {
         if !frames.is_empty() && sender.send(&frames).await.is_err() {
             return;
         }
-        if frames.iter().map(Vec::len).sum::<usize>() >= BURST_BYTES {
-            tokio::task::yield_now().await;
-        }
+        // Callers that are ready to write go first, so that their writes share the next frame.
+        tokio::task::yield_now().await;
         match wake_at {
             Some(at) => drop(tokio::time::timeout_at(shared.instant(at), id.wake.notified()).await),
             None => id.wake.notified().await,

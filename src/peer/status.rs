@@ -28,6 +28,8 @@ pub struct Status {
     pub entries: usize,
     /// Bytes of sync messages sent since the start.
     pub bytes_sent: u64,
+    /// Bytes of the sync messages other than pushes that it made since the start, before faults.
+    pub repair_bytes: u64,
     /// Bytes of sync messages received since the start.
     pub bytes_received: u64,
     /// Bytes of UDP payload sent since the start, with all that QUIC adds.
@@ -86,6 +88,7 @@ impl Peer {
             digest: core.node.replica().fingerprint(),
             entries: core.node.replica().entry_count(),
             bytes_sent: core.links.bytes_sent,
+            repair_bytes: core.links.repair_bytes,
             bytes_received: core.links.bytes_received,
             udp_bytes_sent,
             conflicts: core.conflicts,

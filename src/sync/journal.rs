@@ -9,6 +9,9 @@ use crate::crdt::{Dot, DotSet, PAGE_LEN, Replica, Run};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// What came from neighbours waits this long for company, unless someone waits for the disk.
+const LINGER: Duration = Duration::from_millis(20);
+
 /// Stands for all that a node held at some moment. Tickets are saved in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
@@ -82,17 +85,26 @@ pub(super) struct Journal {
     started: Ticket,
     saved: Ticket,
     failing: bool,
-    retry_at: Option<Duration>,
+    /// No commit starts before this.
+    held_until: Option<Duration>,
 }
 
 impl Journal {
-    pub fn record(&mut self, dots: &DotSet) {
+    pub fn record(&mut self, dots: &DotSet, now: Duration) {
+        if self.unsaved.is_empty() && !dots.is_empty() {
+            self.held_until.get_or_insert(now + LINGER);
+        }
         for &run in dots.runs() {
             match self.unsaved.last_mut() {
                 Some(last) if last.span().end == run.first() => last.end = run.end,
                 _ => self.unsaved.push(run),
             }
         }
+    }
+
+    /// Someone waits for the disk, so the next commit starts at once, unless the last one failed.
+    pub fn hurry(&mut self) {
+        self.held_until.take_if(|_| !self.failing);
     }
 
     /// The ticket that is saved once everything recorded so far is.
@@ -110,7 +122,7 @@ impl Journal {
 
     /// One commit at a time: whatever arrives meanwhile shares the next.
     pub fn poll_commit(&mut self, replica: &Replica) -> Option<Commit> {
-        if self.in_flight.is_some() || self.retry_at.is_some() || self.unsaved.is_empty() {
+        if self.in_flight.is_some() || self.held_until.is_some() || self.unsaved.is_empty() {
             return None;
         }
         self.started = self.ticket();
@@ -130,17 +142,17 @@ impl Journal {
 
     pub fn handle_failure(&mut self, now: Duration) {
         if let Some(dots) = self.in_flight.take() {
-            self.record(&dots);
+            self.record(&dots, now);
         }
         self.failing = true;
-        self.retry_at = Some(now + RETRY_AFTER);
+        self.held_until = Some(now + RETRY_AFTER);
     }
 
     pub fn handle_timeout(&mut self, now: Duration) {
-        self.retry_at.take_if(|at| *at <= now);
+        self.held_until.take_if(|at| *at <= now);
     }
 
     pub fn poll_timeout(&self) -> Option<Duration> {
-        self.retry_at
+        self.held_until
     }
 }

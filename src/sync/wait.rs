@@ -81,6 +81,10 @@ impl Handshake {
         self.needs_pass.is_some() || self.caught_up < latest_wait
     }
 
+    pub fn needs_disk(&self) -> bool {
+        self.needs_disk.is_some()
+    }
+
     /// The nonce to keep sending until it is echoed.
     pub fn unconfirmed(&self, latest_wait: Option<Nonce>) -> Option<Nonce> {
         latest_wait.filter(|_| self.confirmed < latest_wait)

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use dotset::{Builder, Event, Peer};
+use dotset::{Builder, Event, Peer, Status};
 use tempfile::TempDir;
 use tokio::{task::JoinSet, time::timeout};
 
@@ -64,8 +64,8 @@ pub struct Device {
 /// What a burst of writes cost.
 pub struct Sustained {
     pub writes_per_second: f64,
-    /// The share of the traffic, both ways, that was not the one copy of each write.
-    pub overhead: f64,
+    /// The share of the traffic, both ways, that was not pushes.
+    pub repair_share: f64,
 }
 
 impl Device {
@@ -145,7 +145,15 @@ pub async fn latency(members: &Members) -> Result<f64> {
 pub async fn sustained(members: &Arc<Members>) -> Result<Sustained> {
     let source = Device::found(&Members::new(0)).await?;
     let neighbour = source.admit(1).await?;
-    let (set, before) = (source.peer.strings(SET_NAME)?, source.peer.status());
+    let total =
+        |bytes: fn(Status) -> u64| bytes(source.peer.status()) + bytes(neighbour.peer.status());
+    let traffic = || {
+        [
+            total(|status| status.repair_bytes),
+            total(|status| status.bytes_sent),
+        ]
+    };
+    let (set, before) = (source.peer.strings(SET_NAME)?, traffic());
     let started = Instant::now();
     let mut callers = JoinSet::new();
     for caller in 0..CALLERS {
@@ -163,14 +171,11 @@ pub async fn sustained(members: &Arc<Members>) -> Result<Sustained> {
         .into_iter()
         .collect::<Result<()>>()?;
     source.peer.wait_for(1, PATIENCE).await?;
-    let (elapsed, after) = (started.elapsed(), source.peer.status());
-    let traffic =
-        (after.bytes_sent + after.bytes_received) - (before.bytes_sent + before.bytes_received);
-    let one_copy = source.peer.state().to_bytes().len();
+    let (elapsed, after) = (started.elapsed(), traffic());
     source.stop_and_check(members).await?;
     neighbour.stop_and_check(members).await?;
     Ok(Sustained {
         writes_per_second: members.count() as f64 / elapsed.as_secs_f64(),
-        overhead: 1.0 - one_copy as f64 / traffic as f64,
+        repair_share: (after[0] - before[0]) as f64 / (after[1] - before[1]) as f64,
     })
 }

@@ -96,8 +96,9 @@ impl Node {
             .map(|link| link.status(self.now.monotonic))
     }
 
-    /// The ticket that is saved once all that the replica now holds is.
-    pub fn ticket(&self) -> Ticket {
+    /// Asks for all that the replica now holds to be saved, and returns the ticket for that.
+    pub fn ticket(&mut self) -> Ticket {
+        self.journal.hurry();
         self.journal.ticket()
     }
 
@@ -131,7 +132,8 @@ impl Node {
         self.push_own(frame.finish());
         self.written_at = Some(now.monotonic);
         self.settle();
-        result.map(|()| self.ticket())
+        let ticket = self.ticket();
+        result.map(|()| ticket)
     }
 
     /// Merges a delta that came by some other way. Neighbours get it by repair.
@@ -256,7 +258,7 @@ impl Node {
             return;
         }
         if self.settings.durable {
-            self.journal.record(expired.removed());
+            self.journal.record(expired.removed(), self.now.monotonic);
         }
         if expired
             .removed()
@@ -305,7 +307,7 @@ impl Node {
     fn absorb(&mut self, merged: Merged) -> bool {
         let is_new = !merged.is_empty();
         if self.settings.durable {
-            self.journal.record(merged.new_dots());
+            self.journal.record(merged.new_dots(), self.now.monotonic);
         }
         if merged.conflicts() > 0 {
             self.events.push_back(Event::Conflicts(merged.conflicts()));
@@ -330,6 +332,12 @@ impl Node {
         let (own, latest_wait) = (self.replica.fingerprint(), self.waits.latest());
         for link in self.links.values_mut() {
             link.keep_pace(own, latest_wait, self.now.monotonic);
+            if link.handshake.needs_disk() {
+                self.journal.hurry();
+            }
+        }
+        if latest_wait.is_some() {
+            self.journal.hurry();
         }
         self.turns
             .advance(&mut self.links, latest_wait, self.now.monotonic);

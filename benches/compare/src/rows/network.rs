@@ -112,12 +112,12 @@ pub fn sustained(bench: &Bench) -> Result<Vec<Row>> {
     let members = Arc::new(Members::new(bench.size(500_000)));
     #[cfg(feature = "alternatives")]
     let fewer = Arc::new(Members::new(bench.size(10_000)));
-    let mut overhead = 0.0;
+    let mut repair_share = 0.0;
     // Contenders give the time for a write, so that the least is the best.
     let mut figures = best_of([
         Contender::new("dotset", || {
             let run = bench.runtime.block_on(peers::sustained(&members))?;
-            overhead = run.overhead.max(overhead);
+            repair_share = run.repair_share.max(repair_share);
             Ok(run.writes_per_second.recip())
         }),
         #[cfg(feature = "alternatives")]
@@ -146,10 +146,10 @@ pub fn sustained(bench: &Bench) -> Result<Vec<Row>> {
             &figures,
         ),
         Row::new(
-            "their traffic beyond one copy of each, worst run",
+            "repair's share of their traffic, worst run",
             Target::Under(10.0),
             Unit::Percent,
-            100.0 * overhead,
+            100.0 * repair_share,
         ),
     ])
 }
