@@ -43,9 +43,16 @@ impl Codec<str> {
 
 impl<T: Clone + Serialize + DeserializeOwned> Codec<T> {
     pub const JSON: Self = Self {
-        encode: to_json,
+        encode: to_readable_json,
         decode: from_json,
     };
+}
+
+/// A value that does not read back would be acknowledged, and then left out of every read.
+fn to_readable_json<T: Serialize + DeserializeOwned>(value: &T) -> Result<Member, String> {
+    let member = to_json(value)?;
+    from_json::<T>(&member).map_err(|cause| format!("it would not read back ({cause})"))?;
+    Ok(member)
 }
 
 /// Compact, with sorted keys, so that equal values are equal bytes whatever a map's order.

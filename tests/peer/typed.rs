@@ -91,3 +91,19 @@ async fn replace_writes_only_the_difference() {
         (vec!["b".into(), "c".into()], untouched)
     );
 }
+
+#[tokio::test]
+async fn a_float_reads_back_as_it_was_written_or_is_refused() {
+    let [peer] = group().await;
+    let set = peer.typed::<(f64, f32)>("roots").unwrap();
+    let roots = (1..=1000u16).map(|number| (f64::from(number).sqrt(), f32::from(number).sqrt()));
+    set.add_all(roots.clone()).await.unwrap();
+    assert!(matches!(
+        set.add(&(f64::NAN, 0.0)).await,
+        Err(Error::Unencodable(_))
+    ));
+    let mut members = set.members();
+    members.sort_by(|a, b| a.0.total_cmp(&b.0));
+    assert_eq!(members, roots.collect::<Vec<_>>());
+    assert_eq!(set.undecodable(), []);
+}
