@@ -59,3 +59,7 @@ pub use sync::{DeviceName, InvalidDeviceName};
 
 #[doc(hidden)]
 pub use sync::internals;
+
+#[cfg(all(doctest, feature = "peer"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -62,4 +62,7 @@ pub use plan::{InvalidPlan, Plan};
 #[cfg(feature = "peer")]
 pub use quic::QuicError;
 pub use schedule::Schedule;
+
+// What the binary draws its report from. It is no part of the API.
+#[doc(hidden)]
 pub use trace::{Moment, MomentKind, PeerSample, Sample, Trace};

@@ -122,6 +122,7 @@ impl Schedule {
     }
 
     /// The same as [`run`](Self::run), with a record to draw pictures from.
+    #[doc(hidden)]
     pub fn trace(&self) -> (Outcome, Trace) {
         let mut world = World::new(self.setup.clone(), Some(Trace::default()));
         let outcome = self.run_in(&mut world);

@@ -99,7 +99,7 @@ impl Directory {
         let builder = builder.dir(&dir).lock_timeout(RETRY);
         loop {
             match runtime.block_on(builder.clone().start()) {
-                Err(Error::Store(error)) if matches!(*error, StoreError::Locked { .. }) => {}
+                Err(Error::Store(StoreError::Locked { .. })) => {}
                 Err(Error::Net(NetError::File { cause, .. }))
                     if cause.kind() == ErrorKind::PermissionDenied =>
                 {

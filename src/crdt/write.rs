@@ -69,6 +69,7 @@ pub enum WriteError {
     GrowOnly(SetId),
     /// An add to a two-phase set, of a member that was removed.
     #[error("{member:?} was removed from {set}, and can never be added again")]
+    #[non_exhaustive]
     RemovedForGood {
         /// The two-phase set.
         set: SetId,

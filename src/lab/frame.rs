@@ -127,6 +127,7 @@ impl Run<'_> {
     }
 
     /// The steps so far.
+    #[doc(hidden)]
     pub fn events(&self) -> Vec<Event> {
         let mut messages = 0..;
         let event = |&(_, step): &(usize, &Step)| {

@@ -47,14 +47,18 @@ mod setup;
 mod world;
 
 pub use explore::{Bounds, Exploration};
-pub use frame::{Event, Frame, LiveMember, QueuedMessage, ReplicaFrame, Verdict};
+pub use frame::{Frame, LiveMember, QueuedMessage, ReplicaFrame, Verdict};
 pub use history::Counterexample;
 pub use judge::{Invariant, Violation};
 pub use kernel::{Entry, Kernel, Kind, Word, Write, Written};
 pub use run::{Failure, Run};
 pub use sample::Sampling;
-pub use script::{NarratedStep, Script, ScriptError};
+pub use script::{Script, ScriptError};
 pub use setup::{Flaw, KernelKind, Policy, Setup, SetupError};
+
+// What the binary draws its page from. It is no part of the API.
+#[doc(hidden)]
+pub use {frame::Event, script::NarratedStep};
 
 use crate::crdt::Writer;
 use kernels::{Compact, Flawed, State, Tombstone};
@@ -63,7 +67,7 @@ use world::{Replicas, World};
 
 /// A kernel under a policy, ready to be put through histories.
 pub struct Lab {
-    subject: Box<dyn Subject>,
+    subject: Box<dyn Subject + Send + Sync>,
     policy: Policy,
     /// What a script says to choose this kernel, if it is a built-in one.
     builtin: Option<Setup>,
@@ -73,7 +77,10 @@ impl Lab {
     /// Puts your own kernel in the lab, to be judged by the rules of `policy`.
     ///
     /// `make` builds an empty replica that writes as the given writer.
-    pub fn new<K: Kernel>(policy: Policy, make: impl Fn(Writer) -> K + 'static) -> Self {
+    pub fn new<K: Kernel>(
+        policy: Policy,
+        make: impl Fn(Writer) -> K + Send + Sync + 'static,
+    ) -> Self {
         Self {
             subject: Box::new(make),
             policy,

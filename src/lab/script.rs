@@ -43,6 +43,7 @@ impl Script {
     }
 
     /// The last line of its [setup](Self::setup), to blame if the parts do not go together.
+    #[doc(hidden)]
     pub fn setup_line(&self) -> usize {
         self.setup_line
     }
@@ -53,11 +54,13 @@ impl Script {
     }
 
     /// The comment above the `replicas` line.
+    #[doc(hidden)]
     pub fn intro(&self) -> &str {
         &self.intro
     }
 
     /// The steps, with the comments around them.
+    #[doc(hidden)]
     pub fn steps(&self) -> Vec<NarratedStep> {
         let mut steps = Vec::new();
         for line in &self.lines {

@@ -42,6 +42,7 @@ pub enum Error {
     OwnName(DeviceName),
     /// No device of that name is known here.
     #[error("no device is named {name:?}; the other devices known here: {}", listed(.known))]
+    #[non_exhaustive]
     UnknownDevice {
         /// The name that was asked for.
         name: DeviceName,
@@ -55,6 +56,7 @@ pub enum Error {
     InvalidPeer(String),
     /// The port cannot be opened.
     #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
+    #[non_exhaustive]
     Listen {
         /// The address that was asked for.
         address: SocketAddr,
@@ -63,6 +65,7 @@ pub enum Error {
     },
     /// A file cannot be read or written. What it held before is intact.
     #[error("cannot use {}: {cause}", .path.display())]
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,
@@ -71,6 +74,7 @@ pub enum Error {
     },
     /// A file does not hold what it should. It is left as it is.
     #[error("{} is damaged ({reason}): restore it from a backup, or join again in an empty directory", .path.display())]
+    #[non_exhaustive]
     FileDamaged {
         /// The file.
         path: PathBuf,
@@ -79,6 +83,7 @@ pub enum Error {
     },
     /// A file has a format that this release does not know. It is left as it is.
     #[error("{} has format version {version}, from a newer dotset: upgrade this one", .path.display())]
+    #[non_exhaustive]
     FileTooNew {
         /// The file.
         path: PathBuf,

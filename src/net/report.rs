@@ -35,21 +35,25 @@ pub enum Problem {
     /// No address is known. Usually the device was invited and has not joined.
     NoAddress,
     /// Nothing answers.
+    #[non_exhaustive]
     Unreachable {
         /// Where it was looked for.
         addresses: Vec<SocketAddr>,
     },
     /// A host name has no address.
+    #[non_exhaustive]
     Unresolved {
         /// What the resolver said.
         reason: String,
     },
     /// What answers belongs to another group.
+    #[non_exhaustive]
     AnotherGroup {
         /// Where it answers.
         address: SocketAddr,
     },
     /// Another device of this group has the address now.
+    #[non_exhaustive]
     AnotherDevice {
         /// Where it answers.
         address: SocketAddr,
@@ -57,11 +61,13 @@ pub enum Problem {
         name: DeviceName,
     },
     /// What answers speaks another version of the protocol.
+    #[non_exhaustive]
     AnotherVersion {
         /// Where it answers.
         address: SocketAddr,
     },
     /// One side did not accept the other's certificate.
+    #[non_exhaustive]
     Certificate {
         /// The other side.
         address: SocketAddr,
@@ -77,11 +83,13 @@ pub enum Problem {
     /// The device is connected to another peer that runs under this one's name.
     ThisDeviceRunningTwice,
     /// The device broke the protocol, and was disconnected.
+    #[non_exhaustive]
     Misbehaved {
         /// What it did.
         reason: String,
     },
     /// The device says that this one broke the protocol.
+    #[non_exhaustive]
     ThisDeviceMisbehaved {
         /// Its own words, which may hold anything.
         reason: String,
@@ -159,6 +167,7 @@ impl fmt::Display for Problem {
 #[non_exhaustive]
 pub enum Notice {
     /// An address that was given as a peer, or announced nearby, leads to no connection.
+    #[non_exhaustive]
     PeerFailed {
         /// The address, as `HOST:PORT`.
         peer: String,
@@ -166,11 +175,13 @@ pub enum Notice {
         problem: Problem,
     },
     /// Something dialled this device and failed the handshake.
+    #[non_exhaustive]
     Refused {
         /// Why.
         problem: Problem,
     },
     /// Another group announces itself on the local network.
+    #[non_exhaustive]
     AnotherGroupNearby {
         /// The group that it claims.
         group: GroupId,
@@ -182,11 +193,13 @@ pub enum Notice {
     /// Another peer runs under this device's name.
     RunningTwice,
     /// mDNS could not be started.
+    #[non_exhaustive]
     DiscoveryFailed {
         /// What the system said.
         reason: String,
     },
     /// Known devices and revocations cannot be written to disk. They still hold in memory.
+    #[non_exhaustive]
     RosterNotSaved {
         /// What the system said.
         reason: String,

@@ -151,6 +151,8 @@ impl Builder {
     }
 
     /// Sets the device up if it is new, loads its sets, and starts it on the current tokio runtime.
+    ///
+    /// The runtime needs its I/O and time drivers, and must last until the peer has shut down.
     pub async fn start(self) -> Result<Peer, Error> {
         let opened = setup::open(&self).await?;
         let (network, links) = if self.offline {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
@@ -15,7 +14,7 @@ use crate::{
     sync::{Commit, Event, Node, Nonce, Now, Ticket, WaitProgress},
 };
 
-type Saved = Result<(), Arc<store::Error>>;
+type Saved = Result<(), store::Error>;
 
 /// The news that some writes are on disk, or could not be put there.
 pub(super) enum Acknowledgement {
@@ -38,7 +37,7 @@ pub(super) struct Core {
     pub links: Links,
     pub watchers: Watchers,
     /// Why the latest commit failed, until one succeeds.
-    pub disk_error: Option<Arc<store::Error>>,
+    pub disk_error: Option<store::Error>,
     pub conflicts: u64,
     disk: Option<Disk>,
     writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
@@ -114,8 +113,7 @@ impl Core {
     }
 
     pub fn handle_commit(&mut self, result: Result<(), store::Error>, now: Now) {
-        let was_failing =
-            std::mem::replace(&mut self.disk_error, result.err().map(Arc::new)).is_some();
+        let was_failing = std::mem::replace(&mut self.disk_error, result.err()).is_some();
         let Some(error) = &self.disk_error else {
             if was_failing {
                 tracing::info!("the disk takes writes again");
@@ -149,6 +147,17 @@ impl Core {
     /// Hands the node's output to those who wait for it.
     pub fn dispatch(&mut self, now: Now) {
         self.links.wake_senders(&self.node, now);
+        self.deliver_events();
+    }
+
+    /// Brings reads up to `now`. What expired is told at once, or a watcher that then took a
+    /// snapshot would hear of the removal of a member that it never had.
+    pub fn handle_time(&mut self, now: Now) {
+        self.node.handle_time(now);
+        self.deliver_events();
+    }
+
+    fn deliver_events(&mut self) {
         while let Some(event) = self.node.poll_event() {
             match event {
                 Event::Changed(changes) => self.watchers.notify(&changes),

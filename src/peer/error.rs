@@ -1,6 +1,6 @@
 //! What can go wrong in a peer.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf};
 
 use crate::{
     crdt::{InvalidSetId, WriteError},
@@ -22,13 +22,13 @@ pub enum Error {
     /// The text names no device.
     #[error(transparent)]
     InvalidName(#[from] InvalidDeviceName),
-    /// The value has no JSON form, as a map with keys that are not strings has none.
+    /// The value has no JSON form that reads back, as NaN and a map with tuples for keys have none.
     #[error("the member cannot be encoded as JSON: {0}")]
     Unencodable(String),
     /// The store cannot be opened, or the disk refused a commit. A write that fails so may still
     /// take effect. Reads go on, and the peer recovers when the disk does.
     #[error(transparent)]
-    Store(Arc<store::Error>),
+    Store(#[from] store::Error),
     /// A certificate, an invite, a revocation or the network.
     #[error(transparent)]
     Net(#[from] net::Error),
@@ -103,12 +103,6 @@ pub enum Error {
     /// The peer has shut down.
     #[error("the peer has shut down")]
     ShutDown,
-}
-
-impl From<store::Error> for Error {
-    fn from(error: store::Error) -> Self {
-        Self::Store(Arc::new(error))
-    }
 }
 
 fn describe_wait(synced: &[DeviceName], behind: &[DeviceName]) -> String {

@@ -79,7 +79,8 @@ impl Peer {
     ///
     /// A value is stored as compact JSON with sorted keys, and two values are one member when
     /// that text is equal. So avoid fields without a fixed order, such as a `HashSet`, and give a
-    /// field that you add later `#[serde(default, skip_serializing_if = "...")]`.
+    /// field that you add later `#[serde(default, skip_serializing_if = "...")]`. A value that
+    /// would not read back, such as NaN, is [refused](Error::Unencodable).
     pub fn typed<T: Clone + Serialize + DeserializeOwned>(
         &self,
         set: &str,
@@ -140,7 +141,8 @@ impl Peer {
     /// Returns once every connected device, and at least one, has on disk all that this peer
     /// held at the call, and this peer has all that they held. Returns their names.
     ///
-    /// It returns while other writes keep coming. Only neighbours count.
+    /// It returns while other writes keep coming. Only neighbours count. One without a directory
+    /// has no disk, and counts once it has the writes in memory.
     pub async fn wait_for_all(&self, timeout: Duration) -> Result<Vec<DeviceName>, Error> {
         self.wait(None, timeout).await
     }

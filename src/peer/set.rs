@@ -13,6 +13,7 @@ use crate::crdt::{Action, LiveMark, Member, SetId, Timestamp, Write};
 ///
 /// Reads answer at once from memory. A write is visible here and on its way to the neighbours as
 /// soon as it starts, and returns once it is on this peer's disk. Concurrent writes share a commit.
+/// A write whose future is dropped before it returns may still take effect.
 pub struct Set<T: ?Sized + ToOwned> {
     pub(super) peer: Peer,
     pub(super) id: SetId,
@@ -84,6 +85,7 @@ impl<T: ?Sized + ToOwned> Set<T> {
     }
 
     /// Adds those of `members` that are missing and removes the rest, as this peer sees the set.
+    /// A member that is already there keeps its deadline, if it has one.
     pub async fn replace<M: Borrow<T>>(
         &self,
         members: impl IntoIterator<Item = M>,

@@ -99,7 +99,7 @@ impl Shared {
     pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Core, Now) -> T) -> T {
         let mut core = self.core.lock();
         let now = now_since(self.epoch);
-        core.node.handle_time(now);
+        core.handle_time(now);
         let outcome = act(&mut core, now);
         self.follow_up(&mut core, now);
         outcome

@@ -184,13 +184,10 @@ fn policies_refuse_what_they_cannot_keep() {
         a.remove(&grow, "x"),
         Err(WriteError::GrowOnly(grow.clone()))
     );
-    assert_eq!(
+    assert!(matches!(
         a.add(&two, "x"),
-        Err(WriteError::RemovedForGood {
-            set: two.clone(),
-            member: Member::new("x")
-        })
-    );
+        Err(WriteError::RemovedForGood { set, member, .. }) if set == two && member == Member::new("x")
+    ));
     assert_eq!(
         a.add_until(&two, "y", deadline),
         Err(WriteError::CannotExpire(two))

@@ -45,9 +45,10 @@ async fn a_directory_takes_one_peer_and_is_freed_when_its_last_handle_is_dropped
         .lock_timeout(Duration::ZERO)
         .start()
         .await;
-    assert!(
-        matches!(second, Err(Error::Store(error)) if matches!(*error, StoreError::Locked { .. }))
-    );
+    assert!(matches!(
+        second,
+        Err(Error::Store(StoreError::Locked { .. }))
+    ));
     drop(set);
     let second = on_loopback()
         .dir(dir.path())

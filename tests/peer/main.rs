@@ -3,6 +3,7 @@
 
 mod lifecycle;
 mod syncing;
+mod threads;
 mod typed;
 mod watching;
 

@@ -83,3 +83,17 @@ async fn two_bans_give_one_add_and_one_expiry_at_the_longer_deadline() {
         story("long-first", long, short)
     );
 }
+
+#[tokio::test]
+async fn a_member_that_expired_before_the_snapshot_is_never_mentioned() {
+    let peer = Peer::builder().offline().start().await.unwrap();
+    let set = peer.strings("s").unwrap();
+    let ttl = Duration::from_millis(50);
+    set.add_for("brief", ttl).await.unwrap();
+    // Blocks the runtime past the deadline, so that the watcher comes before the peer's timer.
+    std::thread::sleep(2 * ttl);
+    let mut watch = set.watch();
+    set.add("next").await.unwrap();
+    assert_eq!(next(&mut watch).await, Event::Snapshot(vec![]));
+    assert_eq!(next(&mut watch).await, Event::Added("next".into()));
+}

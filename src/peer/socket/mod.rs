@@ -56,6 +56,7 @@ impl Peer {
 
     /// A connection that speaks the [local socket](self)'s protocol with this peer, whether or
     /// not the socket is open. It blocks, so use it off the runtime's threads.
+    #[doc(hidden)]
     pub async fn socket_client(&self) -> io::Result<UnixStream> {
         let (client, served) = UnixStream::pair()?;
         Server::new(self).serve_own(served)?;
