@@ -92,7 +92,8 @@ fn only_the_owner_has_any_right_to_the_socket_whatever_the_umask() {
 fn garbage_gets_an_error_and_ends_only_its_own_connection() {
     let (device, _peer) = running();
     let mut bystander = Client::connect(&device);
-    let garbage: [(Vec<u8>, &str); 7] = [
+    let garbage: [(Vec<u8>, &str); 8] = [
+        (br#"{"op":"import","members":[]}"#.into(), "bad_request"),
         (b"\xff\x00".into(), "bad_request"),
         (b"[".repeat(100_000), "bad_request"),
         (

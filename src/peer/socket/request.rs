@@ -4,7 +4,7 @@
 
 use std::num::NonZeroU64;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{JsonMember, Record};
 use crate::crdt::Member;
@@ -27,7 +27,7 @@ pub(super) enum Request {
     },
     Remove(Members),
     Replace(Members),
-    Import(Part<Record>),
+    Import(RecordPart),
     Clear {
         set: String,
     },
@@ -77,17 +77,47 @@ pub(super) struct Members {
 }
 
 /// One line's worth of a write that may take many.
+pub(super) trait Part: DeserializeOwned {
+    type Item: Item;
+
+    /// Its items, and whether another line follows.
+    fn open(self) -> (Vec<Self::Item>, bool);
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Part<T> {
-    #[serde(rename = "members", alias = "records")]
-    pub items: Vec<T>,
+pub(super) struct MemberPart {
+    pub members: Vec<JsonMember>,
     #[serde(default)]
     pub more: bool,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RecordPart {
+    records: Vec<Record>,
+    #[serde(default)]
+    more: bool,
+}
+
+impl Part for MemberPart {
+    type Item = JsonMember;
+
+    fn open(self) -> (Vec<JsonMember>, bool) {
+        (self.members, self.more)
+    }
+}
+
+impl Part for RecordPart {
+    type Item = Record;
+
+    fn open(self) -> (Vec<Record>, bool) {
+        (self.records, self.more)
+    }
+}
+
 /// What a [`Part`] can hold.
-pub(super) trait Item: serde::de::DeserializeOwned {
+pub(super) trait Item {
     fn member(&self) -> &Member;
 }
 

@@ -17,7 +17,7 @@ use super::{
     failure::{Code, Failure},
     lines::{Lines, STALL},
     report,
-    request::{Item, Members, Part, Request},
+    request::{Item, MemberPart, Members, Part, Request},
     server::Server,
 };
 use crate::{
@@ -160,17 +160,17 @@ impl Session<'_> {
     }
 
     /// Reads the rest of a write. Nothing is written until all of it is here.
-    fn gather<T: Item>(&mut self, mut part: Part<T>) -> Result<(Vec<T>, Claim), Failure> {
+    fn gather<P: Part>(&mut self, mut part: P) -> Result<(Vec<P::Item>, Claim), Failure> {
         let (mut items, mut claim) = (Vec::new(), self.server.budget.claim());
         loop {
+            let (new, more) = part.open();
             claim.grow(
-                part.items
-                    .iter()
+                new.iter()
                     .map(|item| item.member().len() + MEMBER_OVERHEAD)
                     .sum(),
             )?;
-            items.append(&mut part.items);
-            if !part.more {
+            items.extend(new);
+            if !more {
                 return Ok((items, claim));
             }
             let asked = Instant::now();
@@ -189,10 +189,7 @@ impl Session<'_> {
         Members { set, members, more }: Members,
         action: impl FnOnce() -> Action,
     ) -> Outcome {
-        let (members, _claim) = self.gather(Part {
-            items: members,
-            more,
-        })?;
+        let (members, _claim) = self.gather(MemberPart { members, more })?;
         let (set, action) = (self.set(&set)?, action());
         self.write(
             members
@@ -227,10 +224,7 @@ impl Session<'_> {
     }
 
     fn replace(&mut self, Members { set, members, more }: Members) -> Outcome {
-        let (members, _claim) = self.gather(Part {
-            items: members,
-            more,
-        })?;
+        let (members, _claim) = self.gather(MemberPart { members, more })?;
         let replaced = self.finish(
             self.set(&set)?
                 .replace(members.into_iter().map(|member| member.0)),
