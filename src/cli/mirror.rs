@@ -128,7 +128,7 @@ impl Mirror {
 
 /// A reader sees the old text or the new, even after a crash. A link, the mode and the owner stay.
 fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let path = follow_links(&std::path::absolute(path)?)?;
     let old = fs::metadata(&path).ok();
     let Some(dir) = path
         .parent()
@@ -153,4 +153,15 @@ fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     new.as_file().sync_all()?;
     new.persist(&path)?;
     Ok(())
+}
+
+/// Where a write to `path` would go, even through a link to a file that is yet to be made.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    match fs::canonicalize(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => match fs::read_link(path) {
+            Ok(target) => follow_links(&path.with_file_name("").join(target)),
+            Err(_) => Ok(path.into()),
+        },
+        outcome => outcome,
+    }
 }

@@ -144,6 +144,28 @@ fn mirror_keeps_its_file_while_the_peer_is_down_and_catches_up_after() {
 }
 
 #[test]
+fn mirror_keeps_a_link_to_a_file_that_is_yet_to_be_made() {
+    let device = Device::blank();
+    let _peer = device.serve(&[]);
+    device.ok(&["add", "set", "a"]);
+    let link = device.scratch().join("link");
+    symlink("file", &link).unwrap();
+    let mirror = device.spawn(&[
+        "mirror",
+        "set",
+        link.to_str().unwrap(),
+        "--exec",
+        "echo done",
+    ]);
+    assert_eq!(mirror.line(), "done");
+    assert!(link.is_symlink());
+    assert_eq!(
+        fs::read_to_string(device.scratch().join("file")).unwrap(),
+        "a\n"
+    );
+}
+
+#[test]
 fn mirror_retries_a_failed_command_with_no_further_change() {
     let device = Device::blank();
     let _peer = device.serve(&[]);
