@@ -15,10 +15,11 @@ use super::{
     client::{Client, Lost, Refusal},
     output::span,
     progress::Progress,
+    values,
 };
 
 const RETRY: Duration = Duration::from_millis(20);
-/// How long a command that needs a peer leaves for one that was started just before it.
+/// How long a command that would fail leaves for a peer that was started just before it.
 const START_GRACE: Duration = Duration::from_secs(2);
 /// A busy peer is not a silent one, however short the lock's timeout is.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -37,7 +38,7 @@ pub struct Directory {
         default_value = "60s",
         value_name = "TIME"
     )]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = values::time)]
     lock_timeout: Duration,
 }
 
@@ -59,6 +60,14 @@ impl Directory {
 
     /// The running peer, or else one that is started here, offline, for as long as the client lives.
     pub fn open(&self) -> Result<Client> {
+        self.open_now().or_else(|error| match error.downcast_ref() {
+            // As a first `dotset serve &` leaves it for a moment.
+            Some(Error::NotSetUp(_)) => self.open_after_grace(),
+            _ => Err(error),
+        })
+    }
+
+    fn open_now(&self) -> Result<Client> {
         if let Some(client) = self.find_running()? {
             return Ok(client);
         }
@@ -73,8 +82,8 @@ impl Directory {
         }
     }
 
-    /// The running peer, for a `command` that makes no sense without one.
-    pub fn running(&self, command: &str) -> Result<Client> {
+    fn open_after_grace(&self) -> Result<Client> {
+        tracing::debug!("looking for a peer that may be starting");
         let started = Instant::now();
         while started.elapsed() < START_GRACE {
             match self.find_running()? {
@@ -83,7 +92,12 @@ impl Directory {
             }
         }
         // This waits for a peer that is still loading, and tells a mistyped directory.
-        let (client, dir) = (self.open()?, self.path()?);
+        self.open_now()
+    }
+
+    /// The running peer, for a `command` that makes no sense without one.
+    pub fn running(&self, command: &str) -> Result<Client> {
+        let (client, dir) = (self.open_after_grace()?, self.path()?);
         ensure!(
             client.found_running(),
             "no peer runs in {}, and `{command}` needs one: start `dotset serve`",

@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use super::{
     client::Refusal,
     directory::Directory,
-    output::{note, print_json, print_lines},
+    output::{note, print_lines, print_verdict},
     progress::Progress,
     status::Status,
+    values,
 };
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub struct Wait {
     #[arg(long, value_name = "N")]
     peers: Option<usize>,
     /// Give up after this long, and exit with 1
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::time)]
     timeout: Duration,
     /// Print JSON
     #[arg(long)]
@@ -69,9 +70,9 @@ pub fn invite(dir: &Directory, Invite { name, admin }: Invite) -> Result<()> {
     struct Invited {
         invite: String,
     }
-    let Invited { invite } = dir
-        .open()?
-        .call(json!({ "op": "invite", "name": name, "admin": admin }))?;
+    let mut client = dir.open()?;
+    let Invited { invite } =
+        client.call(json!({ "op": "invite", "name": name, "admin": admin }))?;
     print_lines([invite.clone()])?;
     // Anything but a terminal may be a log, which is no place for a key.
     let shown = if io::stderr().is_terminal() {
@@ -90,6 +91,12 @@ pub fn invite(dir: &Directory, Invite { name, admin }: Invite) -> Result<()> {
     ));
     note("");
     note(format_args!("  dotset serve --join {shown}"));
+    if !client.found_running() {
+        note("");
+        note(
+            "note: no peer runs here, so start `dotset serve` too; where mDNS does not reach, give the new device this one's address with --peer",
+        );
+    }
     Ok(())
 }
 
@@ -114,7 +121,7 @@ pub fn wait(
     }: Wait,
 ) -> Result<bool> {
     let mut client = dir.running("wait")?;
-    let timeout_ms = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
+    let timeout_ms = values::millis(timeout);
     let progress = Progress::new("waiting");
     let outcome =
         client.call::<Value>(json!({ "op": "wait", "peers": peers, "timeout_ms": timeout_ms }));
@@ -136,7 +143,7 @@ pub fn wait(
     };
     if json {
         let behind = devices.get("behind").cloned().unwrap_or(json!([]));
-        print_json(
+        print_verdict(
             &json!({ "timed_out": !in_time, "synced": devices["synced"], "behind": behind }),
         )?;
     } else if in_time && io::stderr().is_terminal() {

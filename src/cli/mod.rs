@@ -21,6 +21,7 @@ mod serve;
 mod setup;
 mod status;
 mod upload;
+mod values;
 mod write;
 
 use std::{
@@ -31,6 +32,7 @@ use std::{
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use directory::Directory;
+use dotset::Invite;
 use output::note;
 use tracing_subscriber::EnvFilter;
 
@@ -89,7 +91,7 @@ enum Command {
     Mirror(mirror::Args),
     /// Print all sets as JSON Lines
     Export,
-    /// Add what `export` printed
+    /// Write what `export` printed into this peer's sets
     Import(write::Import),
     /// Make the running peer drop, repeat, delay or block its messages
     Faults(group::Faults),
@@ -115,8 +117,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(mistake) => {
-            // It quotes the argument, which may be anyone's text.
-            mistake.render().to_string().lines().for_each(note);
+            explain(&mistake);
             return ExitCode::from(ERROR);
         }
     };
@@ -133,6 +134,20 @@ pub fn main() -> ExitCode {
             note(format_args!("error: {error:#}"));
             ExitCode::from(ERROR)
         }
+    }
+}
+
+/// Clap quotes the argument, which may be anyone's text, or an invite with its key.
+fn explain(mistake: &clap::Error) {
+    let mut text = mistake.render().to_string();
+    let args = std::env::args_os().filter_map(|arg| arg.into_string().ok());
+    let invites: Vec<_> = args.filter(|arg| arg.parse::<Invite>().is_ok()).collect();
+    for invite in &invites {
+        text = text.replace(invite, "INVITE");
+    }
+    text.lines().for_each(note);
+    if !invites.is_empty() {
+        note("To join a group, run `dotset serve --join INVITE`.");
     }
 }
 

@@ -38,6 +38,14 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(line)
 }
 
+/// As [`print_json`], for a command whose exit code is its answer, whoever reads this.
+pub fn print_verdict(value: &impl Serialize) -> Result<()> {
+    match print_json(value) {
+        Err(error) if is_closed_pipe(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 /// Writes one line to stderr, if anyone is there to read it.
 pub fn note(line: impl Display) {
     io::stderr()

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use super::{
     client::Reply,
     directory::Directory,
-    output::{note, print, print_json, print_lines, push_json_line, span, table},
+    output::{note, print, print_json, print_lines, print_verdict, push_json_line, span, table},
     progress::Progress,
     quote::Line,
 };
@@ -107,7 +107,7 @@ impl OneMember {
 pub fn contains(dir: &Directory, args: OneMember) -> Result<bool> {
     let answer = args.ask(dir, "contains")?;
     if args.json {
-        print_json(&answer)?;
+        print_verdict(&answer)?;
     } else if io::stdout().is_terminal() {
         note(args.verdict(&answer));
     }
@@ -127,10 +127,14 @@ pub fn list(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
         Ok(())
     })?;
     if json {
-        print_json(&members)
-    } else {
-        print(lines)
+        return print_json(&members);
     }
+    if lines.is_empty() && io::stdout().is_terminal() {
+        note(format_args!(
+            "{set} has no members; `dotset sets` names the sets"
+        ));
+    }
+    print(lines)
 }
 
 pub fn export(dir: &Directory) -> Result<()> {

@@ -14,6 +14,7 @@ use super::{
     metrics,
     output::print_lines,
     setup::Membership,
+    values,
 };
 
 #[derive(clap::Args)]
@@ -21,8 +22,8 @@ use super::{
 pub struct Args {
     #[command(flatten)]
     membership: Membership,
-    /// The UDP address to listen on; port 0 picks one [default: port 7380 of every address]
-    #[arg(long, value_name = "ADDR")]
+    /// The IP:PORT to listen on, by UDP; port 0 picks one [default: port 7380 of every address]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
     /// Also try this device, for one that mDNS does not reach; repeatable
     #[arg(long = "peer", value_name = "HOST:PORT")]
@@ -31,7 +32,7 @@ pub struct Args {
     #[arg(long)]
     no_discovery: bool,
     /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can reach that
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
     metrics: Option<SocketAddr>,
     /// Let this Unix group's accounts use the peer, all but invite and revoke
     #[arg(long, value_name = "GROUP")]
@@ -42,7 +43,7 @@ pub struct Args {
     /// Start with these faults; see `dotset help faults`
     #[arg(long, value_name = "SPEC")]
     faults: Option<FaultSpec>,
-    /// Seed the faults
+    /// Seed the random choices of the faults
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 }

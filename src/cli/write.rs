@@ -1,6 +1,11 @@
 //! The commands that change sets. Each reads all its input before it looks for the peer.
 
-use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
@@ -15,6 +20,7 @@ use super::{
     progress::Progress,
     read::SetName,
     upload::Upload,
+    values,
 };
 
 #[derive(clap::Args)]
@@ -92,7 +98,7 @@ pub fn add(dir: &Directory, Add { set, members, ttl }: Add) -> Result<()> {
         members.members.iter().all(|member| !member.is_empty()),
         "nothing was written: a member is empty, as an unset variable would be; if that is meant, give the line $'' to --from"
     );
-    let ttl_ms = ttl.map(|ttl| u64::try_from(ttl.as_millis()).unwrap_or(u64::MAX));
+    let ttl_ms = ttl.map(values::millis);
     members.send(
         dir,
         json!({ "op": "add", "set": set, "ttl_ms": ttl_ms }),
@@ -164,12 +170,20 @@ impl Members {
                 count(number, "member")
             ));
         }
+        if let [member] = &self.members[..]
+            && (member == "-" || Path::new(member).is_file())
+        {
+            note(format_args!(
+                "note: {done} the member {0}; to read members from there, use --from {0}",
+                member.display()
+            ));
+        }
         Ok(())
     }
 }
 
 fn parse_ttl(text: &str) -> Result<Duration> {
-    let ttl = humantime::parse_duration(text)?;
+    let ttl = values::time(text)?;
     ensure!(
         ttl >= Duration::from_millis(1),
         "the members would expire at once; to keep them for good, leave --ttl out"

@@ -3,14 +3,37 @@
 use std::fs;
 
 use dotset::Peer;
+use nix::sys::signal::Signal;
 
-use crate::{hosts, support::Device};
+use crate::{
+    hosts,
+    support::{Device, Process, eventually},
+};
 
 #[test]
 fn a_directory_that_was_never_set_up_is_an_error_and_is_not_made() {
     let device = Device::blank();
     device.run(&["add", "set", "x"]).fails_with("never set up");
     assert!(!device.dir.exists());
+}
+
+#[test]
+fn a_command_that_overtakes_the_first_serve_waits_for_it() {
+    let device = Device::blank();
+    let add = Process::spawn(
+        device
+            .command(&["add", "set", "x"])
+            .env("RUST_LOG", "dotset=debug"),
+    );
+    eventually("it has found nothing", || {
+        add.stderr().contains("may be starting")
+    });
+    // So that it does not matter how long the peer takes to start.
+    add.signal(Signal::SIGSTOP);
+    let _peer = device.serve(&[]);
+    add.signal(Signal::SIGCONT);
+    add.finish().ok();
+    assert_eq!(device.list("set"), ["x"]);
 }
 
 #[test]
@@ -79,7 +102,7 @@ fn the_command_line_works_on_an_app_once_it_opens_the_socket() {
     let watch = device.spawn(&["watch", "set"]);
     assert_eq!(watch.line(), "+x");
     drop(app);
-    crate::support::eventually("a client does not keep the peer alive", || {
+    eventually("a client does not keep the peer alive", || {
         watch.stderr().contains("lost the peer")
     });
     assert_eq!(device.list("set"), ["x"]);

@@ -3,10 +3,12 @@
 #![cfg(feature = "cli")]
 
 mod accounts;
+mod certificates;
 mod directory;
 mod files;
 mod follow;
 mod group;
+mod mistakes;
 mod sets;
 mod socket;
 #[path = "../support/mod.rs"]

@@ -204,3 +204,18 @@ fn a_closed_pipe_ends_a_command_quietly() {
         );
     }
 }
+
+#[test]
+fn a_closed_pipe_does_not_turn_a_no_into_a_yes() {
+    let device = Device::found("a");
+    let _peer = device.serve(&[]);
+    for args in [["contains", "set", "absent"], ["wait", "--timeout", "0s"]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = device.command(&args);
+        command.arg("--json").stdout(writer).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        eventually("the command ends", || child.try_wait().unwrap().is_some());
+        assert_eq!(child.wait().unwrap().code(), Some(1), "{args:?}");
+    }
+}
