@@ -18,6 +18,7 @@ use crate::{
 };
 
 const TESTS: usize = 8;
+const ATTEMPTS_PER_KILL: usize = 100;
 /// More than one commit's worth.
 const BULK: usize = 12_000;
 const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
@@ -26,15 +27,12 @@ const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
 /// An attempt returns whether its kill cut anything short, and only those count.
 fn at_random_moments(length: Duration, mut attempt: impl FnMut(Duration) -> bool) {
     let wanted = setting::<usize>("DOTSET_KILLS", "16").div_ceil(TESTS);
-    let (mut rng, mut length, mut kills) = (seeded(), length, 0);
-    while kills < wanted {
-        if attempt(length.mul_f64(rng.f64())) {
-            kills += 1;
-        } else {
-            // The machine may have been busier when the length was measured.
-            length = length.mul_f64(0.9);
-        }
-    }
+    let mut rng = seeded();
+    let kills = (0..wanted * ATTEMPTS_PER_KILL)
+        .filter(|_| attempt(length.mul_f64(rng.f64())))
+        .take(wanted)
+        .count();
+    assert_eq!(kills, wanted, "the kills keep missing their moment");
     println!("{kills} kills, within {length:.0?} of the start");
 }
 

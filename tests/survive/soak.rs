@@ -34,6 +34,8 @@ const PACE: Duration = Duration::from_millis(100);
 const SAMPLES: u32 = 40;
 /// Expired entries pile up for five minutes, so a shorter run has no level half to compare with.
 const LEVEL_AFTER: Duration = Duration::from_secs(16 * 60);
+/// An entry needs about 90, and twice that just after the file has doubled.
+const STORE_BYTES_PER_ENTRY: u64 = 200;
 const FAULTS: [&str; 5] = [
     "drop=0.3,duplicate=0.2,delay=0ms..200ms",
     "drop=0.1,replay=0.02",
@@ -249,6 +251,7 @@ fn five_peers_level_off_and_lose_nothing() {
     if length >= LEVEL_AFTER {
         assert!(last.entries <= second.entries * 5 / 4);
         assert!(last.resident_kib <= second.resident_kib * 5 / 4);
-        assert!(last.store_kib <= second.store_kib * 5 / 4);
+        // The file grows by doubling, so one quarter against another says little.
+        assert!(last.store_kib * 1024 <= last.entries * STORE_BYTES_PER_ENTRY);
     }
 }
