@@ -133,7 +133,9 @@ impl Roster {
     pub(crate) fn revoke(&self, name: &DeviceName) -> Result<(), Error> {
         self.check_may_act_on(name)?;
         let known: Vec<_> = self.book().devices.keys().cloned().collect();
-        if !known.contains(name) && !self.is_revoked(name) {
+        // A member could fill the roster with false names to keep a real one out of it.
+        let is_complete = known.len() < MAX_DEVICES;
+        if is_complete && !known.contains(name) && !self.is_revoked(name) {
             return Err(Error::UnknownDevice {
                 name: name.clone(),
                 known,

@@ -78,6 +78,25 @@ async fn a_caller_with_no_certificate_or_a_foreign_one_is_refused() {
 }
 
 #[tokio::test]
+async fn a_certificate_that_a_member_signed_is_refused() {
+    let a = Host::start(founded("a"), &[]).await;
+    let member = invited(&a.roster, "b");
+    let own = member.identity().credentials();
+    let signer = authority::Signer::new(&own.chain[0], &own.key).unwrap();
+    let forged = signer.certify(&name("c")).unwrap();
+    let chain = vec![
+        forged.certificate.as_certificate(),
+        own.chain[0].as_certificate(),
+    ];
+    let key = CertifiedKey::from_der(chain, forged.key.0.try_into().unwrap(), &tls::provider());
+
+    let mut tls = member_tls(member.identity());
+    tls.client_auth_cert_resolver = Arc::new(Presents(Some(Arc::new(key.unwrap()))));
+    assert!(refusal_of(tls, a.address()).await.is_some());
+    assert!(a.links.is_empty());
+}
+
+#[tokio::test]
 async fn an_unknown_protocol_version_gets_a_clear_refusal() {
     let a = Host::start(founded("a"), &[]).await;
     let mut tls = member_tls(invited(&a.roster, "b").identity());
@@ -195,7 +214,7 @@ async fn many_strangers_leave_few_notices_and_members_still_get_in() {
 }
 
 #[test]
-fn gossip_cannot_grow_the_roster_without_bound() {
+fn gossip_cannot_grow_the_roster_without_bound_or_hide_a_name_from_revocation() {
     let roster = founded("a");
     for n in 0..2000 {
         let addresses = (1..100)
@@ -212,6 +231,8 @@ fn gossip_cannot_grow_the_roster_without_bound() {
         roster.addresses_of(&name("d0")).len(),
         address::MAX_ADDRESSES
     );
+    roster.revoke(&name("d1999")).unwrap();
+    assert!(roster.is_revoked(&name("d1999")));
 }
 
 #[test]
