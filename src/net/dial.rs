@@ -27,6 +27,25 @@ const PEER_CHECK: Duration = Duration::from_secs(1);
 /// How often a `--peer` that turned out to be this device is tried again.
 const OWN_ADDRESS_CHECK: Duration = Duration::from_secs(60);
 
+/// How much a dial spends on an address that stays silent.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Effort {
+    /// Its first packet is repeated, to get through loss.
+    Full,
+    /// Its first packet is sent once, since a device may be switched off for months.
+    Sparing,
+}
+
+impl Effort {
+    pub fn new(is_long_shot: bool) -> Self {
+        if is_long_shot {
+            Self::Sparing
+        } else {
+            Self::Full
+        }
+    }
+}
+
 /// Tells the mesh what the roster learns, and does what the mesh decides.
 pub(super) async fn keep_neighbours(shared: Arc<Shared>) {
     let roster = &shared.roster;
@@ -57,7 +76,9 @@ pub(super) async fn keep_neighbours(shared: Arc<Shared>) {
 }
 
 async fn dial_device(shared: Arc<Shared>, name: DeviceName) {
-    let problem = match race(&shared, Some(&name), || shared.roster.addresses_of(&name)).await {
+    let effort = Effort::new(shared.neighbours().is_long_shot(&name));
+    let addresses = || shared.roster.addresses_of(&name);
+    let problem = match race(&shared, Some(&name), addresses, effort).await {
         Ok(session) if shared.neighbours().is_connected(&name) => {
             session.control.close(Farewell::Redundant);
             None
@@ -78,7 +99,7 @@ pub(super) async fn pursue_peer(shared: Arc<Shared>, peer: PeerAddress, mut rng:
     let mut backoff = Backoff::SHORTEST;
     while !shared.is_revoked() {
         let outcome = match peer.resolve().await {
-            Ok(addresses) => meet(&shared, &addresses).await,
+            Ok(addresses) => meet(&shared, &addresses, Effort::new(backoff.is_long_shot())).await,
             Err(error) => Err(Problem::Unresolved {
                 reason: error.to_string(),
             }),
@@ -121,8 +142,9 @@ async fn until_missed(shared: &Shared, name: &DeviceName) {
 pub(super) async fn meet(
     shared: &Arc<Shared>,
     addresses: &[SocketAddr],
+    effort: Effort,
 ) -> Result<Option<DeviceName>, Problem> {
-    let session = match race(shared, None, || addresses.to_vec()).await {
+    let session = match race(shared, None, || addresses.to_vec(), effort).await {
         Ok(session) => session,
         Err(Miss {
             reached_self: true, ..
@@ -174,6 +196,7 @@ async fn race(
     shared: &Arc<Shared>,
     wanted: Option<&DeviceName>,
     addresses: impl Fn() -> Vec<SocketAddr>,
+    effort: Effort,
 ) -> Result<Session, Miss> {
     let mut changes = shared.roster.changes();
     let mut attempts = FuturesUnordered::new();
@@ -184,7 +207,7 @@ async fn race(
             if tried.len() < MAX_TRIES && !tried.contains(&address) {
                 tried.push(address);
                 if address::can_reach(shared.socket.address, address) {
-                    attempts.push(attempt(shared, wanted, address, delay));
+                    attempts.push(attempt(shared, wanted, address, delay, effort));
                     delay += STAGGER;
                 }
             }
@@ -229,9 +252,17 @@ async fn attempt(
     wanted: Option<&DeviceName>,
     address: SocketAddr,
     delay: Duration,
+    effort: Effort,
 ) -> Attempt {
     sleep(delay).await;
-    let Ok(connecting) = shared.endpoint.connect(address, tls::SERVER_NAME) else {
+    let endpoint = &shared.endpoint;
+    let connecting = match effort {
+        Effort::Full => endpoint.connect(address, tls::SERVER_NAME),
+        Effort::Sparing => {
+            endpoint.connect_with(shared.sparing_client.clone(), address, tls::SERVER_NAME)
+        }
+    };
+    let Ok(connecting) = connecting else {
         return Attempt::Silent;
     };
     let session = match timeout(HANDSHAKE_TIMEOUT, connecting).await {

@@ -19,7 +19,7 @@ use super::{
     GroupId, Notice,
     address::{self, MAX_ADDRESSES},
     diagnosis::Topic,
-    dial,
+    dial::{self, Effort},
     network::Shared,
 };
 use crate::sync::Backoff;
@@ -196,7 +196,8 @@ async fn probe(
 ) {
     let mut backoff = Backoff::SHORTEST;
     while !shared.is_revoked()
-        && let Err(problem) = dial::meet(&shared, &addresses).await
+        && let Err(problem) =
+            dial::meet(&shared, &addresses, Effort::new(backoff.is_long_shot())).await
         && shared.roster.device_at(&addresses).is_none()
         && problem != super::Problem::Revoked
     {

@@ -67,6 +67,10 @@ impl Neighbours {
         !self.is_connected(name) && self.mesh.wants_neighbours()
     }
 
+    pub fn is_long_shot(&self, name: &DeviceName) -> bool {
+        self.mesh.is_long_shot(name)
+    }
+
     /// Whether a newcomer may replace the connection that there is, if any.
     pub fn vet(&mut self, name: &DeviceName, newcomer: &Neighbour) -> Result<(), Farewell> {
         let Some(present) = self.get(name) else {

@@ -19,7 +19,7 @@ use tokio_util::{
 use tracing::Instrument;
 
 use super::{
-    DeviceReport, Error, Identity, Link, Notice, Problem, Roster, accept,
+    DeviceReport, Error, Link, Notice, Problem, Roster, accept,
     address::{self, PeerAddress},
     control::{Farewell, RunId},
     diagnosis::Topic,
@@ -60,6 +60,8 @@ pub(crate) struct Network {
 pub(super) struct Shared {
     pub roster: Roster,
     pub endpoint: quinn::Endpoint,
+    /// For a dial that is unlikely to be answered. Others use the endpoint's default.
+    pub sparing_client: quinn::ClientConfig,
     pub socket: Arc<Socket>,
     pub run: RunId,
     pub hellos: AtomicU64,
@@ -102,8 +104,11 @@ impl Network {
         ));
         let (links, arrivals) = mpsc::channel(MAX_NEIGHBOURS);
         roster.set_listen(socket.address);
+        let server = tls::server_config(roster.identity(), clock.clone())?;
+        let client = tls::client_config(tls::client_tls(roster.identity(), clock)?)?;
         let shared = Arc::new(Shared {
-            endpoint: endpoint(roster.identity(), &socket, clock)?,
+            endpoint: endpoint(&socket, server, client.clone())?,
+            sparing_client: tls::sparing(client),
             addresses: watch::Sender::new(address::advertised(socket.address)),
             roster,
             socket,
@@ -222,12 +227,10 @@ impl Shared {
 }
 
 fn endpoint(
-    identity: &Identity,
     socket: &Arc<Socket>,
-    clock: Arc<dyn TimeProvider>,
+    server: quinn::ServerConfig,
+    client: quinn::ClientConfig,
 ) -> Result<quinn::Endpoint, Error> {
-    let server = tls::server_config(identity, clock.clone())?;
-    let client = tls::client_config(tls::client_tls(identity, clock)?)?;
     let runtime = Arc::new(quinn::TokioRuntime);
     let mut endpoint = quinn::Endpoint::new_with_abstract_socket(
         Default::default(),

@@ -42,6 +42,11 @@ const IDLE_TIMEOUT_MS: u32 = 8_000;
 /// Longer than the gap between idle digests, so that it usually costs nothing.
 const KEEP_ALIVE: Duration = Duration::from_millis(2_500);
 const STREAM_WINDOW: u32 = 1 << 20;
+/// QUIC repeats its first packet after three times the round trip that it assumes, and assumes one
+/// only until it has measured one. quinn's default would leave a lost packet for a second.
+const BRISK_RTT: Duration = Duration::from_millis(100);
+/// So long that a handshake times out before its first packet is repeated.
+const SPARING_RTT: Duration = Duration::from_secs(2);
 /// The sync stream and the control stream.
 const STREAMS: u32 = 2;
 /// Handshakes that wait to be looked at, and the bytes that each may send meanwhile.
@@ -73,8 +78,14 @@ pub(super) fn client_tls(
 pub(super) fn client_config(tls: rustls::ClientConfig) -> Result<quinn::ClientConfig, Error> {
     let tls = QuicClientConfig::try_from(tls).explain(SETUP_FAILED)?;
     let mut config = quinn::ClientConfig::new(Arc::new(tls));
-    config.transport_config(transport(0));
+    config.transport_config(transport(0, BRISK_RTT));
     Ok(config)
+}
+
+/// The same client, but it calls a silent address only once.
+pub(super) fn sparing(mut config: quinn::ClientConfig) -> quinn::ClientConfig {
+    config.transport_config(transport(0, SPARING_RTT));
+    config
 }
 
 pub(super) fn server_config(
@@ -94,13 +105,13 @@ pub(super) fn server_config(
     let tls = QuicServerConfig::try_from(tls).explain(SETUP_FAILED)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
     config
-        .transport_config(transport(STREAMS))
+        .transport_config(transport(STREAMS, BRISK_RTT))
         .max_incoming(MAX_INCOMING)
         .incoming_buffer_size(INCOMING_BUFFER);
     Ok(config)
 }
 
-fn transport(streams_from_peer: u32) -> Arc<quinn::TransportConfig> {
+fn transport(streams_from_peer: u32, initial_rtt: Duration) -> Arc<quinn::TransportConfig> {
     let mut config = quinn::TransportConfig::default();
     config
         .max_concurrent_bidi_streams(streams_from_peer.into())
@@ -111,8 +122,7 @@ fn transport(streams_from_peer: u32) -> Arc<quinn::TransportConfig> {
         .send_window((STREAMS * STREAM_WINDOW).into())
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .keep_alive_interval(Some(KEEP_ALIVE))
-        // The default would leave a lost first packet unrepeated for a second.
-        .initial_rtt(Duration::from_millis(100));
+        .initial_rtt(initial_rtt);
     Arc::new(config)
 }
 

@@ -21,6 +21,8 @@ const WANTED_NEIGHBOURS: usize = 8;
 const SWAP_INTERVAL: Duration = Duration::from_secs(60);
 /// A connection that ends sooner than this counts as a failed try.
 const STEADY_AFTER: Duration = Duration::from_secs(10);
+/// This many unanswered dials take about a minute.
+const LONG_SHOT_AFTER: u32 = 10;
 
 /// What the driver must do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,16 +35,29 @@ pub(crate) enum MeshAction {
 
 /// Waits that double after each failure, up to a cap.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Backoff(Duration);
+pub(crate) struct Backoff {
+    wait: Duration,
+    failures: u32,
+}
 
 impl Backoff {
-    pub(crate) const SHORTEST: Self = Self(Duration::from_millis(100));
-    const LONGEST: Self = Self(Duration::from_secs(5));
+    pub(crate) const SHORTEST: Self = Self::starting_at(Duration::from_millis(100));
+    const LONGEST: Self = Self::starting_at(Duration::from_secs(5));
+
+    const fn starting_at(wait: Duration) -> Self {
+        Self { wait, failures: 0 }
+    }
 
     pub(crate) fn next_wait(&mut self, rng: &mut Rng) -> Duration {
-        let wait = jitter(self.0, rng);
-        self.0 = (self.0 * 2).min(Self::LONGEST.0);
+        let wait = jitter(self.wait, rng);
+        self.wait = (self.wait * 2).min(Self::LONGEST.wait);
+        self.failures = self.failures.saturating_add(1);
         wait
+    }
+
+    /// Whether so many tries have failed that the next is unlikely to be answered.
+    pub(crate) fn is_long_shot(&self) -> bool {
+        self.failures >= LONG_SHOT_AFTER
     }
 }
 
@@ -180,6 +195,12 @@ impl Mesh {
         self.devices.len() <= MAX_NEIGHBOURS
     }
 
+    /// Whether `name` has been away for so long that a dial to it should cost little.
+    pub(crate) fn is_long_shot(&self, name: &DeviceName) -> bool {
+        let device = self.devices.get(name);
+        device.is_some_and(|device| device.backoff.is_long_shot())
+    }
+
     pub(crate) fn wants_neighbours(&self) -> bool {
         self.is_full_mesh() || self.count(Device::is_connected) < WANTED_NEIGHBOURS
     }
@@ -268,6 +289,26 @@ mod tests {
         let early = now - Duration::from_secs(2);
         mesh.handle_hint(&name(0), early);
         assert_eq!(actions(&mut mesh, early), [MeshAction::Dial(name(0))]);
+    }
+
+    #[test]
+    fn a_device_is_a_long_shot_after_ten_failures_and_until_there_is_news_of_it() {
+        let mut mesh = mesh_knowing(1);
+        let mut now = START;
+        for _ in 0..10 {
+            assert!(!mesh.is_long_shot(&name(0)));
+            actions(&mut mesh, now);
+            mesh.handle_dial_failed(&name(0), now);
+            now = mesh.next_deadline().unwrap();
+        }
+        assert!(mesh.is_long_shot(&name(0)));
+
+        let mut returned = mesh.clone();
+        returned.handle_connected(&name(0), now);
+        returned.handle_disconnected(&name(0), now + STEADY_AFTER);
+        assert!(!returned.is_long_shot(&name(0)));
+        mesh.handle_hint(&name(0), now);
+        assert!(!mesh.is_long_shot(&name(0)));
     }
 
     #[test]

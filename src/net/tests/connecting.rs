@@ -3,7 +3,7 @@ use std::sync::Arc;
 use rustls::{pki_types::UnixTime, time_provider::TimeProvider};
 
 use super::*;
-use crate::net::testing::MockMember;
+use crate::net::{dial::Effort, testing::MockMember};
 
 #[tokio::test]
 async fn frames_of_every_size_cross_in_both_directions() {
@@ -102,6 +102,32 @@ async fn a_peer_that_falls_silent_shows_as_unreachable() {
 }
 
 #[tokio::test]
+async fn a_sparing_dial_costs_a_fraction_at_a_silent_address() {
+    let cost = async |effort| {
+        let silent = std::net::UdpSocket::bind(LOOPBACK).unwrap();
+        let host = Host::start(founded("a"), &[]).await;
+        let shared = &host.network.shared;
+        let met = dial::meet(shared, &[silent.local_addr().unwrap()], effort).await;
+        assert!(matches!(met, Err(Problem::Unreachable { .. })));
+        until(|| shared.endpoint.open_connections() == 0).await;
+        host.network.udp_bytes_sent()
+    };
+    let (full, sparing) = tokio::join!(cost(Effort::Full), cost(Effort::Sparing));
+    println!("{full} bytes, and {sparing} when sparing");
+    assert!(sparing <= 2 * 1200 && full > 2 * sparing);
+}
+
+#[tokio::test]
+async fn a_sparing_dial_reaches_a_device_that_is_back() {
+    let (founder, _silent) = absent_founder();
+    let mut b = Host::start(invited(&founder, "b"), &[]).await;
+    let a = Host::start(founder, &[]).await;
+    let met = dial::meet(&b.network.shared, &[a.address()], Effort::Sparing).await;
+    assert_eq!(met, Ok(Some(name("founder"))));
+    assert_eq!(b.link().await.name, name("founder"));
+}
+
+#[tokio::test]
 async fn an_identity_running_twice_is_diagnosed_everywhere_and_does_not_flap() {
     let mut a = Host::start(founded("a"), &[]).await;
     let first = a.invite("b").await;
@@ -127,7 +153,7 @@ async fn an_identity_running_twice_is_diagnosed_everywhere_and_does_not_flap() {
 async fn a_peer_that_dials_itself_stays_quiet() {
     let mut a = Host::start(founded("a"), &[]).await;
     assert_eq!(
-        dial::meet(&a.network.shared, &[a.address()]).await,
+        dial::meet(&a.network.shared, &[a.address()], Effort::Full).await,
         Ok(None)
     );
     assert!(a.network.notices().is_empty() && a.network.devices().is_empty());
