@@ -8,12 +8,14 @@
 //! decision. A running peer and the simulator are two drivers of it. `docs/protocol.md`
 //! describes the protocol.
 
+// The simulator drives all of it but what only a running peer's status and handle need.
+#![cfg_attr(not(feature = "peer"), allow(dead_code, unused_imports))]
+
 mod answer;
 mod clock;
 pub mod internals;
 mod journal;
 mod link;
-#[allow(dead_code)]
 mod mesh;
 mod message;
 mod name;
@@ -31,7 +33,6 @@ pub use name::{DeviceName, InvalidDeviceName};
 pub(crate) use clock::{CLOCK_TOLERANCE, Now};
 pub(crate) use journal::{Commit, Ticket};
 pub(crate) use link::{IDLE_TICK, LinkStatus};
-#[allow(unused_imports)]
 pub(crate) use mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction};
 pub(crate) use message::{FRAME_HEADER, MAX_FRAME, Message, Nonce};
 pub(crate) use node::{Event, Node};

@@ -4,6 +4,7 @@
 
 mod accounts;
 mod certificates;
+mod demo;
 mod directory;
 mod files;
 mod follow;
