@@ -34,8 +34,6 @@ pub mod chaos;
 pub mod crdt;
 pub mod faults;
 pub mod lab;
-// Parts of it serve only a real peer.
-#[cfg_attr(not(feature = "peer"), allow(dead_code, unused_imports))]
 mod sync;
 
 #[cfg(feature = "peer")]
