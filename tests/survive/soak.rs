@@ -23,10 +23,11 @@ use crate::{
 };
 
 const PEERS: usize = 5;
-/// Each peer has this many keys of its own, so the last write to one decides it.
-const OWN_KEYS: u32 = 1_000;
+/// Each peer has this many keys of its own, so the last write to one decides it. They are few
+/// enough to be all in use within the first quarter of a long run.
+const OWN_KEYS: u32 = 200;
 /// Keys that all peers add and remove at once.
-const CONTESTED_KEYS: u32 = 500;
+const CONTESTED_KEYS: u32 = 100;
 /// So many that a run levels off only if expired entries are retired.
 const EXPIRING_KEYS: u32 = 200_000;
 const MEMBERS_PER_WRITE: usize = 20;
@@ -34,8 +35,6 @@ const PACE: Duration = Duration::from_millis(100);
 const SAMPLES: u32 = 40;
 /// Expired entries pile up for five minutes, so a shorter run has no level half to compare with.
 const LEVEL_AFTER: Duration = Duration::from_secs(16 * 60);
-/// An entry needs about 90, and twice that just after the file has doubled.
-const STORE_BYTES_PER_ENTRY: u64 = 200;
 const FAULTS: [&str; 5] = [
     "drop=0.3,duplicate=0.2,delay=0ms..200ms",
     "drop=0.1,replay=0.02",
@@ -246,12 +245,11 @@ fn five_peers_level_off_and_lose_nothing() {
     let quarters = samples.chunks(samples.len() / 4);
     let peaks: Vec<_> = quarters.map(|part| Usage::peak(part.to_vec())).collect();
     let (second, last) = (peaks[1], peaks[3]);
-    println!("second quarter {second:?}, last quarter {last:?}");
+    println!("the peaks of each quarter: {peaks:#?}");
     assert!(last.descriptors <= second.descriptors + 3);
     if length >= LEVEL_AFTER {
         assert!(last.entries <= second.entries * 5 / 4);
         assert!(last.resident_kib <= second.resident_kib * 5 / 4);
-        // The file grows by doubling, so one quarter against another says little.
-        assert!(last.store_kib * 1024 <= last.entries * STORE_BYTES_PER_ENTRY);
+        assert!(last.store_kib <= second.store_kib * 5 / 4);
     }
 }
