@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{SetId, Timestamp, bytes::Bytes};
+use super::{Member, SetId, Timestamp, bytes::Bytes};
 
 /// Whether a mark speaks for its member or against it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,7 +66,7 @@ impl Body {
         &self.0
     }
 
-    /// The mark and the member, or `None` for a kind that this release does not know.
+    /// The mark and the member, or `None` for an entry that this release could not have written.
     #[inline]
     pub fn read(&self) -> Option<(Mark, &[u8])> {
         let (&flags, rest) = self.0.split_first()?;
@@ -83,6 +83,10 @@ impl Body {
             }
             _ => return None,
         };
+        // Read as a member, it could be listed and never removed.
+        if member.len() > Member::MAX_LEN {
+            return None;
+        }
         Some((
             Mark {
                 kind,

@@ -254,6 +254,22 @@ fn entries_from_a_later_release_are_kept_and_forwarded_but_never_read() {
 }
 
 #[test]
+fn a_member_too_long_to_write_is_not_read_either() {
+    let mut bytes = one_entry(0, 0);
+    // A body of 16,386 bytes: the kind, and one more than a member may have.
+    let body = [0x82, 0x80, 0x01, 0]
+        .into_iter()
+        .chain([b'x'; Member::MAX_LEN + 1]);
+    bytes.splice(17..20, body);
+    let mut a = replica(1);
+    assert_eq!(a.merge(&Delta::from_bytes(&bytes).unwrap()).changes(), []);
+    assert_eq!(
+        (a.members(&set("s")), a.state().to_bytes()),
+        (vec![], bytes)
+    );
+}
+
+#[test]
 fn a_delta_is_validated_in_any_serde_format() {
     let delta = Delta::from_bytes(&one_entry(0, 0)).unwrap();
     let json = serde_json::to_string(&delta).unwrap();
