@@ -7,12 +7,13 @@ use crate::crdt::{Action, Write};
 
 /// The writes that are carried out under one hold of the lock, and so share a commit.
 const CHUNK: usize = 10_000;
+const CHUNK_BYTES: usize = 8 << 20;
 /// How many chunks a large batch may be ahead of the disk.
 const CHUNKS_AHEAD: usize = 8;
 
 /// Writes to any of a peer's sets, made together by [`commit`](Self::commit).
 ///
-/// If one is refused, none is made. Up to 10,000 writes share one commit, so a crash keeps all of
+/// If one is refused, none is made. Up to 10,000 writes and 8 MiB share one commit, so a crash keeps all of
 /// them or none; a larger batch goes in parts of that size, and lets other work in between. A batch
 /// is no transaction across the group: another peer may see part of it before the rest.
 #[derive(Debug)]
@@ -64,11 +65,11 @@ impl Peer {
     /// Makes untyped `writes` as one [`Batch`].
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
         let writes = writes.as_ref();
-        if writes.len() > CHUNK {
+        if chunks(writes).nth(1).is_some() {
             self.read(|replica| replica.check_all(writes))?;
         }
         let mut unsaved = VecDeque::new();
-        for chunk in writes.chunks(CHUNK) {
+        for chunk in chunks(writes) {
             if !unsaved.is_empty() {
                 tokio::task::yield_now().await;
             }
@@ -90,4 +91,16 @@ impl Peer {
         tokio::task::coop::consume_budget().await;
         Ok(())
     }
+}
+
+fn chunks(mut rest: &[Write]) -> impl Iterator<Item = &[Write]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let has_room = |write: &&Write| {
+            bytes += write.member.len().min(CHUNK_BYTES);
+            bytes <= CHUNK_BYTES
+        };
+        let count = rest.iter().take(CHUNK).take_while(has_room).count();
+        rest.split_off(..count).filter(|chunk| !chunk.is_empty())
+    })
 }
