@@ -50,6 +50,12 @@ pub(crate) struct NetConfig {
     pub seed: u64,
 }
 
+impl NetConfig {
+    fn peer_addresses(&self) -> Result<Vec<PeerAddress>, Error> {
+        self.peers.iter().map(|peer| peer.parse()).collect()
+    }
+}
+
 /// A handle to the running network. It stops when the last one is dropped.
 #[derive(Clone)]
 pub(crate) struct Network {
@@ -86,13 +92,18 @@ impl Network {
         Self::start_with_clock(roster, config, Arc::new(DefaultTimeProvider))
     }
 
+    /// Fails as [`start`](Self::start) would for a bad address or a port in use.
+    pub(crate) fn check(config: &NetConfig) -> Result<(), Error> {
+        config.peer_addresses()?;
+        Socket::bind(config.listen).map(drop)
+    }
+
     pub(super) fn start_with_clock(
         roster: Roster,
         config: NetConfig,
         clock: Arc<dyn TimeProvider>,
     ) -> Result<(Network, mpsc::Receiver<Link>), Error> {
-        let peers = config.peers.iter().map(|peer| peer.parse());
-        let peers: Vec<PeerAddress> = peers.collect::<Result<_, _>>()?;
+        let peers = config.peer_addresses()?;
         let socket = Arc::new(Socket::bind(config.listen)?);
         let mut run = RunId::default();
         getrandom::fill(&mut run).explain("the system has no randomness")?;

@@ -150,22 +150,25 @@ impl Builder {
         }
     }
 
+    pub(super) fn net_config(&self) -> Option<NetConfig> {
+        (!self.offline).then(|| NetConfig {
+            listen: self.listen,
+            peers: self.peers.clone(),
+            discovery: self.discovery,
+            seed: setup::random(),
+        })
+    }
+
     /// Sets the device up if it is new, loads its sets, and starts it on the current tokio runtime.
     ///
     /// The runtime needs its I/O and time drivers, and must last until the peer has shut down.
     pub async fn start(self) -> Result<Peer, Error> {
         let opened = setup::open(&self).await?;
-        let (network, links) = if self.offline {
-            (None, None)
-        } else {
-            let config = NetConfig {
-                listen: self.listen,
-                peers: self.peers,
-                discovery: self.discovery,
-                seed: setup::random(),
-            };
-            Some(Network::start(opened.roster.clone(), config).await?).unzip()
-        };
+        let (network, links) = match self.net_config() {
+            Some(config) => Some(Network::start(opened.roster.clone(), config).await?),
+            None => None,
+        }
+        .unzip();
         let faults =
             crate::faults::Faults::new(self.faults, self.seed.unwrap_or_else(setup::random));
         Ok(Peer::new(Shared::start(

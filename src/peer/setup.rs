@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{Builder, Error, builder::Membership, disk::Disk};
 use crate::{
     crdt::{Replica, Writer},
-    net::{Identity, Roster},
+    net::{Identity, Network, Roster},
     store::{self, DirLock, Store},
     sync::DeviceName,
 };
@@ -160,7 +160,15 @@ fn identity(choices: &Builder, dir: Option<&Path>) -> Result<Identity, Error> {
         Some(identity) => identity,
         None => Identity::found(name.map_or_else(host_name, Ok)?)?,
     };
-    dir.map(|dir| identity.save(dir)).transpose()?;
+    if let Some(dir) = dir {
+        // A first start that fails must not leave a group behind, or joining one would be refused.
+        choices
+            .net_config()
+            .as_ref()
+            .map(Network::check)
+            .transpose()?;
+        identity.save(dir)?;
+    }
     Ok(identity)
 }
 

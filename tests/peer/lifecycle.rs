@@ -117,3 +117,16 @@ async fn shutting_down_ends_watches_and_waits() {
         (Err(Error::ShutDown), None, Ok(()))
     ));
 }
+
+#[tokio::test]
+async fn a_first_start_on_a_port_in_use_founds_no_group() {
+    let (dir, [other]) = (tempfile::tempdir().unwrap(), group().await);
+    let on_its_port = on_loopback()
+        .dir(dir.path())
+        .listen(other.local_addr().unwrap());
+    assert!(matches!(on_its_port.start().await, Err(Error::Net(_))));
+    let joined = on_loopback()
+        .dir(dir.path())
+        .join(other.invite("b").await.unwrap());
+    assert_eq!(joined.start().await.unwrap().group(), other.group());
+}
