@@ -32,9 +32,7 @@ impl FromStr for DeviceName {
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         let valid = (1..=Self::MAX_LEN).contains(&name.len())
-            && name
-                .chars()
-                .all(|c| c.is_alphanumeric() || " ._-@'".contains(c))
+            && name.chars().all(is_allowed)
             && name.trim() == name
             && name != "all";
         if valid {
@@ -44,6 +42,16 @@ impl FromStr for DeviceName {
                 name.chars().take(2 * Self::MAX_LEN).collect(),
             ))
         }
+    }
+}
+
+/// By fixed ranges, since Unicode's list of letters grows, and every release must agree on a name.
+/// The gaps hold the characters that are invisible or turn text around.
+fn is_allowed(c: char) -> bool {
+    match c {
+        '\u{61c}' | '\u{2000}'..='\u{206f}' | '\u{feff}' => false,
+        '\u{c0}'.. => true,
+        _ => c.is_ascii_alphanumeric() || " ._-@'".contains(c),
     }
 }
 
