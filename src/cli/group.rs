@@ -69,9 +69,10 @@ pub fn invite(dir: &Directory, Invite { name, admin }: Invite) -> Result<()> {
     #[derive(Deserialize)]
     struct Invited {
         invite: String,
+        known: bool,
     }
     let mut client = dir.open()?;
-    let Invited { invite } =
+    let Invited { invite, known } =
         client.call(json!({ "op": "invite", "name": name, "admin": admin }))?;
     print_lines([invite.clone()])?;
     // Anything but a terminal may be a log, which is no place for a key.
@@ -91,6 +92,12 @@ pub fn invite(dir: &Directory, Invite { name, admin }: Invite) -> Result<()> {
     ));
     note("");
     note(format_args!("  dotset serve --join {shown}"));
+    if known {
+        note("");
+        note(format_args!(
+            "note: {name} was invited before, and this invite is for that same device; another machine needs another name"
+        ));
+    }
     if !client.found_running() {
         note("");
         note(

@@ -205,7 +205,10 @@ impl Session {
             _ = self.enforce_revocations() => {}
         }
         let ending = self.ending().await;
-        tracing::info!(?ending, "disconnected");
+        match ending.problem(&self.name, self.control.address()) {
+            Some(problem) => tracing::info!("disconnected: {problem}"),
+            None => tracing::debug!("closed a second connection"),
+        }
         self.shared
             .neighbours()
             .remove(&self.name, &self.control, &ending);

@@ -309,11 +309,17 @@ impl Session<'_> {
 
     fn invite(&self, name: &str, admin: bool) -> Outcome {
         self.check_owner()?;
+        let known = self
+            .peer
+            .status()
+            .peers
+            .iter()
+            .any(|device| device.name.as_str() == name);
         let invite = match admin {
             true => self.finish(self.peer.invite_admin(name))?,
             false => self.finish(self.peer.invite(name))?,
         };
-        Ok(json!({ "invite": invite.to_string() }))
+        Ok(json!({ "invite": invite.to_string(), "known": known }))
     }
 
     /// An invite holds keys, which the socket's group is not trusted with.
