@@ -7,6 +7,8 @@ use dotset::{
     lab::{Bounds, Entry, Kernel, Kind, Lab, Policy, Word, Write, Written},
 };
 
+use crate::tags::Tags;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Mistake {
     None,
@@ -19,8 +21,6 @@ enum Mistake {
     ShowsNothing,
     ShowsRemovedMembers,
 }
-
-type Tags = (BTreeSet<Entry>, BTreeSet<Dot>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Toy {
@@ -42,25 +42,26 @@ impl Kernel for Toy {
             (Kind::Add, Mistake::IgnoresAdds) | (Kind::Remove, Mistake::IgnoresRemoves) => {}
             (Kind::Add | Kind::Put(_), _) => {
                 self.last.counter += 1;
-                delta.0.insert(write.entry(self.last));
+                delta.added.insert(write.entry(self.last));
             }
-            (_, Mistake::RemovesOneTag) => delta.1.extend(observed.next()),
-            (_, Mistake::RemovesAllMembers) => delta.1.extend(self.live().iter().map(|e| e.tag)),
-            _ => delta.1.extend(observed),
+            (_, Mistake::RemovesOneTag) => delta.removed.extend(observed.next()),
+            (_, Mistake::RemovesAllMembers) => {
+                delta.removed.extend(self.live().iter().map(|e| e.tag))
+            }
+            _ => delta.removed.extend(observed),
         }
         self.merge(&delta);
-        let tag = delta.0.first().map(|entry| entry.tag);
+        let tag = delta.added.first().map(|entry| entry.tag);
         match self.mistake {
-            Mistake::KeepsRemovesToItself => delta.1.clear(),
+            Mistake::KeepsRemovesToItself => delta.removed.clear(),
             Mistake::SendsMoreThanItSays => delta = self.state(),
             _ => {}
         }
         Written::new(tag, delta)
     }
 
-    fn merge(&mut self, (added, removed): &Tags) {
-        self.tags.0.extend(added.iter().cloned());
-        self.tags.1.extend(removed);
+    fn merge(&mut self, delta: &Tags) {
+        self.tags.unite(delta);
     }
 
     fn state(&self) -> Tags {
@@ -68,22 +69,17 @@ impl Kernel for Toy {
     }
 
     fn live(&self) -> BTreeSet<Entry> {
-        let (added, removed) = &self.tags;
-        added
-            .iter()
-            .filter(|entry| !removed.contains(&entry.tag))
-            .cloned()
-            .collect()
+        self.tags.live()
     }
 
     fn removed(&self) -> BTreeSet<Dot> {
-        self.tags.1.clone()
+        self.tags.removed.clone()
     }
 
     fn members(&self) -> BTreeSet<Word> {
         let entries = match self.mistake {
             Mistake::ShowsNothing => BTreeSet::new(),
-            Mistake::ShowsRemovedMembers => self.tags.0.clone(),
+            Mistake::ShowsRemovedMembers => self.tags.added.clone(),
             _ => self.live(),
         };
         entries.into_iter().map(|entry| entry.member).collect()

@@ -6,6 +6,7 @@ mod judge;
 mod scripts;
 mod searches;
 mod stories;
+mod tags;
 
 use dotset::lab::{Failure, Flaw, Frame, KernelKind, Lab, Policy, Script, ScriptError, Setup};
 

@@ -10,7 +10,7 @@ use dotset::{
     },
 };
 
-use crate::{lab, script};
+use crate::{lab, script, tags::Tags};
 
 fn bounds(replicas: usize, writes: usize, restores: usize) -> Bounds {
     let mut bounds = Bounds::default();
@@ -138,8 +138,6 @@ struct Witness {
     arrivals: Vec<Tags>,
 }
 
-type Tags = (BTreeSet<Entry>, BTreeSet<Dot>);
-
 thread_local! {
     static WITNESSED: RefCell<BTreeSet<Witness>> = RefCell::default();
 }
@@ -155,9 +153,8 @@ impl Witness {
         }
     }
 
-    fn unite(&mut self, (added, removed): &Tags) {
-        self.tags.0.extend(added.iter().cloned());
-        self.tags.1.extend(removed);
+    fn unite(&mut self, delta: &Tags) {
+        self.tags.unite(delta);
         WITNESSED.with_borrow_mut(|all| all.insert(self.clone()));
     }
 }
@@ -169,12 +166,14 @@ impl Kernel for Witness {
         let mut delta = Tags::default();
         if write.kind == Kind::Add {
             self.last.counter += 1;
-            delta.0.insert(write.entry(self.last));
+            delta.added.insert(write.entry(self.last));
         } else {
-            delta.1.extend(self.live().iter().map(|entry| entry.tag));
+            delta
+                .removed
+                .extend(self.live().iter().map(|entry| entry.tag));
         }
         self.unite(&delta);
-        Written::new(delta.0.first().map(|entry| entry.tag), delta)
+        Written::new(delta.added.first().map(|entry| entry.tag), delta)
     }
 
     fn merge(&mut self, delta: &Tags) {
@@ -189,16 +188,11 @@ impl Kernel for Witness {
     }
 
     fn live(&self) -> BTreeSet<Entry> {
-        let (added, removed) = &self.tags;
-        added
-            .iter()
-            .filter(|entry| !removed.contains(&entry.tag))
-            .cloned()
-            .collect()
+        self.tags.live()
     }
 
     fn removed(&self) -> BTreeSet<Dot> {
-        self.tags.1.clone()
+        self.tags.removed.clone()
     }
 }
 
