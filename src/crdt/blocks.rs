@@ -23,6 +23,13 @@ pub(super) struct Place {
     offset: u8,
 }
 
+#[cfg(test)]
+impl Place {
+    pub fn in_block(block: u32) -> Self {
+        Self { block, offset: 0 }
+    }
+}
+
 #[derive(Clone)]
 struct Block {
     first: Dot,

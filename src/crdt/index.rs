@@ -1,5 +1,7 @@
 //! The way from a set and a member to the member's live entries.
 
+use std::num::NonZeroU32;
+
 use hashbrown::HashTable;
 use slab::Slab;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -7,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{
     Mark, MarkKind, SetId, Timestamp,
     blocks::{Blocks, Place},
+    postings::Postings,
 };
 
 /// Stands for a set while it has live entries.
@@ -17,31 +20,7 @@ pub(super) struct SetNumber(u32);
 #[derive(Clone, Copy)]
 pub(super) struct Key<'a> {
     pub member: &'a [u8],
-    hash: u32,
-}
-
-/// It keeps the member's hash, so that growing the table reads no entry.
-#[derive(Clone, Copy)]
-struct Posting {
-    hash: u32,
-    place: Place,
-}
-
-impl Posting {
-    /// The entry's mark, if it is one of `key`'s member.
-    #[inline]
-    fn mark(self, blocks: &Blocks, key: Key<'_>) -> Option<Mark> {
-        if self.hash != key.hash {
-            return None;
-        }
-        let (mark, member) = blocks.slot(self.place).body.read()?;
-        (member == key.member).then_some(mark)
-    }
-}
-
-/// The table takes its bucket from the low bits and its tag from the high ones.
-fn table_hash(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    hash: NonZeroU32,
 }
 
 /// One set's members. A member has a posting for each of its live entries.
@@ -53,7 +32,7 @@ pub(super) struct SetIndex {
     /// Visible members.
     pub visible: usize,
     remove_marks: usize,
-    postings: HashTable<Posting>,
+    postings: Postings,
 }
 
 impl SetIndex {
@@ -63,8 +42,10 @@ impl SetIndex {
         blocks: &'a Blocks,
         key: Key<'a>,
     ) -> impl Iterator<Item = (Place, Mark)> {
-        let candidates = self.postings.iter_hash(table_hash(key.hash));
-        candidates.filter_map(move |posting| Some((posting.place, posting.mark(blocks, key)?)))
+        self.postings.find(key.hash).filter_map(move |place| {
+            let (mark, member) = blocks.slot(place).body.read()?;
+            (member == key.member).then_some((place, mark))
+        })
     }
 
     /// The one read rule: a live add that has not expired, and no live remove.
@@ -75,11 +56,7 @@ impl SetIndex {
     }
 
     pub fn has_mark(&self, blocks: &Blocks, key: Key<'_>, wanted: impl Fn(Mark) -> bool) -> bool {
-        self.postings
-            .find(table_hash(key.hash), |posting| {
-                posting.mark(blocks, key).is_some_and(&wanted)
-            })
-            .is_some()
+        self.marks(blocks, key).any(|(_, mark)| wanted(mark))
     }
 
     pub fn has_remove_marks(&self) -> bool {
@@ -88,33 +65,17 @@ impl SetIndex {
 
     /// The places of all marks, in hash order.
     pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.postings.iter().map(|posting| posting.place)
+        self.postings.places()
     }
 
     pub fn insert(&mut self, key: Key<'_>, mark: Mark, place: Place) {
-        let posting = Posting {
-            hash: key.hash,
-            place,
-        };
-        self.postings
-            .insert_unique(table_hash(key.hash), posting, |posting| {
-                table_hash(posting.hash)
-            });
+        self.postings.insert(key.hash, place);
         self.remove_marks += usize::from(mark.kind == MarkKind::Remove);
     }
 
     pub fn remove(&mut self, key: Key<'_>, mark: Mark, place: Place) {
-        if let Ok(posting) = self
-            .postings
-            .find_entry(table_hash(key.hash), |posting| posting.place == place)
-        {
-            posting.remove();
-        }
+        self.postings.remove(key.hash, place);
         self.remove_marks -= usize::from(mark.kind == MarkKind::Remove);
-        if self.postings.len() < self.postings.capacity() / 8 {
-            self.postings
-                .shrink_to(2 * self.postings.len(), |posting| table_hash(posting.hash));
-        }
     }
 }
 
@@ -139,7 +100,8 @@ impl Sets {
     pub fn key<'a>(&self, member: &'a [u8]) -> Key<'a> {
         Key {
             member,
-            hash: xxh3_64_with_seed(member, self.seed) as u32,
+            hash: NonZeroU32::new(xxh3_64_with_seed(member, self.seed) as u32)
+                .unwrap_or(NonZeroU32::MIN),
         }
     }
 
@@ -182,7 +144,7 @@ impl Sets {
             entries: 0,
             visible: 0,
             remove_marks: 0,
-            postings: HashTable::new(),
+            postings: Postings::new(),
         };
         let number = SetNumber(self.indexes.insert(index) as u32);
         self.numbers.insert_unique(id.digest(), number, |other| {

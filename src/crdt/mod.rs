@@ -47,6 +47,7 @@ mod expiry;
 mod fingerprint;
 mod index;
 mod member;
+mod postings;
 mod ranges;
 mod read;
 mod replica;
