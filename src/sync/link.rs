@@ -48,6 +48,8 @@ pub(super) struct Link {
     pub handshake: Handshake,
     pub neighbours_due: bool,
     pub digest_due: bool,
+    /// The digest has been due for a whole tick.
+    digest_late: bool,
     next_tick: Duration,
     ticks_since_change: u32,
     /// The fingerprints in the latest digest each way.
@@ -72,6 +74,7 @@ impl Link {
             handshake: Handshake::default(),
             neighbours_due: true,
             digest_due: true,
+            digest_late: false,
             next_tick: now + BUSY_TICK,
             ticks_since_change: 0,
             heard: None,
@@ -179,15 +182,22 @@ impl Link {
             && self.pass.take().is_some()
     }
 
+    /// A digest that overtook queued pushes would differ, and the neighbour would pull what is
+    /// about to arrive. So it goes after them, unless they take more than a tick.
+    pub fn is_digest_next(&self) -> bool {
+        (self.digest_due || self.handshake.has_echo())
+            && (self.pushes.is_empty() || self.digest_late)
+    }
+
     pub fn handle_digest_sent(&mut self, own: Fingerprint) {
-        (self.digest_due, self.told) = (false, Some(own));
+        (self.digest_due, self.digest_late, self.told) = (false, false, Some(own));
     }
 
     pub fn handle_timeout(&mut self, now: Duration) {
         if self.next_tick <= now {
             self.next_tick = now + IDLE_TICK;
             self.ticks_since_change = self.ticks_since_change.wrapping_add(1);
-            self.digest_due = true;
+            (self.digest_due, self.digest_late) = (true, self.digest_due);
             self.neighbours_due |= self.is_announcing();
         }
         if let Some(pass) = &mut self.pass {

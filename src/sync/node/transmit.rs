@@ -40,7 +40,7 @@ impl Node {
         let link = self
             .links
             .get_mut(to)
-            .filter(|link| link.digest_due || link.handshake.has_echo())?;
+            .filter(|link| link.is_digest_next())?;
         // A neighbour that holds the same overdue entries needs a second clock to retire them.
         let overdue = self
             .replica

@@ -67,6 +67,33 @@ fn a_chain_converges_when_a_batch_in_the_middle_is_dropped() {
     bench.converge(26, |_| true);
 }
 
+#[test]
+fn steady_writes_that_all_arrive_are_not_pulled_again() {
+    let mut bench = Bench::pair();
+    for batch in 0..60 {
+        bench.write(A, &adds(batch * 100..(batch + 1) * 100));
+        bench.step(|_| true);
+    }
+    assert_eq!(bench.members(B), 6000);
+    let is_pull = |sent: &&Sent| sent.from == B && matches!(sent.message, Message::Ask(_));
+    assert_eq!(bench.log.iter().filter(is_pull).count(), 0);
+}
+
+#[test]
+fn a_queue_that_never_empties_holds_a_digest_back_for_one_tick() {
+    let mut bench = Bench::pair();
+    let mut digests = 0;
+    for batch in 0..40 {
+        bench.elapsed += STEP;
+        bench.write(A, &adds(batch * 70..(batch + 1) * 70));
+        let now = bench.now(A);
+        bench.nodes[A].handle_timeout(now);
+        let message = bench.nodes[A].poll_transmit(&name(B), now);
+        digests += usize::from(matches!(message, Some(Message::Digest(_))));
+    }
+    assert_eq!(digests, 4, "one in 400 ms, from the first write on");
+}
+
 fn mesh(count: usize, of: usize) -> Bench {
     let mut bench = Bench::new(of);
     (0..count).for_each(|a| (0..a).for_each(|b| bench.connect(a, b)));
