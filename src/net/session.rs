@@ -206,6 +206,9 @@ impl Session {
         }
         let ending = self.ending().await;
         match ending.problem(&self.name, self.control.address()) {
+            _ if matches!(ending, Ending::Heard(Farewell::Leaving)) => {
+                tracing::info!("disconnected: it closed the connection")
+            }
             Some(problem) => tracing::info!("disconnected: {problem}"),
             None => tracing::debug!("closed a second connection"),
         }
