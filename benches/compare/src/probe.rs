@@ -205,7 +205,7 @@ impl Running {
         )
     }
 
-    /// Starts one of this package's binaries.
+    /// Starts one of this package's programs.
     pub fn start(binary: &str, arguments: &[&str]) -> Result<Self> {
         let path = std::env::current_exe()?.with_file_name(binary);
         let mut child = Command::new(&path)
