@@ -13,6 +13,7 @@
 
 mod answer;
 mod clock;
+mod commit;
 pub mod internals;
 mod journal;
 mod link;
@@ -31,7 +32,8 @@ mod wait;
 pub use name::{DeviceName, InvalidDeviceName};
 
 pub(crate) use clock::{CLOCK_TOLERANCE, Now};
-pub(crate) use journal::{Commit, Ticket};
+pub(crate) use commit::Commit;
+pub(crate) use journal::Ticket;
 pub(crate) use link::{IDLE_TICK, LinkStatus};
 pub(crate) use mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction};
 pub(crate) use message::{FRAME_HEADER, MAX_FRAME, Message, Nonce};
