@@ -34,10 +34,12 @@ pub(super) enum Message {
     Moved(Vec<SocketAddr>),
     /// The sender has met another peer that runs under the receiver's name.
     Twin,
+    /// The names of the sender's features. It comes before `Ready`, and release 1 sends none.
+    Features(Vec<String>),
 }
 
 impl Message {
-    const KINDS: u8 = 6;
+    const KINDS: u8 = 7;
 
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).expect("control messages hold nothing that postcard refuses")

@@ -12,7 +12,7 @@ use quinn::{Connection, ConnectionError, RecvStream, SendStream};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::{address, control::Farewell};
-use crate::sync::DeviceName;
+use crate::sync::{DeviceName, Features};
 
 /// For how long a write may wait with no data leaving, before the other side counts as not reading.
 const STALL: Duration = Duration::from_secs(30);
@@ -24,6 +24,9 @@ const STALL: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(crate) struct Link {
     pub name: DeviceName,
+    /// What the other side listed in its greeting.
+    #[allow(dead_code)]
+    pub features: Features,
     pub sender: FrameSender,
     pub receiver: FrameReceiver,
     pub control: LinkControl,

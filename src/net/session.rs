@@ -19,7 +19,7 @@ use super::{
     roster::Cursor,
     tls,
 };
-use crate::sync::DeviceName;
+use crate::sync::{DeviceName, Features};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Changes that come within this time of each other share a write to each neighbour.
@@ -110,13 +110,15 @@ impl Session {
         // Both at once, or two long lists would each wait for the other to be read.
         let news = self.shared.roster.news(&mut told.roster);
         let revocations = news.revocations.into_iter().map(Message::Revocation);
-        tokio::try_join!(
-            send(&mut sender, revocations.chain([Message::Ready])),
-            self.receive_revocations(&mut receiver),
+        let features = Message::Features(Features::OURS.names().map(Into::into).collect());
+        let ((), features) = tokio::try_join!(
+            send(&mut sender, revocations.chain([features, Message::Ready])),
+            self.receive_until_ready(&mut receiver),
         )?;
         self.check_revocations()?;
         send(&mut sender, news.contacts.into_iter().map(Message::Contact)).await?;
-        self.hand_over(sync, &neighbour, theirs, span).await?;
+        self.hand_over(sync, &neighbour, theirs, features, span)
+            .await?;
         Ok(Greeted {
             stream: (sender, receiver),
             neighbour,
@@ -148,10 +150,12 @@ impl Session {
         Ok(neighbour)
     }
 
-    async fn receive_revocations(&self, receiver: &mut FrameReceiver) -> Result<(), Closed> {
+    async fn receive_until_ready(&self, receiver: &mut FrameReceiver) -> Result<Features, Closed> {
+        let mut features = Features::NONE;
         loop {
             match receive(receiver, &self.control).await? {
-                Message::Ready => return Ok(()),
+                Message::Ready => return Ok(features),
+                Message::Features(names) => features = Features::from_names(&names),
                 message @ Message::Revocation(_) => self.handle(message)?,
                 _ => return Err(self.misbehaved("gossip came before the revocations had ended")),
             }
@@ -163,6 +167,7 @@ impl Session {
         (sender, receiver): Stream,
         neighbour: &Neighbour,
         hello: Hello,
+        features: Features,
         span: &tracing::Span,
     ) -> Result<(), Closed> {
         let slot = self.shared.links.reserve().await.map_err(|_| Closed)?;
@@ -182,6 +187,7 @@ impl Session {
             .note_seen(&self.name, self.control.address());
         slot.send(Link {
             name: self.name.clone(),
+            features,
             sender,
             receiver,
             control: self.control.clone(),
@@ -233,7 +239,9 @@ impl Session {
             Message::Contact(contact) => roster.merge_contact(contact),
             Message::Moved(addresses) => roster.note_advertised(&self.name, addresses),
             Message::Twin => self.shared.post(Topic::Twin, Notice::RunningTwice),
-            Message::Hello(_) | Message::Ready => return Err(self.misbehaved("it greeted twice")),
+            Message::Hello(_) | Message::Features(_) | Message::Ready => {
+                return Err(self.misbehaved("it greeted twice"));
+            }
         }
         Ok(())
     }

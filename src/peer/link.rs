@@ -205,6 +205,7 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
         mut receiver,
         control,
         span,
+        ..
     } = link;
     let id = LinkId {
         name,

@@ -14,6 +14,7 @@
 mod answer;
 mod clock;
 mod commit;
+mod features;
 pub mod internals;
 mod journal;
 mod link;
@@ -33,6 +34,8 @@ pub use name::{DeviceName, InvalidDeviceName};
 
 pub(crate) use clock::{CLOCK_TOLERANCE, Now};
 pub(crate) use commit::Commit;
+#[allow(unused_imports)]
+pub(crate) use features::{Feature, Features};
 pub(crate) use journal::Ticket;
 pub(crate) use link::{IDLE_TICK, LinkStatus};
 pub(crate) use mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction};

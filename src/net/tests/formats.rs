@@ -27,7 +27,7 @@ fn control_messages_keep_their_bytes_and_may_grow() {
         name: name("a"),
         signature: Blob(vec![7, 8]),
     };
-    let golden: [(_, &[u8]); 6] = [
+    let golden: [(_, &[u8]); 7] = [
         (
             Message::Hello(hello),
             b"\x0012345678\x02\x01\x00\xc0\x00\x02\x01\xd4\x39",
@@ -43,6 +43,10 @@ fn control_messages_keep_their_bytes_and_may_grow() {
             b"\x04\x01\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x01",
         ),
         (Message::Twin, b"\x05"),
+        (
+            Message::Features(vec!["sync-2".into()]),
+            b"\x06\x01\x06sync-2",
+        ),
     ];
     for (message, bytes) in golden {
         assert_eq!(message.encode(), bytes);
@@ -52,7 +56,7 @@ fn control_messages_keep_their_bytes_and_may_grow() {
         );
         assert!(Message::decode(&bytes[..bytes.len() - 1]).is_err());
     }
-    assert_eq!(Message::decode(b"\x06anything").unwrap(), None);
+    assert_eq!(Message::decode(b"\x63anything").unwrap(), None);
 }
 
 #[test]
