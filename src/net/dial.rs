@@ -65,6 +65,7 @@ pub(super) async fn keep_neighbours(shared: Arc<Shared>) {
             while let Some(name) = neighbours.poll_dial() {
                 shared.spawn(dial_device(shared.clone(), name));
             }
+            roster.set_latest_neighbours(neighbours.latest());
             neighbours.next_deadline()
         };
         tokio::select! {

@@ -44,12 +44,14 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, latest: &[DeviceName]) -> Self {
+        let mut mesh = Mesh::new(seed);
+        mesh.recall(latest);
         Self {
             diagnoses: Diagnoses::default(),
             live: BTreeMap::new(),
             replaced: BTreeMap::new(),
-            mesh: Mesh::new(seed),
+            mesh,
             started: Instant::now(),
         }
     }
@@ -65,6 +67,10 @@ impl Neighbours {
     /// Whether a connection to `name` would be of use.
     pub fn wants(&self, name: &DeviceName) -> bool {
         !self.is_connected(name) && self.mesh.wants_neighbours()
+    }
+
+    pub fn latest(&self) -> Vec<DeviceName> {
+        self.mesh.latest_neighbours()
     }
 
     pub fn is_long_shot(&self, name: &DeviceName) -> bool {

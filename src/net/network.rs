@@ -121,6 +121,7 @@ impl Network {
             endpoint: endpoint(&socket, server, client.clone())?,
             sparing_client: tls::sparing(client),
             addresses: watch::Sender::new(address::advertised(socket.address)),
+            neighbours: Mutex::new(Neighbours::new(rng.u64(..), &roster.latest_neighbours())),
             roster,
             socket,
             run,
@@ -128,7 +129,6 @@ impl Network {
             links,
             mesh_changed: Notify::new(),
             span: tracing::Span::current(),
-            neighbours: Mutex::new(Neighbours::new(rng.u64(..))),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         });

@@ -53,6 +53,9 @@ pub(super) struct Book {
     listen: Option<SocketAddr>,
     devices: BTreeMap<DeviceName, Device>,
     revocations: Vec<Revocation>,
+    /// The devices to dial first after a restart.
+    #[serde(default)]
+    latest_neighbours: Vec<DeviceName>,
     #[serde(skip, default = "first_revision")]
     revision: Revision,
 }
@@ -232,6 +235,19 @@ impl Roster {
         self.change(|book| book.listen.replace(listen) != Some(listen));
     }
 
+    pub(super) fn latest_neighbours(&self) -> Vec<DeviceName> {
+        let book = self.book();
+        let names = book.latest_neighbours.iter();
+        let known = names.filter(|name| book.devices.contains_key(name));
+        known.cloned().collect()
+    }
+
+    pub(super) fn set_latest_neighbours(&self, names: Vec<DeviceName>) {
+        self.change(|book| {
+            std::mem::replace(&mut book.latest_neighbours, names) != book.latest_neighbours
+        });
+    }
+
     pub(super) fn merge_revocation(&self, revocation: Revocation) -> Result<(), Forged> {
         if self.is_revoked(&revocation.name) {
             return Ok(());
@@ -326,13 +342,20 @@ impl Roster {
             version: 0,
             addresses: address::for_invite(book.listen.unwrap_or(DEFAULT_LISTEN)),
         };
-        let others = (book.devices.iter())
+        let mut others: Vec<_> = (book.devices.iter())
             .filter(|(name, device)| *name != invited && !device.advertised.is_empty())
-            .map(|(name, device)| device.contact(name));
-        [own]
-            .into_iter()
-            .chain(others.take(OTHERS_IN_INVITE))
-            .collect()
+            .map(|(name, device)| device.contact(name))
+            .collect();
+        // The latest neighbours are the likeliest to be running.
+        let latest = &book.latest_neighbours;
+        others.sort_by_key(|other| {
+            latest
+                .iter()
+                .take_while(|name| **name != other.name)
+                .count()
+        });
+        others.truncate(OTHERS_IN_INVITE);
+        [vec![own], others].concat()
     }
 
     fn book(&self) -> watch::Ref<'_, Book> {
@@ -375,6 +398,7 @@ impl Book {
             listen: None,
             devices: BTreeMap::new(),
             revocations: Vec::new(),
+            latest_neighbours: Vec::new(),
             revision: first_revision(),
         }
     }

@@ -58,8 +58,11 @@ impl Socket {
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
-        if let Err(error) = socket.set_recv_buffer_size(BUFFER_BYTES) {
-            tracing::debug!(%error, "keeping the default receive buffer");
+        // A packet to an absent host fills the send buffer for as long as the system looks for it.
+        let grown = (socket.set_recv_buffer_size(BUFFER_BYTES))
+            .and(socket.set_send_buffer_size(BUFFER_BYTES));
+        if let Err(error) = grown {
+            tracing::debug!(%error, "keeping a default buffer");
         }
         socket.bind(&address.into())?;
         let socket = TokioRuntime.wrap_udp_socket(socket.into())?;

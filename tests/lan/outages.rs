@@ -1,5 +1,9 @@
 //! Lost packets, cut cables and dead hosts.
 
+use std::{fs, time::Instant};
+
+use serde_json::{Value, json};
+
 use crate::{
     machine::{Machine, group, start_all, until, until_all_have, until_meshed, within},
     network::{Addressing, Lan},
@@ -118,4 +122,47 @@ fn a_group_outlives_its_founder_without_mdns() {
         [&member, &admin, &newcomer],
         |machine| machine.problem_with("founder") == "revoked",
     );
+}
+
+/// Makes a stopped machine remember devices at addresses of its network where no host is.
+fn remember_departed(machine: &Machine, count: u8) {
+    let path = machine.device.dir.join("roster.json");
+    let mut roster: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    for number in 50..50 + count {
+        let at = [
+            format!("192.0.2.{number}:7380"),
+            format!("[2001:db8::{number}]:7380"),
+        ];
+        roster["devices"][format!("gone{number}")] =
+            json!({ "version": 1, "advertised": at, "seen": [at[0]] });
+    }
+    fs::write(path, roster.to_string()).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_devices_meet_soon_after_a_restart_although_200_have_left() {
+    const QUIET: &[&str] = &["--no-discovery"];
+    let lan = Lan::new(Addressing::DualStack);
+    let mut pair = group(&lan, ["a", "b"]);
+    start_all(&mut pair, QUIET);
+    until_meshed(&pair);
+    pair.iter_mut().for_each(Machine::stop);
+    pair.iter().for_each(|each| remember_departed(each, 200));
+
+    for round in 0..6 {
+        pair.reverse();
+        pair[0].start(QUIET);
+        let restarted = Instant::now();
+        pair[1].start(QUIET);
+        until_meshed(&pair);
+        within(2, "met among 200 departed devices", restarted.elapsed());
+        assert_eq!(pair[0].status()["peers"].as_array().unwrap().len(), 201);
+        for machine in &mut pair {
+            match round % 3 {
+                0 => machine.stop(),
+                _ => machine.peer = None,
+            }
+        }
+    }
 }

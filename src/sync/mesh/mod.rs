@@ -4,10 +4,14 @@
 //! is enough to connect it, and now and then drops one. The replacement is drawn from the whole
 //! group, so halves that a partition left apart join again.
 //!
+//! Most of a large group may have left for good, and a dial to such a device takes seconds to
+//! fail. So the latest neighbours are dialled first, then the devices not tried since the last news
+//! of them, and only then the rest.
+//!
 //! Time is a [`Duration`] since the start. After any `handle_` call, and at
 //! [`Mesh::next_deadline`], call [`Mesh::poll_action`] until it yields nothing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 
@@ -77,6 +81,10 @@ enum Standing {
 struct Device {
     standing: Standing,
     backoff: Backoff,
+    /// Whether it has been dialled since the last news of it.
+    tried: bool,
+    /// Its place in the order in which connections began and ended, if it has had one.
+    last_met: Option<u64>,
 }
 
 impl Device {
@@ -102,6 +110,8 @@ impl Device {
 pub(crate) struct Mesh {
     /// The other devices; never this one.
     devices: BTreeMap<DeviceName, Device>,
+    /// How many connections have begun or ended.
+    meetings: u64,
     next_swap: Duration,
     rng: Rng,
 }
@@ -111,8 +121,26 @@ impl Mesh {
         let mut rng = Rng::with_seed(seed);
         Self {
             devices: BTreeMap::new(),
+            meetings: 0,
             next_swap: jitter(SWAP_INTERVAL, &mut rng),
             rng,
+        }
+    }
+
+    /// The devices that it is connected to or was last, the latest first. The driver keeps them
+    /// across a restart, for [`Self::recall`].
+    pub(crate) fn latest_neighbours(&self) -> Vec<DeviceName> {
+        let met = self.devices.iter().filter(|(_, d)| d.last_met.is_some());
+        let mut met: Vec<_> = met.collect();
+        met.sort_by_key(|(_, device)| Reverse((device.is_connected(), device.last_met)));
+        let names = met.into_iter().map(|(name, _)| name.clone());
+        names.take(WANTED_NEIGHBOURS).collect()
+    }
+
+    /// Takes what [`Self::latest_neighbours`] gave before a restart.
+    pub(crate) fn recall(&mut self, latest_neighbours: &[DeviceName]) {
+        for name in latest_neighbours.iter().rev() {
+            self.note_met(name);
         }
     }
 
@@ -120,6 +148,7 @@ impl Mesh {
     pub(crate) fn handle_hint(&mut self, name: &DeviceName, now: Duration) {
         let device = self.device(name);
         device.backoff = Backoff::SHORTEST;
+        device.tried = false;
         if let Standing::Resting { until } = &mut device.standing {
             *until = now;
         }
@@ -128,6 +157,7 @@ impl Mesh {
     /// A connection is up, whoever dialled.
     pub(crate) fn handle_connected(&mut self, name: &DeviceName, now: Duration) {
         self.device(name).standing = Standing::Connected { since: now };
+        self.note_met(name);
     }
 
     pub(crate) fn handle_dial_failed(&mut self, name: &DeviceName, now: Duration) {
@@ -146,6 +176,7 @@ impl Mesh {
                 device.backoff = Backoff::SHORTEST;
             }
             device.rest(now, &mut self.rng);
+            self.note_met(name);
         }
     }
 
@@ -155,6 +186,7 @@ impl Mesh {
         if let Some(device) = self.devices.get_mut(name) {
             device.backoff = Backoff::LONGEST;
             device.rest(now, &mut self.rng);
+            self.note_met(name);
         }
     }
 
@@ -170,8 +202,13 @@ impl Mesh {
         if !self.has_dial_to_spare() {
             return None;
         }
-        let name = self.choose(|device| device.resting_until().is_some_and(|at| at <= now))?;
-        self.device(&name).standing = Standing::Dialling;
+        let is_due = |device: &Device| device.resting_until().is_some_and(|at| at <= now);
+        let name = (self.latest_neighbours().into_iter())
+            .find(|name| self.devices.get(name).is_some_and(is_due))
+            .or_else(|| self.choose(|device| is_due(device) && !device.tried))
+            .or_else(|| self.choose(is_due))?;
+        let device = self.device(&name);
+        (device.standing, device.tried) = (Standing::Dialling, true);
         Some(MeshAction::Dial(name))
     }
 
@@ -233,116 +270,22 @@ impl Mesh {
         self.devices.values().filter(|d| counts(d)).count()
     }
 
+    fn note_met(&mut self, name: &DeviceName) {
+        self.meetings += 1;
+        self.device(name).last_met = Some(self.meetings);
+    }
+
     fn device(&mut self, name: &DeviceName) -> &mut Device {
         self.devices.entry(name.clone()).or_insert(Device {
             standing: Standing::Resting {
                 until: Duration::ZERO,
             },
             backoff: Backoff::SHORTEST,
+            tried: false,
+            last_met: None,
         })
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::{collections::BTreeSet, iter};
-
-    use super::*;
-
-    const START: Duration = Duration::ZERO;
-
-    fn name(index: usize) -> DeviceName {
-        format!("d{index}").parse().unwrap()
-    }
-
-    fn mesh_knowing(others: usize) -> Mesh {
-        let mut mesh = Mesh::new(7);
-        (0..others).for_each(|index| mesh.handle_hint(&name(index), START));
-        mesh
-    }
-
-    fn actions(mesh: &mut Mesh, now: Duration) -> Vec<MeshAction> {
-        iter::from_fn(|| mesh.poll_action(now)).collect()
-    }
-
-    #[test]
-    fn seventeen_devices_form_a_full_mesh_and_eighteen_do_not() {
-        assert_eq!(actions(&mut mesh_knowing(16), START).len(), 16);
-        assert_eq!(actions(&mut mesh_knowing(17), START).len(), 8);
-    }
-
-    #[test]
-    fn waits_grow_to_five_seconds_and_a_hint_ends_them() {
-        let mut mesh = mesh_knowing(1);
-        let (mut now, mut waits) = (START, Vec::new());
-        for _ in 0..12 {
-            assert_eq!(actions(&mut mesh, now), [MeshAction::Dial(name(0))]);
-            mesh.handle_dial_failed(&name(0), now);
-            assert_eq!(actions(&mut mesh, now), []);
-            let deadline = mesh.next_deadline().unwrap();
-            waits.push((deadline - now).as_millis());
-            now = deadline;
-        }
-        assert!(waits[0] <= 100, "{waits:?}");
-        assert!(waits[6..].iter().all(|ms| (2500..=5000).contains(ms)));
-
-        let early = now - Duration::from_secs(2);
-        mesh.handle_hint(&name(0), early);
-        assert_eq!(actions(&mut mesh, early), [MeshAction::Dial(name(0))]);
-    }
-
-    #[test]
-    fn a_device_is_a_long_shot_after_ten_failures_and_until_there_is_news_of_it() {
-        let mut mesh = mesh_knowing(1);
-        let mut now = START;
-        for _ in 0..10 {
-            assert!(!mesh.is_long_shot(&name(0)));
-            actions(&mut mesh, now);
-            mesh.handle_dial_failed(&name(0), now);
-            now = mesh.next_deadline().unwrap();
-        }
-        assert!(mesh.is_long_shot(&name(0)));
-
-        let mut returned = mesh.clone();
-        returned.handle_connected(&name(0), now);
-        returned.handle_disconnected(&name(0), now + STEADY_AFTER);
-        assert!(!returned.is_long_shot(&name(0)));
-        mesh.handle_hint(&name(0), now);
-        assert!(!mesh.is_long_shot(&name(0)));
-    }
-
-    #[test]
-    fn a_failed_dial_does_not_undo_a_connection_that_came_in_meanwhile() {
-        let mut mesh = mesh_knowing(1);
-        actions(&mut mesh, START);
-        mesh.handle_connected(&name(0), START);
-        mesh.handle_dial_failed(&name(0), START);
-        assert_eq!(mesh.next_deadline(), None);
-    }
-
-    #[test]
-    fn a_seventeenth_neighbour_evicts_one() {
-        let mut mesh = mesh_knowing(40);
-        (0..17).for_each(|index| mesh.handle_connected(&name(index), START));
-        assert!(matches!(
-            actions(&mut mesh, START)[..],
-            [MeshAction::Evict(_)]
-        ));
-    }
-
-    #[test]
-    fn a_device_content_with_its_half_comes_to_dial_the_other() {
-        let mut mesh = mesh_knowing(40);
-        let half: BTreeSet<_> = (0..20).map(name).collect();
-        (0..8).for_each(|index| mesh.handle_connected(&name(index), START));
-        let crossed = (0..20).any(|_| {
-            let now = mesh.next_deadline().unwrap();
-            let [MeshAction::Evict(_), MeshAction::Dial(new)] = &actions(&mut mesh, now)[..] else {
-                panic!("a swap is one eviction and one dial");
-            };
-            mesh.handle_connected(new, now);
-            !half.contains(new)
-        });
-        assert!(crossed);
-    }
-}
+mod tests;
