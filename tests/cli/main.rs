@@ -10,6 +10,7 @@ mod files;
 mod follow;
 mod group;
 mod mistakes;
+mod release1;
 mod sets;
 mod socket;
 #[path = "../support/mod.rs"]

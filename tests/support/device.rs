@@ -1,10 +1,12 @@
 use std::{
+    env,
     ffi::OsStr,
     fs,
     io::Cursor,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use serde_json::Value;
@@ -12,9 +14,15 @@ use tempfile::TempDir;
 
 use super::{Outcome, Process};
 
+const THIS_RELEASE: &str = env!("CARGO_BIN_EXE_dotset");
+
 /// The binary, with none of the caller's settings.
 pub fn dotset() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_dotset"));
+    without_settings(Path::new(THIS_RELEASE))
+}
+
+fn without_settings(program: &Path) -> Command {
+    let mut command = Command::new(program);
     for variable in [
         "DOTSET_DIR",
         "DOTSET_INVITE",
@@ -30,7 +38,8 @@ pub fn dotset() -> Command {
 /// A device's directory, inside a scratch directory for a test's other files.
 pub struct Device {
     pub dir: PathBuf,
-    scratch: TempDir,
+    scratch: Arc<TempDir>,
+    program: PathBuf,
 }
 
 /// A running `dotset serve`. Dropping it is a SIGKILL.
@@ -45,7 +54,28 @@ impl Device {
         let scratch = TempDir::new().unwrap();
         Self {
             dir: scratch.path().join("device"),
-            scratch,
+            scratch: Arc::new(scratch),
+            program: THIS_RELEASE.into(),
+        }
+    }
+
+    /// The same directory, for commands that release 1 runs. A test that calls this is ignored.
+    pub fn under_release1(&self) -> Self {
+        let program = env::var_os("DOTSET_RELEASE1")
+            .expect("DOTSET_RELEASE1 should name the binary that .ci/release1 builds");
+        self.under(program)
+    }
+
+    /// The same directory, for commands that this release runs.
+    pub fn under_this_release(&self) -> Self {
+        self.under(THIS_RELEASE)
+    }
+
+    fn under(&self, program: impl Into<PathBuf>) -> Self {
+        Self {
+            dir: self.dir.clone(),
+            scratch: self.scratch.clone(),
+            program: program.into(),
         }
     }
 
@@ -58,9 +88,13 @@ impl Device {
 
     /// A new device of this one's group. It knows this one's address if this one is running.
     pub fn invite(&self, name: &str) -> Self {
-        let device = Self::blank();
-        device.ok(&["init", "--join", self.ok(&["invite", name]).trim()]);
-        device
+        Self::blank().join(&self.ok(&["invite", name]))
+    }
+
+    /// Sets this blank device up from an invite.
+    pub fn join(self, invite: &str) -> Self {
+        self.ok(&["init", "--join", invite.trim()]);
+        self
     }
 
     pub fn scratch(&self) -> &Path {
@@ -75,7 +109,7 @@ impl Device {
     }
 
     pub fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
-        let mut command = dotset();
+        let mut command = without_settings(&self.program);
         command.arg("--dir").arg(&self.dir).args(args);
         command
     }
