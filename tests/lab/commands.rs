@@ -168,3 +168,21 @@ fn a_closed_pipe_does_not_turn_a_failure_into_a_pass() {
     explore.args(["lab", "explore", "--flaw", "remove-by-value"]);
     assert_eq!(explore.stdout(writer).status().unwrap().code(), Some(1));
 }
+
+#[test]
+fn a_long_scripts_frames_come_with_a_note_and_last_prints_one() {
+    let adds = (0..100).map(|number| format!("add {number:0250} at A\n"));
+    let script = format!("replicas A B C D E F G H\n{}", adds.collect::<String>());
+    assert!(
+        dotset_lab("run --json s.lab", &script)
+            .err
+            .contains("--last")
+    );
+    let last = dotset_lab("run --json --last s.lab", &script);
+    let report: Value = serde_json::from_str(&last.out).unwrap();
+    assert_eq!(report["frames"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        (&report["frames"][0]["step"], &*last.err),
+        (&json!(100), "")
+    );
+}

@@ -7,12 +7,12 @@ use std::{
     process::ExitCode,
 };
 
-use dotset::lab::{Failure, Lab, Script, ScriptError, Setup};
+use dotset::lab::{Failure, Frame, Lab, Run, Script, ScriptError, Setup};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::json;
 
 use super::Choice;
-use crate::cli::output::VerdictOutput;
+use crate::cli::output::{VerdictOutput, note};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -26,6 +26,10 @@ pub struct Args {
     /// Print one line of JSON for each script, with its frames and failures
     #[arg(long)]
     json: bool,
+
+    /// Print only the last frame of each script
+    #[arg(long, conflicts_with = "quiet")]
+    last: bool,
 
     /// Print only failures
     #[arg(long, short)]
@@ -51,8 +55,30 @@ impl From<io::Error> for Stop {
     }
 }
 
+/// Stdout, with a note once the frames have become more than anyone is likely to want.
+struct Metered {
+    bytes: usize,
+}
+
+impl Write for Metered {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        const LARGE: usize = 10_000_000;
+        if (self.bytes..self.bytes + data.len()).contains(&LARGE) {
+            note(
+                "note: the output has passed 10 MB, since each frame shows every replica and the whole queue; --last prints one frame, and --quiet none",
+            );
+        }
+        self.bytes += data.len();
+        VerdictOutput.write_all(data).map(|()| data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let mut out = BufWriter::new(VerdictOutput);
+    let mut out = BufWriter::new(Metered { bytes: 0 });
     let mut worst = 0;
     for path in &args.files {
         let file = path.to_string_lossy().replace(char::is_control, "\u{fffd}");
@@ -83,6 +109,7 @@ fn run_file(args: &Args, path: &Path, file: &str, out: &mut impl Write) -> Resul
         setup,
         lab,
         quiet: args.quiet,
+        last: args.last,
     };
     let failures = if args.json {
         report.json(out)?
@@ -127,20 +154,34 @@ struct Report<'a> {
     setup: Setup,
     lab: Lab,
     quiet: bool,
+    last: bool,
 }
 
 impl Report<'_> {
+    /// Runs to the end, and hands over the frames that were asked for.
+    fn each_frame(
+        &self,
+        run: &mut Run<'_>,
+        mut print: impl FnMut(Frame) -> io::Result<()>,
+    ) -> Result<(), Stop> {
+        while run.advance()? {
+            if !(self.quiet || self.last) {
+                print(run.frame())?;
+            }
+        }
+        if self.last {
+            print(run.frame())?;
+        }
+        Ok(())
+    }
+
     fn text(&self, out: &mut impl Write) -> Result<Vec<Failure>, Stop> {
         let Self { file, setup, .. } = self;
         let mut run = self.lab.start(self.script);
         if !self.quiet {
             writeln!(out, "{file}: {setup}\n")?;
         }
-        while run.advance()? {
-            if !self.quiet {
-                writeln!(out, "{}", run.frame())?;
-            }
-        }
+        self.each_frame(&mut run, |frame| writeln!(out, "{frame}"))?;
         let failures = run.failures();
         for Failure { line, cause, .. } in &failures {
             writeln!(out, "{file}:{line}: {cause}")?;
@@ -168,10 +209,11 @@ impl Report<'_> {
         )?;
         let mut run = self.lab.start(self.script);
         let mut separator = "";
-        while !self.quiet && run.advance()? {
-            write!(out, "{separator}")?;
-            serde_json::to_writer(&mut *out, &run.frame()).map_err(io::Error::from)?;
-            separator = ",";
+        if !self.quiet {
+            self.each_frame(&mut run, |frame| {
+                write!(out, "{}", std::mem::replace(&mut separator, ","))?;
+                Ok(serde_json::to_writer(&mut *out, &frame)?)
+            })?;
         }
         writeln!(out, "]}}")?;
         Ok(failures)
