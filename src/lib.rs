@@ -41,6 +41,8 @@ mod net;
 #[cfg(feature = "peer")]
 mod peer;
 #[cfg(feature = "peer")]
+mod private_files;
+#[cfg(feature = "peer")]
 mod store;
 
 pub use crdt::{Policy, SetId};
@@ -51,7 +53,8 @@ pub use net::{Error as NetError, GroupId, Invite, Notice, Pki, Problem};
 pub use peer::socket;
 #[cfg(feature = "peer")]
 pub use peer::{
-    Batch, Builder, DeviceStatus, Error, Event, Peer, Replaced, Set, Status, Undecodable, Watch,
+    Batch, Builder, DeviceStatus, Error, Event, IdentityChange, Peer, Replaced, Set, Status,
+    Undecodable, Watch,
 };
 #[cfg(feature = "peer")]
 pub use store::Error as StoreError;

@@ -15,6 +15,7 @@ use super::{
     client::{Client, Lost, Refusal},
     output::span,
     progress::Progress,
+    queue::Place,
     values,
 };
 
@@ -110,7 +111,8 @@ impl Directory {
     /// the socket, so the two are tried in turn.
     pub fn take(&self, runtime: &Runtime, builder: Builder) -> Result<Holder> {
         let (dir, started) = (self.path()?, Instant::now());
-        let builder = builder.dir(&dir).lock_timeout(RETRY);
+        let builder = builder.dir(&dir).lock_timeout(Duration::ZERO);
+        let mut place = None;
         loop {
             match runtime.block_on(builder.clone().start()) {
                 Err(Error::Store(StoreError::Locked { .. })) => {}
@@ -131,6 +133,9 @@ impl Directory {
                 dir.display(),
                 span(self.lock_timeout)
             );
+            place
+                .get_or_insert_with(|| Place::take(&dir))
+                .pause(self.lock_timeout.saturating_sub(started.elapsed()));
         }
     }
 
@@ -147,7 +152,7 @@ impl Directory {
                         .map(Some)
                         .ok_or_else(|| shut_out(&dir, &error));
                 }
-                _ => bail!("cannot use {}: {error}; check the path", dir.display()),
+                _ => bail!("cannot use {}: {error}", dir.display()),
             },
         };
         match client.greet(self.patience()) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use dotset::{DeviceName, FaultSpec};
+use dotset::{DeviceName, FaultSpec, Peer};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -140,18 +140,28 @@ pub fn wait(
                 return Err(error);
             };
             note(refusal);
-            client
-                .call::<Status>(json!({ "op": "status" }))?
-                .troubles()
-                .into_iter()
-                .for_each(note);
+            let status: Status = client.call(json!({ "op": "status" }))?;
+            if peers.is_some_and(|peers| peers > Peer::MAX_NEIGHBOURS)
+                || status.has_distant_devices()
+            {
+                note(format_args!(
+                    "only neighbours count, and a peer has at most {}; writes reach the other devices through them",
+                    Peer::MAX_NEIGHBOURS
+                ));
+            }
+            status.troubles().into_iter().for_each(note);
             (false, refusal.details.clone())
         }
     };
+    if let Some(error) = devices["disk_error"].as_str() {
+        note(format_args!(
+            "warning: this device has what it waited for in memory only, and a restart would have to fetch it again: {error}"
+        ));
+    }
     if json {
         let behind = devices.get("behind").cloned().unwrap_or(json!([]));
         print_verdict(
-            &json!({ "timed_out": !in_time, "synced": devices["synced"], "behind": behind }),
+            &json!({ "timed_out": !in_time, "synced": devices["synced"], "behind": behind, "disk_error": devices["disk_error"] }),
         )?;
     } else if in_time && io::stderr().is_terminal() {
         note(format_args!(

@@ -15,6 +15,7 @@ mod metrics;
 mod mirror;
 mod output;
 mod progress;
+mod queue;
 mod quote;
 mod read;
 mod serve;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use dotset::{Builder, DeviceName, Invite, Peer, Pki};
+use dotset::{Builder, DeviceName, IdentityChange, Invite, Peer, Pki};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -106,16 +106,21 @@ pub fn init(
     let (runtime, path) = (Runtime::new()?, dir.path()?);
     let Holder::ThisProcess(peer) = dir.take(&runtime, builder)? else {
         bail!(
-            "{} is already set up, and its peer is running; for another device, use another --dir",
+            "{} is already set up, and its peer is running; to renew its certificate, stop the peer first, and for another device, use another --dir",
             path.display()
         );
     };
     runtime.block_on(peer.shutdown())?;
+    let device = format!("{}, of group {}", peer.name(), peer.group());
+    let outcome = match peer.identity_change() {
+        IdentityChange::Renewed => format!("has a renewed certificate for {device}"),
+        IdentityChange::MadeAdmin => format!("may now invite and revoke, as {device}"),
+        IdentityChange::Unchanged => format!("is set up already as {device}, and nothing changed"),
+        _ => format!("is set up as {device}"),
+    };
     note(format_args!(
-        "{} is set up as {}, of group {}; `dotset serve` runs it",
-        path.display(),
-        peer.name(),
-        peer.group()
+        "{} {outcome}; `dotset serve` runs it",
+        path.display()
     ));
     Ok(())
 }

@@ -106,6 +106,12 @@ impl Status {
         troubles
     }
 
+    /// Whether the group is too large for every device to be a neighbour.
+    pub fn has_distant_devices(&self) -> bool {
+        let mut problems = self.peers.iter().flat_map(|device| &device.problem);
+        problems.any(|problem| problem.code == "not_neighbour")
+    }
+
     fn own_lines(&self) -> Vec<String> {
         let role = if self.admin {
             " (may invite and revoke)"

@@ -31,6 +31,8 @@ pub(super) struct SetIndex {
     pub entries: usize,
     /// Visible members.
     pub visible: usize,
+    /// The lengths of the members of all marks, summed.
+    pub bytes: usize,
     remove_marks: usize,
     postings: Postings,
 }
@@ -70,11 +72,13 @@ impl SetIndex {
 
     pub fn insert(&mut self, key: Key<'_>, mark: Mark, place: Place) {
         self.postings.insert(key.hash, place);
+        self.bytes += key.member.len();
         self.remove_marks += usize::from(mark.kind == MarkKind::Remove);
     }
 
     pub fn remove(&mut self, key: Key<'_>, mark: Mark, place: Place) {
         self.postings.remove(key.hash, place);
+        self.bytes -= key.member.len();
         self.remove_marks -= usize::from(mark.kind == MarkKind::Remove);
     }
 }
@@ -143,6 +147,7 @@ impl Sets {
             id: id.clone(),
             entries: 0,
             visible: 0,
+            bytes: 0,
             remove_marks: 0,
             postings: Postings::new(),
         };

@@ -58,6 +58,13 @@ impl Replica {
         Unsorted(members)
     }
 
+    /// The most memory that a copy of `set` takes, if each entry takes `overhead` beside its bytes.
+    #[cfg(feature = "peer")]
+    pub(crate) fn copy_size(&self, set: &SetId, overhead: usize) -> usize {
+        let index = self.sets.find(set);
+        index.map_or(0, |index| index.bytes + index.entries * overhead)
+    }
+
     /// The sets that have live entries, sorted.
     pub fn sets(&self) -> Vec<SetSummary> {
         let known = self.sets.iter().filter(|index| index.id.policy().is_some());

@@ -4,13 +4,13 @@ use std::{
     fmt::Display,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown},
     path::Path,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Error;
+use crate::private_files;
 
 const VERSION: u32 = 1;
 
@@ -74,30 +74,12 @@ pub(super) fn write(path: &Path, content: &impl Serialize) -> Result<(), Error> 
 fn replace(path: &Path, content: &impl Serialize) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    create_private_dir(dir)?;
+    private_files::create_dir(dir)?;
     // Always the same name, so that kills leave at most one draft behind.
     let draft = path.with_extension("new");
-    fs::remove_file(&draft).ok();
-    let mut file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&draft)?;
-    // A command run by root must not lock a service out of its own file. Others cannot do this.
-    fchown(&file, Some(fs::metadata(dir)?.uid()), None).ok();
+    let mut file = private_files::create_draft(&draft)?;
     file.write_all(&serde_json::to_vec_pretty(content)?)?;
     file.sync_all()?;
     fs::rename(draft, &path)?;
     File::open(dir)?.sync_all()
-}
-
-fn create_private_dir(dir: &Path) -> io::Result<()> {
-    if dir.is_dir() {
-        return Ok(());
-    }
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(dir)?;
-    File::open(dir.join(".."))?.sync_all()
 }

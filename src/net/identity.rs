@@ -82,6 +82,37 @@ impl Identity {
             .map_err(|error| files::damaged(&path, error))
     }
 
+    /// Whether the directory was set up. Unlike `load`, it reads and checks no key.
+    pub(crate) fn exists(dir: &Path) -> Result<bool, Error> {
+        let path = identity_path(dir);
+        path.try_exists()
+            .map_err(|cause| Error::File { path, cause })
+    }
+
+    /// This identity with whatever is better in `offered`, which is for the same device: a
+    /// certificate that expires later, or the authority's key. `None` if nothing is.
+    pub(crate) fn improved_by(&self, offered: &Self) -> Result<Option<Self>, Error> {
+        let (mut best, offered) = (self.credentials().clone(), offered.credentials());
+        let newer_chain = first_expiry(&offered.chain) > first_expiry(&best.chain);
+        let newer_authority = first_expiry([&offered.authority]) > first_expiry([&best.authority]);
+        let adds_key = best.authority_key.is_none() && offered.authority_key.is_some();
+        if newer_chain {
+            (best.chain, best.key) = (offered.chain.clone(), offered.key.clone());
+        }
+        if newer_authority {
+            best.authority = offered.authority.clone();
+        }
+        if adds_key {
+            best.authority_key = offered.authority_key.clone();
+        }
+        if !(newer_chain || newer_authority || adds_key) {
+            return Ok(None);
+        }
+        let improved = Self::parse(best, self.0.founder)?;
+        tls::verify_own_chain(&improved)?;
+        Ok(Some(improved))
+    }
+
     pub(crate) fn save(&self, dir: &Path) -> Result<(), Error> {
         let file = IdentityFile {
             founder: self.0.founder,
@@ -184,6 +215,15 @@ impl fmt::Debug for Identity {
             .field("admin", &self.is_admin())
             .finish_non_exhaustive()
     }
+}
+
+/// When the first of `certificates` expires, in seconds since 1970.
+fn first_expiry<'a>(certificates: impl IntoIterator<Item = &'a Blob>) -> Option<i64> {
+    let expiry = |certificate: &Blob| {
+        let (_, parsed) = x509_parser::parse_x509_certificate(&certificate.0).ok()?;
+        Some(parsed.validity().not_after.timestamp())
+    };
+    certificates.into_iter().filter_map(expiry).min()
 }
 
 /// Keys have a directory of their own, which stays private when the outer one is shared.

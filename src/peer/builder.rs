@@ -72,7 +72,8 @@ impl Builder {
         }
     }
 
-    /// Joins the invite's group, under the invite's name. Harmless if the directory already has.
+    /// Joins the invite's group, under the invite's name. If the directory already has, it takes
+    /// only what is better: a certificate that expires later, or the authority's key.
     pub fn join(self, invite: Invite) -> Self {
         Self {
             membership: Membership::Join(invite),
@@ -80,7 +81,8 @@ impl Builder {
         }
     }
 
-    /// Takes the device's identity from certificates that you issued yourself.
+    /// Takes the device's identity from certificates that you issued yourself. A directory that
+    /// is set up takes only what is better, as with [`join`](Self::join).
     pub fn pki(self, pki: Pki) -> Self {
         Self {
             membership: Membership::Pki(pki),
@@ -115,7 +117,8 @@ impl Builder {
         Self { discovery, ..self }
     }
 
-    /// Uses no network. Writes sync when the directory is next started with one.
+    /// Uses no network. Writes sync when the directory is next started with one. With
+    /// [`existing`](Self::existing), it also opens a directory on a read-only mount.
     pub fn offline(self) -> Self {
         Self {
             offline: true,

@@ -142,7 +142,8 @@ impl Peer {
     /// held at the call, and this peer has all that they held. Returns their names.
     ///
     /// It returns while other writes keep coming. Only neighbours count. One without a directory
-    /// has no disk, and counts once it has the writes in memory.
+    /// has no disk, and counts once it has the writes in memory. While this peer's own disk is
+    /// failing ([`Status::disk_error`](crate::Status::disk_error)), it has theirs in memory only.
     pub async fn wait_for_all(&self, timeout: Duration) -> Result<Vec<DeviceName>, Error> {
         self.wait(None, timeout).await
     }

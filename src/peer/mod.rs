@@ -27,6 +27,7 @@ pub use codec::Undecodable;
 pub use error::Error;
 pub use handle::Peer;
 pub use set::{Replaced, Set};
+pub use setup::IdentityChange;
 pub use status::{DeviceStatus, Status};
 pub use watch::{Event, Watch};
 pub use write::Batch;

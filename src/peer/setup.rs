@@ -2,6 +2,7 @@
 
 use std::{
     fs::DirBuilder,
+    io::ErrorKind,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -18,9 +19,24 @@ use crate::{
 
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
+/// What starting a peer did to its device's certificate and keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IdentityChange {
+    /// The device is new: it founded or joined a group.
+    Created,
+    /// It took a certificate that expires later than the one that it had.
+    Renewed,
+    /// It took the authority's key, and may now invite and revoke.
+    MadeAdmin,
+    /// It was set up before, and was offered nothing better.
+    Unchanged,
+}
+
 /// All that a peer starts from.
 pub(super) struct Opened {
     pub identity: Identity,
+    pub identity_change: IdentityChange,
     pub roster: Roster,
     pub replica: Replica,
     pub dir: Option<PathBuf>,
@@ -50,10 +66,11 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
     let choices = choices.clone();
     let Some(dir) = choices.dir.clone() else {
         return blocking(move || {
-            let identity = identity(&choices, None)?;
+            let (identity, identity_change) = identity(&choices, None)?;
             let roster = Roster::open(identity.clone(), None)?;
             Ok(Opened {
                 identity,
+                identity_change,
                 roster,
                 replica: Replica::new(Writer::new(random())),
                 dir: None,
@@ -67,11 +84,25 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
         move || prepare(&choices, &dir)
     })
     .await?;
-    let lock = lock(&dir, choices.lock_timeout).await?;
+    let (lock, read_only) = match lock(&dir, DirLock::try_acquire, &choices).await {
+        Err(store::Error::Io {
+            kind: ErrorKind::ReadOnlyFilesystem,
+            ..
+        }) if choices.existing && choices.net_config().is_none() => (
+            lock(&dir, DirLock::try_acquire_read_only, &choices).await?,
+            true,
+        ),
+        outcome => (outcome?, false),
+    };
     blocking(move || {
-        let identity = identity(&choices, Some(&dir))?;
+        let (identity, identity_change) = identity(&choices, Some(&dir))?;
+        let open_store = if read_only {
+            Store::open_read_only
+        } else {
+            Store::open
+        };
         let (store, replica) =
-            Store::open(&dir, identity.group().to_bytes(), Writer::new(random()))?;
+            open_store(&dir, identity.group().to_bytes(), Writer::new(random()))?;
         let roster = Roster::open(identity.clone(), Some(&dir))?;
         let disk = Disk::spawn(store, lock).map_err(|cause| Error::Directory {
             dir: dir.clone(),
@@ -79,6 +110,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
         })?;
         Ok(Opened {
             identity,
+            identity_change,
             roster,
             replica,
             dir: Some(dir),
@@ -90,7 +122,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
 
 /// Makes the directory, for its owner only. One that must exist is left untouched if it does not.
 fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
-    if choices.existing && Identity::load(dir)?.is_none() {
+    if choices.existing && !Identity::exists(dir)? {
         return Err(if Store::exists(dir) {
             Error::NoIdentity(dir.into())
         } else {
@@ -109,11 +141,15 @@ fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
         })
 }
 
-async fn lock(dir: &Path, timeout: Duration) -> Result<DirLock, store::Error> {
+async fn lock(
+    dir: &Path,
+    try_acquire: fn(&Path) -> Result<DirLock, store::Error>,
+    choices: &Builder,
+) -> Result<DirLock, store::Error> {
     let started = Instant::now();
     loop {
-        match DirLock::try_acquire(dir) {
-            Err(store::Error::Locked { .. }) if started.elapsed() < timeout => {
+        match try_acquire(dir) {
+            Err(store::Error::Locked { .. }) if started.elapsed() < choices.lock_timeout => {
                 tokio::time::sleep(LOCK_RETRY).await
             }
             outcome => return outcome,
@@ -122,7 +158,7 @@ async fn lock(dir: &Path, timeout: Duration) -> Result<DirLock, store::Error> {
 }
 
 /// The directory's identity, if it agrees with what was asked for, or else a new one, saved.
-fn identity(choices: &Builder, dir: Option<&Path>) -> Result<Identity, Error> {
+fn identity(choices: &Builder, dir: Option<&Path>) -> Result<(Identity, IdentityChange), Error> {
     let name: Option<DeviceName> = choices.name.as_deref().map(str::parse).transpose()?;
     let offered = match &choices.membership {
         Membership::Found => None,
@@ -149,7 +185,7 @@ fn identity(choices: &Builder, dir: Option<&Path>) -> Result<Identity, Error> {
             &present,
             offered.as_ref().map(Identity::name).or(name.as_ref()),
         )?;
-        return Ok(present);
+        return improve(present, offered, dir);
     }
     if let Some(dir) = dir.filter(|dir| Store::exists(dir)) {
         // An identity of another group, once saved, would shut the right one out.
@@ -169,7 +205,25 @@ fn identity(choices: &Builder, dir: Option<&Path>) -> Result<Identity, Error> {
             .transpose()?;
         identity.save(dir)?;
     }
-    Ok(identity)
+    Ok((identity, IdentityChange::Created))
+}
+
+/// Takes and saves what is better in `offered`, so that repeating an older one is harmless.
+fn improve(
+    present: Identity,
+    offered: Option<Identity>,
+    dir: &Path,
+) -> Result<(Identity, IdentityChange), Error> {
+    let improved = offered.map(|offered| present.improved_by(&offered));
+    let Some(improved) = improved.transpose()?.flatten() else {
+        return Ok((present, IdentityChange::Unchanged));
+    };
+    improved.save(dir)?;
+    let change = match improved.is_admin() && !present.is_admin() {
+        true => IdentityChange::MadeAdmin,
+        false => IdentityChange::Renewed,
+    };
+    Ok((improved, change))
 }
 
 fn check_name(identity: &Identity, wanted: Option<&DeviceName>) -> Result<(), Error> {

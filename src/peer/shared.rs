@@ -16,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     core::Core,
     link,
-    setup::{Opened, random},
+    setup::{IdentityChange, Opened, random},
 };
 use crate::{
     faults::Faults,
@@ -30,6 +30,7 @@ pub(super) struct Shared {
     /// The node's next timeout has moved closer.
     timer: Notify,
     pub identity: Identity,
+    pub identity_change: IdentityChange,
     pub roster: Roster,
     pub network: Option<Network>,
     pub dir: Option<PathBuf>,
@@ -57,6 +58,7 @@ impl Shared {
     ) -> Arc<Self> {
         let Opened {
             identity,
+            identity_change,
             roster,
             replica,
             dir,
@@ -73,6 +75,7 @@ impl Shared {
             epoch,
             timer: Notify::new(),
             identity,
+            identity_change,
             roster,
             network,
             dir,

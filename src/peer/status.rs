@@ -2,12 +2,12 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use super::{Peer, core::Core};
+use super::{IdentityChange, Peer, core::Core};
 use crate::{
     crdt::{Fingerprint, Timestamp},
     faults::{FaultCounts, FaultSpec},
     net::{DeviceReport, GroupId, Network, Notice, Problem},
-    sync::{CLOCK_TOLERANCE, DeviceName},
+    sync::{CLOCK_TOLERANCE, DeviceName, MAX_NEIGHBOURS},
 };
 
 /// A peer, and each device that it knows, at one moment.
@@ -74,6 +74,14 @@ pub struct DeviceStatus {
 }
 
 impl Peer {
+    /// The most devices that a peer is connected to at once. Writes reach the rest through those.
+    pub const MAX_NEIGHBOURS: usize = MAX_NEIGHBOURS;
+
+    /// What this peer's start did to the device's certificate and keys.
+    pub fn identity_change(&self) -> IdentityChange {
+        self.shared.identity_change
+    }
+
     /// How this peer and the devices that it knows are doing.
     pub fn status(&self) -> Status {
         let (identity, network) = (&self.shared.identity, self.shared.network.as_ref());

@@ -39,6 +39,7 @@ pub struct Watch<T: ?Sized + ToOwned> {
     set: Set<T>,
     id: WatcherId,
     ready: VecDeque<Event<T::Owned>>,
+    ends_when_behind: bool,
 }
 
 impl<T: ?Sized + ToOwned> Watch<T> {
@@ -53,9 +54,16 @@ impl<T: ?Sized + ToOwned> Watch<T> {
             set,
             id,
             ready: VecDeque::new(),
+            ends_when_behind: false,
         };
         watch.queue_snapshot(members.sort());
         watch
+    }
+
+    /// Ends instead of taking another snapshot, for a reader that must first find room for one.
+    pub(super) fn until_behind(mut self) -> Self {
+        self.ends_when_behind = true;
+        self
     }
 
     /// The next event, or `None` once the peer has shut down. Cancelling it loses nothing.
@@ -67,7 +75,7 @@ impl<T: ?Sized + ToOwned> Watch<T> {
         while self.ready.is_empty() {
             let (news, snapshot, closed) = self.set.peer.shared.with(|core, _| {
                 let news = core.watchers.take(&self.set.id, self.id, context.waker());
-                let snapshot = matches!(news, News::TooMuch)
+                let snapshot = (matches!(news, News::TooMuch) && !self.ends_when_behind)
                     .then(|| core.node.replica().unsorted_members(&self.set.id));
                 (news, snapshot, core.is_closed())
             });
@@ -76,6 +84,7 @@ impl<T: ?Sized + ToOwned> Watch<T> {
                 (News::Changes(changes), _) => changes
                     .iter()
                     .for_each(|change| self.queue_change(&change.member, change.kind)),
+                (News::TooMuch, None) => break,
                 _ if closed => break,
                 _ => return Poll::Pending,
             }

@@ -35,6 +35,17 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// The store was deleted or replaced under the running peer, which still has its sets in memory.
+    #[error(
+        "{} was deleted or replaced while the peer was running; export the sets if no other \
+         device has them, and then restart the peer",
+        path.display()
+    )]
+    #[non_exhaustive]
+    Deleted {
+        /// The store.
+        path: PathBuf,
+    },
     /// A later release wrote the store. It was left as it is.
     #[error(
         "{} has format version {version}, and this release reads version {VERSION}; upgrade dotset",

@@ -2,10 +2,12 @@
 
 use std::{
     fs::{File, TryLockError},
+    io::{self, ErrorKind},
     path::Path,
 };
 
-use super::{Cause, Error, owner_only};
+use super::{Cause, Error};
+use crate::private_files;
 
 const FILE_NAME: &str = "lock";
 
@@ -13,25 +15,49 @@ const FILE_NAME: &str = "lock";
 ///
 /// The file is never deleted: two processes could then each lock a file of that name.
 #[derive(Debug)]
-pub(crate) struct DirLock(File);
+pub(crate) struct DirLock(Option<File>);
 
 impl DirLock {
     /// Fails at once with [`Error::Locked`] if the lock is held, by this process or another.
     pub fn try_acquire(dir: &Path) -> Result<Self, Error> {
         let path = dir.join(FILE_NAME);
-        let failed = |error| Cause::Io(error).at(&path);
-        let file = owner_only().open(&path).map_err(failed)?;
+        let file = private_files::create(&path).or_else(|error| match error.kind() {
+            ErrorKind::AlreadyExists => File::options().read(true).write(true).open(&path),
+            _ => Err(error),
+        });
+        Self::of(file, dir, &path)
+    }
+
+    /// For a read-only mount. A peer that writes there by another mount is still noticed.
+    pub fn try_acquire_read_only(dir: &Path) -> Result<Self, Error> {
+        let path = dir.join(FILE_NAME);
+        match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self(None)),
+            file => Self::of(file, dir, &path),
+        }
+    }
+
+    /// Locks `file`, which is at `path` in `dir`.
+    pub(super) fn of(file: io::Result<File>, dir: &Path, path: &Path) -> Result<Self, Error> {
+        let failed = |error| Cause::Io(error).at(path);
+        let file = file.map_err(failed)?;
         match file.try_lock() {
-            Ok(()) => Ok(Self(file)),
+            Ok(()) => Ok(Self(Some(file))),
             Err(TryLockError::WouldBlock) => Err(Error::Locked { path: dir.into() }),
             Err(TryLockError::Error(error)) => Err(failed(error)),
         }
+    }
+
+    /// Whether the locked file has lost its last name.
+    pub(super) fn is_deleted(&self) -> bool {
+        let metadata = self.0.as_ref().and_then(|file| file.metadata().ok());
+        metadata.is_some_and(|file| std::os::unix::fs::MetadataExt::nlink(&file) == 0)
     }
 }
 
 impl Drop for DirLock {
     fn drop(&mut self) {
         // Closing is not enough while a child that is being spawned shares the descriptor.
-        let _ = self.0.unlock();
+        let _ = self.0.as_ref().map(File::unlock);
     }
 }

@@ -8,13 +8,14 @@ mod disk;
 mod error;
 mod header;
 mod lock;
+mod read_only;
 mod scratch;
 mod tables;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    fs::{self, File, OpenOptions},
+    fs::{self, File},
     io,
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
@@ -28,11 +29,13 @@ pub(crate) use lock::DirLock;
 use self::{
     disk::{Body, Disk, Resyncing},
     error::Cause,
+    read_only::ReadOnly,
     scratch::Scratch,
     tables::Tally,
 };
 use crate::{
     crdt::{Replica, Writer},
+    private_files,
     sync::Commit,
 };
 
@@ -52,6 +55,8 @@ pub(crate) struct Store {
     /// Absent until the first commit and after a failed one. redb writes to a file even to open
     /// it, which a full disk would refuse.
     database: Option<Database>,
+    /// A lock on the store itself, which keeps a second peer out even if `lock` is deleted.
+    lock: Option<DirLock>,
 }
 
 impl Store {
@@ -65,7 +70,21 @@ impl Store {
     pub fn open(dir: &Path, group: [u8; 16], writer: Writer) -> Result<(Self, Replica), Error> {
         let path = dir.join(FILE_NAME);
         let file = open_or_create(dir, group).map_err(|cause| cause.at(&path))?;
-        Self::load(path, FileBackend::new(file), group, writer)
+        let lock = DirLock::of(file.try_clone(), dir, &path)?;
+        let (mut store, replica) = Self::load(path, FileBackend::new(file), group, writer)?;
+        store.lock = Some(lock);
+        Ok((store, replica))
+    }
+
+    /// Loads the store in `dir`, on a read-only mount. Every commit fails.
+    pub fn open_read_only(
+        dir: &Path,
+        group: [u8; 16],
+        writer: Writer,
+    ) -> Result<(Self, Replica), Error> {
+        let path = dir.join(FILE_NAME);
+        let file = File::open(&path).map_err(|cause| Cause::Io(cause).at(&path))?;
+        Self::load(path, ReadOnly(FileBackend::new(file)), group, writer)
     }
 
     /// Saves all of `commit` or none of it. It is durable once this returns `Ok`.
@@ -73,6 +92,7 @@ impl Store {
     /// After an error the disk may have either state, so the next commit must cover the same
     /// dots. That call opens the database afresh.
     pub fn commit(&mut self, commit: &Commit) -> Result<(), Error> {
+        self.check_not_deleted()?;
         contain_panics(|| {
             let database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
             let tally = tables::apply(&database, self.saved, commit)?;
@@ -82,6 +102,16 @@ impl Store {
             Ok(())
         })
         .map_err(|cause| cause.at(&self.path))
+    }
+
+    /// A write to a deleted file would succeed, and be gone at the next start.
+    fn check_not_deleted(&self) -> Result<(), Error> {
+        match self.lock.as_ref().is_some_and(DirLock::is_deleted) {
+            true => Err(Error::Deleted {
+                path: self.path.clone(),
+            }),
+            false => Ok(()),
+        }
     }
 
     fn load(
@@ -107,6 +137,7 @@ impl Store {
             group,
             saved,
             database: None,
+            lock: None,
         };
         Ok((store, replica))
     }
@@ -159,7 +190,7 @@ fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
     // A dangling link is not absent: it may lead to a disk that is not mounted yet.
     if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
         let draft = dir.join(DRAFT_NAME);
-        let file = owner_only().truncate(true).open(&draft)?;
+        let file = private_files::create_draft(&draft)?;
         initialise(FileBackend::new(file), group)?;
         fs::rename(&draft, &path)?;
     }
@@ -183,14 +214,6 @@ fn builder() -> redb::Builder {
     let mut builder = Database::builder();
     builder.set_cache_size(CACHE_BYTES);
     builder
-}
-
-fn owner_only() -> OpenOptions {
-    let mut options = File::options();
-    options.read(true).write(true).create(true);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
 }
 
 /// The last resort, for damage that gets past the checksums and trips an assertion in redb.

@@ -108,3 +108,50 @@ fn a_service_keeps_its_directory_private_and_is_found_by_it() {
     assert_eq!(fs::metadata(dir).unwrap().mode() & 0o777, 0o700);
     assert!(device.status()["listen"].is_string());
 }
+
+#[test]
+#[ignore = "needs root"]
+fn what_root_makes_in_a_services_directory_belongs_to_the_service() {
+    let (device, binary) = public_device();
+    fs::create_dir(&device.dir).unwrap();
+    chown(&device.dir, Some(SERVICE.0), Some(SERVICE.1)).unwrap();
+    let service_adds = || {
+        let mut command = Command::new(&binary);
+        command
+            .uid(SERVICE.0)
+            .gid(SERVICE.1)
+            .env("DOTSET_DIR", &device.dir);
+        Process::spawn(command.args(["add", "set", "x"]))
+            .finish()
+            .ok();
+    };
+    device.ok(&["init"]);
+    device.ok(&["invite", "b"]);
+    service_adds();
+    for file in ["store", "lock"] {
+        fs::remove_file(device.dir.join(file)).unwrap();
+    }
+    assert!(device.list("set").is_empty());
+    service_adds();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_read_only_mount_can_be_read_and_says_why_it_cannot_be_written() {
+    let device = Device::found("a");
+    device.ok(&["add", "set", "x"]);
+    let run = |args: &[&str]| {
+        let script = r#"mount --bind -o ro "$DOTSET_DIR" "$DOTSET_DIR" && exec "$0" "$@""#;
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_dotset")]);
+        Process::spawn(command.args(args).env("DOTSET_DIR", &device.dir)).finish()
+    };
+    assert_eq!(run(&["list", "set"]).ok(), "x\n");
+    run(&["add", "set", "y"]).fails_with("Read-only file system");
+    run(&["serve", "--listen", "127.0.0.1:0"]).fails_with("Read-only file system");
+    fs::remove_file(device.dir.join("lock")).unwrap();
+    assert_eq!(
+        run(&["export"]).ok(),
+        "{\"set\":\"set\",\"member\":\"x\"}\n"
+    );
+}

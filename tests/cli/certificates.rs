@@ -57,3 +57,40 @@ fn the_recipe_makes_devices_that_sync_and_only_the_authoritys_key_invites() {
         [["203.0.113.7"]; 2]
     );
 }
+
+#[test]
+fn init_takes_a_later_certificate_and_the_authoritys_key_and_never_an_earlier_one() {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+    let device = Device::blank();
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    device.file("ca.pem", authority.pem());
+    device.file("ca.key", authority.key().serialize_pem());
+    for year in [2200, 2300] {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, "nas");
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        device.file(
+            &format!("{year}.pem"),
+            params.signed_by(&key, &authority).unwrap().pem(),
+        );
+        device.file(&format!("{year}.key"), key.serialize_pem());
+    }
+    for (year, more, said) in [
+        (2200, "", "is set up as nas"),
+        (2300, "", "renewed certificate"),
+        (2200, "", "nothing changed"),
+        (2200, " --ca-key ca.key", "may now invite"),
+        (2300, "", "nothing changed"),
+    ] {
+        let files = format!("--ca ca.pem --cert {year}.pem --key {year}.key{more}");
+        let outcome = init(&device, device.scratch(), &files);
+        assert!(
+            outcome.code == Some(0) && outcome.stderr.contains(said),
+            "{files}: {outcome:?}"
+        );
+    }
+    device.ok(&["invite", "laptop"]);
+}

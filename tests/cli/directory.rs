@@ -107,3 +107,43 @@ fn the_command_line_works_on_an_app_once_it_opens_the_socket() {
     });
     assert_eq!(device.list("set"), ["x"]);
 }
+
+#[test]
+fn a_crowd_of_commands_gets_through_even_if_the_queue_stands_still() {
+    let (device, members) = (Device::found("a"), hosts(0..40));
+    let add_all = |set, members: &[String]| {
+        let add = |member: &String| device.spawn(&["add", set, member]);
+        let adds: Vec<_> = members.iter().map(add).collect();
+        adds.into_iter().for_each(|add| drop(add.finish().ok()));
+        assert_eq!(device.list(set), members);
+    };
+    add_all("queued", &members);
+    // As a suspended command at the head of the queue would.
+    let head = fs::File::open(&device.dir).unwrap();
+    head.lock().unwrap();
+    add_all("stuck", &members[..3]);
+}
+
+#[test]
+fn a_peer_outlasts_the_deletion_of_its_socket_and_lock() {
+    let device = Device::blank();
+    let peer = device.serve(&[]);
+    for file in ["socket", "lock"] {
+        fs::remove_file(device.dir.join(file)).unwrap();
+    }
+    assert_eq!(device.status()["listen"], peer.address.to_string());
+    assert!(peer.process.stderr().contains("socket was deleted"));
+}
+
+#[test]
+fn a_deleted_store_refuses_writes_and_still_exports() {
+    let device = Device::blank();
+    let _peer = device.serve(&[]);
+    device.ok(&["add", "set", "before"]);
+    fs::remove_file(device.dir.join("store")).unwrap();
+    device
+        .run(&["add", "set", "after"])
+        .fails_with("store was deleted");
+    assert!(device.ok(&["status"]).contains("store was deleted"));
+    assert!(device.ok(&["export"]).contains("before"));
+}

@@ -137,7 +137,7 @@ fn a_wait_that_times_out_names_who_is_behind() {
     );
     assert_eq!(
         wait.stdout.parse::<serde_json::Value>().unwrap(),
-        json!({ "timed_out": true, "synced": [], "behind": ["b"] })
+        json!({ "timed_out": true, "synced": [], "behind": ["b"], "disk_error": null })
     );
 }
 
@@ -235,4 +235,25 @@ fn metrics_tell_of_sets_and_peers() {
             "{line} is not in {page}"
         );
     }
+}
+
+#[test]
+fn a_later_admin_invite_is_taken_and_an_older_one_changes_nothing() {
+    let (a, b) = (Device::found("a"), Device::blank());
+    let (plain, admin) = (a.ok(&["invite", "b"]), a.ok(&["invite", "b", "--admin"]));
+    let join = |invite: &str| b.run(&["init", "--join", invite.trim()]).stderr;
+    assert!(join(&plain).contains("is set up as b"));
+    assert_eq!(b.status()["admin"], false);
+    assert!(join(&admin).contains("may now invite"));
+    assert!(join(&plain).contains("nothing changed"));
+    b.ok(&["invite", "c"]);
+}
+
+#[test]
+fn a_wait_for_more_devices_than_a_peer_has_neighbours_says_so() {
+    let device = Device::blank();
+    let _peer = device.serve(&[]);
+    let wait = |peers| device.run(&["wait", "--peers", peers, "--timeout", "10ms"]);
+    assert!(wait("29").stderr.contains("at most 16"));
+    assert!(!wait("2").stderr.contains("at most 16"));
 }

@@ -188,3 +188,59 @@ fn the_python_client_writes_reads_and_watches() {
     device.ok(&["remove", "banned", "203.0.113.7"]);
     assert_eq!(python.line(), "removed '203.0.113.7'");
 }
+
+#[test]
+fn newcomers_to_a_full_peer_do_not_wait_in_turn() {
+    let (device, _peer) = running();
+    let watch = |_| {
+        let mut client = Client::connect(&device);
+        assert!(client.send(r#"{"op":"watch","set":"set"}"#).reply()["snapshot"].is_object());
+        client
+    };
+    let _watchers: Vec<_> = (0..256).map(watch).collect();
+    // In turn, the last would hear nothing within the deadline.
+    let newcomers: Vec<_> = (0..40).map(|_| Client::connect(&device)).collect();
+    for mut client in newcomers.into_iter().rev() {
+        assert_eq!(client.reply()["error"]["code"], "busy");
+    }
+}
+
+#[test]
+#[ignore = "needs 3 GB of memory"]
+fn slow_readers_of_long_members_stay_within_the_budget() {
+    let (device, peer) = running();
+    let members: Vec<_> = (0..10_000).map(|n| format!("{n:016384}")).collect();
+    device
+        .run_with_input(&["add", "set", "--from", "-"], lines(&members))
+        .ok();
+    let kibibytes = |field: &str| -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", peer.process.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    };
+    let before = kibibytes("VmRSS");
+    let ask = |op| {
+        let mut client = Client::connect(&device);
+        client.send(json!({ "op": op, "set": "set" }).to_string());
+        client
+    };
+    let mut slow = ["list", "watch"]
+        .repeat(10)
+        .into_iter()
+        .map(ask)
+        .collect::<Vec<_>>();
+    let replies: Vec<_> = slow.iter_mut().map(Client::reply).collect();
+    let served = replies
+        .iter()
+        .filter(|reply| reply["members"].is_array())
+        .count();
+    let busy = replies
+        .iter()
+        .filter(|reply| reply["error"]["code"] == "busy")
+        .count();
+    assert_eq!((served, busy), (13, 7));
+    let growth = kibibytes("VmHWM") - before;
+    println!("the peer grew by {} MiB", growth >> 10);
+    // Each request has its first 4 MiB free.
+    assert!(growth < (2048 + 20 * 4) << 10);
+}

@@ -77,6 +77,9 @@ fn a_peer_on_a_full_disk_refuses_writes_says_so_restarts_and_recovers() {
             eventually("status says so", || full.ok(&["status"]).contains(NO_SPACE));
             full.run(&["add", "set", "refused"]).fails_with(NO_SPACE);
             assert_eq!(full.list("set"), ["before"]);
+            let waited = full.run(&["wait"]);
+            assert!(waited.stderr.contains("in memory only") && waited.stderr.contains(NO_SPACE));
+            waited.ok();
             let waited = roomy.run(&["wait", "--timeout", "2s"]);
             assert!(waited.code == Some(1) && waited.stderr.contains("full"));
         };

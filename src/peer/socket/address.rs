@@ -14,7 +14,7 @@ use nix::unistd::Group;
 
 const FILE_NAME: &str = "socket";
 /// A private directory, where the socket gets its permissions before anyone can reach it.
-const NURSERY: &str = "socket.new";
+const STAGING_DIR: &str = "socket.new";
 
 /// Connects to the socket in `dir`, however long that path is.
 ///
@@ -24,12 +24,36 @@ pub fn connect(dir: impl AsRef<Path>) -> io::Result<UnixStream> {
     by_short_path(dir.as_ref(), |path| UnixStream::connect(path))
 }
 
-/// Removes the socket's file when it is dropped.
-pub(super) struct SocketFile(PathBuf);
+/// The socket's place. Its file is removed when this is dropped.
+pub(super) struct SocketFile {
+    dir: PathBuf,
+    gid: Option<u32>,
+}
+
+impl SocketFile {
+    /// Whether the file is gone from a directory that is still there.
+    pub fn is_deleted(&self) -> bool {
+        self.dir.is_dir()
+            && self
+                .dir
+                .join(FILE_NAME)
+                .try_exists()
+                .is_ok_and(|exists| !exists)
+    }
+
+    pub fn bind(&self) -> io::Result<UnixListener> {
+        let staging = self.dir.join(STAGING_DIR);
+        clear_staging(&staging);
+        DirBuilder::new().mode(0o700).create(&staging)?;
+        let listener = bind_through(&staging, &self.dir, self.gid);
+        clear_staging(&staging);
+        listener
+    }
+}
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        fs::remove_file(&self.0).ok();
+        fs::remove_file(self.dir.join(FILE_NAME)).ok();
     }
 }
 
@@ -39,19 +63,14 @@ pub(super) fn bind(dir: &Path, group: Option<&str>) -> io::Result<(UnixListener,
     let dir = std::path::absolute(dir)?;
     DirBuilder::new().mode(0o700).recursive(true).create(&dir)?;
     check_vacant(&dir)?;
-
-    let nursery = dir.join(NURSERY);
-    clear_nursery(&nursery);
-    DirBuilder::new().mode(0o700).create(&nursery)?;
-    let listener = bind_through(&nursery, &dir, gid);
-    clear_nursery(&nursery);
-    Ok((listener?, SocketFile(dir.join(FILE_NAME))))
+    let file = SocketFile { dir, gid };
+    Ok((file.bind()?, file))
 }
 
-fn bind_through(nursery: &Path, dir: &Path, gid: Option<u32>) -> io::Result<UnixListener> {
-    let listener = by_short_path(nursery, |path| UnixListener::bind(path))?;
+fn bind_through(staging: &Path, dir: &Path, gid: Option<u32>) -> io::Result<UnixListener> {
+    let listener = by_short_path(staging, |path| UnixListener::bind(path))?;
     listener.set_nonblocking(true)?;
-    let socket = nursery.join(FILE_NAME);
+    let socket = staging.join(FILE_NAME);
     if let Some(gid) = gid {
         chown(&socket, None, Some(gid)).map_err(|cause| {
             io::Error::new(
@@ -69,9 +88,9 @@ fn bind_through(nursery: &Path, dir: &Path, gid: Option<u32>) -> io::Result<Unix
     Ok(listener)
 }
 
-fn clear_nursery(nursery: &Path) {
-    fs::remove_file(nursery.join(FILE_NAME)).ok();
-    fs::remove_dir(nursery).ok();
+fn clear_staging(staging: &Path) {
+    fs::remove_file(staging.join(FILE_NAME)).ok();
+    fs::remove_dir(staging).ok();
 }
 
 fn check_vacant(dir: &Path) -> io::Result<()> {
@@ -109,7 +128,7 @@ fn let_group_pass(dir: &Path, gid: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// A socket's address holds about 100 bytes, so a deeper `dir` is reached by a passing link.
+/// A socket's address holds about 100 bytes, so a deeper `dir` is reached by a temporary link.
 fn by_short_path<T>(dir: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let path = dir.join(FILE_NAME);
     if SocketAddr::from_pathname(&path).is_ok() {

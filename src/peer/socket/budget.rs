@@ -37,16 +37,15 @@ impl Budget {
             units: 0,
         }
     }
-
-    /// Room for a copy of a set. One that is larger than the budget can still be read, alone.
-    pub fn claim_copy(&self, members: usize) -> Result<Claim, Failure> {
-        let mut claim = self.claim();
-        claim.grow(members.saturating_mul(MEMBER_OVERHEAD).min(TOTAL))?;
-        Ok(claim)
-    }
 }
 
 impl Claim {
+    /// Adds room for a copy of a set. One that is larger than the budget can still be read, alone.
+    pub fn with_copy(mut self, bytes: usize) -> Result<Self, Failure> {
+        self.grow(bytes.min(TOTAL - self.bytes))?;
+        Ok(self)
+    }
+
     pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
         self.bytes += bytes;
         if self.bytes > TOTAL {
@@ -82,11 +81,14 @@ mod tests {
     #[test]
     fn a_spent_budget_refuses_only_large_requests_and_only_for_a_while() {
         let budget = Budget::new();
-        let hog = budget.claim_copy(usize::MAX).unwrap();
-        assert!(budget.claim_copy(10_000).is_ok());
-        assert_eq!(budget.claim_copy(1_000_000).err().unwrap().code, Code::Busy);
+        let hog = budget.claim().with_copy(usize::MAX).unwrap();
+        assert!(budget.claim().with_copy(1 << 20).is_ok());
+        assert_eq!(
+            budget.claim().with_copy(64 << 20).err().unwrap().code,
+            Code::Busy
+        );
         drop(hog);
-        assert!(budget.claim_copy(1_000_000).is_ok());
+        assert!(budget.claim().with_copy(64 << 20).is_ok());
     }
 
     #[test]

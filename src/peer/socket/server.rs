@@ -30,6 +30,8 @@ const PLACE_WAIT: Duration = Duration::from_secs(3);
 const HANG_UP_CHECK: Duration = Duration::from_secs(1);
 /// How long a stopping peer lets a client take the reply that is under way.
 const STOP_GRACE: Duration = Duration::from_secs(1);
+/// How often to see whether the socket's file was deleted.
+const FILE_CHECK: Duration = Duration::from_secs(2);
 const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 
 /// What one socket's clients share.
@@ -39,6 +41,8 @@ pub(super) struct Server {
     pub budget: Budget,
     pub runtime: Handle,
     places: Arc<Semaphore>,
+    /// Bounds the newcomers that wait for a place, since each takes a descriptor.
+    waiting_room: Arc<Semaphore>,
 }
 
 impl Server {
@@ -48,6 +52,7 @@ impl Server {
             budget: Budget::new(),
             runtime: Handle::current(),
             places: Arc::new(Semaphore::new(MAX_CLIENTS)),
+            waiting_room: Arc::new(Semaphore::new(MAX_CLIENTS)),
         }
     }
 
@@ -55,10 +60,23 @@ impl Server {
         self.places.available_permits() == 0
     }
 
-    pub async fn accept(self, listener: UnixListener, _file: SocketFile) {
+    pub async fn accept(self, mut listener: UnixListener, file: SocketFile) {
         loop {
-            if let Err(error) = self.accept_one(&listener).await {
-                tracing::warn!(%error, "cannot take a client on the local socket");
+            let outcome = match timeout(FILE_CHECK, listener.accept()).await {
+                Ok(Ok((stream, _))) => {
+                    self.queue(stream).await;
+                    Ok(())
+                }
+                Ok(Err(error)) => Err(error),
+                Err(_) if file.is_deleted() => {
+                    tracing::warn!("the local socket was deleted; opening it again");
+                    let reopened = file.bind().and_then(UnixListener::from_std);
+                    reopened.map(|reopened| listener = reopened)
+                }
+                Err(_) => Ok(()),
+            };
+            if let Err(error) = outcome {
+                warn_of(error);
                 sleep(ACCEPT_RETRY).await;
             }
         }
@@ -69,8 +87,19 @@ impl Server {
         self.serve(stream, true, None)
     }
 
-    async fn accept_one(&self, listener: &UnixListener) -> io::Result<()> {
-        let (mut stream, _) = listener.accept().await?;
+    /// Newcomers wait side by side, so that each has its answer within [`PLACE_WAIT`].
+    async fn queue(&self, stream: tokio::net::UnixStream) {
+        let (server, seat) = (
+            self.clone(),
+            self.waiting_room.clone().acquire_owned().await,
+        );
+        self.peer.shared.spawn(async move {
+            server.admit(stream).await.unwrap_or_else(warn_of);
+            drop(seat);
+        });
+    }
+
+    async fn admit(&self, mut stream: tokio::net::UnixStream) -> io::Result<()> {
         let Ok(Ok(place)) = timeout(PLACE_WAIT, self.places.clone().acquire_owned()).await else {
             let refusal = Failure::new(
                 Code::Busy,
@@ -113,6 +142,10 @@ impl Server {
             .spawn(Supervisor { stream, gone, done }.run(shared.stopping.clone()));
         Ok(())
     }
+}
+
+fn warn_of(error: io::Error) {
+    tracing::warn!(%error, "cannot take a client on the local socket");
 }
 
 /// Tells a client's thread when to give up. Dropping it does, too.

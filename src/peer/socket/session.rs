@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     crdt::{Action, Member, Policy, SetId, Write},
-    peer::{Error, Event, Peer, Set, set::for_a_while},
+    peer::{Event, Peer, Set, set::for_a_while},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -33,7 +33,7 @@ pub(super) struct Client {
     pub stream: Arc<UnixStream>,
     /// Whether it runs as the peer's own account, or as root.
     pub is_owner: bool,
-    /// Cancelled once nobody is left to answer.
+    /// Cancelled once the client has hung up, or the peer has stopped.
     pub gone: CancellationToken,
 }
 
@@ -224,16 +224,15 @@ impl Session<'_> {
     }
 
     fn replace(&mut self, Members { set, members, more }: Members) -> Outcome {
-        let (members, _claim) = self.gather(MemberPart { members, more })?;
-        let replaced = self.finish(
-            self.set(&set)?
-                .replace(members.into_iter().map(|member| member.0)),
-        )?;
+        let (members, claim) = self.gather(MemberPart { members, more })?;
+        let set = self.set(&set)?;
+        let _claim = claim.with_copy(self.copy_size(set.id()))?;
+        let replaced = self.finish(set.replace(members.into_iter().map(|member| member.0)))?;
         Ok(json!({ "added": replaced.added, "removed": replaced.removed }))
     }
 
     fn list(&mut self, set: &Set<[u8]>) -> Outcome {
-        let _claim = self.server.budget.claim_copy(set.len())?;
+        let _claim = self.claim_copy(set.id())?;
         let count = self
             .lines
             .queue_all("members", set.stored_members().into_iter().map(JsonMember))?;
@@ -252,7 +251,7 @@ impl Session<'_> {
     fn export(&mut self) -> Outcome {
         let mut count = 0;
         for set in self.peer.sets() {
-            let _claim = self.server.budget.claim_copy(set.entries)?;
+            let _claim = self.claim_copy(&set.id)?;
             count += self
                 .lines
                 .queue_all("records", self.peer.export(&set.id).into_iter().map(Record))?;
@@ -260,9 +259,27 @@ impl Session<'_> {
         Ok(json!({ "count": count }))
     }
 
+    fn copy_size(&self, set: &SetId) -> usize {
+        self.peer
+            .read(|replica| replica.copy_size(set, MEMBER_OVERHEAD))
+    }
+
+    fn claim_copy(&self, set: &SetId) -> Result<Claim, Failure> {
+        self.server.budget.claim().with_copy(self.copy_size(set))
+    }
+
     fn watch(&mut self, set: &Set<[u8]>) -> Outcome {
+        loop {
+            self.peer.running()?;
+            self.watch_until_behind(set)?;
+        }
+    }
+
+    /// Sends one snapshot, and then changes until the client falls too far behind.
+    fn watch_until_behind(&mut self, set: &Set<[u8]>) -> Result<(), Failure> {
         let json = |member| JsonMember(Member::new(member));
-        let mut watch = set.watch();
+        let mut claim = Some(self.claim_copy(set.id())?);
+        let mut watch = set.watch().until_behind();
         loop {
             let event = match watch.next().now_or_never() {
                 Some(event) => event,
@@ -271,9 +288,10 @@ impl Session<'_> {
                     self.while_connected(watch.next())?
                 }
             };
-            match event.ok_or(Error::ShutDown)? {
+            let Some(event) = event else { return Ok(()) };
+            match event {
                 Event::Snapshot(members) => {
-                    let _claim = self.server.budget.claim_copy(members.len())?;
+                    let _claim = claim.take();
                     let count = self
                         .lines
                         .queue_all("members", members.into_iter().map(json))?;
@@ -291,7 +309,7 @@ impl Session<'_> {
             Some(peers) => self.while_connected(self.peer.wait_for(peers, timeout))??,
             None => self.while_connected(self.peer.wait_for_all(timeout))??,
         };
-        Ok(json!({ "synced": synced }))
+        Ok(json!({ "synced": synced, "disk_error": self.peer.status().disk_error }))
     }
 
     fn faults(&self, spec: &str) -> Outcome {

@@ -1,0 +1,46 @@
+//! Making the files of a peer's directory, which only the directory's owner may read.
+//!
+//! Each is given to that owner, so that a command run by root does not lock a service out. For
+//! any other account the change of owner fails, and is not needed.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown, lchown},
+    path::Path,
+};
+
+/// Makes a file for reading and writing. It fails if the name is taken, even by a link, so root
+/// never gives away a file that it did not make.
+pub(crate) fn create(path: &Path) -> io::Result<File> {
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    let parent = parent_of(path)?;
+    fchown(&file, Some(parent.uid()), Some(parent.gid())).ok();
+    Ok(file)
+}
+
+/// As [`create`], in place of a draft that a kill left behind.
+pub(crate) fn create_draft(path: &Path) -> io::Result<File> {
+    fs::remove_file(path).ok();
+    create(path)
+}
+
+/// Makes a directory inside a peer's directory, durably, unless it is there.
+pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    DirBuilder::new().mode(0o700).create(path)?;
+    let parent = parent_of(path)?;
+    lchown(path, Some(parent.uid()), Some(parent.gid())).ok();
+    File::open(path.join(".."))?.sync_all()
+}
+
+fn parent_of(path: &Path) -> io::Result<fs::Metadata> {
+    fs::metadata(path.with_file_name("."))
+}
