@@ -8,11 +8,22 @@ use rcgen::{
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SigningKey, SubjectPublicKeyInfo,
 };
 use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
-use rustls::{RootCertStore, pki_types::CertificateDer};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer},
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::error::{Error, Explain};
+use x509_parser::{public_key::PublicKey, time::ASN1Time};
+
+use super::{
+    algorithms::KEY_KINDS,
+    error::{Error, Explain},
+};
 use crate::sync::DeviceName;
+
+const UNREADABLE: &str = "the authority's certificate cannot be read";
+const CANNOT_SIGN: &str = "cannot sign a certificate";
 
 /// Names a group: a hash of its authority's public key. It is no secret.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -111,11 +122,11 @@ pub(super) struct Authority {
     pub group: GroupId,
     pub roots: Arc<RootCertStore>,
     public_key: UnparsedPublicKey<Vec<u8>>,
+    expires: ASN1Time,
 }
 
 impl Authority {
     pub fn from_certificate(certificate: &Blob) -> Result<Self, Error> {
-        const UNREADABLE: &str = "the authority's certificate cannot be read";
         let (_, parsed) =
             x509_parser::parse_x509_certificate(&certificate.0).explain(UNREADABLE)?;
         let mut roots = RootCertStore::empty();
@@ -123,14 +134,22 @@ impl Authority {
             .add(certificate.as_certificate())
             .explain(UNREADABLE)?;
         let key_info = parsed.public_key().raw;
+        let is_short = matches!(parsed.public_key().parsed(), Ok(PublicKey::RSA(key)) if key.modulus.len() < 256);
         let public_key = verifying_key(key_info)
-            .ok_or("use Ed25519, P-256, P-384 or RSA")
+            .filter(|_| !is_short)
+            .ok_or(KEY_KINDS)
             .explain("the authority has a kind of key that is not supported")?;
         Ok(Self {
             group: GroupId(short_hash(key_info)),
             roots: Arc::new(roots),
             public_key,
+            expires: parsed.validity().not_after,
         })
+    }
+
+    /// TLS takes no dates from an authority that it is told to trust.
+    pub fn has_expired(&self) -> bool {
+        self.expires < ASN1Time::now()
     }
 
     pub fn has_signed(&self, revocation: &Revocation) -> bool {
@@ -187,33 +206,44 @@ impl Certified {
         let mut params = timeless_params(&format!("dotset {group}"));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        Self::new(params.self_signed(&key), &key)
+        let certificate = params.self_signed(&key).explain(CANNOT_SIGN)?;
+        Ok(Self::new(certificate.der().to_vec(), &key))
     }
 
-    fn new(signed: Result<rcgen::Certificate, rcgen::Error>, key: &KeyPair) -> Result<Self, Error> {
-        Ok(Self {
-            certificate: Blob(signed.explain("cannot sign a certificate")?.der().to_vec()),
+    fn new(certificate: Vec<u8>, key: &KeyPair) -> Self {
+        Self {
+            certificate: Blob(certificate),
             key: Blob(key.serialize_der()),
-        })
+        }
     }
 }
 
 /// The authority together with its key, as an admin holds it.
-pub(super) struct Signer(Issuer<'static, KeyPair>);
+pub(super) struct Signer {
+    issuer: Issuer<'static, KeyPair>,
+    /// The authority's, as DER.
+    subject: Vec<u8>,
+}
 
 impl Signer {
     pub fn new(certificate: &Blob, key: &Blob) -> Result<Self, Error> {
-        let key = KeyPair::try_from(key.0.as_slice()).explain(
-            "the authority's key cannot be used: it must be PKCS #8, which \
-             `openssl pkcs8 -topk8 -nocrypt` makes",
-        )?;
-        Issuer::from_ca_cert_der(&certificate.as_certificate(), key)
-            .map(Self)
-            .explain("the authority's certificate cannot be used to invite")
+        let Ok(PrivateKeyDer::Pkcs8(key)) = PrivateKeyDer::try_from(key.0.as_slice()) else {
+            return Err("`openssl pkcs8 -topk8 -nocrypt` makes that")
+                .explain("the authority's key must be PKCS #8");
+        };
+        let key = KeyPair::try_from(&key)
+            .map_err(|_| KEY_KINDS)
+            .explain("the authority's key is of a kind that is not supported")?;
+        let (_, parsed) =
+            x509_parser::parse_x509_certificate(&certificate.0).explain(UNREADABLE)?;
+        Ok(Self {
+            issuer: Issuer::new(CertificateParams::default(), key),
+            subject: parsed.subject().as_raw().to_vec(),
+        })
     }
 
     pub fn group(&self) -> GroupId {
-        GroupId(short_hash(&self.0.key().subject_public_key_info()))
+        GroupId(short_hash(&self.issuer.key().subject_public_key_info()))
     }
 
     pub fn certify(&self, name: &DeviceName) -> Result<Certified, Error> {
@@ -223,11 +253,43 @@ impl Signer {
             ExtendedKeyUsagePurpose::ServerAuth,
             ExtendedKeyUsagePurpose::ClientAuth,
         ];
-        Certified::new(params.signed_by(&key, &self.0), &key)
+        let draft = params.signed_by(&key, &self.issuer).explain(CANNOT_SIGN)?;
+        Ok(Certified::new(self.with_exact_issuer(draft.der())?, &key))
+    }
+
+    /// Signs a certificate again, with the authority's subject as its issuer, byte for byte. rcgen
+    /// cannot spell a name that repeats an attribute, as `DC=com, DC=example` does.
+    fn with_exact_issuer(&self, certificate: &[u8]) -> Result<Vec<u8>, Error> {
+        const ISSUER_FIELD: usize = 3;
+        let fields_of = |sequence: &[u8]| {
+            yasna::parse_der(sequence, |all| {
+                all.collect_sequence_of(|field| field.read_der())
+            })
+            .explain(CANNOT_SIGN)
+        };
+        let sequence = |fields: &[Vec<u8>]| {
+            yasna::construct_der(|all| {
+                all.write_sequence(|all| {
+                    fields.iter().for_each(|field| all.next().write_der(field))
+                })
+            })
+        };
+        // The signed part, the algorithm and the signature.
+        let mut parts = fields_of(certificate)?;
+        let mut signed = fields_of(&parts[0])?;
+        signed[ISSUER_FIELD] = self.subject.clone();
+        parts[0] = sequence(&signed);
+        let signature = self.issuer.key().sign(&parts[0]).explain(CANNOT_SIGN)?;
+        parts[2] =
+            yasna::construct_der(|bits| bits.write_bitvec_bytes(&signature, 8 * signature.len()));
+        Ok(sequence(&parts))
     }
 
     pub fn revoke(&self, name: &DeviceName) -> Result<Revocation, Error> {
-        let signature = self.0.key().sign(&revocation_statement(self.group(), name));
+        let signature = self
+            .issuer
+            .key()
+            .sign(&revocation_statement(self.group(), name));
         Ok(Revocation {
             name: name.clone(),
             signature: Blob(signature.explain("cannot sign the revocation")?),

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Invite, Pki,
     address::Contact,
+    algorithms::{KEY_KINDS, provider},
     authority::{Authority, Blob, Certified, GroupId, Signer, name_in},
     error::{Error, Explain},
     files, tls,
@@ -154,17 +155,27 @@ impl Identity {
     /// Checks now what every other device will check in each handshake.
     pub(super) fn verified(credentials: Credentials) -> Result<Self, Error> {
         let identity = Self::parse(credentials, false)?;
+        if identity.authority().has_expired() {
+            let reason =
+                "the authority's certificate has expired: renew it with the same key and subject";
+            return Err(Error::Credentials(reason.into()));
+        }
         tls::verify_own_chain(&identity)?;
         Ok(identity)
     }
 
-    fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
+    pub(super) fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
         let authority = Authority::from_certificate(&credentials.authority)?;
         let name = name_in(credentials.chain.first().map_or(&[], |leaf| &leaf.0))?;
         let key = PrivateKeyDer::try_from(credentials.key.0.clone())
             .explain("the device's key cannot be read")?;
+        let key = (provider().key_provider.load_private_key(key))
+            .map_err(|_| KEY_KINDS)
+            .explain("the device's key is of a kind that is not supported")?;
         let chain = credentials.chain.iter().map(Blob::as_certificate).collect();
-        let certified_key = CertifiedKey::from_der(chain, key, &tls::provider())
+        let certified_key = CertifiedKey::new(chain, key);
+        certified_key
+            .keys_match()
             .explain("the device's key does not go with its X.509 version 3 certificate")?;
         let signer = (credentials.authority_key.as_ref())
             .map(|key| Signer::new(&credentials.authority, key))

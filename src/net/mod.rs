@@ -6,6 +6,7 @@
 
 mod accept;
 mod address;
+mod algorithms;
 mod authority;
 mod control;
 mod diagnosis;

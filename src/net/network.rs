@@ -172,9 +172,12 @@ impl Network {
 
     pub(crate) fn notices(&self) -> Vec<Notice> {
         let revoked = self.shared.is_revoked().then_some(Notice::Revoked);
+        let authority = self.shared.roster.identity().authority();
+        let expired = authority.has_expired().then_some(Notice::AuthorityExpired);
         let neighbours = self.shared.neighbours();
         revoked
             .into_iter()
+            .chain(expired)
             .chain(neighbours.diagnoses.notices().cloned())
             .collect()
     }

@@ -96,6 +96,12 @@ pub enum Problem {
     },
     /// The group is too large for a full mesh. Writes reach the device through others.
     NotNeighbour,
+    /// The route from this host carries only packets that are too small for QUIC.
+    #[non_exhaustive]
+    MtuTooSmall {
+        /// Where the route leads.
+        address: SocketAddr,
+    },
 }
 
 impl fmt::Display for Problem {
@@ -108,7 +114,7 @@ impl fmt::Display for Problem {
             ),
             Self::Unreachable { addresses } => write!(
                 f,
-                "unreachable at {}: check that it is running, and that no firewall blocks that UDP port",
+                "unreachable at {}: check that it is running, that no firewall blocks that UDP port, and that no link on the way has an MTU under 1280",
                 listed(addresses)
             ),
             Self::Unresolved { reason } => write!(
@@ -151,6 +157,10 @@ impl fmt::Display for Problem {
             Self::ThisDeviceMisbehaved { reason } => write!(
                 f,
                 "it says that this device broke the protocol ({reason:?}): if this goes on, run the same release of dotset on both"
+            ),
+            Self::MtuTooSmall { address } => write!(
+                f,
+                "the route to {address} has an MTU that is too small for QUIC: raise it to 1280 or more"
             ),
             Self::NotNeighbour => write!(
                 f,
@@ -204,6 +214,8 @@ pub enum Notice {
         /// What the system said.
         reason: String,
     },
+    /// The certificate of the group's authority has expired. Devices that are set up go on syncing.
+    AuthorityExpired,
 }
 
 impl fmt::Display for Notice {
@@ -222,6 +234,10 @@ impl fmt::Display for Notice {
             Self::RunningTwice => write!(
                 f,
                 "this device's identity is running twice, and only one copy syncs: {MEND_TWINS}"
+            ),
+            Self::AuthorityExpired => write!(
+                f,
+                "the authority's certificate has expired, so no device can be invited or set up: renew it with the same key and subject"
             ),
             Self::DiscoveryFailed { reason } => write!(
                 f,

@@ -13,7 +13,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
-    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
+    crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier,
@@ -25,6 +25,7 @@ use rustls::{
 
 use super::{
     Identity,
+    algorithms::{self, SIGNATURE_KINDS, provider},
     authority::name_in,
     error::{Error, Explain},
 };
@@ -52,13 +53,6 @@ const STREAMS: u32 = 2;
 /// Handshakes that wait to be looked at, and the bytes that each may send meanwhile.
 const MAX_INCOMING: usize = 256;
 const INCOMING_BUFFER: u64 = 16 << 10;
-
-// rustls deprecates ring for having no post-quantum key exchange. The alternative, aws-lc, is a
-// second and much larger C library.
-#[allow(deprecated)]
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(crypto::ring::default_provider())
-}
 
 pub(super) fn client_tls(
     identity: &Identity,
@@ -146,9 +140,11 @@ pub(super) fn verify_own_chain(identity: &Identity) -> Result<(), Error> {
         .ok_or("there is none")
         .explain(REFUSED)?;
     let now = UnixTime::now();
-    MemberVerifier::new(identity)
-        .verify_chain(leaf, intermediates, now)
-        .explain(REFUSED)?;
+    match MemberVerifier::new(identity).verify_chain(leaf, intermediates, now) {
+        Err(error) if algorithms::is_unsupported_signature(&error) => Err(SIGNATURE_KINDS)
+            .explain("the device's certificate has a kind of signature that is not supported")?,
+        verdict => verdict.explain(REFUSED)?,
+    }
     client_verifier(identity)?
         .verify_client_cert(leaf, intermediates, now)
         .explain(REFUSED)?;

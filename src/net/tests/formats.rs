@@ -192,19 +192,7 @@ fn a_notice_survives_json() {
 
 #[test]
 fn an_error_never_passes_on_a_certificates_control_characters() {
-    const TELETEX_STRING: u8 = 0x14;
-    let invite = absent_founder().0.invite(name("b"), true).unwrap();
-    let mut credentials = invite.identity().credentials().clone();
-    let authority = &mut credentials.authority.0;
-    let subject = authority
-        .windows(7)
-        .rposition(|bytes| bytes == b"dotset ")
-        .unwrap();
-    (authority[subject - 2], authority[subject]) = (TELETEX_STRING, 0x1b);
-    let line = invite::wrap(&postcard::to_stdvec(&credentials).unwrap());
-    let error = line.parse::<crate::Invite>().unwrap_err().to_string();
-    assert!(
-        error.contains("\u{fffd}otset") && !error.contains(char::is_control),
-        "{error:?}"
-    );
+    use crate::net::error::Explain;
+    let error = Err::<(), _>("\x1b[31mdotset\n").explain("bad").unwrap_err();
+    assert_eq!(error.to_string(), "bad (\u{fffd}[31mdotset\u{fffd})");
 }

@@ -56,3 +56,154 @@ async fn the_openssl_recipe_makes_a_group_that_connects_invites_and_revokes() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+/// How to make an authority and one device with `openssl`.
+#[derive(Clone, Copy)]
+struct Recipe {
+    authority_key: &'static str,
+    authority_subject: &'static str,
+    device_key: &'static str,
+    digest: &'static str,
+}
+
+const P256: &str = "EC -pkeyopt ec_paramgen_curve:P-256";
+const USUAL: Recipe = Recipe {
+    authority_key: P256,
+    authority_subject: "/CN=ca",
+    device_key: P256,
+    digest: "sha256",
+};
+
+impl Recipe {
+    fn identity(self) -> Result<Identity, Error> {
+        let Self {
+            authority_key,
+            authority_subject,
+            device_key,
+            digest,
+        } = self;
+        let script = format!(
+            "openssl genpkey -out ca.key -algorithm {authority_key}
+             openssl genpkey -out a.key -algorithm {device_key}
+             openssl req -x509 -key ca.key -out ca.pem -subj '{authority_subject}'
+             openssl req -x509 -CA ca.pem -CAkey ca.key -key a.key -out a.pem -subj /CN=a \
+                 -{digest} -addext basicConstraints=CA:FALSE"
+        );
+        let dir = tempfile::tempdir().unwrap();
+        let output = Command::new("sh")
+            .args(["-ec", &script])
+            .current_dir(&dir)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let read = |file| fs::read(dir.path().join(file)).unwrap();
+        let pki = Pki::new(read("ca.pem"), read("a.pem"), read("a.key"));
+        Identity::from_pki(&pki.with_authority_key(read("ca.key")))
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn an_authority_invites_whatever_its_subject() {
+    for recipe in [
+        Recipe {
+            authority_subject: "/DC=com/DC=example/OU=a/OU=b/CN=ca",
+            ..USUAL
+        },
+        Recipe {
+            authority_subject: "/O=example+CN=ca",
+            ..USUAL
+        },
+        Recipe {
+            authority_key: "RSA",
+            digest: "sha512",
+            ..USUAL
+        },
+    ] {
+        let a = Host::start(Roster::open(recipe.identity().unwrap(), None).unwrap(), &[]).await;
+        let _b = a.invite("b").await;
+        until(|| a.is_connected("b")).await;
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_key_or_signature_that_is_not_supported_is_named_as_such() {
+    const P521: &str = "EC -pkeyopt ec_paramgen_curve:P-521";
+    const RSA_1024: &str = "RSA -pkeyopt rsa_keygen_bits:1024";
+    const RSA_2560: &str = "RSA -pkeyopt rsa_keygen_bits:2560";
+    for (recipe, cause) in [
+        (
+            Recipe {
+                digest: "sha512",
+                ..USUAL
+            },
+            "a kind of signature",
+        ),
+        (
+            Recipe {
+                device_key: P521,
+                ..USUAL
+            },
+            "device's key is of a kind",
+        ),
+        (
+            Recipe {
+                device_key: RSA_2560,
+                ..USUAL
+            },
+            "device's key is of a kind",
+        ),
+        (
+            Recipe {
+                authority_key: P521,
+                ..USUAL
+            },
+            "authority has a kind of key",
+        ),
+        (
+            Recipe {
+                authority_key: RSA_1024,
+                ..USUAL
+            },
+            "authority has a kind of key",
+        ),
+        (
+            Recipe {
+                authority_key: RSA_2560,
+                ..USUAL
+            },
+            "authority's key is of a kind",
+        ),
+    ] {
+        let error = recipe.identity().unwrap_err().to_string();
+        assert!(error.contains(cause), "{cause}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told() {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut params = rcgen::CertificateParams::default();
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let authority = authority::Blob(params.self_signed(&key).unwrap().der().to_vec());
+    let authority_key = authority::Blob(key.serialize_der());
+    let signer = authority::Signer::new(&authority, &authority_key).unwrap();
+    let device = signer.certify(&name("a")).unwrap();
+    let credentials = identity::Credentials {
+        authority,
+        chain: vec![device.certificate],
+        key: device.key,
+        authority_key: None,
+        contacts: Vec::new(),
+    };
+    let error = Identity::verified(credentials.clone()).unwrap_err();
+    assert!(
+        error.to_string().contains("certificate has expired"),
+        "{error}"
+    );
+
+    let set_up_earlier = Identity::parse(credentials, false).unwrap();
+    let a = Host::start(Roster::open(set_up_earlier, None).unwrap(), &[]).await;
+    assert_eq!(a.network.notices(), [Notice::AuthorityExpired]);
+}

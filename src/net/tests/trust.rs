@@ -88,7 +88,11 @@ async fn a_certificate_that_a_member_signed_is_refused() {
         forged.certificate.as_certificate(),
         own.chain[0].as_certificate(),
     ];
-    let key = CertifiedKey::from_der(chain, forged.key.0.try_into().unwrap(), &tls::provider());
+    let key = CertifiedKey::from_der(
+        chain,
+        forged.key.0.try_into().unwrap(),
+        &algorithms::provider(),
+    );
 
     let mut tls = member_tls(member.identity());
     tls.client_auth_cert_resolver = Arc::new(Presents(Some(Arc::new(key.unwrap()))));
