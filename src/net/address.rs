@@ -2,11 +2,13 @@
 
 use std::{
     fmt, io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     str::FromStr,
+    thread,
 };
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
 use super::Error;
 use crate::sync::DeviceName;
@@ -26,18 +28,36 @@ pub(super) struct Contact {
     pub addresses: Vec<SocketAddr>,
 }
 
-/// The addresses at which other machines may find a socket bound to `listen`.
+/// Whether the name is one that Docker, Podman, Kubernetes, LXC or libvirt gives an interface.
+pub(super) fn is_for_containers(interface: &str) -> bool {
+    const PREFIXES: [&str; 11] = [
+        "br-", "cali", "cni", "docker", "flannel", "incusbr", "lxcbr", "lxdbr", "podman", "veth",
+        "virbr",
+    ];
+    PREFIXES.iter().any(|prefix| interface.starts_with(prefix))
+}
+
+/// The addresses at which other machines may find a socket bound to `listen`, the likeliest first.
 pub(super) fn advertised(listen: SocketAddr) -> Vec<SocketAddr> {
     if !listen.ip().is_unspecified() {
         return shareable(vec![listen]);
     }
-    let mut addresses: Vec<_> = (if_addrs::get_if_addrs().unwrap_or_default().iter())
+    let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    interfaces.sort_by_key(|interface| {
+        // Under any name, a host usually has the first address of a network that it made itself.
+        let ends_in_one = matches!(interface.ip(), IpAddr::V4(ip) if ip.octets()[3] == 1);
+        (
+            !interface.is_oper_up(),
+            is_for_containers(&interface.name),
+            ends_in_one,
+            interface.ip(),
+        )
+    });
+    let addresses = (interfaces.iter())
         .filter(|interface| !interface.is_loopback())
         .map(|interface| SocketAddr::new(interface.ip(), listen.port()))
-        .filter(|address| can_reach(listen, *address))
-        .collect();
-    addresses.sort();
-    shareable(addresses)
+        .filter(|address| can_reach(listen, *address));
+    shareable(addresses.collect())
 }
 
 /// Like [`advertised`], and also for a device on this same machine.
@@ -90,7 +110,10 @@ impl PeerAddress {
         match self {
             Self::Literal(address) => Ok(vec![*address]),
             Self::Named { host, port } => {
-                let addresses = tokio::net::lookup_host((host.as_str(), *port)).await?;
+                // A lookup cannot be cancelled, and a runtime that ends waits for its own threads.
+                let (name, (found, outcome)) = ((host.clone(), *port), oneshot::channel());
+                thread::Builder::new().spawn(move || drop(found.send(name.to_socket_addrs())))?;
+                let addresses = outcome.await.map_err(io::Error::other)??;
                 Ok(addresses.map(canonical).take(MAX_ADDRESSES).collect())
             }
         }

@@ -159,6 +159,11 @@ impl Diagnoses {
         self.notices.remove(topic);
     }
 
+    pub fn withdraw_nearby(&mut self) {
+        self.notices
+            .retain(|topic, _| !matches!(topic, Topic::Nearby(_)));
+    }
+
     pub fn notices(&self) -> impl Iterator<Item = &Notice> {
         (self.notices.iter())
             .filter(|(topic, (_, at))| is_current(topic, *at))

@@ -271,6 +271,9 @@ async fn attempt(
         Ok(Err(error)) => {
             return refusal(&error, address).map_or(Attempt::Silent, Attempt::Refused);
         }
+        Err(_) if shared.socket.take_narrow(address) => {
+            return Attempt::Refused(Problem::MtuTooSmall { address });
+        }
         Err(_) => return Attempt::Silent,
     };
     match session {

@@ -11,7 +11,9 @@ use std::{
 };
 
 use data_encoding::HEXLOWER;
-use mdns_sd::{IfKind, ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo};
+use mdns_sd::{
+    IfKind, IfPredicate, ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo,
+};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -30,9 +32,13 @@ const GROUP_KEY: &str = "group";
 const MAX_PROBES: usize = 64;
 /// How often, in seconds, the daemon looks for changed interfaces.
 const INTERFACE_CHECK: u32 = 2;
-/// How often the announcement is repeated by a peer without a neighbour, and by any other.
-const REPEAT_ALONE: Duration = Duration::from_secs(5);
-const REPEAT_CONNECTED: Duration = Duration::from_secs(60);
+/// How often a peer looks whether it has lost its last neighbour.
+const NEIGHBOUR_CHECK: Duration = Duration::from_secs(1);
+/// How long one search goes on while a peer is cut off from all the devices that it knows.
+const SEARCH_WHILE_CUT_OFF: Duration = Duration::from_secs(15 * 60);
+/// Linux lets a socket hear IPv4 multicast on 20 interfaces. With more than this many, those for
+/// containers are left out.
+const MANY_INTERFACES: usize = 12;
 
 pub(super) async fn discover(shared: Arc<Shared>, rng: fastrand::Rng) {
     let mut browser = Browser {
@@ -72,27 +78,32 @@ impl Browser {
     async fn run(&mut self) -> Result<(), mdns_sd::Error> {
         let daemon = Daemon(ServiceDaemon::new()?);
         let service = self.describe(&daemon.0)?;
+        let own = service.get_fullname().to_owned();
+        daemon.0.register(service)?;
         let shared = self.shared.clone();
-        tokio::select! {
-            failure = keep_announcing(&shared, &daemon.0, &service) => failure,
-            failure = self.browse(&daemon.0, service.get_fullname()) => failure,
-        }
-    }
-
-    async fn browse(&mut self, daemon: &ServiceDaemon, own: &str) -> Result<(), mdns_sd::Error> {
         loop {
-            // The daemon ends a search whose channel fills up, so one that ends is begun again.
-            let events = daemon.browse(SERVICE)?;
-            while let Ok(event) = events.recv_async().await {
-                match event {
-                    ServiceEvent::ServiceResolved(service) if service.fullname != own => {
-                        self.found(&service)
+            let events = daemon.0.browse(SERVICE)?;
+            // The daemon ends a search whose channel fills up.
+            let follow = async {
+                while let Ok(event) = events.recv_async().await {
+                    match event {
+                        ServiceEvent::ServiceResolved(service) if service.fullname != own => {
+                            self.found(&service)
+                        }
+                        ServiceEvent::ServiceRemoved(_, instance) => self.lost(instance),
+                        _ => {}
                     }
-                    ServiceEvent::ServiceRemoved(_, instance) => self.lost(instance),
-                    _ => {}
                 }
+                sleep(NEIGHBOUR_CHECK).await;
+            };
+            tokio::select! {
+                () = follow => {}
+                () = until_cut_off(&shared) => {}
             }
-            sleep(Duration::from_secs(1)).await;
+            // This empties the daemon's cache, so the next search asks for everything again.
+            daemon.0.stop_browse(SERVICE)?;
+            self.probes.clear();
+            shared.neighbours().diagnoses.withdraw_nearby();
         }
     }
 
@@ -105,6 +116,15 @@ impl Browser {
         daemon.set_ip_check_interval(INTERFACE_CHECK)?;
         let mut service = if listen.ip().is_unspecified() {
             daemon.disable_interface(vec![IfKind::LoopbackV4, IfKind::LoopbackV6])?;
+            let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+            let in_use = interfaces
+                .iter()
+                .filter(|each| each.is_oper_up() && each.ip().is_ipv4());
+            if in_use.count() > MANY_INTERFACES {
+                let for_containers =
+                    IfPredicate::new(|each| address::is_for_containers(&each.name));
+                daemon.disable_interface(IfKind::Predicate(for_containers))?;
+            }
             if listen.is_ipv4() {
                 daemon.disable_interface(IfKind::IPv6)?;
             }
@@ -167,22 +187,18 @@ impl Browser {
     }
 }
 
-/// The daemon announces only at the start and on a change of address, and its searches grow an hour
-/// apart. A peer that was cut off at such a moment would stay unfound for long after.
-async fn keep_announcing(
-    shared: &Shared,
-    daemon: &ServiceDaemon,
-    service: &ServiceInfo,
-) -> Result<(), mdns_sd::Error> {
+/// Returns when a new search is due. A search repeats its question at doubling intervals of up to
+/// an hour, so an old one would be slow to find devices that moved during an outage.
+async fn until_cut_off(shared: &Shared) {
+    let (began, mut had_neighbours) = (Instant::now(), false);
     loop {
-        match daemon.register(service.clone()) {
-            Ok(()) | Err(mdns_sd::Error::Again) => {}
-            Err(error) => return Err(error),
-        }
-        let due = Instant::now() + REPEAT_CONNECTED;
-        sleep(REPEAT_ALONE).await;
-        while Instant::now() < due && (shared.is_revoked() || !shared.neighbours().is_empty()) {
-            sleep(REPEAT_ALONE).await;
+        sleep(NEIGHBOUR_CHECK).await;
+        if !shared.neighbours().is_empty() {
+            had_neighbours = true;
+        } else if had_neighbours
+            || (began.elapsed() >= SEARCH_WHILE_CUT_OFF && !shared.roster.devices().is_empty())
+        {
+            return;
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The UDP socket under QUIC.
 //!
 //! quinn keeps its socket for as long as anyone holds a stream. This one can be closed sooner, so
-//! that shutting down frees the port, and it counts what it sends.
+//! that shutting down frees the port, and it counts what it sends. It also sees the system refuse
+//! a packet for its size, which quinn's own socket hides.
 
 use std::{
+    collections::VecDeque,
+    fmt,
     io::{self, IoSliceMut},
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::Pin,
     sync::{
         Arc,
@@ -14,27 +17,41 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use parking_lot::RwLock;
+use nix::libc::EMSGSIZE;
+use parking_lot::{Mutex, RwLock};
 use quinn::{
-    AsyncUdpSocket, Runtime, TokioRuntime, UdpPoller,
-    udp::{RecvMeta, Transmit},
+    AsyncUdpSocket, UdpPoller,
+    udp::{RecvMeta, Transmit, UdpSocketState},
 };
 use socket2::{Domain, Type};
+use tokio::{io::Interest, net::UdpSocket};
 
 use super::{
     Error,
-    address::{DEFAULT_LISTEN, DEFAULT_PORT},
+    address::{self, DEFAULT_LISTEN, DEFAULT_PORT},
 };
 
 /// Room for a burst of one stream's window. The system may grant less.
 const BUFFER_BYTES: usize = 2 << 20;
+/// The size of a handshake's datagrams. QUIC has no smaller ones to fall back on.
+const LEAST_DATAGRAM: usize = 1200;
+/// How many addresses behind too small an MTU are remembered.
+const MAX_NARROW: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Socket {
     pub address: SocketAddr,
-    open: RwLock<Option<Arc<dyn AsyncUdpSocket>>>,
+    open: RwLock<Option<Arc<OpenSocket>>>,
     is_full: AtomicBool,
     bytes_sent: AtomicU64,
+    /// Where a handshake's datagram could not go for its size.
+    narrow: Mutex<VecDeque<SocketAddr>>,
+}
+
+#[derive(Debug)]
+struct OpenSocket {
+    io: UdpSocket,
+    state: UdpSocketState,
 }
 
 impl Socket {
@@ -55,7 +72,7 @@ impl Socket {
 
     fn bind_to(address: SocketAddr) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-        if address.is_ipv6() {
+        if address.ip() == Ipv6Addr::UNSPECIFIED {
             socket.set_only_v6(false)?;
         }
         // A packet to an absent host fills the send buffer for as long as the system looks for it.
@@ -65,10 +82,12 @@ impl Socket {
             tracing::debug!(%error, "keeping a default buffer");
         }
         socket.bind(&address.into())?;
-        let socket = TokioRuntime.wrap_udp_socket(socket.into())?;
+        let state = UdpSocketState::new((&socket).into())?;
+        let io = UdpSocket::from_std(socket.into())?;
         Ok(Self {
-            address: socket.local_addr()?,
-            open: RwLock::new(Some(socket)),
+            address: io.local_addr()?,
+            open: RwLock::new(Some(Arc::new(OpenSocket { io, state }))),
+            narrow: Mutex::default(),
             is_full: AtomicBool::new(false),
             bytes_sent: AtomicU64::new(0),
         })
@@ -78,12 +97,26 @@ impl Socket {
         self.bytes_sent.load(Relaxed)
     }
 
+    /// Whether the MTU on the way to `address` has proved too small since the last call.
+    pub fn take_narrow(&self, address: SocketAddr) -> bool {
+        let mut narrow = self.narrow.lock();
+        let place = narrow.iter().position(|each| *each == address);
+        place.and_then(|place| narrow.remove(place)).is_some()
+    }
+
+    fn note_narrow(&self, address: SocketAddr) {
+        let mut narrow = self.narrow.lock();
+        narrow.retain(|each| *each != address);
+        narrow.push_front(address);
+        narrow.truncate(MAX_NARROW);
+    }
+
     /// Frees the port. From here on nothing arrives, and what is sent is lost.
     pub fn close(&self) {
         self.open.write().take();
     }
 
-    fn if_open<T>(&self, act: impl FnOnce(&Arc<dyn AsyncUdpSocket>) -> T) -> Option<T> {
+    fn if_open<T>(&self, act: impl FnOnce(&Arc<OpenSocket>) -> T) -> Option<T> {
         self.open.read().as_ref().map(act)
     }
 }
@@ -97,13 +130,29 @@ impl AsyncUdpSocket for Socket {
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
-        let Some(sent) = self.if_open(|socket| socket.try_send(transmit)) else {
-            return Ok(());
-        };
-        self.is_full.store(sent.is_err(), Relaxed);
-        sent?;
-        self.bytes_sent
-            .fetch_add(transmit.contents.len() as u64, Relaxed);
+        let sent = self.if_open(|socket| {
+            let send = || socket.state.try_send((&socket.io).into(), transmit);
+            socket.io.try_io(Interest::WRITABLE, send)
+        });
+        let is_full =
+            matches!(&sent, Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock);
+        self.is_full.store(is_full, Relaxed);
+        let datagram = transmit.segment_size.unwrap_or(transmit.contents.len());
+        match sent {
+            Some(Ok(())) => {
+                _ = self
+                    .bytes_sent
+                    .fetch_add(transmit.contents.len() as u64, Relaxed)
+            }
+            Some(Err(error)) if is_full => return Err(error),
+            Some(Err(error))
+                if error.raw_os_error() == Some(EMSGSIZE) && datagram <= LEAST_DATAGRAM =>
+            {
+                self.note_narrow(address::canonical(transmit.destination))
+            }
+            // To QUIC, any other failure is a lost packet.
+            _ => {}
+        }
         Ok(())
     }
 
@@ -113,8 +162,16 @@ impl AsyncUdpSocket for Socket {
         buffers: &mut [IoSliceMut<'_>],
         meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        self.if_open(|socket| socket.poll_recv(cx, buffers, meta))
-            .unwrap_or(Poll::Pending)
+        let Some(socket) = self.if_open(Arc::clone) else {
+            return Poll::Pending;
+        };
+        loop {
+            ready!(socket.io.poll_recv_ready(cx))?;
+            let receive = || socket.state.recv((&socket.io).into(), buffers, meta);
+            if let Ok(count) = socket.io.try_io(Interest::READABLE, receive) {
+                return Poll::Ready(Ok(count));
+            }
+        }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -122,38 +179,46 @@ impl AsyncUdpSocket for Socket {
     }
 
     fn max_transmit_segments(&self) -> usize {
-        self.if_open(|socket| socket.max_transmit_segments())
+        self.if_open(|socket| socket.state.max_gso_segments())
             .unwrap_or(1)
     }
 
     fn max_receive_segments(&self) -> usize {
-        self.if_open(|socket| socket.max_receive_segments())
+        self.if_open(|socket| socket.state.gro_segments())
             .unwrap_or(1)
     }
 
     fn may_fragment(&self) -> bool {
-        self.if_open(|socket| socket.may_fragment()).unwrap_or(true)
+        self.if_open(|socket| socket.state.may_fragment())
+            .unwrap_or(true)
     }
 }
 
-/// The real socket's poller keeps that socket open, so it is held only while the socket is full.
-#[derive(Debug)]
+/// Waiting keeps the socket open, so this waits only while the socket is full.
 struct Poller {
     socket: Arc<Socket>,
-    waiting: Option<Pin<Box<dyn UdpPoller>>>,
+    waiting: Option<Pin<Box<dyn Future<Output = io::Result<()>> + Send + Sync>>>,
 }
 
 impl UdpPoller for Poller {
     fn poll_writable(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        if self.waiting.is_none() && self.socket.is_full.load(Relaxed) {
-            self.waiting = self
-                .socket
-                .if_open(|socket| socket.clone().create_io_poller());
+        if self.waiting.is_none()
+            && self.socket.is_full.load(Relaxed)
+            && let Some(socket) = self.socket.if_open(Arc::clone)
+        {
+            self.waiting = Some(Box::pin(async move { socket.io.writable().await }));
         }
-        if let Some(waiting) = &mut self.waiting {
-            ready!(waiting.as_mut().poll_writable(cx))?;
-            self.waiting = None;
-        }
-        Poll::Ready(Ok(()))
+        let outcome = match &mut self.waiting {
+            Some(waiting) => ready!(waiting.as_mut().poll(cx)),
+            None => Ok(()),
+        };
+        self.waiting = None;
+        Poll::Ready(outcome)
+    }
+}
+
+impl fmt::Debug for Poller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Poller").finish_non_exhaustive()
     }
 }

@@ -90,14 +90,15 @@ fn peers_that_moved_while_cut_off_find_each_other_again() {
         machine.host.change_address();
         machine.add(&machine.name);
     }
-    // mDNS searches 15 seconds after its start, and next at 31. The outage ends early in that gap.
+    // The first search asks 15 seconds after its start, and next at 31. The outage ends early in
+    // that gap, so only a new search finds the other in time.
     thread::sleep(Duration::from_secs(17).saturating_sub(started.elapsed()));
     until("they give each other up", &pair, |machine| {
         machine.neighbours().is_empty()
     });
     lan.heal();
     within(
-        10,
+        12,
         "in sync after moving unheard",
         until_all_have(&pair, &["a", "b"]),
     );

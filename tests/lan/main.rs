@@ -13,6 +13,7 @@ mod machine;
 mod network;
 
 mod discovery;
+mod hosts;
 mod outages;
 mod recipes;
 mod relay;

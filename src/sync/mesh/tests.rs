@@ -1,4 +1,3 @@
-
 use std::{collections::BTreeSet, iter};
 
 use super::*;
