@@ -1,6 +1,6 @@
 //! From a seed to a schedule.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, time::Duration};
 
 use fastrand::Rng;
 
@@ -55,8 +55,16 @@ fn draw_setup(plan: &Plan, seed: u64, rng: &mut Rng) -> Setup {
         drawn => drawn,
     };
     let plain = Setup::plain(peers, seed);
+    let topology = plan.topology.unwrap_or(topology);
+    let departed = pick(rng, &[0, 0, 20, 200]);
     Setup {
-        topology: plan.topology.unwrap_or(topology),
+        topology,
+        bandwidth: NonZeroU64::new(pick(rng, &[0, 0, 0, 4000, 64_000])),
+        departed: if topology == Topology::Mesh {
+            departed
+        } else {
+            0
+        },
         latency: millis(pick(rng, &[1, 5, 40])),
         disk: millis(pick(rng, &[1, 10, 60, 400])),
         notice: millis(pick(rng, &[0, 300, 3000])),
@@ -237,6 +245,12 @@ impl Author {
             Mishap::Wipe => self.act(at_once, victim, Act::Wipe),
             Mishap::DiskError => self.act(at_once, victim, Act::FailCommit),
             Mishap::Clock => self.set_clock(victim, later),
+            Mishap::LostRoster => {
+                if self.mishaps.contains(&Mishap::Clock) {
+                    self.set_clock(victim, later);
+                }
+                self.act(at_once, victim, Act::LoseRoster);
+            }
             Mishap::Kill => self.kill_a_third(),
         }
         // A wait is likeliest to lie at a peer that has fallen far behind.

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fmt::{self, Display},
+    num::NonZeroU64,
     ops::RangeInclusive,
     str::FromStr,
     time::Duration,
@@ -27,6 +28,8 @@ const RUN_TIMES: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs
 const SPANS: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(1000 * 365 * 86_400);
 /// Slower wires and disks would spend the budget for convergence by themselves.
 const LATENCIES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(100);
+const BANDWIDTHS: RangeInclusive<u64> = 4000..=1_000_000_000;
+const MAX_DEPARTED: usize = 1000;
 const DISK_TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(5);
 const NOTICE_TIMES: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(15);
 
@@ -48,6 +51,12 @@ impl Display for Schedule {
         writeln!(f, "peers {}", setup.peers)?;
         writeln!(f, "topology {}", setup.topology)?;
         writeln!(f, "latency {}", spell(setup.latency))?;
+        if let Some(bandwidth) = setup.bandwidth {
+            writeln!(f, "bandwidth {bandwidth}")?;
+        }
+        if setup.departed > 0 {
+            writeln!(f, "departed {}", setup.departed)?;
+        }
         writeln!(f, "disk {}", spell(setup.disk))?;
         writeln!(f, "notice {}", spell(setup.notice))?;
         writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
@@ -99,6 +108,7 @@ impl Display for Act {
             Self::Restore => f.write_str("restore"),
             Self::Clone(other) => write!(f, "clone {other}"),
             Self::Wipe => f.write_str("wipe"),
+            Self::LoseRoster => f.write_str("lose-roster"),
             Self::FailCommit => f.write_str("fail-commit"),
             Self::Clock(Skew::Ahead(by)) => write!(f, "clock +{}", spell(*by)),
             Self::Clock(Skew::Behind(by)) => write!(f, "clock -{}", spell(*by)),
@@ -183,6 +193,8 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
         ["peers", peers] => setup.peers = number(peers, 2..=super::Plan::MAX_PEERS)?,
         ["topology", name] => setup.topology = parse(name)?,
         ["latency", word] => setup.latency = time(word, LATENCIES)?,
+        ["bandwidth", rate] => setup.bandwidth = NonZeroU64::new(number(rate, BANDWIDTHS)?),
+        ["departed", count] => setup.departed = number(count, 0..=MAX_DEPARTED)?,
         ["disk", word] => setup.disk = time(word, DISK_TIMES)?,
         ["notice", word] => setup.notice = time(word, NOTICE_TIMES)?,
         ["frame-bytes", size] => setup.frame_bytes = number(size, 100..=shipped.frame_bytes)?,
@@ -192,8 +204,9 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
         ["flaw", name] => setup.flaw = Some(parse(name)?),
         _ => {
             return Err(format!(
-                "{} is neither a setting with one value (seed, peers, topology, latency, disk, \
-                 notice, frame-bytes, exact-bytes, queue-bytes, grace, flaw) nor a step after its time",
+                "{} is neither a setting with one value (seed, peers, topology, latency, bandwidth, \
+                 departed, disk, notice, frame-bytes, exact-bytes, queue-bytes, grace, flaw) nor a \
+                 step after its time",
                 quote(&words.join(" "))
             ));
         }
@@ -252,6 +265,7 @@ impl Reader {
             ["restore"] => Act::Restore,
             ["clone", other] => Act::Clone(self.peer(other)?),
             ["wipe"] => Act::Wipe,
+            ["lose-roster"] => Act::LoseRoster,
             ["fail-commit"] => Act::FailCommit,
             ["clock", skew] => Act::Clock(match skew.split_at_checked(1) {
                 Some(("+", by)) => Skew::Ahead(time(by, SPANS)?),
@@ -262,7 +276,7 @@ impl Reader {
                 return Err(format!(
                     "{} is nothing that a peer can do: use add SET MEMBER..., add-for TIME SET \
                      MEMBER..., remove SET MEMBER..., wait, faults SPEC, mute PEER, crash, start, \
-                     kill, backup, restore, clone PEER, wipe, fail-commit or clock +TIME",
+                     kill, backup, restore, clone PEER, wipe, lose-roster, fail-commit or clock +TIME",
                     quote(&words.join(" "))
                 ));
             }

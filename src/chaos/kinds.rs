@@ -107,6 +107,8 @@ named! {
         DiskError = "disk-error",
         /// A wall clock jumps, by seconds or by years.
         Clock = "clock",
+        /// A peer starts again knowing of no other device, often with a wrong clock.
+        LostRoster = "lost-roster",
     }
 }
 
@@ -151,5 +153,7 @@ named! {
         Silence = "silence",
         /// No peer panics, spins, breaks the protocol or keeps too many connections.
         Conduct = "conduct",
+        /// A slow link is sent no second copy of what it still carries, and is not taken for a wrong clock.
+        SlowLinks = "slow-links",
     }
 }

@@ -1,6 +1,7 @@
 //! A whole run, written down: the group, and what happens to it when.
 
 use std::{
+    num::NonZeroU64,
     panic::{self, AssertUnwindSafe},
     time::Duration,
 };
@@ -31,6 +32,10 @@ pub(super) struct Setup {
     pub topology: Topology,
     /// How long a message is on the wire.
     pub latency: Duration,
+    /// The bytes that a wire carries in a second. If it is limited, each link has a send buffer.
+    pub bandwidth: Option<NonZeroU64>,
+    /// How many more devices the peers know of, which have left for good.
+    pub departed: usize,
     /// How long a commit takes.
     pub disk: Duration,
     /// How long a peer takes to notice that a connection is dead.
@@ -51,6 +56,8 @@ impl Setup {
             peers,
             topology: Topology::Full,
             latency: Duration::from_millis(1),
+            bandwidth: None,
+            departed: 0,
             disk: Duration::from_millis(10),
             notice: Duration::ZERO,
             frame_bytes: shipped.frame_bytes,

@@ -100,6 +100,8 @@ impl Shrinker {
             self.attempt(|schedule| schedule.setup.topology = Topology::Full);
         }
         self.attempt(|schedule| schedule.setup.latency = plain.latency);
+        self.attempt(|schedule| schedule.setup.bandwidth = plain.bandwidth);
+        self.attempt(|schedule| schedule.setup.departed = plain.departed);
         self.attempt(|schedule| schedule.setup.disk = plain.disk);
         self.attempt(|schedule| schedule.setup.notice = plain.notice);
         self.attempt(|schedule| schedule.setup.frame_bytes = plain.frame_bytes);

@@ -78,6 +78,8 @@ pub(super) enum Act {
     /// Takes a copy of that peer's disk for its own.
     Clone(PeerId),
     Wipe,
+    /// Starts again, knowing of no other device.
+    LoseRoster,
     FailCommit,
     Clock(Skew),
 }
@@ -141,6 +143,7 @@ impl Step {
                 Act::Restore => Some(Mishap::Restore),
                 Act::Clone(_) => Some(Mishap::Clone),
                 Act::Wipe => Some(Mishap::Wipe),
+                Act::LoseRoster => Some(Mishap::LostRoster),
                 Act::FailCommit => Some(Mishap::DiskError),
                 Act::Clock(skew) if *skew != Skew::NONE => Some(Mishap::Clock),
                 _ => None,

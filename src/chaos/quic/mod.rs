@@ -68,7 +68,8 @@ impl Schedule {
     /// Takes the steps on real peers, in a temporary directory and on loopback, and makes the
     /// final check. It blocks for as long as the schedule lasts, and timing differs between runs.
     ///
-    /// A crash is a shutdown here. Wrong clocks, failed commits and waits before the last are left out.
+    /// A crash is a shutdown here. Wrong clocks, failed commits, lost rosters, narrow wires,
+    /// departed devices and waits before the last are left out.
     pub fn run_over_quic(&self) -> Result<Outcome, QuicError> {
         if let Some(flaw) = self.setup.flaw {
             return Err(QuicError::Flaw(flaw));
@@ -158,7 +159,9 @@ impl<'a> Rig<'a> {
                 self.muted.clear();
             }
             Step::At(peer, _) if self.devices[peer.0].killed => return Ok(()),
-            Step::At(_, Act::Wait | Act::FailCommit | Act::Clock(_)) => return Ok(()),
+            Step::At(_, Act::Wait | Act::LoseRoster | Act::FailCommit | Act::Clock(_)) => {
+                return Ok(());
+            }
             Step::At(peer, Act::Write(batch)) => return self.write(*peer, batch).await,
             Step::At(peer, act) => self.act(*peer, act).await?,
         }
@@ -204,7 +207,7 @@ impl<'a> Rig<'a> {
                     peer.merge(&state).await?;
                 }
             }
-            Act::Write(_) | Act::Wait | Act::FailCommit | Act::Clock(_) => {}
+            Act::Write(_) | Act::Wait | Act::LoseRoster | Act::FailCommit | Act::Clock(_) => {}
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Event, Pair, World};
+use super::{ConnectionId, Event, Pair, SendBuffer, World};
 use crate::{
     chaos::{Invariant, Topology, Violation, outcome::Verdict, step::PeerId},
     sync::{DeviceName, MAX_NEIGHBOURS, Mesh, MeshAction},
@@ -34,7 +34,7 @@ impl World {
             if self.setup.topology != Topology::Mesh {
                 self.connect(a, b)?;
             }
-        } else if self.connections.remove(&Pair::of(a, b)) {
+        } else if self.disconnect(a, b) {
             for (peer, other) in [(a, b), (b, a)] {
                 self.plan(self.setup.notice, Event::Notice { peer, other });
             }
@@ -44,11 +44,18 @@ impl World {
 
     /// To a peer that has not noticed the old connection's death, the new one takes its place.
     fn connect(&mut self, a: PeerId, b: PeerId) -> Verdict {
-        if !self.connections.insert(Pair::of(a, b)) {
+        if self.connections.contains_key(&Pair::of(a, b)) {
             return Ok(());
         }
         self.connections_made += 1;
+        let id = ConnectionId(self.connections_made);
+        self.connections.insert(Pair::of(a, b), id);
         for (peer, other) in [(a, b), (b, a)] {
+            if let Some(bandwidth) = self.setup.bandwidth {
+                self.buffers
+                    .insert((peer, other), SendBuffer::new(bandwidth));
+            }
+            self.learn_roster(peer);
             let now = self.clocks(peer);
             if let Some(process) = &mut self.machines[peer.0].process {
                 process.links.insert(other);
@@ -56,13 +63,41 @@ impl World {
                     .node
                     .handle_connected(self.names[other.0].clone(), now);
             }
-            self.tell_mesh(peer, other, Mesh::handle_connected);
+            self.tell_mesh(peer, &self.names[other.0].clone(), Mesh::handle_connected);
         }
         [a, b].into_iter().try_for_each(|peer| {
             self.steer(peer)?;
             self.count_connections(peer)?;
             self.pump(peer)
         })
+    }
+
+    /// Ends the connection, with what its buffers hold, and says whether there was one.
+    fn disconnect(&mut self, a: PeerId, b: PeerId) -> bool {
+        self.buffers.remove(&(a, b));
+        self.buffers.remove(&(b, a));
+        self.connections.remove(&Pair::of(a, b)).is_some()
+    }
+
+    /// A peer that had lost its roster hears of the group again.
+    pub(super) fn learn_roster(&mut self, peer: PeerId) {
+        if std::mem::take(&mut self.machines[peer.0].roster_lost) {
+            self.fill_mesh(peer);
+        }
+    }
+
+    /// Tells the peer's mesh of every other device.
+    pub(super) fn fill_mesh(&mut self, peer: PeerId) {
+        if let Some(process) = &mut self.machines[peer.0].process {
+            process.node.set_only_device(false);
+        }
+        for other in self.peers().filter(|&other| other != peer) {
+            self.tell_mesh(peer, &self.names[other.0].clone(), Mesh::handle_hint);
+        }
+        for number in 0..self.setup.departed {
+            let name = format!("departed-{number}").parse().expect("it is a name");
+            self.tell_mesh(peer, &name, Mesh::handle_hint);
+        }
     }
 
     fn count_connections(&mut self, peer: PeerId) -> Verdict {
@@ -80,8 +115,12 @@ impl World {
     }
 
     pub(super) fn notice(&mut self, peer: PeerId, other: PeerId) -> Verdict {
-        if !self.connections.contains(&Pair::of(peer, other)) && self.close(peer, other) {
-            self.tell_mesh(peer, other, Mesh::handle_disconnected);
+        if !self.connections.contains_key(&Pair::of(peer, other)) && self.close(peer, other) {
+            self.tell_mesh(
+                peer,
+                &self.names[other.0].clone(),
+                Mesh::handle_disconnected,
+            );
         }
         self.pump(peer)
     }
@@ -106,14 +145,12 @@ impl World {
         {
             match mesh.poll_action(self.now) {
                 Some(MeshAction::Dial(name)) => {
-                    let other = self.id_of(&name);
-                    let answers = self.can_connect(peer, other);
-                    let takes = if answers {
+                    let takes = if self.answering(peer, &name).is_some() {
                         3 * self.setup.latency
                     } else {
                         DIAL_TIMEOUT
                     };
-                    self.plan(takes, Event::Dialled { peer, life, other });
+                    self.plan(takes, Event::Dialled { peer, life, name });
                 }
                 Some(MeshAction::Evict(name)) => self.evict(peer, self.id_of(&name))?,
                 None => {
@@ -125,19 +162,25 @@ impl World {
         Ok(())
     }
 
-    pub(super) fn dialled(&mut self, peer: PeerId, other: PeerId) -> Verdict {
-        if self.can_connect(peer, other) {
+    /// The peer that a dial to `name` would reach.
+    fn answering(&self, peer: PeerId, name: &DeviceName) -> Option<PeerId> {
+        PeerId::named(name.as_str(), self.setup.peers)
+            .filter(|&other| self.can_connect(peer, other))
+    }
+
+    pub(super) fn dialled(&mut self, peer: PeerId, name: &DeviceName) -> Verdict {
+        if let Some(other) = self.answering(peer, name) {
             return self.connect(peer, other);
         }
-        self.tell_mesh(peer, other, Mesh::handle_dial_failed);
+        self.tell_mesh(peer, name, Mesh::handle_dial_failed);
         self.pump(peer)
     }
 
     fn evict(&mut self, peer: PeerId, other: PeerId) -> Verdict {
         self.close(peer, other);
-        if self.connections.remove(&Pair::of(peer, other)) {
+        if self.disconnect(peer, other) {
             self.close(other, peer);
-            self.tell_mesh(other, peer, Mesh::handle_rejected);
+            self.tell_mesh(other, &self.names[peer.0].clone(), Mesh::handle_rejected);
         }
         self.pump(other)
     }
@@ -145,13 +188,13 @@ impl World {
     fn tell_mesh(
         &mut self,
         peer: PeerId,
-        other: PeerId,
+        name: &DeviceName,
         news: fn(&mut Mesh, &DeviceName, Duration),
     ) {
         if let Some(process) = &mut self.machines[peer.0].process
             && let Some(mesh) = &mut process.mesh
         {
-            news(mesh, &self.names[other.0], self.now);
+            news(mesh, name, self.now);
             process.mesh_due = Some(self.now);
         }
     }

@@ -30,7 +30,10 @@ pub(super) struct Machine {
     pub disk: Disk,
     pub backup: Disk,
     pub fails_next_commit: bool,
+    pub roster_lost: bool,
     pub skew: Skew,
+    /// Whether its clock has ever been wrong.
+    pub was_skewed: bool,
     pub faults: FaultSpec,
     /// Each machine has its own, so that dropping a step disturbs the others little.
     rng: Rng,
@@ -62,7 +65,9 @@ impl Machine {
             disk: Disk::default(),
             backup: Disk::default(),
             fails_next_commit: false,
+            roster_lost: false,
             skew: Skew::NONE,
+            was_skewed: false,
             faults: FaultSpec::default(),
             first_writer: rng.u64(..),
             rng,
@@ -91,18 +96,11 @@ impl World {
         // A node's first draw is its writer.
         let mut reused = (flaw == Some(Flaw::ReuseWriter)).then_some(machine.first_writer);
         let entropy = Box::new(move || reused.take().unwrap_or(rng.u64(..)));
-        let node = Node::new(readable(peer, stored)?, self.setup.settings(), entropy, now);
+        let mut node = Node::new(readable(peer, stored)?, self.setup.settings(), entropy, now);
+        node.set_only_device(machine.roster_lost);
         self.judge.started(peer, node.replica(), now.wall)?;
 
-        let mesh = (self.setup.topology == Topology::Mesh).then(|| {
-            let mut mesh = Mesh::new(machine.rng.u64(..));
-            let others = self
-                .names
-                .iter()
-                .filter(|name| **name != self.names[peer.0]);
-            others.for_each(|name| mesh.handle_hint(name, self.now));
-            mesh
-        });
+        let mesh = (self.setup.topology == Topology::Mesh).then(|| Mesh::new(machine.rng.u64(..)));
         machine.process = Some(Process {
             node,
             faults: Faults::new(machine.faults.clone(), machine.rng.u64(..)),
@@ -115,6 +113,9 @@ impl World {
             waits: BTreeMap::new(),
             wake_at: None,
         });
+        if !machine.roster_lost {
+            self.fill_mesh(peer);
+        }
         self.pump(peer)?;
         self.peers()
             .try_for_each(|other| self.update_link(peer, other))

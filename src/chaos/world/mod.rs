@@ -3,6 +3,7 @@
 //! This is a driver of [`Node`](crate::sync::Node), as a real peer is. It decides nothing about
 //! sync: it hands over time, messages and finished commits, and tells the judge what it did.
 
+mod buffer;
 mod links;
 mod machine;
 mod settle;
@@ -14,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use self::{machine::Machine, wire::Frame};
+use self::{buffer::SendBuffer, machine::Machine, wire::Frame};
 use super::{
     Invariant, Moment, MomentKind, PeerSample, Sample, Stats, Trace, Violation, judge::Judge,
     outcome::Verdict, schedule::Setup, step::PeerId,
@@ -36,6 +37,7 @@ enum Event {
     Arrive {
         from: PeerId,
         to: PeerId,
+        connection: Option<ConnectionId>,
         frame: Frame,
     },
     /// The commit of that life of the peer is over.
@@ -43,7 +45,7 @@ enum Event {
     Dialled {
         peer: PeerId,
         life: u32,
-        other: PeerId,
+        name: DeviceName,
     },
     /// The peer finds out that its connection is dead.
     Notice { peer: PeerId, other: PeerId },
@@ -59,11 +61,17 @@ impl Pair {
     }
 }
 
+/// Tells a connection from earlier ones between the same peers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct ConnectionId(u64);
+
 pub(super) struct World {
     setup: Setup,
     names: Vec<DeviceName>,
     machines: Vec<Machine>,
-    connections: BTreeSet<Pair>,
+    connections: BTreeMap<Pair, ConnectionId>,
+    /// From and to, for each open connection of limited bandwidth.
+    buffers: BTreeMap<(PeerId, PeerId), SendBuffer>,
     partitioned: BTreeSet<Pair>,
     /// One-way partitions, from and to.
     muted: BTreeSet<(PeerId, PeerId)>,
@@ -85,7 +93,8 @@ impl World {
         Self {
             names: peers.clone().map(PeerId::name).collect(),
             machines: peers.map(|peer| Machine::new(setup.seed, peer)).collect(),
-            connections: BTreeSet::new(),
+            connections: BTreeMap::new(),
+            buffers: BTreeMap::new(),
             partitioned: BTreeSet::new(),
             muted: BTreeSet::new(),
             now: Duration::ZERO,
@@ -150,12 +159,17 @@ impl World {
     fn handle(&mut self, event: Event) -> Verdict {
         match event {
             Event::Wake(peer) => self.wake(peer),
-            Event::Arrive { from, to, frame } => self.arrive(from, to, &frame),
+            Event::Arrive {
+                from,
+                to,
+                connection,
+                frame,
+            } => self.arrive(from, to, connection, &frame),
             Event::Committed { peer, life } if self.machines[peer.0].life == life => {
                 self.committed(peer)
             }
-            Event::Dialled { peer, life, other } if self.machines[peer.0].life == life => {
-                self.dialled(peer, other)
+            Event::Dialled { peer, life, name } if self.machines[peer.0].life == life => {
+                self.dialled(peer, &name)
             }
             Event::Committed { .. } | Event::Dialled { .. } => Ok(()),
             Event::Notice { peer, other } => self.notice(peer, other),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::World;
+use super::{World, buffer::time_for};
 use crate::{
     chaos::{
         Invariant, MomentKind, Topology, Violation,
@@ -34,6 +34,10 @@ impl World {
         self.apply(&Step::Faults(FaultSpec::default()))?;
         self.apply(&Step::Heal)?;
         self.start_all()?;
+        for peer in self.peers() {
+            self.learn_roster(peer);
+            self.pump(peer)?;
+        }
 
         self.run_to(Self::check_agreement)?;
         self.stats.slowest_convergence = self.stats.slowest_convergence.max(self.now - calm_at);
@@ -54,12 +58,23 @@ impl World {
 
     /// Runs until `goal` holds, or fails with it once the budget is spent.
     fn run_to(&mut self, goal: impl Fn(&Self) -> Verdict) -> Verdict {
-        let frames = self.judge.dot_count() * ENTRY_BYTES / self.setup.frame_bytes;
-        let deadline = self.now + BUDGET + self.setup.latency * frames as u32;
+        let bytes = self.judge.dot_count() * ENTRY_BYTES;
+        let crossings = self.setup.latency * (bytes / self.setup.frame_bytes) as u32;
+        let hops = self.setup.peers;
+        let transfer = self
+            .setup
+            .bandwidth
+            .map(|rate| time_for(bytes * hops, rate));
+        let deadline = self.buffers_empty_at() + BUDGET + crossings + transfer.unwrap_or_default();
         while goal(self).is_err() && self.now < deadline {
             self.run_until(self.now + CHECK_EVERY)?;
         }
         goal(self)
+    }
+
+    fn buffers_empty_at(&self) -> Duration {
+        let moments = self.buffers.values().map(|buffer| buffer.empty_at);
+        moments.fold(self.now, Duration::max)
     }
 
     fn running(&self) -> impl Iterator<Item = PeerId> {
@@ -114,7 +129,7 @@ impl World {
         let overdue = self.true_time().saturating_sub(self.setup.grace);
         let mut witnessed = self
             .connections
-            .iter()
+            .keys()
             .filter(|pair| is_right(pair.0) && is_right(pair.1));
         witnessed
             .next()
@@ -150,7 +165,7 @@ impl World {
                     .and_then(|()| world.check_reclaimed())
             })?;
             let expired = self.judge.stats.expired;
-            self.run_until(self.now + COOL_DOWN.max(self.setup.notice))?;
+            self.run_until(self.buffers_empty_at() + COOL_DOWN.max(self.setup.notice))?;
             let (sent, busy, made) = (
                 self.stats.messages,
                 self.busy_messages,

@@ -79,9 +79,14 @@ impl World {
                 world.judge.wiped(peer);
                 Disk::default()
             })?,
+            Act::LoseRoster => {
+                machine.roster_lost = true;
+                self.crash(peer)?;
+                self.start(peer)?;
+            }
             Act::FailCommit => machine.fails_next_commit = true,
             Act::Clock(skew) => {
-                machine.skew = *skew;
+                (machine.skew, machine.was_skewed) = (*skew, true);
                 self.read_clock(peer)?;
             }
         }
@@ -151,7 +156,9 @@ impl World {
         };
         let kind = match act {
             Act::Write(_) if self.is_up(*peer) => MomentKind::Write,
-            Act::Crash | Act::Kill | Act::Restore | Act::Clone(_) | Act::Wipe => MomentKind::Crash,
+            Act::Crash | Act::Kill | Act::Restore | Act::Clone(_) | Act::Wipe | Act::LoseRoster => {
+                MomentKind::Crash
+            }
             _ => MomentKind::Step,
         };
         self.note(Some(*peer), kind, |_| act.to_string());

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Event, Pair, World};
+use super::{ConnectionId, Event, Pair, World};
 use crate::{
     chaos::{Flaw, Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
     crdt::Delta,
     faults::Traffic,
-    sync::{FRAME_HEADER, Message},
+    sync::{CLOCK_TOLERANCE, FRAME_HEADER, Message},
 };
 
 /// A trace takes no more messages once it has this many moments.
@@ -15,9 +15,14 @@ const MAX_MOMENTS: usize = 20_000;
 /// A peer that has this many messages for one link at one moment will never stop.
 const MAX_BURST: usize = 1_000_000;
 
+/// An Answer with more bytes than this must not be sent twice over one slow wire.
+const LARGE_ANSWER: usize = 2048;
+
 #[derive(Clone)]
 pub(super) struct Frame {
     bytes: Arc<[u8]>,
+    /// The Ask that it answers, if it is a large Answer.
+    answers: Option<u64>,
     /// Its sending's place in the trace.
     sent: Option<usize>,
 }
@@ -50,9 +55,12 @@ impl World {
         let now = self.clocks(peer);
         for _ in 0..MAX_BURST {
             let name = &self.names[to.0];
+            let buffer = self.buffers.get(&(peer, to));
             let process = self.machines[peer.0].process.as_mut();
             let Some(process) = process.filter(|process| {
-                process.node.has_transmit(name) && process.faults.has_room(name, self.now)
+                process.node.has_transmit(name)
+                    && process.faults.has_room(name, self.now)
+                    && buffer.is_none_or(|buffer| buffer.has_room(self.now))
             }) else {
                 return Ok(());
             };
@@ -78,6 +86,17 @@ impl World {
             ));
         };
         let size = FRAME_HEADER + bytes.len();
+        let answers = match message {
+            Message::Answer(answer) if size > LARGE_ANSWER => Some(answer.id.number),
+            _ => None,
+        };
+        if let Some((number, buffer)) = answers.zip(self.buffers.get(&(peer, to)))
+            && buffer.holds_answer(number, self.now)
+        {
+            let deed =
+                format!("sent {to} {size} bytes again, while its send buffer still held them");
+            return Err(Violation::by(peer, Invariant::SlowLinks, deed));
+        }
         self.stats.messages += 1;
         self.stats.bytes += size as u64;
         self.busy_messages += u64::from(!matches!(
@@ -106,6 +125,7 @@ impl World {
         let before = process.faults.counts();
         let frame = Frame {
             bytes: bytes.into(),
+            answers,
             sent,
         };
         process
@@ -128,20 +148,40 @@ impl World {
         process.holding.retain(|&to| {
             let name = &self.names[to.0];
             while let Some(frame) = process.faults.poll(name, self.now) {
-                released.push(Event::Arrive { from, to, frame });
+                released.push((to, frame));
             }
             let due = process.faults.next_due(name, self.now);
             soonest = soonest.into_iter().chain(due).min();
             due.is_some()
         });
-        for event in released {
-            self.plan(self.setup.latency, event);
+        for (to, frame) in released {
+            let mut leaves_at = self.now;
+            if let Some(buffer) = self.buffers.get_mut(&(from, to)) {
+                leaves_at = buffer.push(FRAME_HEADER + frame.bytes.len(), self.now);
+                frame.answers.inspect(|&number| buffer.note_answer(number));
+            }
+            let connection = self.connections.get(&Pair::of(from, to)).copied();
+            let event = Event::Arrive {
+                from,
+                to,
+                connection,
+                frame,
+            };
+            self.plan(leaves_at - self.now + self.setup.latency, event);
         }
         soonest
     }
 
-    pub(super) fn arrive(&mut self, from: PeerId, to: PeerId, frame: &Frame) -> Verdict {
-        if !self.connections.contains(&Pair::of(from, to)) || self.muted.contains(&(from, to)) {
+    pub(super) fn arrive(
+        &mut self,
+        from: PeerId,
+        to: PeerId,
+        sent_on: Option<ConnectionId>,
+        frame: &Frame,
+    ) -> Verdict {
+        let open = self.connections.get(&Pair::of(from, to)).copied();
+        let lost_with_buffer = self.setup.bandwidth.is_some() && open != sent_on;
+        if open.is_none() || lost_with_buffer || self.muted.contains(&(from, to)) {
             self.stats.faults.blocked += 1;
             self.note_fate(to, frame.sent.map(|sent| MomentKind::Lost { sent }));
             return Ok(());
@@ -166,7 +206,21 @@ impl World {
             .map_err(rejected)?;
         self.judge
             .merged(to, from, &carried, process.node.replica())?;
+        self.check_clock_report(to, from)?;
         self.pump(to)
+    }
+
+    fn check_clock_report(&self, peer: PeerId, other: PeerId) -> Verdict {
+        let process = self.machines[peer.0].process.as_ref();
+        let status = process.and_then(|process| process.node.link_status(&self.names[other.0]));
+        let error = status.and_then(|status| Some(status.clock?.distance(self.true_time())));
+        match error.filter(|_| !self.machines[other.0].was_skewed) {
+            Some(error) if error > CLOCK_TOLERANCE => {
+                let deed = format!("takes the right clock of {other} to be {error:?} wrong");
+                Err(Violation::by(peer, Invariant::SlowLinks, deed))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn note_fate(&mut self, to: PeerId, fate: Option<MomentKind>) {
