@@ -106,6 +106,8 @@ pub struct Stats {
     pub expired: u64,
     /// Times that a member went missing at a peer, though nobody had removed it or given it a deadline.
     pub vanished: u64,
+    /// Passes that applied their removals before they had every entry.
+    pub unclosed_passes: u64,
     /// The longest time from the end of the faults to convergence.
     pub slowest_convergence: Duration,
 }
@@ -129,6 +131,7 @@ impl AddAssign for Stats {
         self.most_connections = self.most_connections.max(other.most_connections);
         self.expired += other.expired;
         self.vanished += other.vanished;
+        self.unclosed_passes += other.unclosed_passes;
         self.slowest_convergence = self.slowest_convergence.max(other.slowest_convergence);
     }
 }

@@ -54,6 +54,25 @@ impl Merged {
         self.conflicts
     }
 
+    /// What merging the parts of one delta did, in all.
+    #[cfg(feature = "peer")]
+    pub(crate) fn join(parts: Vec<Self>) -> Self {
+        let mut whole = Self {
+            new: parts
+                .iter()
+                .flat_map(|part| part.new.runs())
+                .copied()
+                .collect(),
+            ..Self::default()
+        };
+        for part in parts {
+            whole.changes.extend(part.changes);
+            whole.conflicts += part.conflicts;
+        }
+        keep_net(&mut whole.changes);
+        whole
+    }
+
     pub(crate) fn into_changes(self) -> impl ExactSizeIterator<Item = Change> {
         self.changes.into_iter()
     }

@@ -45,6 +45,14 @@ impl Delta {
         Self { live, removed }
     }
 
+    /// Its entries, with `removed` in the place of its own removals.
+    pub(crate) fn with_removed(mut self, removed: DotSet) -> Self {
+        if !removed.is_empty() {
+            self.live.retain(|(dot, _)| !removed.contains(*dot));
+        }
+        Self { removed, ..self }
+    }
+
     /// The live dots with their entries, in order.
     pub fn live(&self) -> impl ExactSizeIterator<Item = (Dot, &Entry)> {
         self.live.iter().map(|(dot, entry)| (*dot, entry))

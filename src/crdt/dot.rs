@@ -156,6 +156,13 @@ impl Span {
         end: Dot::new(Writer(u64::MAX), u64::MAX),
     };
 
+    pub fn of_writer(writer: Writer) -> Self {
+        Self {
+            start: Dot::new(writer, 0),
+            end: Dot::new(writer, u64::MAX),
+        }
+    }
+
     pub fn contains(self, other: Self) -> bool {
         self.start <= other.start && other.end <= self.end
     }

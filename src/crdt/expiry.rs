@@ -64,6 +64,20 @@ impl Replica {
         delta
     }
 
+    pub(crate) fn time(&self) -> Timestamp {
+        self.now
+    }
+
+    /// The entries after `last`, in the order of their deadlines, that had expired by `moment`.
+    pub(crate) fn expired_after(
+        &self,
+        last: (Timestamp, Dot),
+        moment: Timestamp,
+    ) -> impl Iterator<Item = (Timestamp, Dot)> {
+        let later = self.deadlines.range((Excluded(last), Unbounded)).copied();
+        later.take_while(move |&(deadline, _)| deadline <= moment)
+    }
+
     pub(crate) fn expired_by(&self, moment: Timestamp) -> impl Iterator<Item = Dot> {
         self.deadlines
             .range(..=end_of(moment.min(self.now)))

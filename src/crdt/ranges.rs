@@ -135,6 +135,14 @@ impl Replica {
             .find_map(|(dot, entry)| (!packer.push_live(dot, entry)).then_some(dot))
     }
 
+    pub(crate) fn seen_in(&self, span: Span) -> impl Iterator<Item = Run> {
+        self.seen.within(span)
+    }
+
+    pub(crate) fn live_in(&self, span: Span) -> impl Iterator<Item = Run> {
+        self.live.runs(span)
+    }
+
     /// The whole run of seen dots that holds `dot`.
     pub(crate) fn seen_run(&self, dot: Dot) -> Option<Run> {
         self.seen.run_with(dot)

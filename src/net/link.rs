@@ -25,7 +25,6 @@ const STALL: Duration = Duration::from_secs(30);
 pub(crate) struct Link {
     pub name: DeviceName,
     /// What the other side listed in its greeting.
-    #[allow(dead_code)]
     pub features: Features,
     pub sender: FrameSender,
     pub receiver: FrameReceiver,

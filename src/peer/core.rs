@@ -39,6 +39,7 @@ pub(super) struct Core {
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
     pub conflicts: u64,
+    pub unclosed_passes: u64,
     disk: Option<Disk>,
     writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
     waiters: BTreeMap<Nonce, oneshot::Sender<WaitProgress>>,
@@ -54,6 +55,7 @@ impl Core {
             watchers: Watchers::default(),
             disk_error: None,
             conflicts: 0,
+            unclosed_passes: 0,
             disk,
             writers: VecDeque::new(),
             waiters: BTreeMap::new(),
@@ -172,6 +174,10 @@ impl Core {
                     if let Some(waiter) = self.waiters.remove(&nonce) {
                         waiter.send(progress).ok();
                     }
+                }
+                Event::UnclosedPass => {
+                    tracing::debug!("a repair applied its removals before it had every entry");
+                    self.unclosed_passes += 1;
                 }
                 Event::Conflicts(count) => {
                     tracing::warn!(

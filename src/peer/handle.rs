@@ -7,7 +7,7 @@ use tokio_util::sync::DropGuard;
 
 use super::{Builder, Error, Set, codec::Codec, setup::blocking, shared::Shared};
 use crate::{
-    crdt::{Delta, Fingerprint, Merged, Replica, SetId, SetSummary, Write},
+    crdt::{Delta, Fingerprint, Replica, SetId, SetSummary, Write},
     faults::FaultSpec,
     net::{GroupId, Invite, Network},
     sync::{DeviceName, Nonce, WaitProgress},
@@ -106,16 +106,6 @@ impl Peer {
     /// All that this peer knows, as a delta that any peer of its group can [`merge`](Self::merge).
     pub fn state(&self) -> Delta {
         self.read(Replica::state)
-    }
-
-    /// Merges a delta that came by some other way than the network, however old it is, and
-    /// returns once the result is on disk.
-    pub async fn merge(&self, delta: &Delta) -> Result<Merged, Error> {
-        let (merged, acknowledgement) = self.shared.with(|core, now| {
-            core.check_writable()
-                .map(|()| (core.node.merge(delta, now), core.acknowledgement()))
-        })?;
-        acknowledgement.wait().await.map(|()| merged)
     }
 
     /// An invite for a new device called `name`. It holds that device's key, so keep it secret.

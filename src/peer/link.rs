@@ -10,7 +10,7 @@ use crate::{
     crdt::DecodeError,
     faults::{FaultSpec, Faults, Traffic},
     net::{FrameReceiver, FrameSender, Link},
-    sync::{DeviceName, FRAME_HEADER, Message, Node, Now},
+    sync::{DeviceName, FRAME_HEADER, Features, Message, Node, Now},
 };
 
 /// About the most that one task makes or merges before others get the lock and the thread.
@@ -24,6 +24,7 @@ struct LinkId {
 
 /// An open connection. While either end's faults block it, the node takes it for closed.
 struct Open {
+    features: Features,
     wake: Arc<Notify>,
     blocked_here: bool,
     blocked_there: bool,
@@ -84,9 +85,10 @@ impl Links {
         }
     }
 
-    fn handle_opened(&mut self, id: &LinkId, node: &mut Node, now: Now) {
+    fn handle_opened(&mut self, id: &LinkId, features: Features, node: &mut Node, now: Now) {
         let blocked_here = self.faults.spec().blocks(&id.name);
         let open = Open {
+            features,
             wake: id.wake.clone(),
             blocked_here,
             blocked_there: false,
@@ -189,8 +191,8 @@ impl Links {
 
     fn reset(&mut self, name: &DeviceName, connected: bool, node: &mut Node, now: Now) {
         self.faults.forget(name);
-        if connected {
-            node.handle_connected(name.clone(), now);
+        if let Some(open) = self.open.get(name).filter(|_| connected) {
+            node.handle_connected(name.clone(), open.features, now);
         } else {
             node.handle_disconnected(name, now);
         }
@@ -205,13 +207,13 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
         mut receiver,
         control,
         span,
-        ..
+        features,
     } = link;
     let id = LinkId {
         name,
         wake: Arc::default(),
     };
-    shared.with(|core, now| core.links.handle_opened(&id, &mut core.node, now));
+    shared.with(|core, now| core.links.handle_opened(&id, features, &mut core.node, now));
     let peer = shared.clone();
     let carry = async move {
         tokio::select! {

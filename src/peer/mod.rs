@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod handle;
 mod link;
+mod merge;
 mod set;
 mod setup;
 mod shared;

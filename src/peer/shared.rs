@@ -130,11 +130,7 @@ impl Shared {
 
     async fn keep_time(self: Arc<Self>) {
         loop {
-            let only_device = self.roster.is_only_device();
-            let next = self.with(|core, now| {
-                core.node.set_only_device(only_device);
-                core.handle_timeout(now)
-            });
+            let next = self.with(Core::handle_timeout);
             tokio::time::timeout_at(self.instant(next), self.timer.notified())
                 .await
                 .ok();

@@ -36,6 +36,11 @@ pub struct Status {
     pub udp_bytes_sent: u64,
     /// How often two entries claimed one dot since the start. It should be zero.
     pub conflicts: u64,
+    /// How often repair applied removals before it had every entry, since the start. A key of a
+    /// map may then have been missing for a moment.
+    pub unclosed_passes: u64,
+    /// Whether it keeps expired entries for want of a second clock: see [`Peer::sweep`].
+    pub overdue: bool,
     /// The faults in force.
     pub fault_spec: FaultSpec,
     /// What faults have done since the start.
@@ -100,6 +105,8 @@ impl Peer {
             bytes_received: core.links.bytes_received,
             udp_bytes_sent,
             conflicts: core.conflicts,
+            unclosed_passes: core.unclosed_passes,
+            overdue: core.node.has_overdue() && !core.node.has_second_clock(),
             fault_spec: core.links.faults.spec().clone(),
             faults: core.links.faults.counts(),
             disk_error: core.disk_error.as_ref().map(ToString::to_string),

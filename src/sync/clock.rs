@@ -11,6 +11,9 @@ pub(crate) const CLOCK_TOLERANCE: Duration = Duration::from_secs(30);
 /// How long an agreement is good for.
 const LATELY: Duration = Duration::from_secs(120);
 
+/// A digest that comes this soon after data may have been queued behind it.
+const AFTER_DATA: Duration = Duration::from_secs(5);
+
 /// Both clocks, read at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Now {
@@ -46,7 +49,9 @@ impl Clock {
     /// Whether the wall clock has jumped since the last call, as it does when a snapshot of the
     /// machine is resumed. Earlier agreements then count for nothing.
     pub fn jumped(&mut self, now: Now) -> bool {
-        let jumped = self.anchor.wall_at(now.monotonic).distance(now.wall) > JUMP;
+        // A clock that is set before 1970 reads as its start for good.
+        let is_stuck = now.wall == Timestamp::default() && self.anchor.wall == now.wall;
+        let jumped = !is_stuck && self.anchor.wall_at(now.monotonic).distance(now.wall) > JUMP;
         if jumped {
             *self = Self::new(now);
         }
@@ -68,5 +73,32 @@ impl Clock {
             .witness
             .filter(|witness| now.monotonic <= witness.monotonic + LATELY)?;
         Some(witness.wall_at(now.monotonic).min(now.wall))
+    }
+}
+
+/// What a neighbour's wall clock shows.
+#[derive(Default)]
+pub(super) struct RemoteClock {
+    reading: Option<Now>,
+    data_at: Option<Duration>,
+}
+
+impl RemoteClock {
+    pub fn handle_data(&mut self, now: Duration) {
+        self.data_at = Some(now);
+    }
+
+    /// A reading that was queued looks behind, so on a busy link only one that is ahead counts.
+    pub fn handle_reading(&mut self, wall: Timestamp, now: Now) {
+        let is_quiet = self
+            .data_at
+            .is_none_or(|at| at + AFTER_DATA <= now.monotonic);
+        if is_quiet || wall >= self.reading_at(now.monotonic).unwrap_or(now.wall) {
+            self.reading = Some(Now { wall, ..now });
+        }
+    }
+
+    pub fn reading_at(&self, now: Duration) -> Option<Timestamp> {
+        self.reading.map(|reading| reading.wall_at(now))
     }
 }

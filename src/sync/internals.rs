@@ -2,13 +2,8 @@
 
 use std::time::Duration;
 
-use super::{
-    FRAME_HEADER, Message, Settings,
-    answer::answer,
-    message::Digest,
-    pass::{Pass, RoundTrip},
-};
-use crate::crdt::{DecodeError, Replica};
+use super::{DeviceName, FRAME_HEADER, Features, Message, Node, Now, Settings};
+use crate::crdt::{Replica, Writer};
 
 /// What a repair sent, in both directions, frame headers included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,66 +14,65 @@ pub struct RepairCost {
     pub messages: usize,
 }
 
-impl RepairCost {
-    fn carry(&mut self, message: &Message) -> Message {
-        let frame = message.encode().expect("repair keeps within a frame");
-        self.bytes += FRAME_HEADER + frame.len();
-        self.messages += 1;
-        Message::decode(&frame).expect("what was encoded decodes")
-    }
-}
-
-/// Sends `responder`'s digest to `asker`, and if it differs, runs one whole pass.
-pub fn repair(asker: &mut Replica, responder: &Replica) -> RepairCost {
-    let (settings, now) = (Settings::default(), Duration::ZERO);
-    let mut cost = RepairCost::default();
-    let fingerprint = responder.fingerprint();
-    cost.carry(&Message::Digest(Digest {
-        fingerprint,
-        rank: responder.rank(),
-        nonce: None,
-        echo: None,
-        clock: None,
-    }));
-    if asker.fingerprint() == fingerprint {
-        return cost;
-    }
-    let mut pass = Pass::new(now);
-    // Numbers as long as a running node's.
-    let mut number = u64::MAX >> 24;
-    while !pass.is_done() {
-        let mut window = Vec::new();
-        while pass.has_new_ask() {
-            number += 1;
-            window.push(Message::Ask(pass.new_ask(number, asker, &settings, now)));
-        }
-        for ask in window {
-            if let Message::Ask(ask) = cost.carry(&ask)
-                && let Message::Answer(answer) =
-                    cost.carry(&Message::Answer(answer(responder, &ask, &settings)))
-            {
-                asker.merge(&answer.delta);
-                pass.handle_answer(&answer, &mut RoundTrip::default(), now)
-                    .expect("the answer is honest");
+/// Has `asker` hear `responder`'s digest, and if it differs, pull what it lacks. The cost is that
+/// of one digest and the pass.
+pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
+    let name: DeviceName = "other".parse().expect("it is a name");
+    let (mut cost, mut digests) = (RepairCost::default(), 0);
+    let mut nodes = [&mut *asker, &mut *responder].map(|replica| {
+        let (now, writer) = (
+            Now {
+                monotonic: Duration::ZERO,
+                wall: replica.time(),
+            },
+            replica.writer(),
+        );
+        let replica = std::mem::replace(replica, Replica::new(Writer::new(0)));
+        let settings = Settings {
+            durable: false,
+            ..Settings::default()
+        };
+        let mut node = Node::new(replica, settings, Box::new(|| u64::MAX - 1), now);
+        node.handle_connected(name.clone(), Features::OURS, now);
+        (node, now, writer)
+    });
+    // The side with the higher rank lets some digests go by, so the one digest is heard repeatedly.
+    let mut digest = None;
+    while !nodes[0].0.has_caught_up() {
+        let mut is_idle = true;
+        for (from, to) in [(1, 0), (0, 1)] {
+            let (now, then) = (nodes[from].1, nodes[to].1);
+            nodes[from].0.handle_timeout(now);
+            while let Some(message) = nodes[from].0.poll_transmit(&name, now) {
+                match message {
+                    Message::Digest(_) if from == 1 && digests == 0 => {
+                        (digest, digests) = (Some(message.clone()), 1)
+                    }
+                    Message::Ask(_) | Message::Answer(_) => {}
+                    _ => continue,
+                }
+                let frame = message.encode().expect("repair keeps within a frame");
+                cost.bytes += FRAME_HEADER + frame.len();
+                cost.messages += 1;
+                is_idle = false;
+                let message = Message::decode(&frame).expect("what was encoded decodes");
+                nodes[to]
+                    .0
+                    .handle_message(&name, message, then)
+                    .expect("it is honest");
             }
         }
+        if let Some(digest) = digest.clone().filter(|_| is_idle) {
+            let now = nodes[0].1;
+            nodes[0]
+                .0
+                .handle_message(&name, digest, now)
+                .expect("it is honest");
+        }
+    }
+    for (replica, (node, _, writer)) in [asker, responder].into_iter().zip(nodes) {
+        *replica = node.into_replica();
+        replica.set_writer(writer);
     }
     cost
-}
-
-/// Decodes a frame's content, and does to `replica` what a peer would: merges it, or answers it.
-/// Returns the frame encoded again.
-pub fn receive_frame(replica: &mut Replica, frame: &[u8]) -> Result<Option<Vec<u8>>, DecodeError> {
-    let message = Message::decode(frame)?;
-    match &message {
-        Message::Push(delta) => drop(replica.merge(delta)),
-        Message::Answer(answer) => drop(replica.merge(&answer.delta)),
-        Message::Ask(ask) => drop(RepairCost::default().carry(&Message::Answer(answer(
-            replica,
-            ask,
-            &Settings::default(),
-        )))),
-        Message::Digest(_) | Message::Neighbours(_) | Message::Blocked(_) => {}
-    }
-    Ok(message.encode())
 }

@@ -1,14 +1,13 @@
 //! What a node keeps for one connected neighbour, and when it talks to it.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    DeviceName, Nonce, Now,
-    message::{Ask, Digest},
-    pass::{Pass, RoundTrip, WINDOW},
+    DeviceName, Feature, Features, Nonce, Now, Settings,
+    answer::Responder,
+    clock::RemoteClock,
+    message::Digest,
+    pass::{Context, Pace, Pass},
     push::PushQueue,
     wait::Handshake,
 };
@@ -21,6 +20,8 @@ pub(crate) const IDLE_TICK: Duration = Duration::from_secs(2);
 const STEADY_PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// The side with the higher rank lets the other pull first, for this many digests.
 const HEAD_START: u32 = 3;
+/// A neighbour whose rank is this far ahead, or a quarter, has much to give.
+const FAR_AHEAD: u64 = 1024;
 /// The list of neighbours and the clock go out with this many digests after a change, since
 /// any may be lost, and with every so many after that.
 const ANNOUNCEMENTS: u32 = 3;
@@ -36,15 +37,14 @@ pub(crate) struct LinkStatus {
 }
 
 pub(super) struct Link {
+    pub features: Features,
     /// Whom the neighbour pushes to itself.
     pub reaches: BTreeSet<DeviceName>,
     pub pushes: PushQueue,
-    /// Its Asks. Each is answered when the link has room, from the state at that time.
-    pub asks: VecDeque<Ask>,
-    /// Pushes and Answers take turns, so that neither starves the other.
-    pub answers_next: bool,
+    pub responder: Responder,
     pub pass: Option<Pass>,
-    pub round_trip: RoundTrip,
+    pub pace: Pace,
+    pub clock: RemoteClock,
     pub handshake: Handshake,
     pub neighbours_due: bool,
     pub digest_due: bool,
@@ -55,22 +55,24 @@ pub(super) struct Link {
     /// The fingerprints in the latest digest each way.
     heard: Option<Fingerprint>,
     told: Option<Fingerprint>,
+    their_rank: Option<u64>,
     apart_since: Option<Duration>,
     differing_digests: u32,
     wants_pass: bool,
     last_pass_at: Option<Duration>,
-    clock: Option<Now>,
 }
 
 impl Link {
-    pub fn new(now: Duration) -> Self {
+    pub fn new(features: Features, now: Duration) -> Self {
         Self {
+            features,
             reaches: BTreeSet::new(),
             pushes: PushQueue::default(),
-            asks: VecDeque::new(),
-            answers_next: false,
+            responder: Responder::default(),
             pass: None,
-            round_trip: RoundTrip::default(),
+            pace: Pace::default(),
+            clock: RemoteClock::default(),
+            their_rank: None,
             handshake: Handshake::default(),
             neighbours_due: true,
             digest_due: true,
@@ -83,14 +85,13 @@ impl Link {
             differing_digests: 0,
             wants_pass: false,
             last_pass_at: None,
-            clock: None,
         }
     }
 
     pub fn status(&self, now: Duration) -> LinkStatus {
         LinkStatus {
             apart_for: self.apart_since.map(|since| now.saturating_sub(since)),
-            clock: self.clock.map(|reading| reading.wall_at(now)),
+            clock: self.clock.reading_at(now),
         }
     }
 
@@ -115,7 +116,7 @@ impl Link {
         now: Now,
     ) {
         self.heard = Some(digest.fingerprint);
-        self.clock = digest.clock.map(|wall| Now { wall, ..now }).or(self.clock);
+        self.their_rank = Some(digest.rank);
         if digest.fingerprint == replica.fingerprint() {
             self.differing_digests = 0;
             return;
@@ -129,14 +130,19 @@ impl Link {
         self.wants_pass |= self.pass.is_none() && !ahead && !steady;
     }
 
-    /// Queues `ask`, unless its Answer is still to be sent, or the asker ignores the window.
-    pub fn handle_ask(&mut self, ask: Ask) {
-        let queued = self
-            .asks
-            .iter()
-            .any(|queued| queued.id.number == ask.id.number);
-        if !queued && self.asks.len() < WINDOW {
-            self.asks.push_back(ask);
+    /// What its pass works with.
+    pub fn context<'a>(
+        &self,
+        replica: &'a Replica,
+        settings: &'a Settings,
+        now: Duration,
+    ) -> Context<'a> {
+        Context {
+            replica,
+            settings,
+            their_rank: self.their_rank.unwrap_or(0),
+            names_busy_writers: self.features.has(Feature::Sync2),
+            now,
         }
     }
 
@@ -159,19 +165,32 @@ impl Link {
         self.pass.is_some() || self.wants_pass || self.handshake.needs_pass(latest_wait)
     }
 
-    pub fn start_pass(&mut self, latest_wait: Option<Nonce>, now: Duration) {
-        self.pass = Some(Pass::new(now));
+    /// Whether a wait at either end depends on its pass, which has little to fetch.
+    pub fn is_urgent(&self, latest_wait: Option<Nonce>, own_rank: u64) -> bool {
+        let is_bulk = self
+            .pass
+            .as_ref()
+            .map_or_else(|| self.is_far_ahead(own_rank), |pass| pass.is_bulk);
+        self.handshake.awaits_pass(latest_wait) && !is_bulk
+    }
+
+    fn is_far_ahead(&self, own_rank: u64) -> bool {
+        let lead = self.their_rank.map(|rank| rank.saturating_sub(own_rank));
+        lead.is_none_or(|lead| lead > FAR_AHEAD.min(own_rank / 4))
+    }
+
+    pub fn start_pass(&mut self, latest_wait: Option<Nonce>, own_rank: u64, now: Duration) {
+        let their_rank = self.their_rank.unwrap_or(0);
+        self.pass = Some(Pass::new(their_rank, self.is_far_ahead(own_rank), now));
         self.wants_pass = false;
         self.handshake.handle_pass_start(latest_wait);
     }
 
-    /// Ends the pass if it is done, and says whether it did.
-    pub fn end_pass(&mut self, now: Duration) -> bool {
-        let ended = self.pass.take_if(|pass| pass.is_done()).is_some();
-        if ended {
-            (self.differing_digests, self.last_pass_at) = (0, Some(now));
-        }
-        ended
+    /// Ends the pass if it is done, and returns it.
+    pub fn end_pass(&mut self, now: Duration) -> Option<Pass> {
+        let pass = self.pass.take_if(|pass| pass.is_done())?;
+        (self.differing_digests, self.last_pass_at) = (0, Some(now));
+        Some(pass)
     }
 
     /// The two sides agree, so a pass has nothing left to find. Gives it up, unless a wait needs
@@ -201,7 +220,7 @@ impl Link {
             self.neighbours_due |= self.is_announcing();
         }
         if let Some(pass) = &mut self.pass {
-            pass.handle_timeout(self.round_trip, now);
+            pass.handle_timeout(self.pace, now);
         }
     }
 
@@ -209,7 +228,7 @@ impl Link {
         let repeat_at = self
             .pass
             .as_ref()
-            .and_then(|pass| pass.poll_timeout(self.round_trip));
+            .and_then(|pass| pass.poll_timeout(self.pace));
         repeat_at.map_or(self.next_tick, |at| at.min(self.next_tick))
     }
 }

@@ -16,7 +16,7 @@ pub(crate) const FRAME_HEADER: usize = 2;
 
 /// An Ask waits in a queue and costs its reader work, so it has tighter limits than a frame.
 pub(super) const MAX_ASK_ITEMS: usize = 256;
-const MAX_ASK_BYTES: usize = 16 * 1024;
+pub(super) const MAX_ASK_BYTES: usize = 16 * 1024;
 const MAX_NEIGHBOURS: usize = 256;
 
 /// Names one call of `wait`. Later calls of one run have greater nonces.
@@ -49,7 +49,7 @@ pub(crate) struct Digest {
 }
 
 /// Which Ask an Answer is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AskId {
     pub number: u64,
     /// Which sending of that Ask, so that its round trip can be timed despite repeats.
@@ -60,6 +60,8 @@ pub(crate) struct AskId {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Ask {
     pub id: AskId,
+    /// "And which other writers have you gained entries of, since you had this rank?"
+    pub since: Option<u64>,
     /// In order, and disjoint.
     pub items: Vec<Item>,
 }
@@ -94,13 +96,19 @@ impl Message {
         Ok(match crdt::decode_whole(bytes)? {
             Wire::Digest(digest) => Self::Digest(digest),
             Wire::Push(delta) => Self::Push(Arc::new(delta.try_into()?)),
-            Wire::Ask { items, .. }
+            Wire::Ask { items, .. } | Wire::AskSince { items, .. }
                 if items.len() > MAX_ASK_ITEMS || bytes.len() > MAX_ASK_BYTES =>
             {
                 return Err(DecodeError::Invalid("an oversize request"));
             }
             Wire::Ask { id, items } => Self::Ask(Ask {
                 id,
+                since: None,
+                items: decode_items(items)?,
+            }),
+            Wire::AskSince { id, since, items } => Self::Ask(Ask {
+                id,
+                since: Some(since),
                 items: decode_items(items)?,
             }),
             Wire::Answer {
@@ -144,6 +152,12 @@ enum Wire<'a> {
     },
     Neighbours(Vec<DeviceName>),
     Blocked(bool),
+    // From here on, only for a neighbour with `Feature::Sync2`.
+    AskSince {
+        id: AskId,
+        since: u64,
+        items: Vec<WireItem>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -221,10 +235,13 @@ impl<'a> From<&'a Message> for Wire<'a> {
         match message {
             Message::Digest(digest) => Self::Digest(*digest),
             Message::Push(delta) => Self::Push(delta.as_ref().into()),
-            Message::Ask(Ask { id, items }) => Self::Ask {
-                id: *id,
-                items: encode_items(items),
-            },
+            Message::Ask(Ask { id, since, items }) => {
+                let (id, items) = (*id, encode_items(items));
+                match *since {
+                    Some(since) => Self::AskSince { id, since, items },
+                    None => Self::Ask { id, items },
+                }
+            }
             Message::Answer(Answer {
                 id,
                 again,

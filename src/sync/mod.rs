@@ -15,6 +15,7 @@ mod answer;
 mod clock;
 mod commit;
 mod features;
+mod gains;
 pub mod internals;
 mod journal;
 mod link;
@@ -24,6 +25,7 @@ mod name;
 mod node;
 mod pass;
 mod push;
+mod removals;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -34,12 +36,12 @@ pub use name::{DeviceName, InvalidDeviceName};
 
 pub(crate) use clock::{CLOCK_TOLERANCE, Now};
 pub(crate) use commit::Commit;
-#[allow(unused_imports)]
 pub(crate) use features::{Feature, Features};
 pub(crate) use journal::Ticket;
 pub(crate) use link::{IDLE_TICK, LinkStatus};
 pub(crate) use mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction};
 pub(crate) use message::{FRAME_HEADER, MAX_FRAME, Message, Nonce};
 pub(crate) use node::{Event, Node};
+pub(crate) use removals::Removals;
 pub(crate) use settings::Settings;
 pub(crate) use wait::WaitProgress;

@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use super::Settings;
 use crate::crdt::Delta;
 
 /// Whole writes that fit a frame, shared between the neighbours' queues.
@@ -9,6 +10,8 @@ use crate::crdt::Delta;
 pub(super) struct Push {
     delta: Arc<Delta>,
     bytes: usize,
+    /// How many dots it removes. A run of any length takes only a few bytes.
+    removals: u64,
     /// Relayed frames are never joined. A frame is passed on whole if any of it is new, so
     /// joined ones would snowball, with old writes riding round the group on new ones.
     relayed: bool,
@@ -17,15 +20,16 @@ pub(super) struct Push {
 impl Push {
     pub fn own(delta: Delta) -> Self {
         Self {
-            bytes: delta.size_bound(),
-            delta: Arc::new(delta),
             relayed: false,
+            ..Self::relayed(Arc::new(delta))
         }
     }
 
     pub fn relayed(delta: Arc<Delta>) -> Self {
+        let lengths = delta.removed().runs().iter().map(|run| run.len());
         Self {
             bytes: delta.size_bound(),
+            removals: lengths.fold(0, u64::saturating_add),
             delta,
             relayed: true,
         }
@@ -53,14 +57,18 @@ impl PushQueue {
     }
 
     /// The oldest writes, as many as share a frame.
-    pub fn pop_frame(&mut self, frame_bytes: usize) -> Option<Arc<Delta>> {
+    pub fn pop_frame(&mut self, settings: &Settings) -> Option<Arc<Delta>> {
         let first = self.pushes.pop_front()?;
-        let mut bytes = first.bytes;
+        let (mut bytes, mut removals) = (first.bytes, first.removals);
         let mut joined = Vec::new();
         while let Some(next) = self.pushes.pop_front_if(|next| {
-            !first.relayed && !next.relayed && bytes + next.bytes <= frame_bytes
+            !first.relayed
+                && !next.relayed
+                && bytes + next.bytes <= settings.frame_bytes
+                && removals + next.removals <= settings.slice_len() as u64
         }) {
             bytes += next.bytes;
+            removals += next.removals;
             joined.push(next.delta);
         }
         self.bytes -= bytes;

@@ -19,6 +19,19 @@ pub(crate) struct Settings {
     pub durable: bool,
 }
 
+impl Settings {
+    /// The most entries that one push retires as it arrives: the largest batch that shares a commit.
+    /// It shrinks with the frame.
+    pub fn push_removals(&self) -> usize {
+        self.frame_bytes / 6
+    }
+
+    /// The most entries that a longer job merges or retires before other work gets a turn.
+    pub fn slice_len(&self) -> usize {
+        self.frame_bytes / 32
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

@@ -81,6 +81,11 @@ impl Handshake {
         self.needs_pass.is_some() || self.caught_up < latest_wait
     }
 
+    /// Whether a wait at either end needs a pass to begin, or the running one to end.
+    pub fn awaits_pass(&self, latest_wait: Option<Nonce>) -> bool {
+        self.needs_pass(latest_wait) || self.pass_for_theirs.is_some()
+    }
+
     pub fn needs_disk(&self) -> bool {
         self.needs_disk.is_some()
     }

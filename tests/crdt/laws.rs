@@ -183,9 +183,9 @@ proptest! {
     #[test]
     fn one_pass_of_repair_is_a_merge_of_the_whole_state((policy, steps) in history()) {
         let (mut replicas, _) = play(policy, &steps);
-        let responder = replicas.pop().unwrap();
+        let mut responder = replicas.pop().unwrap();
         let expected = join(&replicas[0].state(), &responder.state());
-        dotset::internals::repair(&mut replicas[0], &responder);
+        dotset::internals::repair(&mut replicas[0], &mut responder);
         prop_assert_eq!(replicas[0].state(), expected);
     }
 

@@ -32,7 +32,7 @@ fn sample(end: usize, count: usize) -> Vec<usize> {
 
 /// The bytes that it takes `behind` to catch up with `ahead`.
 fn catch_up(mut behind: Replica, ahead: &Replica) -> usize {
-    let cost = repair(&mut behind, ahead);
+    let cost = repair(&mut behind, &mut ahead.clone());
     assert_eq!(behind.fingerprint(), ahead.fingerprint());
     cost.bytes
 }

@@ -67,7 +67,7 @@ fn repair_fills_a_gap_below_the_highest_dot() {
         .into_iter()
         .for_each(|delta| drop(b.merge(delta)));
     assert_eq!(members(&b, &s), ["1", "3"]);
-    repair(&mut b, &a);
+    repair(&mut b, &mut a);
     assert_eq!(members(&b, &s), ["1", "2", "3"]);
 }
 
@@ -123,12 +123,12 @@ fn a_restored_backup_keeps_writes_from_before_and_after() {
     a.add(&s, "old").unwrap();
     let backup = a.state();
     a.add(&s, "before").unwrap();
-    repair(&mut b, &a);
+    repair(&mut b, &mut a);
     let mut restored = replica(3);
     restored.merge(&backup);
     restored.add(&s, "after").unwrap();
-    repair(&mut b, &restored);
-    repair(&mut restored, &b);
+    repair(&mut b, &mut restored);
+    repair(&mut restored, &mut b);
     assert_eq!(members(&restored, &s), ["after", "before", "old"]);
     assert_eq!(restored.fingerprint(), b.fingerprint());
 }
@@ -167,8 +167,8 @@ fn repair_finds_two_entries_under_one_dot_and_keeps_the_greater() {
         .unwrap();
     }
     assert_eq!(b.clone().merge(&a.state()).conflicts(), 1);
-    repair(&mut b, &a);
-    let cost = repair(&mut a, &b);
+    repair(&mut b, &mut a);
+    let cost = repair(&mut a, &mut b);
     assert_eq!(a.fingerprint(), b.fingerprint());
     assert!(a.contains(&s, "pear") && !a.contains(&s, "apple"));
     assert!(cost.bytes < 3000, "{cost:?}");
@@ -247,7 +247,7 @@ fn entries_from_a_later_release_are_kept_and_forwarded_but_never_read() {
         let (mut a, mut b) = (replica(1), replica(2));
         assert_eq!(a.merge(&Delta::from_bytes(&bytes).unwrap()).changes(), []);
         a.remove(&set("s"), "x").unwrap();
-        repair(&mut b, &a);
+        repair(&mut b, &mut a);
         assert_eq!(b.state().to_bytes(), bytes);
         assert!(b.sets().iter().all(|set| set.members == 0) && !b.contains(&set("s"), "x"));
     }

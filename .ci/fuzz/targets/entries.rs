@@ -33,6 +33,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             .for_each(|write| drop(a.write(write)));
     }
     a.retire_expired(now, usize::MAX);
-    repair(&mut b, &a);
+    repair(&mut b, &mut a);
     assert_eq!(a.fingerprint(), b.fingerprint());
 });

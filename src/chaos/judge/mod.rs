@@ -9,7 +9,7 @@ mod policy;
 mod promises;
 mod record;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use self::{
     policy::{Attempt, Retires},
@@ -26,6 +26,8 @@ use crate::crdt::{Action, Delta, Dot, Mark, Replica, Timestamp, Write};
 #[derive(Default)]
 struct Account {
     memory: Knowledge,
+    /// Removals that it has received, and may be holding back.
+    held: BTreeSet<FactId>,
     /// What the commit in progress will put on the disk.
     saving: Knowledge,
     disk: Knowledge,
@@ -63,12 +65,14 @@ impl Judge {
         self.record.facts.len()
     }
 
-    /// `peer` carried out `writes`, each on a different member, or refused them all.
+    /// `peer` carried out `writes`, each on a different member, or refused them all. Its clock
+    /// was `lead` ahead.
     pub fn wrote(
         &mut self,
         peer: PeerId,
         writes: &[Write],
         refused: bool,
+        lead: Duration,
         replica: &Replica,
     ) -> Result<Receipt, Violation> {
         let must_refuse = writes.iter().any(|write| {
@@ -86,7 +90,7 @@ impl Judge {
         }
         let mut receipt = Receipt(Vec::new());
         for write in writes.iter().filter(|_| !refused) {
-            let touched = self.record_write(peer, write, replica)?;
+            let touched = self.record_write(peer, write, lead, replica)?;
             let memory = &self.accounts[peer.0].memory;
             receipt
                 .0
@@ -96,7 +100,7 @@ impl Judge {
         Ok(receipt)
     }
 
-    /// `peer` merged `delta`, which came from `from`.
+    /// `peer` received `delta` from `from`. It must take the entries, and may hold the removals.
     pub fn merged(
         &mut self,
         peer: PeerId,
@@ -107,7 +111,13 @@ impl Judge {
         let carried = self.facts_in(from, delta)?;
         let mut news = false;
         for &(id, state) in &carried {
-            let is_new = self.accounts[peer.0].memory.learn(id, state);
+            let account = &mut self.accounts[peer.0];
+            let is_new = account.memory.state(id) < state;
+            if state == State::Live {
+                account.memory.learn(id, state);
+            } else if is_new {
+                account.held.insert(id);
+            }
             news |= is_new;
             self.stats.copies += u64::from(state == State::Live);
             if is_new && state == State::Live {
@@ -116,11 +126,26 @@ impl Judge {
         }
         self.stats.merged += u64::from(!carried.is_empty());
         self.stats.merged_to_no_effect += u64::from(!carried.is_empty() && !news);
+        self.note_applied(peer, replica);
         self.check(peer, carried.iter().map(|&(id, _)| id), replica)
     }
 
-    /// A timer fired at `peer`, which may retire entries that have expired by the true time.
+    /// Finds the held removals that `peer` has now applied.
+    fn note_applied(&mut self, peer: PeerId, replica: &Replica) {
+        let Account { memory, held, .. } = &mut self.accounts[peer.0];
+        if !memory.tallies_with(replica) {
+            let is_applied =
+                |&id: &FactId| self.record.facts[id].state_in(replica) == State::Removed;
+            for id in held.extract_if(.., is_applied) {
+                memory.learn(id, State::Removed);
+            }
+        }
+    }
+
+    /// A timer fired at `peer`, which may retire entries that have expired by the true time, and
+    /// its own once they have lived as long as it meant them to.
     pub fn timed_out(&mut self, peer: PeerId, replica: &Replica, truth: Timestamp) -> Verdict {
+        self.note_applied(peer, replica);
         if self.accounts[peer.0].memory.tallies_with(replica) {
             return Ok(());
         }
@@ -130,7 +155,12 @@ impl Judge {
                 && self.accounts[peer.0].memory.state(id) == State::Live
                 && fact.state_in(replica) == State::Removed
             {
-                if truth < deadline {
+                let lead = if fact.author == peer {
+                    fact.lead
+                } else {
+                    Duration::ZERO
+                };
+                if truth.saturating_add(lead) < deadline {
                     let early = format!("{:?} before it truly expired", deadline.since(truth));
                     return Err(self.blame(peer, Invariant::Expiry, "retired", fact.dot, &early));
                 }
@@ -167,6 +197,7 @@ impl Judge {
         &mut self,
         peer: PeerId,
         write: &Write,
+        lead: Duration,
         replica: &Replica,
     ) -> Result<Vec<FactId>, Violation> {
         let (mut ids, observed) = self.observed(peer, write);
@@ -203,7 +234,7 @@ impl Judge {
         for live in made {
             let id = self
                 .record
-                .insert(peer, live.dot, subject.clone(), live.mark);
+                .insert(peer, live.dot, subject.clone(), live.mark, lead);
             self.accounts[peer.0].memory.learn(id, State::Live);
             ids.push(id);
         }

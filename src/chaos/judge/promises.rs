@@ -37,6 +37,7 @@ impl Judge {
     pub fn crashed(&mut self, peer: PeerId, stored: &Replica) -> Verdict {
         let account = &mut self.accounts[peer.0];
         account.memory.clone_from(&account.disk);
+        account.held.clear();
         account.crashes += 1;
         self.check_disk(peer, stored)?;
         self.audit(peer, stored)

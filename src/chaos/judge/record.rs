@@ -1,6 +1,6 @@
 //! The judge's own account of every dot, and of how much of it one peer or disk knows.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     chaos::step::PeerId,
@@ -25,6 +25,9 @@ pub struct Fact {
     pub dot: Dot,
     pub subject: Subject,
     pub mark: Mark,
+    pub author: PeerId,
+    /// How far ahead its author's clock was, and so its deadline.
+    pub lead: Duration,
     /// Whether an operation, at any peer, has retired it.
     pub retired: bool,
 }
@@ -72,7 +75,14 @@ impl Record {
         self.ids.get(&dot).copied()
     }
 
-    pub fn insert(&mut self, author: PeerId, dot: Dot, subject: Subject, mark: Mark) -> FactId {
+    pub fn insert(
+        &mut self,
+        author: PeerId,
+        dot: Dot,
+        subject: Subject,
+        mark: Mark,
+        lead: Duration,
+    ) -> FactId {
         if !self.writers.contains_key(&dot.writer) {
             let earlier = self
                 .writers
@@ -93,6 +103,8 @@ impl Record {
             dot,
             subject,
             mark,
+            author,
+            lead,
             retired,
         });
         id

@@ -224,9 +224,13 @@ impl<'a> Rig<'a> {
         let mut write = pin!(peer.write(&writes));
         let early = write.as_mut().now_or_never();
         let refused = matches!(early, Some(Err(crate::Error::Refused(_))));
-        let receipt = self
-            .judge
-            .wrote(id, &writes, refused, &device::replica_of(&peer))?;
+        let receipt = self.judge.wrote(
+            id,
+            &writes,
+            refused,
+            Duration::ZERO,
+            &device::replica_of(&peer),
+        )?;
         match early {
             _ if refused => {}
             Some(result) => result?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{ConnectionId, Event, Pair, SendBuffer, World};
 use crate::{
     chaos::{Invariant, Topology, Violation, outcome::Verdict, step::PeerId},
-    sync::{DeviceName, MAX_NEIGHBOURS, Mesh, MeshAction},
+    sync::{DeviceName, Features, MAX_NEIGHBOURS, Mesh, MeshAction},
 };
 
 /// How long a dial to a peer that cannot answer takes to fail.
@@ -61,7 +61,7 @@ impl World {
                 process.links.insert(other);
                 process
                     .node
-                    .handle_connected(self.names[other.0].clone(), now);
+                    .handle_connected(self.names[other.0].clone(), Features::OURS, now);
             }
             self.tell_mesh(peer, &self.names[other.0].clone(), Mesh::handle_connected);
         }
@@ -88,15 +88,20 @@ impl World {
 
     /// Tells the peer's mesh of every other device.
     pub(super) fn fill_mesh(&mut self, peer: PeerId) {
-        if let Some(process) = &mut self.machines[peer.0].process {
-            process.node.set_only_device(false);
-        }
         for other in self.peers().filter(|&other| other != peer) {
             self.tell_mesh(peer, &self.names[other.0].clone(), Mesh::handle_hint);
         }
         for number in 0..self.setup.departed {
             let name = format!("departed-{number}").parse().expect("it is a name");
             self.tell_mesh(peer, &name, Mesh::handle_hint);
+        }
+        let machine = &mut self.machines[peer.0];
+        if let Some(mesh) = machine
+            .process
+            .as_mut()
+            .and_then(|process| process.mesh.as_mut())
+        {
+            mesh.recall(&machine.latest_neighbours);
         }
     }
 

@@ -15,11 +15,12 @@ use crate::{
         disk::Disk,
         judge::{Call, Receipt},
         outcome::Verdict,
+        schedule::Setup,
         step::{PeerId, Skew},
     },
     crdt::{DecodeError, Replica},
     faults::{FaultSpec, Faults},
-    sync::{self, Commit, Mesh, Node, Nonce, Ticket},
+    sync::{self, Commit, DeviceName, Mesh, Node, Nonce, Ticket},
 };
 
 pub(super) struct Machine {
@@ -30,6 +31,8 @@ pub(super) struct Machine {
     pub disk: Disk,
     pub backup: Disk,
     pub fails_next_commit: bool,
+    /// What its roster has of them.
+    pub latest_neighbours: Vec<DeviceName>,
     pub roster_lost: bool,
     pub skew: Skew,
     /// Whether its clock has ever been wrong.
@@ -56,9 +59,18 @@ pub(super) struct Process {
 }
 
 impl Machine {
-    pub fn new(seed: u64, peer: PeerId) -> Self {
-        let mut rng = Rng::with_seed(xxh3_64_with_seed(&(peer.0 as u64).to_le_bytes(), seed));
+    pub fn new(setup: &Setup, peer: PeerId) -> Self {
+        let mut rng = Rng::with_seed(xxh3_64_with_seed(
+            &(peer.0 as u64).to_le_bytes(),
+            setup.seed,
+        ));
+        // A group with departed devices has a past, in which each peer met the next.
+        let next = PeerId((peer.0 + 1) % setup.peers);
         Self {
+            latest_neighbours: (setup.departed > 0)
+                .then(|| next.name())
+                .into_iter()
+                .collect(),
             process: None,
             life: 0,
             killed: false,
@@ -96,8 +108,7 @@ impl World {
         // A node's first draw is its writer.
         let mut reused = (flaw == Some(Flaw::ReuseWriter)).then_some(machine.first_writer);
         let entropy = Box::new(move || reused.take().unwrap_or(rng.u64(..)));
-        let mut node = Node::new(readable(peer, stored)?, self.setup.settings(), entropy, now);
-        node.set_only_device(machine.roster_lost);
+        let node = Node::new(readable(peer, stored)?, self.setup.settings(), entropy, now);
         self.judge.started(peer, node.replica(), now.wall)?;
 
         let mesh = (self.setup.topology == Topology::Mesh).then(|| Mesh::new(machine.rng.u64(..)));
@@ -128,6 +139,9 @@ impl World {
             return Ok(());
         };
         machine.life += 1;
+        if let Some(mesh) = process.mesh.as_ref().filter(|_| !machine.roster_lost) {
+            machine.latest_neighbours = mesh.latest_neighbours();
+        }
         self.stats.faults += process.faults.counts();
         if let Some(commit) = process.commit.filter(|_| machine.rng.bool()) {
             machine.disk.apply(commit);
@@ -246,6 +260,7 @@ impl World {
                     }
                     self.stats.waits += 1;
                 }
+                sync::Event::UnclosedPass => self.stats.unclosed_passes += 1,
                 sync::Event::Conflicts(_) => {
                     return Err(Violation::by(
                         peer,

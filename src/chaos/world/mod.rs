@@ -92,7 +92,7 @@ impl World {
         let peers = PeerId::all(setup.peers);
         Self {
             names: peers.clone().map(PeerId::name).collect(),
-            machines: peers.map(|peer| Machine::new(setup.seed, peer)).collect(),
+            machines: peers.map(|peer| Machine::new(&setup, peer)).collect(),
             connections: BTreeMap::new(),
             buffers: BTreeMap::new(),
             partitioned: BTreeSet::new(),

@@ -96,15 +96,16 @@ impl World {
     /// Returns the policy's refusal, if there was one.
     pub fn write(&mut self, peer: PeerId, batch: &Batch) -> Result<Option<WriteError>, Violation> {
         let now = self.clocks(peer);
+        let lead = now.wall.since(self.true_time());
         let Some(process) = &mut self.machines[peer.0].process else {
             return Ok(None);
         };
         self.stats.operations += 1;
         let writes = batch.writes(now.wall);
         let result = process.node.write(&writes, now);
-        let receipt = self
-            .judge
-            .wrote(peer, &writes, result.is_err(), process.node.replica())?;
+        let receipt =
+            self.judge
+                .wrote(peer, &writes, result.is_err(), lead, process.node.replica())?;
         if let Ok(ticket) = result {
             if process.node.is_saved(ticket) || self.setup.flaw == Some(Flaw::EarlyAck) {
                 self.judge.acknowledged(peer, receipt);

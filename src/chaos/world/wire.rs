@@ -67,7 +67,7 @@ impl World {
             match process.node.poll_transmit(name, now) {
                 Some(Message::Ask(_)) if self.setup.flaw == Some(Flaw::NoRepair) => {}
                 Some(message) => self.send(peer, to, &message)?,
-                None => break,
+                None => {}
             }
         }
         Err(Violation::by(

@@ -1,6 +1,7 @@
 //! The state machine: a replica, and every decision about keeping it in sync.
 
 mod receive;
+mod sweep;
 mod transmit;
 
 use std::{
@@ -8,15 +9,13 @@ use std::{
     time::Duration,
 };
 
+use self::sweep::{OwnSweep, SWEEP_INTERVAL};
 use super::{
-    Commit, DeviceName, LinkStatus, Nonce, Now, Settings, Ticket, WaitProgress, clock::Clock,
-    journal::Journal, link::Link, push::Push, turns::Turns, wait::Waits,
+    Commit, DeviceName, Features, LinkStatus, Nonce, Now, Settings, Ticket, WaitProgress,
+    clock::Clock, gains::Gains, journal::Journal, link::Link, push::Push, turns::Turns,
+    wait::Waits,
 };
-use crate::crdt::{Change, Delta, Merged, Packer, Replica, Timestamp, Write, WriteError, Writer};
-
-/// How often a node looks for expired entries to retire, and how many it takes at a go.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-const SWEEP_LIMIT: usize = 8192;
+use crate::crdt::{Change, Delta, Merged, Packer, Replica, Write, WriteError, Writer};
 
 /// Random bits, fresh at each call. A seeded generator would be copied with a machine's
 /// snapshot, and both copies would draw the same writer.
@@ -32,6 +31,8 @@ pub(crate) enum Event {
     WaitOver(Nonce, WaitProgress),
     /// This many dots were each claimed by two entries.
     Conflicts(usize),
+    /// A pass applied its removals though it could not close, so a key may be missing for a while.
+    UnclosedPass,
 }
 
 /// One peer's sync, with no I/O. `handle_` methods take input, and `poll_` methods yield output.
@@ -48,13 +49,15 @@ pub(crate) struct Node {
     turns: Turns,
     waits: Waits,
     journal: Journal,
+    gains: Gains,
     events: VecDeque<Event>,
     next_ask: u64,
     next_sweep: Duration,
+    own_sweep: OwnSweep,
     written_at: Option<Duration>,
     /// Repair has brought news that the other neighbours have not been told of.
     repaired: bool,
-    only_device: bool,
+    caught_up: bool,
 }
 
 impl Node {
@@ -66,6 +69,8 @@ impl Node {
             waits: Waits::new(entropy()),
             // At random, so that a stale Answer from an earlier run answers nothing.
             next_ask: entropy() >> 24,
+            gains: Gains::new(replica.rank()),
+            own_sweep: OwnSweep::after(now.wall),
             replica,
             settings,
             entropy,
@@ -78,12 +83,16 @@ impl Node {
             next_sweep: now.monotonic + SWEEP_INTERVAL,
             written_at: None,
             repaired: false,
-            only_device: false,
+            caught_up: false,
         }
     }
 
     pub fn replica(&self) -> &Replica {
         &self.replica
+    }
+
+    pub fn into_replica(self) -> Replica {
+        self.replica
     }
 
     pub fn neighbours(&self) -> impl Iterator<Item = &DeviceName> {
@@ -106,9 +115,9 @@ impl Node {
         self.journal.is_saved(ticket)
     }
 
-    /// A group's only device has no other clock to check against, and nobody to wrong.
-    pub fn set_only_device(&mut self, only_device: bool) {
-        self.only_device = only_device;
+    /// Whether it has, in this run, had all that some neighbour held.
+    pub fn has_caught_up(&self) -> bool {
+        self.caught_up
     }
 
     /// Carries out `writes` and pushes them, or refuses them all. They share a commit, and may be
@@ -160,10 +169,10 @@ impl Node {
     }
 
     /// A link to `name` has opened. It takes the place of any earlier one.
-    pub fn handle_connected(&mut self, name: DeviceName, now: Now) {
+    pub fn handle_connected(&mut self, name: DeviceName, features: Features, now: Now) {
         self.handle_time(now);
         self.turns.leave(&name, now.monotonic);
-        self.links.insert(name, Link::new(now.monotonic));
+        self.links.insert(name, Link::new(features, now.monotonic));
         self.links.values_mut().for_each(Link::announce);
         self.settle();
     }
@@ -212,6 +221,13 @@ impl Node {
         for link in self.links.values_mut() {
             link.handle_timeout(now.monotonic);
         }
+        let releasing = self
+            .links
+            .iter()
+            .find(|(_, link)| link.pass.as_ref().is_some_and(|pass| pass.is_releasing()));
+        if let Some(name) = releasing.map(|(name, _)| name.clone()) {
+            self.advance_pass(&name, Delta::default());
+        }
         if self.next_sweep <= now.monotonic {
             self.sweep();
         }
@@ -245,45 +261,8 @@ impl Node {
         self.journal.poll_commit(&self.replica)
     }
 
-    /// Retires entries that expired a grace period ago, if the clock can be trusted with that.
-    fn sweep(&mut self) {
-        self.next_sweep = self.now.monotonic + SWEEP_INTERVAL;
-        let Some(time) = self.trusted_time() else {
-            return;
-        };
-        let expired = self
-            .replica
-            .retire_expired(time.saturating_sub(self.settings.expiry_grace), SWEEP_LIMIT);
-        if expired.is_empty() {
-            return;
-        }
-        if self.settings.durable {
-            self.journal.record(expired.removed(), self.now.monotonic);
-        }
-        if expired
-            .removed()
-            .runs()
-            .iter()
-            .map(|run| run.len())
-            .sum::<u64>()
-            == SWEEP_LIMIT as u64
-        {
-            self.next_sweep = self.now.monotonic;
-        }
-        for piece in expired.split(self.settings.frame_bytes) {
-            self.push_own(piece);
-        }
-    }
-
-    fn trusted_time(&self) -> Option<Timestamp> {
-        if self.only_device {
-            Some(self.now.wall)
-        } else {
-            self.clock.confirmed(self.now)
-        }
-    }
-
     fn draw_writer(&mut self) {
+        self.own_sweep = OwnSweep::after(self.now.wall);
         self.replica.set_writer(Writer::new((self.entropy)()));
     }
 
@@ -306,6 +285,7 @@ impl Node {
     /// Hands what a merge did to the disk and the watchers, and says whether any of it was new.
     fn absorb(&mut self, merged: Merged) -> bool {
         let is_new = !merged.is_empty();
+        self.gains.record(merged.new_dots(), &self.replica);
         if self.settings.durable {
             self.journal.record(merged.new_dots(), self.now.monotonic);
         }
@@ -339,7 +319,11 @@ impl Node {
         if latest_wait.is_some() {
             self.journal.hurry();
         }
-        self.turns
-            .advance(&mut self.links, latest_wait, self.now.monotonic);
+        self.turns.advance(
+            &mut self.links,
+            latest_wait,
+            self.replica.rank(),
+            self.now.monotonic,
+        );
     }
 }

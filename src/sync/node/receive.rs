@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Node;
+use super::{Event, Node};
 use crate::{
     crdt::{DecodeError, Delta},
     sync::{
         DeviceName, Message, Now,
         message::{Answer, Digest},
         push::Push,
+        removals::Removals,
     },
 };
 
@@ -24,11 +25,14 @@ impl Node {
         let Some(link) = self.links.get_mut(from) else {
             return Ok(());
         };
+        if matches!(message, Message::Push(_) | Message::Answer(_)) {
+            link.clock.handle_data(now.monotonic);
+        }
         match message {
             Message::Digest(digest) => self.handle_digest(from, &digest),
             Message::Push(delta) => self.handle_push(from, delta),
-            Message::Ask(ask) => link.handle_ask(ask),
-            Message::Answer(answer) => self.handle_answer(from, &answer)?,
+            Message::Ask(ask) => link.responder.handle_ask(ask, now.monotonic),
+            Message::Answer(answer) => self.handle_answer(from, answer)?,
             Message::Neighbours(names) => link.reaches = names.into_iter().collect(),
             Message::Blocked(_) => {}
         }
@@ -49,16 +53,27 @@ impl Node {
             link.handshake.handle_echo(echo, in_sync);
         }
         if let Some(theirs) = digest.clock {
+            link.clock.handle_reading(theirs, self.now);
             self.clock.handle_reading(theirs, self.now);
         }
+        self.caught_up |= in_sync;
         if in_sync && link.drop_pass(self.waits.latest()) {
             self.after_pass(from);
         }
     }
 
     /// Passes the frame on if any of it was new, to the neighbours that its sender does not reach.
+    /// Removals beyond those of the largest batch are left to repair, which applies them in slices.
     fn handle_push(&mut self, from: &DeviceName, delta: Arc<Delta>) {
-        let merged = self.replica.merge(&delta);
+        let mut removals = Removals::default();
+        removals.extend(delta.removed());
+        let slice = removals.take_slice(&self.replica, self.settings.push_removals());
+        let merged = if removals.is_empty() {
+            self.replica.merge(&delta)
+        } else {
+            self.replica
+                .merge(&Delta::clone(&delta).with_removed(slice))
+        };
         if !self.absorb(merged) {
             return;
         }
@@ -89,20 +104,39 @@ impl Node {
         }
     }
 
-    fn handle_answer(&mut self, from: &DeviceName, answer: &Answer) -> Result<(), DecodeError> {
-        let merged = self.replica.merge(&answer.delta);
-        self.repaired |= self.absorb(merged);
-        let Some(link) = self.links.get_mut(from) else {
-            return Ok(());
-        };
-        if let Some(pass) = &mut link.pass {
-            pass.handle_answer(answer, &mut link.round_trip, self.now.monotonic)?;
+    fn handle_answer(&mut self, from: &DeviceName, answer: Answer) -> Result<(), DecodeError> {
+        if let Some(link) = self.links.get_mut(from) {
+            let cx = link.context(&self.replica, &self.settings, self.now.monotonic);
+            if let Some(pass) = &mut link.pass {
+                pass.handle_answer(&answer, &mut link.pace, cx)?;
+            }
         }
-        if link.end_pass(self.now.monotonic) {
-            link.handshake.handle_pass_end(&self.journal);
-            self.after_pass(from);
-        }
+        self.advance_pass(from, answer.delta);
         Ok(())
+    }
+
+    /// Merges the entries of `delta` with the next removals that the pass has released, and ends
+    /// the pass if it is done.
+    pub(super) fn advance_pass(&mut self, source: &DeviceName, delta: Delta) {
+        let pass = self
+            .links
+            .get_mut(source)
+            .and_then(|link| link.pass.as_mut());
+        let released =
+            pass.map(|pass| pass.poll_removals(&self.replica, self.settings.slice_len()));
+        let merged = self
+            .replica
+            .merge(&delta.with_removed(released.unwrap_or_default()));
+        self.repaired |= self.absorb(merged);
+        if let Some(link) = self.links.get_mut(source)
+            && let Some(pass) = link.end_pass(self.now.monotonic)
+        {
+            link.handshake.handle_pass_end(&self.journal);
+            self.events
+                .extend(pass.was_forced().then_some(Event::UnclosedPass));
+            self.caught_up = true;
+            self.after_pass(source);
+        }
     }
 
     fn after_pass(&mut self, source: &DeviceName) {

@@ -1,17 +1,18 @@
 //! What a node says to a neighbour next.
 
 use super::Node;
-use crate::sync::{DeviceName, Message, Now, answer::answer, message::Digest};
+use crate::sync::{DeviceName, Message, Now, message::Digest};
 
 impl Node {
     /// Whether [`poll_transmit`](Self::poll_transmit) has a message for `to`.
     pub fn has_transmit(&self, to: &DeviceName) -> bool {
         self.links.get(to).is_some_and(|link| {
-            let asking = link.pass.as_ref().is_some_and(|pass| {
-                pass.has_repeat() || pass.has_new_ask() && self.turns.is_with(to)
-            });
+            let asking = link
+                .pass
+                .as_ref()
+                .is_some_and(|pass| pass.has_ask(link.pace, self.turns.allow(to)));
             let telling = link.neighbours_due || link.digest_due || link.handshake.has_echo();
-            asking || telling || !link.pushes.is_empty() || !link.asks.is_empty()
+            asking || telling || !link.pushes.is_empty() || link.responder.has_asks()
         })
     }
 
@@ -37,15 +38,10 @@ impl Node {
     }
 
     fn poll_digest(&mut self, to: &DeviceName) -> Option<Message> {
-        let link = self
-            .links
-            .get_mut(to)
-            .filter(|link| link.is_digest_next())?;
+        self.links.get(to).filter(|link| link.is_digest_next())?;
         // A neighbour that holds the same overdue entries needs a second clock to retire them.
-        let overdue = self
-            .replica
-            .expired_by(self.now.wall.saturating_sub(self.settings.expiry_grace))
-            .next();
+        let has_overdue = self.has_overdue();
+        let link = self.links.get_mut(to)?;
         let digest = Digest {
             fingerprint: self.replica.fingerprint(),
             rank: self.replica.rank(),
@@ -54,41 +50,36 @@ impl Node {
                 .unconfirmed(self.waits.latest())
                 .filter(|_| link.digest_due),
             echo: link.handshake.poll_echo(),
-            clock: (link.is_announcing() || overdue.is_some()).then_some(self.now.wall),
+            clock: (link.is_announcing() || has_overdue).then_some(self.now.wall),
         };
         link.handle_digest_sent(digest.fingerprint);
         Some(Message::Digest(digest))
     }
 
     fn poll_ask(&mut self, to: &DeviceName) -> Option<Message> {
-        let pass = self.links.get_mut(to)?.pass.as_mut()?;
-        let repeat = pass.poll_repeat(&self.replica, &self.settings, self.now.monotonic);
-        let ask = repeat.or_else(|| {
-            (pass.has_new_ask() && self.turns.is_with(to)).then(|| {
-                self.next_ask += 1;
-                pass.new_ask(
-                    self.next_ask,
-                    &self.replica,
-                    &self.settings,
-                    self.now.monotonic,
-                )
-            })
-        });
-        ask.map(Message::Ask)
+        let link = self.links.get_mut(to)?;
+        let cx = link.context(&self.replica, &self.settings, self.now.monotonic);
+        let ask =
+            link.pass
+                .as_mut()?
+                .poll_ask(self.next_ask, link.pace, self.turns.allow(to), cx)?;
+        self.next_ask += 1;
+        Some(Message::Ask(ask))
     }
 
     fn poll_data(&mut self, to: &DeviceName) -> Option<Message> {
         let link = self.links.get_mut(to)?;
-        link.answers_next = !link.answers_next;
         match link
-            .asks
-            .pop_front_if(|_| link.answers_next || link.pushes.is_empty())
+            .responder
+            .poll_ask(!link.pushes.is_empty(), self.now.monotonic)
         {
-            Some(ask) => Some(Message::Answer(answer(&self.replica, &ask, &self.settings))),
-            None => link
-                .pushes
-                .pop_frame(self.settings.frame_bytes)
-                .map(Message::Push),
+            Some(ask) => Some(Message::Answer(link.responder.answer(
+                &ask,
+                &self.replica,
+                &self.gains,
+                &self.settings,
+            ))),
+            None => link.pushes.pop_frame(&self.settings).map(Message::Push),
         }
     }
 }

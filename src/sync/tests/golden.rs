@@ -130,7 +130,11 @@ fn ask() {
         },
     ];
     assert_golden(
-        Message::Ask(Ask { id: ID, items }),
+        Message::Ask(Ask {
+            id: ID,
+            since: None,
+            items,
+        }),
         "02 ac0201 02 \
          00 02010203040506070840 8522cddf113711684c302ffb430815f2 \
          01 010102030405060708 00010108 010102030405060708 0101021501 \
@@ -190,4 +194,14 @@ fn a_bad_frame_is_a_typed_error() {
     ] {
         assert_eq!(Message::decode(&bytes(hex)), Err(error), "{hex}");
     }
+}
+
+#[test]
+fn an_ask_since_a_rank() {
+    let ask = Ask {
+        id: ID,
+        since: Some(300),
+        items: Vec::new(),
+    };
+    assert_golden(Message::Ask(ask), "06 ac0201 ac02 00");
 }

@@ -1,13 +1,15 @@
 //! Nodes on a bench: every message is encoded, and moves only when a test says so.
 
 mod golden;
+mod removals;
 mod repair;
+mod slow_links;
 mod time;
 mod waiting;
 
 use std::time::Duration;
 
-use super::{DeviceName, Event, FRAME_HEADER, Message, Node, Nonce, Now, Settings};
+use super::{DeviceName, Event, FRAME_HEADER, Features, Message, Node, Nonce, Now, Settings};
 use crate::crdt::{Replica, SetId, Timestamp, Write, Writer};
 
 const STEP: Duration = Duration::from_millis(50);
@@ -28,6 +30,8 @@ struct Bench {
     clocks: Vec<Duration>,
     /// Whose commits hang.
     stalled_disks: Vec<usize>,
+    /// What links that open from now on speak.
+    features: Features,
     elapsed: Duration,
     /// All that was delivered.
     log: Vec<Sent>,
@@ -78,6 +82,7 @@ impl Bench {
             nodes,
             clocks: vec![Duration::ZERO; count],
             stalled_disks: Vec::new(),
+            features: Features::OURS,
             elapsed: Duration::ZERO,
             log: Vec::new(),
         }
@@ -101,7 +106,7 @@ impl Bench {
     fn connect(&mut self, a: usize, b: usize) {
         for (at, other) in [(a, b), (b, a)] {
             let now = self.now(at);
-            self.nodes[at].handle_connected(name(other), now);
+            self.nodes[at].handle_connected(name(other), self.features, now);
         }
     }
 

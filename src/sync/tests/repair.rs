@@ -128,6 +128,7 @@ fn a_newcomer_downloads_one_copy() {
     bench.write(A, &adds(0..5000));
     bench.run(Duration::from_secs(10), |_| true);
     (0..4).for_each(|other| bench.connect(4, other));
+    bench.begin_wait(4);
     bench.converge(5000, |_| true);
     let entries = |sent: &Sent| match &sent.message {
         Message::Answer(answer) if sent.to == 4 => answer.delta.live().len(),

@@ -76,11 +76,29 @@ fn a_clock_a_year_ahead_erases_nothing_whether_connected_or_cut_off() {
 }
 
 #[test]
-fn a_lone_node_retires_expired_entries_only_if_it_is_its_groups_only_device() {
-    let mut bench = Bench::new(2);
-    bench.nodes[A].set_only_device(true);
+fn without_a_second_clock_a_node_retires_only_what_it_made_in_this_run() {
+    let mut bench = Bench::pair();
     ban(&mut bench, A, Duration::from_secs(2));
-    ban(&mut bench, B, Duration::from_secs(2));
+    bench.converge(1, |_| true);
+    bench.disconnect(A, B);
     bench.run(PAST_GRACE, |_| true);
     assert_eq!(entries(&bench), [0, 1]);
+    assert!(bench.nodes[B].has_overdue() && !bench.nodes[B].has_second_clock());
+
+    let now = bench.now(B);
+    assert_eq!(bench.nodes[B].sweep_by_own_clock(now), 1);
+    assert_eq!(entries(&bench), [0, 0]);
+}
+
+#[test]
+fn a_lone_clock_that_jumps_or_starts_a_year_ahead_erases_nothing() {
+    let month = Timestamp::default().saturating_add(YEAR / 12);
+    let mut bench = Bench::new(2);
+    bench.clocks[B] = YEAR;
+    for at in [A, B] {
+        bench.write(at, &[Write::add_until(&set(), "x", month)]);
+    }
+    bench.clocks[A] = YEAR;
+    bench.run(PAST_GRACE, |_| true);
+    assert_eq!(entries(&bench), [1, 1]);
 }

@@ -78,7 +78,7 @@ impl Replicated for Kernel {
     }
 
     fn catch_up(&mut self, ahead: &mut Self) -> Result<usize> {
-        let cost = dotset::internals::repair(&mut self.replica, &ahead.replica);
+        let cost = dotset::internals::repair(&mut self.replica, &mut ahead.replica);
         ensure!(
             self.replica.fingerprint() == ahead.replica.fingerprint(),
             "repair left a difference"

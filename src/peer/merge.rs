@@ -1,0 +1,58 @@
+//! Changes of any size that are no writes. They go a slice at a time, so that reads go on.
+
+use super::{Error, Peer};
+use crate::{
+    crdt::{Delta, DotSet, Merged},
+    sync::{Node, Now, Removals, Settings},
+};
+
+impl Peer {
+    /// Merges a delta that came by some other way than the network, however old it is, and
+    /// returns once the result is on disk. A large one is merged in parts, its entries first.
+    pub async fn merge(&self, delta: &Delta) -> Result<Merged, Error> {
+        let slice_len = Settings::default().slice_len();
+        let mut entries = delta.live().map(|(dot, entry)| (dot, entry.clone()));
+        let mut removals = Removals::default();
+        removals.extend(delta.removed());
+        let mut parts = Vec::new();
+        loop {
+            let slice = Delta::new(entries.by_ref().take(slice_len), DotSet::default());
+            let merge = |node: &mut Node, now| {
+                let limit = if entries.len() == 0 { slice_len } else { 0 };
+                let removed = removals.take_slice(node.replica(), limit);
+                node.merge(&slice.with_removed(removed), now)
+            };
+            parts.push(self.change(merge).await?);
+            if entries.len() == 0 && removals.is_empty() {
+                return self.saved().await.map(|()| Merged::join(parts));
+            }
+        }
+    }
+
+    /// Retires every entry that has expired by this device's clock, and returns how many.
+    ///
+    /// That removes them on every device, so be sure that the clock is right. A peer does it by
+    /// itself once a neighbour's clock agrees with its own, so only a lone device needs this.
+    pub async fn sweep(&self) -> Result<usize, Error> {
+        let mut total = 0;
+        while let count @ 1.. = self.change(Node::sweep_by_own_clock).await? {
+            total += count;
+        }
+        self.saved().await.map(|()| total)
+    }
+
+    async fn change<T>(&self, change: impl FnOnce(&mut Node, Now) -> T) -> Result<T, Error> {
+        let outcome = self
+            .shared
+            .with(|core, now| core.check_writable().map(|()| change(&mut core.node, now)));
+        tokio::task::yield_now().await;
+        outcome
+    }
+
+    async fn saved(&self) -> Result<(), Error> {
+        self.shared
+            .with(|core, _| core.acknowledgement())
+            .wait()
+            .await
+    }
+}

@@ -1,0 +1,99 @@
+//! Retiring expired entries. That removes them everywhere, so one wrong clock must not do it.
+
+use std::time::Duration;
+
+use super::Node;
+use crate::{
+    crdt::{Delta, Dot, DotSet, Span, Timestamp},
+    sync::Now,
+};
+
+/// How often a node looks for expired entries to retire.
+pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How far the search for the present writer's own expired entries has come.
+#[derive(Clone, Copy)]
+pub(super) struct OwnSweep(Timestamp, Dot);
+
+impl OwnSweep {
+    /// For a writer that is drawn at `now`. An entry that had expired by then was never seen to
+    /// live, so its deadline may be right and the clock wrong.
+    pub fn after(now: Timestamp) -> Self {
+        Self(now, Span::ALL.end)
+    }
+}
+
+impl Node {
+    /// Retires some of the entries that have expired by this clock alone, and says how many.
+    /// Call it until that is none.
+    pub fn sweep_by_own_clock(&mut self, now: Now) -> usize {
+        self.handle_time(now);
+        let count = self.retire_expired_by(now.wall);
+        self.settle();
+        count
+    }
+
+    /// Whether it holds entries that expired over a grace period ago.
+    pub fn has_overdue(&self) -> bool {
+        self.replica
+            .expired_by(self.overdue_by(self.now.wall))
+            .next()
+            .is_some()
+    }
+
+    /// Whether a neighbour's clock has lately agreed with this one.
+    pub fn has_second_clock(&self) -> bool {
+        self.clock.confirmed(self.now).is_some()
+    }
+
+    pub(super) fn sweep(&mut self) {
+        let looked_at = match self.clock.confirmed(self.now) {
+            Some(time) => self.retire_expired_by(self.overdue_by(time)),
+            None => self.retire_own_expired(),
+        };
+        let has_more = looked_at == self.settings.slice_len();
+        self.next_sweep = self.now.monotonic
+            + if has_more {
+                Duration::ZERO
+            } else {
+                SWEEP_INTERVAL
+            };
+    }
+
+    fn overdue_by(&self, time: Timestamp) -> Timestamp {
+        time.saturating_sub(self.settings.expiry_grace)
+    }
+
+    fn retire_expired_by(&mut self, time: Timestamp) -> usize {
+        let expired = self.replica.expired_by(time);
+        let expired: Vec<_> = expired.take(self.settings.slice_len()).collect();
+        self.retire(expired.iter().copied().collect());
+        expired.len()
+    }
+
+    /// A jump of the wall clock draws a new writer. So for the present writer's entries, it has
+    /// kept step with the monotonic clock, however wrong it is.
+    fn retire_own_expired(&mut self) -> usize {
+        let OwnSweep(deadline, dot) = self.own_sweep;
+        let expired = self
+            .replica
+            .expired_after((deadline, dot), self.overdue_by(self.now.wall));
+        let expired: Vec<_> = expired.take(self.settings.slice_len()).collect();
+        if let Some(&(deadline, dot)) = expired.last() {
+            self.own_sweep = OwnSweep(deadline, dot);
+        }
+        let writer = self.replica.writer();
+        let dots = expired.iter().map(|&(_, dot)| dot);
+        self.retire(dots.filter(|dot| dot.writer == writer).collect());
+        expired.len()
+    }
+
+    fn retire(&mut self, dots: DotSet) {
+        let delta = Delta::new([], dots);
+        let merged = self.replica.merge(&delta);
+        self.absorb(merged);
+        for piece in delta.split(self.settings.frame_bytes) {
+            self.push_own(piece);
+        }
+    }
+}
