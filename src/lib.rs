@@ -34,6 +34,7 @@ pub mod chaos;
 pub mod crdt;
 pub mod faults;
 pub mod lab;
+mod named;
 mod sync;
 
 #[cfg(feature = "peer")]

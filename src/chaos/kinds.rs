@@ -1,62 +1,29 @@
 //! The simulator's vocabulary, spelled as flags, files and reports spell it.
 
-use std::{fmt, str::FromStr};
+use crate::named::named;
 
 /// The word is none of those that could stand there.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{word:?} is none of {known}")]
+#[error("there is no {what} {word:?}: choose from {known}")]
 pub struct UnknownName {
+    what: &'static str,
     word: String,
     known: String,
 }
 
-/// An enum whose variants each have a name.
-macro_rules! named {
-    ($(#[$doc:meta])* $kind:ident { $($(#[$about:meta])* $variant:ident = $name:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum $kind {
-            $($(#[$about])* $variant,)*
+impl UnknownName {
+    fn unknown(what: &'static str, word: &str, names: &[&str]) -> Self {
+        Self {
+            what,
+            word: word.chars().take(64).collect(),
+            known: names.join(", "),
         }
-
-        impl $kind {
-            /// Every one of this release.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// How it is spelled.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-
-        impl fmt::Display for $kind {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.name())
-            }
-        }
-
-        impl FromStr for $kind {
-            type Err = UnknownName;
-
-            fn from_str(word: &str) -> Result<Self, UnknownName> {
-                match word {
-                    $($name => Ok(Self::$variant),)*
-                    _ => Err(UnknownName {
-                        word: word.chars().take(64).collect(),
-                        known: [$($name),*].join(", "),
-                    }),
-                }
-            }
-        }
-    };
+    }
 }
 
 named! {
     /// Which peers connect to which.
-    Topology {
+    Topology, "topology", UnknownName {
         /// Each to every other.
         Full = "full",
         /// Each to the one before it.
@@ -72,7 +39,7 @@ named! {
 
 named! {
     /// What the peers write.
-    Workload {
+    Workload, "workload", UnknownName {
         /// Adds and removes of a few members, so that writes collide.
         Churn = "churn",
         /// Adds alone, many of them repeats.
@@ -86,7 +53,7 @@ named! {
 
 named! {
     /// What can happen to a peer or a link, beyond the faults that act on single messages.
-    Mishap {
+    Mishap, "mishap", UnknownName {
         /// Some peers are cut off from the rest.
         Partition = "partition",
         /// A link stays open, and loses everything in one direction.
@@ -114,7 +81,7 @@ named! {
 
 named! {
     /// A mistake that the simulator plants around the shipped code, to show that it would be caught.
-    Flaw {
+    Flaw, "flaw", UnknownName {
         /// A peer takes up its old writer when it starts again.
         ReuseWriter = "reuse-writer",
         /// A starting peer loads its live entries, and not which dots were removed.
@@ -128,7 +95,7 @@ named! {
 
 named! {
     /// A promise that every run is held to.
-    Invariant {
+    Invariant, "invariant", UnknownName {
         /// No dot names two writes.
         UniqueDots = "unique-dots",
         /// A dot is removed only by an operation that had observed it.

@@ -1,69 +1,16 @@
 //! The choice of kernel, policy and flaw.
 
-use std::{fmt, ops::RangeInclusive, str::FromStr};
+use std::{fmt, ops::RangeInclusive};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::script::excerpt;
+use crate::named::named;
 
-/// Declares an enum whose variants have names in scripts and on the command line.
-macro_rules! choice {
-    ($(#[$meta:meta])* $choice:ident, $what:literal {
-        $($(#[$variant_meta:meta])* $variant:ident = $name:literal,)*
-    }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum $choice {
-            $($(#[$variant_meta])* $variant,)*
-        }
-
-        impl $choice {
-            #[doc = concat!("Every ", $what, ".")]
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// Its name in a script.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-
-        impl FromStr for $choice {
-            type Err = SetupError;
-
-            fn from_str(name: &str) -> Result<Self, SetupError> {
-                match name {
-                    $($name => Ok(Self::$variant),)*
-                    _ => Err(SetupError(format!(
-                        "there is no {} {}: choose from {}",
-                        $what,
-                        excerpt(name),
-                        [$($name),*].join(", "),
-                    ))),
-                }
-            }
-        }
-
-        impl fmt::Display for $choice {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.name())
-            }
-        }
-
-        impl Serialize for $choice {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.serialize_str(self.name())
-            }
-        }
-    };
-}
-
-choice! {
+named! {
     /// A built-in kernel.
     #[derive(Default)]
-    KernelKind, "kernel" {
+    KernelKind, "kernel", SetupError {
         /// The product's own: live entries and exact ranges of seen dots.
         #[default]
         Compact = "compact",
@@ -74,10 +21,10 @@ choice! {
     }
 }
 
-choice! {
+named! {
     /// What a write does: the product's four [policies](crate::crdt::Policy), or a register.
     #[derive(Default)]
-    Policy, "policy" {
+    Policy, "policy", SetupError {
         /// An add outlives a concurrent remove.
         #[default]
         AddWins = "add-wins",
@@ -92,9 +39,9 @@ choice! {
     }
 }
 
-choice! {
+named! {
     /// A known mistake, planted in the tombstone kernel to show what a rule is for.
-    Flaw, "flaw" {
+    Flaw, "flaw", SetupError {
         /// Forgets removed tags whenever all replicas have the same live tags.
         DiscardTombstones = "discard-tombstones",
         /// A remove carries the member, and erases whatever the receiver holds for it.
@@ -147,6 +94,13 @@ impl fmt::Display for Setup {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SetupError(String);
+
+impl SetupError {
+    fn unknown(what: &str, word: &str, names: &[&str]) -> Self {
+        let (word, names) = (excerpt(word), names.join(", "));
+        Self(format!("there is no {what} {word}: choose from {names}"))
+    }
+}
 
 pub(super) fn check_bound(
     what: &str,
