@@ -28,7 +28,7 @@ const PROTOCOL: u32 = 1;
 pub struct Reply {
     ok: Option<Value>,
     error: Option<Refusal>,
-    progress: Option<Done>,
+    progress: Option<ProgressReply>,
     pub members: Vec<JsonMember>,
     pub records: Vec<Record>,
     pub sets: Vec<Value>,
@@ -38,7 +38,7 @@ pub struct Reply {
 }
 
 #[derive(Deserialize)]
-struct Done {
+struct ProgressReply {
     done: u64,
     total: u64,
 }
@@ -188,8 +188,8 @@ impl Client {
 
 const UNREADABLE: &str = "cannot read the peer's reply: use the command of the same release";
 
-/// Whether `error` may pass by itself, as when the peer is restarting.
-pub fn is_passing(error: &anyhow::Error) -> bool {
+/// Whether `error` may end by itself, as when the peer is restarting.
+pub fn is_temporary(error: &anyhow::Error) -> bool {
     error.is::<Lost>()
         || ["shut_down", "busy"]
             .iter()
@@ -199,7 +199,7 @@ pub fn is_passing(error: &anyhow::Error) -> bool {
 impl Drop for Client {
     fn drop(&mut self) {
         if let Some((runtime, peer)) = self.own_peer.take() {
-            // Each write has had its own verdict from the disk.
+            // A failed commit was already reported to the write that needed it.
             runtime.block_on(peer.shutdown()).ok();
         }
     }

@@ -22,7 +22,7 @@ use super::{
 const RETRY: Duration = Duration::from_millis(20);
 /// How long a command that would fail leaves for a peer that was started just before it.
 const START_GRACE: Duration = Duration::from_secs(2);
-/// A busy peer is not a silent one, however short the lock's timeout is.
+/// The least time that a peer gets to answer, however short the lock's timeout is.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, clap::Args)]
@@ -62,7 +62,7 @@ impl Directory {
     /// The running peer, or else one that is started here, offline, for as long as the client lives.
     pub fn open(&self) -> Result<Client> {
         self.open_now().or_else(|error| match error.downcast_ref() {
-            // As a first `dotset serve &` leaves it for a moment.
+            // A first `dotset serve &` may be about to set it up.
             Some(Error::NotSetUp(_)) => self.open_after_grace(),
             _ => Err(error),
         })
@@ -92,7 +92,7 @@ impl Directory {
                 None => thread::sleep(RETRY),
             }
         }
-        // This waits for a peer that is still loading, and tells a mistyped directory.
+        // This waits for a peer that is still loading, and reports a mistyped directory.
         self.open_now()
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    client::{Client, is_passing},
+    client::{Client, is_temporary},
     directory::Directory,
     output::{note, print, push_json_line},
     quote::Line,
@@ -20,20 +20,20 @@ const MAX_BATCH: usize = 10_000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Change {
+pub enum MemberChange {
     Added(JsonMember),
     Removed(JsonMember),
 }
 
 /// What the peer says of the set.
-pub enum News {
+pub enum SetUpdate {
     Snapshot(BTreeSet<Member>),
-    Changes(Vec<Change>),
+    Changes(Vec<MemberChange>),
 }
 
-impl News {
+impl SetUpdate {
     /// Brings `members` up to date, and returns what that changed.
-    pub fn apply(self, members: &mut BTreeSet<Member>) -> Vec<Change> {
+    pub fn apply(self, members: &mut BTreeSet<Member>) -> Vec<MemberChange> {
         match self {
             Self::Snapshot(new) => {
                 let old = mem::replace(members, new);
@@ -41,21 +41,21 @@ impl News {
                     .difference(members)
                     .cloned()
                     .map(JsonMember)
-                    .map(Change::Removed);
+                    .map(MemberChange::Removed);
                 removed
                     .chain(
                         members
                             .difference(&old)
                             .cloned()
                             .map(JsonMember)
-                            .map(Change::Added),
+                            .map(MemberChange::Added),
                     )
                     .collect()
             }
             Self::Changes(mut changes) => {
                 changes.retain(|change| match change {
-                    Change::Added(member) => members.insert(member.0.clone()),
-                    Change::Removed(member) => members.remove(&member.0),
+                    MemberChange::Added(member) => members.insert(member.0.clone()),
+                    MemberChange::Removed(member) => members.remove(&member.0),
                 });
                 changes
             }
@@ -80,34 +80,34 @@ impl Follower {
         })
     }
 
-    /// The next news, however long the peer is away. The first is a snapshot, and always a whole one.
-    pub fn next(&mut self) -> Result<News> {
+    /// The next update, however long the peer is away. The first is a snapshot, and always a whole one.
+    pub fn next(&mut self) -> Result<SetUpdate> {
         loop {
             match self.read() {
-                Err(error) if is_passing(&error) => self.reconnect(),
+                Err(error) if is_temporary(&error) => self.reconnect(),
                 outcome => return outcome,
             }
         }
     }
 
-    fn read(&mut self) -> Result<News> {
+    fn read(&mut self) -> Result<SetUpdate> {
         let (mut snapshot, mut changes) = (Vec::new(), Vec::new());
         loop {
             let reply = self.client.next()?;
             if reply.snapshot.is_some() {
-                return Ok(News::Snapshot(snapshot.into_iter().collect()));
+                return Ok(SetUpdate::Snapshot(snapshot.into_iter().collect()));
             }
             snapshot.extend(reply.members.into_iter().map(|member| member.0));
             changes.extend(
                 reply
                     .added
-                    .map(Change::Added)
+                    .map(MemberChange::Added)
                     .into_iter()
-                    .chain(reply.removed.map(Change::Removed)),
+                    .chain(reply.removed.map(MemberChange::Removed)),
             );
             let pause = !self.client.has_next() || changes.len() >= MAX_BATCH;
             if pause && snapshot.is_empty() && !changes.is_empty() {
-                return Ok(News::Changes(changes));
+                return Ok(SetUpdate::Changes(changes));
             }
         }
     }
@@ -138,7 +138,7 @@ pub fn watch(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
     }
 }
 
-fn as_json(changes: &[Change]) -> Result<Vec<u8>> {
+fn as_json(changes: &[MemberChange]) -> Result<Vec<u8>> {
     let mut lines = Vec::new();
     changes
         .iter()
@@ -146,12 +146,12 @@ fn as_json(changes: &[Change]) -> Result<Vec<u8>> {
         .map(|()| lines)
 }
 
-fn as_lines(changes: &[Change]) -> String {
+fn as_lines(changes: &[MemberChange]) -> String {
     let mut lines = String::new();
     for change in changes {
         let (sign, member) = match change {
-            Change::Added(member) => ('+', member),
-            Change::Removed(member) => ('-', member),
+            MemberChange::Added(member) => ('+', member),
+            MemberChange::Removed(member) => ('-', member),
         };
         lines.push(sign);
         Line(&member.0).push_to(&mut lines);

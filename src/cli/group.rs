@@ -15,12 +15,12 @@ use super::{
     directory::Directory,
     output::{note, print_lines, print_verdict},
     progress::Progress,
-    status::Status,
+    status::StatusReply,
     values,
 };
 
 #[derive(clap::Args)]
-pub struct Invite {
+pub struct InviteArgs {
     /// A name for the new device
     name: DeviceName,
     /// Let that device invite and revoke too
@@ -49,7 +49,7 @@ pub struct Wait {
 
 #[derive(clap::Args)]
 #[command(after_help = FAULTS)]
-pub struct Faults {
+pub struct FaultsArgs {
     /// The faults, with commas between them, or off
     spec: FaultSpec,
 }
@@ -65,7 +65,7 @@ Faults:
   block=NAME|all      cut the link both ways; repeatable
   block-out=NAME|all  cut it outwards only; repeatable";
 
-pub fn invite(dir: &Directory, Invite { name, admin }: Invite) -> Result<()> {
+pub fn invite(dir: &Directory, InviteArgs { name, admin }: InviteArgs) -> Result<()> {
     #[derive(Deserialize)]
     struct Invited {
         invite: String,
@@ -140,7 +140,7 @@ pub fn wait(
                 return Err(error);
             };
             note(refusal);
-            let status: Status = client.call(json!({ "op": "status" }))?;
+            let status: StatusReply = client.call(json!({ "op": "status" }))?;
             if peers.is_some_and(|peers| peers > Peer::MAX_NEIGHBOURS)
                 || status.has_distant_devices()
             {
@@ -172,7 +172,7 @@ pub fn wait(
     Ok(in_time)
 }
 
-pub fn faults(dir: &Directory, Faults { spec }: Faults) -> Result<()> {
+pub fn faults(dir: &Directory, FaultsArgs { spec }: FaultsArgs) -> Result<()> {
     #[derive(Deserialize)]
     struct InForce {
         unknown_devices: Vec<String>,

@@ -17,7 +17,7 @@ use dotset::crdt::Member;
 
 use super::{
     directory::Directory,
-    follow::{Follower, News},
+    follow::{Follower, SetUpdate},
     output::{note, span},
     quote::Line,
     read::SetName,
@@ -27,7 +27,7 @@ use super::{
 const BATCH_TIME: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-const QUEUED_NEWS: usize = 64;
+const QUEUED_UPDATES: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,14 +50,14 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         retry: None,
     };
     follower.next()?.apply(&mut mirror.members);
-    // A file that cannot be written even once is a mistake to be told of, not a trouble to outlast.
+    // A file that cannot be written even once is probably a wrong path, so it is not retried.
     mirror.write_file()?;
     mirror.plan_retry(mirror.run_command());
 
-    let (sender, news) = mpsc::sync_channel(QUEUED_NEWS);
+    let (sender, updates) = mpsc::sync_channel(QUEUED_UPDATES);
     thread::spawn(move || while sender.send(follower.next()).is_ok() {});
     loop {
-        mirror.wait_until_due(&news)?;
+        mirror.wait_until_due(&updates)?;
         mirror.plan_retry(mirror.write_file().and_then(|()| mirror.run_command()));
     }
 }
@@ -70,15 +70,15 @@ struct Mirror {
 }
 
 impl Mirror {
-    /// Takes in news until a batch of changes is complete, or it is time to try again.
-    fn wait_until_due(&mut self, news: &Receiver<Result<News>>) -> Result<()> {
+    /// Takes in updates until a batch of changes is complete, or it is time to try again.
+    fn wait_until_due(&mut self, updates: &Receiver<Result<SetUpdate>>) -> Result<()> {
         let mut due = self.retry.map(|pause| Instant::now() + pause);
         loop {
             let patience = due.map_or(Duration::MAX, |due| {
                 due.saturating_duration_since(Instant::now())
             });
-            let changes = match news.recv_timeout(patience) {
-                Ok(news) => news?.apply(&mut self.members),
+            let changes = match updates.recv_timeout(patience) {
+                Ok(update) => update?.apply(&mut self.members),
                 Err(RecvTimeoutError::Timeout) => return Ok(()),
                 Err(RecvTimeoutError::Disconnected) => bail!("the set is no longer being followed"),
             };

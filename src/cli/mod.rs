@@ -63,7 +63,7 @@ enum Command {
     /// Found or join a group, without running a peer
     Init(setup::Init),
     /// Print the invite for a new device
-    Invite(group::Invite),
+    Invite(group::InviteArgs),
     /// Shut a device out of the group for good
     Revoke(group::Revoke),
     /// Show this peer and the other devices, and why one is not syncing
@@ -95,7 +95,7 @@ enum Command {
     /// Write what `export` printed into this peer's sets
     Import(write::Import),
     /// Make the running peer drop, repeat, delay or block its messages
-    Faults(group::Faults),
+    Faults(group::FaultsArgs),
     /// Step through an observed-remove set, in a browser or in a script
     Lab(lab::Args),
     /// Watch three real peers disagree and converge, on loopback

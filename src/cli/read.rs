@@ -28,7 +28,7 @@ use super::{
     quote::Line,
 };
 
-/// A set as it was spelled, since the peer treats a bare name with more suspicion.
+/// A set as it was spelled, since the peer refuses a bare name that exists only under another policy.
 #[derive(Clone, clap::Args, Serialize)]
 #[serde(transparent)]
 pub struct SetName {
@@ -182,7 +182,7 @@ fn collect(dir: &Directory, request: Value, each: impl FnMut(Reply) -> Result<()
 }
 
 #[derive(Deserialize)]
-struct Mark {
+struct MarkReply {
     dot: String,
     kind: String,
     first: bool,
@@ -194,14 +194,14 @@ pub fn inspect(dir: &Directory, args: OneMember) -> Result<()> {
     if args.json {
         return print_json(&answer);
     }
-    let marks = Vec::<Mark>::deserialize(&answer["marks"])?;
+    let marks = Vec::<MarkReply>::deserialize(&answer["marks"])?;
     let reason = match &marks[..] {
         _ if answer["contains"] == true => "it has a live add, and no live remove",
         [] => "it was never added, or each add has been removed or reclaimed",
         _ if marks.iter().any(|mark| mark.kind == "remove") => "it has a live remove",
         _ => "each add has expired",
     };
-    let row = |mark: Mark| {
+    let row = |mark: MarkReply| {
         let deadline = mark.expires_ms.map(describe_deadline).unwrap_or_default();
         [
             format!("  {}", mark.dot),

@@ -82,7 +82,7 @@ async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
             "no other device is known: `dotset invite NAME` adds one; to join a group instead, use --join and a new --dir"
         );
     }
-    // A peer is of use whether or not anyone reads this.
+    // The peer keeps running even if stdout is closed.
     print_lines([format!("listening on {address}")]).ok();
     tokio::select! {
         _ = interrupt.recv() => {}

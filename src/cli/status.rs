@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 #[derive(Deserialize)]
-pub struct Status {
+pub struct StatusReply {
     name: String,
     group: String,
     admin: bool,
@@ -35,11 +35,11 @@ pub struct Status {
     faults: FaultCounts,
     disk_error: Option<String>,
     notices: Vec<Explained>,
-    peers: Vec<Device>,
+    peers: Vec<DeviceReply>,
 }
 
 #[derive(Deserialize)]
-struct Device {
+struct DeviceReply {
     name: String,
     connected: bool,
     in_sync: bool,
@@ -62,7 +62,7 @@ pub fn run(dir: &Directory, Args { json }: Args) -> Result<()> {
     if json {
         return print_json(&status);
     }
-    let status = Status::deserialize(status)?;
+    let status = StatusReply::deserialize(status)?;
     let troubles = status
         .troubles()
         .iter()
@@ -75,7 +75,7 @@ pub fn run(dir: &Directory, Args { json }: Args) -> Result<()> {
     print_lines(paragraphs.join(&String::new()))
 }
 
-impl Status {
+impl StatusReply {
     /// A sentence for each thing that stands in the way of syncing.
     pub fn troubles(&self) -> Vec<String> {
         let mut troubles = Vec::new();
@@ -90,7 +90,7 @@ impl Status {
                 .map(|error| format!("the disk is failing, and writes are refused: {error}")),
         );
         troubles.extend(self.notices.iter().map(|notice| notice.message.clone()));
-        troubles.extend(self.peers.iter().flat_map(Device::troubles));
+        troubles.extend(self.peers.iter().flat_map(DeviceReply::troubles));
         if !self.fault_spec.is_off() {
             troubles.push(format!(
                 "faults are on ({}); `dotset faults off` ends them",
@@ -167,13 +167,13 @@ impl Status {
         table(
             &[heading]
                 .into_iter()
-                .chain(self.peers.iter().map(Device::row))
+                .chain(self.peers.iter().map(DeviceReply::row))
                 .collect::<Vec<_>>(),
         )
     }
 }
 
-impl Device {
+impl DeviceReply {
     fn row(&self) -> [String; 4] {
         let state = match self.out_of_sync_ms {
             _ if self.blocked => "blocked".into(),

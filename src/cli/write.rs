@@ -28,7 +28,7 @@ pub struct Add {
     #[command(flatten)]
     set: SetName,
     #[command(flatten)]
-    members: Members,
+    members: MemberArgs,
     /// Let the members expire after this long, such as 90s, 1h or 7d
     #[arg(long, value_name = "TIME", value_parser = parse_ttl)]
     ttl: Option<Duration>,
@@ -39,7 +39,7 @@ pub struct Remove {
     #[command(flatten)]
     set: SetName,
     #[command(flatten)]
-    members: Members,
+    members: MemberArgs,
 }
 
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ pub struct Import {
 }
 
 #[derive(clap::Args)]
-struct Members {
+struct MemberArgs {
     /// The members; put -- before one that starts with a dash
     #[arg(value_name = "MEMBER", required_unless_present = "from", conflicts_with_all = ["from", "markers"])]
     members: Vec<OsString>,
@@ -88,7 +88,7 @@ struct Comments {
 }
 
 #[derive(Deserialize)]
-struct Replaced {
+struct ReplaceReply {
     added: u64,
     removed: u64,
 }
@@ -124,7 +124,7 @@ pub fn replace(
         members.count() > 0 || allow_empty,
         "nothing was written: the input has no members, as after a failed download; to empty {set}, use --allow-empty or `dotset clear`"
     );
-    let Replaced { added, removed } = dir
+    let ReplaceReply { added, removed } = dir
         .open()?
         .call_with(json!({ "op": "replace", "set": set }), members)?;
     note(format_args!(
@@ -137,7 +137,7 @@ pub fn replace(
 
 pub fn clear(dir: &Directory, Clear { set }: Clear) -> Result<()> {
     let (mut client, progress) = (dir.open()?, Progress::new("writing"));
-    let Replaced { removed, .. } = client.call(json!({ "op": "clear", "set": set }))?;
+    let ReplaceReply { removed, .. } = client.call(json!({ "op": "clear", "set": set }))?;
     drop(progress);
     note(format_args!("removed {}", count(removed, "member")));
     Ok(())
@@ -152,7 +152,7 @@ pub fn import(dir: &Directory, Import { file }: Import) -> Result<()> {
     Ok(())
 }
 
-impl Members {
+impl MemberArgs {
     fn send(self, dir: &Directory, request: Value, done: &str) -> Result<()> {
         let mut members = match &self.from {
             Some(file) => input::members(file, &self.comments.markers)?,

@@ -26,7 +26,7 @@ pub(super) enum Code {
     Disk,
     ShutDown,
     Failed,
-    /// The client has gone or stalled, so there is nobody to tell.
+    /// The client has gone or stalled, so this is never sent.
     Disconnected,
 }
 
@@ -35,11 +35,11 @@ pub(super) struct Failure {
     pub code: Code,
     message: String,
     #[serde(flatten)]
-    wait: Option<Box<Wait>>,
+    wait: Option<Box<WaitDetails>>,
 }
 
 #[derive(Debug, Serialize)]
-struct Wait {
+struct WaitDetails {
     synced: Vec<DeviceName>,
     behind: Vec<DeviceName>,
 }
@@ -66,9 +66,10 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         let (code, wait) = match error {
-            Error::TimedOut { synced, behind } => {
-                (Code::TimedOut, Some(Box::new(Wait { synced, behind })))
-            }
+            Error::TimedOut { synced, behind } => (
+                Code::TimedOut,
+                Some(Box::new(WaitDetails { synced, behind })),
+            ),
             Error::Refused(_) => (Code::Refused, None),
             Error::InvalidSet(_) | Error::InvalidName(_) => (Code::Invalid, None),
             Error::Store(_) => (Code::Disk, None),

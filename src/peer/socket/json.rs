@@ -16,7 +16,7 @@ pub struct JsonMember(pub Member);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Bytes {
+struct HexMember {
     hex: String,
 }
 
@@ -24,7 +24,7 @@ impl Serialize for JsonMember {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0.as_str() {
             Some(text) => serializer.serialize_str(text),
-            None => Bytes {
+            None => HexMember {
                 hex: HEX.encode(&self.0),
             }
             .serialize(serializer),
@@ -52,7 +52,7 @@ impl<'de> de::Visitor<'de> for TextOrBytes {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Member, A::Error> {
-        let Bytes { hex } = Bytes::deserialize(MapAccessDeserializer::new(map))?;
+        let HexMember { hex } = HexMember::deserialize(MapAccessDeserializer::new(map))?;
         let bytes = HEX.decode(hex.as_bytes());
         bytes
             .map(Member::new)
@@ -64,13 +64,13 @@ impl<'de> de::Visitor<'de> for TextOrBytes {
 ///
 /// It has `set` and `member`, and at most one of `expires_ms` and `"removed": true`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "Fields", try_from = "Fields")]
+#[serde(into = "RecordFields", try_from = "RecordFields")]
 pub struct Record(pub Write);
 
 /// An unknown field is refused, since to skip it could change what the record means.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a set and a member")]
-struct Fields {
+struct RecordFields {
     set: String,
     member: JsonMember,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +79,7 @@ struct Fields {
     removed: bool,
 }
 
-impl From<Record> for Fields {
+impl From<Record> for RecordFields {
     fn from(
         Record(Write {
             set,
@@ -101,10 +101,10 @@ impl From<Record> for Fields {
     }
 }
 
-impl TryFrom<Fields> for Record {
+impl TryFrom<RecordFields> for Record {
     type Error = Box<dyn std::error::Error>;
 
-    fn try_from(fields: Fields) -> Result<Self, Self::Error> {
+    fn try_from(fields: RecordFields) -> Result<Self, Self::Error> {
         let action = match (fields.expires_ms, fields.removed) {
             (None, false) => Action::Add,
             (Some(deadline), false) => Action::AddUntil(deadline),

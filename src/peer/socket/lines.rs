@@ -1,4 +1,4 @@
-//! One connection as lines of JSON, each of bounded length and patience.
+//! One connection as lines of JSON, with limits on their length and on waiting.
 
 use std::{
     io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write},

@@ -1,7 +1,7 @@
 //! Accepting clients, and ending them with the peer.
 //!
-//! Each client gets a thread, so that parsing, sorting and a reader that stalls never hold up the
-//! runtime. A task watches over the thread.
+//! Each client gets a thread, so that parsing, sorting and a stalled reader never block the
+//! runtime. A task ends the thread when the client hangs up or the peer stops.
 
 use std::{io, net::Shutdown, os::unix::net::UnixStream, sync::Arc, thread, time::Duration};
 
@@ -20,7 +20,7 @@ use super::{
     address::SocketFile,
     budget::Budget,
     failure::{Code, Failure},
-    session::{self, Client},
+    session::{self, Connection},
 };
 use crate::peer::Peer;
 
@@ -123,7 +123,7 @@ impl Server {
     ) -> io::Result<()> {
         let stream = Arc::new(stream);
         let (gone, done) = (CancellationToken::new(), CancellationToken::new());
-        let client = Client {
+        let client = Connection {
             stream: stream.clone(),
             is_owner,
             gone: gone.clone(),

@@ -29,7 +29,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const WRITES_PER_PROGRESS: usize = 200_000;
 const SETS_PER_LINE: usize = 500;
 
-pub(super) struct Client {
+pub(super) struct Connection {
     pub stream: Arc<UnixStream>,
     /// Whether it runs as the peer's own account, or as root.
     pub is_owner: bool,
@@ -40,7 +40,7 @@ pub(super) struct Client {
 /// What goes in the `ok` or the `error` that ends a reply.
 type Outcome = Result<Value, Failure>;
 
-pub(super) fn run(server: &Server, client: &Client) {
+pub(super) fn run(server: &Server, client: &Connection) {
     let Ok(lines) = Lines::new(&client.stream) else {
         return;
     };
@@ -57,7 +57,7 @@ pub(super) fn run(server: &Server, client: &Client) {
 struct Session<'a> {
     server: &'a Server,
     peer: &'a Peer,
-    client: &'a Client,
+    client: &'a Connection,
     lines: Lines<'a>,
 }
 
@@ -96,7 +96,7 @@ impl Session<'_> {
             Request::Remove(members) => self.change(members, || Action::Remove),
             Request::Replace(members) => self.replace(members),
             Request::Import(first) => {
-                let (records, _claim) = self.gather(first)?;
+                let (records, _claim) = self.read_parts(first)?;
                 self.write(records.into_iter().map(|record| record.0).collect())
             }
             Request::Clear { set } => self.replace(Members {
@@ -121,7 +121,7 @@ impl Session<'_> {
             Request::Invite { name, admin } => self.invite(&name, admin),
             Request::Revoke { name } => {
                 self.check_owner()?;
-                self.finish(self.peer.revoke(&name))?;
+                self.block_on(self.peer.revoke(&name))?;
                 Ok(json!({}))
             }
             Request::Unknown => Err(Failure::new(
@@ -160,7 +160,7 @@ impl Session<'_> {
     }
 
     /// Reads the rest of a write. Nothing is written until all of it is here.
-    fn gather<P: Part>(&mut self, mut part: P) -> Result<(Vec<P::Item>, Claim), Failure> {
+    fn read_parts<P: Part>(&mut self, mut part: P) -> Result<(Vec<P::Item>, Claim), Failure> {
         let (mut items, mut claim) = (Vec::new(), self.server.budget.claim());
         loop {
             let (new, more) = part.open();
@@ -189,7 +189,7 @@ impl Session<'_> {
         Members { set, members, more }: Members,
         action: impl FnOnce() -> Action,
     ) -> Outcome {
-        let (members, _claim) = self.gather(MemberPart { members, more })?;
+        let (members, _claim) = self.read_parts(MemberPart { members, more })?;
         let (set, action) = (self.set(&set)?, action());
         self.write(
             members
@@ -218,16 +218,16 @@ impl Session<'_> {
                     )
                     .ok();
             }
-            self.finish(self.peer.write(chunk))?;
+            self.block_on(self.peer.write(chunk))?;
         }
         Ok(json!({ "count": total }))
     }
 
     fn replace(&mut self, Members { set, members, more }: Members) -> Outcome {
-        let (members, claim) = self.gather(MemberPart { members, more })?;
+        let (members, claim) = self.read_parts(MemberPart { members, more })?;
         let set = self.set(&set)?;
         let _claim = claim.with_copy(self.copy_size(set.id()))?;
-        let replaced = self.finish(set.replace(members.into_iter().map(|member| member.0)))?;
+        let replaced = self.block_on(set.replace(members.into_iter().map(|member| member.0)))?;
         Ok(json!({ "added": replaced.added, "removed": replaced.removed }))
     }
 
@@ -334,8 +334,8 @@ impl Session<'_> {
             .iter()
             .any(|device| device.name.as_str() == name);
         let invite = match admin {
-            true => self.finish(self.peer.invite_admin(name))?,
-            false => self.finish(self.peer.invite(name))?,
+            true => self.block_on(self.peer.invite_admin(name))?,
+            false => self.block_on(self.peer.invite(name))?,
         };
         Ok(json!({ "invite": invite.to_string(), "known": known }))
     }
@@ -349,12 +349,12 @@ impl Session<'_> {
             .ok_or_else(|| Failure::new(Code::Forbidden, refusal))
     }
 
-    fn finish<T>(&self, work: impl Future<Output = T>) -> T {
+    fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         self.server.runtime.block_on(work)
     }
 
     fn while_connected<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
-        self.finish(self.client.gone.run_until_cancelled(work))
+        self.block_on(self.client.gone.run_until_cancelled(work))
             .ok_or(ErrorKind::BrokenPipe.into())
     }
 }
