@@ -49,7 +49,7 @@ mod store;
 pub use crdt::{Policy, SetId};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer")]
-pub use net::{Error as NetError, GroupId, Invite, Notice, Pki, Problem};
+pub use net::{Error as NetError, GroupId, InvalidGroupId, Invite, Notice, Pki, Problem};
 #[cfg(all(feature = "peer", unix))]
 pub use peer::socket;
 #[cfg(feature = "peer")]

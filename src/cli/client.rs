@@ -1,6 +1,7 @@
 //! The client's side of the local socket's protocol.
 
 use std::{
+    fmt,
     io::{BufRead, BufReader, Write},
     os::unix::net::UnixStream,
     time::Duration,
@@ -18,7 +19,7 @@ use serde::{
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::{progress::Progress, upload::Upload};
+use super::{advice, output::note, progress::Progress, upload::Upload};
 
 const PROTOCOL: u32 = 1;
 
@@ -28,6 +29,7 @@ const PROTOCOL: u32 = 1;
 pub struct Reply {
     ok: Option<Value>,
     error: Option<Refusal>,
+    warning: Option<Explained>,
     progress: Option<ProgressReply>,
     pub members: Vec<JsonMember>,
     pub records: Vec<Record>,
@@ -43,12 +45,28 @@ struct ProgressReply {
     total: u64,
 }
 
+/// An error, a warning, a problem or a notice. It displays with the command line's advice.
+#[derive(Debug, Deserialize)]
+pub struct Explained {
+    pub code: String,
+    message: String,
+    /// A more exact code, where `code` is a general one.
+    cause: Option<String>,
+}
+
+impl fmt::Display for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let advice = advice::for_code(self.cause.as_ref().unwrap_or(&self.code));
+        f.write_str(&advice::join(&self.message, advice))
+    }
+}
+
 /// The peer's answer is an error.
 #[derive(Debug, Deserialize, thiserror::Error)]
-#[error("{message}")]
+#[error("{explained}")]
 pub struct Refusal {
-    code: String,
-    message: String,
+    #[serde(flatten)]
+    explained: Explained,
     #[serde(flatten)]
     pub details: Value,
 }
@@ -58,7 +76,7 @@ impl Refusal {
     pub fn with_code<'a>(error: &'a anyhow::Error, code: &str) -> Option<&'a Self> {
         error
             .downcast_ref::<Self>()
-            .filter(|refusal| refusal.code == code)
+            .filter(|refusal| refusal.explained.code == code)
     }
 }
 
@@ -174,6 +192,9 @@ impl Client {
         );
         ensure!(self.line.ends_with(b"\n"), Lost);
         let mut reply: Reply = serde_json::from_slice(&self.line).context(UNREADABLE)?;
+        if let Some(warning) = &reply.warning {
+            note(format_args!("warning: {warning}"));
+        }
         reply
             .error
             .take()

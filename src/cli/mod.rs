@@ -3,6 +3,7 @@
 //! A command that works on a directory is a client of the local socket (`client`). With no peer
 //! running it starts one of its own, offline, and is that one's client (`directory`).
 
+mod advice;
 mod chaos;
 mod client;
 mod demo;
@@ -126,13 +127,17 @@ pub fn main() -> ExitCode {
         Command::Serve(_) => "error,dotset=info",
         // Its peers are meant to be unreachable.
         Command::Chaos(_) => "error",
-        _ => "error,dotset=warn",
+        // A revoked device's warning comes in the reply.
+        _ => "error,dotset=warn,dotset::revoked=off",
     });
     match run(&directory, command) {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            note(format_args!("error: {error:#}"));
+            note(format_args!(
+                "error: {}",
+                advice::join(&error, advice::for_error(&error))
+            ));
             ExitCode::from(ERROR)
         }
     }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
+    client::Explained,
     directory::Directory,
     output::{count, print_json, print_lines, span, table},
 };
@@ -51,12 +52,6 @@ struct DeviceReply {
     clock_ahead_ms: Option<i64>,
 }
 
-#[derive(Deserialize)]
-struct Explained {
-    code: String,
-    message: String,
-}
-
 pub fn run(dir: &Directory, Args { json }: Args) -> Result<()> {
     let status: Value = dir.open()?.call(json!({ "op": "status" }))?;
     if json {
@@ -89,7 +84,7 @@ impl StatusReply {
                 .iter()
                 .map(|error| format!("the disk is failing, and writes are refused: {error}")),
         );
-        troubles.extend(self.notices.iter().map(|notice| notice.message.clone()));
+        troubles.extend(self.notices.iter().map(ToString::to_string));
         troubles.extend(self.peers.iter().flat_map(DeviceReply::troubles));
         if !self.fault_spec.is_off() {
             troubles.push(format!(
@@ -211,7 +206,7 @@ impl DeviceReply {
             .problem
             .as_ref()
             .filter(|_| self.expected_absence().is_none());
-        let problem = problem.map(|problem| problem.message.clone());
+        let problem = problem.map(ToString::to_string);
         let blocked = self.blocked.then(|| {
             "a fault cuts the link; run `dotset faults off` on whichever end set it".into()
         });

@@ -69,7 +69,7 @@ impl fmt::Debug for Dot {
 }
 
 /// Consecutive dots of one writer: the counters `start..end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Run {
     /// Whose dots they are.
     pub writer: Writer,

@@ -1,5 +1,6 @@
 //! A set of dots, as sorted runs.
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::{Dot, Run};
@@ -56,6 +57,18 @@ impl DotSet {
         self.runs[before..]
             .iter()
             .map_while(move |own| own.clip(run.span()))
+    }
+}
+
+impl Serialize for DotSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.runs().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for DotSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::<Run>::deserialize(deserializer).map(Self::from_iter)
     }
 }
 

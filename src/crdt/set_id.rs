@@ -67,7 +67,9 @@ pub enum InvalidSetId {
     #[error("a set's name cannot hold {0:?}")]
     Character(char),
     /// What follows the colon is no policy.
-    #[error("{0:?} is no policy: use add-wins, remove-wins, two-phase or grow-only")]
+    #[error(
+        "{0:?} follows a colon and is no policy: use add-wins, remove-wins, two-phase or grow-only"
+    )]
     UnknownPolicy(String),
 }
 
@@ -93,6 +95,17 @@ impl SetId {
     /// The set `name` under `policy`.
     pub fn new(name: &str, policy: Policy) -> Result<Self, InvalidSetId> {
         Self::with_code(name, policy as u8)
+    }
+
+    /// The set for a title that may hold a colon, which a name cannot: `:` is spelled `%3A`, and
+    /// `%` is spelled `%25`. [`text`](Self::text) gives the title back.
+    pub fn from_text(text: &str, policy: Policy) -> Result<Self, InvalidSetId> {
+        Self::new(&text.replace('%', "%25").replace(':', "%3A"), policy)
+    }
+
+    /// The title that [`from_text`](Self::from_text) made this name of.
+    pub fn text(&self) -> String {
+        self.name().replace("%3A", ":").replace("%25", "%")
     }
 
     pub(crate) fn with_code(name: &str, policy_code: u8) -> Result<Self, InvalidSetId> {

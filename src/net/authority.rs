@@ -41,6 +41,20 @@ impl GroupId {
     }
 }
 
+/// The text is not a [`GroupId`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a group id is 32 hex digits, in lower case")]
+#[non_exhaustive]
+pub struct InvalidGroupId;
+
+impl std::str::FromStr for GroupId {
+    type Err = InvalidGroupId;
+
+    fn from_str(hex: &str) -> Result<Self, InvalidGroupId> {
+        Self::from_hex(hex).ok_or(InvalidGroupId)
+    }
+}
+
 impl fmt::Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&HEXLOWER.encode(&self.0))
@@ -61,8 +75,9 @@ impl Serialize for GroupId {
 
 impl<'de> Deserialize<'de> for GroupId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_hex(&String::deserialize(deserializer)?)
-            .ok_or_else(|| de::Error::custom("a group id is 32 hex digits"))
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 

@@ -13,9 +13,7 @@ use crate::sync::DeviceName;
 #[non_exhaustive]
 pub enum Error {
     /// The text is not an invite at all.
-    #[error(
-        "this is not an invite: paste the line that `dotset invite NAME` prints, which starts with \"dotset1-\""
-    )]
+    #[error("this is not an invite: an invite is one line that starts with \"dotset1-\"")]
     NotAnInvite,
     /// The end of the invite is missing.
     #[error("the invite is cut short: copy the whole line again")]
@@ -31,7 +29,7 @@ pub enum Error {
     Credentials(String),
     /// Inviting and revoking need the authority's key.
     #[error(
-        "this device does not hold the group's authority key: do this on the founder, or on a device invited with --admin"
+        "this device does not hold the group's authority key: do this on the founder, or on a device that was invited as an admin"
     )]
     NotAdmin,
     /// The name was revoked.
@@ -49,13 +47,13 @@ pub enum Error {
         /// The names that would do.
         known: Vec<DeviceName>,
     },
-    /// A `--peer` is not an address.
+    /// The text is not a peer's address.
     #[error(
         "{0:?} is not a peer's address: write HOST or HOST:PORT, as in nas.lan, 192.168.1.5:7380 or [fd00::5]:7380"
     )]
     InvalidPeer(String),
     /// The port cannot be opened.
-    #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
+    #[error("cannot listen on {address}: {cause}")]
     #[non_exhaustive]
     Listen {
         /// The address that was asked for.

@@ -30,7 +30,7 @@ pub(crate) mod testing;
 mod tests;
 mod tls;
 
-pub use authority::GroupId;
+pub use authority::{GroupId, InvalidGroupId};
 pub use error::Error;
 pub(crate) use identity::Identity;
 pub use invite::Invite;

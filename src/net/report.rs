@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::GroupId;
 use crate::sync::DeviceName;
 
-const MEND_TWO_GROUPS: &str = "If they should sync, two machines each founded a group: run \
-    `dotset invite NAME` on the one to keep, and on the other `dotset export` its sets, start \
-    again in an empty directory with `--join`, and `dotset import` them";
 const MEND_TWINS: &str = "an invite was used twice or a directory was copied. Give one of the \
     machines an invite under a new name";
 
@@ -110,7 +107,7 @@ impl fmt::Display for Problem {
             Self::Connecting => write!(f, "connecting"),
             Self::NoAddress => write!(
                 f,
-                "not seen yet: start it with its invite, or give its address with --peer"
+                "not seen yet: start it with its invite, or give its address"
             ),
             Self::Unreachable { addresses } => write!(
                 f,
@@ -121,13 +118,12 @@ impl fmt::Display for Problem {
                 f,
                 "the host name does not resolve ({reason}): check its spelling, or give an IP address"
             ),
-            Self::AnotherGroup { address } => write!(
-                f,
-                "the device at {address} belongs to another group. {MEND_TWO_GROUPS}"
-            ),
+            Self::AnotherGroup { address } => {
+                write!(f, "the device at {address} belongs to another group")
+            }
             Self::AnotherDevice { address, name } => write!(
                 f,
-                "another device, {name}, answers at {address}: start this one, or give its new address with --peer"
+                "another device, {name}, answers at {address}: start this one, or give its new address"
             ),
             Self::AnotherVersion { address } => write!(
                 f,
@@ -223,10 +219,9 @@ impl fmt::Display for Notice {
         match self {
             Self::PeerFailed { peer, problem } => write!(f, "peer {peer}: {problem}"),
             Self::Refused { problem } => write!(f, "refused a connection: {problem}"),
-            Self::AnotherGroupNearby { group, address } => write!(
-                f,
-                "another group ({group}) is nearby, at {address}. {MEND_TWO_GROUPS}"
-            ),
+            Self::AnotherGroupNearby { group, address } => {
+                write!(f, "another group ({group}) is nearby, at {address}")
+            }
             Self::Revoked => write!(
                 f,
                 "this device was revoked and syncs no more: join again in an empty directory, with an invite under a new name"
@@ -241,7 +236,7 @@ impl fmt::Display for Notice {
             ),
             Self::DiscoveryFailed { reason } => write!(
                 f,
-                "discovery is off ({reason}): name other devices with --peer"
+                "discovery is off ({reason}): other devices are found only at known addresses"
             ),
             Self::RosterNotSaved { reason } => write!(
                 f,

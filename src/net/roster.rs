@@ -185,6 +185,14 @@ impl Roster {
         self.book().revocation_of(name).is_some()
     }
 
+    /// Returns once this device has been revoked.
+    pub(crate) async fn until_revoked(&self) {
+        let mut changes = self.changes();
+        while !self.is_revoked(self.identity().name()) {
+            changes.next().await;
+        }
+    }
+
     /// The revocation, of either side, that forbids a connection to `other`.
     pub(super) fn bar_to(&self, other: &DeviceName) -> Option<Revocation> {
         let book = self.book();

@@ -56,7 +56,7 @@ fn to_readable_json<T: Serialize + DeserializeOwned>(value: &T) -> Result<Member
 }
 
 /// Compact, with sorted keys, so that equal values are equal bytes whatever a map's order.
-fn to_json<T: Serialize>(value: &T) -> Result<Member, String> {
+pub(super) fn to_json<T: Serialize>(value: &T) -> Result<Member, String> {
     let mut json = serde_json::to_value(value).map_err(|error| error.to_string())?;
     json.sort_all_objects();
     Ok(Member::new(json.to_string()))

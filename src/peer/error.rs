@@ -43,19 +43,18 @@ pub enum Error {
     },
     /// The directory holds no device, and [`Builder::existing`](crate::Builder::existing) forbade
     /// making one.
-    #[error("{} was never set up: run `dotset init` or `dotset serve` there first", .0.display())]
+    #[error("{} was never set up", .0.display())]
     NotSetUp(PathBuf),
     /// The directory has a group's store, and no keys for that group. It is unchanged.
     #[error(
-        "{} has a store but no keys/identity.json: restore that file from a backup, or use --join \
+        "{} has a store but no keys/identity.json: restore that file from a backup, or join \
          with a new invite to the same group, or move the directory away to start afresh",
         .0.display()
     )]
     NoIdentity(PathBuf),
     /// The directory belongs to another group than the invite or certificate. It is unchanged.
     #[error(
-        "{} already belongs to group {present}, and cannot join group {wanted}: join from a new \
-         directory, and bring the sets along with `dotset export` and `dotset import`",
+        "{} already belongs to group {present}, and cannot join group {wanted}: join from a new directory",
         dir.display()
     )]
     #[non_exhaustive]
@@ -100,6 +99,12 @@ pub enum Error {
         /// The connected devices that had not.
         behind: Vec<DeviceName>,
     },
+    /// A wait cannot end, because the peer was started without a network.
+    #[error("this peer is offline, so it syncs with no device")]
+    Offline,
+    /// A wait cannot end, because this device was revoked.
+    #[error("this device was revoked, so it syncs with no device")]
+    Revoked,
     /// The peer has shut down.
     #[error("the peer has shut down")]
     ShutDown,

@@ -67,12 +67,12 @@ impl Peer {
     /// The set `NAME` (add-wins) or `NAME:POLICY`, with text for members. The command line sees
     /// them as they are. A set needs no creating: one that nobody wrote to is empty.
     pub fn strings(&self, set: &str) -> Result<Set<str>, Error> {
-        self.set(set, Codec::TEXT)
+        Ok(self.strings_by_id(&set.parse()?))
     }
 
     /// As [`strings`](Self::strings), with any bytes for members.
     pub fn bytes(&self, set: &str) -> Result<Set<[u8]>, Error> {
-        self.set(set, Codec::BYTES)
+        Ok(self.bytes_by_id(&set.parse()?))
     }
 
     /// As [`strings`](Self::strings), with values of a serde type for members.
@@ -85,7 +85,22 @@ impl Peer {
         &self,
         set: &str,
     ) -> Result<Set<T>, Error> {
-        self.set(set, Codec::JSON)
+        Ok(self.typed_by_id(&set.parse()?))
+    }
+
+    /// As [`strings`](Self::strings), for an id from [`sets`](Self::sets) or [`SetId::from_text`].
+    pub fn strings_by_id(&self, id: &SetId) -> Set<str> {
+        self.set(id.clone(), Codec::TEXT)
+    }
+
+    /// As [`bytes`](Self::bytes), for an id.
+    pub fn bytes_by_id(&self, id: &SetId) -> Set<[u8]> {
+        self.set(id.clone(), Codec::BYTES)
+    }
+
+    /// As [`typed`](Self::typed), for an id.
+    pub fn typed_by_id<T: Clone + Serialize + DeserializeOwned>(&self, id: &SetId) -> Set<T> {
+        self.set(id.clone(), Codec::JSON)
     }
 
     /// The sets that have live entries, sorted.
@@ -134,6 +149,7 @@ impl Peer {
     /// It returns while other writes keep coming. Only neighbours count. One without a directory
     /// has no disk, and counts once it has the writes in memory. While this peer's own disk is
     /// failing ([`Status::disk_error`](crate::Status::disk_error)), it has theirs in memory only.
+    /// On a peer that is [offline](Error::Offline) or [revoked](Error::Revoked), it fails at once.
     pub async fn wait_for_all(&self, timeout: Duration) -> Result<Vec<DeviceName>, Error> {
         self.wait(None, timeout).await
     }
@@ -170,12 +186,12 @@ impl Peer {
         self.shared.with(|core, _| read(core.node.replica()))
     }
 
-    fn set<T: ?Sized + ToOwned>(&self, set: &str, codec: Codec<T>) -> Result<Set<T>, Error> {
-        Ok(Set {
+    fn set<T: ?Sized + ToOwned>(&self, id: SetId, codec: Codec<T>) -> Set<T> {
+        Set {
             peer: self.clone(),
-            id: set.parse()?,
+            id,
             codec,
-        })
+        }
     }
 
     /// A stopped peer no longer owns its directory, and must not write there.
@@ -193,6 +209,26 @@ impl Peer {
     }
 
     async fn wait(
+        &self,
+        needed: Option<usize>,
+        timeout: Duration,
+    ) -> Result<Vec<DeviceName>, Error> {
+        tokio::select! {
+            biased;
+            outcome = self.wait_until_timeout(needed, timeout) => outcome,
+            error = self.until_unable_to_sync(), if needed != Some(0) => Err(error),
+        }
+    }
+
+    async fn until_unable_to_sync(&self) -> Error {
+        if self.shared.network.is_none() {
+            return Error::Offline;
+        }
+        self.shared.roster.until_revoked().await;
+        Error::Revoked
+    }
+
+    async fn wait_until_timeout(
         &self,
         needed: Option<usize>,
         timeout: Duration,

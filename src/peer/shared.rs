@@ -2,7 +2,7 @@
 
 use std::{
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
@@ -31,6 +31,7 @@ pub(super) struct Shared {
     timer: Notify,
     pub identity: Identity,
     pub identity_change: IdentityChange,
+    pub warned_of_revocation: AtomicBool,
     pub roster: Roster,
     pub network: Option<Network>,
     pub dir: Option<PathBuf>,
@@ -76,6 +77,7 @@ impl Shared {
             timer: Notify::new(),
             identity,
             identity_change,
+            warned_of_revocation: AtomicBool::new(false),
             roster,
             network,
             dir,

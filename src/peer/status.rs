@@ -1,6 +1,8 @@
 //! The answer to "why is this not syncing?".
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::atomic::Ordering::Relaxed, time::Duration};
+
+use serde::{Deserialize, Serialize};
 
 use super::{IdentityChange, Peer, core::Core};
 use crate::{
@@ -11,7 +13,7 @@ use crate::{
 };
 
 /// A peer, and each device that it knows, at one moment.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// This device.
@@ -54,7 +56,7 @@ pub struct Status {
 }
 
 /// Another device, as this peer sees it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeviceStatus {
     /// Its name.
@@ -85,6 +87,18 @@ impl Peer {
     /// What this peer's start did to the device's certificate and keys.
     pub fn identity_change(&self) -> IdentityChange {
         self.shared.identity_change
+    }
+
+    /// Whether this device knows that it was revoked. Its writes then stay with it.
+    pub fn is_revoked(&self) -> bool {
+        self.shared.roster.is_revoked(self.name())
+    }
+
+    /// Logs the first write that can never leave this device.
+    pub(super) fn warn_if_revoked(&self) {
+        if self.is_revoked() && !self.shared.warned_of_revocation.swap(true, Relaxed) {
+            tracing::warn!(target: "dotset::revoked", "this device was revoked, so its writes reach no other device");
+        }
     }
 
     /// How this peer and the devices that it knows are doing.

@@ -65,6 +65,7 @@ impl Peer {
     /// Makes untyped `writes` as one [`Batch`].
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
         let writes = writes.as_ref();
+        self.warn_if_revoked();
         if chunks(writes).nth(1).is_some() {
             self.read(|replica| replica.check_all(writes))?;
         }

@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::errno::Errno;
+
 use super::header::VERSION;
 
 /// The data directory could not be opened, or a write could not be saved in it.
@@ -12,7 +14,7 @@ use super::header::VERSION;
 #[non_exhaustive]
 pub enum Error {
     /// The system refused a read or a write. What was saved earlier is still there.
-    #[error("cannot use {}: {cause}; {}", path.display(), way_out(*kind))]
+    #[error("cannot use {}: {cause}; {}", path.display(), way_out(*kind, cause))]
     #[non_exhaustive]
     Io {
         /// The file.
@@ -80,9 +82,11 @@ pub enum Error {
     },
 }
 
-fn way_out(kind: io::ErrorKind) -> &'static str {
+fn way_out(kind: io::ErrorKind, cause: &str) -> &'static str {
     use io::ErrorKind::*;
+    let is = |errno: Errno| io::Error::from(errno).to_string() == cause;
     match kind {
+        _ if is(Errno::EMFILE) || is(Errno::ENFILE) => "raise the limit on open files",
         StorageFull | QuotaExceeded | FileTooLarge => "make room on that disk",
         PermissionDenied => "run as the user who owns the data directory",
         ReadOnlyFilesystem => "mount that disk for writing",

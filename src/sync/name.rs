@@ -13,6 +13,25 @@ impl DeviceName {
     /// The longest name, in bytes: what a certificate's common name holds.
     pub const MAX_LEN: usize = 64;
 
+    /// A valid name that is close to `text`, such as `Pixel 2` for `Pixel (2)`. A valid name stays
+    /// as it is. Different texts can give one name, so compare it with the names in use.
+    pub fn from_text(text: &str) -> Self {
+        let mut name = String::new();
+        let text = text.replace(['\u{2018}', '\u{2019}'], "'");
+        for part in text
+            .split(|c| !is_allowed(c))
+            .filter(|part| !part.is_empty())
+        {
+            if !(name.is_empty() || name.ends_with(' ') || part.starts_with(' ')) {
+                name.push('-');
+            }
+            name.push_str(part);
+        }
+        let name = name.trim_start();
+        let name = name[..name.floor_char_boundary(Self::MAX_LEN)].trim_end();
+        name.parse().unwrap_or_else(|_| Self("device".into()))
+    }
+
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -23,7 +42,8 @@ impl DeviceName {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0:?} cannot name a device: use 1 to 64 bytes of letters, digits, inner spaces and \
-     . _ - @ ' (and not \"all\", which fault specs use)"
+     . _ - @ ' (and not \"all\", which fault specs use), as in {close:?}",
+    close = DeviceName::from_text(&self.0)
 )]
 pub struct InvalidDeviceName(String);
 

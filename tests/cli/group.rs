@@ -257,3 +257,14 @@ fn a_wait_for_more_devices_than_a_peer_has_neighbours_says_so() {
     assert!(wait("29").stderr.contains("at most 16"));
     assert!(!wait("2").stderr.contains("at most 16"));
 }
+
+#[test]
+fn a_revoked_device_warns_of_each_write_and_does_not_wait() {
+    let ([a, b], _peers) = pair(&[]);
+    b.run(&["invite", "c"]).fails_with("--admin");
+    a.ok(&["revoke", "b"]);
+    let waited = b.run(&["wait", "--peers", "2", "--timeout", "1h"]);
+    assert!(waited.code == Some(1) && waited.stderr.contains("was revoked"));
+    let added = b.run(&["add", "set", "x"]);
+    assert!(added.code == Some(0) && added.stderr.contains("reach no other device"));
+}

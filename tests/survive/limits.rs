@@ -110,3 +110,23 @@ fn a_peer_that_ran_out_of_descriptors_serves_again_once_its_clients_leave() {
     device.ok(&["add", "set", "x"]);
     peer.stop();
 }
+
+#[test]
+fn a_command_that_runs_out_of_descriptors_blames_nothing_else() {
+    let (device, mut refusals) = (Device::found("a"), 0);
+    for limit in 4..24 {
+        let mut add = capped(&device, &format!("ulimit -n {limit}"), &["add", "set", "x"]);
+        let outcome = Process::spawn(&mut add).finish();
+        if outcome.code != Some(0) {
+            refusals += 1;
+            outcome.fails_with("Too many open files");
+            assert!(
+                !["check", "damaged"]
+                    .iter()
+                    .any(|word| outcome.stderr.contains(word)),
+                "{outcome:?}"
+            );
+        }
+    }
+    assert!((1..20).contains(&refusals));
+}

@@ -5,6 +5,7 @@ use std::io;
 use serde::Serialize;
 
 use crate::{
+    NetError,
     crdt::{InvalidSetId, WriteError},
     peer::Error,
     sync::DeviceName,
@@ -34,11 +35,14 @@ pub(super) enum Code {
 pub(super) struct Failure {
     pub code: Code,
     message: String,
+    /// A more exact word, where an earlier release promised a general `code`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'static str>,
     #[serde(flatten)]
     wait: Option<Box<WaitDetails>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 struct WaitDetails {
     synced: Vec<DeviceName>,
     behind: Vec<DeviceName>,
@@ -49,6 +53,7 @@ impl Failure {
         Self {
             code,
             message: message.to_string(),
+            cause: None,
             wait: None,
         }
     }
@@ -65,11 +70,18 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let message = error.to_string();
+        let cause = match error {
+            Error::Offline => Some("offline"),
+            Error::Revoked => Some("revoked"),
+            Error::Net(NetError::NotAdmin) => Some("not_admin"),
+            _ => None,
+        };
         let (code, wait) = match error {
             Error::TimedOut { synced, behind } => (
                 Code::TimedOut,
                 Some(Box::new(WaitDetails { synced, behind })),
             ),
+            Error::Offline | Error::Revoked => (Code::TimedOut, Some(Box::default())),
             Error::Refused(_) => (Code::Refused, None),
             Error::InvalidSet(_) | Error::InvalidName(_) => (Code::Invalid, None),
             Error::Store(_) => (Code::Disk, None),
@@ -79,6 +91,7 @@ impl From<Error> for Failure {
         Self {
             code,
             message,
+            cause,
             wait,
         }
     }

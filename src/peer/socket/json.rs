@@ -8,26 +8,30 @@ use serde::{
     de::{self, value::MapAccessDeserializer},
 };
 
-use crate::crdt::{Action, Member, Timestamp, Write};
+use crate::{
+    crdt::{Action, Member, Timestamp, Write},
+    peer::codec,
+};
 
 /// A member as JSON: a string, or `{"hex": "ff00"}` for bytes that are not UTF-8.
+///
+/// It also reads `{"json": VALUE}`, as the member that a [typed set](crate::Peer::typed) would
+/// store for that value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JsonMember(pub Member);
 
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct HexMember {
-    hex: String,
+#[serde(rename_all = "snake_case")]
+enum Encoded {
+    Hex(String),
+    Json(serde_json::Value),
 }
 
 impl Serialize for JsonMember {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0.as_str() {
             Some(text) => serializer.serialize_str(text),
-            None => HexMember {
-                hex: HEX.encode(&self.0),
-            }
-            .serialize(serializer),
+            None => Encoded::Hex(HEX.encode(&self.0)).serialize(serializer),
         }
     }
 }
@@ -44,7 +48,7 @@ impl<'de> de::Visitor<'de> for TextOrBytes {
     type Value = Member;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(r#"a member: a string, or {"hex": "..."}"#)
+        f.write_str(r#"a member: a string, {"hex": "..."} or {"json": ...}"#)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Member, E> {
@@ -52,11 +56,11 @@ impl<'de> de::Visitor<'de> for TextOrBytes {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Member, A::Error> {
-        let HexMember { hex } = HexMember::deserialize(MapAccessDeserializer::new(map))?;
-        let bytes = HEX.decode(hex.as_bytes());
-        bytes
-            .map(Member::new)
-            .map_err(|error| de::Error::custom(format_args!("bad hex: {error}")))
+        match Encoded::deserialize(MapAccessDeserializer::new(map))? {
+            Encoded::Hex(hex) => (HEX.decode(hex.as_bytes()).map(Member::new))
+                .map_err(|error| de::Error::custom(format_args!("bad hex: {error}"))),
+            Encoded::Json(value) => codec::to_json(&value).map_err(de::Error::custom),
+        }
     }
 }
 

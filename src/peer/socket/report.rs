@@ -98,7 +98,12 @@ fn device(device: &DeviceStatus) -> Value {
 
 /// A problem or a notice. Only its kind is promised, so its other fields stay free to change.
 fn explained(trouble: &(impl Serialize + ToString)) -> Value {
-    json!({ "code": json!(trouble)["kind"], "message": trouble.to_string() })
+    let fields = json!(trouble);
+    let mut explained = json!({ "code": fields["kind"], "message": trouble.to_string() });
+    if let Some(problem) = fields.get("problem") {
+        explained["cause"] = problem["kind"].clone();
+    }
+    explained
 }
 
 fn millis(duration: Duration) -> i64 {

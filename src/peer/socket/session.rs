@@ -204,6 +204,7 @@ impl Session<'_> {
     }
 
     fn write(&mut self, writes: Vec<Write>) -> Outcome {
+        self.warn_if_revoked()?;
         let total = writes.len();
         if total > WRITES_PER_PROGRESS {
             self.peer.read(|replica| replica.check_all(&writes))?;
@@ -226,9 +227,19 @@ impl Session<'_> {
     fn replace(&mut self, Members { set, members, more }: Members) -> Outcome {
         let (members, claim) = self.read_parts(MemberPart { members, more })?;
         let set = self.set(&set)?;
+        self.warn_if_revoked()?;
         let _claim = claim.with_copy(self.copy_size(set.id()))?;
         let replaced = self.block_on(set.replace(members.into_iter().map(|member| member.0)))?;
         Ok(json!({ "added": replaced.added, "removed": replaced.removed }))
+    }
+
+    fn warn_if_revoked(&mut self) -> io::Result<()> {
+        if !self.peer.is_revoked() {
+            return Ok(());
+        }
+        let message = "this device was revoked, so its writes reach no other device";
+        self.lines
+            .queue("warning", json!({ "code": "revoked", "message": message }))
     }
 
     fn list(&mut self, set: &Set<[u8]>) -> Outcome {

@@ -1,0 +1,52 @@
+//! The flags and commands that mend a trouble. The library states only facts, so that an app can
+//! show its messages.
+
+use std::io::ErrorKind;
+
+use dotset::{Error, NetError};
+
+const TWO_GROUPS: &str = "if they should sync, two machines each founded a group: run `dotset invite \
+    NAME` on the one to keep, and on the other `dotset export` its sets, start again in an empty \
+    directory with --join, and `dotset import` them";
+
+/// For an error that the library returned in this process.
+pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
+    let net = |error: &NetError| match error {
+        NetError::NotAnInvite => Some("paste the line that `dotset invite NAME` prints"),
+        NetError::Listen { cause, .. } => matches!(
+            cause.kind(),
+            ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable | ErrorKind::PermissionDenied
+        )
+        .then_some("choose another address with --listen"),
+        _ => None,
+    };
+    match error.downcast_ref() {
+        Some(Error::NotSetUp(_)) => Some("run `dotset init` or `dotset serve` there first"),
+        Some(Error::NoIdentity(_)) => Some("`dotset init --join INVITE` joins again"),
+        Some(Error::OtherGroup { .. }) => {
+            Some("`dotset export` and `dotset import` bring the sets along")
+        }
+        Some(Error::Net(error)) => net(error),
+        _ => net(error.downcast_ref()?),
+    }
+}
+
+/// For the code of an error, a problem or a notice on the local socket.
+pub fn for_code(code: &str) -> Option<&'static str> {
+    Some(match code {
+        "no_address" | "another_device" | "discovery_failed" => {
+            "`dotset serve --peer HOST:PORT` gives an address"
+        }
+        "another_group" | "another_group_nearby" => TWO_GROUPS,
+        "not_admin" => "`dotset invite NAME --admin` makes an admin",
+        _ => return None,
+    })
+}
+
+/// `message`, and then `advice` if there is any.
+pub fn join(message: impl std::fmt::Display, advice: Option<&str>) -> String {
+    match advice {
+        Some(advice) => format!("{message:#}; {advice}"),
+        None => format!("{message:#}"),
+    }
+}
