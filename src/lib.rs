@@ -45,11 +45,13 @@ mod peer;
 mod private_files;
 #[cfg(feature = "peer")]
 mod store;
+#[cfg(feature = "peer")]
+mod trust;
 
 pub use crdt::{Policy, SetId};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer")]
-pub use net::{Error as NetError, GroupId, InvalidGroupId, Invite, Notice, Pki, Problem};
+pub use net::{Notice, Problem};
 #[cfg(all(feature = "peer", unix))]
 pub use peer::socket;
 #[cfg(feature = "peer")]
@@ -60,6 +62,8 @@ pub use peer::{
 #[cfg(feature = "peer")]
 pub use store::Error as StoreError;
 pub use sync::{DeviceName, InvalidDeviceName};
+#[cfg(feature = "peer")]
+pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, Pki};
 
 #[doc(hidden)]
 pub use sync::internals;

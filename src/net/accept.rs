@@ -7,12 +7,13 @@ use quinn::Incoming;
 use tokio::time::timeout;
 
 use super::{
-    Notice, Problem, address,
+    Notice, Problem,
     diagnosis::{Topic, refusal},
-    dial::HANDSHAKE_TIMEOUT,
-    network::Shared,
+    local::Local,
     session::Session,
+    tls::HANDSHAKE_TIMEOUT,
 };
+use crate::trust::address;
 
 /// With this many handshakes under way, a caller must first prove that its address is its own.
 const PROVE_ADDRESS_FROM: usize = 16;
@@ -22,7 +23,7 @@ const MAX_HANDSHAKES: usize = 128;
 /// Counts every connection, also those that have failed and linger for a moment.
 pub(super) const MAX_CONNECTIONS: usize = 1024;
 
-pub(super) async fn accept_all(shared: Arc<Shared>) {
+pub(super) async fn accept_all(local: Arc<Local>, endpoint: quinn::Endpoint) {
     let mut handshakes = FuturesUnordered::new();
     let mut per_host = HashMap::<IpAddr, usize>::new();
     loop {
@@ -31,12 +32,12 @@ pub(super) async fn accept_all(shared: Arc<Shared>) {
                 per_host.entry(host).and_modify(|count| *count -= 1);
                 per_host.retain(|_, count| *count > 0);
             }
-            incoming = shared.endpoint.accept() => {
+            incoming = endpoint.accept() => {
                 let Some(incoming) = incoming else { return };
                 let host = incoming.remote_address().ip();
                 let is_full = handshakes.len() >= MAX_HANDSHAKES
                     || per_host.get(&host).is_some_and(|count| *count >= MAX_HANDSHAKES_PER_HOST)
-                    || shared.endpoint.open_connections() >= MAX_CONNECTIONS;
+                    || endpoint.open_connections() >= MAX_CONNECTIONS;
                 if is_full {
                     incoming.refuse();
                 } else if handshakes.len() >= PROVE_ADDRESS_FROM && !incoming.remote_address_validated() {
@@ -44,9 +45,9 @@ pub(super) async fn accept_all(shared: Arc<Shared>) {
                     let _ = incoming.retry();
                 } else {
                     *per_host.entry(host).or_default() += 1;
-                    let shared = &shared;
+                    let local = &local;
                     handshakes.push(async move {
-                        answer(shared, incoming).await;
+                        answer(local, incoming).await;
                         host
                     });
                 }
@@ -57,10 +58,10 @@ pub(super) async fn accept_all(shared: Arc<Shared>) {
     }
 }
 
-async fn answer(shared: &Arc<Shared>, incoming: Incoming) {
+async fn answer(local: &Arc<Local>, incoming: Incoming) {
     let address = address::canonical(incoming.remote_address());
     let session = match timeout(HANDSHAKE_TIMEOUT, incoming).await {
-        Ok(Ok(connection)) => Session::new(shared, connection).map_err(Some),
+        Ok(Ok(connection)) => Session::new(local, connection).map_err(Some),
         Ok(Err(error)) => Err(refusal(&error, address)),
         Err(_) => Err(None),
     };
@@ -70,11 +71,11 @@ async fn answer(shared: &Arc<Shared>, incoming: Incoming) {
             // A caller that hangs up has usually got through at another address.
             let problem = session.start().await;
             if let Some(problem) = problem.filter(|p| !matches!(p, Problem::Unreachable { .. })) {
-                shared.neighbours().diagnoses.note_problem(&name, problem);
+                local.neighbours().diagnoses.note_problem(&name, problem);
             }
         }
         Err(Some(problem)) => {
-            shared.post(Topic::Stranger(address.ip()), Notice::Refused { problem })
+            local.post(Topic::Stranger(address.ip()), Notice::Refused { problem })
         }
         Err(None) => {}
     }

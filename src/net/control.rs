@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
-use super::{address::Contact, authority::Revocation};
+use crate::trust::{Revocation, address::Contact};
 
 /// The most of a reason that is sent or kept, in characters.
 const MAX_REASON: usize = 200;
@@ -24,7 +24,7 @@ pub(super) struct Hello {
 
 /// One frame of the control stream. The order of the variants is the wire format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Message {
+pub(super) enum ControlMessage {
     Hello(Hello),
     Revocation(Revocation),
     /// The sender has passed on every revocation that it knew of, so data may flow.
@@ -38,7 +38,7 @@ pub(super) enum Message {
     Features(Vec<String>),
 }
 
-impl Message {
+impl ControlMessage {
     const KINDS: u8 = 7;
 
     pub fn encode(&self) -> Vec<u8> {
@@ -78,7 +78,7 @@ impl Farewell {
             Self::Leaving => (0, Vec::new()),
             Self::Redundant => (1, Vec::new()),
             Self::Evicted => (2, Vec::new()),
-            Self::Revoked(proof) => (3, Message::Revocation(proof.clone()).encode()),
+            Self::Revoked(proof) => (3, ControlMessage::Revocation(proof.clone()).encode()),
             Self::Twin => (4, Vec::new()),
             Self::Misbehaved(reason) => (5, reason.clone().into_bytes()),
         };
@@ -89,8 +89,8 @@ impl Farewell {
         match close.error_code.into_inner() {
             1 => Self::Redundant,
             2 => Self::Evicted,
-            3 => match Message::decode(&close.reason) {
-                Ok(Some(Message::Revocation(proof))) => Self::Revoked(proof),
+            3 => match ControlMessage::decode(&close.reason) {
+                Ok(Some(ControlMessage::Revocation(proof))) => Self::Revoked(proof),
                 _ => Self::Leaving,
             },
             4 => Self::Twin,

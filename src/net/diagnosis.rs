@@ -79,7 +79,7 @@ pub(super) fn refusal(error: &ConnectionError, address: SocketAddr) -> Option<Pr
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
     Twin,
-    Disk,
+    RosterFile,
     Discovery,
     Peer(String),
     /// An mDNS instance.

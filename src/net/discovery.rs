@@ -6,7 +6,6 @@
 use std::{
     collections::HashMap,
     net::{SocketAddr, SocketAddrV6},
-    sync::Arc,
     time::Duration,
 };
 
@@ -18,13 +17,18 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    GroupId, Notice,
-    address::{self, MAX_ADDRESSES},
+    Notice,
     diagnosis::Topic,
-    dial::{self, Effort},
-    network::Shared,
+    dial::{Dialler, Effort},
+    local::Local,
 };
-use crate::sync::Backoff;
+use crate::{
+    sync::Backoff,
+    trust::{
+        GroupId,
+        address::{self, MAX_ADDRESSES},
+    },
+};
 
 const SERVICE: &str = "_dotset._udp.local.";
 const GROUP_KEY: &str = "group";
@@ -40,19 +44,18 @@ const SEARCH_WHILE_CUT_OFF: Duration = Duration::from_secs(15 * 60);
 /// containers are left out.
 const MANY_INTERFACES: usize = 12;
 
-pub(super) async fn discover(shared: Arc<Shared>, rng: fastrand::Rng) {
-    let mut browser = Browser {
-        shared: shared.clone(),
-        probes: HashMap::new(),
+pub(super) async fn discover(dialler: Dialler, rng: fastrand::Rng) {
+    let (local, probes) = (dialler.local.clone(), HashMap::new());
+    if let Err(error) = (Browser {
+        dialler,
+        probes,
         rng,
-    };
-    if let Err(error) = browser.run().await {
-        shared.post(
-            Topic::Discovery,
-            Notice::DiscoveryFailed {
-                reason: error.to_string(),
-            },
-        );
+    })
+    .run()
+    .await
+    {
+        let reason = error.to_string();
+        local.post(Topic::Discovery, Notice::DiscoveryFailed { reason });
     }
 }
 
@@ -68,7 +71,7 @@ impl Drop for Daemon {
 }
 
 struct Browser {
-    shared: Arc<Shared>,
+    dialler: Dialler,
     /// By instance. Dropping a guard ends its probe, and a probe that ends cancels its token.
     probes: HashMap<String, DropGuard>,
     rng: fastrand::Rng,
@@ -80,7 +83,7 @@ impl Browser {
         let service = self.describe(&daemon.0)?;
         let own = service.get_fullname().to_owned();
         daemon.0.register(service)?;
-        let shared = self.shared.clone();
+        let local = self.dialler.local.clone();
         loop {
             let events = daemon.0.browse(SERVICE)?;
             // The daemon ends a search whose channel fills up.
@@ -98,21 +101,24 @@ impl Browser {
             };
             tokio::select! {
                 () = follow => {}
-                () = until_cut_off(&shared) => {}
+                () = until_cut_off(&local) => {}
             }
             // This empties the daemon's cache, so the next search asks for everything again.
             daemon.0.stop_browse(SERVICE)?;
             self.probes.clear();
-            shared.neighbours().diagnoses.withdraw_nearby();
+            local.neighbours().diagnoses.withdraw_nearby();
         }
     }
 
     /// Chooses the daemon's interfaces, and yields what to announce on them.
     fn describe(&self, daemon: &ServiceDaemon) -> Result<ServiceInfo, mdns_sd::Error> {
-        let listen = self.shared.socket.address;
-        let instance = HEXLOWER.encode(&self.shared.run);
+        let listen = self.dialler.socket.address;
+        let instance = HEXLOWER.encode(&self.dialler.local.run);
         let host = format!("dotset-{instance}.local.");
-        let group = [(GROUP_KEY, self.shared.roster.identity().group().to_string())];
+        let group = [(
+            GROUP_KEY,
+            self.dialler.local.roster.identity().group().to_string(),
+        )];
         daemon.set_ip_check_interval(INTERFACE_CHECK)?;
         let mut service = if listen.ip().is_unspecified() {
             daemon.disable_interface(vec![IfKind::LoopbackV4, IfKind::LoopbackV6])?;
@@ -148,8 +154,8 @@ impl Browser {
     }
 
     fn found(&mut self, service: &ResolvedService) {
-        let shared = &self.shared;
-        let addresses = addresses_of(service, shared.socket.address);
+        let local = &self.dialler.local;
+        let addresses = addresses_of(service, self.dialler.socket.address);
         let group = service
             .get_property_val_str(GROUP_KEY)
             .and_then(GroupId::from_hex);
@@ -157,24 +163,24 @@ impl Browser {
             return;
         };
         let topic = Topic::Nearby(service.fullname.clone());
-        if group != shared.roster.identity().group() {
-            return shared.post(topic, Notice::AnotherGroupNearby { group, address });
+        if group != local.roster.identity().group() {
+            return local.post(topic, Notice::AnotherGroupNearby { group, address });
         }
         self.probes.remove(&service.fullname);
         self.probes.retain(|_, probe| !probe.token().is_cancelled());
         // The mesh will dial a known address. The probe is for those that it may not know.
-        if let Some(name) = shared.roster.device_at(&addresses) {
-            shared.hint(&name);
-            if !shared.neighbours().wants(&name) {
-                return shared.withdraw(&topic);
+        if let Some(name) = local.roster.device_at(&addresses) {
+            local.hint(&name);
+            if !local.neighbours().wants(&name) {
+                return local.withdraw(&topic);
             }
         }
         if self.probes.len() < MAX_PROBES {
             let token = CancellationToken::new();
             self.probes
                 .insert(service.fullname.clone(), token.clone().drop_guard());
-            let probe = probe(shared.clone(), topic, addresses, self.rng.fork());
-            shared.spawn(async move {
+            let probe = probe(self.dialler.clone(), topic, addresses, self.rng.fork());
+            local.spawn(async move {
                 token.run_until_cancelled(probe).await;
                 token.cancel();
             });
@@ -183,50 +189,41 @@ impl Browser {
 
     fn lost(&mut self, instance: String) {
         self.probes.remove(&instance);
-        self.shared.withdraw(&Topic::Nearby(instance));
+        self.dialler.local.withdraw(&Topic::Nearby(instance));
     }
 }
 
 /// Returns when a new search is due. A search repeats its question at doubling intervals of up to
 /// an hour, so an old one would be slow to find devices that moved during an outage.
-async fn until_cut_off(shared: &Shared) {
+async fn until_cut_off(local: &Local) {
     let (began, mut had_neighbours) = (Instant::now(), false);
     loop {
         sleep(NEIGHBOUR_CHECK).await;
-        if !shared.neighbours().is_empty() {
+        if !local.neighbours().is_empty() {
             had_neighbours = true;
         } else if had_neighbours
-            || (began.elapsed() >= SEARCH_WHILE_CUT_OFF && !shared.roster.devices().is_empty())
+            || (began.elapsed() >= SEARCH_WHILE_CUT_OFF && !local.roster.devices().is_empty())
         {
             return;
         }
     }
 }
 
-/// Tries an announced device until it is known, and so is the mesh's business.
-async fn probe(
-    shared: Arc<Shared>,
-    topic: Topic,
-    addresses: Vec<SocketAddr>,
-    mut rng: fastrand::Rng,
-) {
-    let mut backoff = Backoff::SHORTEST;
-    while !shared.is_revoked()
-        && let Err(problem) =
-            dial::meet(&shared, &addresses, Effort::new(backoff.is_long_shot())).await
-        && shared.roster.device_at(&addresses).is_none()
+/// Tries an announced device until it is in the roster, where the mesh takes over.
+async fn probe(dialler: Dialler, topic: Topic, addresses: Vec<SocketAddr>, mut rng: fastrand::Rng) {
+    let (local, mut backoff) = (&dialler.local, Backoff::SHORTEST);
+    while !local.is_revoked()
+        && let Err(problem) = dialler
+            .meet(&addresses, Effort::new(backoff.is_long_shot()))
+            .await
+        && local.roster.device_at(&addresses).is_none()
         && problem != super::Problem::Revoked
     {
-        shared.post(
-            topic.clone(),
-            Notice::PeerFailed {
-                peer: addresses[0].to_string(),
-                problem,
-            },
-        );
+        let peer = addresses[0].to_string();
+        local.post(topic.clone(), Notice::PeerFailed { peer, problem });
         sleep(backoff.next_wait(&mut rng)).await;
     }
-    shared.withdraw(&topic);
+    local.withdraw(&topic);
 }
 
 fn addresses_of(service: &ResolvedService, listen: SocketAddr) -> Vec<SocketAddr> {

@@ -11,8 +11,11 @@ use futures_util::StreamExt;
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
-use super::{address, control::Farewell};
-use crate::sync::{DeviceName, Features};
+use super::control::Farewell;
+use crate::{
+    sync::{DeviceName, Features},
+    trust::address,
+};
 
 /// For how long a write may wait with no data leaving, before the other side counts as not reading.
 const STALL: Duration = Duration::from_secs(30);

@@ -1,27 +1,21 @@
-//! Certificates, QUIC and discovery: everything between an invite and a [`Link`].
+//! QUIC and discovery: everything between the roster and a [`Link`].
 //!
-//! An [`Identity`] proves which device this is, and the [`Roster`] remembers the others. A
-//! [`Network`] dials and accepts them, and hands each connection over as a `Link` once both sides
-//! have said hello and exchanged revocations. `docs/trust.md` has the model and the formats.
+//! A [`Network`] dials and accepts the group's devices, and hands each connection over as a `Link`
+//! once both sides have said hello and exchanged revocations. `dial`, `accept` and `discovery`
+//! make connections, `session` runs each one, and `local` holds what the sessions share.
+//! `docs/trust.md` has the formats.
 
 mod accept;
-mod address;
-mod algorithms;
-mod authority;
 mod control;
 mod diagnosis;
 mod dial;
 mod discovery;
-mod error;
-mod files;
-mod identity;
-mod invite;
 mod link;
+mod local;
 mod neighbours;
 mod network;
-mod pki;
+mod peer_address;
 mod report;
-mod roster;
 mod session;
 mod socket;
 #[cfg(test)]
@@ -30,13 +24,7 @@ pub(crate) mod testing;
 mod tests;
 mod tls;
 
-pub use authority::{GroupId, InvalidGroupId};
-pub use error::Error;
-pub(crate) use identity::Identity;
-pub use invite::Invite;
 pub(crate) use link::{Closed, FrameReceiver, FrameSender, Link, LinkControl};
 pub(crate) use network::{NetConfig, Network};
-pub use pki::Pki;
 pub(crate) use report::DeviceReport;
 pub use report::{Notice, Problem};
-pub(crate) use roster::Roster;

@@ -5,7 +5,7 @@
 //!
 //! One from another run is taken for a restart, and replaces the first at once. A dead run never
 //! comes back, so one that does proves that the name runs twice. It is refused for as long as the
-//! other stays connected, and the two do not take turns.
+//! other stays connected, so the two do not keep replacing each other.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -31,15 +31,14 @@ pub(super) struct Neighbour {
     pub run: RunId,
     /// From the hello of the side with the lesser name.
     pub serial: u64,
-    /// Has the session tell the device that it runs twice.
+    /// Makes the session tell the device that it runs twice.
     pub twin_seen: Arc<Notify>,
 }
 
 pub(super) struct Neighbours {
     pub diagnoses: Diagnoses,
-    live: BTreeMap<DeviceName, Neighbour>,
     replaced: BTreeMap<DeviceName, VecDeque<RunId>>,
-    mesh: Mesh,
+    mesh: Mesh<Neighbour>,
     started: Instant,
 }
 
@@ -49,7 +48,6 @@ impl Neighbours {
         mesh.recall(latest);
         Self {
             diagnoses: Diagnoses::default(),
-            live: BTreeMap::new(),
             replaced: BTreeMap::new(),
             mesh,
             started: Instant::now(),
@@ -61,7 +59,7 @@ impl Neighbours {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.live.is_empty()
+        !self.mesh.has_neighbours()
     }
 
     /// Whether a connection to `name` would be of use.
@@ -78,7 +76,11 @@ impl Neighbours {
     }
 
     /// Whether a newcomer may replace the connection that there is, if any.
-    pub fn vet(&mut self, name: &DeviceName, newcomer: &Neighbour) -> Result<(), Farewell> {
+    pub fn check_newcomer(
+        &mut self,
+        name: &DeviceName,
+        newcomer: &Neighbour,
+    ) -> Result<(), Farewell> {
         let Some(present) = self.get(name) else {
             return Ok(());
         };
@@ -100,9 +102,12 @@ impl Neighbours {
     }
 
     pub fn admit(&mut self, name: &DeviceName, newcomer: Neighbour) -> Result<(), Farewell> {
-        self.vet(name, &newcomer)?;
+        self.check_newcomer(name, &newcomer)?;
         let run = newcomer.run;
-        match self.live.insert(name.clone(), newcomer) {
+        match self
+            .mesh
+            .handle_connected(name, newcomer, self.started.elapsed())
+        {
             Some(older) if older.run == run => _ = older.control.close(Farewell::Redundant),
             Some(older) => {
                 older.control.close(Farewell::Twin);
@@ -112,11 +117,10 @@ impl Neighbours {
             }
             None => {}
         }
-        self.mesh.handle_connected(name, self.started.elapsed());
         self.diagnoses.note_connected(name);
         // At once, so that the bound on neighbours holds at every moment.
-        while let Some(name) = self.mesh.poll_eviction(self.started.elapsed()) {
-            self.evict(&name);
+        while let Some((name, evicted)) = self.mesh.poll_eviction(self.started.elapsed()) {
+            self.evict(&name, evicted);
         }
         Ok(())
     }
@@ -124,19 +128,15 @@ impl Neighbours {
     /// An admitted connection has ended.
     pub fn remove(&mut self, name: &DeviceName, control: &LinkControl, ending: &Ending) {
         let id = control.connection.stable_id();
-        if self
-            .live
-            .get(name)
-            .is_none_or(|live| live.control.connection.stable_id() != id)
-        {
+        let present = self.mesh.connection(name);
+        if present.is_none_or(|present| present.control.connection.stable_id() != id) {
             return;
         }
-        self.live.remove(name);
         let now = self.started.elapsed();
         match ending {
-            Ending::Said(Farewell::Evicted | Farewell::Misbehaved(_))
+            Ending::Said(Farewell::Misbehaved(_))
             | Ending::Heard(Farewell::Evicted | Farewell::Misbehaved(_)) => {
-                self.mesh.handle_rejected(name, now)
+                _ = self.mesh.handle_rejected(name, now)
             }
             _ => self.mesh.handle_disconnected(name, now),
         }
@@ -166,7 +166,7 @@ impl Neighbours {
         loop {
             match self.mesh.poll_action(self.started.elapsed())? {
                 MeshAction::Dial(name) => return Some(name),
-                MeshAction::Evict(name) => self.evict(&name),
+                MeshAction::Evict(name, evicted) => self.evict(&name, evicted),
             }
         }
     }
@@ -194,13 +194,14 @@ impl Neighbours {
         }
     }
 
-    fn evict(&self, name: &DeviceName) {
-        if let Some(evicted) = self.live.get(name) {
-            evicted.control.close(Farewell::Evicted);
-        }
+    fn evict(&mut self, name: &DeviceName, evicted: Neighbour) {
+        evicted.control.close(Farewell::Evicted);
+        self.diagnoses.note_problem(name, Problem::NotNeighbour);
     }
 
     fn get(&self, name: &DeviceName) -> Option<&Neighbour> {
-        self.live.get(name).filter(|live| live.control.is_open())
+        self.mesh
+            .connection(name)
+            .filter(|live| live.control.is_open())
     }
 }

@@ -1,42 +1,26 @@
-//! Starting and stopping the network, and what its tasks share.
+//! Starting and stopping the network.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use parking_lot::{Mutex, MutexGuard};
 use rustls::time_provider::{DefaultTimeProvider, TimeProvider};
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::mpsc,
     time::{sleep, timeout},
 };
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
-use tracing::Instrument;
+use tokio_util::sync::DropGuard;
 
 use super::{
-    DeviceReport, Error, Link, Notice, Problem, Roster, accept,
-    address::{self, PeerAddress},
-    control::{Farewell, RunId},
-    diagnosis::Topic,
-    dial, discovery,
-    error::Explain,
-    neighbours::Neighbours,
-    socket::Socket,
-    tls,
+    DeviceReport, Link, Notice, Problem, accept, control::Farewell, dial::Dialler, discovery,
+    local::Local, peer_address::PeerAddress, socket::Socket, tls,
 };
-use crate::sync::{DeviceName, MAX_NEIGHBOURS};
+use crate::{
+    sync::MAX_NEIGHBOURS,
+    trust::{Error, Roster, address},
+};
 
 /// How long a shutdown waits for its goodbyes to leave.
 const GOODBYE_TIMEOUT: Duration = Duration::from_millis(250);
 const ADDRESS_CHECK: Duration = Duration::from_secs(2);
-/// The least time between two writes of the roster, and between tries on a failing disk.
-const SAVE_PAUSE: Duration = Duration::from_millis(250);
-const SAVE_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub(crate) struct NetConfig {
@@ -59,28 +43,9 @@ impl NetConfig {
 /// A handle to the running network. It stops when the last one is dropped.
 #[derive(Clone)]
 pub(crate) struct Network {
-    pub(super) shared: Arc<Shared>,
+    pub(super) local: Arc<Local>,
+    pub(super) dialler: Dialler,
     _stop: Arc<DropGuard>,
-}
-
-pub(super) struct Shared {
-    pub roster: Roster,
-    pub endpoint: quinn::Endpoint,
-    /// For a dial that is unlikely to be answered. Others use the endpoint's default.
-    pub sparing_client: quinn::ClientConfig,
-    pub socket: Arc<Socket>,
-    pub run: RunId,
-    pub hellos: AtomicU64,
-    /// Where this device says that it listens.
-    pub addresses: watch::Sender<Vec<SocketAddr>>,
-    pub links: mpsc::Sender<Link>,
-    /// Wakes the task that polls the mesh.
-    pub mesh_changed: Notify,
-    pub span: tracing::Span,
-    /// Locked before the roster when both are.
-    neighbours: Mutex<Neighbours>,
-    tasks: TaskTracker,
-    stop: CancellationToken,
 }
 
 impl Network {
@@ -105,61 +70,52 @@ impl Network {
     ) -> Result<(Network, mpsc::Receiver<Link>), Error> {
         let peers = config.peer_addresses()?;
         let socket = Arc::new(Socket::bind(config.listen)?);
-        let mut run = RunId::default();
-        getrandom::fill(&mut run).explain("the system has no randomness")?;
+        let listen = socket.address;
         // Devices that are given one seed must still not act in step.
-        let name = roster.identity().name().as_str();
-        let mut rng = fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(
-            name.as_bytes(),
-            config.seed,
-        ));
-        let (links, arrivals) = mpsc::channel(MAX_NEIGHBOURS);
-        roster.set_listen(socket.address);
+        let name = roster.identity().name().as_str().as_bytes();
+        let mut rng =
+            fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(name, config.seed));
         let server = tls::server_config(roster.identity(), clock.clone())?;
         let client = tls::client_config(tls::client_tls(roster.identity(), clock)?)?;
-        let shared = Arc::new(Shared {
-            endpoint: endpoint(&socket, server, client.clone())?,
-            sparing_client: tls::sparing(client),
-            addresses: watch::Sender::new(address::advertised(socket.address)),
-            neighbours: Mutex::new(Neighbours::new(rng.u64(..), &roster.latest_neighbours())),
-            roster,
-            socket,
-            run,
-            hellos: AtomicU64::new(0),
-            links,
-            mesh_changed: Notify::new(),
-            span: tracing::Span::current(),
-            tasks: TaskTracker::new(),
-            stop: CancellationToken::new(),
-        });
+        let (links, arrivals) = mpsc::channel(MAX_NEIGHBOURS);
+        let local = Local::new(roster, rng.u64(..), links)?;
+        local.roster.set_listen(listen);
+        local.addresses.send_replace(address::advertised(listen));
+        let dialler = Dialler::new(local.clone(), socket, server, client)?;
 
-        shared.tasks.spawn(close_when_stopped(shared.clone()));
-        shared.spawn(accept::accept_all(shared.clone()));
-        shared.spawn(dial::keep_neighbours(shared.clone()));
-        shared.spawn(keep_roster_saved(shared.clone()));
+        local.tasks.spawn(close_when_stopped(dialler.clone()));
+        local.spawn(accept::accept_all(local.clone(), dialler.endpoint.clone()));
+        local.spawn(dialler.clone().keep_neighbours());
+        local.spawn(local.clone().keep_roster_saved());
         for peer in peers {
-            shared.spawn(dial::pursue_peer(shared.clone(), peer, rng.fork()));
+            local.spawn(dialler.clone().pursue_peer(peer, rng.fork()));
         }
-        let listen = address::canonical(shared.socket.address).ip();
-        if listen.is_unspecified() {
-            shared.spawn(follow_own_addresses(shared.clone()));
+        if listen.ip().is_unspecified() {
+            local.spawn(follow_own_addresses(local.clone(), listen));
         }
-        if config.discovery && !listen.is_loopback() {
-            shared.spawn(discovery::discover(shared.clone(), rng));
+        if config.discovery && !listen.ip().to_canonical().is_loopback() {
+            local.spawn(discovery::discover(dialler.clone(), rng));
         }
-        let _stop = Arc::new(shared.stop.clone().drop_guard());
-        Ok((Self { shared, _stop }, arrivals))
+        let _stop = Arc::new(local.stop.clone().drop_guard());
+        Ok((
+            Self {
+                local,
+                dialler,
+                _stop,
+            },
+            arrivals,
+        ))
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
-        self.shared.socket.address
+        self.dialler.socket.address
     }
 
     /// Every other device that is known, by name.
     pub(crate) fn devices(&self) -> Vec<DeviceReport> {
-        let mut reports = self.shared.roster.devices();
-        let is_revoked = self.shared.is_revoked();
-        let neighbours = self.shared.neighbours();
+        let mut reports = DeviceReport::from_roster(&self.local.roster);
+        let is_revoked = self.local.is_revoked();
+        let neighbours = self.local.neighbours();
         for report in &mut reports {
             if is_revoked {
                 report.problem.get_or_insert(Problem::ThisDeviceRevoked);
@@ -171,10 +127,10 @@ impl Network {
     }
 
     pub(crate) fn notices(&self) -> Vec<Notice> {
-        let revoked = self.shared.is_revoked().then_some(Notice::Revoked);
-        let authority = self.shared.roster.identity().authority();
+        let revoked = self.local.is_revoked().then_some(Notice::Revoked);
+        let authority = self.local.roster.identity().authority();
         let expired = authority.has_expired().then_some(Notice::AuthorityExpired);
-        let neighbours = self.shared.neighbours();
+        let neighbours = self.local.neighbours();
         revoked
             .into_iter()
             .chain(expired)
@@ -184,110 +140,40 @@ impl Network {
 
     /// The payload of every QUIC datagram so far.
     pub(crate) fn udp_bytes_sent(&self) -> u64 {
-        self.shared.socket.bytes_sent()
+        self.dialler.socket.bytes_sent()
     }
 
     /// Closes the connections, ends the tasks, saves the roster and frees the port.
     pub(crate) async fn shutdown(&self) {
-        self.shared.stop.cancel();
-        self.shared.tasks.close();
-        self.shared.tasks.wait().await;
+        self.local.stop.cancel();
+        self.local.tasks.close();
+        self.local.tasks.wait().await;
     }
 }
 
-impl Shared {
-    /// Runs `task` until it ends or the network stops.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let task = self.stop.clone().run_until_cancelled_owned(task);
-        self.tasks.spawn(task.instrument(self.span.clone()));
-    }
-
-    pub fn neighbours(&self) -> MutexGuard<'_, Neighbours> {
-        self.neighbours.lock()
-    }
-
-    pub fn hint(&self, name: &DeviceName) {
-        self.neighbours().hint(name);
-        self.mesh_changed.notify_one();
-    }
-
-    pub fn post(&self, topic: Topic, notice: Notice) {
-        self.neighbours().diagnoses.post(topic, notice);
-    }
-
-    pub fn withdraw(&self, topic: &Topic) {
-        self.neighbours().diagnoses.withdraw(topic);
-    }
-
-    pub fn is_revoked(&self) -> bool {
-        self.roster.is_revoked(self.roster.identity().name())
-    }
-
-    /// Says whether the roster is on disk now.
-    async fn save_roster(&self) -> bool {
-        let roster = self.roster.clone();
-        let saved = self.tasks.spawn_blocking(move || roster.save()).await;
-        match &saved {
-            Ok(Err(error)) => self.post(
-                Topic::Disk,
-                Notice::RosterNotSaved {
-                    reason: error.to_string(),
-                },
-            ),
-            _ => self.withdraw(&Topic::Disk),
-        }
-        matches!(saved, Ok(Ok(())))
-    }
-}
-
-fn endpoint(
-    socket: &Arc<Socket>,
-    server: quinn::ServerConfig,
-    client: quinn::ClientConfig,
-) -> Result<quinn::Endpoint, Error> {
-    let runtime = Arc::new(quinn::TokioRuntime);
-    let mut endpoint = quinn::Endpoint::new_with_abstract_socket(
-        Default::default(),
-        Some(server),
-        socket.clone(),
-        runtime,
-    )
-    .map_err(|cause| Error::Listen {
-        address: socket.address,
-        cause,
-    })?;
-    endpoint.set_default_client_config(client);
-    Ok(endpoint)
-}
-
-async fn close_when_stopped(shared: Arc<Shared>) {
-    shared.stop.cancelled().await;
+async fn close_when_stopped(
+    Dialler {
+        local,
+        endpoint,
+        socket,
+        ..
+    }: Dialler,
+) {
+    local.stop.cancelled().await;
     let (code, reason) = Farewell::Leaving.encode();
-    shared.endpoint.close(code, &reason);
+    endpoint.close(code, &reason);
     // A device that misses the goodbye times out instead.
-    let _ = timeout(GOODBYE_TIMEOUT, shared.endpoint.wait_idle()).await;
-    shared.socket.close();
-    shared.save_roster().await;
+    let _ = timeout(GOODBYE_TIMEOUT, endpoint.wait_idle()).await;
+    socket.close();
+    local.save_roster().await;
 }
 
-async fn keep_roster_saved(shared: Arc<Shared>) {
-    let mut changes = shared.roster.changes();
-    loop {
-        if shared.save_roster().await {
-            sleep(SAVE_PAUSE).await;
-            changes.next().await;
-        } else {
-            sleep(SAVE_RETRY).await;
-        }
-    }
-}
-
-async fn follow_own_addresses(shared: Arc<Shared>) {
+async fn follow_own_addresses(local: Arc<Local>, listen: SocketAddr) {
     loop {
         sleep(ADDRESS_CHECK).await;
-        let current = address::advertised(shared.socket.address);
-        if *shared.addresses.borrow() != current {
-            shared.addresses.send_replace(current);
+        let current = address::advertised(listen);
+        if *local.addresses.borrow() != current {
+            local.addresses.send_replace(current);
         }
     }
 }

@@ -4,8 +4,10 @@ use std::{fmt, net::SocketAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::GroupId;
-use crate::sync::DeviceName;
+use crate::{
+    sync::DeviceName,
+    trust::{GroupId, Roster, listed},
+};
 
 const MEND_TWINS: &str = "an invite was used twice or a directory was copied. Give one of the \
     machines an invite under a new name";
@@ -20,6 +22,26 @@ pub(crate) struct DeviceReport {
     pub rtt: Option<Duration>,
     /// Why it is not connected, or why it is suspect although it is.
     pub problem: Option<Problem>,
+}
+
+impl DeviceReport {
+    /// Every other device, by name, as far as the roster alone can tell.
+    pub(crate) fn from_roster(roster: &Roster) -> Vec<Self> {
+        let report = |name, address, problem| Self {
+            name,
+            connected: false,
+            address,
+            rtt: None,
+            problem,
+        };
+        let members = (roster.devices().into_iter())
+            .map(|(name, at)| report(name, at, at.is_none().then_some(Problem::NoAddress)));
+        let revoked = roster.revoked().into_iter();
+        let revoked = revoked.map(|name| report(name, None, Some(Problem::Revoked)));
+        let mut reports: Vec<_> = members.chain(revoked).collect();
+        reports.sort_by(|a, b| a.name.cmp(&b.name));
+        reports
+    }
 }
 
 /// Why a device is not connected, or is suspect. It displays as the cause and the way out.
@@ -244,12 +266,4 @@ impl fmt::Display for Notice {
             ),
         }
     }
-}
-
-pub(super) fn listed(items: &[impl ToString]) -> String {
-    if items.is_empty() {
-        return "none".into();
-    }
-    let items: Vec<_> = items.iter().map(ToString::to_string).collect();
-    items.join(", ")
 }

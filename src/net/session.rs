@@ -11,46 +11,48 @@ use tracing::Instrument;
 
 use super::{
     Closed, FrameReceiver, FrameSender, Link, LinkControl, Notice, Problem,
-    control::{Farewell, Hello, Message},
+    control::{ControlMessage, Farewell, Hello},
     diagnosis::Topic,
     link::Ending,
+    local::Local,
     neighbours::Neighbour,
-    network::Shared,
-    roster::Cursor,
     tls,
 };
-use crate::sync::{DeviceName, Features};
+use crate::{
+    sync::{DeviceName, Features},
+    trust::Cursor,
+};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Changes that come within this time of each other share a write to each neighbour.
 const GOSSIP_PAUSE: Duration = Duration::from_millis(20);
 
 /// A sending and a receiving half.
-pub(super) type Stream = (FrameSender, FrameReceiver);
+pub(super) type FrameStream = (FrameSender, FrameReceiver);
 
 /// A connection whose other end has proved its name.
 #[derive(Clone)]
 pub(super) struct Session {
     pub name: DeviceName,
     pub control: LinkControl,
-    shared: Arc<Shared>,
+    local: Arc<Local>,
 }
 
 /// What a greeting leaves for the rest of the session.
 struct Greeted {
-    stream: Stream,
+    stream: FrameStream,
     neighbour: Neighbour,
-    told: Told,
+    sent: Sent,
 }
 
 /// What the other side has had from this one.
-struct Told {
+struct Sent {
     roster: Cursor,
     addresses: watch::Receiver<Vec<std::net::SocketAddr>>,
 }
 
 impl Session {
-    pub fn new(shared: &Arc<Shared>, connection: quinn::Connection) -> Result<Self, Problem> {
+    pub fn new(local: &Arc<Local>, connection: quinn::Connection) -> Result<Self, Problem> {
         let control = LinkControl::new(connection);
         let Some(name) = tls::peer_name(&control.connection) else {
             let reason = "the certificate's common name is not a device's name";
@@ -63,12 +65,12 @@ impl Session {
         Ok(Self {
             name,
             control,
-            shared: shared.clone(),
+            local: local.clone(),
         })
     }
 
     pub fn is_own_name(&self) -> bool {
-        self.name == *self.shared.roster.identity().name()
+        self.name == *self.local.roster.identity().name()
     }
 
     /// Greets, hands the link over, and leaves a task to see to the rest. Yields what went wrong,
@@ -77,12 +79,10 @@ impl Session {
         let address = self.control.address();
         // The link outlives whatever dialled or accepted it.
         let span =
-            tracing::info_span!(parent: &self.shared.span, "link", device = %self.name, %address);
+            tracing::info_span!(parent: &self.local.span, "link", device = %self.name, %address);
         let greeting = timeout(GREETING_TIMEOUT, self.greet(&span)).instrument(span.clone());
         if let Ok(Ok(greeted)) = greeting.await {
-            self.shared
-                .clone()
-                .spawn(self.run(greeted).instrument(span));
+            self.local.clone().spawn(self.run(greeted).instrument(span));
             return None;
         }
         self.control.close(Farewell::Leaving);
@@ -92,45 +92,55 @@ impl Session {
     async fn greet(&self, span: &tracing::Span) -> Result<Greeted, Closed> {
         self.check_revocations()?;
         let (sync, (mut sender, mut receiver)) = open_streams(&self.control).await?;
-        let mut told = Told {
+        let mut sent = Sent {
             roster: Cursor::default(),
-            addresses: self.shared.addresses.subscribe(),
+            addresses: self.local.addresses.subscribe(),
         };
         let ours = Hello {
-            run: self.shared.run,
-            serial: self.shared.hellos.fetch_add(1, Relaxed),
-            addresses: told.addresses.borrow_and_update().clone(),
+            run: self.local.run,
+            serial: self.local.hellos.fetch_add(1, Relaxed),
+            addresses: sent.addresses.borrow_and_update().clone(),
         };
-        send(&mut sender, [Message::Hello(ours.clone())]).await?;
-        let Message::Hello(theirs) = receive(&mut receiver, &self.control).await? else {
+        send(&mut sender, [ControlMessage::Hello(ours.clone())]).await?;
+        let ControlMessage::Hello(theirs) = receive(&mut receiver, &self.control).await? else {
             return Err(self.misbehaved("the first control message was no hello"));
         };
-        let neighbour = self.vet(&ours, &theirs)?;
+        let neighbour = self.check_hello(&ours, &theirs)?;
 
         // Both at once, or two long lists would each wait for the other to be read.
-        let news = self.shared.roster.news(&mut told.roster);
-        let revocations = news.revocations.into_iter().map(Message::Revocation);
-        let features = Message::Features(Features::OURS.names().map(Into::into).collect());
+        let gossip = self.local.roster.gossip_since(&mut sent.roster);
+        let revocations = gossip
+            .revocations
+            .into_iter()
+            .map(ControlMessage::Revocation);
+        let features = ControlMessage::Features(Features::OURS.names().map(Into::into).collect());
         let ((), features) = tokio::try_join!(
-            send(&mut sender, revocations.chain([features, Message::Ready])),
+            send(
+                &mut sender,
+                revocations.chain([features, ControlMessage::Ready])
+            ),
             self.receive_until_ready(&mut receiver),
         )?;
         self.check_revocations()?;
-        send(&mut sender, news.contacts.into_iter().map(Message::Contact)).await?;
+        send(
+            &mut sender,
+            gossip.contacts.into_iter().map(ControlMessage::Contact),
+        )
+        .await?;
         self.hand_over(sync, &neighbour, theirs, features, span)
             .await?;
         Ok(Greeted {
             stream: (sender, receiver),
             neighbour,
-            told,
+            sent,
         })
     }
 
-    fn vet(&self, ours: &Hello, theirs: &Hello) -> Result<Neighbour, Closed> {
+    fn check_hello(&self, ours: &Hello, theirs: &Hello) -> Result<Neighbour, Closed> {
         if self.is_own_name() {
             let is_this_run = theirs.run == ours.run;
             if !is_this_run {
-                self.shared.post(Topic::Twin, Notice::RunningTwice);
+                self.local.post(Topic::Twin, Notice::RunningTwice);
             }
             return Err(self.control.close(if is_this_run {
                 Farewell::Redundant
@@ -138,14 +148,17 @@ impl Session {
                 Farewell::Twin
             }));
         }
-        let we_count = *self.shared.roster.identity().name() < self.name;
+        let we_count = *self.local.roster.identity().name() < self.name;
         let neighbour = Neighbour {
             control: self.control.clone(),
             run: theirs.run,
             serial: if we_count { ours.serial } else { theirs.serial },
             twin_seen: Arc::default(),
         };
-        let verdict = self.shared.neighbours().vet(&self.name, &neighbour);
+        let verdict = self
+            .local
+            .neighbours()
+            .check_newcomer(&self.name, &neighbour);
         verdict.map_err(|farewell| self.control.close(farewell))?;
         Ok(neighbour)
     }
@@ -154,9 +167,9 @@ impl Session {
         let mut features = Features::NONE;
         loop {
             match receive(receiver, &self.control).await? {
-                Message::Ready => return Ok(features),
-                Message::Features(names) => features = Features::from_names(&names),
-                message @ Message::Revocation(_) => self.handle(message)?,
+                ControlMessage::Ready => return Ok(features),
+                ControlMessage::Features(names) => features = Features::from_names(&names),
+                message @ ControlMessage::Revocation(_) => self.handle(message)?,
                 _ => return Err(self.misbehaved("gossip came before the revocations had ended")),
             }
         }
@@ -164,25 +177,25 @@ impl Session {
 
     async fn hand_over(
         &self,
-        (sender, receiver): Stream,
+        (sender, receiver): FrameStream,
         neighbour: &Neighbour,
         hello: Hello,
         features: Features,
         span: &tracing::Span,
     ) -> Result<(), Closed> {
-        let slot = self.shared.links.reserve().await.map_err(|_| Closed)?;
+        let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
         self.check_revocations()?;
         if !self.control.is_open() {
             return Err(Closed);
         }
         // Under one lock, so that links are handed over in the order in which they were admitted.
-        let mut neighbours = self.shared.neighbours();
+        let mut neighbours = self.local.neighbours();
         let verdict = neighbours.admit(&self.name, neighbour.clone());
         verdict.map_err(|farewell| self.control.close(farewell))?;
-        self.shared
+        self.local
             .roster
             .note_advertised(&self.name, hello.addresses);
-        self.shared
+        self.local
             .roster
             .note_seen(&self.name, self.control.address());
         slot.send(Link {
@@ -193,7 +206,7 @@ impl Session {
             control: self.control.clone(),
             span: span.clone(),
         });
-        self.shared.mesh_changed.notify_one();
+        self.local.mesh_changed.notify_one();
         Ok(())
     }
 
@@ -202,12 +215,12 @@ impl Session {
         let Greeted {
             stream: (mut sender, mut receiver),
             neighbour,
-            told,
+            sent,
         } = greeted;
-        // Three loops, so that a device that never reads cannot put off its own revocation.
+        // Three loops, so that a revocation also ends a connection that is not being read.
         tokio::select! {
-            _ = self.listen(&mut receiver) => {}
-            _ = self.tell(&mut sender, told, &neighbour) => {}
+            _ = self.receive_gossip(&mut receiver) => {}
+            _ = self.send_gossip(&mut sender, sent, &neighbour) => {}
             _ = self.enforce_revocations() => {}
         }
         let ending = self.ending().await;
@@ -218,61 +231,64 @@ impl Session {
             Some(problem) => tracing::info!("disconnected: {problem}"),
             None => tracing::debug!("closed a second connection"),
         }
-        self.shared
+        self.local
             .neighbours()
             .remove(&self.name, &self.control, &ending);
-        self.shared.mesh_changed.notify_one();
+        self.local.mesh_changed.notify_one();
     }
 
-    async fn listen(&self, receiver: &mut FrameReceiver) -> Result<Infallible, Closed> {
+    async fn receive_gossip(&self, receiver: &mut FrameReceiver) -> Result<Infallible, Closed> {
         loop {
             self.handle(receive(receiver, &self.control).await?)?;
         }
     }
 
-    fn handle(&self, message: Message) -> Result<(), Closed> {
-        let roster = &self.shared.roster;
+    fn handle(&self, message: ControlMessage) -> Result<(), Closed> {
+        let roster = &self.local.roster;
         match message {
-            Message::Revocation(revocation) => roster
+            ControlMessage::Revocation(revocation) => roster
                 .merge_revocation(revocation)
                 .map_err(|_| self.misbehaved("a revocation was not signed by the authority"))?,
-            Message::Contact(contact) => roster.merge_contact(contact),
-            Message::Moved(addresses) => roster.note_advertised(&self.name, addresses),
-            Message::Twin => self.shared.post(Topic::Twin, Notice::RunningTwice),
-            Message::Hello(_) | Message::Features(_) | Message::Ready => {
+            ControlMessage::Contact(contact) => roster.merge_contact(contact),
+            ControlMessage::Moved(addresses) => roster.note_advertised(&self.name, addresses),
+            ControlMessage::Twin => self.local.post(Topic::Twin, Notice::RunningTwice),
+            ControlMessage::Hello(_) | ControlMessage::Features(_) | ControlMessage::Ready => {
                 return Err(self.misbehaved("it greeted twice"));
             }
         }
         Ok(())
     }
 
-    async fn tell(
+    async fn send_gossip(
         &self,
         sender: &mut FrameSender,
-        mut told: Told,
+        mut sent: Sent,
         neighbour: &Neighbour,
     ) -> Result<Infallible, Closed> {
-        let mut changes = self.shared.roster.changes();
+        let mut changes = self.local.roster.changes();
         loop {
-            let news = self.shared.roster.news(&mut told.roster);
-            let revocations = news.revocations.into_iter().map(Message::Revocation);
+            let gossip = self.local.roster.gossip_since(&mut sent.roster);
+            let revocations = gossip
+                .revocations
+                .into_iter()
+                .map(ControlMessage::Revocation);
             send(
                 sender,
-                revocations.chain(news.contacts.into_iter().map(Message::Contact)),
+                revocations.chain(gossip.contacts.into_iter().map(ControlMessage::Contact)),
             )
             .await?;
             tokio::time::sleep(GOSSIP_PAUSE).await;
             let message = tokio::select! {
                 () = changes.next() => continue,
-                () = neighbour.twin_seen.notified() => Message::Twin,
-                Ok(()) = told.addresses.changed() => Message::Moved(told.addresses.borrow().clone()),
+                () = neighbour.twin_seen.notified() => ControlMessage::Twin,
+                Ok(()) = sent.addresses.changed() => ControlMessage::Moved(sent.addresses.borrow().clone()),
             };
             send(sender, [message]).await?;
         }
     }
 
     async fn enforce_revocations(&self) -> Result<Infallible, Closed> {
-        let mut changes = self.shared.roster.changes();
+        let mut changes = self.local.roster.changes();
         loop {
             self.check_revocations()?;
             changes.next().await;
@@ -280,7 +296,7 @@ impl Session {
     }
 
     fn check_revocations(&self) -> Result<(), Closed> {
-        match self.shared.roster.bar_to(&self.name) {
+        match self.local.roster.revocation_between(&self.name) {
             Some(proof) => Err(self.control.close(Farewell::Revoked(proof))),
             None => Ok(()),
         }
@@ -290,11 +306,11 @@ impl Session {
     async fn ending(&self) -> Ending {
         let ending = self.control.ending().await;
         match &ending {
-            Ending::Heard(Farewell::Twin) => self.shared.post(Topic::Twin, Notice::RunningTwice),
+            Ending::Heard(Farewell::Twin) => self.local.post(Topic::Twin, Notice::RunningTwice),
             Ending::Heard(Farewell::Revoked(proof)) => {
-                let roster = &self.shared.roster;
+                let roster = &self.local.roster;
                 if roster.merge_revocation(proof.clone()).is_err()
-                    || roster.bar_to(&self.name).is_none()
+                    || roster.revocation_between(&self.name).is_none()
                 {
                     return Ending::Said(Farewell::misbehaved(
                         "it claimed a revocation without proof",
@@ -313,7 +329,9 @@ impl Session {
 
 /// The sync stream and the control stream. The dialler opens them in that order, so that its
 /// hello on the second tells the other side of both.
-pub(super) async fn open_streams(control: &LinkControl) -> Result<(Stream, Stream), Closed> {
+pub(super) async fn open_streams(
+    control: &LinkControl,
+) -> Result<(FrameStream, FrameStream), Closed> {
     let connection = &control.connection;
     let next = || async {
         let stream = match connection.side() {
@@ -336,7 +354,7 @@ pub(super) async fn open_streams(control: &LinkControl) -> Result<(Stream, Strea
 
 pub(super) async fn send(
     sender: &mut FrameSender,
-    messages: impl IntoIterator<Item = Message>,
+    messages: impl IntoIterator<Item = ControlMessage>,
 ) -> Result<(), Closed> {
     let frames: Vec<_> = messages
         .into_iter()
@@ -349,11 +367,11 @@ pub(super) async fn send(
 pub(super) async fn receive(
     receiver: &mut FrameReceiver,
     control: &LinkControl,
-) -> Result<Message, Closed> {
+) -> Result<ControlMessage, Closed> {
     loop {
         // Frames that are already buffered would never make this task yield.
         tokio::task::consume_budget().await;
-        match Message::decode(&receiver.recv().await?) {
+        match ControlMessage::decode(&receiver.recv().await?) {
             Ok(Some(message)) => return Ok(message),
             Ok(None) => {}
             Err(_) => {

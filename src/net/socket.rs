@@ -26,7 +26,7 @@ use quinn::{
 use socket2::{Domain, Type};
 use tokio::{io::Interest, net::UdpSocket};
 
-use super::{
+use crate::trust::{
     Error,
     address::{self, DEFAULT_LISTEN, DEFAULT_PORT},
 };

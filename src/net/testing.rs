@@ -8,12 +8,13 @@ use std::{
 use rustls::time_provider::DefaultTimeProvider;
 
 use super::{
-    Closed, FrameReceiver, FrameSender, Identity, LinkControl,
-    control::{Farewell, Hello, Message},
+    Closed, FrameReceiver, FrameSender, LinkControl,
+    control::{ControlMessage, Farewell, Hello},
     link::Ending,
-    session::{self, Stream},
+    session::{self, FrameStream},
     tls,
 };
+use crate::trust::Identity;
 
 pub(crate) const LOOPBACK: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -23,7 +24,7 @@ pub(crate) struct MockMember {
     /// The sync stream.
     pub sender: FrameSender,
     pub receiver: FrameReceiver,
-    pub(super) control_stream: Stream,
+    pub(super) control_stream: FrameStream,
     control: LinkControl,
 }
 
@@ -44,10 +45,10 @@ impl MockMember {
         };
         session::send(
             &mut control_stream.0,
-            [Message::Hello(hello), Message::Ready],
+            [ControlMessage::Hello(hello), ControlMessage::Ready],
         )
         .await?;
-        while session::receive(&mut control_stream.1, &control).await? != Message::Ready {}
+        while session::receive(&mut control_stream.1, &control).await? != ControlMessage::Ready {}
         Ok(Self {
             sender,
             receiver,

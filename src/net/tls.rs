@@ -7,29 +7,14 @@ use quinn::{
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
 use rustls::{
-    DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        Resumption,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor,
-    },
-    crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, ServerName, UnixTime},
-    server::{
-        NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier,
-    },
-    sign::SingleCertAndKey,
-    time_provider::TimeProvider,
-    version::TLS13,
+    client::Resumption, pki_types::CertificateDer, server::NoServerSessionStorage,
+    sign::SingleCertAndKey, time_provider::TimeProvider, version::TLS13,
 };
 
-use super::{
-    Identity,
-    algorithms::{self, SIGNATURE_KINDS, provider},
-    authority::name_in,
-    error::{Error, Explain},
+use crate::{
+    sync::DeviceName,
+    trust::{Error, Explain, Identity, MemberVerifier, client_verifier, name_in, provider},
 };
-use crate::sync::DeviceName;
 
 /// Names the version of everything that is said over a connection.
 const ALPN: &[u8] = b"dotset/1";
@@ -37,6 +22,7 @@ const ALPN: &[u8] = b"dotset/1";
 pub(super) const SERVER_NAME: &str = "dotset";
 const SETUP_FAILED: &str = "cannot set up TLS";
 
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// QUIC restarts this timer at the first unanswered packet, so a dead peer shows after at most
 /// this and [`KEEP_ALIVE`] together.
 const IDLE_TIMEOUT_MS: u32 = 8_000;
@@ -62,7 +48,7 @@ pub(super) fn client_tls(
         .with_protocol_versions(&[&TLS13])
         .explain(SETUP_FAILED)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(MemberVerifier::new(identity)))
+        .with_custom_certificate_verifier(Arc::new(MemberVerifier::new(identity.authority())))
         .with_client_cert_resolver(own_certificate(identity));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.resumption = Resumption::disabled();
@@ -89,7 +75,7 @@ pub(super) fn server_config(
     let mut tls = rustls::ServerConfig::builder_with_details(provider(), clock)
         .with_protocol_versions(&[&TLS13])
         .explain(SETUP_FAILED)?
-        .with_client_cert_verifier(client_verifier(identity)?)
+        .with_client_cert_verifier(client_verifier(identity.authority())?)
         .with_cert_resolver(own_certificate(identity));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     // A resumed session would skip the verifiers.
@@ -124,33 +110,6 @@ fn own_certificate(identity: &Identity) -> Arc<SingleCertAndKey> {
     Arc::new(identity.certified_key().clone().into())
 }
 
-fn client_verifier(identity: &Identity) -> Result<Arc<dyn ClientCertVerifier>, Error> {
-    WebPkiClientVerifier::builder_with_provider(identity.authority().roots.clone(), provider())
-        .build()
-        .explain(SETUP_FAILED)
-}
-
-/// Checks that the identity's certificate will pass both as a server's and as a client's.
-pub(super) fn verify_own_chain(identity: &Identity) -> Result<(), Error> {
-    const REFUSED: &str = "the device's certificate must be signed by the authority, be valid \
-        now, and allow both server and client use";
-    let chain = &identity.certified_key().cert;
-    let (leaf, intermediates) = chain
-        .split_first()
-        .ok_or("there is none")
-        .explain(REFUSED)?;
-    let now = UnixTime::now();
-    match MemberVerifier::new(identity).verify_chain(leaf, intermediates, now) {
-        Err(error) if algorithms::is_unsupported_signature(&error) => Err(SIGNATURE_KINDS)
-            .explain("the device's certificate has a kind of signature that is not supported")?,
-        verdict => verdict.explain(REFUSED)?,
-    }
-    client_verifier(identity)?
-        .verify_client_cert(leaf, intermediates, now)
-        .explain(REFUSED)?;
-    Ok(())
-}
-
 /// The device at the other end, by the certificate that the handshake verified.
 pub(super) fn peer_name(connection: &quinn::Connection) -> Option<DeviceName> {
     let chain = connection
@@ -158,75 +117,4 @@ pub(super) fn peer_name(connection: &quinn::Connection) -> Option<DeviceName> {
         .downcast::<Vec<CertificateDer>>()
         .ok()?;
     name_in(chain.first()?).ok()
-}
-
-/// Verifies a server as rustls verifies a client: by its chain, dates, usage and signature.
-///
-/// The stock verifier also matches a host name, which a device does not have. The dialler
-/// compares the certificate's common name instead.
-#[derive(Debug)]
-struct MemberVerifier {
-    roots: Arc<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl MemberVerifier {
-    fn new(identity: &Identity) -> Self {
-        Self {
-            roots: identity.authority().roots.clone(),
-            algorithms: provider().signature_verification_algorithms,
-        }
-    }
-
-    fn verify_chain(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        now: UnixTime,
-    ) -> Result<(), rustls::Error> {
-        let leaf = ParsedCertificate::try_from(leaf)?;
-        verify_server_cert_signed_by_trust_anchor(
-            &leaf,
-            &self.roots,
-            intermediates,
-            now,
-            self.algorithms.all,
-        )
-    }
-}
-
-impl ServerCertVerifier for MemberVerifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _server_name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        self.verify_chain(leaf, intermediates, now)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

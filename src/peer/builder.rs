@@ -5,8 +5,9 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use super::{Error, Peer, setup, shared::Shared};
 use crate::{
     faults::FaultSpec,
-    net::{Invite, NetConfig, Network, Pki},
+    net::{NetConfig, Network},
     sync::Settings,
+    trust::{Invite, Pki},
 };
 
 /// How a new device gets its certificate.

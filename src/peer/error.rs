@@ -4,9 +4,9 @@ use std::{io, path::PathBuf};
 
 use crate::{
     crdt::{InvalidSetId, WriteError},
-    net::{self, GroupId},
     store,
     sync::{DeviceName, InvalidDeviceName},
+    trust::{self, GroupId},
 };
 
 /// What a [`Peer`](crate::Peer) can refuse or fail to do.
@@ -31,7 +31,7 @@ pub enum Error {
     Store(#[from] store::Error),
     /// A certificate, an invite, a revocation or the network.
     #[error(transparent)]
-    Net(#[from] net::Error),
+    Net(#[from] trust::Error),
     /// The directory, or a thread for it, cannot be made.
     #[error("cannot set up {}: {cause}", dir.display())]
     #[non_exhaustive]

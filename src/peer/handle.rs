@@ -9,8 +9,9 @@ use super::{Builder, Error, Set, codec::Codec, setup::blocking, shared::Shared};
 use crate::{
     crdt::{Delta, Fingerprint, Replica, SetId, SetSummary, Write},
     faults::FaultSpec,
-    net::{GroupId, Invite, Network},
+    net::Network,
     sync::{DeviceName, Nonce, WaitProgress},
+    trust::{GroupId, Invite},
 };
 
 /// A running peer: one device of a group, with its copy of the group's sets.

@@ -12,9 +12,10 @@ use tokio::time::Instant;
 use super::{Builder, Error, builder::Membership, disk::Disk};
 use crate::{
     crdt::{Replica, Writer},
-    net::{Identity, Network, Roster},
+    net::Network,
     store::{self, DirLock, Store},
     sync::DeviceName,
+    trust::{Identity, Roster},
 };
 
 const LOCK_RETRY: Duration = Duration::from_millis(20);

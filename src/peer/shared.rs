@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{
     faults::Faults,
-    net::{Identity, Link, Network, Roster},
+    net::{Link, Network},
     sync::{Node, Now, Settings},
+    trust::{Identity, Roster},
 };
 
 pub(super) struct Shared {

@@ -8,8 +8,9 @@ use super::{IdentityChange, Peer, core::Core};
 use crate::{
     crdt::{Fingerprint, Timestamp},
     faults::{FaultCounts, FaultSpec},
-    net::{DeviceReport, GroupId, Network, Notice, Problem},
+    net::{DeviceReport, Network, Notice, Problem},
     sync::{CLOCK_TOLERANCE, DeviceName, MAX_NEIGHBOURS},
+    trust::GroupId,
 };
 
 /// A peer, and each device that it knows, at one moment.
@@ -104,7 +105,10 @@ impl Peer {
     /// How this peer and the devices that it knows are doing.
     pub fn status(&self) -> Status {
         let (identity, network) = (&self.shared.identity, self.shared.network.as_ref());
-        let devices = network.map_or_else(|| self.shared.roster.devices(), Network::devices);
+        let devices = network.map_or_else(
+            || DeviceReport::from_roster(&self.shared.roster),
+            Network::devices,
+        );
         let notices = network.map(Network::notices).unwrap_or_default();
         let udp_bytes_sent = network.map_or(0, Network::udp_bytes_sent);
         self.shared.with(|core, now| Status {

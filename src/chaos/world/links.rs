@@ -63,7 +63,9 @@ impl World {
                     .node
                     .handle_connected(self.names[other.0].clone(), Features::OURS, now);
             }
-            self.tell_mesh(peer, &self.names[other.0].clone(), Mesh::handle_connected);
+            self.tell_mesh(peer, &self.names[other.0].clone(), |mesh, name, now| {
+                mesh.handle_connected(name, (), now)
+            });
         }
         [a, b].into_iter().try_for_each(|peer| {
             self.steer(peer)?;
@@ -157,7 +159,7 @@ impl World {
                     };
                     self.plan(takes, Event::Dialled { peer, life, name });
                 }
-                Some(MeshAction::Evict(name)) => self.evict(peer, self.id_of(&name))?,
+                Some(MeshAction::Evict(name, ())) => self.evict(peer, self.id_of(&name))?,
                 None => {
                     process.mesh_due = mesh.next_deadline();
                     break;
@@ -190,11 +192,11 @@ impl World {
         self.pump(other)
     }
 
-    fn tell_mesh(
+    fn tell_mesh<T>(
         &mut self,
         peer: PeerId,
         name: &DeviceName,
-        news: fn(&mut Mesh, &DeviceName, Duration),
+        news: fn(&mut Mesh, &DeviceName, Duration) -> T,
     ) {
         if let Some(process) = &mut self.machines[peer.0].process
             && let Some(mesh) = &mut process.mesh

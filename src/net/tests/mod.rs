@@ -11,33 +11,9 @@ use std::{net::SocketAddr, time::Duration};
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{testing::LOOPBACK, *};
-use crate::sync::DeviceName;
+use crate::trust::{tests::*, *};
 
 const DEADLINE: Duration = Duration::from_secs(60);
-
-fn name(text: &str) -> DeviceName {
-    text.parse().unwrap()
-}
-
-fn founded(founder: &str) -> Roster {
-    Roster::open(Identity::found(name(founder)).unwrap(), None).unwrap()
-}
-
-/// Goes through the invite's text, as a user does.
-fn invited(admin: &Roster, device: &str) -> Roster {
-    let line = admin.invite(name(device), false).unwrap().to_string();
-    Roster::open(Identity::join(&line.parse().unwrap()).unwrap(), None).unwrap()
-}
-
-/// A founder whose invites point at a loopback port where nothing answers.
-fn absent_founder() -> (Roster, std::net::UdpSocket) {
-    let (roster, silent) = (
-        founded("founder"),
-        std::net::UdpSocket::bind(LOOPBACK).unwrap(),
-    );
-    roster.set_listen(silent.local_addr().unwrap());
-    (roster, silent)
-}
 
 fn config(listen: SocketAddr, peers: &[SocketAddr]) -> NetConfig {
     let peers = peers.iter().map(ToString::to_string).collect();
@@ -90,7 +66,7 @@ impl Host {
             {}
         });
         Self {
-            roster: network.shared.roster.clone(),
+            roster: network.local.roster.clone(),
             network,
             links,
         }

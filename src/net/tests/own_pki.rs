@@ -186,11 +186,11 @@ async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told()
     let key = rcgen::KeyPair::generate().unwrap();
     let mut params = rcgen::CertificateParams::default();
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    let authority = authority::Blob(params.self_signed(&key).unwrap().der().to_vec());
-    let authority_key = authority::Blob(key.serialize_der());
-    let signer = authority::Signer::new(&authority, &authority_key).unwrap();
+    let authority = Blob(params.self_signed(&key).unwrap().der().to_vec());
+    let authority_key = Blob(key.serialize_der());
+    let signer = Signer::new(&authority, &authority_key).unwrap();
     let device = signer.certify(&name("a")).unwrap();
-    let credentials = identity::Credentials {
+    let credentials = Credentials {
         authority,
         chain: vec![device.certificate],
         key: device.key,

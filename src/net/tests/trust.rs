@@ -9,7 +9,7 @@ use rustls::{
 
 use super::*;
 use crate::net::{
-    control::Message,
+    control::ControlMessage,
     testing::{MockMember, dial, handshake, member_tls},
 };
 
@@ -82,17 +82,13 @@ async fn a_certificate_that_a_member_signed_is_refused() {
     let a = Host::start(founded("a"), &[]).await;
     let member = invited(&a.roster, "b");
     let own = member.identity().credentials();
-    let signer = authority::Signer::new(&own.chain[0], &own.key).unwrap();
+    let signer = Signer::new(&own.chain[0], &own.key).unwrap();
     let forged = signer.certify(&name("c")).unwrap();
     let chain = vec![
         forged.certificate.as_certificate(),
         own.chain[0].as_certificate(),
     ];
-    let key = CertifiedKey::from_der(
-        chain,
-        forged.key.0.try_into().unwrap(),
-        &algorithms::provider(),
-    );
+    let key = CertifiedKey::from_der(chain, forged.key.0.try_into().unwrap(), &provider());
 
     let mut tls = member_tls(member.identity());
     tls.client_auth_cert_resolver = Arc::new(Presents(Some(Arc::new(key.unwrap()))));
@@ -183,7 +179,7 @@ async fn unknown_control_messages_are_skipped_and_forged_revocations_are_not() {
         .unwrap()
         .revoke(&name("a"))
         .unwrap();
-    let frames = [vec![99, 1, 2], Message::Revocation(forged).encode()];
+    let frames = [vec![99, 1, 2], ControlMessage::Revocation(forged).encode()];
     mock.control_stream.0.send(&frames).await.unwrap();
     assert!(
         soon(mock.accusation())
@@ -214,67 +210,5 @@ async fn many_strangers_leave_few_notices_and_members_still_get_in() {
     assert!(outcomes.iter().all(Result::is_err));
     until(|| a.is_connected("b")).await;
     assert_eq!(a.network.notices().len(), 1);
-    until(|| a.network.shared.endpoint.open_connections() == 1).await;
-}
-
-#[test]
-fn gossip_cannot_grow_the_roster_without_bound_or_hide_a_name_from_revocation() {
-    let roster = founded("a");
-    for n in 0..2000 {
-        let addresses = (1..100)
-            .map(|port| SocketAddr::new(LOOPBACK.ip(), port))
-            .collect();
-        roster.merge_contact(address::Contact {
-            name: name(&format!("d{n}")),
-            version: u64::MAX,
-            addresses,
-        });
-    }
-    assert_eq!(roster.devices().len(), roster::MAX_DEVICES);
-    assert_eq!(
-        roster.addresses_of(&name("d0")).len(),
-        address::MAX_ADDRESSES
-    );
-    roster.revoke(&name("d1999")).unwrap();
-    assert!(roster.is_revoked(&name("d1999")));
-}
-
-#[test]
-fn only_admins_invite_and_revoke_and_only_names_that_make_sense() {
-    let (founder, _silent) = absent_founder();
-    assert!(founder.is_only_device());
-    let member = invited(&founder, "b");
-    assert!(!founder.is_only_device() && !member.is_only_device());
-    assert!(matches!(
-        member.invite(name("c"), false),
-        Err(Error::NotAdmin)
-    ));
-    assert!(matches!(
-        member.revoke(&name("founder")),
-        Err(Error::NotAdmin)
-    ));
-    assert!(matches!(
-        founder.revoke(&name("founder")),
-        Err(Error::OwnName(_))
-    ));
-    assert!(
-        founder
-            .revoke(&name("typo"))
-            .unwrap_err()
-            .to_string()
-            .ends_with("known here: b")
-    );
-    founder.revoke(&name("b")).unwrap();
-    assert!(matches!(
-        founder.invite(name("b"), false),
-        Err(Error::Revoked(_))
-    ));
-
-    let admin = Identity::join(&founder.invite(name("admin"), true).unwrap()).unwrap();
-    let admin = Roster::open(admin, None).unwrap();
-    assert_eq!(
-        invited(&admin, "d").identity().group(),
-        founder.identity().group()
-    );
-    admin.revoke(&name("founder")).unwrap();
+    until(|| a.network.dialler.endpoint.open_connections() == 1).await;
 }

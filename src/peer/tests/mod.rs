@@ -10,9 +10,10 @@ use tempfile::TempDir;
 
 use super::{Builder, Peer};
 use crate::net::{
-    Identity, Problem,
+    Problem,
     testing::{LOOPBACK, MockMember},
 };
+use crate::trust::Identity;
 
 const DEADLINE: Duration = Duration::from_secs(90);
 

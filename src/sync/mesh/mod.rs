@@ -30,11 +30,11 @@ const LONG_SHOT_AFTER: u32 = 10;
 
 /// What the driver must do.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum MeshAction {
+pub(crate) enum MeshAction<C = ()> {
     /// Dial, then call [`Mesh::handle_connected`] or [`Mesh::handle_dial_failed`].
     Dial(DeviceName),
     /// Close the connection. The mesh already counts it as gone.
-    Evict(DeviceName),
+    Evict(DeviceName, C),
 }
 
 /// Waits that double after each failure, up to a cap.
@@ -70,16 +70,16 @@ fn jitter(wait: Duration, rng: &mut Rng) -> Duration {
     wait * rng.u32(500..=1000) / 1000
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+#[derive(Clone, Debug)]
+enum Standing<C> {
     Resting { until: Duration },
     Dialling,
-    Connected { since: Duration },
+    Connected { since: Duration, connection: C },
 }
 
 #[derive(Clone, Debug)]
-struct Device {
-    standing: Standing,
+struct Candidate<C> {
+    standing: Standing<C>,
     backoff: Backoff,
     /// Whether it has been dialled since the last news of it.
     tried: bool,
@@ -87,10 +87,18 @@ struct Device {
     last_met: Option<u64>,
 }
 
-impl Device {
-    fn rest(&mut self, now: Duration, rng: &mut Rng) {
+impl<C> Candidate<C> {
+    fn rest(&mut self, now: Duration, rng: &mut Rng) -> Option<C> {
         let until = now + self.backoff.next_wait(rng);
-        self.standing = Standing::Resting { until };
+        self.change(Standing::Resting { until })
+    }
+
+    /// Yields the connection that it had.
+    fn change(&mut self, standing: Standing<C>) -> Option<C> {
+        match std::mem::replace(&mut self.standing, standing) {
+            Standing::Connected { connection, .. } => Some(connection),
+            _ => None,
+        }
     }
 
     fn resting_until(&self) -> Option<Duration> {
@@ -105,18 +113,18 @@ impl Device {
     }
 }
 
-/// One device's choice of neighbours.
+/// One device's neighbours, each with the driver's connection `C`, and its choice of more.
 #[derive(Clone, Debug)]
-pub(crate) struct Mesh {
+pub(crate) struct Mesh<C = ()> {
     /// The other devices; never this one.
-    devices: BTreeMap<DeviceName, Device>,
+    devices: BTreeMap<DeviceName, Candidate<C>>,
     /// How many connections have begun or ended.
     meetings: u64,
     next_swap: Duration,
     rng: Rng,
 }
 
-impl Mesh {
+impl<C> Mesh<C> {
     pub(crate) fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
@@ -154,15 +162,34 @@ impl Mesh {
         }
     }
 
-    /// A connection is up, whoever dialled.
-    pub(crate) fn handle_connected(&mut self, name: &DeviceName, now: Duration) {
-        self.device(name).standing = Standing::Connected { since: now };
+    /// A connection is up, whoever dialled. Yields the one that it replaces.
+    pub(crate) fn handle_connected(
+        &mut self,
+        name: &DeviceName,
+        connection: C,
+        now: Duration,
+    ) -> Option<C> {
         self.note_met(name);
+        self.device(name).change(Standing::Connected {
+            since: now,
+            connection,
+        })
+    }
+
+    pub(crate) fn connection(&self, name: &DeviceName) -> Option<&C> {
+        match &self.devices.get(name)?.standing {
+            Standing::Connected { connection, .. } => Some(connection),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn has_neighbours(&self) -> bool {
+        self.devices.values().any(Candidate::is_connected)
     }
 
     pub(crate) fn handle_dial_failed(&mut self, name: &DeviceName, now: Duration) {
         if let Some(device) = self.devices.get_mut(name)
-            && device.standing == Standing::Dialling
+            && matches!(device.standing, Standing::Dialling)
         {
             device.rest(now, &mut self.rng);
         }
@@ -170,7 +197,7 @@ impl Mesh {
 
     pub(crate) fn handle_disconnected(&mut self, name: &DeviceName, now: Duration) {
         if let Some(device) = self.devices.get_mut(name)
-            && let Standing::Connected { since } = device.standing
+            && let Standing::Connected { since, .. } = device.standing
         {
             if now >= since + STEADY_AFTER {
                 device.backoff = Backoff::SHORTEST;
@@ -182,12 +209,12 @@ impl Mesh {
 
     /// One side ended the connection on purpose (an eviction, or misbehaviour), so the next try
     /// waits as long as any does.
-    pub(crate) fn handle_rejected(&mut self, name: &DeviceName, now: Duration) {
-        if let Some(device) = self.devices.get_mut(name) {
-            device.backoff = Backoff::LONGEST;
-            device.rest(now, &mut self.rng);
-            self.note_met(name);
-        }
+    pub(crate) fn handle_rejected(&mut self, name: &DeviceName, now: Duration) -> Option<C> {
+        let device = self.devices.get_mut(name)?;
+        device.backoff = Backoff::LONGEST;
+        let connection = device.rest(now, &mut self.rng);
+        self.note_met(name);
+        connection
     }
 
     /// The device has left the group.
@@ -195,14 +222,14 @@ impl Mesh {
         self.devices.remove(name);
     }
 
-    pub(crate) fn poll_action(&mut self, now: Duration) -> Option<MeshAction> {
-        if let Some(name) = self.poll_eviction(now) {
-            return Some(MeshAction::Evict(name));
+    pub(crate) fn poll_action(&mut self, now: Duration) -> Option<MeshAction<C>> {
+        if let Some((name, connection)) = self.poll_eviction(now) {
+            return Some(MeshAction::Evict(name, connection));
         }
         if !self.has_dial_to_spare() {
             return None;
         }
-        let is_due = |device: &Device| device.resting_until().is_some_and(|at| at <= now);
+        let is_due = |device: &Candidate<C>| device.resting_until().is_some_and(|at| at <= now);
         let name = (self.latest_neighbours().into_iter())
             .find(|name| self.devices.get(name).is_some_and(is_due))
             .or_else(|| self.choose(|device| is_due(device) && !device.tried))
@@ -213,16 +240,16 @@ impl Mesh {
     }
 
     /// The part of [`Self::poll_action`] that yields [`MeshAction::Evict`].
-    pub(crate) fn poll_eviction(&mut self, now: Duration) -> Option<DeviceName> {
+    pub(crate) fn poll_eviction(&mut self, now: Duration) -> Option<(DeviceName, C)> {
         let name = self.choose_eviction(now)?;
-        self.handle_rejected(&name, now);
-        Some(name)
+        let connection = self.handle_rejected(&name, now)?;
+        Some((name, connection))
     }
 
     /// When [`Self::poll_action`] next has something to do, if nothing else happens.
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
         let swap = (!self.is_full_mesh()).then_some(self.next_swap);
-        let rests = self.devices.values().filter_map(Device::resting_until);
+        let rests = self.devices.values().filter_map(Candidate::resting_until);
         let dial = rests.min().filter(|_| self.has_dial_to_spare());
         swap.into_iter().chain(dial).min()
     }
@@ -239,7 +266,7 @@ impl Mesh {
     }
 
     pub(crate) fn wants_neighbours(&self) -> bool {
-        self.is_full_mesh() || self.count(Device::is_connected) < WANTED_NEIGHBOURS
+        self.is_full_mesh() || self.count(Candidate::is_connected) < WANTED_NEIGHBOURS
     }
 
     fn has_dial_to_spare(&self) -> bool {
@@ -252,21 +279,21 @@ impl Mesh {
         if swap_is_due {
             self.next_swap = now + jitter(SWAP_INTERVAL, &mut self.rng);
         }
-        let crowded = self.count(Device::is_connected) > MAX_NEIGHBOURS;
+        let crowded = self.count(Candidate::is_connected) > MAX_NEIGHBOURS;
         if crowded || (swap_is_due && !self.wants_neighbours()) {
-            self.choose(Device::is_connected)
+            self.choose(Candidate::is_connected)
         } else {
             None
         }
     }
 
-    fn choose(&mut self, eligible: impl Fn(&Device) -> bool) -> Option<DeviceName> {
+    fn choose(&mut self, eligible: impl Fn(&Candidate<C>) -> bool) -> Option<DeviceName> {
         let candidates = self.devices.iter().filter(|(_, device)| eligible(device));
         let names: Vec<_> = candidates.map(|(name, _)| name).collect();
         self.rng.choice(names).cloned()
     }
 
-    fn count(&self, counts: impl Fn(&Device) -> bool) -> usize {
+    fn count(&self, counts: impl Fn(&Candidate<C>) -> bool) -> usize {
         self.devices.values().filter(|d| counts(d)).count()
     }
 
@@ -275,8 +302,8 @@ impl Mesh {
         self.device(name).last_met = Some(self.meetings);
     }
 
-    fn device(&mut self, name: &DeviceName) -> &mut Device {
-        self.devices.entry(name.clone()).or_insert(Device {
+    fn device(&mut self, name: &DeviceName) -> &mut Candidate<C> {
+        self.devices.entry(name.clone()).or_insert(Candidate {
             standing: Standing::Resting {
                 until: Duration::ZERO,
             },

@@ -57,7 +57,7 @@ fn a_device_is_a_long_shot_after_ten_failures_and_until_there_is_news_of_it() {
     assert!(mesh.is_long_shot(&name(0)));
 
     let mut returned = mesh.clone();
-    returned.handle_connected(&name(0), now);
+    returned.handle_connected(&name(0), (), now);
     returned.handle_disconnected(&name(0), now + STEADY_AFTER);
     assert!(!returned.is_long_shot(&name(0)));
     mesh.handle_hint(&name(0), now);
@@ -68,7 +68,7 @@ fn a_device_is_a_long_shot_after_ten_failures_and_until_there_is_news_of_it() {
 fn a_failed_dial_does_not_undo_a_connection_that_came_in_meanwhile() {
     let mut mesh = mesh_knowing(1);
     actions(&mut mesh, START);
-    mesh.handle_connected(&name(0), START);
+    mesh.handle_connected(&name(0), (), START);
     mesh.handle_dial_failed(&name(0), START);
     assert_eq!(mesh.next_deadline(), None);
 }
@@ -76,10 +76,10 @@ fn a_failed_dial_does_not_undo_a_connection_that_came_in_meanwhile() {
 #[test]
 fn a_seventeenth_neighbour_evicts_one() {
     let mut mesh = mesh_knowing(40);
-    (0..17).for_each(|index| mesh.handle_connected(&name(index), START));
+    (0..17).for_each(|index| _ = mesh.handle_connected(&name(index), (), START));
     assert!(matches!(
         actions(&mut mesh, START)[..],
-        [MeshAction::Evict(_)]
+        [MeshAction::Evict(..)]
     ));
 }
 
@@ -87,13 +87,13 @@ fn a_seventeenth_neighbour_evicts_one() {
 fn a_device_content_with_its_half_comes_to_dial_the_other() {
     let mut mesh = mesh_knowing(40);
     let half: BTreeSet<_> = (0..20).map(name).collect();
-    (0..8).for_each(|index| mesh.handle_connected(&name(index), START));
+    (0..8).for_each(|index| _ = mesh.handle_connected(&name(index), (), START));
     let crossed = (0..20).any(|_| {
         let now = mesh.next_deadline().unwrap();
-        let [MeshAction::Evict(_), MeshAction::Dial(new)] = &actions(&mut mesh, now)[..] else {
+        let [MeshAction::Evict(..), MeshAction::Dial(new)] = &actions(&mut mesh, now)[..] else {
             panic!("a swap is one eviction and one dial");
         };
-        mesh.handle_connected(new, now);
+        mesh.handle_connected(new, (), now);
         !half.contains(new)
     });
     assert!(crossed);
@@ -117,9 +117,9 @@ fn unanswered_rounds(mesh: &mut Mesh, rounds: u32) -> Vec<Vec<DeviceName>> {
 #[test]
 fn a_neighbour_that_outlasted_200_others_is_dialled_first_after_a_restart() {
     let mut before = mesh_knowing(201);
-    before.handle_connected(&name(77), START);
+    before.handle_connected(&name(77), (), START);
     for index in (0..201).filter(|index| *index != 77) {
-        before.handle_connected(&name(index), START);
+        before.handle_connected(&name(index), (), START);
         before.handle_disconnected(&name(index), START);
     }
     let mut mesh = mesh_knowing(201);

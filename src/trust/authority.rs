@@ -35,7 +35,7 @@ impl GroupId {
         self.0
     }
 
-    pub(super) fn from_hex(hex: &str) -> Option<Self> {
+    pub(crate) fn from_hex(hex: &str) -> Option<Self> {
         let bytes = HEXLOWER.decode(hex.as_bytes()).ok()?;
         bytes.try_into().ok().map(Self)
     }
@@ -82,14 +82,14 @@ impl<'de> Deserialize<'de> for GroupId {
 }
 
 /// The first `N` bytes of the SHA-256 of `bytes`.
-pub(super) fn short_hash<const N: usize>(bytes: &[u8]) -> [u8; N] {
+pub(crate) fn short_hash<const N: usize>(bytes: &[u8]) -> [u8; N] {
     let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
     std::array::from_fn(|index| hash.as_ref()[index])
 }
 
 /// A certificate, a key or a signature: base64 in files, and bytes elsewhere. Never printed.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Blob(pub Vec<u8>);
+pub(crate) struct Blob(pub Vec<u8>);
 
 impl Blob {
     pub fn as_certificate(&self) -> CertificateDer<'static> {
@@ -127,13 +127,13 @@ impl<'de> Deserialize<'de> for Blob {
 
 /// The authority's word that a name is shut out for good.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Revocation {
+pub(crate) struct Revocation {
     pub name: DeviceName,
     pub signature: Blob,
 }
 
 /// What every member knows of the authority.
-pub(super) struct Authority {
+pub(crate) struct Authority {
     pub group: GroupId,
     pub roots: Arc<RootCertStore>,
     public_key: UnparsedPublicKey<Vec<u8>>,
@@ -208,7 +208,7 @@ fn revocation_statement(group: GroupId, name: &DeviceName) -> Vec<u8> {
 }
 
 /// A new certificate and its key.
-pub(super) struct Certified {
+pub(crate) struct Certified {
     pub certificate: Blob,
     pub key: Blob,
 }
@@ -234,7 +234,7 @@ impl Certified {
 }
 
 /// The authority together with its key, as an admin holds it.
-pub(super) struct Signer {
+pub(crate) struct Signer {
     issuer: Issuer<'static, KeyPair>,
     /// The authority's, as DER.
     subject: Vec<u8>,
@@ -330,7 +330,7 @@ fn timeless_params(common_name: &str) -> CertificateParams {
 }
 
 /// The device that a certificate stands for.
-pub(super) fn name_in(certificate: &[u8]) -> Result<DeviceName, Error> {
+pub(crate) fn name_in(certificate: &[u8]) -> Result<DeviceName, Error> {
     const NAMELESS: &str =
         "the device's certificate must have the device's name as its one common name";
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate)

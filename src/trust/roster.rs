@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{
-    DeviceReport, Error, GroupId, Identity, Invite, Problem,
+    Error, GroupId, Identity, Invite,
     address::{self, Contact, DEFAULT_LISTEN},
     authority::Revocation,
     files,
@@ -21,13 +21,13 @@ use super::{
 use crate::sync::DeviceName;
 
 /// Past this many, names that come by gossip alone are ignored.
-pub(super) const MAX_DEVICES: usize = 1024;
+pub(crate) const MAX_DEVICES: usize = 1024;
 const MAX_SEEN_ADDRESSES: usize = 3;
 /// An invite names a few devices besides the inviter, so that it works while that one is away.
 const OTHERS_IN_INVITE: usize = 3;
 
 /// Counts the roster's changes in this run, so that a reader can ask for what is new to it.
-pub(super) type Revision = u64;
+pub(crate) type Revision = u64;
 
 /// What was loaded from disk is new to a reader that has seen nothing.
 fn first_revision() -> Revision {
@@ -41,17 +41,17 @@ pub(crate) struct Roster(Arc<Inner>);
 struct Inner {
     identity: Identity,
     path: Option<PathBuf>,
-    book: watch::Sender<Book>,
+    records: watch::Sender<Records>,
     /// The revision on disk. Held while writing, so that an older one never replaces a newer.
     saved: Mutex<Revision>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Book {
+pub(crate) struct Records {
     group: GroupId,
     /// Where this device last listened.
     listen: Option<SocketAddr>,
-    devices: BTreeMap<DeviceName, Device>,
+    devices: BTreeMap<DeviceName, KnownDevice>,
     revocations: Vec<Revocation>,
     /// The devices to dial first after a restart.
     #[serde(default)]
@@ -61,7 +61,7 @@ pub(super) struct Book {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Device {
+struct KnownDevice {
     version: u64,
     advertised: Vec<SocketAddr>,
     /// Where a handshake found it, latest first. Never passed on.
@@ -72,39 +72,39 @@ struct Device {
 }
 
 /// What the group should hear of.
-pub(super) struct News {
+pub(crate) struct Gossip {
     pub revocations: Vec<Revocation>,
     pub contacts: Vec<Contact>,
 }
 
 /// How much of the roster a reader has had.
 #[derive(Default)]
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     revision: Revision,
     revocations: usize,
 }
 
 /// The authority did not sign a revocation.
 #[derive(Debug)]
-pub(super) struct Forged;
+pub(crate) struct Forged;
 
 impl Roster {
     /// Blocks on the disk.
     pub(crate) fn open(identity: Identity, dir: Option<&Path>) -> Result<Self, Error> {
         let path = dir.map(|dir| dir.join("roster.json"));
         let stored = match &path {
-            Some(path) => Book::load(path, &identity)?,
+            Some(path) => Records::load(path, &identity)?,
             None => None,
         };
-        let book = stored.unwrap_or_else(|| Book::new(identity.group()));
+        let records = stored.unwrap_or_else(|| Records::new(identity.group()));
         let roster = Self(Arc::new(Inner {
             identity,
             path,
-            saved: Mutex::new(book.revision),
-            book: watch::Sender::new(book),
+            saved: Mutex::new(records.revision),
+            records: watch::Sender::new(records),
         }));
         for contact in &roster.identity().credentials().contacts {
-            if !roster.book().devices.contains_key(&contact.name) {
+            if !roster.records().devices.contains_key(&contact.name) {
                 roster.merge_contact(contact.clone());
             }
         }
@@ -124,8 +124,8 @@ impl Roster {
         let identity = self
             .identity()
             .issue(&name, admin, self.contacts_for(&name))?;
-        self.change(|book| {
-            !book.devices.contains_key(&name) && book.advertise(name, 0, Vec::new())
+        self.change(|records| {
+            !records.devices.contains_key(&name) && records.advertise(name, 0, Vec::new())
         });
         self.save()?;
         Ok(Invite::new(identity))
@@ -135,7 +135,7 @@ impl Roster {
     /// and spreads it.
     pub(crate) fn revoke(&self, name: &DeviceName) -> Result<(), Error> {
         self.check_may_act_on(name)?;
-        let known: Vec<_> = self.book().devices.keys().cloned().collect();
+        let known: Vec<_> = self.records().devices.keys().cloned().collect();
         // A member could fill the roster with false names to keep a real one out of it.
         let is_complete = known.len() < MAX_DEVICES;
         if is_complete && !known.contains(name) && !self.is_revoked(name) {
@@ -145,44 +145,33 @@ impl Roster {
             });
         }
         let revocation = self.identity().signer()?.revoke(name)?;
-        self.change(|book| book.revoke(revocation));
+        self.change(|records| records.revoke(revocation));
         self.save()
     }
 
     /// Whether the group was founded here, and never had another device.
     pub(crate) fn is_only_device(&self) -> bool {
-        let book = self.book();
-        self.identity().is_founder() && book.devices.is_empty() && book.revocations.is_empty()
+        let records = self.records();
+        self.identity().is_founder() && records.devices.is_empty() && records.revocations.is_empty()
     }
 
-    /// Every other device, by name, as far as the roster alone can tell.
-    pub(crate) fn devices(&self) -> Vec<DeviceReport> {
-        let book = self.book();
-        let report = |name: &DeviceName, address, problem| DeviceReport {
-            name: name.clone(),
-            connected: false,
-            address,
-            rtt: None,
-            problem,
-        };
-        let members = book.devices.iter().map(|(name, device)| {
-            let address = device.addresses().next();
-            report(
-                name,
-                address,
-                address.is_none().then_some(Problem::NoAddress),
-            )
-        });
-        let revoked = (book.revocations.iter())
-            .filter(|revocation| revocation.name != *self.identity().name())
-            .map(|revocation| report(&revocation.name, None, Some(Problem::Revoked)));
-        let mut reports: Vec<_> = members.chain(revoked).collect();
-        reports.sort_by(|a, b| a.name.cmp(&b.name));
-        reports
+    /// The other devices that are not revoked, by name, each with its likeliest address.
+    pub(crate) fn devices(&self) -> Vec<(DeviceName, Option<SocketAddr>)> {
+        (self.records().devices.iter())
+            .map(|(name, device)| (name.clone(), device.addresses().next()))
+            .collect()
+    }
+
+    pub(crate) fn revoked(&self) -> Vec<DeviceName> {
+        let records = self.records();
+        let names = records.revocations.iter().map(|each| each.name.clone());
+        names
+            .filter(|name| name != self.identity().name())
+            .collect()
     }
 
     pub(crate) fn is_revoked(&self, name: &DeviceName) -> bool {
-        self.book().revocation_of(name).is_some()
+        self.records().revocation_of(name).is_some()
     }
 
     /// Returns once this device has been revoked.
@@ -194,69 +183,73 @@ impl Roster {
     }
 
     /// The revocation, of either side, that forbids a connection to `other`.
-    pub(super) fn bar_to(&self, other: &DeviceName) -> Option<Revocation> {
-        let book = self.book();
+    pub(crate) fn revocation_between(&self, other: &DeviceName) -> Option<Revocation> {
+        let records = self.records();
         let own = self.identity().name();
-        book.revocation_of(other)
-            .or(book.revocation_of(own))
+        records
+            .revocation_of(other)
+            .or(records.revocation_of(own))
             .cloned()
     }
 
     /// The likeliest first.
-    pub(super) fn addresses_of(&self, name: &DeviceName) -> Vec<SocketAddr> {
-        self.book()
+    pub(crate) fn addresses_of(&self, name: &DeviceName) -> Vec<SocketAddr> {
+        self.records()
             .devices
             .get(name)
             .into_iter()
-            .flat_map(Device::addresses)
+            .flat_map(KnownDevice::addresses)
             .collect()
     }
 
-    pub(super) fn device_at(&self, addresses: &[SocketAddr]) -> Option<DeviceName> {
-        let book = self.book();
-        let is_there = |device: &Device| device.addresses().any(|at| addresses.contains(&at));
-        let (name, _) = book.devices.iter().find(|(_, device)| is_there(device))?;
+    pub(crate) fn device_at(&self, addresses: &[SocketAddr]) -> Option<DeviceName> {
+        let records = self.records();
+        let is_there = |device: &KnownDevice| device.addresses().any(|at| addresses.contains(&at));
+        let (name, _) = records
+            .devices
+            .iter()
+            .find(|(_, device)| is_there(device))?;
         Some(name.clone())
     }
 
-    pub(super) fn news(&self, cursor: &mut Cursor) -> News {
-        let book = self.book();
-        let news = News {
-            revocations: book.revocations[cursor.revocations..].to_vec(),
-            contacts: (book.devices.iter())
+    pub(crate) fn gossip_since(&self, cursor: &mut Cursor) -> Gossip {
+        let records = self.records();
+        let gossip = Gossip {
+            revocations: records.revocations[cursor.revocations..].to_vec(),
+            contacts: (records.devices.iter())
                 .filter(|(_, device)| device.revision > cursor.revision)
                 .map(|(name, device)| device.contact(name))
                 .collect(),
         };
         *cursor = Cursor {
-            revision: book.revision,
-            revocations: book.revocations.len(),
+            revision: records.revision,
+            revocations: records.revocations.len(),
         };
-        news
+        gossip
     }
 
-    pub(super) fn changes(&self) -> Changes {
-        Changes(self.0.book.subscribe())
+    pub(crate) fn changes(&self) -> RosterChanges {
+        RosterChanges(self.0.records.subscribe())
     }
 
-    pub(super) fn set_listen(&self, listen: SocketAddr) {
-        self.change(|book| book.listen.replace(listen) != Some(listen));
+    pub(crate) fn set_listen(&self, listen: SocketAddr) {
+        self.change(|records| records.listen.replace(listen) != Some(listen));
     }
 
-    pub(super) fn latest_neighbours(&self) -> Vec<DeviceName> {
-        let book = self.book();
-        let names = book.latest_neighbours.iter();
-        let known = names.filter(|name| book.devices.contains_key(name));
+    pub(crate) fn latest_neighbours(&self) -> Vec<DeviceName> {
+        let records = self.records();
+        let names = records.latest_neighbours.iter();
+        let known = names.filter(|name| records.devices.contains_key(name));
         known.cloned().collect()
     }
 
-    pub(super) fn set_latest_neighbours(&self, names: Vec<DeviceName>) {
-        self.change(|book| {
-            std::mem::replace(&mut book.latest_neighbours, names) != book.latest_neighbours
+    pub(crate) fn set_latest_neighbours(&self, names: Vec<DeviceName>) {
+        self.change(|records| {
+            std::mem::replace(&mut records.latest_neighbours, names) != records.latest_neighbours
         });
     }
 
-    pub(super) fn merge_revocation(&self, revocation: Revocation) -> Result<(), Forged> {
+    pub(crate) fn merge_revocation(&self, revocation: Revocation) -> Result<(), Forged> {
         if self.is_revoked(&revocation.name) {
             return Ok(());
         }
@@ -264,53 +257,53 @@ impl Roster {
             return Err(Forged);
         }
         tracing::info!(device = %revocation.name, "learned of a revocation");
-        self.change(|book| book.revoke(revocation));
+        self.change(|records| records.revoke(revocation));
         Ok(())
     }
 
     /// Takes another device's word for where a third one is.
-    pub(super) fn merge_contact(&self, mut contact: Contact) {
+    pub(crate) fn merge_contact(&self, mut contact: Contact) {
         contact.addresses = address::shareable(contact.addresses);
-        self.change_device(&contact.name.clone(), |book| {
-            let is_news = match book.devices.get(&contact.name) {
+        self.change_device(&contact.name.clone(), |records| {
+            let is_news = match records.devices.get(&contact.name) {
                 Some(known) => contact > known.contact(&contact.name),
-                None => book.devices.len() < MAX_DEVICES,
+                None => records.devices.len() < MAX_DEVICES,
             };
-            is_news && book.advertise(contact.name, contact.version, contact.addresses)
+            is_news && records.advertise(contact.name, contact.version, contact.addresses)
         });
     }
 
     /// Takes a device's own word for where it is, which outranks all earlier gossip.
-    pub(super) fn note_advertised(&self, name: &DeviceName, addresses: Vec<SocketAddr>) {
+    pub(crate) fn note_advertised(&self, name: &DeviceName, addresses: Vec<SocketAddr>) {
         let addresses = address::shareable(addresses);
         // The clock only helps to outrank versions that this device has not heard of yet.
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        self.change_device(name, |book| match book.devices.get(name) {
+        self.change_device(name, |records| match records.devices.get(name) {
             Some(known) if known.advertised == addresses => false,
             known => {
                 let next = known.map_or(1, |known| known.version.saturating_add(1));
-                book.advertise(name.clone(), next.max(now), addresses)
+                records.advertise(name.clone(), next.max(now), addresses)
             }
         });
     }
 
     /// A handshake proved that `name`, and so no other device, is at `address`.
-    pub(super) fn note_seen(&self, name: &DeviceName, address: SocketAddr) {
-        self.change_device(name, |book| {
-            if book
+    pub(crate) fn note_seen(&self, name: &DeviceName, address: SocketAddr) {
+        self.change_device(name, |records| {
+            if records
                 .devices
                 .get(name)
                 .is_some_and(|known| known.seen.contains(&address))
             {
                 return false;
             }
-            for device in book.devices.values_mut() {
+            for device in records.devices.values_mut() {
                 // A device's last address stays, so that it is still tried, and diagnosed.
                 if device.addresses().any(|other| other != address) {
                     device.seen.retain(|seen| *seen != address);
                 }
             }
-            let seen = &mut book.devices.entry(name.clone()).or_default().seen;
+            let seen = &mut records.devices.entry(name.clone()).or_default().seen;
             seen.insert(0, address);
             seen.truncate(MAX_SEEN_ADDRESSES);
             true
@@ -318,15 +311,15 @@ impl Roster {
     }
 
     /// Blocks until every change so far is on disk.
-    pub(super) fn save(&self) -> Result<(), Error> {
+    pub(crate) fn save(&self) -> Result<(), Error> {
         let Some(path) = &self.0.path else {
             return Ok(());
         };
         let mut saved = self.0.saved.lock();
-        let book = self.book().clone();
-        if book.revision != *saved {
-            files::write(path, &book)?;
-            *saved = book.revision;
+        let records = self.records().clone();
+        if records.revision != *saved {
+            files::write(path, &records)?;
+            *saved = records.revision;
         }
         Ok(())
     }
@@ -344,18 +337,18 @@ impl Roster {
     }
 
     fn contacts_for(&self, invited: &DeviceName) -> Vec<Contact> {
-        let book = self.book().clone();
+        let records = self.records().clone();
         let own = Contact {
             name: self.identity().name().clone(),
             version: 0,
-            addresses: address::for_invite(book.listen.unwrap_or(DEFAULT_LISTEN)),
+            addresses: address::for_invite(records.listen.unwrap_or(DEFAULT_LISTEN)),
         };
-        let mut others: Vec<_> = (book.devices.iter())
+        let mut others: Vec<_> = (records.devices.iter())
             .filter(|(name, device)| *name != invited && !device.advertised.is_empty())
             .map(|(name, device)| device.contact(name))
             .collect();
         // The latest neighbours are the likeliest to be running.
-        let latest = &book.latest_neighbours;
+        let latest = &records.latest_neighbours;
         others.sort_by_key(|other| {
             latest
                 .iter()
@@ -366,31 +359,31 @@ impl Roster {
         [vec![own], others].concat()
     }
 
-    fn book(&self) -> watch::Ref<'_, Book> {
-        self.0.book.borrow()
+    fn records(&self) -> watch::Ref<'_, Records> {
+        self.0.records.borrow()
     }
 
     /// `edit` says whether it changed anything.
-    fn change(&self, edit: impl FnOnce(&mut Book) -> bool) {
-        self.0.book.send_if_modified(|book| {
-            let changed = edit(book);
-            book.revision += Revision::from(changed);
+    fn change(&self, edit: impl FnOnce(&mut Records) -> bool) {
+        self.0.records.send_if_modified(|records| {
+            let changed = edit(records);
+            records.revision += Revision::from(changed);
             changed
         });
     }
 
     /// Neither this device nor a revoked one is ever listed.
-    fn change_device(&self, name: &DeviceName, edit: impl FnOnce(&mut Book) -> bool) {
+    fn change_device(&self, name: &DeviceName, edit: impl FnOnce(&mut Records) -> bool) {
         if name != self.identity().name() {
-            self.change(|book| book.revocation_of(name).is_none() && edit(book));
+            self.change(|records| records.revocation_of(name).is_none() && edit(records));
         }
     }
 }
 
 /// Wakes its holder when the roster changes.
-pub(super) struct Changes(watch::Receiver<Book>);
+pub(crate) struct RosterChanges(watch::Receiver<Records>);
 
-impl Changes {
+impl RosterChanges {
     /// Returns once there has been a change since the last call. Cancel-safe.
     pub async fn next(&mut self) {
         if self.0.changed().await.is_err() {
@@ -399,7 +392,7 @@ impl Changes {
     }
 }
 
-impl Book {
+impl Records {
     fn new(group: GroupId) -> Self {
         Self {
             group,
@@ -412,22 +405,22 @@ impl Book {
     }
 
     fn load(path: &Path, identity: &Identity) -> Result<Option<Self>, Error> {
-        let Some(mut book) = files::read::<Self>(path)? else {
+        let Some(mut records) = files::read::<Self>(path)? else {
             return Ok(None);
         };
-        if book.group != identity.group() {
+        if records.group != identity.group() {
             return Err(files::damaged(path, "it belongs to another group"));
         }
         // Passing on a bad one would get this device disconnected by every other.
-        if !book
+        if !records
             .revocations
             .iter()
             .all(|each| identity.authority().has_signed(each))
         {
             return Err(files::damaged(path, "a revocation has a bad signature"));
         }
-        book.devices.remove(identity.name());
-        Ok(Some(book))
+        records.devices.remove(identity.name());
+        Ok(Some(records))
     }
 
     fn revocation_of(&self, name: &DeviceName) -> Option<&Revocation> {
@@ -452,7 +445,7 @@ impl Book {
     }
 }
 
-impl Device {
+impl KnownDevice {
     fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         let unseen = self.advertised.iter().filter(|at| !self.seen.contains(at));
         self.seen.iter().chain(unseen).copied()

@@ -22,7 +22,7 @@ struct Versioned<T> {
 }
 
 /// `None` when there is no such file.
-pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
     #[derive(Deserialize)]
     struct Anything {}
 
@@ -49,7 +49,7 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error>
     serde_json::from_slice(&bytes).map(Some).map_err(unreadable)
 }
 
-pub(super) fn damaged(path: &Path, reason: impl Display) -> Error {
+pub(crate) fn damaged(path: &Path, reason: impl Display) -> Error {
     Error::FileDamaged {
         path: path.into(),
         reason: reason.to_string(),
@@ -57,7 +57,7 @@ pub(super) fn damaged(path: &Path, reason: impl Display) -> Error {
 }
 
 /// Returns once the file is on disk. The caller is the only writer of `path`.
-pub(super) fn write(path: &Path, content: &impl Serialize) -> Result<(), Error> {
+pub(crate) fn write(path: &Path, content: &impl Serialize) -> Result<(), Error> {
     replace(
         path,
         &Versioned {

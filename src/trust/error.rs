@@ -2,13 +2,12 @@
 
 use std::{fmt::Display, io, net::SocketAddr, path::PathBuf};
 
-use super::report::listed;
 use crate::sync::DeviceName;
 
 /// A failure to set up a device, to invite or revoke one, or to listen.
 ///
 /// Trouble with a connection is no error: it is retried, and reported as a
-/// [`Problem`](super::Problem).
+/// [`Problem`](crate::Problem).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -91,7 +90,7 @@ pub enum Error {
 }
 
 /// Turns a dependency's error into [`Error::Credentials`].
-pub(super) trait Explain<T> {
+pub(crate) trait Explain<T> {
     fn explain(self, what_failed: &str) -> Result<T, Error>;
 }
 
@@ -103,4 +102,12 @@ impl<T, E: Display> Explain<T> for Result<T, E> {
             Error::Credentials(format!("{what_failed} ({cause})"))
         })
     }
+}
+
+pub(crate) fn listed(items: &[impl ToString]) -> String {
+    if items.is_empty() {
+        return "none".into();
+    }
+    let items: Vec<_> = items.iter().map(ToString::to_string).collect();
+    items.join(", ")
 }

@@ -31,11 +31,11 @@ impl Invite {
         self.0.group()
     }
 
-    pub(super) fn new(identity: Identity) -> Self {
+    pub(crate) fn new(identity: Identity) -> Self {
         Self(identity)
     }
 
-    pub(super) fn identity(&self) -> &Identity {
+    pub(crate) fn identity(&self) -> &Identity {
         &self.0
     }
 }
@@ -57,7 +57,7 @@ impl FromStr for Invite {
     }
 }
 
-pub(super) fn wrap(body: &[u8]) -> String {
+pub(crate) fn wrap(body: &[u8]) -> String {
     let [_, length @ ..] = (body.len() as u32).to_be_bytes();
     let bytes = [&length, body, &short_hash::<CHECKSUM_BYTES>(body)].concat();
     format!("{PREFIX}{}", BASE64URL_NOPAD.encode(&bytes))

@@ -39,7 +39,7 @@ impl Pki {
         self
     }
 
-    pub(super) fn credentials(&self) -> Result<Credentials, Error> {
+    pub(crate) fn credentials(&self) -> Result<Credentials, Error> {
         let [authority] = certificates(&self.authority, "authority")?.try_into().map_err(|_| {
             Error::Credentials("the authority's PEM holds several certificates: keep only the one that the group trusts".into())
         })?;

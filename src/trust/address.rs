@@ -1,35 +1,28 @@
 //! Where devices are. An address is only ever a hint: TLS decides who is there.
 
-use std::{
-    fmt, io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
-    str::FromStr,
-    thread,
-};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
 
-use super::Error;
 use crate::sync::DeviceName;
 
-pub(super) const DEFAULT_PORT: u16 = 7380;
-pub(super) const DEFAULT_LISTEN: SocketAddr =
+pub(crate) const DEFAULT_PORT: u16 = 7380;
+pub(crate) const DEFAULT_LISTEN: SocketAddr =
     SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), DEFAULT_PORT);
 /// The most addresses that are taken from any one source.
-pub(super) const MAX_ADDRESSES: usize = 8;
+pub(crate) const MAX_ADDRESSES: usize = 8;
 
 /// Where a device said that it listens. Of two contacts for one name the greater wins, so gossip
 /// comes to rest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Contact {
+pub(crate) struct Contact {
     pub name: DeviceName,
     pub version: u64,
     pub addresses: Vec<SocketAddr>,
 }
 
 /// Whether the name is one that Docker, Podman, Kubernetes, LXC or libvirt gives an interface.
-pub(super) fn is_for_containers(interface: &str) -> bool {
+pub(crate) fn is_for_containers(interface: &str) -> bool {
     const PREFIXES: [&str; 11] = [
         "br-", "cali", "cni", "docker", "flannel", "incusbr", "lxcbr", "lxdbr", "podman", "veth",
         "virbr",
@@ -38,7 +31,7 @@ pub(super) fn is_for_containers(interface: &str) -> bool {
 }
 
 /// The addresses at which other machines may find a socket bound to `listen`, the likeliest first.
-pub(super) fn advertised(listen: SocketAddr) -> Vec<SocketAddr> {
+pub(crate) fn advertised(listen: SocketAddr) -> Vec<SocketAddr> {
     if !listen.ip().is_unspecified() {
         return shareable(vec![listen]);
     }
@@ -61,7 +54,7 @@ pub(super) fn advertised(listen: SocketAddr) -> Vec<SocketAddr> {
 }
 
 /// Like [`advertised`], and also for a device on this same machine.
-pub(super) fn for_invite(listen: SocketAddr) -> Vec<SocketAddr> {
+pub(crate) fn for_invite(listen: SocketAddr) -> Vec<SocketAddr> {
     let mut addresses = advertised(listen);
     if listen.ip().is_unspecified() {
         addresses.truncate(MAX_ADDRESSES - 1);
@@ -71,7 +64,7 @@ pub(super) fn for_invite(listen: SocketAddr) -> Vec<SocketAddr> {
 }
 
 /// Keeps a few addresses that mean the same on any machine, as a link-local one does not.
-pub(super) fn shareable(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+pub(crate) fn shareable(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
     let is_link_local = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     (addresses.into_iter().map(canonical))
         .filter(|address| is_one_host(*address) && !is_link_local(address.ip()))
@@ -80,13 +73,13 @@ pub(super) fn shareable(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
 }
 
 /// A dual-stack socket reports IPv4 addresses as IPv6 ones.
-pub(super) fn canonical(mut address: SocketAddr) -> SocketAddr {
+pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
     address.set_ip(address.ip().to_canonical());
     address
 }
 
 /// Whether a socket bound to `listen` may dial `target`. One on loopback stays there.
-pub(super) fn can_reach(listen: SocketAddr, target: SocketAddr) -> bool {
+pub(crate) fn can_reach(listen: SocketAddr, target: SocketAddr) -> bool {
     let dual_stack = listen.ip() == Ipv6Addr::UNSPECIFIED;
     is_one_host(target)
         && (dual_stack || listen.is_ipv4() == target.is_ipv4())
@@ -96,63 +89,4 @@ pub(super) fn can_reach(listen: SocketAddr, target: SocketAddr) -> bool {
 fn is_one_host(address: SocketAddr) -> bool {
     let ip = address.ip();
     address.port() != 0 && !ip.is_unspecified() && !ip.is_multicast() && ip != Ipv4Addr::BROADCAST
-}
-
-/// A `--peer`: `HOST` or `HOST:PORT`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum PeerAddress {
-    Literal(SocketAddr),
-    Named { host: String, port: u16 },
-}
-
-impl PeerAddress {
-    pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        match self {
-            Self::Literal(address) => Ok(vec![*address]),
-            Self::Named { host, port } => {
-                // A lookup cannot be cancelled, and a runtime that ends waits for its own threads.
-                let (name, (found, outcome)) = ((host.clone(), *port), oneshot::channel());
-                thread::Builder::new().spawn(move || drop(found.send(name.to_socket_addrs())))?;
-                let addresses = outcome.await.map_err(io::Error::other)??;
-                Ok(addresses.map(canonical).take(MAX_ADDRESSES).collect())
-            }
-        }
-    }
-}
-
-impl FromStr for PeerAddress {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let literal = (text.parse())
-            .or_else(|_| format!("{text}:{DEFAULT_PORT}").parse())
-            .or_else(|_| format!("[{text}]:{DEFAULT_PORT}").parse());
-        if let Ok(address) = literal {
-            return Ok(Self::Literal(canonical(address)));
-        }
-        let (host, port) = match text.split_once(':') {
-            Some((host, port)) => (host, port.parse().ok()),
-            None => (text, Some(DEFAULT_PORT)),
-        };
-        let is_host = !host.is_empty()
-            && host
-                .chars()
-                .all(|c| c.is_alphanumeric() || ".-_".contains(c));
-        match port {
-            Some(port @ 1..) if is_host => Ok(Self::Named {
-                host: host.into(),
-                port,
-            }),
-            _ => Err(Error::InvalidPeer(text.into())),
-        }
-    }
-}
-
-impl fmt::Display for PeerAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Literal(address) => address.fmt(f),
-            Self::Named { host, port } => write!(f, "{host}:{port}"),
-        }
-    }
 }

@@ -15,13 +15,14 @@ use super::{
     algorithms::{KEY_KINDS, provider},
     authority::{Authority, Blob, Certified, GroupId, Signer, name_in},
     error::{Error, Explain},
-    files, tls,
+    files,
+    verify::verify_chain,
 };
 use crate::sync::DeviceName;
 
 /// All that a device is given when it is set up: the body of an invite, and of the identity file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Credentials {
+pub(crate) struct Credentials {
     pub authority: Blob,
     /// The device's certificate, then any intermediates.
     pub chain: Vec<Blob>,
@@ -110,7 +111,7 @@ impl Identity {
             return Ok(None);
         }
         let improved = Self::parse(best, self.0.founder)?;
-        tls::verify_own_chain(&improved)?;
+        verify_chain(&improved.certified_key().cert, improved.authority())?;
         Ok(Some(improved))
     }
 
@@ -135,7 +136,7 @@ impl Identity {
     }
 
     /// Makes the identity of another device of this group.
-    pub(super) fn issue(
+    pub(crate) fn issue(
         &self,
         name: &DeviceName,
         admin: bool,
@@ -153,18 +154,18 @@ impl Identity {
     }
 
     /// Checks now what every other device will check in each handshake.
-    pub(super) fn verified(credentials: Credentials) -> Result<Self, Error> {
+    pub(crate) fn verified(credentials: Credentials) -> Result<Self, Error> {
         let identity = Self::parse(credentials, false)?;
         if identity.authority().has_expired() {
             let reason =
                 "the authority's certificate has expired: renew it with the same key and subject";
             return Err(Error::Credentials(reason.into()));
         }
-        tls::verify_own_chain(&identity)?;
+        verify_chain(&identity.certified_key().cert, identity.authority())?;
         Ok(identity)
     }
 
-    pub(super) fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
+    pub(crate) fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
         let authority = Authority::from_certificate(&credentials.authority)?;
         let name = name_in(credentials.chain.first().map_or(&[], |leaf| &leaf.0))?;
         let key = PrivateKeyDer::try_from(credentials.key.0.clone())
@@ -197,23 +198,23 @@ impl Identity {
         })))
     }
 
-    pub(super) fn is_founder(&self) -> bool {
+    pub(crate) fn is_founder(&self) -> bool {
         self.0.founder
     }
 
-    pub(super) fn credentials(&self) -> &Credentials {
+    pub(crate) fn credentials(&self) -> &Credentials {
         &self.0.credentials
     }
 
-    pub(super) fn authority(&self) -> &Authority {
+    pub(crate) fn authority(&self) -> &Authority {
         &self.0.authority
     }
 
-    pub(super) fn certified_key(&self) -> &Arc<CertifiedKey> {
+    pub(crate) fn certified_key(&self) -> &Arc<CertifiedKey> {
         &self.0.certified_key
     }
 
-    pub(super) fn signer(&self) -> Result<&Signer, Error> {
+    pub(crate) fn signer(&self) -> Result<&Signer, Error> {
         self.0.signer.as_ref().ok_or(Error::NotAdmin)
     }
 }

@@ -1,0 +1,114 @@
+//! This device's side of all its connections: what their sessions share.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    time::sleep,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::Instrument;
+
+use super::{Link, Notice, control::RunId, diagnosis::Topic, neighbours::Neighbours};
+use crate::{
+    sync::DeviceName,
+    trust::{Error, Explain, Roster},
+};
+
+/// The least time between two writes of the roster, and between tries on a failing disk.
+const SAVE_PAUSE: Duration = Duration::from_millis(250);
+const SAVE_RETRY: Duration = Duration::from_secs(2);
+
+pub(super) struct Local {
+    pub roster: Roster,
+    pub run: RunId,
+    pub hellos: AtomicU64,
+    /// Where this device says that it listens.
+    pub addresses: watch::Sender<Vec<SocketAddr>>,
+    pub links: mpsc::Sender<Link>,
+    /// Wakes the task that polls the mesh.
+    pub mesh_changed: Notify,
+    pub span: tracing::Span,
+    pub tasks: TaskTracker,
+    pub stop: CancellationToken,
+    /// Locked before the roster when both are.
+    neighbours: Mutex<Neighbours>,
+}
+
+impl Local {
+    pub fn new(roster: Roster, seed: u64, links: mpsc::Sender<Link>) -> Result<Arc<Self>, Error> {
+        let run = getrandom::u64().explain("the system has no randomness")?;
+        Ok(Arc::new(Self {
+            neighbours: Mutex::new(Neighbours::new(seed, &roster.latest_neighbours())),
+            roster,
+            run: run.to_be_bytes(),
+            hellos: AtomicU64::new(0),
+            addresses: watch::Sender::default(),
+            links,
+            mesh_changed: Notify::new(),
+            span: tracing::Span::current(),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+        }))
+    }
+
+    /// Runs `task` until it ends or the network stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.stop.clone().run_until_cancelled_owned(task);
+        self.tasks.spawn(task.instrument(self.span.clone()));
+    }
+
+    pub fn neighbours(&self) -> MutexGuard<'_, Neighbours> {
+        self.neighbours.lock()
+    }
+
+    pub fn hint(&self, name: &DeviceName) {
+        self.neighbours().hint(name);
+        self.mesh_changed.notify_one();
+    }
+
+    pub fn post(&self, topic: Topic, notice: Notice) {
+        self.neighbours().diagnoses.post(topic, notice);
+    }
+
+    pub fn withdraw(&self, topic: &Topic) {
+        self.neighbours().diagnoses.withdraw(topic);
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.roster.is_revoked(self.roster.identity().name())
+    }
+
+    pub async fn keep_roster_saved(self: Arc<Self>) {
+        let mut changes = self.roster.changes();
+        loop {
+            if self.save_roster().await {
+                sleep(SAVE_PAUSE).await;
+                changes.next().await;
+            } else {
+                sleep(SAVE_RETRY).await;
+            }
+        }
+    }
+
+    /// Says whether the roster is on disk now.
+    pub async fn save_roster(&self) -> bool {
+        let roster = self.roster.clone();
+        let saved = self.tasks.spawn_blocking(move || roster.save()).await;
+        match &saved {
+            Ok(Err(error)) => self.post(
+                Topic::RosterFile,
+                Notice::RosterNotSaved {
+                    reason: error.to_string(),
+                },
+            ),
+            _ => self.withdraw(&Topic::RosterFile),
+        }
+        matches!(saved, Ok(Ok(())))
+    }
+}

@@ -1,0 +1,28 @@
+//! Who belongs to the group: certificates, invites, revocations and the known devices.
+//!
+//! An [`Identity`] proves which device this is, and the [`Roster`] remembers the others. Nothing
+//! here sends a packet. `docs/trust.md` has the model and the formats.
+
+pub(crate) mod address;
+mod algorithms;
+mod authority;
+mod error;
+mod files;
+mod identity;
+mod invite;
+mod pki;
+mod roster;
+#[cfg(test)]
+pub(crate) mod tests;
+mod verify;
+
+pub(crate) use algorithms::provider;
+pub use authority::{GroupId, InvalidGroupId};
+pub(crate) use authority::{Revocation, name_in};
+pub use error::Error;
+pub(crate) use error::{Explain, listed};
+pub(crate) use identity::Identity;
+pub use invite::Invite;
+pub use pki::Pki;
+pub(crate) use roster::{Cursor, Roster};
+pub(crate) use verify::{MemberVerifier, client_verifier};
