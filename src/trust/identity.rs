@@ -34,6 +34,7 @@ pub(crate) struct Credentials {
 
 #[derive(Serialize, Deserialize)]
 struct IdentityFile {
+    /// Only release 1 acts on this.
     founder: bool,
     #[serde(flatten)]
     credentials: Credentials,
@@ -196,10 +197,6 @@ impl Identity {
             certified_key: Arc::new(certified_key),
             signer,
         })))
-    }
-
-    pub(crate) fn is_founder(&self) -> bool {
-        self.0.founder
     }
 
     pub(crate) fn credentials(&self) -> &Credentials {

@@ -149,12 +149,6 @@ impl Roster {
         self.save()
     }
 
-    /// Whether the group was founded here, and never had another device.
-    pub(crate) fn is_only_device(&self) -> bool {
-        let records = self.records();
-        self.identity().is_founder() && records.devices.is_empty() && records.revocations.is_empty()
-    }
-
     /// The other devices that are not revoked, by name, each with its likeliest address.
     pub(crate) fn devices(&self) -> Vec<(DeviceName, Option<SocketAddr>)> {
         (self.records().devices.iter())

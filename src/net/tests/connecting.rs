@@ -178,7 +178,7 @@ async fn a_peer_that_dials_itself_stays_quiet() {
         Ok(None)
     );
     assert!(a.network.notices().is_empty() && a.network.devices().is_empty());
-    assert!(a.links.try_recv().is_err() && a.roster.is_only_device());
+    assert!(a.links.try_recv().is_err());
 }
 
 #[tokio::test]

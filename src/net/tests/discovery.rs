@@ -39,7 +39,7 @@ async fn devices_find_each_other_by_mdns_and_another_group_stays_apart() {
     let other = Host::start_with(founded("x"), on(Some("0.0.0.0:0"))).await;
     until(|| [&a, &b, &c].iter().all(|host| host.neighbours() == 2)).await;
     until(|| a.has_notice(|n| matches!(n, Notice::AnotherGroupNearby { .. }))).await;
-    assert!(other.roster.is_only_device());
+    assert!(other.roster.devices().is_empty());
 
     other.network.shutdown().await;
     until(|| a.network.notices().is_empty()).await;

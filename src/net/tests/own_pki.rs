@@ -26,7 +26,6 @@ async fn the_openssl_recipe_makes_a_group_that_connects_invites_and_revokes() {
 
     let pki = Pki::new(read("ca.pem"), read("a.pem"), read("a.key"));
     let a = Host::start(open(pki.clone().with_authority_key(read("ca.key"))), &[]).await;
-    assert!(!a.roster.is_only_device());
     let [ca, cert, key] = ["ca.pem", "b's laptop.pem", "b's laptop.key"].map(as_notepad_saves);
     let b = Host::start(open(Pki::new(ca, cert, key)), &[a.address()]).await;
     let _c = a.invite("c").await;

@@ -33,7 +33,7 @@ async fn another_group_gets_no_link_and_both_sides_say_why() {
     })
     .await;
     assert!(failed.to_string().contains("each founded a group"));
-    assert!(a.links.is_empty() && b.links.is_empty() && a.roster.is_only_device());
+    assert!(a.links.is_empty() && b.links.is_empty() && a.roster.devices().is_empty());
 }
 
 #[derive(Debug)]

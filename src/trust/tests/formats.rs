@@ -59,7 +59,7 @@ fn an_identity_is_private_on_disk_and_a_damaged_or_newer_one_is_refused() {
     let identity = Identity::found(name("a")).unwrap();
     identity.save(dir.path()).unwrap();
     let loaded = Identity::load(dir.path()).unwrap().unwrap();
-    assert!(loaded.group() == identity.group() && loaded.is_admin() && loaded.is_founder());
+    assert!(loaded.group() == identity.group() && loaded.is_admin());
 
     let mode = |path| {
         fs::metadata(dir.path().join(path))

@@ -28,9 +28,7 @@ fn gossip_cannot_grow_the_roster_without_bound_or_hide_a_name_from_revocation() 
 #[test]
 fn only_admins_invite_and_revoke_and_only_names_that_make_sense() {
     let (founder, _silent) = absent_founder();
-    assert!(founder.is_only_device());
     let member = invited(&founder, "b");
-    assert!(!founder.is_only_device() && !member.is_only_device());
     assert!(matches!(
         member.invite(name("c"), false),
         Err(Error::NotAdmin)
