@@ -13,6 +13,7 @@ use super::{
     output::{note, print, push_json_line},
     quote::Line,
     read::{SetName, WholeSet},
+    status::StatusReply,
 };
 
 const RECONNECT: Duration = Duration::from_millis(200);
@@ -63,20 +64,30 @@ impl SetUpdate {
     }
 }
 
+/// When a follower starts to read from a peer, at first and after each restart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    AtOnce,
+    /// A peer that has joined, or lost its store, would show an empty set until then.
+    OnceCaughtUp,
+}
+
 pub struct Follower {
     dir: Directory,
     set: SetName,
+    start: Start,
     client: Client,
+    is_watching: bool,
 }
 
 impl Follower {
-    pub fn start(dir: &Directory, set: &SetName, command: &str) -> Result<Self> {
-        let mut client = dir.running(command)?;
-        client.send(json!({ "op": "watch", "set": set }));
+    pub fn new(dir: &Directory, set: &SetName, command: &str, start: Start) -> Result<Self> {
         Ok(Self {
+            client: dir.running(command)?,
             dir: dir.clone(),
-            set: set.with_policy(),
-            client,
+            set: set.clone(),
+            start,
+            is_watching: false,
         })
     }
 
@@ -90,7 +101,30 @@ impl Follower {
         }
     }
 
+    fn watch(&mut self) -> Result<()> {
+        if self.start == Start::OnceCaughtUp && self.is_catching_up()? {
+            note(
+                "this device has joined or lost its store, so nothing is written until it has caught up with another; if there is no other, use --at-once",
+            );
+            while self.is_catching_up()? {
+                thread::sleep(RECONNECT);
+            }
+            note("caught up");
+        }
+        self.client.send(json!({ "op": "watch", "set": self.set }));
+        (self.set, self.is_watching) = (self.set.with_policy(), true);
+        Ok(())
+    }
+
+    fn is_catching_up(&mut self) -> Result<bool> {
+        let status: StatusReply = self.client.call(json!({ "op": "status" }))?;
+        Ok(status.catching_up)
+    }
+
     fn read(&mut self) -> Result<SetUpdate> {
+        if !self.is_watching {
+            self.watch()?;
+        }
         let (mut snapshot, mut changes) = (Vec::new(), Vec::new());
         loop {
             let reply = self.client.next()?;
@@ -121,13 +155,16 @@ impl Follower {
                 break client;
             }
         };
-        self.client.send(json!({ "op": "watch", "set": self.set }));
+        self.is_watching = false;
         note("the peer is back");
     }
 }
 
 pub fn watch(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
-    let (mut follower, mut members) = (Follower::start(dir, &set, "watch")?, BTreeSet::new());
+    let (mut follower, mut members) = (
+        Follower::new(dir, &set, "watch", Start::AtOnce)?,
+        BTreeSet::new(),
+    );
     loop {
         let changes = follower.next()?.apply(&mut members);
         print(if json {

@@ -131,6 +131,16 @@ impl Page<'_> {
             "Times that two entries claimed one dot.",
             ConstCounter::new(status.conflicts),
         )?;
+        self.single(
+            "unclosed_passes",
+            "Times that repair applied removals before it had every entry.",
+            ConstCounter::new(status.unclosed_passes),
+        )?;
+        self.single(
+            "catching_up",
+            "Whether this device has yet to fetch the group's sets for the first time.",
+            gauge(status.catching_up.into()),
+        )?;
         let counts = status.faults;
         let faults = [
             ("dropped", counts.dropped),

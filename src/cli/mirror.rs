@@ -17,7 +17,7 @@ use dotset::crdt::Member;
 
 use super::{
     directory::Directory,
-    follow::{Follower, SetUpdate},
+    follow::{Follower, SetUpdate, Start},
     output::{note, span},
     quote::Line,
     read::SetName,
@@ -40,10 +40,18 @@ pub struct Args {
     /// It finds the file's path in $DOTSET_FILE and the set's name in $DOTSET_SET.
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
+    /// Do not wait for a device that has joined, or lost its store, to catch up with another
+    #[arg(long)]
+    at_once: bool,
 }
 
 pub fn run(dir: &Directory, args: Args) -> Result<()> {
-    let mut follower = Follower::start(dir, &args.set, "mirror")?;
+    let start = if args.at_once {
+        Start::AtOnce
+    } else {
+        Start::OnceCaughtUp
+    };
+    let mut follower = Follower::new(dir, &args.set, "mirror", start)?;
     let mut mirror = Mirror {
         args,
         members: BTreeSet::new(),

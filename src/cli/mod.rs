@@ -79,6 +79,8 @@ enum Command {
     Replace(write::Replace),
     /// Remove every member of a set
     Clear(write::Clear),
+    /// Retire the entries that have expired by this device's clock alone
+    Sweep,
     /// Exit with 0 if a set has a member, and with 1 if not
     Contains(read::OneMember),
     /// Print a set's members, sorted, one a line
@@ -169,6 +171,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Remove(args) => write::remove(dir, args)?,
         Command::Replace(args) => write::replace(dir, args)?,
         Command::Clear(args) => write::clear(dir, args)?,
+        Command::Sweep => write::sweep(dir)?,
         Command::Contains(args) => return read::contains(dir, args).map(yes_or_no),
         Command::List(args) => read::list(dir, args)?,
         Command::Sets(args) => read::sets(dir, args)?,

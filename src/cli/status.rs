@@ -32,6 +32,10 @@ pub struct StatusReply {
     bytes_sent: u64,
     bytes_received: u64,
     conflicts: u64,
+    #[serde(default)]
+    overdue: bool,
+    #[serde(default)]
+    pub catching_up: bool,
     fault_spec: FaultSpec,
     faults: FaultCounts,
     disk_error: Option<String>,
@@ -84,6 +88,15 @@ impl StatusReply {
                 .iter()
                 .map(|error| format!("the disk is failing, and writes are refused: {error}")),
         );
+        if self.catching_up && !self.peers.is_empty() {
+            troubles.push(
+                "this device has not yet caught up with another, so its sets may lack members"
+                    .into(),
+            );
+        }
+        if self.overdue {
+            troubles.push("expired entries are kept until another device's clock agrees with this one; if this clock is right, `dotset sweep` retires them".into());
+        }
         troubles.extend(self.notices.iter().map(ToString::to_string));
         troubles.extend(self.peers.iter().flat_map(DeviceReply::troubles));
         if !self.fault_spec.is_off() {

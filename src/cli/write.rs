@@ -93,6 +93,11 @@ struct ReplaceReply {
     removed: u64,
 }
 
+#[derive(Deserialize)]
+struct CountReply {
+    count: u64,
+}
+
 pub fn add(dir: &Directory, Add { set, members, ttl }: Add) -> Result<()> {
     ensure!(
         members.members.iter().all(|member| !member.is_empty()),
@@ -140,6 +145,12 @@ pub fn clear(dir: &Directory, Clear { set }: Clear) -> Result<()> {
     let ReplaceReply { removed, .. } = client.call(json!({ "op": "clear", "set": set }))?;
     drop(progress);
     note(format_args!("removed {}", count(removed, "member")));
+    Ok(())
+}
+
+pub fn sweep(dir: &Directory) -> Result<()> {
+    let CountReply { count: retired } = dir.open()?.call(json!({ "op": "sweep" }))?;
+    note(format_args!("retired {}", count(retired, "expired entry")));
     Ok(())
 }
 

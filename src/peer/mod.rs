@@ -4,6 +4,7 @@
 //! a task that reads and one that writes (`link`), and commits go to a thread (`disk`).
 
 mod builder;
+mod catch_up;
 mod codec;
 mod core;
 mod disk;

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Builder, Error, builder::Membership, disk::Disk};
+use super::{Builder, Error, builder::Membership, catch_up, disk::Disk};
 use crate::{
     crdt::{Replica, Writer},
     net::Network,
@@ -40,6 +40,8 @@ pub(super) struct Opened {
     pub identity_change: IdentityChange,
     pub roster: Roster,
     pub replica: Replica,
+    /// Whether it has yet to catch up with a neighbour for the first time.
+    pub starts_behind: bool,
     pub dir: Option<PathBuf>,
     pub disk: Option<Disk>,
 }
@@ -70,6 +72,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
             let (identity, identity_change) = identity(&choices, None)?;
             let roster = Roster::open(identity.clone(), None)?;
             Ok(Opened {
+                starts_behind: identity.has_joined(),
                 identity,
                 identity_change,
                 roster,
@@ -97,6 +100,11 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
     };
     blocking(move || {
         let (identity, identity_change) = identity(&choices, Some(&dir))?;
+        let lost_store = identity_change != IdentityChange::Created && !Store::exists(&dir);
+        if lost_store {
+            // Before the new store is made, which would hide the loss from the next start.
+            catch_up::mark(&dir);
+        }
         let open_store = if read_only {
             Store::open_read_only
         } else {
@@ -104,6 +112,11 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
         };
         let (store, replica) =
             open_store(&dir, identity.group().to_bytes(), Writer::new(random()))?;
+        let just_joined = identity.has_joined() && replica.seen().next().is_none();
+        if just_joined {
+            catch_up::mark(&dir);
+        }
+        let starts_behind = lost_store || just_joined || catch_up::is_marked(&dir);
         let roster = Roster::open(identity.clone(), Some(&dir))?;
         let disk = Disk::spawn(store, lock).map_err(|cause| Error::Directory {
             dir: dir.clone(),
@@ -114,6 +127,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
             identity_change,
             roster,
             replica,
+            starts_behind,
             dir: Some(dir),
             disk: Some(disk),
         })

@@ -33,6 +33,7 @@ pub(super) struct Shared {
     pub identity: Identity,
     pub identity_change: IdentityChange,
     pub warned_of_revocation: AtomicBool,
+    pub starts_behind: bool,
     pub roster: Roster,
     pub network: Option<Network>,
     pub dir: Option<PathBuf>,
@@ -63,6 +64,7 @@ impl Shared {
             identity_change,
             roster,
             replica,
+            starts_behind,
             dir,
             disk,
         } = opened;
@@ -79,6 +81,7 @@ impl Shared {
             identity,
             identity_change,
             warned_of_revocation: AtomicBool::new(false),
+            starts_behind,
             roster,
             network,
             dir,
@@ -89,6 +92,11 @@ impl Shared {
         shared.spawn(shared.clone().keep_time());
         if let Some(links) = links {
             shared.spawn(shared.clone().accept(links));
+        }
+        if let Some(dir) = shared.dir.clone().filter(|_| starts_behind) {
+            shared
+                .tasks
+                .spawn(super::catch_up::unmark_when_caught_up(shared.clone(), dir));
         }
         tokio::spawn(shared.clone().stop_when_told());
         shared

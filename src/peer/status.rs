@@ -44,6 +44,9 @@ pub struct Status {
     pub unclosed_passes: u64,
     /// Whether it keeps expired entries for want of a second clock: see [`Peer::sweep`].
     pub overdue: bool,
+    /// Whether it has joined, or lost its store, and has not since had all that a neighbour held.
+    /// Its sets may then look empty though they are not.
+    pub catching_up: bool,
     /// The faults in force.
     pub fault_spec: FaultSpec,
     /// What faults have done since the start.
@@ -124,6 +127,7 @@ impl Peer {
             udp_bytes_sent,
             conflicts: core.conflicts,
             unclosed_passes: core.unclosed_passes,
+            catching_up: self.shared.starts_behind && !core.node.has_caught_up(),
             overdue: core.node.has_overdue() && !core.node.has_second_clock(),
             fault_spec: core.links.faults.spec().clone(),
             faults: core.links.faults.counts(),

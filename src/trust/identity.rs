@@ -116,6 +116,12 @@ impl Identity {
         Ok(Some(improved))
     }
 
+    /// Whether the group may have had sets before this device. The first device of a group is the
+    /// one that holds the authority's key and came by no invite.
+    pub(crate) fn has_joined(&self) -> bool {
+        !(self.is_admin() && self.credentials().contacts.is_empty())
+    }
+
     pub(crate) fn save(&self, dir: &Path) -> Result<(), Error> {
         let file = IdentityFile {
             founder: self.0.founder,

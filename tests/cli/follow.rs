@@ -199,3 +199,64 @@ fn mirror_refuses_a_path_that_cannot_be_its_file() {
         ])
         .fails_with("cannot write");
 }
+
+#[test]
+fn mirror_leaves_its_file_until_a_new_or_emptied_device_has_caught_up() {
+    let a = Device::found("a");
+    let _a = a.serve(&[]);
+    a.ok(&["add", "keys", "new"]);
+    let b = a.invite("b");
+    let file = b.file("file", "old\n");
+    let mirror = || {
+        b.spawn(&[
+            "mirror",
+            "keys",
+            &file,
+            "--exec",
+            r#"paste -s "$DOTSET_FILE""#,
+        ])
+    };
+    let cut_off = || b.serve(&["--faults", "block=all"]);
+    let assert_held = |mirror: &Process, times, contents| {
+        eventually("it says so", || {
+            mirror.stderr().matches("until it has caught up").count() == times
+        });
+        assert_eq!(fs::read_to_string(&file).unwrap(), contents);
+    };
+
+    // A write of its own, in an earlier run, is no catching up.
+    b.ok(&["add", "other", "x"]);
+    let (peer, first) = (cut_off(), mirror());
+    assert_held(&first, 1, "old\n");
+    b.ok(&["faults", "off"]);
+    assert_eq!(first.line(), "new");
+    peer.stop();
+
+    let peer = cut_off();
+    assert_eq!(mirror().line(), "new");
+    peer.stop();
+
+    fs::remove_file(b.dir.join("store")).unwrap();
+    let _peer = cut_off();
+    assert_held(&first, 2, "new\n");
+    assert!(b.ok(&["status"]).contains("not yet caught up"));
+}
+
+#[test]
+fn a_lone_founder_that_lost_its_store_mirrors_only_when_told_to() {
+    let device = Device::found("a");
+    fs::remove_file(device.dir.join("store")).unwrap();
+    device.ok(&["add", "set", "x"]);
+    let _peer = device.serve(&[]);
+    assert_eq!(device.status()["catching_up"], true);
+    let file = device.file("file", "");
+    let mirror = device.spawn(&[
+        "mirror",
+        "set",
+        &file,
+        "--at-once",
+        "--exec",
+        "cat $DOTSET_FILE",
+    ]);
+    assert_eq!(mirror.line(), "x");
+}

@@ -219,3 +219,15 @@ fn a_closed_pipe_does_not_turn_a_no_into_a_yes() {
         assert_eq!(child.wait().unwrap().code(), Some(1), "{args:?}");
     }
 }
+
+#[test]
+fn status_points_a_lone_device_to_sweep_which_retires_what_has_expired() {
+    let device = Device::found("a");
+    device.ok(&["add", "set", "kept"]);
+    let record = r#"{"set":"set","member":"old","expires_ms":1000}"#;
+    device.run_with_input(&["import", "-"], record).ok();
+    assert!(device.ok(&["status"]).contains("`dotset sweep`"));
+    assert_eq!(device.run(&["sweep"]).stderr, "retired 1 expired entry\n");
+    assert!(!device.ok(&["status"]).contains("sweep"));
+    assert_eq!(device.status()["entries"], 1);
+}

@@ -45,6 +45,7 @@ pub(super) enum Request {
     Watch {
         set: String,
     },
+    Sweep {},
     Sets {},
     Export {},
     Status {},

@@ -110,6 +110,7 @@ impl Session<'_> {
             Request::Inspect { set, member } => Ok(report::inspection(&self.set(&set)?, member)),
             Request::List { set } => self.list(&self.set(&set)?),
             Request::Watch { set } => self.watch(&self.set(&set)?),
+            Request::Sweep {} => Ok(json!({ "count": self.block_on(self.peer.sweep())? })),
             Request::Sets {} => self.sets(),
             Request::Export {} => self.export(),
             Request::Status {} => Ok(report::status(&self.peer.status())),
