@@ -15,9 +15,9 @@ pub(super) struct Disk {
 
 impl Disk {
     pub fn apply(&mut self, commit: Commit) {
-        for stretch in commit.stretches {
+        for stretch in commit.stretches() {
             clear(&mut self.pages, stretch.dots);
-            let pages = stretch.pages.into_iter();
+            let pages = stretch.rows.into_iter();
             self.pages
                 .extend(pages.map(|page| (page.start, page.entries)));
         }

@@ -3,21 +3,17 @@
 //! Entries sit in blocks of 64 consecutive counters. A block names its dots with one bit each,
 //! so an entry does not store its dot, and the tree of hash sums has one item a block.
 
+use std::{collections::BTreeSet, iter, ops::Bound, sync::Arc};
+
 use slab::Slab;
 
-use super::{Dot, Run, Span, entry::Body, fingerprint::HashSum, index::SetNumber, sum_map::SumMap};
+use super::{Dot, Entry, Run, Span, fingerprint::HashSum, sum_map::SumMap};
 
-const BLOCK_LEN: u64 = u64::BITS as u64;
+pub(crate) const BLOCK_LEN: u64 = u64::BITS as u64;
 
-/// An entry as it is kept, with its set as a number.
-#[derive(Clone)]
-pub(super) struct Slot {
-    pub set: SetNumber,
-    pub body: Body,
-}
-
-/// Where an entry is, for as long as it is live.
+/// Where an entry is, for as long as it is live. Packed, since a map has one for each key.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(Rust, packed)]
 pub(super) struct Place {
     block: u32,
     offset: u8,
@@ -30,33 +26,85 @@ impl Place {
     }
 }
 
-#[derive(Clone)]
-struct Block {
+/// The live entries among [`BLOCK_LEN`] consecutive dots. A clone shares them until either copy
+/// changes, which is what makes a snapshot cheap.
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
     first: Dot,
     /// Bit `i` is set when the dot `i` after `first` is live.
     live: u64,
-    /// One for each set bit, in order.
-    slots: Vec<Slot>,
+    /// An entry for each set bit, in order, and then room to grow.
+    slots: Arc<[Option<Entry>]>,
 }
 
 impl Block {
+    /// The dot that the block starts at, live or not.
+    pub fn first(&self) -> Dot {
+        self.first
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Dot, &Entry)> {
+        let dots = self.runs().flat_map(Run::dots);
+        dots.zip(self.slots.iter().flatten())
+    }
+
+    fn len(&self) -> usize {
+        self.live.count_ones() as usize
+    }
+
+    fn is_full(&self) -> bool {
+        self.live == u64::MAX
+    }
+
     fn position(&self, offset: u8) -> usize {
         (self.live & !(u64::MAX << offset)).count_ones() as usize
     }
 
-    fn runs(&self) -> impl Iterator<Item = Run> + use<> {
-        let (Dot { writer, counter }, mut bits) = (self.first, self.live);
-        std::iter::from_fn(move || {
-            let start = (bits != 0).then(|| bits.trailing_zeros())?;
-            let end = start + (bits >> start).trailing_ones();
-            bits &= u64::MAX.checked_shl(end).unwrap_or(0);
-            Some(Run {
-                writer,
-                start: counter + u64::from(start),
-                end: counter + u64::from(end),
-            })
-        })
+    fn insert(&mut self, offset: u8, entry: Entry) {
+        let (at, len) = (self.position(offset), self.len());
+        if len == self.slots.len() {
+            self.resize((2 * len).clamp(4, BLOCK_LEN as usize));
+        }
+        let slots = Arc::make_mut(&mut self.slots);
+        slots[len] = Some(entry);
+        if at < len {
+            slots[at..=len].rotate_right(1);
+        }
+        self.live |= 1 << offset;
     }
+
+    fn remove(&mut self, offset: u8) {
+        let (at, len) = (self.position(offset), self.len());
+        let slots = Arc::make_mut(&mut self.slots);
+        slots[at] = None;
+        slots[at..len].rotate_left(1);
+        self.live &= !(1 << offset);
+        if (1..=slots.len() / 2).contains(&(len - 1)) {
+            self.resize(len - 1);
+        }
+    }
+
+    fn resize(&mut self, capacity: usize) {
+        let old = Arc::make_mut(&mut self.slots);
+        self.slots = (0..capacity).map(|at| old.get_mut(at)?.take()).collect();
+    }
+
+    fn runs(&self) -> impl Iterator<Item = Run> + use<> {
+        runs_of(self.first, self.live)
+    }
+}
+
+fn runs_of(Dot { writer, counter }: Dot, mut bits: u64) -> impl Iterator<Item = Run> {
+    iter::from_fn(move || {
+        let start = (bits != 0).then(|| bits.trailing_zeros())?;
+        let end = start + (bits >> start).trailing_ones();
+        bits &= u64::MAX.checked_shl(end).unwrap_or(0);
+        Some(Run {
+            writer,
+            start: counter + u64::from(start),
+            end: counter + u64::from(end),
+        })
+    })
 }
 
 /// The first dot of the block that holds `dot`.
@@ -73,6 +121,8 @@ pub(super) struct Blocks {
     blocks: Slab<Block>,
     /// From each block's first dot to its place in the slab.
     order: SumMap<u32>,
+    /// Where each stretch of full blocks starts and ends, so that a walk can step over it.
+    full_edges: BTreeSet<Dot>,
     len: usize,
 }
 
@@ -98,19 +148,21 @@ impl Blocks {
     }
 
     #[inline]
-    pub fn slot(&self, place: Place) -> &Slot {
+    pub fn entry(&self, place: Place) -> &Entry {
         let block = self.block(place);
-        &block.slots[block.position(place.offset)]
+        let slot = &block.slots[block.position(place.offset)];
+        slot.as_ref().expect("a place names a live entry")
     }
 
+    #[inline]
     pub fn dot(&self, place: Place) -> Dot {
         let first = self.block(place).first;
         Dot::new(first.writer, first.counter + u64::from(place.offset))
     }
 
-    /// Keeps `slot` under `dot`, which is not live.
-    pub fn insert(&mut self, dot: Dot, slot: Slot, hash: HashSum) -> Place {
-        let first = block_start(dot);
+    /// Keeps `entry` under `dot`, which is not live.
+    pub fn insert(&mut self, dot: Dot, entry: Entry) -> Place {
+        let (first, hash) = (block_start(dot), HashSum::of_entry(dot, &entry));
         let mut present = None;
         self.order.grow_floor(first, |key, &mut block| {
             present = (key == first).then_some(block);
@@ -120,7 +172,7 @@ impl Blocks {
             let block = self.blocks.insert(Block {
                 first,
                 live: 0,
-                slots: Vec::new(),
+                slots: Arc::default(),
             }) as u32;
             self.order.update(first, |_| Some((block, hash)));
             block
@@ -130,60 +182,115 @@ impl Blocks {
             offset: offset_of(dot),
         };
         let block = &mut self.blocks[place.block as usize];
-        block.slots.insert(block.position(place.offset), slot);
-        block.live |= 1 << place.offset;
+        block.insert(place.offset, entry);
+        if block.is_full() {
+            self.toggle_full(first);
+        }
         self.len += 1;
         place
     }
 
-    /// Takes out the entry at `place`, whose hash is `hash`.
-    pub fn remove(&mut self, place: Place, hash: HashSum) -> Slot {
+    pub fn remove(&mut self, place: Place) {
+        let hash = HashSum::of_entry(self.dot(place), self.entry(place));
         let block = &mut self.blocks[place.block as usize];
-        let slot = block.slots.remove(block.position(place.offset));
-        block.live &= !(1 << place.offset);
-        if block.slots.len() <= block.slots.capacity() / 2 {
-            block.slots.shrink_to_fit();
-        }
+        let (first, was_full) = (block.first, block.is_full());
+        block.remove(place.offset);
         let emptied = block.live == 0;
-        self.order.update(block.first, |item| {
+        self.order.update(first, |item| {
             item.filter(|_| !emptied)
                 .map(|item| (item.value, item.hash - hash))
         });
         if emptied {
             self.blocks.remove(place.block as usize);
         }
+        if was_full {
+            self.toggle_full(first);
+        }
         self.len -= 1;
-        slot
     }
 
-    /// The live dots in `span`, in order. A run that crosses blocks comes in pieces.
+    /// The live dots in `span`, in order. A run that crosses blocks comes in up to three pieces.
     pub fn runs(&self, span: Span) -> impl Iterator<Item = Run> {
-        self.overlapping(span)
-            .flat_map(Block::runs)
-            .filter_map(move |run| run.clip(span))
-    }
-
-    /// All live entries, in no meaningful order.
-    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
-        self.blocks.iter().flat_map(|(_, block)| &block.slots)
+        let mut blocks = self.overlapping(span);
+        let steps = iter::from_fn(move || {
+            let block = blocks.next()?;
+            if !block.is_full() {
+                return Some(runs_of(block.first, block.live).chain(None));
+            }
+            let later = (Bound::Excluded(block.first), Bound::Unbounded);
+            let end = *self.full_edges.range(later).next()?;
+            blocks = self.overlapping(Span { start: end, ..span });
+            let stretch = Run {
+                end: end.counter,
+                ..block.first.into()
+            };
+            Some(runs_of(block.first, 0).chain(Some(stretch)))
+        });
+        steps.flatten().filter_map(move |run| run.clip(span))
     }
 
     /// The live entries in `span`, in order.
-    pub fn entries(&self, span: Span) -> impl Iterator<Item = (Dot, &Slot)> {
+    pub fn entries(&self, span: Span) -> impl Iterator<Item = (Dot, &Entry)> {
         self.overlapping(span)
-            .flat_map(|block| block.runs().flat_map(Run::dots).zip(&block.slots))
+            .flat_map(Block::entries)
             .skip_while(move |(dot, _)| *dot < span.start)
             .take_while(move |(dot, _)| *dot < span.end)
     }
 
-    fn overlapping(&self, span: Span) -> impl Iterator<Item = &Block> {
+    /// The blocks that may have dots of `span`, in order.
+    pub fn overlapping(&self, span: Span) -> impl Iterator<Item = &Block> {
         let items = self.order.iter_from(block_start(span.start));
         items
             .take_while(move |item| item.key < span.end)
             .map(|item| &self.blocks[item.value as usize])
     }
 
+    /// The block at `first` has become full, or stopped being so. No entry has the last counter,
+    /// so a block that can be full has an end.
+    fn toggle_full(&mut self, first: Dot) {
+        for edge in [first, Dot::new(first.writer, first.counter + BLOCK_LEN)] {
+            if !self.full_edges.remove(&edge) {
+                self.full_edges.insert(edge);
+            }
+        }
+    }
+
+    #[inline]
     fn block(&self, place: Place) -> &Block {
         &self.blocks[place.block as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::crdt::{DotSet, Writer};
+
+    #[test]
+    fn runs_step_over_full_blocks_and_miss_no_hole() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let entry = Entry::plain(&"s".parse().unwrap(), b"x");
+        let dot = |counter| Dot::new(Writer::new(1), counter);
+        let (mut blocks, mut model) = (Blocks::default(), BTreeSet::new());
+        for counter in 1..1000 {
+            blocks.insert(dot(counter), entry.clone());
+            model.insert(dot(counter));
+        }
+        assert_eq!(blocks.runs(Span::ALL).count(), 3);
+        let holes: Vec<_> = (0..12).map(|_| dot(rng.u64(1..1000))).collect();
+        for _ in 0..300 {
+            let hole = holes[rng.usize(..holes.len())];
+            if model.remove(&hole) {
+                blocks.remove(blocks.find(hole).unwrap());
+            } else {
+                model.insert(hole);
+                blocks.insert(hole, entry.clone());
+            }
+            let (start, end) = (dot(rng.u64(..500)), dot(rng.u64(500..1100)));
+            assert_eq!(
+                blocks.runs(Span { start, end }).collect::<DotSet>(),
+                model.range(start..end).copied().collect()
+            );
+        }
     }
 }

@@ -1,6 +1,6 @@
-//! A short byte string that needs no allocation.
+//! A byte string that is cheap to clone: inline if it is short, and shared if it is long.
 
-use std::{cmp::Ordering, hash, ops::Deref};
+use std::{cmp::Ordering, hash, iter, ops::Deref, sync::Arc};
 
 /// With its length and its variant, this makes 32 bytes.
 const INLINE: usize = 30;
@@ -9,25 +9,64 @@ const INLINE: usize = 30;
 /// with one copy of a fixed size.
 #[derive(Clone)]
 pub(super) enum Bytes {
-    Inline { len: u8, bytes: [u8; INLINE] },
-    Heap(Box<[u8]>),
+    Inline {
+        len: u8,
+        bytes: [u8; INLINE],
+    },
+    /// All of `bytes` but `before` at the start and `after` at the end.
+    Shared {
+        before: u16,
+        after: u16,
+        bytes: Arc<[u8]>,
+    },
 }
 
 impl Bytes {
     #[inline]
     pub fn concat<const N: usize>(parts: [&[u8]; N]) -> Self {
-        if parts.iter().map(|part| part.len()).sum::<usize>() > INLINE {
-            return Self::Heap(parts.concat().into());
+        let len = parts.iter().map(|part| part.len()).sum();
+        let fill = |mut room: &mut [u8]| {
+            for part in parts {
+                room[..part.len()].copy_from_slice(part);
+                room = &mut room[part.len()..];
+            }
+        };
+        if len > INLINE {
+            let mut bytes = iter::repeat_n(0, len).collect();
+            fill(Arc::make_mut(&mut bytes));
+            return Self::Shared {
+                before: 0,
+                after: 0,
+                bytes,
+            };
         }
-        let (mut bytes, mut len) = ([0; INLINE], 0);
-        for part in parts {
-            bytes[len..len + part.len()].copy_from_slice(part);
-            len += part.len();
-        }
+        let mut bytes = [0; INLINE];
+        fill(&mut bytes);
         Self::Inline {
             len: len as u8,
             bytes,
         }
+    }
+
+    /// `part`, without a copy if it is a long part of these bytes.
+    #[inline]
+    pub fn share(&self, part: &[u8]) -> Self {
+        let shared = || match self {
+            Self::Shared { bytes, .. } if part.len() > INLINE => {
+                let before = bytes.element_offset(&part[0])?;
+                Some(Self::Shared {
+                    before: before.try_into().ok()?,
+                    after: bytes
+                        .len()
+                        .checked_sub(before + part.len())?
+                        .try_into()
+                        .ok()?,
+                    bytes: bytes.clone(),
+                })
+            }
+            _ => None,
+        };
+        shared().unwrap_or_else(|| Self::concat([part]))
     }
 }
 
@@ -38,7 +77,11 @@ impl Deref for Bytes {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Inline { len, bytes } => &bytes[..usize::from(*len)],
-            Self::Heap(bytes) => bytes,
+            Self::Shared {
+                before,
+                after,
+                bytes,
+            } => &bytes[usize::from(*before)..bytes.len() - usize::from(*after)],
         }
     }
 }
@@ -52,6 +95,7 @@ impl PartialEq for Bytes {
 impl Eq for Bytes {}
 
 impl Ord for Bytes {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         (**self).cmp(other)
     }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{DotSet, Member, SetId};
+use super::{DotSet, Entry, MapId, Member, SetId, blocks::Blocks, index::Index, keys::Winners};
 
 /// Which way a member went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,11 +25,26 @@ pub struct Change {
     pub kind: ChangeKind,
 }
 
+/// A key got a new value, or lost its last one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MapChange {
+    /// The key's map.
+    pub map: MapId,
+    /// The key.
+    pub key: Member,
+    /// The value that wins now; `None` if the key was removed, or expired.
+    pub value: Option<Member>,
+    /// The value that won before; `None` if the key is new.
+    pub previous: Option<Member>,
+}
+
 /// What a merge changed.
 #[derive(Clone, Debug, Default)]
 pub struct Merged {
     pub(super) new: DotSet,
     pub(super) changes: Changes,
+    pub(super) map_changes: Vec<MapChange>,
     pub(super) conflicts: usize,
 }
 
@@ -44,9 +59,14 @@ impl Merged {
         &self.new
     }
 
-    /// The net change in visible members: at most one for each member.
+    /// The net change in visible members: at most one for each member, and removals first.
     pub fn changes(&self) -> &[Change] {
         &self.changes
+    }
+
+    /// The net change in maps: at most one for each key, and removals first.
+    pub fn map_changes(&self) -> &[MapChange] {
+        &self.map_changes
     }
 
     /// How many dots were claimed by two different entries, which means that a writer was reused.
@@ -55,37 +75,95 @@ impl Merged {
     }
 
     /// What merging the parts of one delta did, in all.
-    #[cfg(feature = "peer")]
     pub(crate) fn join(parts: Vec<Self>) -> Self {
+        let new = parts.iter().flat_map(|part| part.new.runs());
         let mut whole = Self {
-            new: parts
-                .iter()
-                .flat_map(|part| part.new.runs())
-                .copied()
-                .collect(),
+            new: new.copied().collect(),
             ..Self::default()
         };
         for part in parts {
             whole.changes.extend(part.changes);
+            whole.map_changes.extend(part.map_changes);
             whole.conflicts += part.conflicts;
         }
-        keep_net(&mut whole.changes);
+        whole.keep_net();
         whole
     }
 
     pub(crate) fn into_changes(self) -> impl ExactSizeIterator<Item = Change> {
         self.changes.into_iter()
     }
+
+    /// Keeps the set's size right, and notes what a watcher should hear of `entry`'s member.
+    #[inline]
+    pub(super) fn note_member(
+        &mut self,
+        index: &mut Index,
+        entry: &Entry,
+        member: &[u8],
+        (was, is): (bool, bool),
+    ) {
+        if was == is {
+            return;
+        }
+        index.visible = index.visible + usize::from(is) - usize::from(was);
+        self.changes.push(Change {
+            set: index.id.clone(),
+            member: entry.share(member),
+            kind: if is {
+                ChangeKind::Added
+            } else {
+                ChangeKind::Removed
+            },
+        });
+    }
+
+    /// The same for a key of a map.
+    pub(super) fn note_key(
+        &mut self,
+        index: &mut Index,
+        blocks: &Blocks,
+        key: Member,
+        (was, is): Winners,
+    ) {
+        index.visible = index.visible + usize::from(is.is_some()) - usize::from(was.is_some());
+        let value_at = |place| blocks.entry(place).shared_value();
+        if was != is
+            && let Some(map) = index.id.as_map()
+        {
+            self.map_changes.push(MapChange {
+                map,
+                key,
+                value: is.and_then(value_at),
+                previous: was.and_then(value_at),
+            });
+        }
+    }
+
+    /// Cancels comings and goings against each other, and puts removals first: a view that is
+    /// keyed by a part of each member would otherwise lose a member that replaced another.
+    #[inline]
+    pub(super) fn keep_net(&mut self) {
+        if self
+            .changes
+            .windows(2)
+            .any(|pair| pair[0].kind != pair[1].kind)
+        {
+            net_members(&mut self.changes);
+        }
+        if self
+            .map_changes
+            .iter()
+            .any(|change| change.previous.is_some())
+        {
+            net_keys(&mut self.map_changes);
+        }
+    }
 }
 
-pub(super) type Changes = SmallVec<[Change; 1]>;
+type Changes = SmallVec<[Change; 1]>;
 
-/// Cancels each member's comings and goings against each other.
-#[inline]
-pub(super) fn keep_net(changes: &mut Changes) {
-    if changes.windows(2).all(|pair| pair[0].kind == pair[1].kind) {
-        return;
-    }
+fn net_members(changes: &mut Changes) {
     // The sort is stable, so one member's changes still alternate.
     changes.sort_by(|a, b| (&a.set, &a.member).cmp(&(&b.set, &b.member)));
     let mut net = Changes::new();
@@ -99,5 +177,19 @@ pub(super) fn keep_net(changes: &mut Changes) {
             net.push(change);
         }
     }
+    net.sort_by_key(|change| change.kind == ChangeKind::Added);
     *changes = net;
+}
+
+fn net_keys(changes: &mut Vec<MapChange>) {
+    changes.sort_by(|a, b| (&a.map, &a.key).cmp(&(&b.map, &b.key)));
+    changes.dedup_by(|later, kept| {
+        let same_key = later.map == kept.map && later.key == kept.key;
+        if same_key {
+            kept.value = later.value.take();
+        }
+        same_key
+    });
+    changes.retain(|change| change.value != change.previous);
+    changes.sort_by_key(|change| change.value.is_some());
 }

@@ -1,8 +1,8 @@
-//! What a dot names: a set, a member and a mark.
+//! What a dot names: a set, a member and a mark, or a map, a key and a value.
 
 use std::fmt;
 
-use super::{Member, SetId, Timestamp, bytes::Bytes};
+use super::{Member, Put, SetId, Timestamp, bytes::Bytes};
 
 /// Whether a mark speaks for its member or against it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,10 +26,18 @@ pub struct Mark {
     pub deadline: Option<Timestamp>,
 }
 
+impl MarkKind {
+    pub(super) fn opposite(self) -> Self {
+        match self {
+            Self::Add => Self::Remove,
+            Self::Remove => Self::Add,
+        }
+    }
+}
+
 impl Mark {
-    /// Whether this is an add that has not expired at `now`.
-    pub(crate) fn upholds_at(self, now: Timestamp) -> bool {
-        self.kind == MarkKind::Add && self.deadline.is_none_or(|deadline| now < deadline)
+    pub(super) fn lifetime(self) -> Timestamp {
+        self.deadline.unwrap_or(Timestamp::MAX)
     }
 }
 
@@ -37,7 +45,7 @@ const AGAIN: u8 = 1;
 const REMOVE: u8 = 2;
 const EXPIRES: u8 = 4;
 
-/// An entry without its set: a kind byte, a deadline if the kind has one, and the member.
+/// An entry without its set. For a set: a kind byte, a deadline if the kind has one, and the member.
 ///
 /// It is stored, hashed and sent as these bytes, so a kind from a later release survives here.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,7 +67,11 @@ impl Body {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self(Bytes::concat([bytes]))
+        Self::concat([bytes])
+    }
+
+    pub fn concat<const N: usize>(parts: [&[u8]; N]) -> Self {
+        Self(Bytes::concat(parts))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -105,30 +117,97 @@ pub struct Entry {
     pub(crate) body: Body,
 }
 
+/// What this release makes of an entry.
+#[derive(Clone, Copy)]
+pub(super) enum Content<'a> {
+    Mark(Mark, &'a [u8]),
+    Put(Put<'a>),
+    /// It is kept and passed on, and no read shows it.
+    Other,
+}
+
+impl Content<'_> {
+    #[inline]
+    pub fn deadline(self) -> Option<Timestamp> {
+        match self {
+            Self::Mark(mark, _) => mark.deadline,
+            Self::Put(put) => put.deadline,
+            Self::Other => None,
+        }
+    }
+}
+
 impl Entry {
-    /// The set that the entry belongs to.
+    /// The set that the entry belongs to. For an entry of a map, see [`SetId::as_map`].
     pub fn set(&self) -> &SetId {
         &self.set
     }
 
-    /// The member; `None` for a kind of entry from a later release.
+    /// The member; `None` unless this is a set's entry, of a kind that this release knows.
     pub fn member(&self) -> Option<&[u8]> {
-        self.body.read().map(|(_, member)| member)
+        self.read_mark().map(|(_, member)| member)
     }
 
-    /// The mark; `None` for a kind of entry from a later release.
+    /// The mark; `None` unless this is a set's entry, of a kind that this release knows.
     pub fn mark(&self) -> Option<Mark> {
-        self.body.read().map(|(mark, _)| mark)
+        self.read_mark().map(|(mark, _)| mark)
+    }
+
+    /// The key and value; `None` unless this is a map's entry, of a kind that this release knows.
+    #[inline]
+    pub fn put(&self) -> Option<Put<'_>> {
+        self.set.is_map().then(|| Put::read(&self.body))?
+    }
+
+    #[inline]
+    pub(super) fn content(&self) -> Content<'_> {
+        match self.read_mark() {
+            Some((mark, member)) => Content::Mark(mark, member),
+            None => self.put().map_or(Content::Other, Content::Put),
+        }
+    }
+
+    /// A part of the body, such as the member, without a copy if it is long.
+    #[inline]
+    pub(crate) fn share(&self, part: &[u8]) -> Member {
+        Member(self.body.0.share(part))
+    }
+
+    pub(super) fn shared_value(&self) -> Option<Member> {
+        self.put().map(|put| self.share(put.value))
+    }
+
+    #[inline]
+    fn read_mark(&self) -> Option<(Mark, &[u8])> {
+        self.set.policy().and_then(|_| self.body.read())
+    }
+
+    /// An add of `member` that no policy planned.
+    #[cfg(test)]
+    pub(crate) fn plain(set: &SetId, member: &[u8]) -> Self {
+        let mark = Mark {
+            kind: MarkKind::Add,
+            first: true,
+            deadline: None,
+        };
+        Self {
+            set: set.clone(),
+            body: Body::new(mark, member),
+        }
     }
 }
 
 impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.body.read() {
-            Some((mark, member)) => {
+        match self.content() {
+            Content::Mark(mark, member) => {
                 write!(f, "{} \"{}\" {mark:?}", self.set, member.escape_ascii())
             }
-            None => write!(f, "{} unknown {:02x?}", self.set, self.body.bytes()),
+            Content::Put(put) => {
+                let (key, value) = (self.share(put.key), self.share(put.value));
+                write!(f, "{} {key:?} = {value:?} order {}", self.set, put.order)
+            }
+            Content::Other => write!(f, "{} unknown {:02x?}", self.set, self.body.bytes()),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
-use super::{Dot, Run, SetId, entry::Body};
+use super::{Dot, Entry, Run};
 
 /// 128 bits that are equal when two replicas hold the same state, however they came by it.
 ///
@@ -22,7 +22,7 @@ pub struct Fingerprint(#[serde(with = "postcard::fixint::le")] u128);
 pub(super) struct HashSum(u128);
 
 impl HashSum {
-    pub fn of_entry(dot: Dot, set: &SetId, body: &Body) -> Self {
+    pub fn of_entry(dot: Dot, Entry { set, body }: &Entry) -> Self {
         let seed = xxh3_64_with_seed(&dot_bytes(dot), set.digest());
         Self(xxh3_128_with_seed(body.bytes(), seed))
     }

@@ -4,9 +4,10 @@ use std::{borrow::Borrow, fmt, ops::Deref};
 
 use super::bytes::Bytes;
 
-/// A member of a set: any bytes, compared byte for byte. Short ones need no allocation.
+/// A member of a set, or a key or value of a map: any bytes, compared byte for byte. It is cheap
+/// to clone, and a short one needs no allocation.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Member(Bytes);
+pub struct Member(pub(super) Bytes);
 
 impl Member {
     /// The longest member that can be written, in bytes.
@@ -26,6 +27,10 @@ impl Member {
     pub fn as_str(&self) -> Option<&str> {
         str::from_utf8(self).ok()
     }
+
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self.0, Bytes::Shared { .. })
+    }
 }
 
 impl Deref for Member {
@@ -44,6 +49,7 @@ impl AsRef<[u8]> for Member {
 }
 
 impl Borrow<[u8]> for Member {
+    #[inline]
     fn borrow(&self) -> &[u8] {
         self
     }

@@ -1,4 +1,4 @@
-//! Observed-remove sets, with no I/O: usable alone over any transport.
+//! Observed-remove sets and maps, with no I/O: usable alone over any transport.
 //!
 //! Every write that makes something gets a name, a [`Dot`]: its [`Writer`] and that writer's
 //! next counter. The dot names one [`Entry`]: a set, a member and a [`Mark`]. At a [`Replica`]
@@ -36,6 +36,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Some snapshots and checks serve only a running peer.
+#![cfg_attr(not(feature = "peer"), allow(dead_code))]
+
 mod blocks;
 mod bytes;
 mod change;
@@ -46,32 +49,41 @@ mod entry;
 mod expiry;
 mod fingerprint;
 mod index;
+mod keys;
+mod map;
+mod marks;
 mod member;
+mod merge;
 mod postings;
 mod ranges;
 mod read;
 mod replica;
 mod seen;
 mod set_id;
+mod snapshot;
 mod sum_map;
 mod time;
 mod wire;
 mod write;
 
-pub use change::{Change, ChangeKind, Merged};
+pub use change::{Change, ChangeKind, MapChange, Merged};
 pub use delta::{DecodeError, Delta};
 pub use dot::{Dot, Run, Writer};
 pub use dot_set::DotSet;
 pub use entry::{Entry, Mark, MarkKind};
 pub use fingerprint::Fingerprint;
+pub use map::{LiveValue, MapSummary, Put};
 pub use member::Member;
 pub use read::{LiveMark, SetSummary};
 pub use replica::Replica;
-pub use set_id::{InvalidSetId, Policy, SetId};
+pub use set_id::{InvalidSetId, MapId, Policy, SetId};
 pub use time::Timestamp;
 pub use write::{Action, Write, WriteError};
 
+pub(crate) use blocks::{BLOCK_LEN, Block};
 pub(crate) use delta::Packer;
 pub(crate) use dot::Span;
-pub(crate) use ranges::{ExactState, PAGE_LEN};
-pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode};
+pub(crate) use ranges::ExactState;
+pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode, encode_live};
+#[cfg(feature = "peer")]
+pub(crate) use write::check_alone;

@@ -1,7 +1,7 @@
 //! A replica's state by ranges of dots, which is what repair and storage work with.
 
 use super::{
-    Delta, Dot, DotSet, Fingerprint, Packer, Replica, Run, Span, WireDots, blocks::block_start,
+    Dot, DotSet, Fingerprint, Packer, Replica, Run, Span, WireDots, blocks::block_start,
     fingerprint::HashSum,
 };
 
@@ -11,9 +11,6 @@ pub(crate) struct ExactState {
     pub seen: DotSet,
     pub removed: DotSet,
 }
-
-/// The most dots that the store keeps under one key: see [`Replica::pages`].
-pub(crate) const PAGE_LEN: u64 = 64;
 
 impl Replica {
     /// The fingerprint of each of `spans`, in logarithmic time.
@@ -41,7 +38,7 @@ impl Replica {
         });
         self.live.order().before(block).hash
             + partial
-                .map(|(dot, slot)| HashSum::of_entry(dot, &self.sets[slot.set].id, &slot.body))
+                .map(|(dot, entry)| HashSum::of_entry(dot, entry))
                 .sum()
             + self.seen.hash_before(dot)
     }
@@ -146,22 +143,5 @@ impl Replica {
     /// The whole run of seen dots that holds `dot`.
     pub(crate) fn seen_run(&self, dot: Dot) -> Option<Run> {
         self.seen.run_with(dot)
-    }
-
-    /// The live entries of `run`, in pages that start at multiples of [`PAGE_LEN`].
-    pub(crate) fn pages(&self, run: Run) -> impl Iterator<Item = (Dot, Delta)> {
-        let mut entries = self.entries_in(run.span()).peekable();
-        let page_of = |dot: Dot| Dot::new(dot.writer, dot.counter - dot.counter % PAGE_LEN);
-        std::iter::from_fn(move || {
-            let page = page_of(entries.peek()?.0);
-            let live = std::iter::from_fn(|| entries.next_if(|(dot, _)| page_of(*dot) == page));
-            Some((
-                page,
-                Delta {
-                    live: live.collect(),
-                    removed: DotSet::default(),
-                },
-            ))
-        })
     }
 }

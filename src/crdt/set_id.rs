@@ -1,4 +1,4 @@
-//! What names a set: a name and a policy.
+//! What names a set or a map: a name and a policy code.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -56,6 +56,9 @@ impl FromStr for Policy {
     }
 }
 
+/// The policy code of maps. Release 1 stores and relays their entries, and hides them.
+const MAP: u8 = 4;
+
 /// The text cannot name a set.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -71,6 +74,9 @@ pub enum InvalidSetId {
         "{0:?} follows a colon and is no policy: use add-wins, remove-wins, two-phase or grow-only"
     )]
     UnknownPolicy(String),
+    /// A map was asked for, and something else than `map` follows the colon.
+    #[error("a map is spelled NAME or NAME:map, so it cannot end in :{0}")]
+    NotAMap(String),
 }
 
 /// A set's identity, spelled `NAME` (add-wins) or `NAME:POLICY`. Cheap to clone.
@@ -128,9 +134,21 @@ impl SetId {
         &self.0.name
     }
 
-    /// The policy; `None` for one from a later release, whose sets are relayed but never read.
+    /// The policy. It is `None` for a [map](Self::as_map), and for a policy from a later release,
+    /// whose sets are relayed but never read.
+    #[inline]
     pub fn policy(&self) -> Option<Policy> {
         Policy::ALL.get(usize::from(self.0.policy_code)).copied()
+    }
+
+    /// The map that this names, if it came from one of a map's entries or writes.
+    pub fn as_map(&self) -> Option<MapId> {
+        self.is_map().then(|| MapId(self.clone()))
+    }
+
+    #[inline]
+    pub(crate) fn is_map(&self) -> bool {
+        self.0.policy_code == MAP
     }
 
     pub(crate) fn policy_code(&self) -> u8 {
@@ -159,12 +177,64 @@ impl fmt::Display for SetId {
         match self.policy() {
             Some(Policy::AddWins) => f.pad(self.name()),
             Some(policy) => f.pad(&format!("{}:{policy}", self.name())),
+            None if self.is_map() => f.pad(&format!("{}:map", self.name())),
             None => f.pad(&format!("{}:policy-{}", self.name(), self.policy_code())),
         }
     }
 }
 
 impl fmt::Debug for SetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A map's identity, spelled `NAME:map`. The bare name parses too. Cheap to clone.
+///
+/// A map and a set with the same name have nothing to do with each other.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MapId(SetId);
+
+impl MapId {
+    /// The map `name`.
+    pub fn new(name: &str) -> Result<Self, InvalidSetId> {
+        SetId::with_code(name, MAP).map(Self)
+    }
+
+    /// The name, without `:map`.
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+}
+
+/// The id that the map's entries and writes carry.
+impl AsRef<SetId> for MapId {
+    fn as_ref(&self) -> &SetId {
+        &self.0
+    }
+}
+
+impl FromStr for MapId {
+    type Err = InvalidSetId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSetId> {
+        match text.split_once(':') {
+            None => Self::new(text),
+            Some((name, "map")) => Self::new(name),
+            Some((_, other)) => Err(InvalidSetId::NotAMap(
+                other.escape_debug().take(64).collect(),
+            )),
+        }
+    }
+}
+
+impl fmt::Display for MapId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for MapId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub struct Timestamp(u64);
 
 impl Timestamp {
+    pub(crate) const MAX: Self = Self(u64::MAX);
+
     /// The moment `millis` milliseconds after the start of 1970.
     pub const fn from_millis(millis: u64) -> Self {
         Self(millis)

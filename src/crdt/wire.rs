@@ -2,7 +2,10 @@
 //!
 //! Counters travel as gaps and lengths, so an inverted range cannot be spelled at all.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::{Borrow, Cow},
+    collections::BTreeMap,
+};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
@@ -66,6 +69,17 @@ struct EntryRun<'a> {
 
 impl<'a> From<&'a Delta> for WireDelta<'a> {
     fn from(delta: &'a Delta) -> Self {
+        Self::new(&delta.live, &delta.removed)
+    }
+}
+
+/// The encoding of a delta with these entries, which are in order, and nothing removed.
+pub(crate) fn encode_live(live: &[(Dot, &Entry)]) -> Vec<u8> {
+    encode(&WireDelta::new(live, &DotSet::default()))
+}
+
+impl<'a> WireDelta<'a> {
+    fn new<E: Borrow<Entry>>(entries: &'a [(Dot, E)], removed: &DotSet) -> Self {
         let mut sets = Vec::new();
         let mut numbers = BTreeMap::new();
         let mut number_of = |set: &'a SetId| {
@@ -78,21 +92,21 @@ impl<'a> From<&'a Delta> for WireDelta<'a> {
             })
         };
         let mut live = Vec::new();
-        for entries in delta.live.chunk_by(|a, b| a.0.writer == b.0.writer) {
+        for entries in entries.chunk_by(|a, b| a.0.writer == b.0.writer) {
             let mut end = 0;
             let runs = entries
-                .chunk_by(|a, b| a.0.next() == b.0 && a.1.set == b.1.set)
+                .chunk_by(|a, b| a.0.next() == b.0 && a.1.borrow().set == b.1.borrow().set)
                 .map(|run| {
                     let (first, entry) = &run[0];
                     let gap = first.counter - end;
                     end = first.counter + run.len() as u64;
                     let bodies = run
                         .iter()
-                        .map(|(_, entry)| Bytes(entry.body.bytes().into()))
+                        .map(|(_, entry)| Bytes(entry.borrow().body.bytes().into()))
                         .collect();
                     EntryRun {
                         gap,
-                        set: number_of(&entry.set),
+                        set: number_of(&entry.borrow().set),
                         bodies,
                     }
                 });
@@ -104,7 +118,7 @@ impl<'a> From<&'a Delta> for WireDelta<'a> {
         Self {
             sets,
             live,
-            removed: (&delta.removed).into(),
+            removed: removed.into(),
         }
     }
 }

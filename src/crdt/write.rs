@@ -1,10 +1,13 @@
 //! The four policies. They share one read rule, and differ only in what a write does.
 
-use smallvec::SmallVec;
+use std::collections::BTreeSet;
 
 use super::{
-    Delta, Dot, DotSet, Entry, LiveMark, Mark, MarkKind, Member, Merged, Policy, Replica, SetId,
-    Timestamp, entry::Body,
+    Delta, Dot, DotSet, Entry, LiveMark, MapId, Mark, MarkKind, Member, Merged, Policy, Put,
+    Replica, SetId, Timestamp,
+    entry::Body,
+    map,
+    marks::{Hashed, Observed},
 };
 
 /// What a write does to its member.
@@ -19,26 +22,24 @@ pub enum Action {
     Remove,
 }
 
-/// One add or remove, as a value.
+/// One add, put or remove, as a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Write {
-    /// The set to write to.
+    /// The set to write to, or the [map](SetId::as_map).
     pub set: SetId,
-    /// The member.
+    /// The member, or the key.
     pub member: Member,
     /// What to do with it.
     pub action: Action,
+    /// Boxed, since most writes have none.
+    value: Option<Box<Member>>,
 }
 
 impl Write {
     /// Does `action` to `member` of `set`.
     pub fn new(set: &SetId, member: impl AsRef<[u8]>, action: Action) -> Self {
-        Self {
-            set: set.clone(),
-            member: Member::new(member),
-            action,
-        }
+        Self::planned(set, Member::new(member), action)
     }
 
     /// Adds `member` to `set`.
@@ -54,6 +55,45 @@ impl Write {
     /// Removes `member` from `set`.
     pub fn remove(set: &SetId, member: impl AsRef<[u8]>) -> Self {
         Self::new(set, member, Action::Remove)
+    }
+
+    /// Gives `key` of `map` this value. Its action is [`Action::Add`].
+    pub fn put(map: &MapId, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        Self::add(map.as_ref(), key).with_value(Member::new(value))
+    }
+
+    /// Gives `key` of `map` this value until `deadline`.
+    pub fn put_until(
+        map: &MapId,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        deadline: Timestamp,
+    ) -> Self {
+        Self::add_until(map.as_ref(), key, deadline).with_value(Member::new(value))
+    }
+
+    /// Removes `key` from `map`.
+    pub fn remove_key(map: &MapId, key: impl AsRef<[u8]>) -> Self {
+        Self::remove(map.as_ref(), key)
+    }
+
+    /// The value, if this is a put.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.as_deref().map(Member::as_bytes)
+    }
+
+    pub(crate) fn planned(set: &SetId, member: Member, action: Action) -> Self {
+        Self {
+            set: set.clone(),
+            member,
+            action,
+            value: None,
+        }
+    }
+
+    pub(crate) fn with_value(mut self, value: Member) -> Self {
+        self.value = Some(Box::new(value));
+        self
     }
 }
 
@@ -85,9 +125,16 @@ pub enum WriteError {
     /// See [`Replica::needs_writer`].
     #[error("this replica's writer is spent or in use elsewhere: give it a new one")]
     NeedsWriter,
+    /// The key has this many bytes, more than [`Put::MAX_KEY_LEN`].
+    #[error("a key has at most {max} bytes, and this one has {0}", max = Put::MAX_KEY_LEN)]
+    KeyTooLong(usize),
+    /// The value has this many bytes, more than [`Put::MAX_VALUE_LEN`].
+    #[error("a value has at most {max} bytes, and this one has {0}", max = Put::MAX_VALUE_LEN)]
+    ValueTooLong(usize),
+    /// An add to a map.
+    #[error("{0} is a map, so each key needs a value")]
+    NeedsValue(MapId),
 }
-
-type Observed = SmallVec<[LiveMark; 4]>;
 
 impl Replica {
     /// Adds `member` to `set`, and returns the delta for the other replicas.
@@ -114,39 +161,29 @@ impl Replica {
 
     /// Carries out `write`. Returns the delta for the other replicas, and what changed here.
     pub fn write(&mut self, write: &Write) -> Result<(Delta, Merged), WriteError> {
-        self.perform(&write.set, &write.member, write.action)
+        match write.set.as_map() {
+            Some(map) => self.perform_on_map(&map, &write.member, write.value(), write.action),
+            None => self.perform(&write.set, &write.member, write.action),
+        }
     }
 
-    /// The first refusal that `writes` would meet if they were carried out in order.
+    /// A refusal that `writes` would meet if they were carried out in order.
     pub(crate) fn check_all(&self, writes: &[Write]) -> Result<(), WriteError> {
-        let mut removed_here = std::collections::BTreeSet::new();
-        for Write {
-            set,
-            member,
-            action,
-        } in writes
-        {
-            if allowed(set, member, *action)? != Policy::TwoPhase {
-                continue;
-            }
-            if *action == Action::Remove {
-                removed_here.insert((set, member));
-            } else if removed_here.contains(&(set, member))
-                || self
-                    .unsorted_marks(set, member)
-                    .any(|live| live.mark.kind == MarkKind::Remove)
-            {
-                return Err(WriteError::RemovedForGood {
-                    set: set.clone(),
-                    member: member.clone(),
-                });
-            }
+        let adds = check_alone(writes)?;
+        adds.into_iter().try_for_each(|add| self.check_add(add))
+    }
+
+    /// Refuses an add to a two-phase set, of a member that this replica knows to be removed.
+    pub(crate) fn check_add(&self, add: &Write) -> Result<(), WriteError> {
+        let key = Hashed::new(&add.member, self.seed);
+        match self.indexes.find(&add.set) {
+            Some(index) if index.marks.is_opposed(&self.live, key) => Err(removed_for_good(add)),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Makes a dot for `entry`, if there is one, and retires `retired`, whatever the policy.
-    pub(crate) fn author(
+    pub(super) fn author(
         &mut self,
         entry: Option<Entry>,
         retired: DotSet,
@@ -173,16 +210,18 @@ impl Replica {
         action: Action,
     ) -> Result<(Delta, Merged), WriteError> {
         let policy = allowed(set, member, action)?;
-        let mut observed = Observed::new();
-        if self.has_entries(set, member) {
-            observed.extend(self.unsorted_marks(set, member));
-        }
-        let has = |kind| observed.iter().any(|live| live.mark.kind == kind);
         let (kind, deadline) = match action {
             Action::Add => (MarkKind::Add, None),
             Action::AddUntil(deadline) => (MarkKind::Add, Some(deadline)),
             Action::Remove => (MarkKind::Remove, None),
         };
+        let mut observed = Observed::new();
+        if let Some(index) = self.indexes.find(set) {
+            let key = Hashed::new(member, self.seed);
+            let write = (kind, deadline.unwrap_or(Timestamp::MAX));
+            index.marks.observe(&self.live, key, write, &mut observed);
+        }
+        let has = |kind| observed.iter().any(|live| live.mark.kind == kind);
         let makes_mark = match (policy, kind) {
             (Policy::AddWins, MarkKind::Remove) => false,
             // A new dot every time, or the write could not outlive a concurrent opposite one.
@@ -228,6 +267,37 @@ impl Replica {
     }
 }
 
+/// The part of [`Replica::check_all`] that needs no replica. Returns the adds that must still pass
+/// [`Replica::check_add`].
+pub(crate) fn check_alone(writes: &[Write]) -> Result<Vec<&Write>, WriteError> {
+    let (mut removed, mut adds) = (BTreeSet::new(), Vec::new());
+    for write in writes {
+        let Write {
+            set,
+            member,
+            action,
+            ..
+        } = write;
+        if let Some(map) = set.as_map() {
+            map::check(&map, member, write.value(), *action)?;
+        } else if allowed(set, member, *action)? == Policy::TwoPhase {
+            match action {
+                Action::Remove => drop(removed.insert((set, member))),
+                _ if removed.contains(&(set, member)) => return Err(removed_for_good(write)),
+                _ => adds.push(write),
+            }
+        }
+    }
+    Ok(adds)
+}
+
+fn removed_for_good(add: &Write) -> WriteError {
+    WriteError::RemovedForGood {
+        set: add.set.clone(),
+        member: add.member.clone(),
+    }
+}
+
 /// The set's policy, if the write is one that it can ever take.
 fn allowed(set: &SetId, member: &[u8], action: Action) -> Result<Policy, WriteError> {
     match (set.policy(), action) {
@@ -247,7 +317,6 @@ fn allowed(set: &SetId, member: &[u8], action: Action) -> Result<Policy, WriteEr
 /// and the member would vanish for a while. So the first mark stays, to hold the member up.
 /// A first mark that expires holds nothing up, so with deadlines the longest-lived mark stays too.
 fn superseded(observed: &[LiveMark], new: Mark) -> impl Iterator<Item = Dot> {
-    let lifetime = |mark: Mark| mark.deadline.unwrap_or(Timestamp::from_millis(u64::MAX));
     let own_kind = move || {
         observed
             .iter()
@@ -256,25 +325,12 @@ fn superseded(observed: &[LiveMark], new: Mark) -> impl Iterator<Item = Dot> {
     let expires = new.deadline.is_some() || own_kind().any(|live| live.mark.deadline.is_some());
     let longest_lived = own_kind()
         .filter(|_| expires)
-        .max_by_key(|live| (lifetime(live.mark), live.mark.first, live.dot));
+        .max_by_key(|live| (live.mark.lifetime(), live.mark.first, live.dot));
     own_kind()
         .filter(move |&live| {
-            !live.mark.first && Some(live) != longest_lived && lifetime(live.mark) <= lifetime(new)
+            !live.mark.first
+                && Some(live) != longest_lived
+                && live.mark.lifetime() <= new.lifetime()
         })
         .map(|live| live.dot)
-}
-
-impl Entry {
-    /// An add of `member` that no policy planned, for kernels that are built on the same dots.
-    pub(crate) fn plain(set: &SetId, member: &[u8]) -> Self {
-        let mark = Mark {
-            kind: MarkKind::Add,
-            first: true,
-            deadline: None,
-        };
-        Self {
-            set: set.clone(),
-            body: Body::new(mark, member),
-        }
-    }
 }

@@ -40,6 +40,8 @@ pub(super) struct Core {
     pub disk_error: Option<store::Error>,
     pub conflicts: u64,
     pub unclosed_passes: u64,
+    /// Batches that are half made. No commit starts, since it would keep only that half.
+    pub open_batches: usize,
     disk: Option<Disk>,
     writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
     waiters: BTreeMap<Nonce, oneshot::Sender<WaitProgress>>,
@@ -55,6 +57,7 @@ impl Core {
             watchers: Watchers::default(),
             disk_error: None,
             conflicts: 0,
+            open_batches: 0,
             unclosed_passes: 0,
             disk,
             writers: VecDeque::new(),
@@ -111,7 +114,8 @@ impl Core {
     }
 
     pub fn poll_commit(&mut self) -> Option<(&Disk, Commit)> {
-        Some((self.disk.as_ref()?, self.node.poll_commit()?))
+        let disk = self.disk.as_ref().filter(|_| self.open_batches == 0)?;
+        Some((disk, self.node.poll_commit()?))
     }
 
     pub fn handle_commit(&mut self, result: Result<(), store::Error>, now: Now) {

@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf};
 
 use crate::{
-    crdt::{InvalidSetId, WriteError},
+    crdt::{InvalidSetId, SetId, WriteError},
     store,
     sync::{DeviceName, InvalidDeviceName},
     trust::{self, GroupId},
@@ -25,6 +25,9 @@ pub enum Error {
     /// The value has no JSON form that reads back, as NaN and a map with tuples for keys have none.
     #[error("the member cannot be encoded as JSON: {0}")]
     Unencodable(String),
+    /// A batch of one peer has a write to a set or map of another. Nothing was written.
+    #[error("{0} belongs to another peer than the batch does")]
+    OtherPeer(SetId),
     /// The store cannot be opened, or the disk refused a commit. A write that fails so may still
     /// take effect. Reads go on, and the peer recovers when the disk does.
     #[error(transparent)]

@@ -111,7 +111,7 @@ impl Peer {
 
     /// The writes that would make `set` again in another group: see [`Replica::export`].
     pub fn export(&self, set: &SetId) -> Vec<Write> {
-        self.read(|replica| replica.unsorted_export(set)).sort()
+        self.read(|replica| replica.snapshot(set)).export()
     }
 
     /// Equal at two peers exactly when their states are.
@@ -121,7 +121,7 @@ impl Peer {
 
     /// All that this peer knows, as a delta that any peer of its group can [`merge`](Self::merge).
     pub fn state(&self) -> Delta {
-        self.read(Replica::state)
+        self.read(Replica::state_snapshot).to_delta()
     }
 
     /// An invite for a new device called `name`. It holds that device's key, so keep it secret.

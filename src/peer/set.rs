@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Error, Peer, Undecodable, Watch, codec::Codec};
-use crate::crdt::{Action, LiveMark, Member, SetId, Timestamp, Write};
+use crate::crdt::{Action, Dot, LiveMark, Member, SetId, Timestamp, Write};
 
 /// A handle to one of a peer's sets, from [`Peer::strings`], [`Peer::bytes`] or [`Peer::typed`].
 ///
@@ -98,13 +98,19 @@ impl<T: ?Sized + ToOwned> Set<T> {
         let (writes, replaced) = super::setup::blocking(move || {
             wanted.sort_unstable();
             wanted.dedup();
-            let present = set.stored_members();
-            let mut writes: Vec<_> = difference(&wanted, &present)
-                .map(|member| Write::add(&set.id, member))
-                .collect();
+            let snapshot = set.peer.read(|replica| replica.snapshot(&set.id));
+            let present = snapshot.members_with_dots();
+            drop(snapshot);
+            let plan = |member: &Member, action| Write::planned(&set.id, member.clone(), action);
+            let missing = difference(
+                &wanted,
+                |member| member,
+                present.iter().map(|(member, _)| member),
+            );
+            let mut writes: Vec<_> = missing.map(|member| plan(member, Action::Add)).collect();
             let added = writes.len();
-            writes
-                .extend(difference(&present, &wanted).map(|member| Write::remove(&set.id, member)));
+            let unwanted = in_dot_order(difference(&present, |(member, _)| member, &wanted));
+            writes.extend(unwanted.map(|member| plan(member, Action::Remove)));
             let removed = writes.len() - added;
             Ok((writes, Replaced { added, removed }))
         })
@@ -161,17 +167,13 @@ impl<T: ?Sized + ToOwned> Set<T> {
     }
 
     pub(super) fn plan(&self, member: &T, action: Action) -> Result<Write, Error> {
-        Ok(Write {
-            set: self.id.clone(),
-            member: self.codec.encode(member)?,
-            action,
-        })
+        Ok(Write::planned(&self.id, self.codec.encode(member)?, action))
     }
 
     pub(super) fn stored_members(&self) -> Vec<Member> {
         self.peer
-            .read(|replica| replica.unsorted_members(&self.id))
-            .sort()
+            .read(|replica| replica.snapshot(&self.id))
+            .members()
     }
 
     fn plan_all<M: Borrow<T>>(
@@ -186,13 +188,27 @@ impl<T: ?Sized + ToOwned> Set<T> {
     }
 }
 
-/// The members of `these` that `those` lacks. Both are sorted.
-fn difference<'a>(these: &'a [Member], those: &'a [Member]) -> impl Iterator<Item = &'a Member> {
-    let mut those = those.iter().peekable();
-    these.iter().filter(move |member| {
-        while those.next_if(|other| other < member).is_some() {}
-        those.peek() != Some(member)
+/// The items of `these` whose member `those` lacks. Both are sorted by member.
+pub(super) fn difference<'a, T>(
+    these: &'a [T],
+    member: impl Fn(&T) -> &Member,
+    those: impl IntoIterator<Item = &'a Member>,
+) -> impl Iterator<Item = &'a T> {
+    let mut those = those.into_iter().peekable();
+    these.iter().filter(move |item| {
+        while those.next_if(|&other| other < member(item)).is_some() {}
+        those.peek() != Some(&member(item))
     })
+}
+
+/// The disk keeps entries in the order of their dots. Removed in any other, a large set would
+/// have each of its pages written again by every commit.
+pub(super) fn in_dot_order<'a>(
+    members: impl Iterator<Item = &'a (Member, Dot)>,
+) -> impl Iterator<Item = &'a Member> {
+    let mut members: Vec<_> = members.map(|(member, dot)| (*dot, member)).collect();
+    members.sort_unstable_by_key(|&(dot, _)| dot);
+    members.into_iter().map(|(_, member)| member)
 }
 
 impl<T: ?Sized + ToOwned> Clone for Set<T> {

@@ -47,7 +47,7 @@ impl<T: ?Sized + ToOwned> Watch<T> {
         let (id, members) = set.peer.shared.with(|core, _| {
             (
                 core.watchers.add(&set.id),
-                core.node.replica().unsorted_members(&set.id),
+                core.node.replica().reported_snapshot(&set.id),
             )
         });
         let mut watch = Self {
@@ -56,7 +56,7 @@ impl<T: ?Sized + ToOwned> Watch<T> {
             ready: VecDeque::new(),
             ends_when_behind: false,
         };
-        watch.queue_snapshot(members.sort());
+        watch.queue_snapshot(members.members());
         watch
     }
 
@@ -76,11 +76,11 @@ impl<T: ?Sized + ToOwned> Watch<T> {
             let (news, snapshot, closed) = self.set.peer.shared.with(|core, _| {
                 let news = core.watchers.take(&self.set.id, self.id, context.waker());
                 let snapshot = (matches!(news, News::TooMuch) && !self.ends_when_behind)
-                    .then(|| core.node.replica().unsorted_members(&self.set.id));
+                    .then(|| core.node.replica().reported_snapshot(&self.set.id));
                 (news, snapshot, core.is_closed())
             });
             match (news, snapshot) {
-                (_, Some(members)) => self.queue_snapshot(members.sort()),
+                (_, Some(members)) => self.queue_snapshot(members.members()),
                 (News::Changes(changes), _) => changes
                     .iter()
                     .for_each(|change| self.queue_change(&change.member, change.kind)),

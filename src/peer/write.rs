@@ -1,11 +1,13 @@
 //! Many writes at once.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use super::{Error, Peer, Set, set::for_a_while};
-use crate::crdt::{Action, Write};
+use super::{Error, Peer, Set, core::Acknowledgement, set::for_a_while};
+use crate::crdt::{Action, Policy, Write, check_alone};
 
-/// The writes that are carried out under one hold of the lock, and so share a commit.
+/// The writes that are carried out under one hold of the lock.
+const SLICE: usize = 1000;
+/// The writes that share a commit.
 const CHUNK: usize = 10_000;
 const CHUNK_BYTES: usize = 8 << 20;
 /// How many chunks a large batch may be ahead of the disk.
@@ -26,17 +28,17 @@ pub struct Batch {
 impl Batch {
     /// Adds `member` to `set`.
     pub fn add<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T) -> Self {
-        self.with(set.plan(member, Action::Add))
+        self.with(&set.peer, set.plan(member, Action::Add))
     }
 
     /// Adds `member` to `set` until `ttl` has passed.
     pub fn add_for<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T, ttl: Duration) -> Self {
-        self.with(set.plan(member, for_a_while(ttl)))
+        self.with(&set.peer, set.plan(member, for_a_while(ttl)))
     }
 
     /// Removes `member` from `set`.
     pub fn remove<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T) -> Self {
-        self.with(set.plan(member, Action::Remove))
+        self.with(&set.peer, set.plan(member, Action::Remove))
     }
 
     /// Makes the writes, in order, and returns once they are on disk.
@@ -44,9 +46,13 @@ impl Batch {
         self.peer.write(self.writes?).await
     }
 
-    fn with(self, write: Result<Write, Error>) -> Self {
+    fn with(self, owner: &Peer, write: Result<Write, Error>) -> Self {
         let writes = self.writes.and_then(|mut writes| {
-            writes.push(write?);
+            let write = write?;
+            if !Arc::ptr_eq(&owner.shared, &self.peer.shared) {
+                return Err(Error::OtherPeer(write.set));
+            }
+            writes.push(write);
             Ok(writes)
         });
         Self { writes, ..self }
@@ -66,19 +72,15 @@ impl Peer {
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
         let writes = writes.as_ref();
         self.warn_if_revoked();
-        if chunks(writes).nth(1).is_some() {
-            self.read(|replica| replica.check_all(writes))?;
+        if writes.len() > SLICE || chunks(writes).nth(1).is_some() {
+            self.check_all(writes)?;
         }
         let mut unsaved = VecDeque::new();
         for chunk in chunks(writes) {
             if !unsaved.is_empty() {
                 tokio::task::yield_now().await;
             }
-            unsaved.push_back(self.shared.with(|core, now| {
-                core.check_writable()?;
-                core.node.write(chunk, now)?;
-                Ok::<_, Error>(core.acknowledgement())
-            })?);
+            unsaved.push_back(self.write_chunk(chunk)?);
             if unsaved.len() > CHUNKS_AHEAD
                 && let Some(oldest) = unsaved.pop_front()
             {
@@ -92,13 +94,48 @@ impl Peer {
         tokio::task::coop::consume_budget().await;
         Ok(())
     }
+
+    /// A refusal that `writes` would meet if they were made now.
+    pub(super) fn check_all(&self, writes: &[Write]) -> Result<(), Error> {
+        for adds in check_alone(writes)?.chunks(SLICE) {
+            self.read(|replica| adds.iter().try_for_each(|add| replica.check_add(add)))?;
+        }
+        Ok(())
+    }
+
+    /// Makes writes that share a commit, and lets others have the lock between slices of them.
+    fn write_chunk(&self, chunk: &[Write]) -> Result<Acknowledgement, Error> {
+        // Nothing but a remove that arrives meanwhile could have a later slice refused.
+        let may_be_refused = |write: &Write| {
+            write.set.policy() == Some(Policy::TwoPhase) && write.action != Action::Remove
+        };
+        if chunk.len() <= SLICE || chunk.iter().any(may_be_refused) {
+            return self.shared.with(|core, now| {
+                core.check_writable()?;
+                core.node.write(chunk, now)?;
+                Ok(core.acknowledgement())
+            });
+        }
+        self.shared
+            .with(|core, _| core.check_writable().map(|()| core.open_batches += 1))?;
+        let written = chunk.chunks(SLICE).try_for_each(|slice| {
+            self.shared
+                .with(|core, now| core.node.write(slice, now).map(drop))
+        });
+        self.shared.with(|core, _| {
+            core.open_batches -= 1;
+            written?;
+            core.check_writable()?;
+            Ok(core.acknowledgement())
+        })
+    }
 }
 
 fn chunks(mut rest: &[Write]) -> impl Iterator<Item = &[Write]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let has_room = |write: &&Write| {
-            bytes += write.member.len().min(CHUNK_BYTES);
+            bytes += (write.member.len() + write.value().map_or(0, <[u8]>::len)).min(CHUNK_BYTES);
             bytes <= CHUNK_BYTES
         };
         let count = rest.iter().take(CHUNK).take_while(has_room).count();

@@ -74,6 +74,23 @@ impl<B: StorageBackend> StorageBackend for Resyncing<B> {
     }
 }
 
+/// A file's length, and the hash of its header and of redb's. Every commit changes it.
+#[derive(PartialEq, Eq)]
+pub(super) struct Outline {
+    len: u64,
+    headers: u64,
+}
+
+impl Outline {
+    pub fn of(disk: &Disk) -> Result<Self, BackendError> {
+        let len = disk.len()?;
+        let mut headers = vec![0; len.min(header::LEN + BLOCK_LEN as u64) as usize];
+        disk.read(0, &mut headers)?;
+        let headers = xxh3_64(&headers);
+        Ok(Self { len, headers })
+    }
+}
+
 /// The part of the file that is the database. A read fails if its bytes changed behind our back.
 ///
 /// redb verifies its pages only on opening. One that went bad later would be copied under a fresh

@@ -27,7 +27,7 @@ pub use error::Error;
 pub(crate) use lock::DirLock;
 
 use self::{
-    disk::{Body, Disk, Resyncing},
+    disk::{Body, Disk, Outline, Resyncing},
     error::Cause,
     read_only::ReadOnly,
     scratch::Scratch,
@@ -55,6 +55,8 @@ pub(crate) struct Store {
     /// Absent until the first commit and after a failed one. redb writes to a file even to open
     /// it, which a full disk would refuse.
     database: Option<Database>,
+    /// What loading verified, which spares the first commit from doing it again.
+    loaded: Option<(Body, Outline)>,
     /// A lock on the store itself, which keeps a second peer out even if `lock` is deleted.
     lock: Option<DirLock>,
 }
@@ -122,13 +124,14 @@ impl Store {
     ) -> Result<(Self, Replica), Error> {
         let disk = Resyncing::over(file);
         let mut replica = Replica::new(writer);
-        let saved = contain_panics(|| {
-            let Inspected { copy, tally, .. } = inspect(&disk, group)?;
+        let (saved, loaded) = contain_panics(|| {
+            let outline = Outline::of(&disk)?;
+            let Inspected { body, copy, tally } = inspect(&disk, group)?;
             tables::load(&copy, tally, &mut replica)?;
             // A killed process may have left its last commit in the system's cache only, and
             // the peer is about to tell its neighbours that it has all of this on disk.
             disk.sync_data()?;
-            Ok(tally)
+            Ok((tally, (body, outline)))
         })
         .map_err(|cause| cause.at(&path))?;
         let store = Self {
@@ -137,6 +140,7 @@ impl Store {
             group,
             saved,
             database: None,
+            loaded: Some(loaded),
             lock: None,
         };
         Ok((store, replica))
@@ -144,6 +148,12 @@ impl Store {
 
     /// Opens the database for writing, if it still has the state that commits build on.
     fn reopen(&mut self) -> Result<Database, Cause> {
+        // The body refuses any block that has changed since it was verified.
+        if let Some((body, outline)) = self.loaded.take()
+            && outline == Outline::of(&self.disk)?
+        {
+            return Ok(builder().create_with_backend(body)?);
+        }
         let Inspected { body, tally, .. } = inspect(&self.disk, self.group)?;
         let failed_commit_took_effect = tally.commits == self.saved.commits.wrapping_add(1);
         if tally != self.saved && !failed_commit_took_effect {

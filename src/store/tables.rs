@@ -1,5 +1,7 @@
 //! The rows of a store, and how a commit changes them.
 
+use std::collections::BTreeMap;
+
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -14,7 +16,7 @@ type Rows = TableDefinition<'static, &'static Key, &'static [u8]>;
 /// A writer and a counter, big-endian, so that keys sort as dots do.
 type Key = [u8; 16];
 
-/// The first dot of a page, and the page's live entries as an encoded delta.
+/// The first dot of a page or of a part of one, and its live entries as an encoded delta.
 pub(super) const PAGES: Rows = TableDefinition::new("pages");
 /// The first dot of a seen run, and the counter at which the run ends.
 const SEEN: Rows = TableDefinition::new("seen");
@@ -77,9 +79,9 @@ pub(super) fn apply(
 ) -> Result<Tally, Cause> {
     let transaction = database.begin_write()?;
     let mut pages = transaction.open_table(PAGES)?;
-    for stretch in &commit.stretches {
-        let rows = stretch.pages.iter();
-        let rows = rows.map(|page| (page.start, &page.entries[..]));
+    for stretch in commit.stretches() {
+        let rows = stretch.rows.iter();
+        let rows = rows.map(|row| (row.start, &row.entries[..]));
         replace(&mut pages, &mut tally, stretch.dots, rows)?;
     }
     let mut seen = transaction.open_table(SEEN)?;
@@ -95,7 +97,7 @@ pub(super) fn apply(
     Ok(tally)
 }
 
-/// Puts `rows` in the place of the rows whose keys lie in `dots`.
+/// Puts `rows` in the place of the rows whose keys lie in `dots`. Equal rows are left alone.
 fn replace<'a>(
     table: &mut redb::Table<&'static Key, &'static [u8]>,
     tally: &mut Tally,
@@ -103,13 +105,20 @@ fn replace<'a>(
     rows: impl IntoIterator<Item = (Dot, &'a [u8])>,
 ) -> Result<(), Cause> {
     let (start, end) = (key(dots.first()), key(dots.span().end));
+    let rows = rows.into_iter().map(|(dot, value)| (key(dot), value));
+    let mut missing: BTreeMap<_, _> = rows.collect();
     table.retain_in(&start..&end, |key, value| {
-        tally.subtract(key, value);
-        false
+        let is_current = missing.get(key) == Some(&value);
+        if is_current {
+            missing.remove(key);
+        } else {
+            tally.subtract(key, value);
+        }
+        is_current
     })?;
-    for (dot, value) in rows {
-        tally.add(&key(dot), value);
-        table.insert(&key(dot), value)?;
+    for (key, value) in missing {
+        tally.add(&key, value);
+        table.insert(&key, value)?;
     }
     Ok(())
 }

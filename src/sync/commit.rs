@@ -1,26 +1,30 @@
 //! What a disk must write to catch up with a replica.
 
-use crate::crdt::{Dot, DotSet, PAGE_LEN, Replica, Run};
+use crate::crdt::{BLOCK_LEN, Block, Dot, DotSet, Entry, Replica, Run, encode_live};
+
+/// An entry this long gets a row of its own, so that a write beside it need not store it again.
+const LARGE_ENTRY: usize = 1024;
 
 /// Brings the disk to the state that the replica had at one moment. Apply all of it or none.
+///
+/// It is quick to make, since it shares the replica's blocks. The encoding is left to the disk.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Commit {
-    pub stretches: Vec<Stretch>,
+    /// Whole pages, which are the replica's blocks, and those of them that have live entries.
+    stretches: Vec<(Run, Vec<Block>)>,
     /// Runs of seen dots. Each takes the place of the stored runs that start inside it.
     pub seen: Vec<Run>,
 }
 
-/// Replaces every stored page that starts in `dots`.
-#[derive(Clone, Debug)]
+/// Replaces every stored row that starts in `dots`.
 pub(crate) struct Stretch {
     pub dots: Run,
-    /// In order. A page without live entries is left out.
-    pub pages: Vec<Page>,
+    /// In order. A page without live entries has none.
+    pub rows: Vec<Row>,
 }
 
-/// The live entries among [`PAGE_LEN`] consecutive dots.
-#[derive(Clone, Debug)]
-pub(crate) struct Page {
+/// Some consecutive live entries of one page.
+pub(crate) struct Row {
     pub start: Dot,
     /// An encoded delta with nothing removed.
     pub entries: Vec<u8>,
@@ -30,33 +34,43 @@ impl Commit {
     /// The commit that stores the present state of `dots`.
     pub fn of(replica: &Replica, dots: &DotSet) -> Self {
         let whole_pages = |run: &Run| Run {
-            start: run.start - run.start % PAGE_LEN,
-            end: run
-                .end
-                .checked_next_multiple_of(PAGE_LEN)
-                .unwrap_or(u64::MAX),
+            start: run.start - run.start % BLOCK_LEN,
+            end: (run.end.checked_next_multiple_of(BLOCK_LEN)).unwrap_or(u64::MAX),
             ..*run
         };
-        let stretch = |&dots: &Run| {
-            let pages = replica.pages(dots).map(|(start, delta)| Page {
-                start,
-                entries: delta.to_bytes(),
-            });
-            Stretch {
-                dots,
-                pages: pages.collect(),
-            }
-        };
         let paged: DotSet = dots.runs().iter().map(whole_pages).collect();
-        let mut seen: Vec<_> = dots
-            .runs()
-            .iter()
-            .filter_map(|run| replica.seen_run(run.first()))
-            .collect();
-        seen.dedup();
+        let stretch = |&dots: &Run| (dots, replica.blocks(dots.span()).collect());
+        let mut seen: Vec<Run> = Vec::new();
+        for run in dots.runs() {
+            if seen
+                .last()
+                .is_none_or(|last| last.span().end <= run.first())
+            {
+                seen.extend(replica.seen_run(run.first()));
+            }
+        }
         Self {
             stretches: paged.runs().iter().map(stretch).collect(),
             seen,
         }
     }
+
+    /// Encodes the pages, which is the costly part.
+    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
+        self.stretches.iter().map(|(dots, blocks)| Stretch {
+            dots: *dots,
+            rows: blocks.iter().flat_map(rows).collect(),
+        })
+    }
+}
+
+fn rows(page: &Block) -> Vec<Row> {
+    let is_small = |(_, entry): &(Dot, &Entry)| entry.body.bytes().len() < LARGE_ENTRY;
+    let entries: Vec<_> = page.entries().collect();
+    let parts = entries.chunk_by(|a, b| is_small(a) && is_small(b));
+    let row = |(index, part): (usize, &[(Dot, &Entry)])| Row {
+        start: if index == 0 { page.first() } else { part[0].0 },
+        entries: encode_live(part),
+    };
+    parts.enumerate().map(row).collect()
 }

@@ -1,6 +1,6 @@
 //! Deadlines.
 
-use dotset::crdt::{ChangeKind, Timestamp};
+use dotset::crdt::{ChangeKind, Timestamp, Write};
 
 use crate::{replica, set};
 
@@ -89,4 +89,40 @@ fn only_entries_that_have_expired_are_retired() {
     b.merge(&a.retire_expired(at(100), 10));
     assert_eq!(crate::members(&b, &s), ["late"]);
     assert_eq!(a.fingerprint(), b.fingerprint());
+}
+
+#[test]
+fn a_mass_expiry_can_be_taken_in_steps_and_in_either_direction() {
+    let (s, mut a) = (set("s"), replica(1));
+    for number in 0..1000 {
+        a.add_until(&s, number.to_string(), at(5)).unwrap();
+    }
+    for (time, kind, count) in [(6, ChangeKind::Removed, 0), (4, ChangeKind::Added, 1000)] {
+        let mut heard = a.advance_time(at(time), 300).changes().to_vec();
+        assert_eq!(heard.len(), 300);
+        assert_eq!(a.members(&s).len(), count, "reads do not lag");
+        assert_eq!(a.contains(&s, "500"), count > 0);
+        while a.next_deadline().is_some_and(|next| next <= at(time)) {
+            heard.extend_from_slice(a.advance_time(at(time), 300).changes());
+        }
+        assert!(heard.len() == 1000 && heard.iter().all(|change| change.kind == kind));
+        assert_eq!(a.member_count(&s), count);
+    }
+}
+
+#[test]
+fn a_write_during_a_mass_expiry_is_reported_once() {
+    let (s, mut a) = (set("s"), replica(1));
+    for member in ["first", "renewed", "removed"] {
+        a.add_until(&s, member, at(5)).unwrap();
+    }
+    assert_eq!(a.advance_time(at(6), 1).changes().len(), 1);
+    let (_, renewed) = a.write(&Write::add(&s, "renewed")).unwrap();
+    let (_, removed) = a.write(&Write::remove(&s, "removed")).unwrap();
+    assert_eq!((renewed.changes().len(), removed.changes().len()), (0, 1));
+    assert_eq!(a.set_time(at(6)), []);
+    assert_eq!(
+        (a.member_count(&s), crate::members(&a, &s)),
+        (1, vec!["renewed".into()])
+    );
 }

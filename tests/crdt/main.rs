@@ -1,7 +1,9 @@
 //! The kernel, through its public API.
 
+mod crowds;
 mod expiry;
 mod laws;
+mod maps;
 mod model;
 mod sizes;
 mod stories;

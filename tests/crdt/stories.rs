@@ -286,3 +286,16 @@ fn a_delta_is_validated_in_any_serde_format() {
         Err(DecodeError::TrailingBytes(1))
     );
 }
+
+#[test]
+fn one_merge_reports_its_removals_before_its_additions() {
+    let (s, mut a, mut b) = (set("s"), replica(1), replica(2));
+    b.merge(&a.add(&s, "1 pear").unwrap());
+    let writes = [a.remove(&s, "1 pear").unwrap(), a.add(&s, "1 fig").unwrap()];
+    let merged = b.merge(&writes.into_iter().collect());
+    let members = merged
+        .changes()
+        .iter()
+        .map(|change| change.member.as_str().unwrap());
+    assert!(members.eq(["1 pear", "1 fig"]));
+}

@@ -1,6 +1,7 @@
 //! Real peers over loopback, through the library's API.
 #![cfg(feature = "peer")]
 
+mod batches;
 mod embedding;
 mod lifecycle;
 mod syncing;

@@ -1,4 +1,4 @@
-//! The product's own kernel, and a multi-value register on the same dots.
+//! The product's own kernel. Under multi-value it is one of its maps.
 
 use std::{
     collections::BTreeSet,
@@ -6,12 +6,9 @@ use std::{
 };
 
 use crate::{
-    crdt::{self, Delta, Dot, MarkKind, Replica, SetId, WriteError, Writer},
+    crdt::{self, Delta, Dot, MapId, MarkKind, Replica, SetId, Writer},
     lab::{Entry, Kernel, Kind, Policy, Word, Write, Written},
 };
-
-/// A register's entry is its key, this, and its value. No word holds a control character.
-const KEY_END: char = '\0';
 
 #[derive(Clone)]
 pub struct Compact {
@@ -25,23 +22,17 @@ impl Compact {
         Self { replica, set }
     }
 
-    /// The one set that a lab's replicas write to.
+    /// The one set or map that a lab's replicas write to.
     pub fn set_for(policy: Policy) -> SetId {
-        let policy = match policy {
-            Policy::AddWins | Policy::MultiValue => crdt::Policy::AddWins,
-            Policy::RemoveWins => crdt::Policy::RemoveWins,
-            Policy::TwoPhase => crdt::Policy::TwoPhase,
-            Policy::GrowOnly => crdt::Policy::GrowOnly,
+        let set = |policy| SetId::new("lab", policy);
+        let id = match policy {
+            Policy::AddWins => set(crdt::Policy::AddWins),
+            Policy::RemoveWins => set(crdt::Policy::RemoveWins),
+            Policy::TwoPhase => set(crdt::Policy::TwoPhase),
+            Policy::GrowOnly => set(crdt::Policy::GrowOnly),
+            Policy::MultiValue => MapId::new("lab").map(|map| map.as_ref().clone()),
         };
-        SetId::new("lab", policy).expect("a plain word names a set")
-    }
-
-    /// Retires every observed dot of `key` and makes one, so concurrent puts all stay.
-    fn put(&mut self, key: &Word, value: &str) -> Result<Delta, WriteError> {
-        let observed = self.live().into_iter().filter(|entry| entry.member == *key);
-        let retired = observed.map(|entry| entry.tag).collect();
-        let entry = crdt::Entry::plain(&self.set, format!("{key}{KEY_END}{value}").as_bytes());
-        Ok(self.replica.author(Some(entry), retired)?.0)
+        id.expect("a plain word names a set")
     }
 }
 
@@ -49,13 +40,14 @@ impl Kernel for Compact {
     type Delta = Delta;
 
     fn write(&mut self, write: &Write) -> Written<Delta> {
-        let delta = match &write.kind {
-            Kind::Add => self.replica.add(&self.set, &*write.member),
-            Kind::Remove => self.replica.remove(&self.set, &*write.member),
-            Kind::Put(value) => self.put(&write.member, value),
+        let (set, member) = (&self.set, write.member.as_bytes());
+        let write = match (&write.kind, set.as_map()) {
+            (Kind::Put(value), Some(map)) => crdt::Write::put(&map, member, value.as_bytes()),
+            (Kind::Add | Kind::Put(_), _) => crdt::Write::add(set, member),
+            (Kind::Remove, _) => crdt::Write::remove(set, member),
         };
         // The policy allows this write, so the judge reports a refusal as a write that was lost.
-        let delta = delta.unwrap_or_default();
+        let (delta, _) = self.replica.write(&write).unwrap_or_default();
         let tag = delta.live().next().map(|(tag, _)| tag);
         Written::new(tag, delta)
     }
@@ -70,12 +62,12 @@ impl Kernel for Compact {
 
     fn live(&self) -> BTreeSet<Entry> {
         let read = |(tag, entry): (Dot, crdt::Entry)| {
-            let (member, kind) = match (split(entry.member()?)?, entry.mark()?.kind) {
-                ((key, Some(value)), _) => (key, Kind::Put(value.into())),
-                ((member, None), MarkKind::Add) => (member, Kind::Add),
-                ((member, None), MarkKind::Remove) => (member, Kind::Remove),
+            let (member, kind) = match (entry.put(), entry.mark().map(|mark| mark.kind)) {
+                (Some(put), _) => (put.key, Kind::Put(word(put.value)?)),
+                (None, Some(MarkKind::Remove)) => (entry.member()?, Kind::Remove),
+                (None, _) => (entry.member()?, Kind::Add),
             };
-            Some(Entry::new(member.into(), tag, kind))
+            Some(Entry::new(word(member)?, tag, kind))
         };
         self.replica.entries().filter_map(read).collect()
     }
@@ -85,9 +77,13 @@ impl Kernel for Compact {
     }
 
     fn members(&self) -> BTreeSet<Word> {
-        let members = self.replica.members(&self.set);
-        let words = members.iter().filter_map(|member| split(member.as_bytes()));
-        words.map(|(member, _)| member.into()).collect()
+        let members = match self.set.as_map() {
+            Some(map) => (self.replica.pairs(&map, "").into_iter())
+                .map(|(key, _)| key)
+                .collect(),
+            None => self.replica.members(&self.set),
+        };
+        members.iter().filter_map(|member| word(member)).collect()
     }
 
     /// There are no tombstones: only the live entries, and a record for each range of seen dots.
@@ -100,10 +96,8 @@ impl Kernel for Compact {
     }
 }
 
-/// A stored member as the lab's member, or as a register's key and value.
-fn split(stored: &[u8]) -> Option<(&str, Option<&str>)> {
-    let mut parts = str::from_utf8(stored).ok()?.split(KEY_END);
-    Some((parts.next()?, parts.next()))
+fn word(stored: &[u8]) -> Option<Word> {
+    str::from_utf8(stored).ok().map(Word::from)
 }
 
 /// Compares the states themselves: the lab does not take the fingerprint's word for it.

@@ -89,6 +89,7 @@ impl From<Record> for RecordFields {
             set,
             member,
             action,
+            ..
         }): Record,
     ) -> Self {
         let (expires_ms, removed) = match action {
@@ -115,10 +116,10 @@ impl TryFrom<RecordFields> for Record {
             (None, true) => Action::Remove,
             (Some(_), true) => return Err("a record cannot both expire and be removed".into()),
         };
-        Ok(Self(Write {
-            set: fields.set.parse()?,
-            member: fields.member.0,
+        Ok(Self(Write::planned(
+            &fields.set.parse()?,
+            fields.member.0,
             action,
-        }))
+        )))
     }
 }

@@ -195,11 +195,7 @@ impl Session<'_> {
         self.write(
             members
                 .into_iter()
-                .map(|member| Write {
-                    set: set.id().clone(),
-                    member: member.0,
-                    action,
-                })
+                .map(|member| Write::planned(set.id(), member.0, action))
                 .collect(),
         )
     }
@@ -208,7 +204,7 @@ impl Session<'_> {
         self.warn_if_revoked()?;
         let total = writes.len();
         if total > WRITES_PER_PROGRESS {
-            self.peer.read(|replica| replica.check_all(&writes))?;
+            self.peer.check_all(&writes)?;
         }
         for (index, chunk) in writes.chunks(WRITES_PER_PROGRESS).enumerate() {
             if total > WRITES_PER_PROGRESS {

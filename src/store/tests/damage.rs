@@ -198,12 +198,27 @@ fn a_sound_database_that_lacks_a_page_of_entries_is_refused() {
 }
 
 #[test]
-fn a_store_that_changes_between_opening_and_the_first_commit_is_not_written() {
+fn damage_between_opening_and_the_first_commit_is_not_built_on() {
     let [_, specimen] = specimens();
-    let mut spoilt = specimen.bytes.clone();
-    spoil(&mut spoilt, &member(7));
+    let disk = TestDisk::holding(specimen.bytes.clone());
+    let (mut store, _) = open(&disk).unwrap();
+    spoil(&mut disk.state().bytes, &member(7));
+    let error = store.commit(&Author::new().add(0..1).commit()).unwrap_err();
+    assert!(
+        error.to_string().contains("changed while in use"),
+        "{error}"
+    );
+    assert!(matches!(
+        open(&disk.after_kill()),
+        Err(Error::Damaged { .. })
+    ));
+}
+
+#[test]
+fn a_store_that_is_replaced_between_opening_and_the_first_commit_is_not_written() {
+    let [_, specimen] = specimens();
     let older = new_disk().state().bytes.clone();
-    for bytes in [spoilt, older, Vec::new()] {
+    for bytes in [older, Vec::new()] {
         let disk = TestDisk::holding(specimen.bytes.clone());
         let (mut store, _) = open(&disk).unwrap();
         disk.state().bytes = bytes.clone();

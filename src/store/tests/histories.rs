@@ -116,3 +116,37 @@ fn the_file_levels_off_under_churn() {
     let (early, late) = lens.split_at(50);
     assert!(late.iter().max() <= early.iter().max(), "{lens:?}");
 }
+
+#[test]
+fn a_large_member_does_not_store_its_neighbours_again() {
+    let (mut author, disk) = (Author::new(), new_disk());
+    let (mut store, _) = open(&disk).unwrap();
+    let mut add = |number: u8| {
+        author.write(&Write::add(&beacons(), [number; 16 * 1024]));
+        disk.state().written = 0;
+        store.commit(&author.commit()).unwrap();
+        disk.state().written
+    };
+    let most = (0..60).map(&mut add).skip(1).max().unwrap();
+    println!("at most {most} bytes for an add");
+    assert!(most <= 128 * 1024, "{most}");
+    author.write(&Write::remove(&beacons(), [0; 16 * 1024]));
+    store.commit(&author.add(0..3).commit()).unwrap();
+    let (_, replica) = open(&disk.after_power_cut()).unwrap();
+    assert_eq!(replica.state(), author.replica.state());
+}
+
+#[test]
+fn the_first_commit_does_not_verify_the_store_again() {
+    let (mut author, disk) = (Author::new(), new_disk());
+    let (mut store, _) = open(&disk).unwrap();
+    store.commit(&author.add(0..30_000).commit()).unwrap();
+    drop(store);
+    disk.state().steps = 0;
+    let (mut store, _) = open(&disk).unwrap();
+    let loading = std::mem::take(&mut disk.state().steps);
+    store.commit(&author.add(0..1).commit()).unwrap();
+    let committing = disk.state().steps;
+    // Loading reads every page twice, and a debug build of redb reads each once on opening.
+    assert!(committing < loading * 2 / 3, "{committing} of {loading}");
+}

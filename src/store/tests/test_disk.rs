@@ -30,6 +30,7 @@ pub struct State {
     pub steps: usize,
     pub syncs: usize,
     pub edits: usize,
+    pub written: usize,
     durable: Vec<u8>,
     unsynced: Vec<Edit>,
 }
@@ -170,6 +171,7 @@ impl StorageBackend for TestDisk {
             (Err(_), Fault::Once(_)) => data.len() / 2,
             (Err(_), _) => return Ok(result?),
         };
+        state.written += len;
         state.edit(Edit::Write(offset as usize, data[..len].to_vec()));
         Ok(result?)
     }

@@ -17,6 +17,9 @@ use super::{
 };
 use crate::crdt::{Change, Delta, Merged, Packer, Replica, Write, WriteError, Writer};
 
+/// How many entries one input takes past their deadlines. The timer takes the rest.
+const EXPIRY_STEP: usize = 512;
+
 /// Random bits, fresh at each call. A seeded generator would be copied with a machine's
 /// snapshot, and both copies would draw the same writer.
 pub(crate) type Entropy = Box<dyn FnMut() -> u64 + Send>;
@@ -211,8 +214,8 @@ impl Node {
             self.draw_writer();
             self.links.values_mut().for_each(Link::announce);
         }
-        let expired = self.replica.set_time(now.wall);
-        self.report(expired.into_iter());
+        let expired = self.replica.advance_time(now.wall, EXPIRY_STEP);
+        self.report(expired.into_changes());
     }
 
     pub fn handle_timeout(&mut self, now: Now) {

@@ -1,0 +1,152 @@
+//! The merge: each dot moves to the larger of its two states.
+
+use smallvec::SmallVec;
+
+use super::{
+    Delta, Dot, DotSet, Entry, LiveMark, Merged, Replica, Run, blocks::Place, entry::Content,
+    marks::Hashed,
+};
+
+/// What one merge has done so far.
+#[derive(Default)]
+struct Progress {
+    new: SmallVec<[Run; 1]>,
+    merged: Merged,
+}
+
+impl Replica {
+    /// Moves each dot to the larger of its state here and its state in `delta`.
+    pub fn merge(&mut self, delta: &Delta) -> Merged {
+        let mut progress = Progress::default();
+        for entries in delta.live.chunk_by(|a, b| a.0.next() == b.0) {
+            self.merge_live(entries, &mut progress);
+        }
+        for &run in delta.removed.runs() {
+            self.merge_removed(run, &mut progress);
+        }
+        progress.merged.new = DotSet::new(progress.new);
+        progress.merged.keep_net();
+        progress.merged
+    }
+
+    /// Merges entries with consecutive dots, of which there is at least one.
+    fn merge_live(&mut self, entries: &[(Dot, Entry)], progress: &mut Progress) {
+        let Dot {
+            writer,
+            counter: start,
+        } = entries[0].0;
+        let run = Run {
+            writer,
+            start,
+            end: start + entries.len() as u64,
+        };
+        if self.seen.append(run) {
+            self.guard_writer(run);
+            return self.insert_all(run, entries, progress);
+        }
+        let part = |part: Run| &entries[(part.start - start) as usize..(part.end - start) as usize];
+        let known: SmallVec<[Run; 2]> = self.seen.within(run.span()).collect();
+        for (dot, entry) in known.iter().flat_map(|&known| part(known)) {
+            self.settle_conflict(*dot, entry, progress);
+        }
+        for unseen in run.without(known.iter().copied()) {
+            self.mark_seen(unseen);
+            self.insert_all(unseen, part(unseen), progress);
+        }
+    }
+
+    fn insert_all(&mut self, dots: Run, entries: &[(Dot, Entry)], progress: &mut Progress) {
+        progress.merged.changes.reserve(entries.len());
+        for (dot, entry) in entries {
+            self.insert(*dot, entry, &mut progress.merged);
+        }
+        progress.new.push(dots);
+    }
+
+    fn merge_removed(&mut self, run: Run, progress: &mut Progress) {
+        let known = progress.new.len();
+        progress.new.extend(self.live.runs(run.span()));
+        for dot in progress.new[known..].iter().flat_map(|live| live.dots()) {
+            if let Some(place) = self.live.find(dot) {
+                self.retire(place, &mut progress.merged);
+            }
+        }
+        let known = progress.new.len();
+        progress
+            .new
+            .extend(run.without(self.seen.within(run.span())));
+        if progress.new.len() > known {
+            self.mark_seen(run);
+        }
+    }
+
+    fn settle_conflict(&mut self, dot: Dot, theirs: &Entry, progress: &mut Progress) {
+        let Some(place) = self.live.find(dot) else {
+            return;
+        };
+        let order = theirs.cmp(self.live.entry(place));
+        progress.merged.conflicts += usize::from(order.is_ne());
+        if order.is_gt() {
+            self.retire(place, &mut progress.merged);
+            self.insert(dot, theirs, &mut progress.merged);
+            progress.new.push(dot.into());
+        }
+    }
+
+    fn insert(&mut self, dot: Dot, entry: &Entry, merged: &mut Merged) {
+        let index = self.indexes.entry(&entry.set);
+        index.entries += 1;
+        index.bytes += entry.body.bytes().len();
+        // With the index's own id, so that all entries of a set share one.
+        let kept = Entry {
+            set: index.id.clone(),
+            body: entry.body.clone(),
+        };
+        let place = self.live.insert(dot, kept);
+        let content = entry.content();
+        match content {
+            Content::Mark(mark, member) => {
+                let (key, live) = (Hashed::new(member, self.seed), LiveMark { dot, mark });
+                let shown = (index.marks).insert(&self.live, key, (place, live), self.counted);
+                merged.note_member(index, entry, member, shown);
+            }
+            Content::Put(put) => {
+                let key = entry.share(put.key);
+                let winners = index.keys.insert(&self.live, &key, place, self.counted);
+                merged.note_key(index, &self.live, key, winners);
+            }
+            Content::Other => {}
+        }
+        if let Some(deadline) = content.deadline() {
+            self.deadlines.insert((deadline, dot));
+        }
+    }
+
+    fn retire(&mut self, place: Place, merged: &mut Merged) {
+        let (dot, entry) = (self.live.dot(place), self.live.entry(place));
+        let index = self.indexes.entry(&entry.set);
+        let content = entry.content();
+        match content {
+            Content::Mark(mark, member) => {
+                let (key, live) = (Hashed::new(member, self.seed), LiveMark { dot, mark });
+                let shown = (index.marks).remove(&self.live, key, (place, live), self.counted);
+                merged.note_member(index, entry, member, shown);
+            }
+            Content::Put(put) => {
+                let key = entry.share(put.key);
+                let winners = index.keys.remove(&self.live, &key, place, self.counted);
+                merged.note_key(index, &self.live, key, winners);
+            }
+            Content::Other => {}
+        }
+        if let Some(deadline) = content.deadline() {
+            self.deadlines.remove(&(deadline, dot));
+        }
+        index.entries -= 1;
+        index.bytes -= entry.body.bytes().len();
+        if index.entries == 0 {
+            self.indexes.remove(&entry.set);
+        }
+        self.live.remove(place);
+    }
+}

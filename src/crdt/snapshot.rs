@@ -1,0 +1,192 @@
+//! Copies that are quick to take, so that a caller with a lock can do the reading without it.
+
+use std::cmp::Reverse;
+
+use super::{
+    Action, Block, Delta, Dot, Entry, LiveMark, MarkKind, Member, Put, Replica, Run, SetId, Span,
+    Write, entry::Content, expiry::Moment,
+};
+
+/// One set or map, as it was at one moment.
+pub(crate) struct Snapshot {
+    set: SetId,
+    /// For a map, what its keys start with.
+    prefix: Member,
+    now: Moment,
+    /// The entries, if they are few.
+    picked: Vec<(Dot, Entry)>,
+    /// Otherwise every block of the replica.
+    blocks: Vec<Block>,
+}
+
+/// All that a replica knew at one moment.
+pub(crate) struct StateSnapshot {
+    seen: Vec<Run>,
+    blocks: Vec<Block>,
+}
+
+impl Replica {
+    /// The set or map `set`. It costs the lesser of its entries and the replica's blocks.
+    pub(crate) fn snapshot(&self, set: &SetId) -> Snapshot {
+        self.snapshot_with_prefix(set, b"")
+    }
+
+    /// The part of the map `set` whose keys start with `prefix`.
+    pub(crate) fn snapshot_with_prefix(&self, set: &SetId, prefix: &[u8]) -> Snapshot {
+        let few = self.live.order().total().count.max(64);
+        let places = self.indexes.find(set).into_iter();
+        let places = places.flat_map(|index| index.marks.places().chain(index.keys.places(prefix)));
+        let places: Vec<_> = places.take(few + 1).collect();
+        let (picked, blocks) = if places.len() > few {
+            (Vec::new(), self.blocks(Span::ALL).collect())
+        } else {
+            let copy = |&place| (self.live.dot(place), self.live.entry(place).clone());
+            (places.iter().map(copy).collect(), Vec::new())
+        };
+        Snapshot {
+            set: set.clone(),
+            prefix: Member::new(prefix),
+            now: Moment::end_of(self.now),
+            picked,
+            blocks,
+        }
+    }
+
+    /// As [`snapshot`](Self::snapshot), for a watcher: it still has what has expired and has not
+    /// been reported yet, so the changes that follow fit it.
+    pub(crate) fn reported_snapshot(&self, set: &SetId) -> Snapshot {
+        Snapshot {
+            now: self.counted,
+            ..self.snapshot(set)
+        }
+    }
+
+    pub(crate) fn state_snapshot(&self) -> StateSnapshot {
+        StateSnapshot {
+            seen: self.seen().collect(),
+            blocks: self.blocks(Span::ALL).collect(),
+        }
+    }
+
+    /// The blocks that may have dots of `span`, in order.
+    pub(crate) fn blocks(&self, span: Span) -> impl Iterator<Item = Block> {
+        self.live.overlapping(span).cloned()
+    }
+}
+
+impl Snapshot {
+    /// A set's visible members, sorted.
+    pub fn members(&self) -> Vec<Member> {
+        self.visible(|_, member| member, |member| member)
+    }
+
+    /// The same, each with the dot of one of its adds.
+    pub fn members_with_dots(&self) -> Vec<(Member, Dot)> {
+        self.visible(|dot, member| (member, dot), |(member, _)| member)
+    }
+
+    /// A map's keys, sorted, each with its winning value.
+    pub fn pairs(&self) -> Vec<(Member, Member)> {
+        let pair =
+            |(_, entry, put): (_, &Entry, Put<'_>)| (entry.share(put.key), entry.share(put.value));
+        self.winners().map(pair).collect()
+    }
+
+    /// See [`Replica::export`].
+    pub fn export(&self) -> Vec<Write> {
+        let lasting = |deadline: Option<_>| deadline.map_or(Action::Add, Action::AddUntil);
+        if self.set.as_map().is_some() {
+            let write = |(_, entry, put): (_, &Entry, Put<'_>)| {
+                Write::planned(&self.set, entry.share(put.key), lasting(put.deadline))
+                    .with_value(entry.share(put.value))
+            };
+            return self.winners().map(write).collect();
+        }
+        let write = |(live, member): (LiveMark, Member)| {
+            let action = match live.mark.kind {
+                MarkKind::Remove => Action::Remove,
+                MarkKind::Add if live.upholds_at(self.now) => lasting(live.mark.deadline),
+                MarkKind::Add => return None,
+            };
+            Some(Write::planned(&self.set, member, action))
+        };
+        let strength = |write: &Write| match write.action {
+            Action::AddUntil(deadline) => (0, Some(deadline)),
+            Action::Add => (1, None),
+            _ => (2, None),
+        };
+        let mut writes: Vec<_> = self.marks().filter_map(write).collect();
+        writes.sort_unstable_by(|a, b| {
+            (a.member.cmp(&b.member)).then_with(|| strength(b).cmp(&strength(a)))
+        });
+        writes.dedup_by(|a, b| a.member == b.member);
+        writes
+    }
+
+    /// The entry that wins each key of a map, by key.
+    pub fn winners(&self) -> impl Iterator<Item = (Dot, &Entry, Put<'_>)> {
+        let puts = self.entries().filter_map(|(dot, entry)| {
+            let put = entry
+                .put()
+                .filter(|put| put.key.starts_with(&self.prefix))?;
+            (!self.now.is_past(put.deadline, dot)).then_some((dot, entry, put))
+        });
+        let mut puts: Vec<_> = puts.collect();
+        puts.sort_unstable_by_key(|&(dot, _, put)| (put.key, Reverse((put.order, dot))));
+        puts.dedup_by_key(|(_, _, put)| put.key);
+        puts.into_iter()
+    }
+
+    /// The entries, in no meaningful order.
+    fn entries(&self) -> impl Iterator<Item = (Dot, &Entry)> {
+        let picked = self.picked.iter().map(|(dot, entry)| (*dot, entry));
+        let in_blocks = self.blocks.iter().flat_map(Block::entries);
+        picked.chain(in_blocks.filter(|(_, entry)| entry.set == self.set))
+    }
+
+    fn marks(&self) -> impl Iterator<Item = (LiveMark, Member)> {
+        self.entries()
+            .filter_map(|(dot, entry)| match entry.content() {
+                Content::Mark(mark, member) => Some((LiveMark { dot, mark }, entry.share(member))),
+                _ => None,
+            })
+    }
+
+    fn visible<T>(&self, item: impl Fn(Dot, Member) -> T, key: impl Fn(&T) -> &Member) -> Vec<T> {
+        let (mut upheld, mut opposed) = (Vec::new(), Vec::new());
+        self.marks()
+            .for_each(|(live, member)| match live.mark.kind {
+                MarkKind::Remove => opposed.push(member),
+                MarkKind::Add if live.upholds_at(self.now) => upheld.push(item(live.dot, member)),
+                MarkKind::Add => {}
+            });
+        upheld.sort_unstable_by(|a, b| key(a).cmp(key(b)));
+        upheld.dedup_by(|a, b| key(a) == key(b));
+        opposed.sort_unstable();
+        upheld.retain(|item| opposed.binary_search(key(item)).is_err());
+        upheld
+    }
+}
+
+impl StateSnapshot {
+    pub fn to_delta(&self) -> Delta {
+        let entries = self.blocks.iter().flat_map(Block::entries);
+        let live = entries.map(|(dot, entry)| (dot, entry.clone())).collect();
+        let mut delta = Delta {
+            live,
+            ..Delta::default()
+        };
+        let live: super::DotSet = (delta.live.chunk_by(|a, b| a.0.next() == b.0))
+            .map(|run| Run {
+                end: run[0].0.counter + run.len() as u64,
+                ..run[0].0.into()
+            })
+            .collect();
+        delta.removed = self
+            .seen
+            .iter()
+            .flat_map(|&run| live.missing(run))
+            .collect();
+        delta
+    }
+}
