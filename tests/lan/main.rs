@@ -17,4 +17,5 @@ mod hosts;
 mod outages;
 mod recipes;
 mod relay;
+mod slow;
 mod trust;
