@@ -51,7 +51,7 @@ mod trust;
 pub use crdt::{Policy, SetId};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer")]
-pub use net::{Notice, Problem};
+pub use net::{Notice, Problem, StreamLink};
 #[cfg(all(feature = "peer", unix))]
 pub use peer::socket;
 #[cfg(feature = "peer")]

@@ -60,11 +60,15 @@ pub(super) async fn accept_all(local: Arc<Local>, endpoint: quinn::Endpoint) {
 
 async fn answer(local: &Arc<Local>, incoming: Incoming) {
     let address = address::canonical(incoming.remote_address());
-    let session = match timeout(HANDSHAKE_TIMEOUT, incoming).await {
-        Ok(Ok(connection)) => Session::new(local, connection).map_err(Some),
-        Ok(Err(error)) => Err(refusal(&error, address)),
-        Err(_) => Err(None),
+    let handshake = async {
+        let connecting = incoming
+            .accept()
+            .map_err(|error| refusal(&error, address))?;
+        Session::establish(local, connecting, address).await
     };
+    let session = timeout(HANDSHAKE_TIMEOUT, handshake)
+        .await
+        .unwrap_or(Err(None));
     match session {
         Ok(session) => {
             let name = session.name.clone();

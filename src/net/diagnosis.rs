@@ -14,6 +14,7 @@ use super::{
     Notice, Problem,
     control::{Farewell, shortened},
     link::Ending,
+    report::NO_ADDRESS,
 };
 use crate::sync::DeviceName;
 
@@ -46,8 +47,11 @@ impl Ending {
 }
 
 fn unreachable_at(address: SocketAddr) -> Problem {
-    Problem::Unreachable {
-        addresses: vec![address],
+    match address {
+        NO_ADDRESS => Problem::NoStream,
+        _ => Problem::Unreachable {
+            addresses: vec![address],
+        },
     }
 }
 

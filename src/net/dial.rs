@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{
     Notice, Problem,
     control::Farewell,
-    diagnosis::{Topic, refusal},
+    diagnosis::Topic,
     local::Local,
     peer_address::PeerAddress,
     session::Session,
@@ -75,8 +75,7 @@ impl Dialler {
     pub fn new(
         local: Arc<Local>,
         socket: Arc<Socket>,
-        server: quinn::ServerConfig,
-        client: quinn::ClientConfig,
+        tls::Configs { server, client }: tls::Configs,
     ) -> Result<Self, Error> {
         let (address, runtime) = (socket.address, Arc::new(quinn::TokioRuntime));
         let endpoint = quinn::Endpoint::new_with_abstract_socket(
@@ -296,18 +295,16 @@ impl Dialler {
         else {
             return Attempt::Silent;
         };
-        let session = match timeout(HANDSHAKE_TIMEOUT, connecting).await {
-            Ok(Ok(connection)) => Session::new(&self.local, connection),
-            Ok(Err(error)) => {
-                return refusal(&error, address).map_or(Attempt::Silent, Attempt::Refused);
+        let handshake = Session::establish(&self.local, connecting, address);
+        match timeout(HANDSHAKE_TIMEOUT, handshake)
+            .await
+            .unwrap_or(Err(None))
+        {
+            Err(Some(problem)) => Attempt::Refused(problem),
+            Err(None) if self.socket.take_narrow(address) => {
+                Attempt::Refused(Problem::MtuTooSmall { address })
             }
-            Err(_) if self.socket.take_narrow(address) => {
-                return Attempt::Refused(Problem::MtuTooSmall { address });
-            }
-            Err(_) => return Attempt::Silent,
-        };
-        match session {
-            Err(problem) => Attempt::Refused(problem),
+            Err(None) => Attempt::Silent,
             // Only the hellos can tell this peer from another under its name.
             Ok(session) if session.is_own_name() => match session.start().await {
                 None => Attempt::ReachedSelf,

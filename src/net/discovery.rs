@@ -13,6 +13,7 @@ use data_encoding::HEXLOWER;
 use mdns_sd::{
     IfKind, IfPredicate, ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo,
 };
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -44,6 +45,9 @@ const SEARCH_WHILE_CUT_OFF: Duration = Duration::from_secs(15 * 60);
 /// containers are left out.
 const MANY_INTERFACES: usize = 12;
 
+/// The instances that this process announces. An app that runs two groups means them to be apart.
+static IN_THIS_PROCESS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
 pub(super) async fn discover(dialler: Dialler, rng: fastrand::Rng) {
     let (local, probes) = (dialler.local.clone(), HashMap::new());
     if let Err(error) = (Browser {
@@ -70,6 +74,22 @@ impl Drop for Daemon {
     }
 }
 
+/// Keeps an instance in [`IN_THIS_PROCESS`].
+struct OwnInstance(String);
+
+impl OwnInstance {
+    fn new(name: &str) -> Self {
+        IN_THIS_PROCESS.lock().push(name.into());
+        Self(name.into())
+    }
+}
+
+impl Drop for OwnInstance {
+    fn drop(&mut self) {
+        IN_THIS_PROCESS.lock().retain(|name| *name != self.0);
+    }
+}
+
 struct Browser {
     dialler: Dialler,
     /// By instance. Dropping a guard ends its probe, and a probe that ends cancels its token.
@@ -81,7 +101,7 @@ impl Browser {
     async fn run(&mut self) -> Result<(), mdns_sd::Error> {
         let daemon = Daemon(ServiceDaemon::new()?);
         let service = self.describe(&daemon.0)?;
-        let own = service.get_fullname().to_owned();
+        let own = OwnInstance::new(service.get_fullname());
         daemon.0.register(service)?;
         let local = self.dialler.local.clone();
         loop {
@@ -90,7 +110,7 @@ impl Browser {
             let follow = async {
                 while let Ok(event) = events.recv_async().await {
                     match event {
-                        ServiceEvent::ServiceResolved(service) if service.fullname != own => {
+                        ServiceEvent::ServiceResolved(service) if service.fullname != own.0 => {
                             self.found(&service)
                         }
                         ServiceEvent::ServiceRemoved(_, instance) => self.lost(instance),
@@ -164,7 +184,10 @@ impl Browser {
         };
         let topic = Topic::Nearby(service.fullname.clone());
         if group != local.roster.identity().group() {
-            return local.post(topic, Notice::AnotherGroupNearby { group, address });
+            if !IN_THIS_PROCESS.lock().contains(&service.fullname) {
+                local.post(topic, Notice::AnotherGroupNearby { group, address });
+            }
+            return;
         }
         self.probes.remove(&service.fullname);
         self.probes.retain(|_, probe| !probe.token().is_cancelled());

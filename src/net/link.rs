@@ -1,7 +1,7 @@
 //! A connection to a member, as streams of frames.
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -11,12 +11,17 @@ use futures_util::StreamExt;
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
-use super::control::Farewell;
+use super::{control::Farewell, report::NO_ADDRESS};
 use crate::{
     sync::{DeviceName, Features},
     trust::address,
 };
 
+/// The address that quinn is given for both ends of a byte stream. No host has it.
+pub(super) const INSIDE_STREAM: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(0, 0, 0, 1)), 1);
+/// How long a goodbye is given to leave.
+pub(super) const GOODBYE_TIMEOUT: Duration = Duration::from_millis(250);
 /// For how long a write may wait with no data leaving, before the other side counts as not reading.
 const STALL: Duration = Duration::from_secs(30);
 
@@ -109,7 +114,10 @@ impl LinkControl {
     }
 
     pub(super) fn address(&self) -> SocketAddr {
-        address::canonical(self.connection.remote_address())
+        match self.connection.remote_address() {
+            INSIDE_STREAM => NO_ADDRESS,
+            address => address::canonical(address),
+        }
     }
 
     pub(super) fn frame(

@@ -34,6 +34,7 @@ pub(super) struct Local {
     /// Wakes the task that polls the mesh.
     pub mesh_changed: Notify,
     pub span: tracing::Span,
+    runtime: tokio::runtime::Handle,
     pub tasks: TaskTracker,
     pub stop: CancellationToken,
     /// Locked before the roster when both are.
@@ -52,15 +53,17 @@ impl Local {
             links,
             mesh_changed: Notify::new(),
             span: tracing::Span::current(),
+            runtime: tokio::runtime::Handle::current(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         }))
     }
 
-    /// Runs `task` until it ends or the network stops.
+    /// Runs `task` until it ends or the network stops. It may be called from any thread.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let task = self.stop.clone().run_until_cancelled_owned(task);
-        self.tasks.spawn(task.instrument(self.span.clone()));
+        self.tasks
+            .spawn_on(task.instrument(self.span.clone()), &self.runtime);
     }
 
     pub fn neighbours(&self) -> MutexGuard<'_, Neighbours> {

@@ -1,8 +1,8 @@
 //! QUIC and discovery: everything between the roster and a [`Link`].
 //!
 //! A [`Network`] dials and accepts the group's devices, and hands each connection over as a `Link`
-//! once both sides have said hello and exchanged revocations. `dial`, `accept` and `discovery`
-//! make connections, `session` runs each one, and `local` holds what the sessions share.
+//! once both sides have said hello and exchanged revocations. `dial`, `accept`, `discovery` and
+//! `tunnel` make connections, `session` runs each one, and `local` holds what the sessions share.
 //! `docs/trust.md` has the formats.
 
 mod accept;
@@ -23,8 +23,10 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tunnel;
 
 pub(crate) use link::{Closed, FrameReceiver, FrameSender, Link, LinkControl};
 pub(crate) use network::{NetConfig, Network};
 pub(crate) use report::DeviceReport;
 pub use report::{Notice, Problem};
+pub use tunnel::StreamLink;

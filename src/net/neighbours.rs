@@ -19,6 +19,7 @@ use super::{
     control::{Farewell, RunId},
     diagnosis::Diagnoses,
     link::Ending,
+    report::NO_ADDRESS,
 };
 use crate::sync::{DeviceName, Mesh, MeshAction};
 
@@ -156,7 +157,14 @@ impl Neighbours {
     /// Does no harm after a dial that ended in a connection.
     pub fn end_dial(&mut self, name: &DeviceName, problem: Option<Problem>) {
         self.mesh.handle_dial_failed(name, self.started.elapsed());
-        if let Some(problem) = problem.filter(|_| !self.is_connected(name)) {
+        if let Some(problem) = problem {
+            self.note_failure(name, problem);
+        }
+    }
+
+    /// A try to connect has failed, which matters only if no other has succeeded.
+    pub fn note_failure(&mut self, name: &DeviceName, problem: Problem) {
+        if !self.is_connected(name) {
             self.diagnoses.note_problem(name, problem);
         }
     }
@@ -182,7 +190,7 @@ impl Neighbours {
         }
         if let Some(Neighbour { control, .. }) = self.get(&report.name) {
             report.connected = true;
-            report.address = Some(control.address());
+            report.address = Some(control.address()).filter(|at| *at != NO_ADDRESS);
             report.rtt = Some(control.connection.rtt());
             report.problem = self.diagnoses.suspicion(&report.name).cloned();
         } else if let Some(problem) = self.diagnoses.problem(&report.name) {

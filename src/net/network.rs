@@ -2,28 +2,31 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use rustls::time_provider::{DefaultTimeProvider, TimeProvider};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     sync::mpsc,
     time::{sleep, timeout},
 };
 use tokio_util::sync::DropGuard;
 
 use super::{
-    DeviceReport, Link, Notice, Problem, accept, control::Farewell, dial::Dialler, discovery,
-    local::Local, peer_address::PeerAddress, socket::Socket, tls,
+    DeviceReport, Link, Notice, Problem, StreamLink, accept, control::Farewell, dial::Dialler,
+    discovery, link::GOODBYE_TIMEOUT, local::Local, peer_address::PeerAddress, report::NO_ADDRESS,
+    socket::Socket, tls, tunnel,
 };
 use crate::{
     sync::MAX_NEIGHBOURS,
     trust::{Error, Roster, address},
 };
 
-/// How long a shutdown waits for its goodbyes to leave.
-const GOODBYE_TIMEOUT: Duration = Duration::from_millis(250);
 const ADDRESS_CHECK: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub(crate) struct NetConfig {
+    /// Without it there are only byte streams, and the next three do not count.
+    pub udp: bool,
     /// `None` is port 7380 on every address.
     pub listen: Option<SocketAddr>,
     /// `HOST[:PORT]`, resolved at each try.
@@ -40,12 +43,16 @@ impl NetConfig {
     }
 }
 
-/// A handle to the running network. It stops when the last one is dropped.
-#[derive(Clone)]
+/// The running network. It stops when it is dropped.
 pub(crate) struct Network {
     pub(super) local: Arc<Local>,
-    pub(super) dialler: Dialler,
-    _stop: Arc<DropGuard>,
+    /// `None` without a UDP socket.
+    pub(super) dialler: Option<Dialler>,
+    configs: tls::Configs,
+    /// The addresses that the user gave.
+    given: Mutex<Vec<PeerAddress>>,
+    seed: u64,
+    _stop: DropGuard,
 }
 
 impl Network {
@@ -60,7 +67,11 @@ impl Network {
     /// Fails as [`start`](Self::start) would for a bad address or a port in use.
     pub(crate) fn check(config: &NetConfig) -> Result<(), Error> {
         config.peer_addresses()?;
-        Socket::bind(config.listen).map(drop)
+        config
+            .udp
+            .then(|| Socket::bind(config.listen))
+            .transpose()
+            .map(drop)
     }
 
     pub(super) fn start_with_clock(
@@ -69,46 +80,59 @@ impl Network {
         clock: Arc<dyn TimeProvider>,
     ) -> Result<(Network, mpsc::Receiver<Link>), Error> {
         let peers = config.peer_addresses()?;
-        let socket = Arc::new(Socket::bind(config.listen)?);
-        let listen = socket.address;
         // Devices that are given one seed must still not act in step.
         let name = roster.identity().name().as_str().as_bytes();
-        let mut rng =
-            fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(name, config.seed));
-        let server = tls::server_config(roster.identity(), clock.clone())?;
-        let client = tls::client_config(tls::client_tls(roster.identity(), clock)?)?;
+        let seed = xxhash_rust::xxh3::xxh3_64_with_seed(name, config.seed);
+        let configs = tls::Configs::new(roster.identity(), clock)?;
         let (links, arrivals) = mpsc::channel(MAX_NEIGHBOURS);
-        let local = Local::new(roster, rng.u64(..), links)?;
-        local.roster.set_listen(listen);
-        local.addresses.send_replace(address::advertised(listen));
-        let dialler = Dialler::new(local.clone(), socket, server, client)?;
-
-        local.tasks.spawn(close_when_stopped(dialler.clone()));
-        local.spawn(accept::accept_all(local.clone(), dialler.endpoint.clone()));
-        local.spawn(dialler.clone().keep_neighbours());
+        let local = Local::new(roster, seed, links)?;
+        let dialler = (config.udp)
+            .then(|| start_udp(&local, &configs, &config, seed))
+            .transpose()?;
+        local
+            .tasks
+            .spawn(close_when_stopped(local.clone(), dialler.clone()));
         local.spawn(local.clone().keep_roster_saved());
+        let network = Self {
+            _stop: local.stop.clone().drop_guard(),
+            given: Mutex::default(),
+            local,
+            dialler,
+            configs,
+            seed,
+        };
+        (network.local.roster).set_listen(network.local_addr().unwrap_or(NO_ADDRESS));
         for peer in peers {
-            local.spawn(dialler.clone().pursue_peer(peer, rng.fork()));
+            network.pursue(peer);
         }
-        if listen.ip().is_unspecified() {
-            local.spawn(follow_own_addresses(local.clone(), listen));
-        }
-        if config.discovery && !listen.ip().to_canonical().is_loopback() {
-            local.spawn(discovery::discover(dialler.clone(), rng));
-        }
-        let _stop = Arc::new(local.stop.clone().drop_guard());
-        Ok((
-            Self {
-                local,
-                dialler,
-                _stop,
-            },
-            arrivals,
-        ))
+        Ok((network, arrivals))
     }
 
-    pub(crate) fn local_addr(&self) -> SocketAddr {
-        self.dialler.socket.address
+    pub(crate) fn local_addr(&self) -> Option<SocketAddr> {
+        Some(self.dialler.as_ref()?.socket.address)
+    }
+
+    /// Tries `HOST[:PORT]` from now on. Says whether there is a UDP socket to try it with.
+    pub(crate) fn connect(&self, peer: &str) -> Result<bool, Error> {
+        self.pursue(peer.parse()?);
+        Ok(self.dialler.is_some())
+    }
+
+    fn pursue(&self, peer: PeerAddress) {
+        let mut given = self.given.lock();
+        if let Some(dialler) = self.dialler.clone().filter(|_| !given.contains(&peer)) {
+            given.push(peer.clone());
+            let rng = fastrand::Rng::with_seed(self.seed ^ given.len() as u64);
+            self.local.spawn(dialler.pursue_peer(peer, rng));
+        }
+    }
+
+    pub(crate) async fn open_stream(
+        &self,
+        side: quinn::Side,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+    ) -> Result<StreamLink, Problem> {
+        tunnel::open(&self.local, &self.configs, side, stream).await
     }
 
     /// Every other device that is known, by name.
@@ -120,6 +144,9 @@ impl Network {
             if is_revoked {
                 report.problem.get_or_insert(Problem::ThisDeviceRevoked);
             } else {
+                if self.dialler.is_none() && report.problem != Some(Problem::Revoked) {
+                    (report.address, report.problem) = (None, Some(Problem::NoStream));
+                }
                 neighbours.complete(report);
             }
         }
@@ -138,9 +165,11 @@ impl Network {
             .collect()
     }
 
-    /// The payload of every QUIC datagram so far.
+    /// The payload of every UDP datagram so far.
     pub(crate) fn udp_bytes_sent(&self) -> u64 {
-        self.dialler.socket.bytes_sent()
+        self.dialler
+            .as_ref()
+            .map_or(0, |udp| udp.socket.bytes_sent())
     }
 
     /// Closes the connections, ends the tasks, saves the roster and frees the port.
@@ -151,20 +180,38 @@ impl Network {
     }
 }
 
-async fn close_when_stopped(
-    Dialler {
-        local,
-        endpoint,
-        socket,
-        ..
-    }: Dialler,
-) {
+fn start_udp(
+    local: &Arc<Local>,
+    configs: &tls::Configs,
+    config: &NetConfig,
+    seed: u64,
+) -> Result<Dialler, Error> {
+    let dialler = Dialler::new(local.clone(), Socket::bind(config.listen)?, configs.clone())?;
+    let listen = dialler.socket.address;
+    local.addresses.send_replace(address::advertised(listen));
+    local.spawn(accept::accept_all(local.clone(), dialler.endpoint.clone()));
+    local.spawn(dialler.clone().keep_neighbours());
+    if listen.ip().is_unspecified() {
+        local.spawn(follow_own_addresses(local.clone(), listen));
+    }
+    if config.discovery && !listen.ip().to_canonical().is_loopback() {
+        local.spawn(discovery::discover(
+            dialler.clone(),
+            fastrand::Rng::with_seed(!seed),
+        ));
+    }
+    Ok(dialler)
+}
+
+async fn close_when_stopped(local: Arc<Local>, dialler: Option<Dialler>) {
     local.stop.cancelled().await;
-    let (code, reason) = Farewell::Leaving.encode();
-    endpoint.close(code, &reason);
-    // A device that misses the goodbye times out instead.
-    let _ = timeout(GOODBYE_TIMEOUT, endpoint.wait_idle()).await;
-    socket.close();
+    if let Some(udp) = dialler {
+        let (code, reason) = Farewell::Leaving.encode();
+        udp.endpoint.close(code, &reason);
+        // A device that misses the goodbye times out instead.
+        let _ = timeout(GOODBYE_TIMEOUT, udp.endpoint.wait_idle()).await;
+        udp.socket.close();
+    }
     local.save_roster().await;
 }
 

@@ -1,6 +1,10 @@
 //! Answers to "why is this not syncing?".
 
-use std::{fmt, net::SocketAddr, time::Duration};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +12,9 @@ use crate::{
     sync::DeviceName,
     trust::{GroupId, Roster, listed},
 };
+
+/// Stands for the other end of a byte stream.
+pub(super) const NO_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 const MEND_TWINS: &str = "an invite was used twice or a directory was copied. Give one of the \
     machines an invite under a new name";
@@ -45,6 +52,8 @@ impl DeviceReport {
 }
 
 /// Why a device is not connected, or is suspect. It displays as the cause and the way out.
+///
+/// The other end of a byte stream has the address `0.0.0.0:0`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -121,6 +130,8 @@ pub enum Problem {
         /// Where the route leads.
         address: SocketAddr,
     },
+    /// A byte stream to it has ended or stalled, or this peer uses only streams and has none.
+    NoStream,
 }
 
 impl fmt::Display for Problem {
@@ -141,7 +152,11 @@ impl fmt::Display for Problem {
                 "the host name does not resolve ({reason}): check its spelling, or give an IP address"
             ),
             Self::AnotherGroup { address } => {
-                write!(f, "the device at {address} belongs to another group")
+                write!(
+                    f,
+                    "the device at {} belongs to another group",
+                    place(address)
+                )
             }
             Self::AnotherDevice { address, name } => write!(
                 f,
@@ -149,11 +164,13 @@ impl fmt::Display for Problem {
             ),
             Self::AnotherVersion { address } => write!(
                 f,
-                "the device at {address} speaks another protocol version: run the same release of dotset on both"
+                "the device at {} speaks another protocol version: run the same release of dotset on both",
+                place(address)
             ),
             Self::Certificate { address, reason } => write!(
                 f,
-                "a certificate was refused in the handshake with {address} ({reason:?}): check both devices' certificates and clocks"
+                "a certificate was refused in the handshake with {} ({reason:?}): check both devices' certificates and clocks",
+                place(address)
             ),
             Self::Revoked => write!(
                 f,
@@ -179,6 +196,10 @@ impl fmt::Display for Problem {
             Self::MtuTooSmall { address } => write!(
                 f,
                 "the route to {address} has an MTU that is too small for QUIC: raise it to 1280 or more"
+            ),
+            Self::NoStream => write!(
+                f,
+                "no stream to it is open: the last one ended or stalled, or there was none"
             ),
             Self::NotNeighbour => write!(
                 f,
@@ -265,5 +286,12 @@ impl fmt::Display for Notice {
                 "known devices and revocations are not being saved ({reason}): mend the disk, and they will be"
             ),
         }
+    }
+}
+
+fn place(address: &SocketAddr) -> String {
+    match *address {
+        NO_ADDRESS => "the other end of the stream".into(),
+        address => address.to_string(),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    net::SocketAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -12,10 +13,11 @@ use tracing::Instrument;
 use super::{
     Closed, FrameReceiver, FrameSender, Link, LinkControl, Notice, Problem,
     control::{ControlMessage, Farewell, Hello},
-    diagnosis::Topic,
+    diagnosis::{Topic, refusal},
     link::Ending,
     local::Local,
     neighbours::Neighbour,
+    report::NO_ADDRESS,
     tls,
 };
 use crate::{
@@ -48,19 +50,23 @@ struct Greeted {
 /// What the other side has had from this one.
 struct Sent {
     roster: Cursor,
-    addresses: watch::Receiver<Vec<std::net::SocketAddr>>,
+    addresses: watch::Receiver<Vec<SocketAddr>>,
 }
 
 impl Session {
-    pub fn new(local: &Arc<Local>, connection: quinn::Connection) -> Result<Self, Problem> {
+    /// Waits for the handshake. Fails with the reason, if either side gave one.
+    pub async fn establish(
+        local: &Arc<Local>,
+        connecting: quinn::Connecting,
+        address: SocketAddr,
+    ) -> Result<Self, Option<Problem>> {
+        let connection = connecting.await.map_err(|error| refusal(&error, address))?;
         let control = LinkControl::new(connection);
         let Some(name) = tls::peer_name(&control.connection) else {
             let reason = "the certificate's common name is not a device's name";
             control.close_for_misbehaviour(reason);
-            return Err(Problem::Certificate {
-                address: control.address(),
-                reason: reason.into(),
-            });
+            let reason = reason.into();
+            return Err(Some(Problem::Certificate { address, reason }));
         };
         Ok(Self {
             name,
@@ -192,12 +198,11 @@ impl Session {
         let mut neighbours = self.local.neighbours();
         let verdict = neighbours.admit(&self.name, neighbour.clone());
         verdict.map_err(|farewell| self.control.close(farewell))?;
-        self.local
-            .roster
-            .note_advertised(&self.name, hello.addresses);
-        self.local
-            .roster
-            .note_seen(&self.name, self.control.address());
+        let (roster, address) = (&self.local.roster, self.control.address());
+        roster.note_advertised(&self.name, hello.addresses);
+        if address != NO_ADDRESS {
+            roster.note_seen(&self.name, address);
+        }
         slot.send(Link {
             name: self.name.clone(),
             features,

@@ -11,7 +11,7 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::Pin,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
@@ -28,7 +28,7 @@ use tokio::{io::Interest, net::UdpSocket};
 
 use crate::trust::{
     Error,
-    address::{self, DEFAULT_LISTEN, DEFAULT_PORT},
+    address::{self, DEFAULT_PORT},
 };
 
 /// Room for a burst of one stream's window. The system may grant less.
@@ -55,19 +55,30 @@ struct OpenSocket {
 }
 
 impl Socket {
-    /// With no address, listens everywhere: on IPv4 alone where the host has no IPv6.
-    pub fn bind(listen: Option<SocketAddr>) -> Result<Self, Error> {
+    /// With no address, listens everywhere: on IPv4 alone where the host has no IPv6. The port is
+    /// then 7380, or any if another peer of this process has that.
+    pub fn bind(listen: Option<SocketAddr>) -> Result<Arc<Self>, Error> {
+        static ON_DEFAULT_PORT: Mutex<Weak<Socket>> = Mutex::new(Weak::new());
+        let mut holder = ON_DEFAULT_PORT.lock();
+        let is_held = holder
+            .upgrade()
+            .is_some_and(|other| other.open.read().is_some());
+        let port = if is_held { 0 } else { DEFAULT_PORT };
         let bind =
             |address| Self::bind_to(address).map_err(|cause| Error::Listen { address, cause });
-        match listen {
+        let socket = Arc::new(match listen {
             Some(address) => bind(address),
-            None => bind(DEFAULT_LISTEN).or_else(|error| match &error {
+            None => bind((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| match &error {
                 Error::Listen { cause, .. } if cause.kind() == io::ErrorKind::AddrInUse => {
                     Err(error)
                 }
-                _ => bind((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
+                _ => bind((Ipv4Addr::UNSPECIFIED, port).into()),
             }),
+        }?);
+        if socket.address.port() == DEFAULT_PORT {
+            *holder = Arc::downgrade(&socket);
         }
+        Ok(socket)
     }
 
     fn bind_to(address: SocketAddr) -> io::Result<Self> {

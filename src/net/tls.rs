@@ -36,9 +36,46 @@ const BRISK_RTT: Duration = Duration::from_millis(100);
 const SPARING_RTT: Duration = Duration::from_secs(2);
 /// The sync stream and the control stream.
 const STREAMS: u32 = 2;
+/// The largest datagram inside a byte stream.
+pub(super) const STREAM_DATAGRAM: u16 = 4096;
 /// Handshakes that wait to be looked at, and the bytes that each may send meanwhile.
 const MAX_INCOMING: usize = 256;
 const INCOMING_BUFFER: u64 = 16 << 10;
+
+/// How this device dials and accepts over UDP.
+#[derive(Clone)]
+pub(super) struct Configs {
+    pub server: quinn::ServerConfig,
+    pub client: quinn::ClientConfig,
+}
+
+impl Configs {
+    pub fn new(identity: &Identity, clock: Arc<dyn TimeProvider>) -> Result<Self, Error> {
+        Ok(Self {
+            server: server_config(identity, clock.clone())?,
+            client: client_config(client_tls(identity, clock)?)?,
+        })
+    }
+
+    /// The same for a byte stream, which has no MTU to discover and carries one connection.
+    pub fn for_stream(&self) -> (quinn::ServerConfig, quinn::ClientConfig) {
+        let transport = |streams_from_peer| {
+            let mut config = transport(streams_from_peer, BRISK_RTT);
+            config
+                .initial_mtu(STREAM_DATAGRAM)
+                .min_mtu(STREAM_DATAGRAM)
+                .mtu_discovery_config(None);
+            Arc::new(config)
+        };
+        let Self {
+            mut server,
+            mut client,
+        } = self.clone();
+        server.transport_config(transport(STREAMS)).max_incoming(1);
+        client.transport_config(transport(0));
+        (server, client)
+    }
+}
 
 pub(super) fn client_tls(
     identity: &Identity,
@@ -58,17 +95,17 @@ pub(super) fn client_tls(
 pub(super) fn client_config(tls: rustls::ClientConfig) -> Result<quinn::ClientConfig, Error> {
     let tls = QuicClientConfig::try_from(tls).explain(SETUP_FAILED)?;
     let mut config = quinn::ClientConfig::new(Arc::new(tls));
-    config.transport_config(transport(0, BRISK_RTT));
+    config.transport_config(transport(0, BRISK_RTT).into());
     Ok(config)
 }
 
 /// The same client, but it calls a silent address only once.
 pub(super) fn sparing(mut config: quinn::ClientConfig) -> quinn::ClientConfig {
-    config.transport_config(transport(0, SPARING_RTT));
+    config.transport_config(transport(0, SPARING_RTT).into());
     config
 }
 
-pub(super) fn server_config(
+fn server_config(
     identity: &Identity,
     clock: Arc<dyn TimeProvider>,
 ) -> Result<quinn::ServerConfig, Error> {
@@ -85,13 +122,13 @@ pub(super) fn server_config(
     let tls = QuicServerConfig::try_from(tls).explain(SETUP_FAILED)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
     config
-        .transport_config(transport(STREAMS, BRISK_RTT))
+        .transport_config(transport(STREAMS, BRISK_RTT).into())
         .max_incoming(MAX_INCOMING)
         .incoming_buffer_size(INCOMING_BUFFER);
     Ok(config)
 }
 
-fn transport(streams_from_peer: u32, initial_rtt: Duration) -> Arc<quinn::TransportConfig> {
+fn transport(streams_from_peer: u32, initial_rtt: Duration) -> quinn::TransportConfig {
     let mut config = quinn::TransportConfig::default();
     config
         .max_concurrent_bidi_streams(streams_from_peer.into())
@@ -103,7 +140,7 @@ fn transport(streams_from_peer: u32, initial_rtt: Duration) -> Arc<quinn::Transp
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .keep_alive_interval(Some(KEEP_ALIVE))
         .initial_rtt(initial_rtt);
-    Arc::new(config)
+    config
 }
 
 fn own_certificate(identity: &Identity) -> Arc<SingleCertAndKey> {

@@ -33,6 +33,7 @@ pub struct Builder {
     listen: Option<SocketAddr>,
     peers: Vec<String>,
     discovery: bool,
+    udp: bool,
     offline: bool,
     faults: FaultSpec,
     seed: Option<u64>,
@@ -50,6 +51,7 @@ impl Builder {
             listen: None,
             peers: Vec::new(),
             discovery: true,
+            udp: true,
             offline: false,
             faults: FaultSpec::default(),
             seed: None,
@@ -118,6 +120,12 @@ impl Builder {
         Self { discovery, ..self }
     }
 
+    /// Opens no UDP socket and sends no mDNS. The peer syncs only over the streams that are given
+    /// to [`Peer::connect_over`] and [`Peer::accept_over`].
+    pub fn streams_only(self) -> Self {
+        Self { udp: false, ..self }
+    }
+
     /// Uses no network. Writes sync when the directory is next started with one. With
     /// [`existing`](Self::existing), it also opens a directory on a read-only mount.
     pub fn offline(self) -> Self {
@@ -156,6 +164,7 @@ impl Builder {
 
     pub(super) fn net_config(&self) -> Option<NetConfig> {
         (!self.offline).then(|| NetConfig {
+            udp: self.udp,
             listen: self.listen,
             peers: self.peers.clone(),
             discovery: self.discovery,

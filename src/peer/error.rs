@@ -102,12 +102,18 @@ pub enum Error {
         /// The connected devices that had not.
         behind: Vec<DeviceName>,
     },
-    /// A wait cannot end, because the peer was started without a network.
+    /// The peer was started without a network, so it cannot wait or connect.
     #[error("this peer is offline, so it syncs with no device")]
     Offline,
     /// A wait cannot end, because this device was revoked.
     #[error("this device was revoked, so it syncs with no device")]
     Revoked,
+    /// An address was given to a peer that uses only byte streams.
+    #[error("this peer has no UDP socket, so it cannot dial an address")]
+    NoUdp,
+    /// A byte stream led to no link. It has been dropped.
+    #[error("no link over the stream: {0}")]
+    Stream(crate::Problem),
     /// The peer has shut down.
     #[error("the peer has shut down")]
     ShutDown,

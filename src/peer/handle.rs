@@ -60,9 +60,9 @@ impl Peer {
         self.shared.dir.as_deref()
     }
 
-    /// Where it listens, unless it is offline.
+    /// Where it listens, if it has a UDP socket.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.shared.network.as_ref().map(Network::local_addr)
+        self.shared.network.as_ref().and_then(Network::local_addr)
     }
 
     /// The set `NAME` (add-wins) or `NAME:POLICY`, with text for members. The command line sees

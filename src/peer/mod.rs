@@ -6,6 +6,7 @@
 mod builder;
 mod catch_up;
 mod codec;
+mod connect;
 mod core;
 mod disk;
 mod error;

@@ -60,7 +60,7 @@ pub(crate) fn for_invite(listen: SocketAddr) -> Vec<SocketAddr> {
         addresses.truncate(MAX_ADDRESSES - 1);
         addresses.push((Ipv4Addr::LOCALHOST, listen.port()).into());
     }
-    addresses
+    shareable(addresses)
 }
 
 /// Keeps a few addresses that mean the same on any machine, as a link-local one does not.

@@ -4,6 +4,7 @@
 mod batches;
 mod embedding;
 mod lifecycle;
+mod streams;
 mod syncing;
 mod threads;
 mod typed;

@@ -65,9 +65,7 @@ async fn two_that_dial_each_other_at_once_end_with_one_connection() {
             at_b.extend(b.links.try_recv());
             assert!(open(&at_a) <= 1 && open(&at_b) <= 1);
             // Beside it is only the dial to the founder.
-            open(&at_a) == 1
-                && open(&at_b) == 1
-                && a.network.dialler.endpoint.open_connections() <= 2
+            open(&at_a) == 1 && open(&at_b) == 1 && a.dialler().endpoint.open_connections() <= 2
         })
         .await;
         assert!(at_a.len() <= 2 && at_b.len() <= 2);
@@ -94,7 +92,7 @@ async fn a_killed_peer_that_restarts_replaces_its_connection_and_is_no_twin() {
     let mut a = Host::start(founded("a"), &[]).await;
     let b = a.invite("b").await;
     let old = a.link().await;
-    b.network.dialler.socket.close();
+    b.dialler().socket.close();
 
     let _again = Host::start(
         Roster::open(b.roster.identity().clone(), None).unwrap(),
@@ -114,7 +112,7 @@ async fn a_peer_that_falls_silent_shows_as_unreachable() {
     let a = Host::start(founded("a"), &[]).await;
     let b = a.invite("b").await;
     until(|| a.is_connected("b")).await;
-    b.network.dialler.socket.close();
+    b.dialler().socket.close();
     until(|| matches!(a.problem("b"), Some(Problem::Unreachable { .. }))).await;
 }
 
@@ -123,7 +121,7 @@ async fn a_sparing_dial_costs_a_fraction_at_a_silent_address() {
     let cost = async |effort| {
         let silent = std::net::UdpSocket::bind(LOOPBACK).unwrap();
         let host = Host::start(founded("a"), &[]).await;
-        let dialler = &host.network.dialler;
+        let dialler = host.dialler();
         let met = dialler.meet(&[silent.local_addr().unwrap()], effort).await;
         assert!(matches!(met, Err(Problem::Unreachable { .. })));
         until(|| dialler.endpoint.open_connections() == 0).await;
@@ -139,11 +137,7 @@ async fn a_sparing_dial_reaches_a_device_that_is_back() {
     let (founder, _silent) = absent_founder();
     let mut b = Host::start(invited(&founder, "b"), &[]).await;
     let a = Host::start(founder, &[]).await;
-    let met = b
-        .network
-        .dialler
-        .meet(&[a.address()], Effort::Sparing)
-        .await;
+    let met = b.dialler().meet(&[a.address()], Effort::Sparing).await;
     assert_eq!(met, Ok(Some(name("founder"))));
     assert_eq!(b.link().await.name, name("founder"));
 }
@@ -174,7 +168,7 @@ async fn an_identity_running_twice_is_diagnosed_everywhere_and_does_not_flap() {
 async fn a_peer_that_dials_itself_stays_quiet() {
     let mut a = Host::start(founded("a"), &[]).await;
     assert_eq!(
-        a.network.dialler.meet(&[a.address()], Effort::Full).await,
+        a.dialler().meet(&[a.address()], Effort::Full).await,
         Ok(None)
     );
     assert!(a.network.notices().is_empty() && a.network.devices().is_empty());

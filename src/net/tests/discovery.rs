@@ -9,7 +9,7 @@ const LAN: &str = "ip link set lo up && ip link add lan type veth peer name far 
 /// Runs itself again in a network namespace of its own, so that no multicast leaves the machine.
 #[tokio::test]
 #[ignore = "needs root and iproute2"]
-async fn devices_find_each_other_by_mdns_and_another_group_stays_apart() {
+async fn devices_find_each_other_by_mdns_and_another_group_of_the_process_stays_apart() {
     if std::env::var_os(IN_NAMESPACE).is_none() {
         let output = Command::new("unshare")
             .args([
@@ -36,11 +36,17 @@ async fn devices_find_each_other_by_mdns_and_another_group_stays_apart() {
     let a = Host::start_with(invited(&founder, "a"), on(None)).await;
     let b = Host::start_with(invited(&founder, "b"), on(Some("0.0.0.0:0"))).await;
     let c = Host::start_with(invited(&founder, "c"), on(Some("192.0.2.1:0"))).await;
-    let other = Host::start_with(founded("x"), on(Some("0.0.0.0:0"))).await;
+    let other = Host::start_with(founded("x"), on(None)).await;
+    assert!(a.address().port() == 7380 && other.address().port() != 7380);
     until(|| [&a, &b, &c].iter().all(|host| host.neighbours() == 2)).await;
-    until(|| a.has_notice(|n| matches!(n, Notice::AnotherGroupNearby { .. }))).await;
+    // The announcement of a newcomer comes after the other group's, so by now that was heard too.
+    let d = Host::start_with(invited(&founder, "d"), on(None)).await;
+    until(|| d.neighbours() == 3).await;
     assert!(other.roster.devices().is_empty());
-
-    other.network.shutdown().await;
-    until(|| a.network.notices().is_empty()).await;
+    assert_eq!(
+        [a, b, c, d, other]
+            .map(|host| host.network.notices())
+            .concat(),
+        []
+    );
 }

@@ -18,6 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 fn config(listen: SocketAddr, peers: &[SocketAddr]) -> NetConfig {
     let peers = peers.iter().map(ToString::to_string).collect();
     NetConfig {
+        udp: true,
         listen: Some(listen),
         peers,
         discovery: false,
@@ -77,7 +78,11 @@ impl Host {
     }
 
     fn address(&self) -> SocketAddr {
-        self.network.local_addr()
+        self.network.local_addr().unwrap()
+    }
+
+    fn dialler(&self) -> &dial::Dialler {
+        self.network.dialler.as_ref().unwrap()
     }
 
     async fn link(&mut self) -> Link {
