@@ -14,6 +14,7 @@ mod network;
 
 mod discovery;
 mod hosts;
+mod nat;
 mod outages;
 mod recipes;
 mod relay;

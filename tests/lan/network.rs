@@ -203,6 +203,31 @@ impl Host {
         self.take_addresses();
     }
 
+    /// Makes this host a home router. Every home has the same private addresses.
+    pub fn with_host_behind_nat(self) -> Home {
+        let inside = Namespace::new();
+        self.sh(&format!(
+            "ip link add name home type veth peer name eth0 netns {}
+             ip address add 10.0.0.1/24 dev home
+             ip link set dev home up
+             echo 1 > /proc/sys/net/ipv4/ip_forward",
+            inside.0
+        ));
+        let rules = "table ip home {
+                chain out { type nat hook postrouting priority srcnat; oifname eth0 masquerade random; }
+                chain in { type filter hook forward priority filter; iifname eth0 ct state new drop; }
+            }";
+        self.namespace.feed("nft", &["-f", "-"], rules);
+        inside.sh("ip link set dev lo up
+                   ip address add 10.0.0.2/24 dev eth0
+                   ip link set dev eth0 up
+                   ip route add default via 10.0.0.1");
+        Home {
+            _router: self,
+            inside,
+        }
+    }
+
     pub fn unplug(&self) {
         self.sh("ip link set dev eth0 down");
     }
@@ -219,5 +244,17 @@ impl Host {
             script += &format!("ip address add {prefix} dev eth0 {at_once}\n");
         }
         self.sh(&script);
+    }
+}
+
+/// A host that can call out through its router, and cannot be called.
+pub struct Home {
+    _router: Host,
+    inside: Namespace,
+}
+
+impl Home {
+    pub fn command(&self, program: &str) -> Command {
+        self.inside.command(program)
     }
 }
