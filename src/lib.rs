@@ -56,8 +56,8 @@ pub use net::{Notice, Problem, StreamLink};
 pub use peer::socket;
 #[cfg(feature = "peer")]
 pub use peer::{
-    Batch, Builder, DeviceStatus, Error, Event, IdentityChange, Peer, Replaced, Set, Status,
-    Undecodable, Watch,
+    Batch, Builder, DeviceStatus, Error, Event, IdentityChange, Peer, Replaced, Replacement, Set,
+    Status, Undecodable, Watch,
 };
 #[cfg(feature = "peer")]
 pub use store::Error as StoreError;

@@ -38,6 +38,7 @@ pub fn for_code(code: &str) -> Option<&'static str> {
             "`dotset serve --peer HOST:PORT` gives an address"
         }
         "another_group" | "another_group_nearby" => TWO_GROUPS,
+        "too_many_removed" => "if the list is whole, allow it with --max-remove 100%",
         "not_admin" => "`dotset invite NAME --admin` makes an admin",
         _ => return None,
     })

@@ -150,7 +150,9 @@ impl Client {
     pub fn call_with<T: DeserializeOwned>(&mut self, request: Value, upload: Upload) -> Result<T> {
         let progress = Progress::new("writing");
         // As in `send`, the reply tells what went wrong.
-        upload.send(&request, self.stream.get_mut()).ok();
+        upload
+            .send(&without_nulls(request), self.stream.get_mut())
+            .ok();
         self.finish(|reply| {
             reply
                 .progress
@@ -163,7 +165,7 @@ impl Client {
     pub fn send(&mut self, request: Value) {
         self.stream
             .get_mut()
-            .write_all(format!("{request}\n").as_bytes())
+            .write_all(format!("{}\n", without_nulls(request)).as_bytes())
             .ok();
     }
 
@@ -205,6 +207,19 @@ impl Client {
     pub fn has_next(&self) -> bool {
         self.stream.buffer().contains(&b'\n')
     }
+}
+
+/// An older peer refuses a field that it does not know, so one that is not in use is left out.
+fn without_nulls(mut request: Value) -> Value {
+    if let Some(fields) = request.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    request
+}
+
+/// A flag for a request, which is left out when it is off.
+pub fn flag(is_on: bool) -> Option<bool> {
+    is_on.then_some(true)
 }
 
 const UNREADABLE: &str = "cannot read the peer's reply: use the command of the same release";

@@ -78,6 +78,7 @@ pub struct Follower {
     start: Start,
     client: Client,
     is_watching: bool,
+    port: Option<u16>,
 }
 
 impl Follower {
@@ -88,7 +89,13 @@ impl Follower {
             set: set.clone(),
             start,
             is_watching: false,
+            port: None,
         })
+    }
+
+    /// The peer's UDP port.
+    pub fn port(&self) -> Option<u16> {
+        self.port
     }
 
     /// The next update, however long the peer is away. The first is a snapshot, and always a whole one.
@@ -102,11 +109,11 @@ impl Follower {
     }
 
     fn watch(&mut self) -> Result<()> {
-        if self.start == Start::OnceCaughtUp && self.is_catching_up()? {
+        if self.ask_status()?.catching_up && self.start == Start::OnceCaughtUp {
             note(
                 "this device has joined or lost its store, so nothing is written until it has caught up with another; if there is no other, use --at-once",
             );
-            while self.is_catching_up()? {
+            while self.ask_status()?.catching_up {
                 thread::sleep(RECONNECT);
             }
             note("caught up");
@@ -116,9 +123,10 @@ impl Follower {
         Ok(())
     }
 
-    fn is_catching_up(&mut self) -> Result<bool> {
+    fn ask_status(&mut self) -> Result<StatusReply> {
         let status: StatusReply = self.client.call(json!({ "op": "status" }))?;
-        Ok(status.catching_up)
+        self.port = status.listen.map(|address| address.port());
+        Ok(status)
     }
 
     fn read(&mut self) -> Result<SetUpdate> {

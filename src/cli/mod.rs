@@ -12,6 +12,7 @@ mod follow;
 mod group;
 mod input;
 mod lab;
+mod lists;
 mod metrics;
 mod mirror;
 mod output;
@@ -82,7 +83,7 @@ enum Command {
     /// Retire the entries that have expired by this device's clock alone
     Sweep,
     /// Exit with 0 if a set has a member, and with 1 if not
-    Contains(read::OneMember),
+    Contains(read::Contains),
     /// Print a set's members, sorted, one a line
     List(read::WholeSet),
     /// Print each set with its size
@@ -93,8 +94,8 @@ enum Command {
     Watch(read::WholeSet),
     /// Keep a file equal to a set, and run a command when it changes
     Mirror(mirror::Args),
-    /// Print all sets as JSON Lines
-    Export,
+    /// Print sets as JSON Lines
+    Export(read::Export),
     /// Write what `export` printed into this peer's sets
     Import(write::Import),
     /// Make the running peer drop, repeat, delay or block its messages
@@ -178,7 +179,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Inspect(args) => read::inspect(dir, args)?,
         Command::Watch(args) => follow::watch(dir, args)?,
         Command::Mirror(args) => mirror::run(dir, args)?,
-        Command::Export => read::export(dir)?,
+        Command::Export(args) => read::export(dir, args)?,
         Command::Import(args) => write::import(dir, args)?,
         Command::Faults(args) => group::faults(dir, args)?,
         Command::Lab(args) => return lab::run(args),

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use super::{
     client::Reply,
     directory::Directory,
+    lists::Spelling,
     output::{note, print, print_json, print_lines, print_verdict, push_json_line, span, table},
     progress::Progress,
     quote::Line,
@@ -37,7 +38,29 @@ pub struct SetName {
     set: String,
 }
 
+impl std::str::FromStr for SetName {
+    type Err = InvalidSetId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSetId> {
+        valid_set(text).map(|set| Self { set })
+    }
+}
+
 impl SetName {
+    pub fn id(&self) -> SetId {
+        self.set.parse().expect("the spelling was checked")
+    }
+
+    pub fn warn_if_padded(&self) {
+        let name = self.set.split(':').next().unwrap_or_default();
+        if name.trim() != name {
+            note(format_args!(
+                "warning: the name {name:?} has white space at an end, so it is another set than {:?}",
+                name.trim()
+            ));
+        }
+    }
+
     /// The same set, spelled so that it cannot be refused whatever other sets appear.
     pub fn with_policy(&self) -> Self {
         Self {
@@ -81,6 +104,22 @@ pub struct OneMember {
 }
 
 #[derive(clap::Args)]
+pub struct Contains {
+    #[command(flatten)]
+    one: OneMember,
+    /// Check the member and spell it one way; an address also matches a range that holds it
+    #[arg(long = "as", value_name = "KIND")]
+    spelling: Option<Spelling>,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// Only these sets
+    #[arg(value_name = "SET", value_parser = valid_set)]
+    sets: Vec<String>,
+}
+
+#[derive(clap::Args)]
 pub struct Sets {
     /// Print JSON
     #[arg(long)]
@@ -104,14 +143,35 @@ impl OneMember {
     }
 }
 
-pub fn contains(dir: &Directory, args: OneMember) -> Result<bool> {
-    let answer = args.ask(dir, "contains")?;
+pub fn contains(
+    dir: &Directory,
+    Contains {
+        one: args,
+        spelling,
+    }: Contains,
+) -> Result<bool> {
+    let answer = match spelling {
+        Some(spelling) => find_any(dir, &args.set, spelling.matches_of(args.member.as_bytes())?)?,
+        None => args.ask(dir, "contains")?,
+    };
     if args.json {
         print_verdict(&answer)?;
     } else if io::stdout().is_terminal() {
         note(args.verdict(&answer));
     }
     Ok(answer["contains"] == true)
+}
+
+fn find_any(dir: &Directory, set: &SetName, candidates: Vec<Member>) -> Result<Value> {
+    let mut client = dir.open()?;
+    for member in candidates.into_iter().map(JsonMember) {
+        let answer: Value =
+            client.call(json!({ "op": "contains", "set": set, "member": member }))?;
+        if answer["contains"] == true {
+            return Ok(json!({ "contains": true, "matched": member }));
+        }
+    }
+    Ok(json!({ "contains": false, "matched": null }))
 }
 
 pub fn list(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
@@ -137,14 +197,18 @@ pub fn list(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
     print(lines)
 }
 
-pub fn export(dir: &Directory) -> Result<()> {
+pub fn export(dir: &Directory, Export { sets }: Export) -> Result<()> {
     let mut lines = Vec::new();
-    collect(dir, json!({ "op": "export" }), |reply| {
-        reply
-            .records
-            .iter()
-            .try_for_each(|record| push_json_line(&mut lines, record))
-    })?;
+    collect(
+        dir,
+        json!({ "op": "export", "sets": (!sets.is_empty()).then_some(sets) }),
+        |reply| {
+            reply
+                .records
+                .iter()
+                .try_for_each(|record| push_json_line(&mut lines, record))
+        },
+    )?;
     print(lines)
 }
 

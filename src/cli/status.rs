@@ -1,6 +1,6 @@
 //! `status`: the answer to "why is this not syncing?".
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use dotset::{FaultSpec, faults::FaultCounts};
@@ -26,7 +26,7 @@ pub struct StatusReply {
     name: String,
     group: String,
     admin: bool,
-    listen: Option<String>,
+    pub listen: Option<SocketAddr>,
     digest: String,
     entries: u64,
     bytes_sent: u64,
@@ -141,7 +141,7 @@ impl StatusReply {
                 HumanBytes(self.bytes_received)
             );
             rows.extend([
-                ["listening".into(), listen.clone()],
+                ["listening".into(), listen.to_string()],
                 ["traffic".into(), traffic],
             ]);
         }

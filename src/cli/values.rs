@@ -15,6 +15,13 @@ pub fn time(text: &str) -> Result<Duration> {
     Ok(humantime::parse_duration(text)?)
 }
 
+/// A time between repeats.
+pub fn interval(text: &str) -> Result<Duration> {
+    let interval = time(text)?;
+    ensure!(interval >= Duration::from_millis(100), "the least is 100ms");
+    Ok(interval)
+}
+
 /// `time` as the socket takes it.
 pub fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)

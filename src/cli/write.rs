@@ -4,18 +4,19 @@ use std::{
     ffi::OsString,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    str::FromStr,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
-use dotset::{crdt::Member, socket::JsonMember};
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
+    client::flag,
     directory::Directory,
     input,
+    lists::ListArgs,
     output::{count, note},
     progress::Progress,
     read::SetName,
@@ -27,11 +28,11 @@ use super::{
 pub struct Add {
     #[command(flatten)]
     set: SetName,
-    #[command(flatten)]
-    members: MemberArgs,
     /// Let the members expire after this long, such as 90s, 1h or 7d
     #[arg(long, value_name = "TIME", value_parser = parse_ttl)]
     ttl: Option<Duration>,
+    #[command(flatten)]
+    members: MemberArgs,
 }
 
 #[derive(clap::Args)]
@@ -49,11 +50,17 @@ pub struct Replace {
     /// The members to end up with, one a line; - is standard input
     #[arg(long, value_name = "FILE")]
     from: PathBuf,
-    #[command(flatten)]
-    comments: Comments,
     /// Go ahead even if the file has no members, and so empty the set
     #[arg(long)]
     allow_empty: bool,
+    /// Refuse to remove more than this many members, or this share [default: 50% with --as or --format]
+    #[arg(long, value_name = "N|N%")]
+    max_remove: Option<RemoveLimit>,
+    /// Say what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    list: ListArgs,
 }
 
 #[derive(clap::Args)]
@@ -66,31 +73,62 @@ pub struct Clear {
 pub struct Import {
     /// What `export` printed; - is standard input
     file: PathBuf,
+    /// Say what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(clap::Args)]
 struct MemberArgs {
     /// The members; put -- before one that starts with a dash
-    #[arg(value_name = "MEMBER", required_unless_present = "from", conflicts_with_all = ["from", "markers"])]
+    #[arg(value_name = "MEMBER", required_unless_present = "from", conflicts_with_all = ["from", "markers", "format"])]
     members: Vec<OsString>,
     /// Read the members from a file, one a line; - is standard input
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
     #[command(flatten)]
-    comments: Comments,
+    list: ListArgs,
 }
 
-#[derive(clap::Args)]
-struct Comments {
-    /// Drop comments that begin with this, such as '#', at a line's start or after a space; repeatable
-    #[arg(long = "comment", value_name = "MARKER", value_parser = NonEmptyStringValueParser::new())]
-    markers: Vec<String>,
+#[derive(Clone, Copy)]
+enum RemoveLimit {
+    Count(u64),
+    Percent(f64),
 }
 
+impl FromStr for RemoveLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let limit = match text.strip_suffix('%') {
+            Some(share) => (share
+                .parse()
+                .ok()
+                .filter(|share| (0.0..=100.0).contains(share)))
+            .map(Self::Percent),
+            None => text.parse().ok().map(Self::Count),
+        };
+        limit.ok_or("write a count, or a share from 0% to 100%")
+    }
+}
+
+/// What a write changed. An older peer leaves some of it out.
 #[derive(Deserialize)]
-struct ReplaceReply {
-    added: u64,
-    removed: u64,
+struct ChangeReply {
+    added: Option<u64>,
+    removed: Option<u64>,
+    kept: Option<u64>,
+    absent: Option<u64>,
+}
+
+impl ChangeReply {
+    fn describe(&self, dry_run: bool) -> Option<String> {
+        let (added, removed) = (count(self.added?, "member"), count(self.removed?, "member"));
+        Some(match dry_run {
+            true => format!("would add {added} and remove {removed}; nothing was written"),
+            false => format!("added {added} and removed {removed}"),
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -104,47 +142,81 @@ pub fn add(dir: &Directory, Add { set, members, ttl }: Add) -> Result<()> {
         "nothing was written: a member is empty, as an unset variable would be; if that is meant, give the line $'' to --from"
     );
     let ttl_ms = ttl.map(values::millis);
-    members.send(
-        dir,
+    let (request, upload) = (
         json!({ "op": "add", "set": set, "ttl_ms": ttl_ms }),
-        "added",
-    )
+        members.read()?,
+    );
+    let listed = upload.count();
+    set.warn_if_padded();
+    dir.open()?.call_with::<IgnoredAny>(request, upload)?;
+    members.report("added", listed);
+    Ok(())
 }
 
 pub fn remove(dir: &Directory, Remove { set, members }: Remove) -> Result<()> {
-    members.send(dir, json!({ "op": "remove", "set": set }), "removed")
+    let upload = members.read()?;
+    let listed = upload.count();
+    let reply: ChangeReply = dir
+        .open()?
+        .call_with(json!({ "op": "remove", "set": set }), upload)?;
+    let absent = reply.absent.unwrap_or(0);
+    if absent == 0 {
+        members.report("removed", listed);
+    } else if absent < listed {
+        note(format_args!(
+            "removed {}; {absent} more listed, and not in {set}",
+            count(listed - absent, "member")
+        ));
+    } else {
+        let hint = match members.list.has_spelling() {
+            true => "",
+            false => ", and --as ip or --as domain mends a spelling",
+        };
+        note(format_args!(
+            "note: nothing listed was in {set}; `dotset sets` names the sets{hint}"
+        ));
+    }
+    Ok(())
 }
 
-pub fn replace(
-    dir: &Directory,
-    Replace {
-        set,
-        from,
-        comments,
-        allow_empty,
-    }: Replace,
-) -> Result<()> {
-    let members = input::members(&from, &comments.markers)?;
+pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
+    let Replace {
+        set, list, dry_run, ..
+    } = &args;
+    let members = list.read(&args.from)?;
     ensure!(
-        members.count() > 0 || allow_empty,
+        members.count() > 0 || args.allow_empty,
         "nothing was written: the input has no members, as after a failed download; to empty {set}, use --allow-empty or `dotset clear`"
     );
-    let ReplaceReply { added, removed } = dir
-        .open()?
-        .call_with(json!({ "op": "replace", "set": set }), members)?;
-    note(format_args!(
-        "added {} and removed {}",
-        count(added, "member"),
-        count(removed, "member")
-    ));
+    let is_guarded = list.is_parsed() && members.count() > 0;
+    let limit = args
+        .max_remove
+        .or(is_guarded.then_some(RemoveLimit::Percent(50.0)));
+    let mut request = json!({ "op": "replace", "set": set, "dry_run": flag(*dry_run) });
+    match limit {
+        Some(RemoveLimit::Count(count)) => request["max_remove"] = count.into(),
+        Some(RemoveLimit::Percent(share)) => request["max_remove_percent"] = share.into(),
+        None => {}
+    }
+    set.warn_if_padded();
+    let reply: ChangeReply = dir.open()?.call_with(request, members)?;
+    reply.describe(*dry_run).into_iter().for_each(note);
+    if limit.is_none() && !args.allow_empty && reply.kept.is_some() && reply.removed > reply.kept {
+        note(format_args!(
+            "warning: that is most of {set}; --max-remove 50% would refuse it, as after a download that was cut off"
+        ));
+    }
     Ok(())
 }
 
 pub fn clear(dir: &Directory, Clear { set }: Clear) -> Result<()> {
     let (mut client, progress) = (dir.open()?, Progress::new("writing"));
-    let ReplaceReply { removed, .. } = client.call(json!({ "op": "clear", "set": set }))?;
+    let reply: ChangeReply = client.call(json!({ "op": "clear", "set": set }))?;
     drop(progress);
-    note(format_args!("removed {}", count(removed, "member")));
+    note(format_args!(
+        "removed {}",
+        count(reply.removed.unwrap_or(0), "member")
+    ));
     Ok(())
 }
 
@@ -154,27 +226,30 @@ pub fn sweep(dir: &Directory) -> Result<()> {
     Ok(())
 }
 
-pub fn import(dir: &Directory, Import { file }: Import) -> Result<()> {
+pub fn import(dir: &Directory, Import { file, dry_run }: Import) -> Result<()> {
     let records = input::records(&file)?;
-    let number = records.count();
-    dir.open()?
-        .call_with::<IgnoredAny>(json!({ "op": "import" }), records)?;
-    note(format_args!("imported {}", count(number, "record")));
+    let read = count(records.count(), "record");
+    let reply: ChangeReply = dir
+        .open()?
+        .call_with(json!({ "op": "import", "dry_run": flag(dry_run) }), records)?;
+    let changes = reply
+        .describe(dry_run)
+        .map(|changes| format!(", which {changes}"));
+    note(format_args!("read {read}{}", changes.unwrap_or_default()));
     Ok(())
 }
 
 impl MemberArgs {
-    fn send(self, dir: &Directory, request: Value, done: &str) -> Result<()> {
-        let mut members = match &self.from {
-            Some(file) => input::members(file, &self.comments.markers)?,
-            None => Upload::new("members"),
-        };
-        for member in &self.members {
-            input::check_length(member.as_bytes())?;
-            members.push(&JsonMember(Member::new(member.as_bytes())))?;
+    fn read(&self) -> Result<Upload> {
+        match &self.from {
+            Some(file) => self.list.read(file),
+            None => self
+                .list
+                .check(self.members.iter().map(|member| member.as_bytes())),
         }
-        let number = members.count();
-        dir.open()?.call_with::<IgnoredAny>(request, members)?;
+    }
+
+    fn report(&self, done: &str, number: u64) {
         if self.from.is_some() {
             note(format_args!(
                 "{done} the {} listed",
@@ -189,7 +264,6 @@ impl MemberArgs {
                 member.display()
             ));
         }
-        Ok(())
     }
 }
 

@@ -29,7 +29,7 @@ pub use builder::Builder;
 pub use codec::Undecodable;
 pub use error::Error;
 pub use handle::Peer;
-pub use set::{Replaced, Set};
+pub use set::{Replaced, Replacement, Set};
 pub use setup::IdentityChange;
 pub use status::{DeviceStatus, Status};
 pub use watch::{Event, Watch};

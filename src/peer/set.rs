@@ -30,6 +30,27 @@ pub struct Replaced {
     pub removed: usize,
 }
 
+/// The writes of a [`Set::replace`] that has not been made yet.
+#[derive(Debug)]
+#[must_use = "a replacement does nothing until `commit`"]
+pub struct Replacement {
+    peer: Peer,
+    pub(super) writes: Vec<Write>,
+    replaced: Replaced,
+}
+
+impl Replacement {
+    /// What it would change.
+    pub fn changes(&self) -> Replaced {
+        self.replaced
+    }
+
+    /// Makes the writes, and returns once they are on disk.
+    pub async fn commit(self) -> Result<Replaced, Error> {
+        self.peer.write(self.writes).await.map(|()| self.replaced)
+    }
+}
+
 pub(super) fn for_a_while(ttl: Duration) -> Action {
     Action::AddUntil(Timestamp::from(SystemTime::now()).saturating_add(ttl))
 }
@@ -90,6 +111,14 @@ impl<T: ?Sized + ToOwned> Set<T> {
         &self,
         members: impl IntoIterator<Item = M>,
     ) -> Result<Replaced, Error> {
+        self.plan_replace(members).await?.commit().await
+    }
+
+    /// Works out what [`replace`](Self::replace) would change, so that you can check it first.
+    pub async fn plan_replace<M: Borrow<T>>(
+        &self,
+        members: impl IntoIterator<Item = M>,
+    ) -> Result<Replacement, Error> {
         let mut wanted = members
             .into_iter()
             .map(|member| self.codec.encode(member.borrow()))
@@ -115,7 +144,11 @@ impl<T: ?Sized + ToOwned> Set<T> {
             Ok((writes, Replaced { added, removed }))
         })
         .await?;
-        self.peer.write(writes).await.map(|()| replaced)
+        Ok(Replacement {
+            peer: self.peer.clone(),
+            writes,
+            replaced,
+        })
     }
 
     /// Removes every member that this peer sees, and returns how many that was.

@@ -9,6 +9,8 @@ mod directory;
 mod files;
 mod follow;
 mod group;
+mod lists;
+mod mirrors;
 mod mistakes;
 mod release1;
 mod sets;

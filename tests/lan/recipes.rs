@@ -1,4 +1,4 @@
-//! The units and the script of docs/lan.md, taken from the page and run as it says.
+//! The units of docs/lan.md, taken from the page and run as it says.
 //!
 //! There is no systemd here. A unit's command runs with the account, capabilities and directories
 //! that the unit gives it, but not in its sandbox.
@@ -76,10 +76,7 @@ fn run_as(machine: &Machine, account: &str, args: &str) -> Outcome {
 /// A new machine of the founder's group, whose peer runs as the page's service.
 fn install(lan: &Lan, founder: &Machine) -> Machine {
     let mut machine = Machine::blank(lan, "server");
-    machine
-        .device
-        .file("dotset-bans", file_on_page("/usr/local/bin/dotset-bans"));
-    let script = r#"install -d bin lib run; install "$0" dotset-bans bin
+    let script = r#"install -d bin lib run; install "$0" bin
                     echo dotset:x:61000: > group; chmod 644 group
                     install -d -o 61000 -g 61000 -m 700 lib/dotset
                     install -d -o 61000 -g 61000 run/dotset
@@ -149,7 +146,7 @@ fn the_service_is_open_to_its_group_and_no_other_account() {
 }
 
 #[test]
-#[ignore = "needs root and Python"]
+#[ignore = "needs root"]
 fn a_ban_blocks_traffic_on_another_host_until_it_expires() {
     let lan = Lan::new(Addressing::DualStack);
     let (founder, server) = founder_and_server(&lan);
@@ -161,10 +158,16 @@ fn a_ban_blocks_traffic_on_another_host_until_it_expires() {
             .all(|address| scrape(host, address).is_some())
     };
     server.host.sh("nft add table inet bystander");
-    let mirror = format!("exec {}", command_of("dotset-bans.service"));
+    // The test's LAN has private addresses, and a minute is long to wait.
+    let command = command_of("dotset-bans.service").replace("--every 1m", "--every 1s");
+    let mirror = format!("exec {command} --allow-private");
     let mirror = Process::spawn(&mut as_account(&server, MIRROR, &mirror));
     until("an empty set loads", [&server], |server| {
-        rules(server).contains("bans4")
+        rules(server).contains("dotset_bans")
+    });
+    server.host.sh("nft delete table inet dotset_bans");
+    until("a flushed table comes back", [&server], |server| {
+        rules(server).contains("dotset_bans")
     });
     until("the visitor is served", [&server], |_| is_served(&visitor));
 

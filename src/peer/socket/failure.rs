@@ -22,6 +22,7 @@ pub(super) enum Code {
     Invalid,
     OtherPolicy,
     Refused,
+    TooManyRemoved,
     Forbidden,
     TimedOut,
     Disk,

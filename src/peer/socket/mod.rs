@@ -8,10 +8,12 @@ mod budget;
 mod failure;
 mod json;
 mod lines;
+mod reads;
 mod report;
 mod request;
 mod server;
 mod session;
+mod writes;
 
 use std::{
     io,

@@ -18,16 +18,10 @@ use crate::crdt::Member;
 )]
 pub(super) enum Request {
     Hello {},
-    Add {
-        set: String,
-        members: Vec<JsonMember>,
-        ttl_ms: Option<NonZeroU64>,
-        #[serde(default)]
-        more: bool,
-    },
-    Remove(Members),
-    Replace(Members),
-    Import(RecordPart),
+    Add(Add),
+    Remove(Remove),
+    Replace(Replace),
+    Import(Import),
     Clear {
         set: String,
     },
@@ -47,7 +41,9 @@ pub(super) enum Request {
     },
     Sweep {},
     Sets {},
-    Export {},
+    Export {
+        sets: Option<Vec<String>>,
+    },
     Status {},
     Wait {
         peers: Option<usize>,
@@ -70,9 +66,42 @@ pub(super) enum Request {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Members {
+pub(super) struct Add {
     pub set: String,
     pub members: Vec<JsonMember>,
+    pub ttl_ms: Option<NonZeroU64>,
+    #[serde(default)]
+    pub more: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Remove {
+    pub set: String,
+    pub members: Vec<JsonMember>,
+    #[serde(default)]
+    pub more: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Replace {
+    pub set: String,
+    pub members: Vec<JsonMember>,
+    pub max_remove: Option<usize>,
+    pub max_remove_percent: Option<f64>,
+    #[serde(default)]
+    pub dry_run: bool,
+    #[serde(default)]
+    pub more: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Import {
+    pub records: Vec<Record>,
+    #[serde(default)]
+    pub dry_run: bool,
     #[serde(default)]
     pub more: bool,
 }
@@ -96,9 +125,9 @@ pub(super) struct MemberPart {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RecordPart {
-    records: Vec<Record>,
+    pub records: Vec<Record>,
     #[serde(default)]
-    more: bool,
+    pub more: bool,
 }
 
 impl Part for MemberPart {

@@ -4,30 +4,25 @@ use std::{
     io::{self, ErrorKind},
     os::unix::net::UnixStream,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    JsonMember, Record,
-    budget::{Claim, MEMBER_OVERHEAD},
     failure::{Code, Failure},
-    lines::{Lines, STALL},
+    lines::Lines,
     report,
-    request::{Item, MemberPart, Members, Part, Request},
+    request::{Replace, Request},
     server::Server,
 };
 use crate::{
-    crdt::{Action, Member, Policy, SetId, Write},
-    peer::{Event, Peer, Set, set::for_a_while},
+    crdt::{Policy, SetId},
+    peer::{Peer, Set},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
-const WRITES_PER_PROGRESS: usize = 200_000;
-const SETS_PER_LINE: usize = 500;
 
 pub(super) struct Connection {
     pub stream: Arc<UnixStream>,
@@ -38,7 +33,7 @@ pub(super) struct Connection {
 }
 
 /// What goes in the `ok` or the `error` that ends a reply.
-type Outcome = Result<Value, Failure>;
+pub(super) type Outcome = Result<Value, Failure>;
 
 pub(super) fn run(server: &Server, client: &Connection) {
     let Ok(lines) = Lines::new(&client.stream) else {
@@ -54,11 +49,11 @@ pub(super) fn run(server: &Server, client: &Connection) {
     session.lines.abandon();
 }
 
-struct Session<'a> {
-    server: &'a Server,
-    peer: &'a Peer,
+pub(super) struct Session<'a> {
+    pub server: &'a Server,
+    pub peer: &'a Peer,
     client: &'a Connection,
-    lines: Lines<'a>,
+    pub lines: Lines<'a>,
 }
 
 impl Session<'_> {
@@ -83,26 +78,13 @@ impl Session<'_> {
     fn answer(&mut self, request: Request) -> Outcome {
         match request {
             Request::Hello {} => Ok(report::hello(self.peer)),
-            Request::Add {
+            Request::Add(request) => self.add(request),
+            Request::Remove(request) => self.remove(request),
+            Request::Replace(request) => self.replace(request),
+            Request::Import(request) => self.import(request),
+            Request::Clear { set } => self.replace(Replace {
                 set,
-                members,
-                ttl_ms,
-                more,
-            } => self.change(Members { set, members, more }, || {
-                ttl_ms.map_or(Action::Add, |ttl| {
-                    for_a_while(Duration::from_millis(ttl.get()))
-                })
-            }),
-            Request::Remove(members) => self.change(members, || Action::Remove),
-            Request::Replace(members) => self.replace(members),
-            Request::Import(first) => {
-                let (records, _claim) = self.read_parts(first)?;
-                self.write(records.into_iter().map(|record| record.0).collect())
-            }
-            Request::Clear { set } => self.replace(Members {
-                set,
-                members: Vec::new(),
-                more: false,
+                ..Replace::default()
             }),
             Request::Contains { set, member } => {
                 Ok(json!({ "contains": self.set(&set)?.contains(&member.0) }))
@@ -112,7 +94,7 @@ impl Session<'_> {
             Request::Watch { set } => self.watch(&self.set(&set)?),
             Request::Sweep {} => Ok(json!({ "count": self.block_on(self.peer.sweep())? })),
             Request::Sets {} => self.sets(),
-            Request::Export {} => self.export(),
+            Request::Export { sets } => self.export(sets),
             Request::Status {} => Ok(report::status(&self.peer.status())),
             Request::Wait { peers, timeout_ms } => self.wait(
                 peers,
@@ -137,18 +119,15 @@ impl Session<'_> {
     }
 
     /// A bare name means add-wins, unless that would quietly start a twin of the set that was meant.
-    fn set(&self, spelling: &str) -> Result<Set<[u8]>, Failure> {
+    pub fn set(&self, spelling: &str) -> Result<Set<[u8]>, Failure> {
         let set = self.peer.bytes(spelling)?;
-        let exists = |id: &SetId| self.peer.read(|replica| replica.has_set(id));
-        if spelling.contains(':') || exists(set.id()) {
+        if spelling.contains(':') || self.peer.read(|replica| replica.has_set(set.id())) {
             return Ok(set);
         }
-        let twins = Policy::ALL
+        let twins: Vec<_> = self
+            .twins_of(set.id())
             .iter()
-            .filter_map(|&policy| SetId::new(spelling, policy).ok());
-        let twins: Vec<_> = twins
-            .filter(|id| id != set.id() && exists(id))
-            .map(|id| id.to_string())
+            .map(SetId::to_string)
             .collect();
         if twins.is_empty() {
             return Ok(set);
@@ -160,156 +139,20 @@ impl Session<'_> {
         Err(Failure::new(Code::OtherPolicy, message))
     }
 
-    /// Reads the rest of a write. Nothing is written until all of it is here.
-    fn read_parts<P: Part>(&mut self, mut part: P) -> Result<(Vec<P::Item>, Claim), Failure> {
-        let (mut items, mut claim) = (Vec::new(), self.server.budget.claim());
-        loop {
-            let (new, more) = part.open();
-            claim.grow(
-                new.iter()
-                    .map(|item| item.member().len() + MEMBER_OVERHEAD)
-                    .sum(),
-            )?;
-            items.extend(new);
-            if !more {
-                return Ok((items, claim));
-            }
-            let asked = Instant::now();
-            part = self.lines.read(|| match asked.elapsed() < STALL {
-                true => Ok(()),
-                false => Err(Failure::new(
-                    Code::BadRequest,
-                    "the rest of the request did not come within 30 seconds",
-                )),
-            })?;
-        }
+    /// The sets of the same name under another policy.
+    pub fn twins_of(&self, set: &SetId) -> Vec<SetId> {
+        let ids = Policy::ALL
+            .iter()
+            .filter_map(|&policy| SetId::new(set.name(), policy).ok());
+        ids.filter(|id| id != set && self.peer.read(|replica| replica.has_set(id)))
+            .collect()
     }
 
-    fn change(
-        &mut self,
-        Members { set, members, more }: Members,
-        action: impl FnOnce() -> Action,
-    ) -> Outcome {
-        let (members, _claim) = self.read_parts(MemberPart { members, more })?;
-        let (set, action) = (self.set(&set)?, action());
-        self.write(
-            members
-                .into_iter()
-                .map(|member| Write::planned(set.id(), member.0, action))
-                .collect(),
+    pub fn warn(&mut self, code: &str, message: impl ToString) -> io::Result<()> {
+        self.lines.queue(
+            "warning",
+            json!({ "code": code, "message": message.to_string() }),
         )
-    }
-
-    fn write(&mut self, writes: Vec<Write>) -> Outcome {
-        self.warn_if_revoked()?;
-        let total = writes.len();
-        if total > WRITES_PER_PROGRESS {
-            self.peer.check_all(&writes)?;
-        }
-        for (index, chunk) in writes.chunks(WRITES_PER_PROGRESS).enumerate() {
-            if total > WRITES_PER_PROGRESS {
-                // A write that has begun is finished, even if its client has left.
-                self.lines
-                    .send(
-                        "progress",
-                        json!({ "done": index * WRITES_PER_PROGRESS, "total": total }),
-                    )
-                    .ok();
-            }
-            self.block_on(self.peer.write(chunk))?;
-        }
-        Ok(json!({ "count": total }))
-    }
-
-    fn replace(&mut self, Members { set, members, more }: Members) -> Outcome {
-        let (members, claim) = self.read_parts(MemberPart { members, more })?;
-        let set = self.set(&set)?;
-        self.warn_if_revoked()?;
-        let _claim = claim.with_copy(self.copy_size(set.id()))?;
-        let replaced = self.block_on(set.replace(members.into_iter().map(|member| member.0)))?;
-        Ok(json!({ "added": replaced.added, "removed": replaced.removed }))
-    }
-
-    fn warn_if_revoked(&mut self) -> io::Result<()> {
-        if !self.peer.is_revoked() {
-            return Ok(());
-        }
-        let message = "this device was revoked, so its writes reach no other device";
-        self.lines
-            .queue("warning", json!({ "code": "revoked", "message": message }))
-    }
-
-    fn list(&mut self, set: &Set<[u8]>) -> Outcome {
-        let _claim = self.claim_copy(set.id())?;
-        let count = self
-            .lines
-            .queue_all("members", set.stored_members().into_iter().map(JsonMember))?;
-        Ok(json!({ "count": count }))
-    }
-
-    fn sets(&mut self) -> Outcome {
-        let sets = self.peer.sets();
-        for part in sets.chunks(SETS_PER_LINE) {
-            self.lines
-                .queue("sets", part.iter().map(report::set).collect::<Vec<_>>())?;
-        }
-        Ok(json!({ "count": sets.len() }))
-    }
-
-    fn export(&mut self) -> Outcome {
-        let mut count = 0;
-        for set in self.peer.sets() {
-            let _claim = self.claim_copy(&set.id)?;
-            count += self
-                .lines
-                .queue_all("records", self.peer.export(&set.id).into_iter().map(Record))?;
-        }
-        Ok(json!({ "count": count }))
-    }
-
-    fn copy_size(&self, set: &SetId) -> usize {
-        self.peer
-            .read(|replica| replica.copy_size(set, MEMBER_OVERHEAD))
-    }
-
-    fn claim_copy(&self, set: &SetId) -> Result<Claim, Failure> {
-        self.server.budget.claim().with_copy(self.copy_size(set))
-    }
-
-    fn watch(&mut self, set: &Set<[u8]>) -> Outcome {
-        loop {
-            self.peer.running()?;
-            self.watch_until_behind(set)?;
-        }
-    }
-
-    /// Sends one snapshot, and then changes until the client falls too far behind.
-    fn watch_until_behind(&mut self, set: &Set<[u8]>) -> Result<(), Failure> {
-        let json = |member| JsonMember(Member::new(member));
-        let mut claim = Some(self.claim_copy(set.id())?);
-        let mut watch = set.watch().until_behind();
-        loop {
-            let event = match watch.next().now_or_never() {
-                Some(event) => event,
-                None => {
-                    self.lines.flush()?;
-                    self.while_connected(watch.next())?
-                }
-            };
-            let Some(event) = event else { return Ok(()) };
-            match event {
-                Event::Snapshot(members) => {
-                    let _claim = claim.take();
-                    let count = self
-                        .lines
-                        .queue_all("members", members.into_iter().map(json))?;
-                    self.lines.queue("snapshot", json!({ "count": count }))?;
-                }
-                Event::Added(member) => self.lines.queue("added", json(member))?,
-                Event::Removed(member) => self.lines.queue("removed", json(member))?,
-                Event::Undecodable(_) => {}
-            }
-        }
     }
 
     fn wait(&self, peers: Option<usize>, timeout: Duration) -> Outcome {
@@ -357,11 +200,11 @@ impl Session<'_> {
             .ok_or_else(|| Failure::new(Code::Forbidden, refusal))
     }
 
-    fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         self.server.runtime.block_on(work)
     }
 
-    fn while_connected<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
+    pub fn while_connected<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
         self.block_on(self.client.gone.run_until_cancelled(work))
             .ok_or(ErrorKind::BrokenPipe.into())
     }

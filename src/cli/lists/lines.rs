@@ -1,0 +1,99 @@
+//! The formats in which each line stands by itself.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail, ensure};
+use dotset::crdt::Member;
+
+use super::{excerpt, spelling};
+use crate::cli::quote::{is_padding, unquote};
+
+/// The names that a hosts file gives to the machine itself.
+const OWN_NAMES: [&str; 5] = [
+    "localhost",
+    "localhost.localdomain",
+    "local",
+    "broadcasthost",
+    "0.0.0.0",
+];
+
+/// The whole line, which may be quoted.
+pub fn plain(line: &str, comments: &[String]) -> Result<Option<Member>> {
+    match (without_comment(line, comments), unquote(line)?) {
+        ("", _) => Ok(None),
+        (plain, None) => Ok(Some(Member::new(plain))),
+        (_, Some((member, rest))) => {
+            ensure!(
+                without_comment(rest, comments).is_empty(),
+                "it goes on after its closing quote"
+            );
+            Ok(Some(Member::new(member)))
+        }
+    }
+}
+
+/// The names in `0.0.0.0 ads.example`.
+pub fn hosts(line: &str) -> Result<Vec<Member>> {
+    let mut words = line
+        .split('#')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    let Some(address) = words.next() else {
+        return Ok(Vec::new());
+    };
+    let without_zone = address.split('%').next().unwrap_or_default();
+    ensure!(
+        without_zone.parse::<IpAddr>().is_ok() && words.clone().next().is_some(),
+        "{} is not an address and then names, as in a hosts file",
+        excerpt(line)
+    );
+    let names = words.filter(|name| !OWN_NAMES.contains(name) && !name.starts_with("ip6-"));
+    Ok(names.map(Member::new).collect())
+}
+
+/// The domains in `address=/ads.example/0.0.0.0`, `local=/ads.example/` or `server=/ads.example/`.
+pub fn dnsmasq(line: &str) -> Result<Vec<Member>> {
+    let rule = line
+        .split_once("=/")
+        .and_then(|(option, rest)| Some((option, rest.rsplit_once('/')?)));
+    match rule.with_context(|| format!("{} is not like address=/DOMAIN/", excerpt(line)))? {
+        ("address", (domains, _)) | ("local" | "server", (domains, "")) => {
+            let domains = domains.split('/').filter(|domain| !domain.is_empty());
+            Ok(domains.map(Member::new).collect())
+        }
+        _ => bail!("{} blocks no domain", excerpt(line)),
+    }
+}
+
+pub enum AdblockLine<'a> {
+    Comment,
+    /// `||ads.example^`
+    Host(&'a str),
+    /// A rule with a path or options, an exception, or one that hides part of a page.
+    OtherRule,
+}
+
+pub fn adblock(line: &str) -> AdblockLine<'_> {
+    if line.starts_with(['!', '[']) || line == "#" || line.starts_with("# ") {
+        return AdblockLine::Comment;
+    }
+    match line
+        .strip_prefix("||")
+        .and_then(|rule| rule.split_once('^'))
+    {
+        Some((host, "" | "|" | "$important")) if spelling::is_host(host) => AdblockLine::Host(host),
+        _ => AdblockLine::OtherRule,
+    }
+}
+
+/// A comment starts the line, or follows white space.
+pub fn without_comment<'a>(line: &'a str, markers: &[String]) -> &'a str {
+    let starts = markers.iter().filter_map(|marker| {
+        let mut places = line.match_indices(marker).map(|(at, _)| at);
+        places.find(|&at| at == 0 || line[..at].ends_with(is_padding))
+    });
+    starts
+        .min()
+        .map_or(line, |at| line[..at].trim_end_matches(is_padding))
+}
