@@ -4,7 +4,7 @@
 //! message brings nothing back. Every device reads and writes its own copy, online or not.
 //!
 //! ```
-//! # #[cfg(feature = "peer")] #[tokio::main] async fn main() -> Result<(), dotset::Error> {
+//! # #[cfg(feature = "peer-base")] #[tokio::main] async fn main() -> Result<(), dotset::Error> {
 //! use dotset::{Event, Peer};
 //!
 //! let anywhere = ([127, 0, 0, 1], 0).into();
@@ -17,7 +17,7 @@
 //! assert_eq!(changes.next().await, Some(Event::Snapshot(vec![])));
 //! assert_eq!(changes.next().await, Some(Event::Added("203.0.113.7".into())));
 //! # Ok(()) }
-//! # #[cfg(not(feature = "peer"))] fn main() {}
+//! # #[cfg(not(feature = "peer-base"))] fn main() {}
 //! ```
 //!
 //! | to | start at |
@@ -37,37 +37,37 @@ pub mod lab;
 mod named;
 mod sync;
 
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 mod net;
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 mod peer;
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 mod private_files;
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 mod store;
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 mod trust;
 
 pub use crdt::{Policy, SetId};
 pub use faults::FaultSpec;
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 pub use net::{Notice, Problem, StreamLink};
-#[cfg(all(feature = "peer", unix))]
+#[cfg(all(feature = "peer-base", unix))]
 pub use peer::socket;
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 pub use peer::{
     Batch, Builder, DeviceStatus, Error, Event, IdentityChange, Peer, Replaced, Replacement, Set,
     Status, Undecodable, Watch,
 };
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 pub use store::Error as StoreError;
 pub use sync::{DeviceName, InvalidDeviceName};
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, Pki};
 
 #[doc(hidden)]
 pub use sync::internals;
 
-#[cfg(all(doctest, feature = "peer"))]
+#[cfg(all(doctest, feature = "peer-base"))]
 #[doc = include_str!("../README.md")]
 struct Readme;

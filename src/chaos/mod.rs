@@ -46,7 +46,7 @@ mod judge;
 mod kinds;
 mod outcome;
 mod plan;
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 mod quic;
 mod schedule;
 mod shrink;
@@ -59,7 +59,7 @@ pub use group::Group;
 pub use kinds::{Flaw, Invariant, Mishap, Topology, UnknownName, Workload};
 pub use outcome::{Outcome, Stats, Violation};
 pub use plan::{InvalidPlan, Plan};
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 pub use quic::QuicError;
 pub use schedule::Schedule;
 

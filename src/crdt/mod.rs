@@ -37,7 +37,7 @@
 //! ```
 
 // Some snapshots and checks serve only a running peer.
-#![cfg_attr(not(feature = "peer"), allow(dead_code))]
+#![cfg_attr(not(feature = "peer-base"), allow(dead_code))]
 
 mod blocks;
 mod bytes;
@@ -85,5 +85,5 @@ pub(crate) use delta::Packer;
 pub(crate) use dot::Span;
 pub(crate) use ranges::ExactState;
 pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode, encode_live};
-#[cfg(feature = "peer")]
+#[cfg(feature = "peer-base")]
 pub(crate) use write::check_alone;

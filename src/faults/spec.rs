@@ -105,12 +105,12 @@ impl FaultSpec {
         self.block.named.union(&self.block_out.named)
     }
 
-    #[cfg(feature = "peer")]
+    #[cfg(feature = "peer-base")]
     pub(crate) fn add_block(&mut self, name: DeviceName) {
         self.block.named.insert(name);
     }
 
-    #[cfg(feature = "peer")]
+    #[cfg(feature = "peer-base")]
     pub(crate) fn add_block_out(&mut self, name: DeviceName) {
         self.block_out.named.insert(name);
     }

@@ -9,7 +9,7 @@
 //! describes the protocol.
 
 // The simulator drives all of it but what only a running peer's status and handle need.
-#![cfg_attr(not(feature = "peer"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "peer-base"), allow(dead_code, unused_imports))]
 
 mod answer;
 mod clock;

@@ -100,3 +100,16 @@ async fn errors_name_no_flag_and_no_command() {
         );
     }
 }
+
+/// rustls panics here when two providers are built in, so each feature must bring only its own.
+#[test]
+#[cfg(not(all(feature = "peer", feature = "peer-aws-lc")))]
+fn the_app_can_use_rustls_without_naming_a_provider() {
+    let builder = rustls::ClientConfig::builder();
+    let key_exchanges = &builder.crypto_provider().kx_groups;
+    let only_in_aws_lc = rustls::NamedGroup::X25519MLKEM768;
+    let is_aws_lc = key_exchanges
+        .iter()
+        .any(|each| each.name() == only_in_aws_lc);
+    assert_eq!(is_aws_lc, cfg!(feature = "peer-aws-lc"));
+}

@@ -1,5 +1,5 @@
 //! Real peers over loopback, through the library's API.
-#![cfg(feature = "peer")]
+#![cfg(feature = "peer-base")]
 
 mod batches;
 mod embedding;

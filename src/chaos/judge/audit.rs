@@ -78,7 +78,7 @@ impl Judge {
 
     /// For a real peer, whose messages cannot be seen: it holds nothing that no operation made,
     /// and has lost nothing since the last look. What it holds is due on its disk when it stops.
-    #[cfg(feature = "peer")]
+    #[cfg(feature = "peer-base")]
     pub fn looked_at(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
         for fact in &mut self.record.facts {
             fact.retired |= fact.mark.deadline.is_some_and(|deadline| deadline <= now);
