@@ -8,12 +8,12 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-pub(super) struct Disk {
+pub(super) struct MemoryDisk {
     pages: BTreeMap<Dot, Vec<u8>>,
     seen: BTreeMap<Dot, Run>,
 }
 
-impl Disk {
+impl MemoryDisk {
     pub fn apply(&mut self, commit: Commit) {
         for stretch in commit.stretches() {
             clear(&mut self.pages, stretch.dots);

@@ -213,6 +213,9 @@ impl Author {
         let later = self.up_to(4000);
         let other = PeerId((victim.0 + 1 + self.below(self.setup.peers - 1)) % self.setup.peers);
         match mishap {
+            Mishap::Partition if self.rng.u32(..4) == 0 => {
+                self.add_fault(victim, &format!("block={other}"), later)
+            }
             Mishap::Partition => {
                 let joins =
                     |&peer: &PeerId| peer == victim || peer != other && self.rng.u32(..3) == 0;
@@ -226,10 +229,7 @@ impl Author {
             }
             Mishap::SlowLink => {
                 let rate = pick(&mut self.rng, &[300, 2000, 20_000]);
-                let usual = Some(self.faults.to_string()).filter(|_| !self.faults.is_off());
-                let slow = spec(&format!("{},rate={rate}", usual.unwrap_or_default()));
-                self.act(at_once, victim, Act::Faults(slow));
-                self.act(later, victim, Act::Faults(self.faults.clone()));
+                self.add_fault(victim, &format!("rate={rate}"), later);
             }
             Mishap::Crash => {
                 let down_for = pick(&mut self.rng, &[at_once, later]);
@@ -258,6 +258,13 @@ impl Author {
             let recovers = matches!(mishap, Mishap::Partition | Mishap::Crash);
             self.act(if recovers { later } else { at_once }, victim, Act::Wait);
         }
+    }
+
+    fn add_fault(&mut self, victim: PeerId, part: &str, until: Duration) {
+        let usual = Some(self.faults.to_string()).filter(|_| !self.faults.is_off());
+        let more = spec(&format!("{},{part}", usual.unwrap_or_default()));
+        self.act(Duration::ZERO, victim, Act::Faults(more));
+        self.act(until, victim, Act::Faults(self.faults.clone()));
     }
 
     /// Two clocks that are ahead by the same long time vouch for each other, and no protocol

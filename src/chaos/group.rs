@@ -142,7 +142,7 @@ impl Group {
     /// all agree and have gone quiet, which takes some virtual seconds. Returns the first
     /// invariant that broke since the start.
     pub fn converge(&mut self) -> Result<(), Violation> {
-        self.judged(World::settle);
+        self.judged(World::finish);
         self.verdict.clone()
     }
 

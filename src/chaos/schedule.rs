@@ -123,7 +123,7 @@ impl Schedule {
         self.steps.len()
     }
 
-    /// Takes the steps, stops the faults, lets the peers settle, and judges all of it.
+    /// Takes the steps, stops the faults, lets the peers converge, and judges all of it.
     pub fn run(&self) -> Outcome {
         self.run_in(&mut World::new(self.setup.clone(), None))
     }
@@ -143,7 +143,7 @@ impl Schedule {
                 world.run_until(*at)?;
                 world.take(step)?;
             }
-            world.settle()
+            world.finish()
         });
         // A panic is a finding like any other: it has a seed, and it shrinks.
         let result = panic::catch_unwind(play).unwrap_or_else(|payload| {

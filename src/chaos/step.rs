@@ -137,6 +137,9 @@ impl Step {
             Self::Faults(_) | Self::Heal => None,
             Self::At(_, act) => match act {
                 Act::Faults(spec) if spec.is_slow() => Some(Mishap::SlowLink),
+                Act::Faults(spec) if spec.named_devices().next().is_some() => {
+                    Some(Mishap::Partition)
+                }
                 Act::Mute(_) => Some(Mishap::OneWay),
                 Act::Crash => Some(Mishap::Crash),
                 Act::Kill => Some(Mishap::Kill),

@@ -182,14 +182,16 @@ impl Builder {
             None => None,
         }
         .unzip();
-        let faults =
-            crate::faults::Faults::new(self.faults, self.seed.unwrap_or_else(setup::random));
+        let settings = Settings {
+            fault_seed: self.seed.unwrap_or_else(setup::random),
+            ..self.settings
+        };
         Ok(Peer::new(Shared::start(
             opened,
             network,
             links,
-            self.settings,
-            faults,
+            settings,
+            self.faults,
         )))
     }
 }

@@ -32,7 +32,7 @@ pub(super) async fn unmark_when_caught_up(shared: Arc<Shared>, dir: PathBuf) {
         let pause = tokio::time::sleep(CHECK_INTERVAL);
         let is_stopping = shared.stopping.run_until_cancelled(pause).await.is_none();
         let saved =
-            shared.with(|core, _| core.node.has_caught_up().then(|| core.acknowledgement()));
+            shared.with(|core, _| core.engine.has_caught_up().then(|| core.acknowledgement()));
         if let Some(saved) = saved
             && saved.wait().await.is_ok()
         {

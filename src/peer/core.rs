@@ -1,17 +1,17 @@
-//! The state under the peer's lock: the node, and everyone who waits on it.
+//! The state under the peer's lock: the engine, and everyone who waits on it.
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
-use super::{Error, disk::Disk, link::Links, watchers::Watchers};
+use super::{Error, disk::Disk, watchers::Watchers};
 use crate::{
-    faults::Faults,
     store,
-    sync::{Commit, Event, Node, Nonce, Now, Ticket, WaitProgress},
+    sync::{Commit, Engine, Event, LinkId, Nonce, Now, Ticket, WaitProgress},
 };
 
 type Saved = Result<(), store::Error>;
@@ -33,13 +33,12 @@ impl Acknowledgement {
 }
 
 pub(super) struct Core {
-    pub node: Node,
-    pub links: Links,
+    pub engine: Engine,
+    /// Wakes each link's sending task.
+    pub senders: BTreeMap<LinkId, Arc<Notify>>,
     pub watchers: Watchers,
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
-    pub conflicts: u64,
-    pub unclosed_passes: u64,
     /// Batches that are half made. No commit starts, since it would keep only that half.
     pub open_batches: usize,
     disk: Option<Disk>,
@@ -50,15 +49,13 @@ pub(super) struct Core {
 }
 
 impl Core {
-    pub fn new(node: Node, faults: Faults<Vec<u8>>, disk: Option<Disk>) -> Self {
+    pub fn new(engine: Engine, disk: Option<Disk>) -> Self {
         Self {
-            node,
-            links: Links::new(faults),
+            engine,
+            senders: BTreeMap::new(),
             watchers: Watchers::default(),
             disk_error: None,
-            conflicts: 0,
             open_batches: 0,
-            unclosed_passes: 0,
             disk,
             writers: VecDeque::new(),
             waiters: BTreeMap::new(),
@@ -82,8 +79,8 @@ impl Core {
 
     /// Tells when all that the replica now holds is on disk.
     pub fn acknowledgement(&mut self) -> Acknowledgement {
-        let ticket = self.node.ticket();
-        if self.node.is_saved(ticket) {
+        let ticket = self.engine.ticket();
+        if self.engine.is_saved(ticket) {
             return Acknowledgement::Known(Ok(()));
         }
         if let Some(error) = &self.disk_error {
@@ -102,7 +99,7 @@ impl Core {
         if self.closed {
             return Err(Error::ShutDown);
         }
-        let nonce = self.node.begin_wait(needed, now);
+        let nonce = self.engine.begin_wait(needed, now);
         let (waiter, news) = oneshot::channel();
         self.waiters.insert(nonce, waiter);
         Ok((nonce, news))
@@ -110,12 +107,12 @@ impl Core {
 
     pub fn cancel_wait(&mut self, nonce: Nonce) -> Option<WaitProgress> {
         self.waiters.remove(&nonce);
-        self.node.cancel_wait(nonce)
+        self.engine.cancel_wait(nonce)
     }
 
     pub fn poll_commit(&mut self) -> Option<(&Disk, Commit)> {
         let disk = self.disk.as_ref().filter(|_| self.open_batches == 0)?;
-        Some((disk, self.node.poll_commit()?))
+        Some((disk, self.engine.poll_commit()?))
     }
 
     pub fn handle_commit(&mut self, result: Result<(), store::Error>, now: Now) {
@@ -124,12 +121,12 @@ impl Core {
             if was_failing {
                 tracing::info!("the disk takes writes again");
             }
-            return self.node.handle_saved(now);
+            return self.engine.handle_saved(now);
         };
         if !was_failing {
             tracing::error!(%error, "writes are refused until the disk takes them again");
         }
-        self.node.handle_save_failed(now);
+        self.engine.handle_save_failed(now);
         for (_, writer) in self.writers.drain(..) {
             writer.send(Err(error.clone())).ok();
         }
@@ -137,34 +134,38 @@ impl Core {
 
     /// Returns when to call it next.
     pub fn handle_timeout(&mut self, now: Now) -> Duration {
-        self.node.handle_timeout(now);
-        self.timer_at = self.node.poll_timeout();
+        self.engine.handle_timeout(now);
+        self.timer_at = self.engine.poll_timeout();
         self.timer_at
     }
 
-    /// Whether the node now wants its timeout sooner than the timer is set for.
+    /// Whether the engine now wants its timeout sooner than the timer is set for.
     pub fn bring_timer_forward(&mut self) -> bool {
-        let wanted = self.node.poll_timeout();
+        let wanted = self.engine.poll_timeout();
         let sooner = wanted < self.timer_at;
         self.timer_at = self.timer_at.min(wanted);
         sooner
     }
 
-    /// Hands the node's output to those who wait for it.
-    pub fn dispatch(&mut self, now: Now) {
-        self.links.wake_senders(&self.node, now);
+    /// Hands the engine's output to those who wait for it.
+    pub fn dispatch(&mut self) {
+        let ready = self
+            .senders
+            .iter()
+            .filter(|(id, _)| self.engine.has_frame(id));
+        ready.for_each(|(_, sender)| sender.notify_one());
         self.deliver_events();
     }
 
     /// Brings reads up to `now`. What expired is told at once, or a watcher that then took a
     /// snapshot would hear of the removal of a member that it never had.
     pub fn handle_time(&mut self, now: Now) {
-        self.node.handle_time(now);
+        self.engine.handle_time(now);
         self.deliver_events();
     }
 
     fn deliver_events(&mut self) {
-        while let Some(event) = self.node.poll_event() {
+        while let Some(event) = self.engine.poll_event() {
             match event {
                 Event::Changed(changes) => self.watchers.notify(&changes),
                 Event::Saved(saved) => {
@@ -179,16 +180,11 @@ impl Core {
                         waiter.send(progress).ok();
                     }
                 }
-                Event::UnclosedPass => {
-                    tracing::debug!("a repair applied its removals before it had every entry");
-                    self.unclosed_passes += 1;
-                }
                 Event::Conflicts(count) => {
                     tracing::warn!(
                         count,
                         "two entries claim one dot, so a writer was reused; the greater is kept"
                     );
-                    self.conflicts += count as u64;
                 }
             }
         }

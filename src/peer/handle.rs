@@ -168,7 +168,7 @@ impl Peer {
     /// Replaces the faults that this peer injects into what it sends.
     pub fn set_faults(&self, faults: FaultSpec) {
         self.shared
-            .with(|core, now| core.links.set_faults(faults, &mut core.node, now));
+            .with(|core, now| core.engine.set_faults(faults, now));
     }
 
     /// Stops the peer, for every clone, and returns once its port and directory are free. It
@@ -184,7 +184,7 @@ impl Peer {
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&Replica) -> T) -> T {
-        self.shared.with(|core, _| read(core.node.replica()))
+        self.shared.with(|core, _| read(core.engine.replica()))
     }
 
     fn set<T: ?Sized + ToOwned>(&self, id: SetId, codec: Codec<T>) -> Set<T> {
@@ -252,7 +252,7 @@ impl Peer {
     }
 }
 
-/// Ends the node's wait when its caller gives up, or is dropped.
+/// Ends the engine's wait when its caller gives up, or is dropped.
 struct OpenWait<'a> {
     shared: &'a Arc<Shared>,
     nonce: Nonce,

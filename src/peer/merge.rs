@@ -3,7 +3,7 @@
 use super::{Error, Peer};
 use crate::{
     crdt::{Delta, DotSet, Merged},
-    sync::{Node, Now, Removals, Settings},
+    sync::{Engine, Now, Removals, Settings},
 };
 
 impl Peer {
@@ -17,10 +17,10 @@ impl Peer {
         let mut parts = Vec::new();
         loop {
             let slice = Delta::new(entries.by_ref().take(slice_len), DotSet::default());
-            let merge = |node: &mut Node, now| {
+            let merge = |engine: &mut Engine, now| {
                 let limit = if entries.len() == 0 { slice_len } else { 0 };
-                let removed = removals.take_slice(node.replica(), limit);
-                node.merge(&slice.with_removed(removed), now)
+                let removed = removals.take_slice(engine.replica(), limit);
+                engine.merge(&slice.with_removed(removed), now)
             };
             parts.push(self.change(merge).await?);
             if entries.len() == 0 && removals.is_empty() {
@@ -35,16 +35,17 @@ impl Peer {
     /// itself once a neighbour's clock agrees with its own, so only a lone device needs this.
     pub async fn sweep(&self) -> Result<usize, Error> {
         let mut total = 0;
-        while let count @ 1.. = self.change(Node::sweep_by_own_clock).await? {
+        while let count @ 1.. = self.change(Engine::sweep_by_own_clock).await? {
             total += count;
         }
         self.saved().await.map(|()| total)
     }
 
-    async fn change<T>(&self, change: impl FnOnce(&mut Node, Now) -> T) -> Result<T, Error> {
-        let outcome = self
-            .shared
-            .with(|core, now| core.check_writable().map(|()| change(&mut core.node, now)));
+    async fn change<T>(&self, change: impl FnOnce(&mut Engine, Now) -> T) -> Result<T, Error> {
+        let outcome = self.shared.with(|core, now| {
+            core.check_writable()
+                .map(|()| change(&mut core.engine, now))
+        });
         tokio::task::yield_now().await;
         outcome
     }

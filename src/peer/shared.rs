@@ -3,7 +3,7 @@
 use std::{
     path::PathBuf,
     sync::{Arc, atomic::AtomicBool},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use parking_lot::Mutex;
@@ -19,16 +19,16 @@ use super::{
     setup::{IdentityChange, Opened, random},
 };
 use crate::{
-    faults::Faults,
+    faults::FaultSpec,
     net::{Link, Network},
-    sync::{Node, Now, Settings},
+    sync::{Engine, Now, Settings},
     trust::{Identity, Roster},
 };
 
 pub(super) struct Shared {
     core: Mutex<Core>,
     epoch: Instant,
-    /// The node's next timeout has moved closer.
+    /// The engine's next timeout has moved closer.
     timer: Notify,
     pub identity: Identity,
     pub identity_change: IdentityChange,
@@ -57,7 +57,7 @@ impl Shared {
         network: Option<Network>,
         links: Option<mpsc::Receiver<Link>>,
         settings: Settings,
-        faults: Faults<Vec<u8>>,
+        faults: FaultSpec,
     ) -> Arc<Self> {
         let Opened {
             identity,
@@ -73,9 +73,10 @@ impl Shared {
             durable: disk.is_some(),
             ..settings
         };
-        let node = Node::new(replica, settings, Box::new(random), now_since(epoch));
+        let mut engine = Engine::new(replica, settings, Box::new(random), now_since(epoch));
+        engine.set_faults(faults, now_since(epoch));
         let shared = Arc::new(Self {
-            core: Mutex::new(Core::new(node, faults, disk)),
+            core: Mutex::new(Core::new(engine, disk)),
             epoch,
             timer: Notify::new(),
             identity,
@@ -115,12 +116,12 @@ impl Shared {
         let now = now_since(self.epoch);
         core.handle_time(now);
         let outcome = act(&mut core, now);
-        self.follow_up(&mut core, now);
+        self.follow_up(&mut core);
         outcome
     }
 
-    fn follow_up(self: &Arc<Self>, core: &mut Core, now: Now) {
-        core.dispatch(now);
+    fn follow_up(self: &Arc<Self>, core: &mut Core) {
+        core.dispatch();
         if let Some((disk, commit)) = core.poll_commit() {
             let shared = Arc::downgrade(self);
             disk.commit(commit, move |result| {
@@ -134,15 +135,10 @@ impl Shared {
         }
     }
 
-    /// The instant of a monotonic time as the node counts it.
-    pub fn instant(&self, monotonic: Duration) -> Instant {
-        self.epoch + monotonic
-    }
-
     async fn keep_time(self: Arc<Self>) {
         loop {
             let next = self.with(Core::handle_timeout);
-            tokio::time::timeout_at(self.instant(next), self.timer.notified())
+            tokio::time::timeout_at(self.epoch + next, self.timer.notified())
                 .await
                 .ok();
         }

@@ -119,18 +119,18 @@ impl Peer {
             group: identity.group(),
             admin: identity.is_admin(),
             listen: self.local_addr(),
-            digest: core.node.replica().fingerprint(),
-            entries: core.node.replica().entry_count(),
-            bytes_sent: core.links.bytes_sent,
-            repair_bytes: core.links.repair_bytes,
-            bytes_received: core.links.bytes_received,
+            digest: core.engine.replica().fingerprint(),
+            entries: core.engine.replica().entry_count(),
+            bytes_sent: core.engine.counts().bytes_sent,
+            repair_bytes: core.engine.counts().repair_bytes,
+            bytes_received: core.engine.counts().bytes_received,
             udp_bytes_sent,
-            conflicts: core.conflicts,
-            unclosed_passes: core.unclosed_passes,
-            catching_up: self.shared.starts_behind && !core.node.has_caught_up(),
-            overdue: core.node.has_overdue() && !core.node.has_second_clock(),
-            fault_spec: core.links.faults.spec().clone(),
-            faults: core.links.faults.counts(),
+            conflicts: core.engine.counts().conflicts,
+            unclosed_passes: core.engine.counts().unclosed_passes,
+            catching_up: self.shared.starts_behind && !core.engine.has_caught_up(),
+            overdue: core.engine.has_overdue() && !core.engine.has_second_clock(),
+            fault_spec: core.engine.faults().spec().clone(),
+            faults: core.engine.faults().counts(),
             disk_error: core.disk_error.as_ref().map(ToString::to_string),
             notices,
             peers: devices
@@ -143,7 +143,7 @@ impl Peer {
 
 fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceStatus {
     let link = core
-        .node
+        .engine
         .link_status(&device.name)
         .filter(|_| device.connected);
     DeviceStatus {
@@ -153,7 +153,7 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
         address: device.address,
         round_trip: device.rtt,
         problem: device.problem,
-        blocked: core.links.is_blocked(&device.name),
+        blocked: core.engine.is_blocked(&device.name),
         differing_clock: link
             .and_then(|link| link.clock)
             .filter(|clock| clock.distance(now) > CLOCK_TOLERANCE),

@@ -47,7 +47,7 @@ impl<T: ?Sized + ToOwned> Watch<T> {
         let (id, members) = set.peer.shared.with(|core, _| {
             (
                 core.watchers.add(&set.id),
-                core.node.replica().reported_snapshot(&set.id),
+                core.engine.replica().reported_snapshot(&set.id),
             )
         });
         let mut watch = Self {
@@ -76,7 +76,7 @@ impl<T: ?Sized + ToOwned> Watch<T> {
             let (news, snapshot, closed) = self.set.peer.shared.with(|core, _| {
                 let news = core.watchers.take(&self.set.id, self.id, context.waker());
                 let snapshot = (matches!(news, News::TooMuch) && !self.ends_when_behind)
-                    .then(|| core.node.replica().reported_snapshot(&self.set.id));
+                    .then(|| core.engine.replica().reported_snapshot(&self.set.id));
                 (news, snapshot, core.is_closed())
             });
             match (news, snapshot) {

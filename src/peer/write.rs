@@ -112,7 +112,7 @@ impl Peer {
         if chunk.len() <= SLICE || chunk.iter().any(may_be_refused) {
             return self.shared.with(|core, now| {
                 core.check_writable()?;
-                core.node.write(chunk, now)?;
+                core.engine.write(chunk, now)?;
                 Ok(core.acknowledgement())
             });
         }
@@ -120,7 +120,7 @@ impl Peer {
             .with(|core, _| core.check_writable().map(|()| core.open_batches += 1))?;
         let written = chunk.chunks(SLICE).try_for_each(|slice| {
             self.shared
-                .with(|core, now| core.node.write(slice, now).map(drop))
+                .with(|core, now| core.engine.write(slice, now).map(drop))
         });
         self.shared.with(|core, _| {
             core.open_batches -= 1;

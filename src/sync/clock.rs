@@ -1,4 +1,4 @@
-//! Time as a node is told it, and how far the wall clock can be trusted.
+//! Time as an engine is told it, and how far the wall clock can be trusted.
 
 use std::time::Duration;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{DeviceName, FRAME_HEADER, Features, Message, Node, Now, Settings};
+use super::{Engine, FRAME_HEADER, Message, Now, Settings};
 use crate::crdt::{Replica, Writer};
 
 /// What a repair sent, in both directions, frame headers included.
@@ -17,61 +17,55 @@ pub struct RepairCost {
 /// Has `asker` hear `responder`'s digest, and if it differs, pull what it lacks. The cost is that
 /// of one digest and the pass.
 pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
-    let name: DeviceName = "other".parse().expect("it is a name");
-    let (mut cost, mut digests) = (RepairCost::default(), 0);
-    let mut nodes = [&mut *asker, &mut *responder].map(|replica| {
-        let (now, writer) = (
-            Now {
-                monotonic: Duration::ZERO,
-                wall: replica.time(),
-            },
-            replica.writer(),
-        );
+    let mut ends = [&mut *asker, &mut *responder].map(|replica| {
+        let (wall, writer) = (replica.time(), replica.writer());
+        let now = Now {
+            monotonic: Duration::ZERO,
+            wall,
+        };
         let replica = std::mem::replace(replica, Replica::new(Writer::new(0)));
         let settings = Settings {
             durable: false,
             ..Settings::default()
         };
-        let mut node = Node::new(replica, settings, Box::new(|| u64::MAX - 1), now);
-        node.handle_connected(name.clone(), Features::OURS, now);
-        (node, now, writer)
+        let mut engine = Engine::new(replica, settings, Box::new(|| u64::MAX - 1), now);
+        let link = engine.open_link("other".parse().expect("it is a name"), now);
+        (engine, link, now, writer)
     });
-    // The side with the higher rank lets some digests go by, so the one digest is heard repeatedly.
-    let mut digest = None;
-    while !nodes[0].0.has_caught_up() {
-        let mut is_idle = true;
-        for (from, to) in [(1, 0), (0, 1)] {
-            let (now, then) = (nodes[from].1, nodes[to].1);
-            nodes[from].0.handle_timeout(now);
-            while let Some(message) = nodes[from].0.poll_transmit(&name, now) {
-                match message {
-                    Message::Digest(_) if from == 1 && digests == 0 => {
-                        (digest, digests) = (Some(message.clone()), 1)
-                    }
-                    Message::Ask(_) | Message::Answer(_) => {}
-                    _ => continue,
-                }
-                let frame = message.encode().expect("repair keeps within a frame");
-                cost.bytes += FRAME_HEADER + frame.len();
-                cost.messages += 1;
-                is_idle = false;
-                let message = Message::decode(&frame).expect("what was encoded decodes");
-                nodes[to]
-                    .0
-                    .handle_message(&name, message, then)
-                    .expect("it is honest");
-            }
+    let [(a, a_link, a_now, _), (b, b_link, b_now, _)] = &mut ends;
+    let mut cost = RepairCost::default();
+    let mut take = |engine: &mut Engine, link, now, wanted: fn(&Message) -> bool| {
+        let mut frames = Vec::new();
+        while engine.has_frame(link) {
+            let mut is_wanted = false;
+            let frame = engine.poll_frame_with(link, now, |made| is_wanted = wanted(&made.message));
+            frames.extend(frame.filter(|_| is_wanted).map(|frame| frame.bytes));
         }
-        if let Some(digest) = digest.clone().filter(|_| is_idle) {
-            let now = nodes[0].1;
-            nodes[0]
-                .0
-                .handle_message(&name, digest, now)
-                .expect("it is honest");
+        cost.messages += frames.len();
+        cost.bytes += frames
+            .iter()
+            .map(|frame| FRAME_HEADER + frame.len())
+            .sum::<usize>();
+        frames
+    };
+    let digest = take(b, b_link, *b_now, |it| matches!(it, Message::Digest(_)));
+    while !a.has_caught_up() {
+        a.handle_timeout(*a_now);
+        for ask in take(a, a_link, *a_now, |it| matches!(it, Message::Ask(_))) {
+            b.handle_frame(b_link, &ask, *b_now).expect("it is honest");
+        }
+        let answers = take(b, b_link, *b_now, |it| matches!(it, Message::Answer(_)));
+        // The side with the higher rank lets some digests go by, so the one digest is repeated.
+        for frame in if answers.is_empty() {
+            &digest
+        } else {
+            &answers
+        } {
+            a.handle_frame(a_link, frame, *a_now).expect("it is honest");
         }
     }
-    for (replica, (node, _, writer)) in [asker, responder].into_iter().zip(nodes) {
-        *replica = node.into_replica();
+    for (replica, (engine, _, _, writer)) in [asker, responder].into_iter().zip(ends) {
+        *replica = engine.into_replica();
         replica.set_writer(writer);
     }
     cost

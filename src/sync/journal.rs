@@ -10,10 +10,11 @@ use crate::crdt::{DotSet, Replica, Run};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// What came from neighbours waits this long for company, unless someone waits for the disk.
+/// What came from neighbours is saved after this long, so that more can share its commit, unless
+/// someone waits for the disk.
 const LINGER: Duration = Duration::from_millis(20);
 
-/// Stands for all that a node held at some moment. Tickets are saved in order.
+/// Stands for all that an engine held at some moment. Tickets are saved in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
 

@@ -1,4 +1,4 @@
-//! What a node keeps for one connected neighbour, and when it talks to it.
+//! What an engine keeps for one connected neighbour, and when it talks to it.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -9,7 +9,7 @@ use super::{
     message::Digest,
     pass::{Context, Pace, Pass},
     push::PushQueue,
-    wait::Handshake,
+    wait::WaitState,
 };
 use crate::crdt::{Fingerprint, Replica, Timestamp};
 
@@ -45,7 +45,7 @@ pub(super) struct Link {
     pub pass: Option<Pass>,
     pub pace: Pace,
     pub clock: RemoteClock,
-    pub handshake: Handshake,
+    pub wait: WaitState,
     pub neighbours_due: bool,
     pub digest_due: bool,
     /// The digest has been due for a whole tick.
@@ -73,7 +73,7 @@ impl Link {
             pace: Pace::default(),
             clock: RemoteClock::default(),
             their_rank: None,
-            handshake: Handshake::default(),
+            wait: WaitState::default(),
             neighbours_due: true,
             digest_due: true,
             digest_late: false,
@@ -95,7 +95,7 @@ impl Link {
         }
     }
 
-    /// This node's neighbours have changed, or its clock has jumped.
+    /// This engine's neighbours have changed, or its clock has jumped.
     pub fn announce(&mut self) {
         self.ticks_since_change = 0;
         self.neighbours_due = true;
@@ -155,14 +155,14 @@ impl Link {
         }
         if self.apart_since.is_some()
             || self.told != Some(own)
-            || self.handshake.unconfirmed(latest_wait).is_some()
+            || self.wait.unconfirmed(latest_wait).is_some()
         {
             self.next_tick = self.next_tick.min(now + BUSY_TICK);
         }
     }
 
     pub fn needs_turn(&self, latest_wait: Option<Nonce>) -> bool {
-        self.pass.is_some() || self.wants_pass || self.handshake.needs_pass(latest_wait)
+        self.pass.is_some() || self.wants_pass || self.wait.needs_pass(latest_wait)
     }
 
     /// Whether a wait at either end depends on its pass, which has little to fetch.
@@ -171,7 +171,7 @@ impl Link {
             .pass
             .as_ref()
             .map_or_else(|| self.is_far_ahead(own_rank), |pass| pass.is_bulk);
-        self.handshake.awaits_pass(latest_wait) && !is_bulk
+        self.wait.awaits_pass(latest_wait) && !is_bulk
     }
 
     fn is_far_ahead(&self, own_rank: u64) -> bool {
@@ -183,7 +183,7 @@ impl Link {
         let their_rank = self.their_rank.unwrap_or(0);
         self.pass = Some(Pass::new(their_rank, self.is_far_ahead(own_rank), now));
         self.wants_pass = false;
-        self.handshake.handle_pass_start(latest_wait);
+        self.wait.handle_pass_start(latest_wait);
     }
 
     /// Ends the pass if it is done, and returns it.
@@ -196,16 +196,13 @@ impl Link {
     /// The two sides agree, so a pass has nothing left to find. Gives it up, unless a wait needs
     /// its end, and says whether it did.
     pub fn drop_pass(&mut self, latest_wait: Option<Nonce>) -> bool {
-        self.pass.is_some()
-            && self.handshake.release_pass(latest_wait)
-            && self.pass.take().is_some()
+        self.pass.is_some() && self.wait.release_pass(latest_wait) && self.pass.take().is_some()
     }
 
     /// A digest that overtook queued pushes would differ, and the neighbour would pull what is
     /// about to arrive. So it goes after them, unless they take more than a tick.
     pub fn is_digest_next(&self) -> bool {
-        (self.digest_due || self.handshake.has_echo())
-            && (self.pushes.is_empty() || self.digest_late)
+        (self.digest_due || self.wait.has_echo()) && (self.pushes.is_empty() || self.digest_late)
     }
 
     pub fn handle_digest_sent(&mut self, own: Fingerprint) {

@@ -32,7 +32,7 @@ pub(crate) enum Message {
     Answer(Answer),
     /// Whom the sender pushes to itself, so that nobody need relay to them.
     Neighbours(Vec<DeviceName>),
-    /// The sender's fault layer has cut this link, or restored it. The driver acts on it.
+    /// The sender's fault layer has cut this link, or restored it.
     Blocked(bool),
 }
 

@@ -1,4 +1,4 @@
-//! The sizes that a node works with.
+//! The sizes that an engine works with.
 
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub(crate) struct Settings {
     pub expiry_grace: Duration,
     /// Whether there is a disk. Without one, everything counts as saved at once.
     pub durable: bool,
+    /// Decides what the faults do to each message.
+    pub fault_seed: u64,
 }
 
 impl Settings {
@@ -40,6 +42,7 @@ impl Default for Settings {
             push_queue_bytes: 4 << 20,
             expiry_grace: Duration::from_secs(300),
             durable: true,
+            fault_seed: 0,
         }
     }
 }

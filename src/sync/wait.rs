@@ -1,7 +1,7 @@
-//! Waiting until neighbours and this node have each other's state.
+//! Waiting until neighbours and this engine have each other's state.
 //!
 //! Under steady writes digests almost never match, and a remove has no dot to wait for, so a
-//! wait goes by nonces. This node has *caught up* with a neighbour once a pass begun after the
+//! wait goes by nonces. This engine has *caught up* with a neighbour once a pass begun after the
 //! call has ended, or an equal digest has echoed the nonce. The neighbour *confirms* by echoing
 //! the nonce, after it has caught up in the same way and its disk has the result.
 
@@ -9,13 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{DeviceName, Nonce, Ticket, journal::Journal, link::Link};
 
-/// How far one neighbour and this node are with each other's waits.
+/// How far one neighbour and this engine are with each other's waits.
 #[derive(Default)]
-pub(super) struct Handshake {
-    /// This node's latest wait for which it has caught up, and the latest that was confirmed.
+pub(super) struct WaitState {
+    /// This engine's latest wait for which it has caught up, and the latest that was confirmed.
     caught_up: Option<Nonce>,
     confirmed: Option<Nonce>,
-    /// What the running pass will settle: this node's wait, and the neighbour's.
+    /// What the running pass will settle: this engine's wait, and the neighbour's.
     pass_for_ours: Option<Nonce>,
     pass_for_theirs: Option<Nonce>,
     /// The neighbour's nonce on its way to an echo: before a pass, before the disk, and done.
@@ -25,7 +25,7 @@ pub(super) struct Handshake {
     echo_due: bool,
 }
 
-impl Handshake {
+impl WaitState {
     /// The neighbour waits. `in_sync` is whether the digest that said so was equal.
     pub fn handle_nonce(&mut self, nonce: Nonce, in_sync: bool, journal: &Journal) {
         if self.echoed == Some(nonce) {
@@ -58,7 +58,7 @@ impl Handshake {
         }
     }
 
-    /// Lets the running pass go unfinished, unless this node's own wait needs it, and says whether
+    /// Lets the running pass go unfinished, unless this engine's own wait needs it, and says whether
     /// it did. A neighbour that still waits repeats its nonce.
     pub fn release_pass(&mut self, latest_wait: Option<Nonce>) -> bool {
         let spare = self.caught_up >= latest_wait;
@@ -127,7 +127,7 @@ struct Wait {
     /// How many neighbours must be synced; `None` for all connected, and at least one.
     needed: Option<usize>,
     synced: BTreeSet<DeviceName>,
-    /// Once enough are, what they brought must still reach this node's own disk.
+    /// Once enough are, what they brought must still reach this engine's own disk.
     saving: Option<Ticket>,
 }
 
@@ -145,7 +145,7 @@ impl Wait {
     }
 }
 
-/// This node's open waits.
+/// This engine's open waits.
 pub(super) struct Waits {
     open: BTreeMap<Nonce, Wait>,
     first: Nonce,
@@ -201,9 +201,7 @@ impl Waits {
         journal: &'a Journal,
     ) -> impl Iterator<Item = (Nonce, WaitProgress)> {
         let is_over = |&nonce: &Nonce, wait: &mut Wait| {
-            let settled = links
-                .iter()
-                .filter(|(_, link)| link.handshake.settles(nonce));
+            let settled = links.iter().filter(|(_, link)| link.wait.settles(nonce));
             wait.synced.extend(settled.map(|(name, _)| name.clone()));
             let enough = match wait.needed {
                 Some(needed) => wait.synced.len() >= needed,

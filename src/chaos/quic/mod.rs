@@ -139,7 +139,7 @@ impl<'a> Rig<'a> {
             sleep_until(began + *at).await;
             self.take(step).await?;
         }
-        self.settle().await
+        self.finish().await
     }
 
     async fn take(&mut self, step: &Step) -> Result<(), Stop> {
@@ -284,7 +284,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Convergence, the members, and at last a restart of each peer, to see what its disk holds.
-    async fn settle(&mut self) -> Result<(), Stop> {
+    async fn finish(&mut self) -> Result<(), Stop> {
         let calm_at = Instant::now();
         self.take(&Step::Faults(FaultSpec::default())).await?;
         self.take(&Step::Heal).await?;

@@ -10,8 +10,8 @@ pub(super) struct SendBuffer {
     bandwidth: NonZeroU64,
     /// When all that it was given has left.
     pub empty_at: Duration,
-    /// When the latest large Answer to each Ask has left.
-    answers: BTreeMap<u64, Duration>,
+    /// By the number of its Ask, the latest large Answer's frame, and when that has left.
+    answers: BTreeMap<u64, (u64, Duration)>,
 }
 
 impl SendBuffer {
@@ -33,13 +33,10 @@ impl SendBuffer {
         self.empty_at
     }
 
-    /// The frame that it took last was a large Answer to the Ask `number`.
-    pub fn note_answer(&mut self, number: u64) {
-        self.answers.insert(number, self.empty_at);
-    }
-
-    pub fn holds_answer(&self, number: u64, now: Duration) -> bool {
-        self.answers.get(&number).is_some_and(|&left| now < left)
+    /// The frame that it took last was a large Answer to `ask`. Says whether it still holds another.
+    pub fn is_second_answer(&mut self, ask: u64, frame: u64, now: Duration) -> bool {
+        let earlier = self.answers.insert(ask, (frame, self.empty_at));
+        earlier.is_some_and(|(other, left)| other != frame && now < left)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{ConnectionId, Event, Pair, SendBuffer, World};
+use super::{ConnectionId, Pair, Planned, SendBuffer, World};
 use crate::{
     chaos::{Invariant, Topology, Violation, outcome::Verdict, step::PeerId},
-    sync::{DeviceName, Features, MAX_NEIGHBOURS, Mesh, MeshAction},
+    sync::{DeviceName, MAX_NEIGHBOURS, Mesh, MeshAction},
 };
 
 /// How long a dial to a peer that cannot answer takes to fail.
@@ -18,7 +18,11 @@ impl World {
     }
 
     fn can_connect(&self, a: PeerId, b: PeerId) -> bool {
-        a != b && self.is_up(a) && self.is_up(b) && self.setup.joins(a, b) && !self.is_cut(a, b)
+        a != b
+            && self.is_up(a)
+            && self.is_up(b)
+            && self.setup.joins(a, b)
+            && !self.partitioned.contains(&Pair::of(a, b))
     }
 
     pub(super) fn update_links(&mut self) -> Verdict {
@@ -36,7 +40,7 @@ impl World {
             }
         } else if self.disconnect(a, b) {
             for (peer, other) in [(a, b), (b, a)] {
-                self.plan(self.setup.notice, Event::Notice { peer, other });
+                self.plan(self.setup.notice, Planned::Notice { peer, other });
             }
         }
         Ok(())
@@ -58,10 +62,8 @@ impl World {
             self.learn_roster(peer);
             let now = self.clocks(peer);
             if let Some(process) = &mut self.machines[peer.0].process {
-                process.links.insert(other);
-                process
-                    .node
-                    .handle_connected(self.names[other.0].clone(), Features::OURS, now);
+                let link = process.engine.open_link(self.names[other.0].clone(), now);
+                process.links.insert(other, link);
             }
             self.tell_mesh(peer, &self.names[other.0].clone(), |mesh, name, now| {
                 mesh.handle_connected(name, (), now)
@@ -139,8 +141,9 @@ impl World {
             .process
             .as_mut()
             .is_some_and(|process| {
-                process.node.handle_disconnected(&self.names[other.0], now);
-                process.links.remove(&other)
+                let link = process.links.remove(&other);
+                link.map(|link| process.engine.close_link(&link, now))
+                    .is_some()
             })
     }
 
@@ -157,7 +160,7 @@ impl World {
                     } else {
                         DIAL_TIMEOUT
                     };
-                    self.plan(takes, Event::Dialled { peer, life, name });
+                    self.plan(takes, Planned::Dialled { peer, life, name });
                 }
                 Some(MeshAction::Evict(name, ())) => self.evict(peer, self.id_of(&name))?,
                 None => {

@@ -1,26 +1,26 @@
 //! One simulated machine: a disk and a clock that last, and a process that comes and goes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
 use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Event, World, wire::Frame};
+use super::{Planned, World};
 use crate::{
     chaos::{
         Flaw, Invariant, Topology, Violation,
-        disk::Disk,
+        disk::MemoryDisk,
         judge::{Call, Receipt},
         outcome::Verdict,
         schedule::Setup,
         step::{PeerId, Skew},
     },
     crdt::{DecodeError, Replica},
-    faults::{FaultSpec, Faults},
-    sync::{self, Commit, DeviceName, Mesh, Node, Nonce, Ticket},
+    faults::FaultSpec,
+    sync::{self, Commit, DeviceName, Engine, LinkId, Mesh, Nonce, Settings, Ticket},
 };
 
 pub(super) struct Machine {
@@ -28,8 +28,8 @@ pub(super) struct Machine {
     /// How often it has stopped. Events planned in an earlier life are void.
     pub life: u32,
     pub killed: bool,
-    pub disk: Disk,
-    pub backup: Disk,
+    pub disk: MemoryDisk,
+    pub backup: MemoryDisk,
     pub fails_next_commit: bool,
     /// What its roster has of them.
     pub latest_neighbours: Vec<DeviceName>,
@@ -44,14 +44,13 @@ pub(super) struct Machine {
 }
 
 pub(super) struct Process {
-    pub node: Node,
-    pub faults: Faults<Frame>,
+    pub engine: Engine,
     pub mesh: Option<Mesh>,
     pub mesh_due: Option<Duration>,
     /// The peers that it believes itself connected to.
-    pub links: BTreeSet<PeerId>,
-    /// The peers for which its faults hold messages back.
-    pub holding: BTreeSet<PeerId>,
+    pub links: BTreeMap<PeerId, LinkId>,
+    /// For each message in the trace, by its number, its place there.
+    pub traced: BTreeMap<u64, usize>,
     pub commit: Option<Commit>,
     pub unacknowledged: VecDeque<(Ticket, Receipt)>,
     pub waits: BTreeMap<Nonce, Call>,
@@ -74,8 +73,8 @@ impl Machine {
             process: None,
             life: 0,
             killed: false,
-            disk: Disk::default(),
-            backup: Disk::default(),
+            disk: MemoryDisk::default(),
+            backup: MemoryDisk::default(),
             fails_next_commit: false,
             roster_lost: false,
             skew: Skew::NONE,
@@ -105,20 +104,24 @@ impl World {
             _ => machine.disk.load(),
         };
         let mut rng = machine.rng.fork();
-        // A node's first draw is its writer.
+        // An engine's first draw is its writer.
         let mut reused = (flaw == Some(Flaw::ReuseWriter)).then_some(machine.first_writer);
         let entropy = Box::new(move || reused.take().unwrap_or(rng.u64(..)));
-        let node = Node::new(readable(peer, stored)?, self.setup.settings(), entropy, now);
-        self.judge.started(peer, node.replica(), now.wall)?;
+        let settings = Settings {
+            fault_seed: machine.rng.u64(..),
+            ..self.setup.settings()
+        };
+        let mut engine = Engine::new(readable(peer, stored)?, settings, entropy, now);
+        engine.set_faults(machine.faults.clone(), now);
+        self.judge.started(peer, engine.replica(), now.wall)?;
 
         let mesh = (self.setup.topology == Topology::Mesh).then(|| Mesh::new(machine.rng.u64(..)));
         machine.process = Some(Process {
-            node,
-            faults: Faults::new(machine.faults.clone(), machine.rng.u64(..)),
+            engine,
             mesh_due: mesh.is_some().then_some(self.now),
             mesh,
-            links: BTreeSet::new(),
-            holding: BTreeSet::new(),
+            links: BTreeMap::new(),
+            traced: BTreeMap::new(),
             commit: None,
             unacknowledged: VecDeque::new(),
             waits: BTreeMap::new(),
@@ -142,7 +145,8 @@ impl World {
         if let Some(mesh) = process.mesh.as_ref().filter(|_| !machine.roster_lost) {
             machine.latest_neighbours = mesh.latest_neighbours();
         }
-        self.stats.faults += process.faults.counts();
+        self.stats.faults += process.engine.faults().counts();
+        self.stats.unclosed_passes += process.engine.counts().unclosed_passes;
         if let Some(commit) = process.commit.filter(|_| machine.rng.bool()) {
             machine.disk.apply(commit);
             self.judge.commit_landed(peer);
@@ -150,7 +154,7 @@ impl World {
         self.judge.crashed(peer, &self.stored(peer)?)?;
         process
             .links
-            .into_iter()
+            .into_keys()
             .try_for_each(|other| self.update_link(peer, other))
     }
 
@@ -175,9 +179,9 @@ impl World {
             self.judge.commit_landed(peer);
         }
         if fails {
-            process.node.handle_save_failed(now);
+            process.engine.handle_save_failed(now);
         } else {
-            process.node.handle_saved(now);
+            process.engine.handle_saved(now);
         }
         self.pump(peer)
     }
@@ -190,9 +194,10 @@ impl World {
         if process.wake_at.take_if(|at| *at <= self.now).is_none() {
             return Ok(());
         }
-        if process.node.poll_timeout() <= self.now {
-            process.node.handle_timeout(now);
-            self.judge.timed_out(peer, process.node.replica(), truth)?;
+        if process.engine.poll_timeout() <= self.now {
+            process.engine.handle_timeout(now);
+            self.judge
+                .timed_out(peer, process.engine.replica(), truth)?;
         }
         if process.mesh_due.is_some_and(|at| at <= self.now) {
             self.steer(peer)?;
@@ -203,34 +208,31 @@ impl World {
     /// Takes all the output of a peer that has had some input.
     pub(super) fn pump(&mut self, peer: PeerId) -> Verdict {
         self.transmit(peer)?;
-        let held_until = self.release(peer);
         self.take_events(peer)?;
         let machine = &mut self.machines[peer.0];
         let (life, Some(process)) = (machine.life, &mut machine.process) else {
             return Ok(());
         };
-        let commit = process.node.poll_commit();
+        let commit = process.engine.poll_commit();
         let commits = commit.is_some();
         process.commit = commit.or(process.commit.take());
 
-        let timers = [held_until, process.mesh_due].into_iter().flatten();
-        let due = timers
-            .fold(process.node.poll_timeout(), Duration::min)
-            .max(self.now);
+        let due = process.engine.poll_timeout();
+        let due = process.mesh_due.map_or(due, |at| at.min(due)).max(self.now);
         if process.wake_at.is_none_or(|planned| due < planned) {
             process.wake_at = Some(due);
-            self.plan(due - self.now, Event::Wake(peer));
+            self.plan(due - self.now, Planned::Wake(peer));
         }
         if commits {
             self.judge.commit_began(peer);
-            self.plan(self.setup.disk, Event::Committed { peer, life });
+            self.plan(self.setup.disk, Planned::Committed { peer, life });
         }
         Ok(())
     }
 
     fn take_events(&mut self, peer: PeerId) -> Verdict {
         while let Some(process) = &mut self.machines[peer.0].process
-            && let Some(event) = process.node.poll_event()
+            && let Some(event) = process.engine.poll_event()
         {
             match event {
                 sync::Event::Changed(changes) => {
@@ -260,7 +262,6 @@ impl World {
                     }
                     self.stats.waits += 1;
                 }
-                sync::Event::UnclosedPass => self.stats.unclosed_passes += 1,
                 sync::Event::Conflicts(_) => {
                     return Err(Violation::by(
                         peer,

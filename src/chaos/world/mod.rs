@@ -1,12 +1,12 @@
 //! The simulated machines and the wires between them, in virtual time.
 //!
-//! This is a driver of [`Node`](crate::sync::Node), as a real peer is. It decides nothing about
+//! This is a driver of [`Engine`](crate::engine::Engine), as a real peer is. It decides nothing about
 //! sync: it hands over time, messages and finished commits, and tells the judge what it did.
 
 mod buffer;
+mod finish;
 mod links;
 mod machine;
-mod settle;
 mod steps;
 mod wire;
 
@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use self::{buffer::SendBuffer, machine::Machine, wire::Frame};
+use self::{buffer::SendBuffer, machine::Machine, wire::Flight};
 use super::{
     Invariant, Moment, MomentKind, PeerSample, Sample, Stats, Trace, Violation, judge::Judge,
     outcome::Verdict, schedule::Setup, step::PeerId,
@@ -31,24 +31,25 @@ const EPOCH: Timestamp = Timestamp::from_millis(1_767_225_600_000);
 const MAX_TIMERS_AT_ONCE: u32 = 100_000;
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
-enum Event {
+enum Planned {
     /// Something of this peer's may be due: a timer, or a message that faults held back.
     Wake(PeerId),
-    Arrive {
-        from: PeerId,
-        to: PeerId,
-        connection: Option<ConnectionId>,
-        frame: Frame,
-    },
+    Arrive(Flight),
     /// The commit of that life of the peer is over.
-    Committed { peer: PeerId, life: u32 },
+    Committed {
+        peer: PeerId,
+        life: u32,
+    },
     Dialled {
         peer: PeerId,
         life: u32,
         name: DeviceName,
     },
     /// The peer finds out that its connection is dead.
-    Notice { peer: PeerId, other: PeerId },
+    Notice {
+        peer: PeerId,
+        other: PeerId,
+    },
 }
 
 /// Two peers, in no order.
@@ -77,7 +78,7 @@ pub(super) struct World {
     muted: BTreeSet<(PeerId, PeerId)>,
     now: Duration,
     /// By time, then by the order in which they were planned.
-    agenda: BTreeMap<(Duration, u64), Event>,
+    agenda: BTreeMap<(Duration, u64), Planned>,
     planned: u64,
     judge: Judge,
     stats: Stats,
@@ -115,14 +116,15 @@ impl World {
 
     /// `None` while the peer is down.
     pub fn replica(&self, peer: PeerId) -> Option<&Replica> {
-        Some(self.machines[peer.0].process.as_ref()?.node.replica())
+        Some(self.machines[peer.0].process.as_ref()?.engine.replica())
     }
 
     pub fn stats(&self) -> Stats {
         let mut stats = self.stats.clone();
         stats += self.judge.stats.clone();
         for process in self.machines.iter().flat_map(|machine| &machine.process) {
-            stats.faults += process.faults.counts();
+            stats.faults += process.engine.faults().counts();
+            stats.unclosed_passes += process.engine.counts().unclosed_passes;
         }
         stats
     }
@@ -137,7 +139,7 @@ impl World {
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
             let ((at, _), event) = next.remove_entry();
             timers = if at == self.now {
-                timers + u32::from(matches!(event, Event::Wake(_)))
+                timers + u32::from(matches!(event, Planned::Wake(_)))
             } else {
                 0
             };
@@ -156,27 +158,22 @@ impl World {
         Ok(())
     }
 
-    fn handle(&mut self, event: Event) -> Verdict {
+    fn handle(&mut self, event: Planned) -> Verdict {
         match event {
-            Event::Wake(peer) => self.wake(peer),
-            Event::Arrive {
-                from,
-                to,
-                connection,
-                frame,
-            } => self.arrive(from, to, connection, &frame),
-            Event::Committed { peer, life } if self.machines[peer.0].life == life => {
+            Planned::Wake(peer) => self.wake(peer),
+            Planned::Arrive(flight) => self.arrive(&flight),
+            Planned::Committed { peer, life } if self.machines[peer.0].life == life => {
                 self.committed(peer)
             }
-            Event::Dialled { peer, life, name } if self.machines[peer.0].life == life => {
+            Planned::Dialled { peer, life, name } if self.machines[peer.0].life == life => {
                 self.dialled(peer, &name)
             }
-            Event::Committed { .. } | Event::Dialled { .. } => Ok(()),
-            Event::Notice { peer, other } => self.notice(peer, other),
+            Planned::Committed { .. } | Planned::Dialled { .. } => Ok(()),
+            Planned::Notice { peer, other } => self.notice(peer, other),
         }
     }
 
-    fn plan(&mut self, after: Duration, event: Event) {
+    fn plan(&mut self, after: Duration, event: Planned) {
         self.planned += 1;
         self.agenda.insert((self.now + after, self.planned), event);
     }

@@ -4,7 +4,7 @@ use super::{Pair, World};
 use crate::{
     chaos::{
         Flaw, MomentKind, Violation,
-        disk::Disk,
+        disk::MemoryDisk,
         outcome::Verdict,
         step::{Act, Batch, PeerId, Step},
     },
@@ -51,11 +51,7 @@ impl World {
         match act {
             Act::Write(batch) => drop(self.write(peer, batch)?),
             Act::Wait => self.begin_wait(peer)?,
-            Act::Faults(spec) => {
-                self.set_faults(peer, spec)?;
-                self.peers()
-                    .try_for_each(|other| self.update_link(peer, other))?;
-            }
+            Act::Faults(spec) => self.set_faults(peer, spec)?,
             Act::Mute(other) => drop(self.muted.insert((peer, *other))),
             Act::Crash => self.crash(peer)?,
             Act::Start => self.start(peer)?,
@@ -77,7 +73,7 @@ impl World {
             })?,
             Act::Wipe => self.swap_disk(peer, |world| {
                 world.judge.wiped(peer);
-                Disk::default()
+                MemoryDisk::default()
             })?,
             Act::LoseRoster => {
                 machine.roster_lost = true;
@@ -102,12 +98,16 @@ impl World {
         };
         self.stats.operations += 1;
         let writes = batch.writes(now.wall);
-        let result = process.node.write(&writes, now);
-        let receipt =
-            self.judge
-                .wrote(peer, &writes, result.is_err(), lead, process.node.replica())?;
+        let result = process.engine.write(&writes, now);
+        let receipt = self.judge.wrote(
+            peer,
+            &writes,
+            result.is_err(),
+            lead,
+            process.engine.replica(),
+        )?;
         if let Ok(ticket) = result {
-            if process.node.is_saved(ticket) || self.setup.flaw == Some(Flaw::EarlyAck) {
+            if process.engine.is_saved(ticket) || self.setup.flaw == Some(Flaw::EarlyAck) {
                 self.judge.acknowledged(peer, receipt);
             } else {
                 process.unacknowledged.push_back((ticket, receipt));
@@ -120,7 +120,7 @@ impl World {
     pub(super) fn begin_wait(&mut self, peer: PeerId) -> Verdict {
         let now = self.clocks(peer);
         if let Some(process) = &mut self.machines[peer.0].process {
-            let nonce = process.node.begin_wait(None, now);
+            let nonce = process.engine.begin_wait(None, now);
             process.waits.insert(nonce, self.judge.wait_began());
         }
         self.pump(peer)
@@ -130,21 +130,26 @@ impl World {
     pub(super) fn read_clock(&mut self, peer: PeerId) -> Verdict {
         let now = self.clocks(peer);
         if let Some(process) = &mut self.machines[peer.0].process {
-            process.node.handle_time(now);
+            process.engine.handle_time(now);
         }
         self.pump(peer)
     }
 
     fn set_faults(&mut self, peer: PeerId, spec: &FaultSpec) -> Verdict {
+        let now = self.clocks(peer);
         let machine = &mut self.machines[peer.0];
         machine.faults = spec.clone();
         if let Some(process) = &mut machine.process {
-            process.faults.set_spec(spec.clone());
+            process.engine.set_faults(spec.clone(), now);
         }
         self.pump(peer)
     }
 
-    fn swap_disk(&mut self, peer: PeerId, new_disk: impl FnOnce(&mut Self) -> Disk) -> Verdict {
+    fn swap_disk(
+        &mut self,
+        peer: PeerId,
+        new_disk: impl FnOnce(&mut Self) -> MemoryDisk,
+    ) -> Verdict {
         self.crash(peer)?;
         self.machines[peer.0].disk = new_disk(self);
         self.start(peer)

@@ -1,13 +1,10 @@
 //! A message's way: encoded, through the sender's faults, over the wire, and decoded.
 
-use std::{sync::Arc, time::Duration};
-
-use super::{ConnectionId, Event, Pair, World};
+use super::{ConnectionId, Pair, Planned, World};
 use crate::{
     chaos::{Flaw, Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
     crdt::Delta,
-    faults::Traffic,
-    sync::{CLOCK_TOLERANCE, FRAME_HEADER, Message},
+    sync::{CLOCK_TOLERANCE, FRAME_HEADER, Frame, LinkId, Made, Message},
 };
 
 /// A trace takes no more messages once it has this many moments.
@@ -18,11 +15,12 @@ const MAX_BURST: usize = 1_000_000;
 /// An Answer with more bytes than this must not be sent twice over one slow wire.
 const LARGE_ANSWER: usize = 2048;
 
-#[derive(Clone)]
-pub(super) struct Frame {
-    bytes: Arc<[u8]>,
-    /// The Ask that it answers, if it is a large Answer.
-    answers: Option<u64>,
+/// A frame on the wire.
+pub(super) struct Flight {
+    from: PeerId,
+    to: PeerId,
+    connection: Option<ConnectionId>,
+    bytes: Vec<u8>,
     /// Its sending's place in the trace.
     sent: Option<usize>,
 }
@@ -36,7 +34,7 @@ fn delta_of(message: &Message) -> Option<&Delta> {
 }
 
 impl World {
-    /// Sends what the node has for each link that has room.
+    /// Sends what the engine has for each link that has room.
     pub(super) fn transmit(&mut self, peer: PeerId) -> Verdict {
         let Some(process) = &self.machines[peer.0].process else {
             return Ok(());
@@ -44,153 +42,125 @@ impl World {
         let ready = process
             .links
             .iter()
-            .filter(|to| process.node.has_transmit(&self.names[to.0]));
-        let ready: Vec<_> = ready.copied().collect();
+            .filter(|(_, link)| process.engine.has_frame(link));
+        let ready: Vec<_> = ready.map(|(&to, link)| (to, link.clone())).collect();
         ready
-            .into_iter()
-            .try_for_each(|to| self.transmit_to(peer, to))
+            .iter()
+            .try_for_each(|(to, link)| self.transmit_to(peer, *to, link))
     }
 
-    fn transmit_to(&mut self, peer: PeerId, to: PeerId) -> Verdict {
+    fn transmit_to(&mut self, peer: PeerId, to: PeerId, link: &LinkId) -> Verdict {
         let now = self.clocks(peer);
         for _ in 0..MAX_BURST {
-            let name = &self.names[to.0];
             let buffer = self.buffers.get(&(peer, to));
+            let has_room = buffer.is_none_or(|buffer| buffer.has_room(self.now));
             let process = self.machines[peer.0].process.as_mut();
-            let Some(process) = process.filter(|process| {
-                process.node.has_transmit(name)
-                    && process.faults.has_room(name, self.now)
-                    && buffer.is_none_or(|buffer| buffer.has_room(self.now))
-            }) else {
+            let Some(process) = process.filter(|it| has_room && it.engine.has_frame(link)) else {
                 return Ok(());
             };
-            match process.node.poll_transmit(name, now) {
-                Some(Message::Ask(_)) if self.setup.flaw == Some(Flaw::NoRepair) => {}
-                Some(message) => self.send(peer, to, &message)?,
-                None => {}
-            }
+            let mut made = None;
+            let frame = process
+                .engine
+                .poll_frame_with(link, now, |it| made = Some(it));
+            made.map_or(Ok(()), |made| self.record(peer, to, &made))?;
+            frame.map_or(Ok(()), |frame| self.send(peer, to, frame))?;
         }
-        Err(Violation::by(
-            peer,
-            Invariant::Conduct,
-            format!("never runs out of things to tell {to}"),
-        ))
+        let deed = format!("never runs out of things to tell {to}");
+        Err(Violation::by(peer, Invariant::Conduct, deed))
     }
 
-    fn send(&mut self, peer: PeerId, to: PeerId, message: &Message) -> Verdict {
-        let Some(bytes) = message.encode() else {
-            return Err(Violation::by(
+    fn record(&mut self, peer: PeerId, to: PeerId, made: &Made) -> Verdict {
+        let too_long = || {
+            Violation::by(
                 peer,
                 Invariant::Conduct,
                 "made a message too long for a frame",
-            ));
+            )
         };
-        let size = FRAME_HEADER + bytes.len();
-        let answers = match message {
-            Message::Answer(answer) if size > LARGE_ANSWER => Some(answer.id.number),
-            _ => None,
-        };
-        if let Some((number, buffer)) = answers.zip(self.buffers.get(&(peer, to)))
-            && buffer.holds_answer(number, self.now)
-        {
-            let deed =
-                format!("sent {to} {size} bytes again, while its send buffer still held them");
-            return Err(Violation::by(peer, Invariant::SlowLinks, deed));
-        }
+        self.stats.bytes += made.bytes.ok_or_else(too_long)? as u64;
         self.stats.messages += 1;
-        self.stats.bytes += size as u64;
-        self.busy_messages += u64::from(!matches!(
-            message,
-            Message::Digest(_) | Message::Neighbours(_)
-        ));
+        let is_idle = matches!(made.message, Message::Digest(_) | Message::Neighbours(_));
+        self.busy_messages += u64::from(!is_idle);
 
         let traced = self
             .trace
             .as_ref()
             .is_some_and(|trace| trace.moments.len() < MAX_MOMENTS);
-        let shown = delta_of(message).filter(|delta| traced && !delta.is_empty());
-        let (kind, traffic) = if message.is_push() {
-            ("push", Traffic::push(size))
+        let shown = delta_of(&made.message).filter(|delta| traced && !delta.is_empty());
+        let kind = if made.message.is_push() {
+            "push"
         } else {
-            ("repair", Traffic::repair(size))
+            "repair"
         };
         let sent = shown.and_then(|delta| {
             self.note(Some(peer), MomentKind::Sent, |judge| {
                 format!("{kind} {}", judge.caption(delta))
             })
         });
-        let Some(process) = &mut self.machines[peer.0].process else {
-            return Ok(());
-        };
-        let before = process.faults.counts();
-        let frame = Frame {
-            bytes: bytes.into(),
-            answers,
-            sent,
-        };
-        process
-            .faults
-            .send(&self.names[to.0], frame, traffic, self.now);
-        process.holding.insert(to);
-        let after = process.faults.counts();
-        if after.dropped + after.blocked > before.dropped + before.blocked {
-            self.note_fate(to, sent.map(|sent| MomentKind::Lost { sent }));
+        if let Some(process) = &mut self.machines[peer.0].process {
+            process.traced.extend(sent.map(|sent| (made.number, sent)));
         }
+        self.note_fate(
+            to,
+            sent.filter(|_| made.lost)
+                .map(|sent| MomentKind::Lost { sent }),
+        );
         Ok(())
     }
 
-    /// Puts on the wire what the peer's faults let go, and says when they next have something due.
-    ///
-    /// What they hold outlasts a connection, so a message can arrive on a later one.
-    pub(super) fn release(&mut self, from: PeerId) -> Option<Duration> {
-        let process = self.machines[from.0].process.as_mut()?;
-        let (mut released, mut soonest) = (Vec::new(), None);
-        process.holding.retain(|&to| {
-            let name = &self.names[to.0];
-            while let Some(frame) = process.faults.poll(name, self.now) {
-                released.push((to, frame));
+    fn send(&mut self, from: PeerId, to: PeerId, Frame { bytes, number }: Frame) -> Verdict {
+        let mut leaves_at = self.now;
+        if let Some(buffer) = self.buffers.get_mut(&(from, to)) {
+            leaves_at = buffer.push(FRAME_HEADER + bytes.len(), self.now);
+            if bytes.len() > LARGE_ANSWER
+                && let Ok(Message::Answer(answer)) = Message::decode(&bytes)
+                && buffer.is_second_answer(answer.id.number, number, self.now)
+            {
+                let deed = format!(
+                    "sent {to} {} bytes again, while its send buffer still held them",
+                    bytes.len()
+                );
+                return Err(Violation::by(from, Invariant::SlowLinks, deed));
             }
-            let due = process.faults.next_due(name, self.now);
-            soonest = soonest.into_iter().chain(due).min();
-            due.is_some()
-        });
-        for (to, frame) in released {
-            let mut leaves_at = self.now;
-            if let Some(buffer) = self.buffers.get_mut(&(from, to)) {
-                leaves_at = buffer.push(FRAME_HEADER + frame.bytes.len(), self.now);
-                frame.answers.inspect(|&number| buffer.note_answer(number));
-            }
-            let connection = self.connections.get(&Pair::of(from, to)).copied();
-            let event = Event::Arrive {
-                from,
-                to,
-                connection,
-                frame,
-            };
-            self.plan(leaves_at - self.now + self.setup.latency, event);
         }
-        soonest
+        let process = self.machines[from.0].process.as_ref();
+        let sent = process.and_then(|process| process.traced.get(&number).copied());
+        let connection = self.connections.get(&Pair::of(from, to)).copied();
+        let flight = Flight {
+            from,
+            to,
+            connection,
+            bytes,
+            sent,
+        };
+        self.plan(
+            leaves_at - self.now + self.setup.latency,
+            Planned::Arrive(flight),
+        );
+        Ok(())
     }
 
-    pub(super) fn arrive(
-        &mut self,
-        from: PeerId,
-        to: PeerId,
-        sent_on: Option<ConnectionId>,
-        frame: &Frame,
-    ) -> Verdict {
-        let open = self.connections.get(&Pair::of(from, to)).copied();
-        let lost_with_buffer = self.setup.bandwidth.is_some() && open != sent_on;
-        if open.is_none() || lost_with_buffer || self.muted.contains(&(from, to)) {
-            self.stats.faults.blocked += 1;
-            self.note_fate(to, frame.sent.map(|sent| MomentKind::Lost { sent }));
-            return Ok(());
+    /// A frame that is on the wire when its connection ends may arrive on the next one, as a datagram
+    /// would. What a send buffer held is lost. `Blocked` is the one message that needs a reliable stream.
+    fn gets_through(&self, flight: &Flight, message: &Message) -> bool {
+        let open = self
+            .connections
+            .get(&Pair::of(flight.from, flight.to))
+            .copied();
+        let is_stale = open != flight.connection;
+        match message {
+            _ if open.is_none() => false,
+            Message::Blocked(_) => !is_stale,
+            Message::Ask(_) if self.setup.flaw == Some(Flaw::NoRepair) => false,
+            _ => {
+                !(self.muted.contains(&(flight.from, flight.to))
+                    || is_stale && self.setup.bandwidth.is_some())
+            }
         }
-        self.note_fate(to, frame.sent.map(|sent| MomentKind::Arrived { sent }));
-        let now = self.clocks(to);
-        let Some(process) = &mut self.machines[to.0].process else {
-            return Ok(());
-        };
+    }
+
+    pub(super) fn arrive(&mut self, flight: &Flight) -> Verdict {
+        let (from, to, now) = (flight.from, flight.to, self.clocks(flight.to));
         let rejected = |error| {
             Violation::by(
                 to,
@@ -198,21 +168,42 @@ impl World {
                 format!("rejected a message from {from}: {error}"),
             )
         };
-        let message = Message::decode(&frame.bytes).map_err(rejected)?;
-        let carried = delta_of(&message).cloned().unwrap_or_default();
-        process
-            .node
-            .handle_message(&self.names[from.0], message, now)
+        let message = Message::decode(&flight.bytes).map_err(rejected)?;
+        let gets_through = self.gets_through(flight, &message);
+        let process = self.machines[to.0]
+            .process
+            .as_mut()
+            .filter(|_| gets_through);
+        let mut carried = None;
+        if let Some(process) = process
+            && let Some(link) = process.links.get(&from)
+        {
+            let is_heard = !process.engine.is_blocked(&self.names[from.0]);
+            carried = is_heard.then(|| delta_of(&message).cloned().unwrap_or_default());
+            (process
+                .engine
+                .handle_decoded(link, message, flight.bytes.len(), now))
             .map_err(rejected)?;
-        self.judge
-            .merged(to, from, &carried, process.node.replica())?;
+            if let Some(carried) = &carried {
+                self.judge
+                    .merged(to, from, carried, process.engine.replica())?;
+            }
+        }
+        self.stats.faults.blocked += u64::from(carried.is_none());
+        self.note_fate(
+            to,
+            flight.sent.map(|sent| match carried {
+                Some(_) => MomentKind::Arrived { sent },
+                None => MomentKind::Lost { sent },
+            }),
+        );
         self.check_clock_report(to, from)?;
         self.pump(to)
     }
 
     fn check_clock_report(&self, peer: PeerId, other: PeerId) -> Verdict {
         let process = self.machines[peer.0].process.as_ref();
-        let status = process.and_then(|process| process.node.link_status(&self.names[other.0]));
+        let status = process.and_then(|process| process.engine.link_status(&self.names[other.0]));
         let error = status.and_then(|status| Some(status.clock?.distance(self.true_time())));
         match error.filter(|_| !self.machines[other.0].was_skewed) {
             Some(error) if error > CLOCK_TOLERANCE => {

@@ -31,7 +31,7 @@ const MAX_STACK: usize = 1 << 17;
 const MAX_CLOSINGS: u32 = 16;
 const MAX_HELD_RUNS: usize = 1 << 22;
 
-/// What a pass knows of its neighbour, and reads of its own node.
+/// What a pass knows of its neighbour, and reads of its own engine.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub replica: &'a Replica,

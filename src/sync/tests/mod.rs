@@ -7,10 +7,12 @@ mod slow_links;
 mod time;
 mod waiting;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use super::{DeviceName, Event, FRAME_HEADER, Features, Message, Node, Nonce, Now, Settings};
-use crate::crdt::{Replica, SetId, Timestamp, Write, Writer};
+use super::{
+    DeviceName, Engine, Event, FRAME_HEADER, Features, LinkId, Message, Nonce, Now, Settings,
+};
+use crate::crdt::{DecodeError, Replica, SetId, Timestamp, Write, Writer};
 
 const STEP: Duration = Duration::from_millis(50);
 const A: usize = 0;
@@ -25,13 +27,15 @@ struct Sent {
 }
 
 struct Bench {
-    nodes: Vec<Node>,
-    /// How far each node's wall clock is ahead of 1970 at the start.
+    engines: Vec<Engine>,
+    /// How far each engine's wall clock is ahead of 1970 at the start.
     clocks: Vec<Duration>,
     /// Whose commits hang.
     stalled_disks: Vec<usize>,
     /// What links that open from now on speak.
     features: Features,
+    /// By the engine that has it, and the one at its other end.
+    links: BTreeMap<(usize, usize), LinkId>,
     elapsed: Duration,
     /// All that was delivered.
     log: Vec<Sent>,
@@ -68,27 +72,28 @@ impl Bench {
             push_queue_bytes: 20_000,
             ..Settings::default()
         };
-        let node = |seed| {
+        let engine = |seed| {
             let mut rng = fastrand::Rng::with_seed(seed);
-            Node::new(
+            Engine::new(
                 Replica::new(Writer::new(0)),
                 settings.clone(),
                 Box::new(move || rng.u64(..)),
                 start,
             )
         };
-        let nodes = (0..count as u64).map(node).collect();
+        let engines = (0..count as u64).map(engine).collect();
         Self {
-            nodes,
+            engines,
             clocks: vec![Duration::ZERO; count],
             stalled_disks: Vec::new(),
             features: Features::OURS,
+            links: BTreeMap::new(),
             elapsed: Duration::ZERO,
             log: Vec::new(),
         }
     }
 
-    /// Two nodes that have met, and agree.
+    /// Two engines that have met, and agree.
     fn pair() -> Self {
         let mut bench = Self::new(2);
         bench.connect(A, B);
@@ -106,61 +111,69 @@ impl Bench {
     fn connect(&mut self, a: usize, b: usize) {
         for (at, other) in [(a, b), (b, a)] {
             let now = self.now(at);
-            self.nodes[at].handle_connected(name(other), self.features, now);
+            let link = self.engines[at].open_link_with(name(other), self.features, now);
+            self.links.insert((at, other), link);
         }
     }
 
     fn disconnect(&mut self, a: usize, b: usize) {
         for (at, other) in [(a, b), (b, a)] {
             let now = self.now(at);
-            self.nodes[at].handle_disconnected(&name(other), now);
+            self.engines[at].close_link(&self.links[&(at, other)], now);
         }
+    }
+
+    fn deliver(&mut self, from: usize, to: usize, message: &Message) -> Result<(), DecodeError> {
+        let now = self.now(to);
+        self.engines[to].handle_frame(&self.links[&(to, from)], &message.encode().unwrap(), now)
+    }
+
+    fn next_message(&mut self, from: usize, to: usize) -> Option<Sent> {
+        let (now, mut made) = (self.now(from), None);
+        let link = self.links.get(&(from, to))?;
+        let frame = self.engines[from].poll_frame_with(link, now, |it| made = Some(it.message))?;
+        let message = Message::decode(&frame.bytes).unwrap();
+        assert_eq!(Some(&message), made.as_ref());
+        Some(Sent {
+            from,
+            to,
+            message,
+            bytes: FRAME_HEADER + frame.bytes.len(),
+        })
     }
 
     fn write(&mut self, at: usize, writes: &[Write]) {
         let now = self.now(at);
-        self.nodes[at].write(writes, now).unwrap();
+        self.engines[at].write(writes, now).unwrap();
     }
 
     fn begin_wait(&mut self, at: usize) -> Nonce {
         let now = self.now(at);
-        self.nodes[at].begin_wait(None, now)
+        self.engines[at].begin_wait(None, now)
     }
 
     fn wait_is_over(&mut self, at: usize, nonce: Nonce) -> bool {
-        std::iter::from_fn(|| self.nodes[at].poll_event())
+        std::iter::from_fn(|| self.engines[at].poll_event())
             .any(|event| matches!(event, Event::WaitOver(over, _) if over == nonce))
     }
 
-    /// Moves time on by one step: each node sends what it has, and what `passes` arrives.
+    /// Moves time on by one step: each engine sends what it has, and what `passes` arrives.
     fn step(&mut self, mut passes: impl FnMut(&Sent) -> bool) {
         self.elapsed += STEP;
         let mut in_flight = Vec::new();
-        for from in 0..self.nodes.len() {
-            let (now, count) = (self.now(from), self.nodes.len());
-            let node = &mut self.nodes[from];
-            node.handle_timeout(now);
-            if !self.stalled_disks.contains(&from) && node.poll_commit().is_some() {
-                node.handle_saved(now);
+        for from in 0..self.engines.len() {
+            let (now, count) = (self.now(from), self.engines.len());
+            let engine = &mut self.engines[from];
+            engine.handle_timeout(now);
+            if !self.stalled_disks.contains(&from) && engine.poll_commit().is_some() {
+                engine.handle_saved(now);
             }
             for to in 0..count {
-                while let Some(message) = node.poll_transmit(&name(to), now) {
-                    let frame = message.encode().unwrap();
-                    assert_eq!(Message::decode(&frame).as_ref(), Ok(&message));
-                    in_flight.push(Sent {
-                        from,
-                        to,
-                        message,
-                        bytes: FRAME_HEADER + frame.len(),
-                    });
-                }
+                in_flight.extend(std::iter::from_fn(|| self.next_message(from, to)));
             }
         }
         for sent in in_flight.into_iter().filter(|sent| passes(sent)) {
-            let now = self.now(sent.to);
-            self.nodes[sent.to]
-                .handle_message(&name(sent.from), sent.message.clone(), now)
-                .unwrap();
+            self.deliver(sent.from, sent.to, &sent.message).unwrap();
             self.log.push(sent);
         }
     }
@@ -177,17 +190,17 @@ impl Bench {
     fn converge(&mut self, members: usize, mut passes: impl FnMut(&Sent) -> bool) {
         let deadline = self.elapsed + Duration::from_secs(60);
         while self
-            .nodes
+            .engines
             .iter()
-            .any(|node| node.replica().fingerprint() != self.nodes[A].replica().fingerprint())
+            .any(|engine| engine.replica().fingerprint() != self.engines[A].replica().fingerprint())
         {
-            assert!(self.elapsed < deadline, "the nodes do not converge");
+            assert!(self.elapsed < deadline, "the engines do not converge");
             self.step(&mut passes);
         }
         assert_eq!(self.members(A), members);
     }
 
     fn members(&self, at: usize) -> usize {
-        self.nodes[at].replica().member_count(&set())
+        self.engines[at].replica().member_count(&set())
     }
 }

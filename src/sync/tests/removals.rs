@@ -27,21 +27,17 @@ fn replace(bench: &mut Bench, number: usize) {
 }
 
 /// How many members B's watchers saw go, and how many of its passes could not close.
-fn losses(bench: &mut Bench) -> (usize, usize) {
-    let (mut gone, mut unclosed) = (0, 0);
-    while let Some(event) = bench.nodes[B].poll_event() {
-        match event {
-            Event::Changed(changes) => {
-                gone += changes
-                    .iter()
-                    .filter(|it| it.kind == ChangeKind::Removed)
-                    .count()
-            }
-            Event::UnclosedPass => unclosed += 1,
-            _ => {}
+fn losses(bench: &mut Bench) -> (usize, u64) {
+    let mut gone = 0;
+    while let Some(event) = bench.engines[B].poll_event() {
+        if let Event::Changed(changes) = event {
+            gone += changes
+                .iter()
+                .filter(|it| it.kind == ChangeKind::Removed)
+                .count();
         }
     }
-    (gone, unclosed)
+    (gone, bench.engines[B].counts().unclosed_passes)
 }
 
 #[test]

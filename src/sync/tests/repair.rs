@@ -87,8 +87,8 @@ fn a_queue_that_never_empties_holds_a_digest_back_for_one_tick() {
         bench.elapsed += STEP;
         bench.write(A, &adds(batch * 70..(batch + 1) * 70));
         let now = bench.now(A);
-        bench.nodes[A].handle_timeout(now);
-        let message = bench.nodes[A].poll_transmit(&name(B), now);
+        bench.engines[A].handle_timeout(now);
+        let message = bench.next_message(A, B).map(|sent| sent.message);
         digests += usize::from(matches!(message, Some(Message::Digest(_))));
     }
     assert_eq!(digests, 4, "one in 400 ms, from the first write on");
@@ -164,7 +164,7 @@ fn an_idle_link_carries_only_short_digests_and_rare_neighbour_lists() {
     );
     assert!(bench.log.iter().all(|sent| sent.bytes <= 32));
     assert!((90..110).contains(&bench.log.len()));
-    assert!(bench.nodes[A].poll_commit().is_none());
+    assert!(bench.engines[A].poll_commit().is_none());
 }
 
 #[test]
@@ -181,7 +181,6 @@ fn an_answer_that_opens_what_was_not_asked_is_an_error() {
             _ => true,
         });
     }
-    let now = bench.now(B);
     let answer = |id| {
         Message::Answer(Answer {
             id,
@@ -190,20 +189,6 @@ fn an_answer_that_opens_what_was_not_asked_is_an_error() {
             delta: Default::default(),
         })
     };
-    assert_eq!(
-        bench.nodes[B].handle_message(
-            &name(A),
-            answer(AskId {
-                number: 0,
-                attempt: 0
-            }),
-            now
-        ),
-        Ok(())
-    );
-    assert!(
-        bench.nodes[B]
-            .handle_message(&name(A), answer(asked.unwrap()), now)
-            .is_err()
-    );
+    assert_eq!(bench.deliver(A, B, &answer(AskId::default())), Ok(()));
+    assert!(bench.deliver(A, B, &answer(asked.unwrap())).is_err());
 }

@@ -30,10 +30,8 @@ fn first_sync(count: usize, step_bytes: usize) -> (usize, usize) {
         while let Some((bytes, message)) = buffer.pop_front_if(|(bytes, _)| *bytes <= credit) {
             (credit, carried) = (credit - bytes, carried + bytes);
             let now = bench.now(B);
-            bench.nodes[B]
-                .handle_message(&name(A), message, now)
-                .unwrap();
-            let clock = bench.nodes[B].link_status(&name(A)).unwrap().clock;
+            bench.deliver(A, B, &message).unwrap();
+            let clock = bench.engines[B].link_status(&name(A)).unwrap().clock;
             assert!(clock.is_none_or(|clock| clock.distance(now.wall) < Duration::from_secs(1)));
         }
     }

@@ -12,9 +12,9 @@ fn ban(bench: &mut Bench, at: usize, ttl: Duration) {
 
 fn entries(bench: &Bench) -> Vec<usize> {
     bench
-        .nodes
+        .engines
         .iter()
-        .map(|node| node.replica().entry_count())
+        .map(|engine| engine.replica().entry_count())
         .collect()
 }
 
@@ -28,7 +28,7 @@ fn clocks_at_1970_and_ten_years_ahead_sync_sets_without_expiry() {
     bench.converge(10, |_| true);
     assert_eq!(bench.members(B), 10);
     assert_eq!(
-        bench.nodes[A].link_status(&name(B)).unwrap().clock,
+        bench.engines[A].link_status(&name(B)).unwrap().clock,
         Some(bench.now(B).wall)
     );
 }
@@ -36,13 +36,13 @@ fn clocks_at_1970_and_ten_years_ahead_sync_sets_without_expiry() {
 #[test]
 fn a_jump_of_the_wall_clock_draws_a_new_writer() {
     let mut bench = Bench::pair();
-    let writer = bench.nodes[A].replica().writer();
+    let writer = bench.engines[A].replica().writer();
     bench.run(Duration::from_secs(10), |_| true);
-    assert_eq!(bench.nodes[A].replica().writer(), writer);
+    assert_eq!(bench.engines[A].replica().writer(), writer);
     bench.clocks[A] = Duration::from_secs(10);
     bench.write(A, &adds(0..1));
     assert!(
-        bench.nodes[A]
+        bench.engines[A]
             .replica()
             .entries()
             .all(|(dot, _)| dot.writer != writer)
@@ -83,10 +83,10 @@ fn without_a_second_clock_a_node_retires_only_what_it_made_in_this_run() {
     bench.disconnect(A, B);
     bench.run(PAST_GRACE, |_| true);
     assert_eq!(entries(&bench), [0, 1]);
-    assert!(bench.nodes[B].has_overdue() && !bench.nodes[B].has_second_clock());
+    assert!(bench.engines[B].has_overdue() && !bench.engines[B].has_second_clock());
 
     let now = bench.now(B);
-    assert_eq!(bench.nodes[B].sweep_by_own_clock(now), 1);
+    assert_eq!(bench.engines[B].sweep_by_own_clock(now), 1);
     assert_eq!(entries(&bench), [0, 0]);
 }
 

@@ -38,8 +38,8 @@ fn a_wait_ends_while_writes_keep_coming() {
     }
     assert!(bench.members(B) >= 100);
     assert_ne!(
-        bench.nodes[A].replica().fingerprint(),
-        bench.nodes[B].replica().fingerprint()
+        bench.engines[A].replica().fingerprint(),
+        bench.engines[B].replica().fingerprint()
     );
 }
 
@@ -66,12 +66,15 @@ fn the_replayed_messages_of_an_earlier_wait_do_not_end_a_later_one() {
     bench.write(B, &adds(0..1));
     let later = bench.begin_wait(A);
     bench.step(|_| false);
-    let now = bench.now(A);
-    for sent in bench.log.iter().filter(|sent| sent.to == A) {
-        bench.nodes[A]
-            .handle_message(&name(B), sent.message.clone(), now)
-            .unwrap();
+    for sent in std::mem::take(&mut bench.log)
+        .iter()
+        .filter(|sent| sent.to == A)
+    {
+        bench.deliver(B, A, &sent.message).unwrap();
     }
     bench.run(LONG, |_| false);
-    assert_eq!(bench.nodes[A].cancel_wait(later).unwrap().behind, [name(B)]);
+    assert_eq!(
+        bench.engines[A].cancel_wait(later).unwrap().behind,
+        [name(B)]
+    );
 }

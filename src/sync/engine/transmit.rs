@@ -1,25 +1,21 @@
-//! What a node says to a neighbour next.
+//! What an engine says to a neighbour next.
 
-use super::Node;
-use crate::sync::{DeviceName, Message, Now, message::Digest};
+use super::Engine;
+use crate::sync::{DeviceName, Message, message::Digest};
 
-impl Node {
-    /// Whether [`poll_transmit`](Self::poll_transmit) has a message for `to`.
-    pub fn has_transmit(&self, to: &DeviceName) -> bool {
+impl Engine {
+    pub(super) fn has_message(&self, to: &DeviceName) -> bool {
         self.links.get(to).is_some_and(|link| {
             let asking = link
                 .pass
                 .as_ref()
                 .is_some_and(|pass| pass.has_ask(link.pace, self.turns.allow(to)));
-            let telling = link.neighbours_due || link.digest_due || link.handshake.has_echo();
+            let telling = link.neighbours_due || link.digest_due || link.wait.has_echo();
             asking || telling || !link.pushes.is_empty() || link.responder.has_asks()
         })
     }
 
-    /// The next message for `to`. Call it only when that link has room: messages are made at the
-    /// last moment, which is what lets writes share a frame and repeated Asks be dropped.
-    pub fn poll_transmit(&mut self, to: &DeviceName, now: Now) -> Option<Message> {
-        self.handle_time(now);
+    pub(super) fn poll_message(&mut self, to: &DeviceName) -> Option<Message> {
         self.poll_neighbours(to)
             .or_else(|| self.poll_digest(to))
             .or_else(|| self.poll_ask(to))
@@ -46,10 +42,10 @@ impl Node {
             fingerprint: self.replica.fingerprint(),
             rank: self.replica.rank(),
             nonce: link
-                .handshake
+                .wait
                 .unconfirmed(self.waits.latest())
                 .filter(|_| link.digest_due),
-            echo: link.handshake.poll_echo(),
+            echo: link.wait.poll_echo(),
             clock: (link.is_announcing() || has_overdue).then_some(self.now.wall),
         };
         link.handle_digest_sent(digest.fingerprint);

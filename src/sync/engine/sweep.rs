@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::Node;
+use super::Engine;
 use crate::{
     crdt::{Delta, Dot, DotSet, Span, Timestamp},
     sync::Now,
 };
 
-/// How often a node looks for expired entries to retire.
+/// How often an engine looks for expired entries to retire.
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How far the search for the present writer's own expired entries has come.
@@ -23,13 +23,13 @@ impl OwnSweep {
     }
 }
 
-impl Node {
+impl Engine {
     /// Retires some of the entries that have expired by this clock alone, and says how many.
     /// Call it until that is none.
     pub fn sweep_by_own_clock(&mut self, now: Now) -> usize {
         self.handle_time(now);
         let count = self.retire_expired_by(now.wall);
-        self.settle();
+        self.replan();
         count
     }
 

@@ -1,5 +1,6 @@
 //! The state machine: a replica, and every decision about keeping it in sync.
 
+mod frames;
 mod receive;
 mod sweep;
 mod transmit;
@@ -9,13 +10,17 @@ use std::{
     time::Duration,
 };
 
-use self::sweep::{OwnSweep, SWEEP_INTERVAL};
+pub(crate) use self::frames::{Frame, LinkId, Made};
+use self::{
+    frames::Connection,
+    sweep::{OwnSweep, SWEEP_INTERVAL},
+};
 use super::{
-    Commit, DeviceName, Features, LinkStatus, Nonce, Now, Settings, Ticket, WaitProgress,
-    clock::Clock, gains::Gains, journal::Journal, link::Link, push::Push, turns::Turns,
-    wait::Waits,
+    Commit, DeviceName, LinkStatus, Nonce, Now, Settings, Ticket, WaitProgress, clock::Clock,
+    gains::Gains, journal::Journal, link::Link, push::Push, turns::Turns, wait::Waits,
 };
 use crate::crdt::{Change, Delta, Merged, Packer, Replica, Write, WriteError, Writer};
+use crate::faults::{FaultSpec, Faults};
 
 /// How many entries one input takes past their deadlines. The timer takes the rest.
 const EXPIRY_STEP: usize = 512;
@@ -24,7 +29,7 @@ const EXPIRY_STEP: usize = 512;
 /// snapshot, and both copies would draw the same writer.
 pub(crate) type Entropy = Box<dyn FnMut() -> u64 + Send>;
 
-/// What a node has to tell its driver.
+/// What an engine has to tell its driver.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Event {
     /// Visible members changed, in this order.
@@ -34,21 +39,37 @@ pub(crate) enum Event {
     WaitOver(Nonce, WaitProgress),
     /// This many dots were each claimed by two entries.
     Conflicts(usize),
-    /// A pass applied its removals though it could not close, so a key may be missing for a while.
-    UnclosedPass,
+}
+
+/// What an engine has done since it started.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub bytes_sent: u64,
+    /// Of the messages other than pushes that it made, before faults.
+    pub repair_bytes: u64,
+    pub bytes_received: u64,
+    pub conflicts: u64,
+    /// Passes that applied their removals though they could not close.
+    pub unclosed_passes: u64,
 }
 
 /// One peer's sync, with no I/O. `handle_` methods take input, and `poll_` methods yield output.
 ///
 /// After any input, a driver polls for events and a commit, for messages on each link that has
 /// room, and for the time at which to call [`handle_timeout`](Self::handle_timeout).
-pub(crate) struct Node {
+pub(crate) struct Engine {
     replica: Replica,
     settings: Settings,
     entropy: Entropy,
     now: Now,
     clock: Clock,
+    connections: BTreeMap<DeviceName, Connection>,
+    /// The exchange on each connection that is not blocked.
     links: BTreeMap<DeviceName, Link>,
+    faults: Faults<Frame>,
+    /// Numbers the connections and the messages.
+    serials: u64,
+    counts: Counts,
     turns: Turns,
     waits: Waits,
     journal: Journal,
@@ -63,7 +84,7 @@ pub(crate) struct Node {
     caught_up: bool,
 }
 
-impl Node {
+impl Engine {
     /// `replica` is what the disk holds. It is given a new writer.
     pub fn new(mut replica: Replica, settings: Settings, mut entropy: Entropy, now: Now) -> Self {
         replica.set_writer(Writer::new(entropy()));
@@ -74,12 +95,16 @@ impl Node {
             next_ask: entropy() >> 24,
             gains: Gains::new(replica.rank()),
             own_sweep: OwnSweep::after(now.wall),
+            faults: Faults::new(FaultSpec::default(), settings.fault_seed),
             replica,
             settings,
             entropy,
             now,
             clock: Clock::new(now),
+            connections: BTreeMap::new(),
             links: BTreeMap::new(),
+            serials: 0,
+            counts: Counts::default(),
             turns: Turns::default(),
             journal: Journal::default(),
             events: VecDeque::new(),
@@ -100,6 +125,10 @@ impl Node {
 
     pub fn neighbours(&self) -> impl Iterator<Item = &DeviceName> {
         self.links.keys()
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
     }
 
     pub fn link_status(&self, name: &DeviceName) -> Option<LinkStatus> {
@@ -143,7 +172,7 @@ impl Node {
         });
         self.push_own(frame.finish());
         self.written_at = Some(now.monotonic);
-        self.settle();
+        self.replan();
         let ticket = self.ticket();
         result.map(|()| ticket)
     }
@@ -153,7 +182,7 @@ impl Node {
         self.handle_time(now);
         let merged = self.replica.merge(delta);
         self.absorb(merged.clone());
-        self.settle();
+        self.replan();
         merged
     }
 
@@ -162,7 +191,7 @@ impl Node {
         self.handle_time(now);
         let nonce = self.waits.begin(needed);
         self.tell_neighbours();
-        self.settle();
+        self.replan();
         nonce
     }
 
@@ -171,40 +200,22 @@ impl Node {
         self.waits.cancel(nonce, &self.links)
     }
 
-    /// A link to `name` has opened. It takes the place of any earlier one.
-    pub fn handle_connected(&mut self, name: DeviceName, features: Features, now: Now) {
-        self.handle_time(now);
-        self.turns.leave(&name, now.monotonic);
-        self.links.insert(name, Link::new(features, now.monotonic));
-        self.links.values_mut().for_each(Link::announce);
-        self.settle();
-    }
-
-    pub fn handle_disconnected(&mut self, name: &DeviceName, now: Now) {
-        self.handle_time(now);
-        if self.links.remove(name).is_some() {
-            self.turns.leave(name, now.monotonic);
-            self.links.values_mut().for_each(Link::announce);
-            self.settle();
-        }
-    }
-
     /// The commit from [`poll_commit`](Self::poll_commit) is on disk.
     pub fn handle_saved(&mut self, now: Now) {
         self.handle_time(now);
         self.events
             .push_back(Event::Saved(self.journal.handle_saved()));
         for link in self.links.values_mut() {
-            link.handshake.handle_saved(&self.journal);
+            link.wait.handle_saved(&self.journal);
         }
-        self.settle();
+        self.replan();
     }
 
     /// The commit failed. Its content is tried again shortly, so its writes may still take effect.
     pub fn handle_save_failed(&mut self, now: Now) {
         self.handle_time(now);
         self.journal.handle_failure(now.monotonic);
-        self.settle();
+        self.replan();
     }
 
     /// Brings reads up to `now`. Every other input does this first.
@@ -234,7 +245,7 @@ impl Node {
         if self.next_sweep <= now.monotonic {
             self.sweep();
         }
-        self.settle();
+        self.replan();
     }
 
     /// The monotonic time at which [`handle_timeout`](Self::handle_timeout) is next due.
@@ -245,6 +256,7 @@ impl Node {
             .map(|at| self.now.monotonic.saturating_add(at.since(self.now.wall)));
         let others = [
             expiry,
+            self.faults_due(),
             self.journal.poll_timeout(),
             self.turns.poll_timeout(&self.links),
         ];
@@ -293,6 +305,7 @@ impl Node {
             self.journal.record(merged.new_dots(), self.now.monotonic);
         }
         if merged.conflicts() > 0 {
+            self.counts.conflicts += merged.conflicts() as u64;
             self.events.push_back(Event::Conflicts(merged.conflicts()));
         }
         self.report(merged.into_changes());
@@ -307,15 +320,15 @@ impl Node {
         }
     }
 
-    /// Draws the consequences of an input: the pace of digests, whose pass runs, which waits end.
-    fn settle(&mut self) {
+    /// After any input, decides again on the pace of digests, whose pass runs, and which waits end.
+    fn replan(&mut self) {
         let over = self.waits.finished(&self.links, &self.journal);
         self.events
             .extend(over.map(|(nonce, progress)| Event::WaitOver(nonce, progress)));
         let (own, latest_wait) = (self.replica.fingerprint(), self.waits.latest());
         for link in self.links.values_mut() {
             link.keep_pace(own, latest_wait, self.now.monotonic);
-            if link.handshake.needs_disk() {
+            if link.wait.needs_disk() {
                 self.journal.hurry();
             }
         }

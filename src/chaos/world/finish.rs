@@ -18,8 +18,6 @@ const BUDGET: Duration = Duration::from_secs(60);
 /// About what an entry takes in a frame.
 const ENTRY_BYTES: usize = 50;
 const CHECK_EVERY: Duration = Duration::from_millis(50);
-/// What faults still hold back after this long is lost. The stalest replay is younger.
-const DRAIN: Duration = Duration::from_secs(25);
 /// Time for the repair that the last messages set off to end, and for dead links to close.
 const COOL_DOWN: Duration = Duration::from_secs(2);
 const SILENCE: Duration = Duration::from_secs(6);
@@ -28,7 +26,7 @@ const WAITERS: usize = 3;
 
 impl World {
     /// Links that were never cut are not reopened, so that no fresh start can hide a stall.
-    pub fn settle(&mut self) -> Verdict {
+    pub fn finish(&mut self) -> Verdict {
         let calm_at = self.now;
         self.note(None, MomentKind::Calm, |_| "the faults stop".into());
         self.apply(&Step::Faults(FaultSpec::default()))?;
@@ -42,7 +40,7 @@ impl World {
         self.run_to(Self::check_agreement)?;
         self.stats.slowest_convergence = self.stats.slowest_convergence.max(self.now - calm_at);
         self.sample();
-        self.drain(calm_at + DRAIN)?;
+        self.drain()?;
 
         for peer in self.sociable().take(WAITERS).collect::<Vec<_>>() {
             self.begin_wait(peer)?;
@@ -136,22 +134,16 @@ impl World {
             .map_or(Ok(()), |pair| self.judge.check_reclaimed(pair.0, overdue))
     }
 
-    fn drain(&mut self, deadline: Duration) -> Verdict {
-        let holds = |world: &Self| {
-            let mut processes = world.machines.iter().flat_map(|machine| &machine.process);
-            processes.any(|process| !process.holding.is_empty())
+    /// Lets the messages arrive that the faults still hold back.
+    fn drain(&mut self) -> Verdict {
+        let due = |world: &Self| {
+            let processes = world.machines.iter().flat_map(|machine| &machine.process);
+            processes
+                .filter_map(|process| process.engine.faults_due())
+                .max()
         };
-        while holds(self) && self.now < deadline {
-            self.run_until(self.now + CHECK_EVERY)?;
-        }
-        for process in self
-            .machines
-            .iter_mut()
-            .flat_map(|machine| &mut machine.process)
-        {
-            for to in std::mem::take(&mut process.holding) {
-                process.faults.forget(&self.names[to.0]);
-            }
+        while let Some(at) = due(self) {
+            self.run_until(at)?;
         }
         Ok(())
     }

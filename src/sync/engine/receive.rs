@@ -1,8 +1,8 @@
-//! What a node does with a neighbour's message.
+//! What an engine does with a neighbour's message.
 
 use std::sync::Arc;
 
-use super::{Event, Node};
+use super::Engine;
 use crate::{
     crdt::{DecodeError, Delta},
     sync::{
@@ -13,9 +13,8 @@ use crate::{
     },
 };
 
-impl Node {
-    /// An error means that `from` broke the protocol: close its link.
-    pub fn handle_message(
+impl Engine {
+    pub(super) fn handle_message(
         &mut self,
         from: &DeviceName,
         message: Message,
@@ -36,7 +35,7 @@ impl Node {
             Message::Neighbours(names) => link.reaches = names.into_iter().collect(),
             Message::Blocked(_) => {}
         }
-        self.settle();
+        self.replan();
         Ok(())
     }
 
@@ -47,10 +46,10 @@ impl Node {
         link.handle_digest(digest, &self.replica, self.written_at, self.now);
         let in_sync = digest.fingerprint == self.replica.fingerprint();
         if let Some(nonce) = digest.nonce {
-            link.handshake.handle_nonce(nonce, in_sync, &self.journal);
+            link.wait.handle_nonce(nonce, in_sync, &self.journal);
         }
         if let Some(echo) = digest.echo.filter(|&echo| self.waits.issued(echo)) {
-            link.handshake.handle_echo(echo, in_sync);
+            link.wait.handle_echo(echo, in_sync);
         }
         if let Some(theirs) = digest.clock {
             link.clock.handle_reading(theirs, self.now);
@@ -131,9 +130,8 @@ impl Node {
         if let Some(link) = self.links.get_mut(source)
             && let Some(pass) = link.end_pass(self.now.monotonic)
         {
-            link.handshake.handle_pass_end(&self.journal);
-            self.events
-                .extend(pass.was_forced().then_some(Event::UnclosedPass));
+            link.wait.handle_pass_end(&self.journal);
+            self.counts.unclosed_passes += u64::from(pass.was_forced());
             self.caught_up = true;
             self.after_pass(source);
         }

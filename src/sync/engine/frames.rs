@@ -1,0 +1,258 @@
+//! Links, and the frames that go in and out on them, through the fault layer.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::{
+    crdt::DecodeError,
+    faults::{FaultSpec, Faults, Traffic},
+    sync::{DeviceName, FRAME_HEADER, Features, Message, Now, link::Link},
+};
+
+/// Names one connection to a neighbour. Once it is closed or replaced, calls with it do nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId {
+    name: DeviceName,
+    serial: u64,
+}
+
+/// An open link. While the faults at either end block it, the protocol takes it for closed.
+pub(super) struct Connection {
+    serial: u64,
+    features: Features,
+    blocked_there: bool,
+    /// What the other end was last told of the block here.
+    told_blocked: bool,
+}
+
+/// An encoded message. Copies that faults make have the same number.
+#[derive(Clone)]
+pub(crate) struct Frame {
+    pub bytes: Vec<u8>,
+    pub number: u64,
+}
+
+/// A message as it was handed to the faults, for the simulator's record.
+pub(crate) struct Made {
+    pub message: Message,
+    pub number: u64,
+    /// With its header; `None` if it was too long for a frame.
+    pub bytes: Option<usize>,
+    pub lost: bool,
+}
+
+impl Engine {
+    /// A connection to the engine of the device `name` has opened. It takes the place of any
+    /// earlier link to that device.
+    ///
+    /// The engine believes whatever comes on a link, so authenticate the device first.
+    pub fn open_link(&mut self, name: DeviceName, now: Now) -> LinkId {
+        self.open_link_with(name, Features::OURS, now)
+    }
+
+    pub(crate) fn open_link_with(
+        &mut self,
+        name: DeviceName,
+        features: Features,
+        now: Now,
+    ) -> LinkId {
+        self.serials += 1;
+        let serial = self.serials;
+        let connection = Connection {
+            serial,
+            features,
+            blocked_there: false,
+            told_blocked: false,
+        };
+        self.connections.insert(name.clone(), connection);
+        self.restart_link(&name, now);
+        LinkId { name, serial }
+    }
+
+    /// The link's connection has ended.
+    pub fn close_link(&mut self, link: &LinkId, now: Now) {
+        if self.connection(link).is_some() {
+            self.connections.remove(&link.name);
+            self.restart_link(&link.name, now);
+        }
+    }
+
+    /// Takes one whole frame from a link. Frames may be lost, repeated and reordered.
+    ///
+    /// An error means that the neighbour broke the protocol: close the link.
+    pub fn handle_frame(
+        &mut self,
+        link: &LinkId,
+        frame: &[u8],
+        now: Now,
+    ) -> Result<(), DecodeError> {
+        self.handle_decoded(link, Message::decode(frame)?, frame.len(), now)
+    }
+
+    /// For a caller that would rather decode before it takes its lock.
+    pub(crate) fn handle_decoded(
+        &mut self,
+        link: &LinkId,
+        message: Message,
+        bytes: usize,
+        now: Now,
+    ) -> Result<(), DecodeError> {
+        if self.connection(link).is_none() {
+            return Ok(());
+        }
+        self.counts.bytes_received += (FRAME_HEADER + bytes) as u64;
+        let Message::Blocked(blocked) = message else {
+            return self.handle_message(&link.name, message, now);
+        };
+        if let Some(connection) = self.connections.get_mut(&link.name) {
+            connection.blocked_there = blocked;
+        }
+        self.follow_blocks(now);
+        Ok(())
+    }
+
+    /// Whether [`poll_frame`](Self::poll_frame) has anything to do for this link.
+    pub fn has_frame(&self, link: &LinkId) -> bool {
+        let (name, now) = (&link.name, self.now.monotonic);
+        self.connection(link).is_some_and(|connection| {
+            connection.told_blocked != self.faults.spec().blocks(name)
+                || self.faults.next_due(name, now).is_some_and(|at| at <= now)
+                || self.has_message(name) && self.faults.has_room(name, now)
+        })
+    }
+
+    /// The next frame to send on a link, of at most 65,535 bytes. On a byte stream, put its length
+    /// in front of it.
+    ///
+    /// Call it only when the link has room. Frames are made at the last moment, which is what lets
+    /// writes share one, and keeps the queue for a slow neighbour bounded.
+    pub fn poll_frame(&mut self, link: &LinkId, now: Now) -> Option<Vec<u8>> {
+        self.poll_frame_with(link, now, drop)
+            .map(|frame| frame.bytes)
+    }
+
+    /// It makes one message at most. Faults may hold that back, so `None` is not the end.
+    pub(crate) fn poll_frame_with(
+        &mut self,
+        link: &LinkId,
+        now: Now,
+        observe: impl FnOnce(Made),
+    ) -> Option<Frame> {
+        self.handle_time(now);
+        self.connection(link)?;
+        let name = &link.name;
+        let frame = (self.poll_block(name))
+            .or_else(|| self.faults.poll(name, now.monotonic))
+            .or_else(|| {
+                observe(self.make_message(name)?);
+                self.faults.poll(name, now.monotonic)
+            })?;
+        self.counts.bytes_sent += (FRAME_HEADER + frame.bytes.len()) as u64;
+        Some(frame)
+    }
+
+    pub(crate) fn faults(&self) -> &Faults<Frame> {
+        &self.faults
+    }
+
+    pub(crate) fn set_faults(&mut self, spec: FaultSpec, now: Now) {
+        self.faults.set_spec(spec);
+        self.follow_blocks(now);
+    }
+
+    /// Whether a `block` fault, at either end, cuts the link to `name`.
+    pub(crate) fn is_blocked(&self, name: &DeviceName) -> bool {
+        let connection = self.connections.get(name);
+        self.faults.spec().blocks(name) || connection.is_some_and(|open| open.blocked_there)
+    }
+
+    /// When the faults next let a frame go, or make room for one.
+    pub(crate) fn faults_due(&self) -> Option<Duration> {
+        let now = self.now.monotonic;
+        let due = self
+            .links
+            .keys()
+            .filter_map(|name| self.faults.next_due(name, now));
+        due.filter(|&at| at > now).min()
+    }
+
+    fn connection(&self, link: &LinkId) -> Option<&Connection> {
+        self.connections
+            .get(&link.name)
+            .filter(|open| open.serial == link.serial)
+    }
+
+    fn poll_block(&mut self, to: &DeviceName) -> Option<Frame> {
+        let blocked = self.faults.spec().blocks(to);
+        let told = std::mem::replace(&mut self.connections.get_mut(to)?.told_blocked, blocked);
+        let bytes = (told != blocked).then(|| Message::Blocked(blocked).encode())??;
+        Some(Frame { bytes, number: 0 })
+    }
+
+    fn make_message(&mut self, to: &DeviceName) -> Option<Made> {
+        let now = self.now.monotonic;
+        let message = self
+            .faults
+            .has_room(to, now)
+            .then(|| self.poll_message(to))??;
+        self.serials += 1;
+        let (number, encoded, before) = (self.serials, message.encode(), self.faults.counts());
+        let bytes = encoded.as_ref().map(|bytes| FRAME_HEADER + bytes.len());
+        if let Some((encoded, bytes)) = encoded.zip(bytes) {
+            let traffic = if message.is_push() {
+                Traffic::push(bytes)
+            } else {
+                self.counts.repair_bytes += bytes as u64;
+                Traffic::repair(bytes)
+            };
+            self.faults.send(
+                to,
+                Frame {
+                    bytes: encoded,
+                    number,
+                },
+                traffic,
+                now,
+            );
+        }
+        let after = self.faults.counts();
+        let lost = after.dropped + after.blocked > before.dropped + before.blocked;
+        Some(Made {
+            message,
+            number,
+            bytes,
+            lost,
+        })
+    }
+
+    fn follow_blocks(&mut self, now: Now) {
+        let changed = |name: &&DeviceName| self.is_blocked(name) == self.links.contains_key(*name);
+        for name in self
+            .connections
+            .keys()
+            .filter(changed)
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            self.restart_link(&name, now);
+        }
+    }
+
+    /// Forgets all of the exchange with `name`, and begins anew if it is connected and not blocked.
+    fn restart_link(&mut self, name: &DeviceName, now: Now) {
+        self.handle_time(now);
+        self.faults.forget(name);
+        self.turns.leave(name, now.monotonic);
+        self.links.remove(name);
+        if let Some(open) = self
+            .connections
+            .get(name)
+            .filter(|_| !self.is_blocked(name))
+        {
+            self.links
+                .insert(name.clone(), Link::new(open.features, now.monotonic));
+        }
+        self.links.values_mut().for_each(Link::announce);
+        self.replan();
+    }
+}
