@@ -1,79 +1,75 @@
-//! The sets alone, over a transport of your own: here, UDP datagrams on loopback. It needs no
-//! feature of the crate, and no async runtime.
+//! The engine over a transport of your own: here, UDP datagrams on loopback, of which every third
+//! is lost. It needs no feature of the crate, and no async runtime.
 
 use std::{
     error::Error,
     hash::{BuildHasher, RandomState},
     net::UdpSocket,
-    time::Duration,
+    thread,
+    time::{Duration, Instant, SystemTime},
 };
 
-use dotset::crdt::{Delta, Replica, SetId, Writer};
+use dotset::{
+    crdt::{SetId, Write},
+    engine::{Engine, Event, Now, Settings},
+};
 
-const DATAGRAM: usize = 1200;
+type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
-struct Device {
-    replica: Replica,
-    socket: UdpSocket,
-}
+/// Adds `item`, and syncs with `other` for two seconds.
+fn run(name: &str, other: &str, socket: &UdpSocket, item: &str) -> Outcome {
+    let started = Instant::now();
+    let now = || Now::new(started.elapsed(), SystemTime::now().into());
+    let mut settings = Settings::default();
+    settings.frame_bytes = 1200;
+    // With a disk, store each `engine.poll_commit()`, and start from them with `Engine::open`.
+    settings.durable = false;
+    let mut engine = Engine::new(settings, || RandomState::new().hash_one(()), now());
 
-impl Device {
-    fn new() -> std::io::Result<Self> {
-        // A new random writer at every start, so that no dot is ever made twice.
-        let writer = Writer::new(RandomState::new().hash_one(()));
-        let socket = UdpSocket::bind("127.0.0.1:0")?;
-        socket.set_read_timeout(Some(Duration::from_secs(10)))?;
-        Ok(Self {
-            replica: Replica::new(writer),
-            socket,
-        })
-    }
-
-    /// Each piece is a delta of its own, safe to lose, repeat or reorder.
-    fn send(&self, delta: &Delta, to: &mut Self) -> Result<(), Box<dyn Error>> {
-        for piece in delta.split(DATAGRAM) {
-            self.socket
-                .send_to(&piece.to_bytes(), to.socket.local_addr()?)?;
-            to.receive()?;
-        }
-        Ok(())
-    }
-
-    fn receive(&mut self) -> Result<(), Box<dyn Error>> {
-        let mut datagram = [0; DATAGRAM];
-        let length = self.socket.recv(&mut datagram)?;
-        for change in self
-            .replica
-            .merge(&Delta::from_bytes(&datagram[..length])?)
-            .changes()
-        {
-            println!("  {:?} {:?}", change.kind, change.member);
-        }
-        Ok(())
-    }
-}
-
-fn main() -> Result<(), Box<dyn Error>> {
     let groceries: SetId = "groceries".parse()?;
-    let (mut kitchen, mut shop) = (Device::new()?, Device::new()?);
+    engine.write(&[Write::add(&groceries, item)], now())?;
+    // The engine believes its links, so a real transport must authenticate the other device.
+    let link = engine.open_link(other.parse()?, now());
 
-    println!("milk is added and sent");
-    let milk = kitchen.replica.add(&groceries, "milk")?;
-    kitchen.send(&milk, &mut shop)?;
-
-    println!("milk is removed and tea is added, and both messages are lost");
-    kitchen.replica.remove(&groceries, "milk")?;
-    kitchen.replica.add(&groceries, "tea")?;
-
-    // Trade fingerprints now and then. When they differ, the whole state mends any loss.
-    if kitchen.replica.fingerprint() != shop.replica.fingerprint() {
-        println!("the fingerprints differ, so the state is sent");
-        kitchen.send(&kitchen.replica.state(), &mut shop)?;
+    let (mut datagram, mut sent) = (vec![0; 65_535], 0);
+    while started.elapsed() < Duration::from_secs(2) {
+        while let Some(frame) = engine.poll_frame(&link, now()) {
+            sent += 1;
+            if sent % 3 != 0 {
+                socket.send(&frame)?;
+            }
+        }
+        while let Some(event) = engine.poll_event() {
+            if let Event::Changed(changes) = event {
+                for change in changes.members {
+                    println!(
+                        "{name}: {:?} {:?}, {:?}",
+                        change.kind, change.member, changes.origin
+                    );
+                }
+            }
+        }
+        let sleep = engine.poll_timeout().saturating_sub(started.elapsed());
+        socket.set_read_timeout(Some(sleep.max(Duration::from_millis(1))))?;
+        if let Ok(length) = socket.recv(&mut datagram) {
+            engine.handle_frame(&link, &datagram[..length], now())?;
+        }
+        engine.handle_timeout(now());
     }
-
-    println!("the first message arrives again, and changes nothing");
-    kitchen.send(&milk, &mut shop)?;
-    assert_eq!(shop.replica.fingerprint(), kitchen.replica.fingerprint());
-    println!("the shop has {:?}", shop.replica.members(&groceries));
+    println!("{name} has {:?}", engine.replica().members(&groceries));
     Ok(())
+}
+
+fn main() -> Outcome {
+    let (kitchen, shop) = (
+        UdpSocket::bind("127.0.0.1:0")?,
+        UdpSocket::bind("127.0.0.1:0")?,
+    );
+    kitchen.connect(shop.local_addr()?)?;
+    shop.connect(kitchen.local_addr()?)?;
+    thread::scope(|scope| {
+        let other = scope.spawn(|| run("shop", "kitchen", &shop, "tea"));
+        run("kitchen", "shop", &kitchen, "milk")?;
+        other.join().expect("it does not panic")
+    })
 }

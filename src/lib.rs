@@ -23,7 +23,8 @@
 //! | to | start at |
 //! | --- | --- |
 //! | sync sets between devices | `Peer`, with the feature `peer` |
-//! | use the sets over your own transport | [`crdt`] |
+//! | sync them over a transport and a disk of your own | [`engine`] |
+//! | use the CRDT alone | [`crdt`] |
 //! | drop, repeat and delay your own messages | [`faults`] |
 //! | test an app, or a merge of your own, through faults | [`chaos`], [`lab`] |
 //!
@@ -32,6 +33,7 @@
 
 pub mod chaos;
 pub mod crdt;
+pub mod engine;
 pub mod faults;
 pub mod lab;
 mod named;

@@ -197,7 +197,7 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
         ["departed", count] => setup.departed = number(count, 0..=MAX_DEPARTED)?,
         ["disk", word] => setup.disk = time(word, DISK_TIMES)?,
         ["notice", word] => setup.notice = time(word, NOTICE_TIMES)?,
-        ["frame-bytes", size] => setup.frame_bytes = number(size, 100..=shipped.frame_bytes)?,
+        ["frame-bytes", size] => setup.frame_bytes = number(size, Settings::FRAME_BYTES)?,
         ["exact-bytes", size] => setup.exact_bytes = number(size, 16..=shipped.exact_bytes)?,
         ["queue-bytes", size] => setup.queue_bytes = number(size, 0..=shipped.push_queue_bytes)?,
         ["grace", word] => setup.grace = time(word, RUN_TIMES)?,

@@ -87,6 +87,7 @@ async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
     tokio::select! {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
+        () = peer.stopped() => {}
     }
     tracing::info!("stopping");
     Ok(())

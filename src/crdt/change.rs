@@ -90,8 +90,8 @@ impl Merged {
         whole
     }
 
-    pub(crate) fn into_changes(self) -> impl ExactSizeIterator<Item = Change> {
-        self.changes.into_iter()
+    pub(crate) fn into_changes(self) -> (impl Iterator<Item = Change>, Vec<MapChange>) {
+        (self.changes.into_iter(), self.map_changes)
     }
 
     /// Keeps the set's size right, and notes what a watcher should hear of `entry`'s member.

@@ -78,7 +78,7 @@ impl<V: Copy> SumMap<V> {
         self.update_below(key, change);
         if let Some(right) = self.split_if_wide() {
             *self = Self::with_node(Node::Branch(vec![std::mem::take(self), right]));
-        } else if let Node::Branch(children) = &mut self.engine
+        } else if let Node::Branch(children) = &mut self.node
             && children.len() <= 1
         {
             *self = children.pop().unwrap_or_default();
@@ -92,7 +92,7 @@ impl<V: Copy> SumMap<V> {
         key: Dot,
         grow: impl FnOnce(Dot, &mut V) -> Option<HashSum>,
     ) -> Option<HashSum> {
-        let added = match &mut self.engine {
+        let added = match &mut self.node {
             Node::Leaf(items) => {
                 let at = Self::floor_in(items, key)?;
                 let item = &mut items[at];
@@ -109,7 +109,7 @@ impl<V: Copy> SumMap<V> {
 
     /// The last item at or before `key`.
     pub fn floor(&self, key: Dot) -> Option<&Item<V>> {
-        match &self.engine {
+        match &self.node {
             Node::Leaf(items) => Self::floor_in(items, key).map(|at| &items[at]),
             Node::Branch(children) => children[Self::child_for(children, key)].floor(key),
         }
@@ -129,7 +129,7 @@ impl<V: Copy> SumMap<V> {
 
     /// The total of the items before `key`.
     pub fn before(&self, key: Dot) -> Total {
-        match &self.engine {
+        match &self.node {
             Node::Leaf(items) => {
                 let earlier = items.iter().take_while(|item| item.key < key);
                 earlier.map(Total::of).fold(Total::default(), Total::plus)
@@ -161,7 +161,7 @@ impl<V: Copy> SumMap<V> {
     }
 
     fn nth_key(&self, mut index: usize) -> Option<Dot> {
-        match &self.engine {
+        match &self.node {
             Node::Leaf(items) => items.get(index).map(|item| item.key),
             Node::Branch(children) => {
                 for child in children {
@@ -177,7 +177,7 @@ impl<V: Copy> SumMap<V> {
 
     /// The first item at or after `key`, with those that follow it in its leaf.
     fn leaf_from(&self, key: Dot) -> &[Item<V>] {
-        match &self.engine {
+        match &self.node {
             Node::Leaf(items) => &items[items.partition_point(|item| item.key < key)..],
             Node::Branch(children) => {
                 let mut leaves = children[Self::child_for(children, key)..]
@@ -210,7 +210,7 @@ impl<V: Copy> SumMap<V> {
         key: Dot,
         change: impl FnOnce(Option<Item<V>>) -> Option<(V, HashSum)>,
     ) {
-        let (old, new) = match &mut self.engine {
+        let (old, new) = match &mut self.node {
             Node::Leaf(items) => {
                 let at = items.partition_point(|item| item.key < key);
                 let old = items.get(at).filter(|item| item.key == key).copied();
@@ -239,11 +239,11 @@ impl<V: Copy> SumMap<V> {
             }
         };
         self.total = self.total.plus(new).minus(old);
-        self.first = self.engine.first();
+        self.first = self.node.first();
     }
 
     fn split_if_wide(&mut self) -> Option<Self> {
-        let right = Self::with_node(match &mut self.engine {
+        let right = Self::with_node(match &mut self.node {
             Node::Leaf(items) if items.len() > WIDTH => Node::Leaf(split_off_half(items)),
             Node::Branch(children) if children.len() > WIDTH => {
                 Node::Branch(split_off_half(children))

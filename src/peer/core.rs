@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use super::{Error, disk::Disk, watchers::Watchers};
 use crate::{
     store,
-    sync::{Commit, Engine, Event, LinkId, Nonce, Now, Ticket, WaitProgress},
+    sync::{Commit, Engine, Event, LinkId, Now, Ticket, WaitId, WaitProgress},
 };
 
 type Saved = Result<(), store::Error>;
@@ -43,9 +43,12 @@ pub(super) struct Core {
     pub open_batches: usize,
     disk: Option<Disk>,
     writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
-    waiters: BTreeMap<Nonce, oneshot::Sender<WaitProgress>>,
+    waiters: BTreeMap<WaitId, oneshot::Sender<WaitProgress>>,
     timer_at: Duration,
     closed: bool,
+    /// A panic may have left dots seen without their entries. Those would spread as removes, so
+    /// nothing is saved or sent from then on.
+    pub panicked: bool,
 }
 
 impl Core {
@@ -61,6 +64,7 @@ impl Core {
             waiters: BTreeMap::new(),
             timer_at: Duration::ZERO,
             closed: false,
+            panicked: false,
         }
     }
 
@@ -87,7 +91,9 @@ impl Core {
             return Acknowledgement::Known(Err(error.clone()));
         }
         let (writer, news) = oneshot::channel();
-        self.writers.push_back((ticket, writer));
+        if !self.panicked {
+            self.writers.push_back((ticket, writer));
+        }
         Acknowledgement::Pending(news)
     }
 
@@ -95,7 +101,7 @@ impl Core {
         &mut self,
         needed: Option<usize>,
         now: Now,
-    ) -> Result<(Nonce, oneshot::Receiver<WaitProgress>), Error> {
+    ) -> Result<(WaitId, oneshot::Receiver<WaitProgress>), Error> {
         if self.closed {
             return Err(Error::ShutDown);
         }
@@ -105,7 +111,7 @@ impl Core {
         Ok((nonce, news))
     }
 
-    pub fn cancel_wait(&mut self, nonce: Nonce) -> Option<WaitProgress> {
+    pub fn cancel_wait(&mut self, nonce: WaitId) -> Option<WaitProgress> {
         self.waiters.remove(&nonce);
         self.engine.cancel_wait(nonce)
     }
@@ -167,7 +173,7 @@ impl Core {
     fn deliver_events(&mut self) {
         while let Some(event) = self.engine.poll_event() {
             match event {
-                Event::Changed(changes) => self.watchers.notify(&changes),
+                Event::Changed(changes) => self.watchers.notify(&changes.members),
                 Event::Saved(saved) => {
                     while let Some((_, writer)) =
                         self.writers.pop_front_if(|(ticket, _)| *ticket <= saved)
@@ -191,10 +197,16 @@ impl Core {
     }
 
     /// Refuses writes from now on, and ends waits and watches.
-    pub fn close(&mut self, _: Now) {
+    pub fn close(&mut self) {
         self.closed = true;
         self.waiters.clear();
         self.watchers.wake_all();
+    }
+
+    pub fn handle_panic(&mut self) {
+        self.panicked = true;
+        self.writers.clear();
+        self.close();
     }
 
     pub fn take_disk(&mut self) -> Option<Disk> {

@@ -114,6 +114,9 @@ pub enum Error {
     /// A byte stream led to no link. It has been dropped.
     #[error("no link over the stream: {0}")]
     Stream(crate::Problem),
+    /// A panic stopped the peer. What it had acknowledged is on disk.
+    #[error("the peer stopped after a panic; what it had acknowledged is on disk")]
+    Panicked,
     /// The peer has shut down.
     #[error("the peer has shut down")]
     ShutDown,

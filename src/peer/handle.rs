@@ -10,7 +10,7 @@ use crate::{
     crdt::{Delta, Fingerprint, Replica, SetId, SetSummary, Write},
     faults::FaultSpec,
     net::Network,
-    sync::{DeviceName, Nonce, WaitProgress},
+    sync::{DeviceName, WaitId, WaitProgress},
     trust::{GroupId, Invite},
 };
 
@@ -120,7 +120,11 @@ impl Peer {
     }
 
     /// All that this peer knows, as a delta that any peer of its group can [`merge`](Self::merge).
+    /// It is empty once a panic has stopped the peer.
     pub fn state(&self) -> Delta {
+        if self.shared.with(|core, _| core.panicked) {
+            return Delta::default();
+        }
         self.read(Replica::state_snapshot).to_delta()
     }
 
@@ -177,10 +181,17 @@ impl Peer {
     /// It does not wait for other devices: call [`wait_for_all`](Self::wait_for_all) first for that.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.shared.stopping.cancel();
+        self.stopped().await;
+        self.shared.with(|core, _| match &core.disk_error {
+            _ if core.panicked => Err(Error::Panicked),
+            Some(error) => Err(Error::Store(error.clone())),
+            None => Ok(()),
+        })
+    }
+
+    /// Returns once the peer has stopped, whether by [`shutdown`](Self::shutdown) or after a panic.
+    pub async fn stopped(&self) {
         self.shared.stopped.cancelled().await;
-        self.shared
-            .with(|core, _| core.disk_error.clone())
-            .map_or(Ok(()), |error| Err(Error::Store(error)))
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&Replica) -> T) -> T {
@@ -255,7 +266,7 @@ impl Peer {
 /// Ends the engine's wait when its caller gives up, or is dropped.
 struct OpenWait<'a> {
     shared: &'a Arc<Shared>,
-    nonce: Nonce,
+    nonce: WaitId,
 }
 
 impl OpenWait<'_> {

@@ -54,7 +54,7 @@ async fn send(shared: &Arc<Shared>, id: &LinkId, wake: &Notify, sender: &mut Fra
         let frames: Vec<_> = shared.with(|core, now| {
             let mut made = 0;
             let next = || {
-                (made < BURST_BYTES)
+                (made < BURST_BYTES && !core.panicked)
                     .then(|| core.engine.poll_frame(id, now))?
                     .inspect(|frame| made += frame.len())
             };

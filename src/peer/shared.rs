@@ -1,6 +1,7 @@
 //! What a peer's handles and tasks share, and the life of those tasks.
 
 use std::{
+    panic::{self, AssertUnwindSafe},
     path::PathBuf,
     sync::{Arc, atomic::AtomicBool},
     time::SystemTime,
@@ -73,7 +74,8 @@ impl Shared {
             durable: disk.is_some(),
             ..settings
         };
-        let mut engine = Engine::new(replica, settings, Box::new(random), now_since(epoch));
+        let mut engine =
+            Engine::with_replica(replica, settings, Box::new(random), now_since(epoch));
         engine.set_faults(faults, now_since(epoch));
         let shared = Arc::new(Self {
             core: Mutex::new(Core::new(engine, disk)),
@@ -114,10 +116,21 @@ impl Shared {
     pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Core, Now) -> T) -> T {
         let mut core = self.core.lock();
         let now = now_since(self.epoch);
-        core.handle_time(now);
-        let outcome = act(&mut core, now);
-        self.follow_up(&mut core);
-        outcome
+        if core.panicked {
+            return act(&mut core, now);
+        }
+        let work = AssertUnwindSafe(|| {
+            core.handle_time(now);
+            let outcome = act(&mut core, now);
+            self.follow_up(&mut core);
+            outcome
+        });
+        panic::catch_unwind(work).unwrap_or_else(|panic| {
+            tracing::error!("the peer stops, since a panic may have damaged its state in memory");
+            core.handle_panic();
+            self.stopping.cancel();
+            panic::resume_unwind(panic)
+        })
     }
 
     fn follow_up(self: &Arc<Self>, core: &mut Core) {
@@ -152,7 +165,7 @@ impl Shared {
 
     async fn stop_when_told(self: Arc<Self>) {
         self.stopping.cancelled().await;
-        self.with(Core::close);
+        self.with(|core, _| core.close());
         self.tasks.close();
         self.tasks.wait().await;
         if let Some(network) = &self.network {

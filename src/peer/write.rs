@@ -5,8 +5,9 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use super::{Error, Peer, Set, core::Acknowledgement, set::for_a_while};
 use crate::crdt::{Action, Policy, Write, check_alone};
 
-/// The writes that are carried out under one hold of the lock.
-const SLICE: usize = 1000;
+/// The writes that are carried out under one hold of the lock, and so are seen together. It is about
+/// as many as fill a frame.
+const SLICE: usize = 2500;
 /// The writes that share a commit.
 const CHUNK: usize = 10_000;
 const CHUNK_BYTES: usize = 8 << 20;

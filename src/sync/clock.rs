@@ -16,7 +16,8 @@ const AFTER_DATA: Duration = Duration::from_secs(5);
 
 /// Both clocks, read at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Now {
+#[non_exhaustive]
+pub struct Now {
     /// Since any fixed moment. It never goes back.
     pub monotonic: Duration,
     /// It may be wrong, and may jump.
@@ -24,8 +25,13 @@ pub(crate) struct Now {
 }
 
 impl Now {
+    /// A reading of both clocks.
+    pub fn new(monotonic: Duration, wall: Timestamp) -> Self {
+        Self { monotonic, wall }
+    }
+
     /// What a wall clock that showed this reading shows at `later`, if it runs true.
-    pub fn wall_at(self, later: Duration) -> Timestamp {
+    pub(crate) fn wall_at(self, later: Duration) -> Timestamp {
         self.wall
             .saturating_add(later.saturating_sub(self.monotonic))
     }

@@ -1,6 +1,6 @@
 //! What a disk must write to catch up with a replica.
 
-use crate::crdt::{BLOCK_LEN, Block, Dot, DotSet, Entry, Replica, Run, encode_live};
+use crate::crdt::{BLOCK_LEN, Block, Delta, Dot, DotSet, Entry, Replica, Run, encode_live};
 
 /// An entry this long gets a row of its own, so that a write beside it need not store it again.
 const LARGE_ENTRY: usize = 1024;
@@ -9,11 +9,11 @@ const LARGE_ENTRY: usize = 1024;
 ///
 /// It is quick to make, since it shares the replica's blocks. The encoding is left to the disk.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Commit {
+pub struct Commit {
     /// Whole pages, which are the replica's blocks, and those of them that have live entries.
     stretches: Vec<(Run, Vec<Block>)>,
     /// Runs of seen dots. Each takes the place of the stored runs that start inside it.
-    pub seen: Vec<Run>,
+    pub(crate) seen: Vec<Run>,
 }
 
 /// Replaces every stored row that starts in `dots`.
@@ -32,7 +32,7 @@ pub(crate) struct Row {
 
 impl Commit {
     /// The commit that stores the present state of `dots`.
-    pub fn of(replica: &Replica, dots: &DotSet) -> Self {
+    pub(crate) fn of(replica: &Replica, dots: &DotSet) -> Self {
         let whole_pages = |run: &Run| Run {
             start: run.start - run.start % BLOCK_LEN,
             end: (run.end.checked_next_multiple_of(BLOCK_LEN)).unwrap_or(u64::MAX),
@@ -55,8 +55,24 @@ impl Commit {
         }
     }
 
+    /// The state of its pages' dots.
+    pub(super) fn to_delta(&self) -> Delta {
+        let blocks = self.stretches.iter().flat_map(|(_, blocks)| blocks);
+        let live = blocks
+            .flat_map(Block::entries)
+            .map(|(dot, entry)| (dot, entry.clone()));
+        let delta = Delta::new(live, DotSet::default());
+        let live: DotSet = delta.live().map(|(dot, _)| dot).collect();
+        let seen: DotSet = self.seen.iter().copied().collect();
+        let known = self
+            .stretches
+            .iter()
+            .flat_map(|&(dots, _)| dots.without(seen.missing(dots)));
+        delta.with_removed(known.flat_map(|run| live.missing(run)).collect())
+    }
+
     /// Encodes the pages, which is the costly part.
-    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
+    pub(crate) fn stretches(&self) -> impl Iterator<Item = Stretch> {
         self.stretches.iter().map(|(dots, blocks)| Stretch {
             dots: *dots,
             rows: blocks.iter().flat_map(rows).collect(),

@@ -28,7 +28,7 @@ pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
             durable: false,
             ..Settings::default()
         };
-        let mut engine = Engine::new(replica, settings, Box::new(|| u64::MAX - 1), now);
+        let mut engine = Engine::with_replica(replica, settings, Box::new(|| u64::MAX - 1), now);
         let link = engine.open_link("other".parse().expect("it is a name"), now);
         (engine, link, now, writer)
     });

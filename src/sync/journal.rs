@@ -16,7 +16,7 @@ const LINGER: Duration = Duration::from_millis(20);
 
 /// Stands for all that an engine held at some moment. Tickets are saved in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
+pub struct Ticket(u64);
 
 /// It notes which dots moved, not the deltas that moved them, so it stays small when the disk
 /// is slow or broken, and a failed commit is simply made again.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    DeviceName, Feature, Features, Nonce, Now, Settings,
+    DeviceName, Feature, Features, Now, Settings, WaitId,
     answer::Responder,
     clock::RemoteClock,
     message::Digest,
@@ -27,9 +27,10 @@ const FAR_AHEAD: u64 = 1024;
 const ANNOUNCEMENTS: u32 = 3;
 const ANNOUNCE_EVERY: u32 = 32;
 
-/// What `status` shows of a neighbour.
+/// How a neighbour is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LinkStatus {
+#[non_exhaustive]
+pub struct LinkStatus {
     /// For how long its latest digest has differed from this replica's; `None` if they are equal.
     pub apart_for: Option<Duration>,
     /// What its wall clock shows now, if it has said.
@@ -147,7 +148,7 @@ impl Link {
     }
 
     /// Follows a change on either side: ticks are short until both know that they agree.
-    pub fn keep_pace(&mut self, own: Fingerprint, latest_wait: Option<Nonce>, now: Duration) {
+    pub fn keep_pace(&mut self, own: Fingerprint, latest_wait: Option<WaitId>, now: Duration) {
         if self.heard == Some(own) {
             (self.apart_since, self.wants_pass) = (None, false);
         } else {
@@ -161,12 +162,12 @@ impl Link {
         }
     }
 
-    pub fn needs_turn(&self, latest_wait: Option<Nonce>) -> bool {
+    pub fn needs_turn(&self, latest_wait: Option<WaitId>) -> bool {
         self.pass.is_some() || self.wants_pass || self.wait.needs_pass(latest_wait)
     }
 
     /// Whether a wait at either end depends on its pass, which has little to fetch.
-    pub fn is_urgent(&self, latest_wait: Option<Nonce>, own_rank: u64) -> bool {
+    pub fn is_urgent(&self, latest_wait: Option<WaitId>, own_rank: u64) -> bool {
         let is_bulk = self
             .pass
             .as_ref()
@@ -179,7 +180,7 @@ impl Link {
         lead.is_none_or(|lead| lead > FAR_AHEAD.min(own_rank / 4))
     }
 
-    pub fn start_pass(&mut self, latest_wait: Option<Nonce>, own_rank: u64, now: Duration) {
+    pub fn start_pass(&mut self, latest_wait: Option<WaitId>, own_rank: u64, now: Duration) {
         let their_rank = self.their_rank.unwrap_or(0);
         self.pass = Some(Pass::new(their_rank, self.is_far_ahead(own_rank), now));
         self.wants_pass = false;
@@ -195,7 +196,7 @@ impl Link {
 
     /// The two sides agree, so a pass has nothing left to find. Gives it up, unless a wait needs
     /// its end, and says whether it did.
-    pub fn drop_pass(&mut self, latest_wait: Option<Nonce>) -> bool {
+    pub fn drop_pass(&mut self, latest_wait: Option<WaitId>) -> bool {
         self.pass.is_some() && self.wait.release_pass(latest_wait) && self.pass.take().is_some()
     }
 

@@ -1,6 +1,6 @@
 //! What neighbours say to each other, and its postcard form. `docs/protocol.md` has the bytes.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,22 +18,37 @@ pub(crate) const FRAME_HEADER: usize = 2;
 pub(super) const MAX_ASK_ITEMS: usize = 256;
 pub(super) const MAX_ASK_BYTES: usize = 16 * 1024;
 const MAX_NEIGHBOURS: usize = 256;
+/// Kinds that a later release may send to any neighbour but release 1. They are skipped.
+const OPTIONAL_KINDS: Range<u8> = 64..96;
 
-/// Names one call of `wait`. Later calls of one run have greater nonces.
+/// Names one call of `wait`. Later calls of one run have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Nonce(pub(super) u64);
+pub struct WaitId(pub(super) u64);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Message {
     Digest(Digest),
     /// Whole writes, sent as they happen.
-    Push(Arc<Delta>),
+    Push(Source, Arc<Delta>),
     Ask(Ask),
     Answer(Answer),
     /// Whom the sender pushes to itself, so that nobody need relay to them.
     Neighbours(Vec<DeviceName>),
     /// The sender's fault layer has cut this link, or restored it.
     Blocked(bool),
+    /// One of the [`OPTIONAL_KINDS`].
+    Later,
+}
+
+/// Who made the writes in a push.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Source {
+    /// From release 1 this means nothing, since it cannot say anything else.
+    Sender,
+    Device(DeviceName),
+    Unknown,
+    /// Nobody: the entries had expired.
+    Expiry,
 }
 
 /// The sender's state in brief.
@@ -43,8 +58,8 @@ pub(crate) struct Digest {
     /// Higher on the side that probably has more.
     pub rank: u64,
     /// "Catch up with me, get it on disk, then echo this."
-    pub nonce: Option<Nonce>,
-    pub echo: Option<Nonce>,
+    pub nonce: Option<WaitId>,
+    pub echo: Option<WaitId>,
     pub clock: Option<Timestamp>,
 }
 
@@ -88,14 +103,21 @@ impl Message {
     /// The frame's content, or `None` if it is too long for one. Only a push of one enormous
     /// write can be, and repair carries that write in pieces.
     pub fn encode(&self) -> Option<Vec<u8>> {
-        Some(crdt::encode(&Wire::from(self))).filter(|bytes| bytes.len() <= MAX_FRAME)
+        Some(crdt::encode(&Wire::of(self)?)).filter(|bytes| bytes.len() <= MAX_FRAME)
     }
 
     /// Decodes and validates a frame's content.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        if bytes
+            .first()
+            .is_some_and(|kind| OPTIONAL_KINDS.contains(kind))
+        {
+            return Ok(Self::Later);
+        }
         Ok(match crdt::decode_whole(bytes)? {
             Wire::Digest(digest) => Self::Digest(digest),
-            Wire::Push(delta) => Self::Push(Arc::new(delta.try_into()?)),
+            Wire::Push(delta) => Self::Push(Source::Sender, Arc::new(delta.try_into()?)),
+            Wire::PushFrom(source, delta) => Self::Push(source, Arc::new(delta.try_into()?)),
             Wire::Ask { items, .. } | Wire::AskSince { items, .. }
                 if items.len() > MAX_ASK_ITEMS || bytes.len() > MAX_ASK_BYTES =>
             {
@@ -131,7 +153,7 @@ impl Message {
     }
 
     pub fn is_push(&self) -> bool {
-        matches!(self, Self::Push(_))
+        matches!(self, Self::Push(..))
     }
 }
 
@@ -158,6 +180,7 @@ enum Wire<'a> {
         since: u64,
         items: Vec<WireItem>,
     },
+    PushFrom(Source, #[serde(borrow)] WireDelta<'a>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -230,11 +253,13 @@ impl Cursor {
     }
 }
 
-impl<'a> From<&'a Message> for Wire<'a> {
-    fn from(message: &'a Message) -> Self {
-        match message {
+impl<'a> Wire<'a> {
+    fn of(message: &'a Message) -> Option<Self> {
+        Some(match message {
+            Message::Later => return None,
             Message::Digest(digest) => Self::Digest(*digest),
-            Message::Push(delta) => Self::Push(delta.as_ref().into()),
+            Message::Push(Source::Sender, delta) => Self::Push(delta.as_ref().into()),
+            Message::Push(source, delta) => Self::PushFrom(source.clone(), delta.as_ref().into()),
             Message::Ask(Ask { id, since, items }) => {
                 let (id, items) = (*id, encode_items(items));
                 match *since {
@@ -255,7 +280,7 @@ impl<'a> From<&'a Message> for Wire<'a> {
             },
             Message::Neighbours(names) => Self::Neighbours(names.clone()),
             Message::Blocked(blocked) => Self::Blocked(*blocked),
-        }
+        })
     }
 }
 

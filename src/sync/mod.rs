@@ -4,7 +4,7 @@
 //! digests of their state, and one that sees a difference *repairs* it: it asks about ever
 //! smaller ranges of dots until it has pulled what it lacks. Repair alone is enough to converge.
 //!
-//! The machine is handed time, randomness, messages and finished commits, and makes every
+//! The [`Engine`] is handed time, randomness, messages and finished commits, and makes every
 //! decision. A running peer and the simulator are two drivers of it. `docs/protocol.md`
 //! describes the protocol.
 
@@ -15,6 +15,7 @@ mod answer;
 mod clock;
 mod commit;
 mod engine;
+mod event;
 mod features;
 mod gains;
 pub mod internals;
@@ -32,16 +33,24 @@ mod tests;
 mod turns;
 mod wait;
 
-pub use name::{DeviceName, InvalidDeviceName};
-
-pub(crate) use clock::{CLOCK_TOLERANCE, Now};
-pub(crate) use commit::Commit;
-pub(crate) use engine::{Engine, Event, Frame, LinkId, Made};
-pub(crate) use features::{Feature, Features};
-pub(crate) use journal::Ticket;
-pub(crate) use link::{IDLE_TICK, LinkStatus};
-pub(crate) use mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction};
-pub(crate) use message::{FRAME_HEADER, MAX_FRAME, Message, Nonce};
-pub(crate) use removals::Removals;
-pub(crate) use settings::Settings;
-pub(crate) use wait::WaitProgress;
+pub(crate) use self::{
+    clock::CLOCK_TOLERANCE,
+    engine::{Frame, Made},
+    features::{Feature, Features},
+    link::IDLE_TICK,
+    mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
+    message::{FRAME_HEADER, MAX_FRAME, Message},
+    removals::Removals,
+};
+pub use self::{
+    clock::Now,
+    commit::Commit,
+    engine::{Engine, LinkId},
+    event::{Changes, Event, Origin},
+    journal::Ticket,
+    link::LinkStatus,
+    message::WaitId,
+    name::{DeviceName, InvalidDeviceName},
+    settings::Settings,
+    wait::WaitProgress,
+};

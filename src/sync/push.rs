@@ -2,8 +2,8 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::Settings;
-use crate::crdt::Delta;
+use super::{Settings, message::Source};
+use crate::crdt::{Delta, Packer};
 
 /// Whole writes that fit a frame, shared between the neighbours' queues.
 #[derive(Clone)]
@@ -12,27 +12,65 @@ pub(super) struct Push {
     bytes: usize,
     /// How many dots it removes. A run of any length takes only a few bytes.
     removals: u64,
-    /// Relayed frames are never joined. A frame is passed on whole if any of it is new, so
-    /// joined ones would snowball, with old writes riding round the group on new ones.
-    relayed: bool,
+    source: Source,
 }
 
 impl Push {
-    pub fn own(delta: Delta) -> Self {
-        Self {
-            relayed: false,
-            ..Self::relayed(Arc::new(delta))
-        }
-    }
-
-    pub fn relayed(delta: Arc<Delta>) -> Self {
+    pub fn new(source: Source, delta: Arc<Delta>) -> Self {
         let lengths = delta.removed().runs().iter().map(|run| run.len());
         Self {
             bytes: delta.size_bound(),
             removals: lengths.fold(0, u64::saturating_add),
             delta,
-            relayed: true,
+            source,
         }
+    }
+
+    /// Relayed frames are never joined. A frame is passed on whole if any of it is new, so
+    /// joined ones would snowball, with old writes riding round the group on new ones.
+    fn can_join(&self) -> bool {
+        self.source == Source::Sender
+    }
+}
+
+/// Cuts a batch into frames, between its writes.
+pub(super) struct BatchFrames {
+    full: Vec<Delta>,
+    last: Packer,
+    max_bytes: usize,
+}
+
+impl BatchFrames {
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            full: Vec::new(),
+            last: Packer::new(max_bytes),
+            max_bytes,
+        }
+    }
+
+    pub fn push(&mut self, write: &Delta) {
+        while !self.last.push_write(write) {
+            let next = Packer::new(self.max_bytes);
+            self.full
+                .push(std::mem::replace(&mut self.last, next).finish());
+        }
+    }
+
+    /// The packer's estimate is far too high for removals, so a batch that it cut may fit whole.
+    pub fn finish(mut self) -> Vec<Delta> {
+        self.full.push(self.last.finish());
+        let least_bytes = |frames: &[Delta]| -> usize {
+            let entries = frames.iter().flat_map(Delta::live);
+            entries.map(|(_, entry)| entry.body.bytes().len()).sum()
+        };
+        if self.full.len() > 1 && least_bytes(&self.full) < self.max_bytes {
+            let whole: Delta = self.full.iter().cloned().collect();
+            if whole.to_bytes().len() <= self.max_bytes {
+                return vec![whole];
+            }
+        }
+        self.full
     }
 }
 
@@ -57,14 +95,14 @@ impl PushQueue {
     }
 
     /// The oldest writes, as many as share a frame.
-    pub fn pop_frame(&mut self, settings: &Settings) -> Option<Arc<Delta>> {
+    pub fn pop_frame(&mut self, settings: &Settings) -> Option<(Source, Arc<Delta>)> {
         let first = self.pushes.pop_front()?;
         let (mut bytes, mut removals) = (first.bytes, first.removals);
         let mut joined = Vec::new();
         while let Some(next) = self.pushes.pop_front_if(|next| {
-            !first.relayed
-                && !next.relayed
-                && bytes + next.bytes <= settings.frame_bytes
+            first.can_join()
+                && next.can_join()
+                && bytes + next.bytes <= settings.push_bytes()
                 && removals + next.removals <= settings.slice_len() as u64
         }) {
             bytes += next.bytes;
@@ -73,14 +111,12 @@ impl PushQueue {
         }
         self.bytes -= bytes;
         if joined.is_empty() {
-            return Some(first.delta);
+            return Some((first.source, first.delta));
         }
-        Some(Arc::new(
-            [first.delta]
-                .into_iter()
-                .chain(joined)
-                .map(Arc::unwrap_or_clone)
-                .collect(),
+        let deltas = [first.delta].into_iter().chain(joined);
+        Some((
+            first.source,
+            Arc::new(deltas.map(Arc::unwrap_or_clone).collect()),
         ))
     }
 }

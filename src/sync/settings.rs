@@ -1,35 +1,46 @@
-//! The sizes that an engine works with.
+//! The sizes and choices that an engine works with.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
-use super::MAX_FRAME;
+use super::{DeviceName, MAX_FRAME};
 
-/// A simulation shrinks the sizes, so that a few members exercise what a million would.
+/// The choices for starting an [`Engine`](super::Engine). Set the fields of the default.
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    /// The most that a push or an Answer is filled to.
+#[non_exhaustive]
+pub struct Settings {
+    /// How many bytes of entries a frame is filled with, from 100 to the default of 65,534. A frame
+    /// can be longer, for one large entry or a long list of ranges, but never over 65,535 bytes.
     pub frame_bytes: usize,
     /// The most that an asker spends on telling one span exactly.
-    pub exact_bytes: usize,
+    pub(crate) exact_bytes: usize,
     /// A neighbour with more pushes than this waiting loses them, and is caught up by repair.
-    pub push_queue_bytes: usize,
-    /// How long an expired entry is kept before it is retired.
+    pub(crate) push_queue_bytes: usize,
+    /// How long an expired entry is kept before it is retired. The default is five minutes.
     pub expiry_grace: Duration,
-    /// Whether there is a disk. Without one, everything counts as saved at once.
+    /// Whether the caller stores commits, as by default. If not, there are none, and everything
+    /// counts as saved at once.
     pub durable: bool,
     /// Decides what the faults do to each message.
-    pub fault_seed: u64,
+    pub(crate) fault_seed: u64,
 }
 
 impl Settings {
+    /// A simulation shrinks the frame to this, so that a few members exercise what a million would.
+    pub(crate) const FRAME_BYTES: RangeInclusive<usize> = 100..=MAX_FRAME - 1;
+
+    /// What a push is filled to. A neighbour that passes it on adds the name of its origin.
+    pub(crate) fn push_bytes(&self) -> usize {
+        self.frame_bytes.min(MAX_FRAME - 2 * DeviceName::MAX_LEN)
+    }
+
     /// The most entries that one push retires as it arrives: the largest batch that shares a commit.
     /// It shrinks with the frame.
-    pub fn push_removals(&self) -> usize {
+    pub(crate) fn push_removals(&self) -> usize {
         self.frame_bytes / 6
     }
 
     /// The most entries that a longer job merges or retires before other work gets a turn.
-    pub fn slice_len(&self) -> usize {
+    pub(crate) fn slice_len(&self) -> usize {
         self.frame_bytes / 32
     }
 }
@@ -37,7 +48,7 @@ impl Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            frame_bytes: MAX_FRAME - 1,
+            frame_bytes: *Self::FRAME_BYTES.end(),
             exact_bytes: 512,
             push_queue_bytes: 4 << 20,
             expiry_grace: Duration::from_secs(300),

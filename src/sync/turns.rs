@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::{DeviceName, Nonce, link::Link};
+use super::{DeviceName, WaitId, link::Link};
 
 const LEAST_SILENCE: Duration = Duration::from_secs(1);
 const LONGEST_TURN: Duration = Duration::from_secs(10);
@@ -48,7 +48,7 @@ impl Turns {
     pub fn advance(
         &mut self,
         links: &mut Links,
-        latest_wait: Option<Nonce>,
+        latest_wait: Option<WaitId>,
         own_rank: u64,
         now: Duration,
     ) {

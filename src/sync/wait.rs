@@ -7,27 +7,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{DeviceName, Nonce, Ticket, journal::Journal, link::Link};
+use super::{DeviceName, Ticket, WaitId, journal::Journal, link::Link};
 
 /// How far one neighbour and this engine are with each other's waits.
 #[derive(Default)]
 pub(super) struct WaitState {
     /// This engine's latest wait for which it has caught up, and the latest that was confirmed.
-    caught_up: Option<Nonce>,
-    confirmed: Option<Nonce>,
+    caught_up: Option<WaitId>,
+    confirmed: Option<WaitId>,
     /// What the running pass will settle: this engine's wait, and the neighbour's.
-    pass_for_ours: Option<Nonce>,
-    pass_for_theirs: Option<Nonce>,
+    pass_for_ours: Option<WaitId>,
+    pass_for_theirs: Option<WaitId>,
     /// The neighbour's nonce on its way to an echo: before a pass, before the disk, and done.
-    needs_pass: Option<Nonce>,
-    needs_disk: Option<(Nonce, Ticket)>,
-    echoed: Option<Nonce>,
+    needs_pass: Option<WaitId>,
+    needs_disk: Option<(WaitId, Ticket)>,
+    echoed: Option<WaitId>,
     echo_due: bool,
 }
 
 impl WaitState {
     /// The neighbour waits. `in_sync` is whether the digest that said so was equal.
-    pub fn handle_nonce(&mut self, nonce: Nonce, in_sync: bool, journal: &Journal) {
+    pub fn handle_nonce(&mut self, nonce: WaitId, in_sync: bool, journal: &Journal) {
         if self.echoed == Some(nonce) {
             self.echo_due = true;
         } else if self.needs_disk.is_some_and(|(saving, _)| saving == nonce) {
@@ -39,14 +39,14 @@ impl WaitState {
         }
     }
 
-    pub fn handle_echo(&mut self, nonce: Nonce, in_sync: bool) {
+    pub fn handle_echo(&mut self, nonce: WaitId, in_sync: bool) {
         self.confirmed = self.confirmed.max(Some(nonce));
         if in_sync {
             self.caught_up = self.caught_up.max(Some(nonce));
         }
     }
 
-    pub fn handle_pass_start(&mut self, latest_wait: Option<Nonce>) {
+    pub fn handle_pass_start(&mut self, latest_wait: Option<WaitId>) {
         self.pass_for_ours = latest_wait;
         self.pass_for_theirs = self.needs_pass.take();
     }
@@ -60,7 +60,7 @@ impl WaitState {
 
     /// Lets the running pass go unfinished, unless this engine's own wait needs it, and says whether
     /// it did. A neighbour that still waits repeats its nonce.
-    pub fn release_pass(&mut self, latest_wait: Option<Nonce>) -> bool {
+    pub fn release_pass(&mut self, latest_wait: Option<WaitId>) -> bool {
         let spare = self.caught_up >= latest_wait;
         if spare {
             (self.pass_for_ours, self.pass_for_theirs) = (None, None);
@@ -77,12 +77,12 @@ impl WaitState {
         }
     }
 
-    pub fn needs_pass(&self, latest_wait: Option<Nonce>) -> bool {
+    pub fn needs_pass(&self, latest_wait: Option<WaitId>) -> bool {
         self.needs_pass.is_some() || self.caught_up < latest_wait
     }
 
     /// Whether a wait at either end needs a pass to begin, or the running one to end.
-    pub fn awaits_pass(&self, latest_wait: Option<Nonce>) -> bool {
+    pub fn awaits_pass(&self, latest_wait: Option<WaitId>) -> bool {
         self.needs_pass(latest_wait) || self.pass_for_theirs.is_some()
     }
 
@@ -91,7 +91,7 @@ impl WaitState {
     }
 
     /// The nonce to keep sending until it is echoed.
-    pub fn unconfirmed(&self, latest_wait: Option<Nonce>) -> Option<Nonce> {
+    pub fn unconfirmed(&self, latest_wait: Option<WaitId>) -> Option<WaitId> {
         latest_wait.filter(|_| self.confirmed < latest_wait)
     }
 
@@ -99,17 +99,17 @@ impl WaitState {
         self.echo_due
     }
 
-    pub fn poll_echo(&mut self) -> Option<Nonce> {
+    pub fn poll_echo(&mut self) -> Option<WaitId> {
         self.echoed.filter(|_| std::mem::take(&mut self.echo_due))
     }
 
-    fn settles(&self, nonce: Nonce) -> bool {
+    fn settles(&self, nonce: WaitId) -> bool {
         self.caught_up.min(self.confirmed) >= Some(nonce)
     }
 
     /// A nonce that is already before the disk keeps its place, or a stream of waits could
     /// outrun a slow disk for ever. The neighbour repeats the one that is passed over.
-    fn echo_once_saved(&mut self, nonce: Nonce, journal: &Journal) {
+    fn echo_once_saved(&mut self, nonce: WaitId, journal: &Journal) {
         self.needs_disk.get_or_insert((nonce, journal.ticket()));
         self.handle_saved(journal);
     }
@@ -117,7 +117,9 @@ impl WaitState {
 
 /// Where a wait stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct WaitProgress {
+#[non_exhaustive]
+pub struct WaitProgress {
+    /// The neighbours that have on disk what this engine held at the call, and whose state it has.
     pub synced: Vec<DeviceName>,
     /// Connected, and not yet synced.
     pub behind: Vec<DeviceName>,
@@ -147,15 +149,15 @@ impl Wait {
 
 /// This engine's open waits.
 pub(super) struct Waits {
-    open: BTreeMap<Nonce, Wait>,
-    first: Nonce,
-    next: Nonce,
+    open: BTreeMap<WaitId, Wait>,
+    first: WaitId,
+    next: WaitId,
 }
 
 impl Waits {
     /// Nonces start at random, so that a stale echo from an earlier run means nothing.
     pub fn new(random: u64) -> Self {
-        let first = Nonce(random >> 8);
+        let first = WaitId(random >> 8);
         Self {
             open: BTreeMap::new(),
             first,
@@ -163,7 +165,7 @@ impl Waits {
         }
     }
 
-    pub fn begin(&mut self, needed: Option<usize>) -> Nonce {
+    pub fn begin(&mut self, needed: Option<usize>) -> WaitId {
         let nonce = self.next;
         self.next.0 += 1;
         self.open.insert(
@@ -179,18 +181,18 @@ impl Waits {
 
     pub fn cancel(
         &mut self,
-        nonce: Nonce,
+        nonce: WaitId,
         links: &BTreeMap<DeviceName, Link>,
     ) -> Option<WaitProgress> {
         Some(self.open.remove(&nonce)?.progress(links))
     }
 
     /// Settling the latest wait settles the earlier ones, so it is the only one that is sent.
-    pub fn latest(&self) -> Option<Nonce> {
+    pub fn latest(&self) -> Option<WaitId> {
         self.open.last_key_value().map(|(&nonce, _)| nonce)
     }
 
-    pub fn issued(&self, nonce: Nonce) -> bool {
+    pub fn issued(&self, nonce: WaitId) -> bool {
         (self.first..self.next).contains(&nonce)
     }
 
@@ -199,8 +201,8 @@ impl Waits {
         &'a mut self,
         links: &'a BTreeMap<DeviceName, Link>,
         journal: &'a Journal,
-    ) -> impl Iterator<Item = (Nonce, WaitProgress)> {
-        let is_over = |&nonce: &Nonce, wait: &mut Wait| {
+    ) -> impl Iterator<Item = (WaitId, WaitProgress)> {
+        let is_over = |&nonce: &WaitId, wait: &mut Wait| {
             let settled = links.iter().filter(|(_, link)| link.wait.settles(nonce));
             wait.synced.extend(settled.map(|(name, _)| name.clone()));
             let enough = match wait.needed {

@@ -1,6 +1,7 @@
 //! The kernel, through its public API.
 
 mod crowds;
+mod engine;
 mod expiry;
 mod laws;
 mod maps;

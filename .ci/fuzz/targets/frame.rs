@@ -1,28 +1,43 @@
-//! A frame from a neighbour: decoded, then merged or answered by a replica with some history.
+//! Frames from a neighbour, with time passing between them, at an engine that has some history and
+//! an open wait. All that it says in return must be acceptable to a second engine.
 #![no_main]
 
-use std::sync::LazyLock;
+use std::time::Duration;
 
 use dotset::{
-    crdt::{Replica, Writer},
-    internals::receive_frame,
+    crdt::{Timestamp, Write},
+    engine::{Engine, Now, Settings},
 };
 
-static REPLICA: LazyLock<Replica> = LazyLock::new(|| {
-    let set = "s".parse().unwrap();
-    let mut replica = Replica::new(Writer::new(0));
-    for number in 0..=u8::MAX {
-        replica.set_writer(Writer::new([0, 1, u64::MAX][usize::from(number % 3)]));
-        replica.add(&set, [number % 40]).unwrap();
-    }
-    replica
-});
+fn at(millis: u64) -> Now {
+    Now::new(Duration::from_millis(millis), Timestamp::from_millis(millis))
+}
 
-libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
-    let mut replica = REPLICA.clone();
-    if let Ok(Some(again)) = receive_frame(&mut replica, frame) {
-        let once = replica.fingerprint();
-        assert_eq!(receive_frame(&mut replica, &again), Ok(Some(again)));
-        assert_eq!(replica.fingerprint(), once);
+/// Its ids and its writer are small numbers, so that the fuzzer can guess them.
+fn engine(writer: u64) -> Engine {
+    let mut settings = Settings::default();
+    (settings.frame_bytes, settings.durable) = (200, false);
+    Engine::new(settings, move || writer, at(0))
+}
+
+libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, &[u8])>| {
+    let set = "s".parse().unwrap();
+    let (mut victim, mut witness) = (engine(1), engine(2));
+    let history: Vec<_> = (0..100u8).map(|number| Write::add(&set, [number % 40])).collect();
+    victim.write(&history, at(0)).unwrap();
+    let link = victim.open_link("fuzzer".parse().unwrap(), at(0));
+    let back = witness.open_link("victim".parse().unwrap(), at(0));
+    victim.begin_wait(None, at(0));
+
+    let mut millis = 0;
+    for (pause, frame) in steps {
+        millis += 10 * u64::from(pause);
+        victim.handle_timeout(at(millis));
+        while let Some(reply) = victim.poll_frame(&link, at(millis)) {
+            witness.handle_frame(&back, &reply, at(millis)).unwrap();
+        }
+        if victim.handle_frame(&link, frame, at(millis)).is_err() {
+            return;
+        }
     }
 });

@@ -20,7 +20,7 @@ use crate::{
     },
     crdt::{DecodeError, Replica},
     faults::FaultSpec,
-    sync::{self, Commit, DeviceName, Engine, LinkId, Mesh, Nonce, Settings, Ticket},
+    sync::{self, Commit, DeviceName, Engine, LinkId, Mesh, Settings, Ticket, WaitId},
 };
 
 pub(super) struct Machine {
@@ -53,7 +53,7 @@ pub(super) struct Process {
     pub traced: BTreeMap<u64, usize>,
     pub commit: Option<Commit>,
     pub unacknowledged: VecDeque<(Ticket, Receipt)>,
-    pub waits: BTreeMap<Nonce, Call>,
+    pub waits: BTreeMap<WaitId, Call>,
     wake_at: Option<Duration>,
 }
 
@@ -111,7 +111,7 @@ impl World {
             fault_seed: machine.rng.u64(..),
             ..self.setup.settings()
         };
-        let mut engine = Engine::new(readable(peer, stored)?, settings, entropy, now);
+        let mut engine = Engine::with_replica(readable(peer, stored)?, settings, entropy, now);
         engine.set_faults(machine.faults.clone(), now);
         self.judge.started(peer, engine.replica(), now.wall)?;
 
@@ -237,6 +237,7 @@ impl World {
             match event {
                 sync::Event::Changed(changes) => {
                     changes
+                        .members
                         .into_iter()
                         .try_for_each(|change| self.judge.heard(peer, change))?;
                 }

@@ -27,7 +27,7 @@ pub(super) struct Flight {
 
 fn delta_of(message: &Message) -> Option<&Delta> {
     match message {
-        Message::Push(delta) => Some(delta),
+        Message::Push(_, delta) => Some(delta),
         Message::Answer(answer) => Some(&answer.delta),
         _ => None,
     }

@@ -96,7 +96,7 @@ impl<K: Kernel> Locals<K> {
         if let Some(&known) = self.written.get(&key) {
             return known;
         }
-        let mut node = self.engine(local).clone();
+        let mut node = self.node(local).clone();
         let wrote = node.write(self.policy, write).ok().map(|authored| {
             let sent = Sent {
                 author: self.locals[local].replica.into(),
@@ -116,7 +116,7 @@ impl<K: Kernel> Locals<K> {
         if let Some(&known) = self.received.get(&[local, message]) {
             return known;
         }
-        let mut node = self.engine(local).clone();
+        let mut node = self.node(local).clone();
         node.receive(&self.messages[message].message);
         let next = self.replace_node(local, node);
         *self.received.entry([local, message]).or_insert(next)
@@ -127,8 +127,8 @@ impl<K: Kernel> Locals<K> {
         if let Some(&known) = self.merged.get(&key) {
             return known;
         }
-        let mut node = self.engine(local).clone();
-        node.receive(&self.engine(from).state());
+        let mut node = self.node(local).clone();
+        node.receive(&self.node(from).state());
         let next = self.replace_node(local, node);
         *self.merged.entry(key).or_insert(next)
     }

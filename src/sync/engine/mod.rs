@@ -2,24 +2,36 @@
 
 mod frames;
 mod receive;
+mod saved;
 mod sweep;
 mod transmit;
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    fmt,
+    sync::Arc,
     time::Duration,
 };
 
-pub(crate) use self::frames::{Frame, LinkId, Made};
+pub use self::frames::LinkId;
+pub(crate) use self::frames::{Frame, Made};
 use self::{
     frames::Connection,
     sweep::{OwnSweep, SWEEP_INTERVAL},
 };
 use super::{
-    Commit, DeviceName, LinkStatus, Nonce, Now, Settings, Ticket, WaitProgress, clock::Clock,
-    gains::Gains, journal::Journal, link::Link, push::Push, turns::Turns, wait::Waits,
+    Changes, Commit, DeviceName, Event, LinkStatus, Now, Origin, Settings, Ticket, WaitId,
+    WaitProgress,
+    clock::Clock,
+    gains::Gains,
+    journal::Journal,
+    link::Link,
+    message::Source,
+    push::{BatchFrames, Push},
+    turns::Turns,
+    wait::Waits,
 };
-use crate::crdt::{Change, Delta, Merged, Packer, Replica, Write, WriteError, Writer};
+use crate::crdt::{Delta, Merged, Replica, Write, WriteError, Writer};
 use crate::faults::{FaultSpec, Faults};
 
 /// How many entries one input takes past their deadlines. The timer takes the rest.
@@ -28,18 +40,6 @@ const EXPIRY_STEP: usize = 512;
 /// Random bits, fresh at each call. A seeded generator would be copied with a machine's
 /// snapshot, and both copies would draw the same writer.
 pub(crate) type Entropy = Box<dyn FnMut() -> u64 + Send>;
-
-/// What an engine has to tell its driver.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Event {
-    /// Visible members changed, in this order.
-    Changed(Vec<Change>),
-    /// This ticket and all before it are on disk: their writes may be acknowledged.
-    Saved(Ticket),
-    WaitOver(Nonce, WaitProgress),
-    /// This many dots were each claimed by two entries.
-    Conflicts(usize),
-}
 
 /// What an engine has done since it started.
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,9 +55,8 @@ pub(crate) struct Counts {
 
 /// One peer's sync, with no I/O. `handle_` methods take input, and `poll_` methods yield output.
 ///
-/// After any input, a driver polls for events and a commit, for messages on each link that has
-/// room, and for the time at which to call [`handle_timeout`](Self::handle_timeout).
-pub(crate) struct Engine {
+/// [The module](crate::engine) says how to drive it.
+pub struct Engine {
     replica: Replica,
     settings: Settings,
     entropy: Entropy,
@@ -74,6 +73,8 @@ pub(crate) struct Engine {
     waits: Waits,
     journal: Journal,
     gains: Gains,
+    /// What the present input has changed so far.
+    changed: Changes,
     events: VecDeque<Event>,
     next_ask: u64,
     next_sweep: Duration,
@@ -86,7 +87,14 @@ pub(crate) struct Engine {
 
 impl Engine {
     /// `replica` is what the disk holds. It is given a new writer.
-    pub fn new(mut replica: Replica, settings: Settings, mut entropy: Entropy, now: Now) -> Self {
+    pub(crate) fn with_replica(
+        mut replica: Replica,
+        mut settings: Settings,
+        mut entropy: Entropy,
+        now: Now,
+    ) -> Self {
+        let (least, most) = Settings::FRAME_BYTES.into_inner();
+        settings.frame_bytes = settings.frame_bytes.clamp(least, most);
         replica.set_writer(Writer::new(entropy()));
         replica.set_time(now.wall);
         Self {
@@ -107,6 +115,7 @@ impl Engine {
             counts: Counts::default(),
             turns: Turns::default(),
             journal: Journal::default(),
+            changed: Changes::none(),
             events: VecDeque::new(),
             next_sweep: now.monotonic + SWEEP_INTERVAL,
             written_at: None,
@@ -115,22 +124,25 @@ impl Engine {
         }
     }
 
+    /// What the engine holds, as of its latest input. Call [`handle_time`](Self::handle_time) first
+    /// to leave out what has expired since.
     pub fn replica(&self) -> &Replica {
         &self.replica
     }
 
-    pub fn into_replica(self) -> Replica {
+    pub(crate) fn into_replica(self) -> Replica {
         self.replica
     }
 
-    pub fn neighbours(&self) -> impl Iterator<Item = &DeviceName> {
+    fn neighbours(&self) -> impl Iterator<Item = &DeviceName> {
         self.links.keys()
     }
 
-    pub fn counts(&self) -> Counts {
+    pub(crate) fn counts(&self) -> Counts {
         self.counts
     }
 
+    /// How the neighbour `name` is doing, if there is a link to it.
     pub fn link_status(&self, name: &DeviceName) -> Option<LinkStatus> {
         self.links
             .get(name)
@@ -143,6 +155,7 @@ impl Engine {
         self.journal.ticket()
     }
 
+    /// Whether all that `ticket` stands for is on disk.
     pub fn is_saved(&self, ticket: Ticket) -> bool {
         self.journal.is_saved(ticket)
     }
@@ -153,24 +166,27 @@ impl Engine {
     }
 
     /// Carries out `writes` and pushes them, or refuses them all. They share a commit, and may be
-    /// acknowledged once the ticket is saved.
+    /// acknowledged once the ticket is saved. If they fit a frame, a neighbour that gets the push
+    /// sees them all at once.
     pub fn write(&mut self, writes: &[Write], now: Now) -> Result<Ticket, WriteError> {
         self.handle_time(now);
         self.replica.check_all(writes)?;
-        let mut frame = Packer::new(self.settings.frame_bytes);
+        let mut frames = BatchFrames::new(self.settings.push_bytes());
         let result = writes.iter().try_for_each(|write| {
             if self.replica.needs_writer() {
                 self.draw_writer();
             }
             let (delta, merged) = self.replica.write(write)?;
             self.absorb(merged);
-            while !self.links.is_empty() && !frame.push_write(&delta) {
-                let full = std::mem::replace(&mut frame, Packer::new(self.settings.frame_bytes));
-                self.push_own(full.finish());
+            if !self.links.is_empty() {
+                frames.push(&delta);
             }
             Ok(())
         });
-        self.push_own(frame.finish());
+        self.publish(|| Origin::Local);
+        for frame in frames.finish() {
+            self.push_to_all(Source::Sender, frame);
+        }
         self.written_at = Some(now.monotonic);
         self.replan();
         let ticket = self.ticket();
@@ -182,12 +198,13 @@ impl Engine {
         self.handle_time(now);
         let merged = self.replica.merge(delta);
         self.absorb(merged.clone());
+        self.publish(|| Origin::Local);
         self.replan();
         merged
     }
 
     /// Begins to wait for `needed` neighbours; `None` is all connected, and at least one.
-    pub fn begin_wait(&mut self, needed: Option<usize>, now: Now) -> Nonce {
+    pub fn begin_wait(&mut self, needed: Option<usize>, now: Now) -> WaitId {
         self.handle_time(now);
         let nonce = self.waits.begin(needed);
         self.tell_neighbours();
@@ -196,7 +213,7 @@ impl Engine {
     }
 
     /// Gives up a wait, and says how far it came; `None` if it was already over.
-    pub fn cancel_wait(&mut self, nonce: Nonce) -> Option<WaitProgress> {
+    pub fn cancel_wait(&mut self, nonce: WaitId) -> Option<WaitProgress> {
         self.waits.cancel(nonce, &self.links)
     }
 
@@ -226,9 +243,11 @@ impl Engine {
             self.links.values_mut().for_each(Link::announce);
         }
         let expired = self.replica.advance_time(now.wall, EXPIRY_STEP);
-        self.report(expired.into_changes());
+        self.changed.extend(expired);
+        self.publish(|| Origin::Expiry);
     }
 
+    /// Does what is due: digests, repeated requests, expiry. Calling it early is harmless.
     pub fn handle_timeout(&mut self, now: Now) {
         self.handle_time(now);
         self.journal.handle_timeout(now.monotonic);
@@ -267,6 +286,7 @@ impl Engine {
             .fold(self.next_sweep, Duration::min)
     }
 
+    /// The next event. They queue up until they are taken.
     pub fn poll_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }
@@ -281,9 +301,9 @@ impl Engine {
         self.replica.set_writer(Writer::new((self.entropy)()));
     }
 
-    fn push_own(&mut self, delta: Delta) {
+    fn push_to_all(&mut self, source: Source, delta: Delta) {
         if !delta.is_empty() {
-            let push = Push::own(delta);
+            let push = Push::new(source, Arc::new(delta));
             for link in self.links.values_mut() {
                 link.pushes
                     .push(push.clone(), self.settings.push_queue_bytes);
@@ -297,7 +317,7 @@ impl Engine {
             .for_each(|link| link.digest_due = true);
     }
 
-    /// Hands what a merge did to the disk and the watchers, and says whether any of it was new.
+    /// Hands what a merge did to the disk, keeps it for [`publish`](Self::publish), and says whether any of it was new.
     fn absorb(&mut self, merged: Merged) -> bool {
         let is_new = !merged.is_empty();
         self.gains.record(merged.new_dots(), &self.replica);
@@ -308,15 +328,16 @@ impl Engine {
             self.counts.conflicts += merged.conflicts() as u64;
             self.events.push_back(Event::Conflicts(merged.conflicts()));
         }
-        self.report(merged.into_changes());
+        self.changed.extend(merged);
         is_new
     }
 
-    fn report(&mut self, changes: impl ExactSizeIterator<Item = Change>) {
-        match self.events.back_mut() {
-            _ if changes.len() == 0 => {}
-            Some(Event::Changed(earlier)) => earlier.extend(changes),
-            _ => self.events.push_back(Event::Changed(changes.collect())),
+    /// Tells the caller of what has changed since the last call, as one event.
+    fn publish(&mut self, origin: impl FnOnce() -> Origin) {
+        if !self.changed.is_empty() {
+            self.changed.origin = origin();
+            let changes = std::mem::replace(&mut self.changed, Changes::none());
+            self.events.push_back(Event::Changed(changes));
         }
     }
 
@@ -341,5 +362,13 @@ impl Engine {
             self.replica.rank(),
             self.now.monotonic,
         );
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine")
+            .field("replica", &self.replica)
+            .finish_non_exhaustive()
     }
 }

@@ -6,8 +6,8 @@ use super::Engine;
 use crate::{
     crdt::{DecodeError, Delta},
     sync::{
-        DeviceName, Message, Now,
-        message::{Answer, Digest},
+        DeviceName, Feature, Message, Now, Origin,
+        message::{Answer, Digest, Source},
         push::Push,
         removals::Removals,
     },
@@ -24,16 +24,23 @@ impl Engine {
         let Some(link) = self.links.get_mut(from) else {
             return Ok(());
         };
-        if matches!(message, Message::Push(_) | Message::Answer(_)) {
+        if matches!(message, Message::Push(..) | Message::Answer(_)) {
             link.clock.handle_data(now.monotonic);
         }
         match message {
             Message::Digest(digest) => self.handle_digest(from, &digest),
-            Message::Push(delta) => self.handle_push(from, delta),
+            Message::Push(Source::Sender, delta) => {
+                let source = match link.features.has(Feature::Sync2) {
+                    true => Source::Device(from.clone()),
+                    false => Source::Unknown,
+                };
+                self.handle_push(from, source, delta);
+            }
+            Message::Push(source, delta) => self.handle_push(from, source, delta),
             Message::Ask(ask) => link.responder.handle_ask(ask, now.monotonic),
             Message::Answer(answer) => self.handle_answer(from, answer)?,
             Message::Neighbours(names) => link.reaches = names.into_iter().collect(),
-            Message::Blocked(_) => {}
+            Message::Blocked(_) | Message::Later => {}
         }
         self.replan();
         Ok(())
@@ -63,7 +70,7 @@ impl Engine {
 
     /// Passes the frame on if any of it was new, to the neighbours that its sender does not reach.
     /// Removals beyond those of the largest batch are left to repair, which applies them in slices.
-    fn handle_push(&mut self, from: &DeviceName, delta: Arc<Delta>) {
+    fn handle_push(&mut self, from: &DeviceName, source: Source, delta: Arc<Delta>) {
         let mut removals = Removals::default();
         removals.extend(delta.removed());
         let slice = removals.take_slice(&self.replica, self.settings.push_removals());
@@ -73,7 +80,13 @@ impl Engine {
             self.replica
                 .merge(&Delta::clone(&delta).with_removed(slice))
         };
-        if !self.absorb(merged) {
+        let is_new = self.absorb(merged);
+        self.publish(|| match &source {
+            Source::Device(name) => Origin::Device(name.clone()),
+            Source::Expiry => Origin::Expiry,
+            Source::Sender | Source::Unknown => Origin::Via(from.clone()),
+        });
+        if !is_new {
             return;
         }
         self.written_at = Some(self.now.monotonic);
@@ -92,7 +105,7 @@ impl Engine {
         if unreached.is_empty() {
             return;
         }
-        let push = Push::relayed(delta);
+        let push = Push::new(source, delta);
         for (_, link) in self
             .links
             .iter_mut()
@@ -127,6 +140,7 @@ impl Engine {
             .replica
             .merge(&delta.with_removed(released.unwrap_or_default()));
         self.repaired |= self.absorb(merged);
+        self.publish(|| Origin::Via(source.clone()));
         if let Some(link) = self.links.get_mut(source)
             && let Some(pass) = link.end_pass(self.now.monotonic)
         {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::{
     crdt::{Delta, Dot, DotSet, Span, Timestamp},
-    sync::Now,
+    sync::{Now, Origin, message::Source},
 };
 
 /// How often an engine looks for expired entries to retire.
@@ -25,7 +25,7 @@ impl OwnSweep {
 
 impl Engine {
     /// Retires some of the entries that have expired by this clock alone, and says how many.
-    /// Call it until that is none.
+    /// Call it until that is none. They go on every device, so be sure that the clock is right.
     pub fn sweep_by_own_clock(&mut self, now: Now) -> usize {
         self.handle_time(now);
         let count = self.retire_expired_by(now.wall);
@@ -34,7 +34,7 @@ impl Engine {
     }
 
     /// Whether it holds entries that expired over a grace period ago.
-    pub fn has_overdue(&self) -> bool {
+    pub(crate) fn has_overdue(&self) -> bool {
         self.replica
             .expired_by(self.overdue_by(self.now.wall))
             .next()
@@ -42,7 +42,7 @@ impl Engine {
     }
 
     /// Whether a neighbour's clock has lately agreed with this one.
-    pub fn has_second_clock(&self) -> bool {
+    pub(crate) fn has_second_clock(&self) -> bool {
         self.clock.confirmed(self.now).is_some()
     }
 
@@ -92,8 +92,9 @@ impl Engine {
         let delta = Delta::new([], dots);
         let merged = self.replica.merge(&delta);
         self.absorb(merged);
-        for piece in delta.split(self.settings.frame_bytes) {
-            self.push_own(piece);
+        self.publish(|| Origin::Expiry);
+        for piece in delta.split(self.settings.push_bytes()) {
+            self.push_to_all(Source::Expiry, piece);
         }
     }
 }

@@ -1,7 +1,10 @@
 //! What an engine says to a neighbour next.
 
 use super::Engine;
-use crate::sync::{DeviceName, Message, message::Digest};
+use crate::sync::{
+    DeviceName, Feature, Message,
+    message::{Digest, Source},
+};
 
 impl Engine {
     pub(super) fn has_message(&self, to: &DeviceName) -> bool {
@@ -75,7 +78,13 @@ impl Engine {
                 &self.gains,
                 &self.settings,
             ))),
-            None => link.pushes.pop_frame(&self.settings).map(Message::Push),
+            None => link
+                .pushes
+                .pop_frame(&self.settings)
+                .map(|(source, delta)| {
+                    let can_tell = link.features.has(Feature::Sync2);
+                    Message::Push(if can_tell { source } else { Source::Sender }, delta)
+                }),
         }
     }
 }

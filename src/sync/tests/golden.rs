@@ -6,8 +6,8 @@ use super::set;
 use crate::{
     crdt::{DecodeError, Delta, Dot, ExactState, Replica, Span, Timestamp, Writer},
     sync::{
-        Message, Nonce,
-        message::{Answer, Ask, AskId, Digest, Item},
+        Message, WaitId,
+        message::{Answer, Ask, AskId, Digest, Item, Source},
     },
 };
 
@@ -77,8 +77,8 @@ fn digest() {
         "00 8522cddf113711684c302ffb430815f2 08 00 00 00",
     );
     let full = Digest {
-        nonce: Some(Nonce(5)),
-        echo: Some(Nonce(6)),
+        nonce: Some(WaitId(5)),
+        echo: Some(WaitId(6)),
         clock: Some(Timestamp::from_millis(1000)),
         ..idle
     };
@@ -91,7 +91,7 @@ fn digest() {
 #[test]
 fn push() {
     assert_golden(
-        Message::Push(Arc::new(sample().state())),
+        Message::Push(Source::Sender, Arc::new(sample().state())),
         "01 02 0373657400 0361646d01 \
          01 0102030405060708 02 \
          020004 020061 0a04e80300000000000062 020161 0a05e80300000000000062 \
@@ -204,4 +204,21 @@ fn an_ask_since_a_rank() {
         items: Vec::new(),
     };
     assert_golden(Message::Ask(ask), "06 ac0201 ac02 00");
+}
+
+#[test]
+fn a_push_that_names_its_origin() {
+    let push = |source| Message::Push(source, Arc::default());
+    assert_golden(
+        push(Source::Device("ab".parse().unwrap())),
+        "07 01 026162 000000",
+    );
+    assert_golden(push(Source::Unknown), "07 02 000000");
+    assert_golden(push(Source::Expiry), "07 03 000000");
+}
+
+#[test]
+fn only_the_optional_kinds_of_a_later_release_are_skipped() {
+    assert_eq!(Message::decode(&[64, 1, 2]), Ok(Message::Later));
+    assert_eq!(Message::decode(&[63]), Err(DecodeError::Malformed));
 }

@@ -1,6 +1,7 @@
 //! Nodes on a bench: every message is encoded, and moves only when a test says so.
 
 mod golden;
+mod origins;
 mod removals;
 mod repair;
 mod slow_links;
@@ -10,7 +11,7 @@ mod waiting;
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    DeviceName, Engine, Event, FRAME_HEADER, Features, LinkId, Message, Nonce, Now, Settings,
+    DeviceName, Engine, Event, FRAME_HEADER, Features, LinkId, Message, Now, Settings, WaitId,
 };
 use crate::crdt::{DecodeError, Replica, SetId, Timestamp, Write, Writer};
 
@@ -74,7 +75,7 @@ impl Bench {
         };
         let engine = |seed| {
             let mut rng = fastrand::Rng::with_seed(seed);
-            Engine::new(
+            Engine::with_replica(
                 Replica::new(Writer::new(0)),
                 settings.clone(),
                 Box::new(move || rng.u64(..)),
@@ -147,12 +148,12 @@ impl Bench {
         self.engines[at].write(writes, now).unwrap();
     }
 
-    fn begin_wait(&mut self, at: usize) -> Nonce {
+    fn begin_wait(&mut self, at: usize) -> WaitId {
         let now = self.now(at);
         self.engines[at].begin_wait(None, now)
     }
 
-    fn wait_is_over(&mut self, at: usize, nonce: Nonce) -> bool {
+    fn wait_is_over(&mut self, at: usize, nonce: WaitId) -> bool {
         std::iter::from_fn(|| self.engines[at].poll_event())
             .any(|event| matches!(event, Event::WaitOver(over, _) if over == nonce))
     }

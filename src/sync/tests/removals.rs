@@ -32,6 +32,7 @@ fn losses(bench: &mut Bench) -> (usize, u64) {
     while let Some(event) = bench.engines[B].poll_event() {
         if let Event::Changed(changes) = event {
             gone += changes
+                .members
                 .iter()
                 .filter(|it| it.kind == ChangeKind::Removed)
                 .count();

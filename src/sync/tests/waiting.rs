@@ -5,7 +5,7 @@ use super::*;
 const LONG: Duration = Duration::from_secs(10);
 
 fn carries_no_data(sent: &Sent) -> bool {
-    !matches!(sent.message, Message::Push(_) | Message::Answer(_))
+    !matches!(sent.message, Message::Push(..) | Message::Answer(_))
 }
 
 #[test]

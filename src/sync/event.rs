@@ -1,0 +1,65 @@
+//! What an engine tells its caller.
+
+use super::{DeviceName, Ticket, WaitId, WaitProgress};
+use crate::crdt::{Change, MapChange, Merged};
+
+/// Something that an engine's caller should know.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// What is visible has changed.
+    Changed(Changes),
+    /// This ticket and all before it are on disk: their writes may be acknowledged.
+    Saved(Ticket),
+    /// A wait has ended, with these neighbours in sync.
+    WaitOver(WaitId, WaitProgress),
+    /// This many dots were each claimed by two entries, so some device reused a writer.
+    Conflicts(usize),
+}
+
+/// What one batch, or one message from a neighbour, changed in all sets.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Changes {
+    /// Where it came from.
+    pub origin: Origin,
+    /// The members that came and went, in that order for each member.
+    pub members: Vec<Change>,
+    /// The keys of maps that have another value, or none.
+    pub keys: Vec<MapChange>,
+}
+
+impl Changes {
+    pub(super) fn none() -> Self {
+        Self {
+            origin: Origin::Local,
+            members: Vec::new(),
+            keys: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.is_empty() && self.keys.is_empty()
+    }
+
+    pub(super) fn extend(&mut self, merged: Merged) {
+        let (members, keys) = merged.into_changes();
+        self.members.extend(members);
+        self.keys.extend(keys);
+    }
+}
+
+/// Where some changes came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// A write or a merge on this device.
+    Local,
+    /// A write on that device.
+    Device(DeviceName),
+    /// That neighbour passed them on, and who made them is not known: they came by repair, or
+    /// through release 1.
+    Via(DeviceName),
+    /// A deadline passed, or the clock was set back to before one.
+    Expiry,
+}
