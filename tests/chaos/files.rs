@@ -90,7 +90,10 @@ fn a_bad_schedule_is_refused_with_its_line_and_cause() {
         ),
         (step("peers 4"), "line 3: peers is given twice"),
         (step("latency 0ms"), "line 3: \"0ms\" is no time from 1ms"),
-        (step("topology torus"), "\"torus\" is none of full, chain"),
+        (
+            step("topology torus"),
+            "no topology \"torus\": choose from full, chain",
+        ),
         (step("colour red"), "neither a setting"),
         (step("9h heal"), "is no time from 0s to 900s"),
         (step("5ms heal\n4ms heal"), "line 4: this step is earlier"),
