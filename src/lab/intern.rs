@@ -2,11 +2,11 @@
 
 use std::{
     collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault, Hash, Hasher},
+    hash::{BuildHasherDefault, Hash, Hasher},
     ops::Index,
 };
 
-use hashbrown::{HashTable, hash_table::Entry};
+use indexmap::IndexSet;
 
 /// A value's place in its [`Interner`]: values are numbered in the order of their first arrival.
 pub(super) type Id = u32;
@@ -15,41 +15,21 @@ pub(super) type Id = u32;
 pub(super) type Memo<K, V> = HashMap<K, V, BuildHasherDefault<Mixer>>;
 
 /// Keeps each value once. Values are compared in full, so a hash collision merges nothing.
-pub(super) struct Interner<T> {
-    values: Vec<T>,
-    ids: HashTable<Id>,
-}
+pub(super) struct Interner<T>(IndexSet<T, BuildHasherDefault<Mixer>>);
 
 impl<T: Eq + Hash> Interner<T> {
     pub fn new() -> Self {
-        Self {
-            values: Vec::new(),
-            ids: HashTable::new(),
-        }
+        Self(IndexSet::default())
     }
 
     pub fn len(&self) -> usize {
-        self.values.len()
+        self.0.len()
     }
 
     /// The value's id, and whether it is new.
     pub fn intern(&mut self, value: T) -> (Id, bool) {
-        let hash = |value: &T| BuildHasherDefault::<Mixer>::new().hash_one(value);
-        let values = &mut self.values;
-        let entry = self.ids.entry(
-            hash(&value),
-            |&id| values[id as usize] == value,
-            |&id| hash(&values[id as usize]),
-        );
-        match entry {
-            Entry::Occupied(known) => (*known.get(), false),
-            Entry::Vacant(place) => {
-                let id = values.len() as Id;
-                place.insert(id);
-                values.push(value);
-                (id, true)
-            }
-        }
+        let (id, is_new) = self.0.insert_full(value);
+        (id as Id, is_new)
     }
 }
 
@@ -57,7 +37,7 @@ impl<T> Index<Id> for Interner<T> {
     type Output = T;
 
     fn index(&self, id: Id) -> &T {
-        &self.values[id as usize]
+        &self.0[id as usize]
     }
 }
 
