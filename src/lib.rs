@@ -50,7 +50,7 @@ mod store;
 #[cfg(feature = "peer-base")]
 mod trust;
 
-pub use crdt::{Policy, SetId};
+pub use crdt::{MapId, Policy, SetId};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer-base")]
 pub use net::{Notice, Problem, StreamLink};
@@ -58,8 +58,8 @@ pub use net::{Notice, Problem, StreamLink};
 pub use peer::socket;
 #[cfg(feature = "peer-base")]
 pub use peer::{
-    Batch, Builder, DeviceStatus, Error, Event, IdentityChange, Peer, Replaced, Replacement, Set,
-    Status, Undecodable, Watch,
+    Authored, Batch, Builder, DeviceStatus, Error, Event, IdentityChange, Map, MapEvent, MapWatch,
+    Peer, Replaced, Replacement, Set, Status, Undecodable, Watch,
 };
 #[cfg(feature = "peer-base")]
 pub use store::Error as StoreError;

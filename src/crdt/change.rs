@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::{DotSet, Entry, MapId, Member, SetId, blocks::Blocks, index::Index, keys::Winners};
+use super::{
+    Dot, DotSet, Entry, MapId, Member, SetId, blocks::Blocks, index::Index, keys::Winners,
+};
 
 /// Which way a member went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,12 +41,32 @@ pub struct MapChange {
     pub previous: Option<Member>,
 }
 
+/// The entries that came and went, births and stamps included, whether or not a reader can tell.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Moves {
+    pub inserted: Vec<(Dot, Entry)>,
+    pub retired: Vec<(Dot, Entry)>,
+}
+
+impl Moves {
+    pub fn is_empty(&self) -> bool {
+        self.inserted.is_empty() && self.retired.is_empty()
+    }
+
+    pub fn extend(&mut self, later: Self) {
+        self.inserted.extend(later.inserted);
+        self.retired.extend(later.retired);
+    }
+}
+
 /// What a merge changed.
 #[derive(Clone, Debug, Default)]
 pub struct Merged {
     pub(super) new: DotSet,
     pub(super) changes: Changes,
     pub(super) map_changes: Vec<MapChange>,
+    /// Only if the replica was told to record them.
+    pub(crate) moves: Option<Box<Moves>>,
     pub(super) conflicts: usize,
 }
 
@@ -84,6 +106,9 @@ impl Merged {
         for part in parts {
             whole.changes.extend(part.changes);
             whole.map_changes.extend(part.map_changes);
+            if let Some(moves) = part.moves {
+                whole.moves.get_or_insert_default().extend(*moves);
+            }
             whole.conflicts += part.conflicts;
         }
         whole.keep_net();

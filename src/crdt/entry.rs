@@ -122,7 +122,7 @@ pub struct Entry {
 pub(super) enum Content<'a> {
     Mark(Mark, &'a [u8]),
     Put(Put<'a>),
-    /// It is kept and passed on, and no read shows it.
+    /// A birth, a stamp, or something from a later release.
     Other,
 }
 

@@ -5,8 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Delta, Dot, DotSet, Entry, MapId, Member, Merged, Replica, Timestamp, WriteError,
-    entry::Body, expiry::Moment,
+    Action, Delta, Dot, DotSet, Entry, MapId, Member, Merged, Replica, Timestamp, Write,
+    WriteError, entry::Body, expiry::Moment,
 };
 
 /// What an entry of a map says.
@@ -126,9 +126,7 @@ impl Replica {
 
     /// Removes `key`, and returns the delta for the other replicas. A concurrent put survives.
     pub fn remove_key(&mut self, map: &MapId, key: impl AsRef<[u8]>) -> Result<Delta, WriteError> {
-        Ok(self
-            .perform_on_map(map, key.as_ref(), None, Action::Remove)?
-            .0)
+        Ok(self.write(&Write::remove_key(map, key))?.0)
     }
 
     /// The value of `key`. Among concurrent values, every replica picks the same.
@@ -182,26 +180,7 @@ impl Replica {
         maps
     }
 
-    pub(super) fn perform_on_map(
-        &mut self,
-        map: &MapId,
-        key: &[u8],
-        value: Option<&[u8]>,
-        action: Action,
-    ) -> Result<(Delta, Merged), WriteError> {
-        check(map, key, value, action)?;
-        let value = value.unwrap_or_default();
-        match action {
-            Action::Add => self.put_entry(map, key, value, None),
-            Action::AddUntil(deadline) => self.put_entry(map, key, value, Some(deadline)),
-            Action::Remove => {
-                let observed = self.puts(map, key).map(|(dot, ..)| dot).collect();
-                self.author(None, observed)
-            }
-        }
-    }
-
-    fn put_entry(
+    pub(super) fn put_entry(
         &mut self,
         map: &MapId,
         key: &[u8],
@@ -224,7 +203,7 @@ impl Replica {
             set: map.as_ref().clone(),
             body: put.body(),
         };
-        self.author(Some(entry), observed)
+        self.make(Some(entry), observed)
     }
 
     fn puts<'a>(

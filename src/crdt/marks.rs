@@ -119,27 +119,31 @@ impl Marks {
     }
 
     /// Adds to `observed` the marks that bear on a write of `kind` that lasts for `lifetime`:
-    /// all that it might retire, and the longest-lived of each sort.
+    /// all that it might retire, and the longest-lived of each sort. Marks of that `kind` count
+    /// only if they `bear` on it.
     #[inline]
     pub fn observe(
         &self,
         blocks: &Blocks,
         key: Hashed<'_>,
         (kind, lifetime): (MarkKind, Timestamp),
+        bear: impl Fn(&LiveMark) -> bool,
         observed: &mut Observed,
     ) {
         let Some(crowd) = self.crowds.get(key.member) else {
             for (_, live) in self.posted(blocks, key) {
-                observed.push(live);
+                if live.mark.kind != kind || bear(&live) {
+                    observed.push(live);
+                }
             }
             return;
         };
         let marks = |kind, first, lifetime| read_all(blocks, crowd.up_to(kind, first, lifetime));
         for first in [true, false] {
             observed.extend(marks(kind.opposite(), first, Timestamp::MAX));
-            observed.extend(marks(kind, first, Timestamp::MAX).next());
+            observed.extend(marks(kind, first, Timestamp::MAX).find(&bear));
         }
-        observed.extend(marks(kind, false, lifetime));
+        observed.extend(marks(kind, false, lifetime).filter(&bear));
     }
 
     /// The places of all marks, in no meaningful order.

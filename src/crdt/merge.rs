@@ -24,9 +24,45 @@ impl Replica {
         for &run in delta.removed.runs() {
             self.merge_removed(run, &mut progress);
         }
+        if !self.stamps.is_empty() {
+            self.retire_spent_stamps(delta, &mut progress);
+        }
         progress.merged.new = DotSet::new(progress.new);
         progress.merged.keep_net();
         progress.merged
+    }
+
+    /// From now on, each [`Merged`] lists the entries that came and went, or stops doing so.
+    pub(crate) fn record_moves(&mut self, on: bool) {
+        self.records_moves = on;
+    }
+
+    /// Counts `run` as seen, and so as removed where it is not live. For loading a stored state.
+    pub(crate) fn mark_seen(&mut self, run: Run) {
+        self.see(run);
+        // Release 1 leaves a stamp when it removes the last of its entries.
+        self.retire_stamps_of(run, &mut Progress::default());
+    }
+
+    fn see(&mut self, run: Run) {
+        self.seen.insert(run);
+        self.guard_writer(run);
+    }
+
+    /// A stamp is spent once its last dot is removed, or at once if it comes after that.
+    fn retire_spent_stamps(&mut self, delta: &Delta, progress: &mut Progress) {
+        let arrived = delta
+            .live()
+            .filter_map(|(dot, entry)| entry.stamped_run(dot));
+        for run in arrived.chain(delta.removed.runs().iter().copied()) {
+            self.retire_stamps_of(run, progress);
+        }
+    }
+
+    fn retire_stamps_of(&mut self, run: Run, progress: &mut Progress) {
+        for stamp in self.spent_stamps(run).collect::<Vec<_>>() {
+            self.merge_removed(stamp.into(), progress);
+        }
     }
 
     /// Merges entries with consecutive dots, of which there is at least one.
@@ -50,7 +86,7 @@ impl Replica {
             self.settle_conflict(*dot, entry, progress);
         }
         for unseen in run.without(known.iter().copied()) {
-            self.mark_seen(unseen);
+            self.see(unseen);
             self.insert_all(unseen, part(unseen), progress);
         }
     }
@@ -76,7 +112,7 @@ impl Replica {
             .new
             .extend(run.without(self.seen.within(run.span())));
         if progress.new.len() > known {
-            self.mark_seen(run);
+            self.see(run);
         }
     }
 
@@ -115,10 +151,21 @@ impl Replica {
                 let winners = index.keys.insert(&self.live, &key, place, self.counted);
                 merged.note_key(index, &self.live, key, winners);
             }
-            Content::Other => {}
+            Content::Other => {
+                self.bookkeeping += usize::from(entry.set.is_bookkeeping());
+                self.stamps
+                    .extend(entry.stamped_run(dot).map(|run| (dot, run.start)));
+            }
         }
         if let Some(deadline) = content.deadline() {
             self.deadlines.insert((deadline, dot));
+        }
+        if self.records_moves {
+            merged
+                .moves
+                .get_or_insert_default()
+                .inserted
+                .push((dot, entry.clone()));
         }
     }
 
@@ -137,7 +184,17 @@ impl Replica {
                 let winners = index.keys.remove(&self.live, &key, place, self.counted);
                 merged.note_key(index, &self.live, key, winners);
             }
-            Content::Other => {}
+            Content::Other => {
+                self.bookkeeping -= usize::from(entry.set.is_bookkeeping());
+                self.stamps.remove(&dot);
+            }
+        }
+        if self.records_moves {
+            merged
+                .moves
+                .get_or_insert_default()
+                .retired
+                .push((dot, entry.clone()));
         }
         if let Some(deadline) = content.deadline() {
             self.deadlines.remove(&(deadline, dot));

@@ -39,6 +39,7 @@
 // Some snapshots and checks serve only a running peer.
 #![cfg_attr(not(feature = "peer-base"), allow(dead_code))]
 
+mod author;
 mod blocks;
 mod bytes;
 mod change;
@@ -54,18 +55,22 @@ mod map;
 mod marks;
 mod member;
 mod merge;
+mod policy;
 mod postings;
+mod provenance;
 mod ranges;
 mod read;
 mod replica;
 mod seen;
 mod set_id;
 mod snapshot;
+mod stamp;
 mod sum_map;
 mod time;
 mod wire;
 mod write;
 
+pub use author::{Author, Role};
 pub use change::{Change, ChangeKind, MapChange, Merged};
 pub use delta::{DecodeError, Delta};
 pub use dot::{Dot, Run, Writer};
@@ -74,16 +79,20 @@ pub use entry::{Entry, Mark, MarkKind};
 pub use fingerprint::Fingerprint;
 pub use map::{LiveValue, MapSummary, Put};
 pub use member::Member;
+pub use provenance::Attributed;
 pub use read::{LiveMark, SetSummary};
 pub use replica::Replica;
 pub use set_id::{InvalidSetId, MapId, Policy, SetId};
+pub use stamp::Stamp;
 pub use time::Timestamp;
 pub use write::{Action, Write, WriteError};
 
 pub(crate) use blocks::{BLOCK_LEN, Block};
+pub(crate) use change::Moves;
 pub(crate) use delta::Packer;
 pub(crate) use dot::Span;
-pub(crate) use ranges::ExactState;
-pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode, encode_live};
 #[cfg(feature = "peer-base")]
-pub(crate) use write::check_alone;
+pub(crate) use policy::check_alone;
+pub(crate) use ranges::ExactState;
+pub(crate) use snapshot::Snapshot;
+pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode, encode_live};

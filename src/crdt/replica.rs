@@ -1,6 +1,10 @@
 //! One replica's state.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use super::{
     Delta, Dot, Entry, Fingerprint, Run, Span, Timestamp, Writer, blocks::Blocks, expiry::Moment,
@@ -15,6 +19,10 @@ use super::{
 pub struct Replica {
     /// The dot that the next write makes. Its counter is at the maximum once the writer is spent.
     pub(super) next_dot: Dot,
+    /// The name of the device that writes, if it was given.
+    pub(super) author: Option<Arc<str>>,
+    /// The writer's birth, until its first dot.
+    pub(super) unborn: Option<Entry>,
     pub(super) seen: Seen,
     pub(super) live: Blocks,
     pub(super) indexes: Indexes,
@@ -22,6 +30,11 @@ pub struct Replica {
     pub(super) seed: u64,
     /// The live entries that expire, soonest first.
     pub(super) deadlines: BTreeSet<(Timestamp, Dot)>,
+    /// From each live stamp to the first counter that it covers.
+    pub(super) stamps: BTreeMap<Dot, u64>,
+    /// How many live entries are births and stamps.
+    pub(super) bookkeeping: usize,
+    pub(super) records_moves: bool,
     /// The time that reads go by. It never affects the state.
     pub(super) now: Timestamp,
     /// How far counts and changes have followed `now`.
@@ -43,6 +56,11 @@ impl Replica {
     pub fn with_seed(writer: Writer, seed: u64) -> Self {
         Self {
             next_dot: Dot::new(writer, 1),
+            author: None,
+            unborn: None,
+            stamps: BTreeMap::new(),
+            bookkeeping: 0,
+            records_moves: false,
             seen: Seen::default(),
             live: Blocks::default(),
             indexes: Indexes::default(),
@@ -58,9 +76,10 @@ impl Replica {
         self.next_dot.writer
     }
 
-    /// Writes as `writer` from now on. It should be freshly drawn at random.
+    /// Writes as `writer` from now on, with no [author](Self::set_author). It should be freshly drawn at random.
     pub fn set_writer(&mut self, writer: Writer) {
         self.next_dot = Dot::new(writer, self.seen.end_of(writer).unwrap_or(1));
+        (self.author, self.unborn) = (None, None);
     }
 
     /// Whether the writer has run out of counters, or turns out to be in use elsewhere.
@@ -78,14 +97,15 @@ impl Replica {
         (self.live.order().total().hash + self.seen.runs().total().hash).into()
     }
 
-    /// The live entries, in dot order.
+    /// The live entries, in dot order, without births and stamps.
     pub fn entries(&self) -> impl Iterator<Item = (Dot, Entry)> {
         self.entries_in(Span::ALL)
+            .filter(|(_, entry)| !entry.set.is_bookkeeping())
     }
 
-    /// How many entries are live.
+    /// How many entries are live, without births and stamps.
     pub fn entry_count(&self) -> usize {
-        self.live.len()
+        self.live.len() - self.bookkeeping
     }
 
     /// The dots that are live or removed, in order.
@@ -102,12 +122,6 @@ impl Replica {
     pub(crate) fn rank(&self) -> u64 {
         let steps = self.seen.dot_count().saturating_mul(2) - self.live.len() as u128;
         steps.try_into().unwrap_or(u64::MAX)
-    }
-
-    /// Counts `run` as seen, and so as removed where it is not live. For loading a stored state.
-    pub(crate) fn mark_seen(&mut self, run: Run) {
-        self.seen.insert(run);
-        self.guard_writer(run);
     }
 
     pub(super) fn guard_writer(&mut self, run: Run) {

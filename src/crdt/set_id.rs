@@ -56,8 +56,10 @@ impl FromStr for Policy {
     }
 }
 
-/// The policy code of maps. Release 1 stores and relays their entries, and hides them.
+// Further policy codes. Release 1 stores and relays their entries, and hides them.
 const MAP: u8 = 4;
+const BIRTHS: u8 = 5;
+const STAMPS: u8 = 6;
 
 /// The text cannot name a set.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -121,12 +123,38 @@ impl SetId {
         if let Some(bad) = name.chars().find(|&c| c == ':' || c.is_control()) {
             return Err(InvalidSetId::Character(bad));
         }
+        Ok(Self::unchecked(name, policy_code))
+    }
+
+    fn unchecked(name: &str, policy_code: u8) -> Self {
         let digest = xxh3_64_with_seed(name.as_bytes(), policy_code.into());
-        Ok(Self(Arc::new(Parts {
+        Self(Arc::new(Parts {
             name: name.into(),
             policy_code,
             digest,
-        })))
+        }))
+    }
+
+    pub(super) fn of_births() -> Self {
+        Self::unchecked("births", BIRTHS)
+    }
+
+    /// Where the stamps of this set or map go.
+    pub(super) fn for_stamps(&self) -> Self {
+        Self::unchecked(self.name(), STAMPS)
+    }
+
+    pub(crate) fn holds_births(&self) -> bool {
+        self.0.policy_code == BIRTHS
+    }
+
+    pub(crate) fn holds_stamps(&self) -> bool {
+        self.0.policy_code == STAMPS
+    }
+
+    /// Births and stamps, which no list or count of entries shows.
+    pub(crate) fn is_bookkeeping(&self) -> bool {
+        self.holds_births() || self.holds_stamps()
     }
 
     /// The name, without the policy.

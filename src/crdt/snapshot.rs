@@ -14,7 +14,7 @@ pub(crate) struct Snapshot {
     prefix: Member,
     now: Moment,
     /// The entries, if they are few.
-    picked: Vec<(Dot, Entry)>,
+    pub(super) picked: Vec<(Dot, Entry)>,
     /// Otherwise every block of the replica.
     blocks: Vec<Block>,
 }
@@ -137,11 +137,50 @@ impl Snapshot {
         puts.into_iter()
     }
 
-    /// The entries, in no meaningful order.
+    /// The dots of all the entries of the set or map that this release can read, in order.
+    pub fn dots(&self) -> Vec<Dot> {
+        let readable = self
+            .entries()
+            .filter(|(_, entry)| !matches!(entry.content(), Content::Other));
+        let mut dots: Vec<_> = readable.map(|(dot, _)| dot).collect();
+        dots.sort_unstable();
+        dots
+    }
+
+    /// The unexpired adds of visible members, or the unexpired puts, by member and then by dot.
+    pub(super) fn counting(&self) -> Vec<(Dot, &Entry)> {
+        let (mut counting, mut opposed) = (Vec::new(), Vec::new());
+        for (dot, entry) in self.entries() {
+            match entry.content() {
+                content if self.now.is_past(content.deadline(), dot) => {}
+                Content::Mark(mark, member) if mark.kind == MarkKind::Remove => {
+                    opposed.push(member)
+                }
+                Content::Mark(_, key) | Content::Put(Put { key, .. }) => {
+                    counting.push((key, dot, entry))
+                }
+                Content::Other => {}
+            }
+        }
+        counting.sort_unstable_by_key(|&(key, dot, _)| (key, dot));
+        opposed.sort_unstable();
+        counting.retain(|(key, ..)| opposed.binary_search(key).is_err());
+        counting
+            .into_iter()
+            .map(|(_, dot, entry)| (dot, entry))
+            .collect()
+    }
+
+    /// The entries of the set or map, in no meaningful order.
     fn entries(&self) -> impl Iterator<Item = (Dot, &Entry)> {
+        self.all_entries()
+            .filter(|(_, entry)| entry.set == self.set)
+    }
+
+    /// With whatever others were copied alongside.
+    pub(super) fn all_entries(&self) -> impl Iterator<Item = (Dot, &Entry)> {
         let picked = self.picked.iter().map(|(dot, entry)| (*dot, entry));
-        let in_blocks = self.blocks.iter().flat_map(Block::entries);
-        picked.chain(in_blocks.filter(|(_, entry)| entry.set == self.set))
+        picked.chain(self.blocks.iter().flat_map(Block::entries))
     }
 
     fn marks(&self) -> impl Iterator<Item = (LiveMark, Member)> {

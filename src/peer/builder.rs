@@ -154,6 +154,12 @@ impl Builder {
         self
     }
 
+    /// Writes with no author, for a judge that knows of no births.
+    pub(crate) fn anonymous(mut self) -> Self {
+        self.settings.anonymous = true;
+        self
+    }
+
     /// How long to wait for another process to leave the directory. The default is ten seconds.
     pub fn lock_timeout(self, lock_timeout: Duration) -> Self {
         Self {

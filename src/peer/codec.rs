@@ -5,14 +5,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::Error;
 use crate::crdt::Member;
 
-/// A member that is not of its set's type: another program, or another version, wrote it.
+/// A member that is not of its set's type, or a key or value that is not of its map's: another program, or another version, wrote it.
 ///
 /// It syncs like any other. To remove it, use [`Set::as_bytes`](crate::Set::as_bytes).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the member {member:?} does not decode: {cause}")]
 #[non_exhaustive]
 pub struct Undecodable {
-    /// The member as it is stored.
+    /// The member as it is stored, or the key.
     pub member: Member,
     /// What is wrong with it.
     pub cause: String,
@@ -46,13 +46,31 @@ impl<T: Clone + Serialize + DeserializeOwned> Codec<T> {
         encode: to_readable_json,
         decode: from_json,
     };
+
+    /// For a map's values, which are never looked up, and so need no single spelling.
+    pub const LENIENT_JSON: Self = Self {
+        encode: |value| {
+            let json = to_json(value)?;
+            read_json::<T>(&json).map_err(would_not_read_back)?;
+            Ok(json)
+        },
+        decode: read_json,
+    };
 }
 
 /// A value that does not read back would be acknowledged, and then left out of every read.
 fn to_readable_json<T: Serialize + DeserializeOwned>(value: &T) -> Result<Member, String> {
     let member = to_json(value)?;
-    from_json::<T>(&member).map_err(|cause| format!("it would not read back ({cause})"))?;
+    from_json::<T>(&member).map_err(would_not_read_back)?;
     Ok(member)
+}
+
+fn would_not_read_back(cause: String) -> String {
+    format!("it would not read back ({cause})")
+}
+
+fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    serde_json::from_slice(bytes).map_err(|error| error.to_string())
 }
 
 /// Compact, with sorted keys, so that equal values are equal bytes whatever a map's order.
@@ -64,7 +82,7 @@ pub(super) fn to_json<T: Serialize>(value: &T) -> Result<Member, String> {
 
 /// A value that would be written as other bytes could be listed, yet never found or removed.
 fn from_json<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    let value = read_json(bytes)?;
     match to_json(&value)? {
         written if *written == *bytes => Ok(value),
         written => Err(format!("this type writes that value as {written:?}")),
@@ -84,15 +102,22 @@ impl<T: ?Sized + ToOwned> Codec<T> {
     }
 
     pub fn decode_all(&self, members: Vec<Member>) -> (Vec<T::Owned>, Vec<Undecodable>) {
-        let (mut values, mut undecodable) = (Vec::with_capacity(members.len()), Vec::new());
-        for member in members {
-            match self.decode(&member) {
-                Ok(value) => values.push(value),
-                Err(error) => undecodable.push(error),
-            }
-        }
-        (values, undecodable)
+        sort_out(members.into_iter().map(|member| self.decode(&member)))
     }
+}
+
+/// Parts what decoded from what did not.
+pub(super) fn sort_out<T>(
+    results: impl ExactSizeIterator<Item = Result<T, Undecodable>>,
+) -> (Vec<T>, Vec<Undecodable>) {
+    let (mut values, mut undecodable) = (Vec::with_capacity(results.len()), Vec::new());
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(error) => undecodable.push(error),
+        }
+    }
+    (values, undecodable)
 }
 
 impl<T: ?Sized + ToOwned> Clone for Codec<T> {

@@ -173,7 +173,7 @@ impl Core {
     fn deliver_events(&mut self) {
         while let Some(event) = self.engine.poll_event() {
             match event {
-                Event::Changed(changes) => self.watchers.notify(&changes.members),
+                Event::Changed(changes) => self.watchers.notify(&changes.members, &changes.keys),
                 Event::Saved(saved) => {
                     while let Some((_, writer)) =
                         self.writers.pop_front_if(|(ticket, _)| *ticket <= saved)

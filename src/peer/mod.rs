@@ -3,6 +3,7 @@
 //! One lock guards all state (`core`). It is never held across I/O or an `await`: each link has
 //! a task that reads and one that writes (`link`), and commits go to a thread (`disk`).
 
+mod authored;
 mod builder;
 mod catch_up;
 mod codec;
@@ -12,6 +13,8 @@ mod disk;
 mod error;
 mod handle;
 mod link;
+mod map;
+mod map_watch;
 mod merge;
 mod set;
 mod setup;
@@ -19,16 +22,20 @@ mod shared;
 #[cfg(unix)]
 pub mod socket;
 mod status;
+mod subscription;
 #[cfg(test)]
 mod tests;
 mod watch;
 mod watchers;
 mod write;
 
+pub use authored::Authored;
 pub use builder::Builder;
 pub use codec::Undecodable;
 pub use error::Error;
 pub use handle::Peer;
+pub use map::Map;
+pub use map_watch::{MapEvent, MapWatch};
 pub use set::{Replaced, Replacement, Set};
 pub use setup::IdentityChange;
 pub use status::{DeviceStatus, Status};

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Error, Peer, Undecodable, Watch, codec::Codec};
-use crate::crdt::{Action, Dot, LiveMark, Member, SetId, Timestamp, Write};
+use super::{Error, Peer, Undecodable, Watch, codec::Codec, write::stamp_all};
+use crate::crdt::{Action, Dot, LiveMark, Member, SetId, Stamp, Timestamp, Write};
 
 /// A handle to one of a peer's sets, from [`Peer::strings`], [`Peer::bytes`] or [`Peer::typed`].
 ///
@@ -20,29 +20,35 @@ pub struct Set<T: ?Sized + ToOwned> {
     pub(super) codec: Codec<T>,
 }
 
-/// What [`Set::replace`] changed.
+/// What [`Set::replace`] or [`Map::replace`](crate::Map::replace) changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replaced {
-    /// How many members were missing.
+    /// How many members were missing, or how many keys were missing or had another value.
     pub added: usize,
     /// How many were not wanted.
     pub removed: usize,
 }
 
-/// The writes of a [`Set::replace`] that has not been made yet.
+/// The writes of a [`Set::replace`] or [`Map::replace`](crate::Map::replace) that has not been made yet.
 #[derive(Debug)]
 #[must_use = "a replacement does nothing until `commit`"]
 pub struct Replacement {
-    peer: Peer,
+    pub(super) peer: Peer,
     pub(super) writes: Vec<Write>,
-    replaced: Replaced,
+    pub(super) replaced: Replaced,
 }
 
 impl Replacement {
     /// What it would change.
     pub fn changes(&self) -> Replaced {
         self.replaced
+    }
+
+    /// Gives its adds or puts this time and note.
+    pub fn stamped(mut self, stamp: &Stamp) -> Self {
+        self.writes = stamp_all(self.writes, Some(stamp));
+        self
     }
 
     /// Makes the writes, and returns once they are on disk.

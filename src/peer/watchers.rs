@@ -5,7 +5,7 @@ use std::{
     task::Waker,
 };
 
-use crate::crdt::{Change, SetId};
+use crate::crdt::{Change, ChangeKind, MapChange, Member, SetId};
 
 /// A watcher that falls this far behind loses its queue, and gets a new snapshot instead.
 const QUEUE_BYTES: usize = 4 << 20;
@@ -13,9 +13,27 @@ const QUEUE_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct WatcherId(u64);
 
+/// One change, as the watchers of its set or map need it.
+pub(super) enum Update {
+    Added(Member),
+    /// A key and its new value, which is boxed to keep the others small.
+    Put(Member, Box<Member>),
+    Removed(Member),
+}
+
+impl Update {
+    fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Added(member) | Self::Removed(member) => member.len(),
+                Self::Put(key, value) => key.len() + size_of::<Member>() + value.len(),
+            }
+    }
+}
+
 #[derive(Default)]
 struct Queue {
-    changes: VecDeque<Change>,
+    updates: VecDeque<Update>,
     bytes: usize,
     overflowed: bool,
     waker: Option<Waker>,
@@ -24,7 +42,7 @@ struct Queue {
 /// What happened since a watcher last asked.
 pub(super) enum News {
     Nothing,
-    Changes(VecDeque<Change>),
+    Updates(VecDeque<Update>),
     TooMuch,
 }
 
@@ -67,7 +85,7 @@ impl Watchers {
             Queue {
                 overflowed: true, ..
             } => News::TooMuch,
-            Queue { changes, .. } if !changes.is_empty() => News::Changes(changes),
+            Queue { updates, .. } if !updates.is_empty() => News::Updates(updates),
             _ => {
                 queue.waker = Some(waker.clone());
                 News::Nothing
@@ -75,16 +93,27 @@ impl Watchers {
         }
     }
 
-    pub fn notify(&mut self, changes: &[Change]) {
-        for changes in changes.chunk_by(|a, b| a.set == b.set) {
-            for queue in self
-                .queues
-                .get_mut(&changes[0].set)
-                .into_iter()
-                .flat_map(BTreeMap::values_mut)
-            {
-                queue.extend(changes);
-            }
+    pub fn notify(&mut self, members: &[Change], keys: &[MapChange]) {
+        for changes in members.chunk_by(|a, b| a.set == b.set) {
+            let update = |change: &Change| match change.kind {
+                ChangeKind::Added => Update::Added(change.member.clone()),
+                ChangeKind::Removed => Update::Removed(change.member.clone()),
+            };
+            self.queue(&changes[0].set, changes.iter().map(update));
+        }
+        for changes in keys.chunk_by(|a, b| a.map == b.map) {
+            let update = |change: &MapChange| match change.value.clone() {
+                Some(value) => Update::Put(change.key.clone(), Box::new(value)),
+                None => Update::Removed(change.key.clone()),
+            };
+            self.queue(changes[0].map.as_ref(), changes.iter().map(update));
+        }
+    }
+
+    fn queue(&mut self, set: &SetId, updates: impl Iterator<Item = Update> + Clone) {
+        let queues = self.queues.get_mut(set).into_iter();
+        for queue in queues.flat_map(BTreeMap::values_mut) {
+            queue.extend(updates.clone());
         }
     }
 
@@ -97,18 +126,17 @@ impl Watchers {
 }
 
 impl Queue {
-    fn extend(&mut self, changes: &[Change]) {
+    fn extend(&mut self, updates: impl Iterator<Item = Update>) {
         if self.overflowed {
             return;
         }
-        self.bytes += changes
-            .iter()
-            .map(|change| size_of::<Change>() + change.member.len())
-            .sum::<usize>();
-        if self.bytes > QUEUE_BYTES {
-            (self.changes, self.overflowed) = (VecDeque::new(), true);
-        } else {
-            self.changes.extend(changes.iter().cloned());
+        for update in updates {
+            self.bytes += update.size();
+            if self.bytes > QUEUE_BYTES {
+                (self.updates, self.overflowed) = (VecDeque::new(), true);
+                break;
+            }
+            self.updates.push_back(update);
         }
         self.wake();
     }

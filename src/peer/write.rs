@@ -1,9 +1,13 @@
 //! Many writes at once.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use super::{Error, Peer, Set, core::Acknowledgement, set::for_a_while};
-use crate::crdt::{Action, Policy, Write, check_alone};
+use super::{Error, Map, Peer, Set, core::Acknowledgement, set::for_a_while};
+use crate::crdt::{Action, Policy, Stamp, Write, check_alone};
 
 /// The writes that are carried out under one hold of the lock, and so are seen together. It is about
 /// as many as fill a frame.
@@ -14,7 +18,7 @@ const CHUNK_BYTES: usize = 8 << 20;
 /// How many chunks a large batch may be ahead of the disk.
 const CHUNKS_AHEAD: usize = 8;
 
-/// Writes to any of a peer's sets, made together by [`commit`](Self::commit).
+/// Writes to any of a peer's sets and maps, made together by [`commit`](Self::commit).
 ///
 /// If one is refused, none is made. Up to 10,000 writes and 8 MiB share one commit, so a crash keeps all of
 /// them or none; a larger batch goes in parts of that size, and lets other work in between. A batch
@@ -24,6 +28,7 @@ const CHUNKS_AHEAD: usize = 8;
 pub struct Batch {
     peer: Peer,
     writes: Result<Vec<Write>, Error>,
+    stamp: Option<Stamp>,
 }
 
 impl Batch {
@@ -42,9 +47,60 @@ impl Batch {
         self.with(&set.peer, set.plan(member, Action::Remove))
     }
 
+    /// Gives `key` of `map` this value.
+    pub fn put<K: ?Sized + ToOwned, V: ?Sized + ToOwned>(
+        self,
+        map: &Map<K, V>,
+        key: &K,
+        value: &V,
+    ) -> Self {
+        self.with(&map.peer, map.plan_put(key, value, Action::Add))
+    }
+
+    /// Gives `key` of `map` this value until `ttl` has passed.
+    pub fn put_for<K: ?Sized + ToOwned, V: ?Sized + ToOwned>(
+        self,
+        map: &Map<K, V>,
+        key: &K,
+        value: &V,
+        ttl: Duration,
+    ) -> Self {
+        self.with(&map.peer, map.plan_put(key, value, for_a_while(ttl)))
+    }
+
+    /// Removes `key` from `map`.
+    pub fn remove_key<K: ?Sized + ToOwned, V: ?Sized + ToOwned>(
+        self,
+        map: &Map<K, V>,
+        key: &K,
+    ) -> Self {
+        self.with(&map.peer, map.plan(key, Action::Remove))
+    }
+
+    /// Gives all the batch's adds and puts this note, of up to 1 KiB, and the present time. Both
+    /// travel with the entries: see [`Set::entries`].
+    pub fn note(self, note: &str) -> Self {
+        self.with_stamp(Some(note))
+    }
+
+    /// Gives all the batch's adds and puts the present time, and no note.
+    pub fn stamped(self) -> Self {
+        self.with_stamp(None)
+    }
+
     /// Makes the writes, in order, and returns once they are on disk.
     pub async fn commit(self) -> Result<(), Error> {
-        self.peer.write(self.writes?).await
+        self.peer
+            .write(stamp_all(self.writes?, self.stamp.as_ref()))
+            .await
+    }
+
+    fn with_stamp(mut self, note: Option<&str>) -> Self {
+        match Stamp::new(SystemTime::now().into(), note) {
+            Ok(stamp) => self.stamp = Some(stamp),
+            Err(error) => self.writes = Err(error.into()),
+        }
+        self
     }
 
     fn with(self, owner: &Peer, write: Result<Write, Error>) -> Self {
@@ -66,6 +122,7 @@ impl Peer {
         Batch {
             peer: self.clone(),
             writes: Ok(Vec::new()),
+            stamp: None,
         }
     }
 
@@ -108,7 +165,7 @@ impl Peer {
     fn write_chunk(&self, chunk: &[Write]) -> Result<Acknowledgement, Error> {
         // Nothing but a remove that arrives meanwhile could have a later slice refused.
         let may_be_refused = |write: &Write| {
-            write.set.policy() == Some(Policy::TwoPhase) && write.action != Action::Remove
+            write.set.policy() == Some(Policy::TwoPhase) && write.action == Action::Add
         };
         if chunk.len() <= SLICE || chunk.iter().any(may_be_refused) {
             return self.shared.with(|core, now| {
@@ -129,6 +186,16 @@ impl Peer {
             core.check_writable()?;
             Ok(core.acknowledgement())
         })
+    }
+}
+
+pub(super) fn stamp_all(writes: Vec<Write>, stamp: Option<&Stamp>) -> Vec<Write> {
+    match stamp {
+        Some(stamp) => writes
+            .into_iter()
+            .map(|write| write.stamped(stamp))
+            .collect(),
+        None => writes,
     }
 }
 

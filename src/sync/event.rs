@@ -1,7 +1,7 @@
 //! What an engine tells its caller.
 
 use super::{DeviceName, Ticket, WaitId, WaitProgress};
-use crate::crdt::{Change, MapChange, Merged};
+use crate::crdt::{Change, MapChange, Merged, Moves};
 
 /// Something that an engine's caller should know.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +27,8 @@ pub struct Changes {
     pub members: Vec<Change>,
     /// The keys of maps that have another value, or none.
     pub keys: Vec<MapChange>,
+    /// Empty unless the engine was told to record them.
+    pub(crate) moves: Moves,
 }
 
 impl Changes {
@@ -35,14 +37,18 @@ impl Changes {
             origin: Origin::Local,
             members: Vec::new(),
             keys: Vec::new(),
+            moves: Moves::default(),
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.keys.is_empty()
+        self.members.is_empty() && self.keys.is_empty() && self.moves.is_empty()
     }
 
-    pub(super) fn extend(&mut self, merged: Merged) {
+    pub(super) fn extend(&mut self, mut merged: Merged) {
+        if let Some(moves) = merged.moves.take() {
+            self.moves.extend(*moves);
+        }
         let (members, keys) = merged.into_changes();
         self.members.extend(members);
         self.keys.extend(keys);

@@ -22,6 +22,8 @@ pub struct Settings {
     pub durable: bool,
     /// Decides what the faults do to each message.
     pub(crate) fault_seed: u64,
+    /// Whether a running peer leaves out its births.
+    pub(crate) anonymous: bool,
 }
 
 impl Settings {
@@ -54,6 +56,7 @@ impl Default for Settings {
             expiry_grace: Duration::from_secs(300),
             durable: true,
             fault_seed: 0,
+            anonymous: false,
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{
     Invite, Pki,
@@ -18,7 +19,10 @@ use super::{
     files,
     verify::verify_chain,
 };
-use crate::sync::DeviceName;
+use crate::{
+    crdt::{Author, Role},
+    sync::DeviceName,
+};
 
 /// All that a device is given when it is set up: the body of an invite, and of the identity file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +52,7 @@ struct Parsed {
     credentials: Credentials,
     founder: bool,
     name: DeviceName,
+    key_id: [u8; 32],
     authority: Authority,
     certified_key: Arc<CertifiedKey>,
     signer: Option<Signer>,
@@ -138,6 +143,16 @@ impl Identity {
         self.0.authority.group
     }
 
+    /// Who this device writes as.
+    pub(crate) fn author(&self) -> Author {
+        let role = if self.is_admin() {
+            Role::Admin
+        } else {
+            Role::Member
+        };
+        Author::new(self.name().as_str(), role, self.0.key_id)
+    }
+
     pub(crate) fn is_admin(&self) -> bool {
         self.0.signer.is_some()
     }
@@ -185,6 +200,10 @@ impl Identity {
         certified_key
             .keys_match()
             .explain("the device's key does not go with its X.509 version 3 certificate")?;
+        let public_key = (certified_key.key.public_key())
+            .ok_or(KEY_KINDS)
+            .explain("the device's key is of a kind that is not supported")?;
+        let key_id = Sha256::digest(&public_key).into();
         let signer = (credentials.authority_key.as_ref())
             .map(|key| Signer::new(&credentials.authority, key))
             .transpose()?;
@@ -199,6 +218,7 @@ impl Identity {
             credentials,
             founder,
             name,
+            key_id,
             authority,
             certified_key: Arc::new(certified_key),
             signer,

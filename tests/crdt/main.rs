@@ -1,5 +1,6 @@
 //! The kernel, through its public API.
 
+mod authors;
 mod crowds;
 mod engine;
 mod expiry;

@@ -1,9 +1,11 @@
 //! Real peers over loopback, through the library's API.
 #![cfg(feature = "peer-base")]
 
+mod authors;
 mod batches;
 mod embedding;
 mod lifecycle;
+mod maps;
 mod streams;
 mod syncing;
 mod threads;

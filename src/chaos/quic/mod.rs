@@ -259,6 +259,7 @@ impl<'a> Rig<'a> {
             builder.connect(at.to_string())
         });
         let builder = builder
+            .anonymous()
             .faults(self.faults_of(id))
             .seed(self.setup.seed.wrapping_add(id.0 as u64))
             .expiry_grace(self.setup.grace);

@@ -95,7 +95,7 @@ impl From<Record> for RecordFields {
         let (expires_ms, removed) = match action {
             Action::Add => (None, false),
             Action::AddUntil(deadline) => (Some(deadline), false),
-            Action::Remove => (None, true),
+            _ => (None, true),
         };
         Self {
             set: set.to_string(),

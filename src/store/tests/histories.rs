@@ -150,3 +150,22 @@ fn the_first_commit_does_not_verify_the_store_again() {
     // Loading reads every page twice, and a debug build of redb reads each once on opening.
     assert!(committing < loading * 2 / 3, "{committing} of {loading}");
 }
+
+#[test]
+fn a_stamp_that_release_1_left_behind_is_retired_on_loading() {
+    let (mut author, disk) = (Author::new(), new_disk());
+    let stamp = crate::crdt::Stamp::new(Timestamp::default(), Some("why")).unwrap();
+    author.write(&Write::add(&beacons(), "x").stamped(&stamp));
+    let state = author.replica.state();
+    let (dot, entry) = state.live().last().unwrap();
+    // A replica that has not seen the add keeps its stamp, so this is how to store one.
+    let mut stamp_alone = Replica::new(READER);
+    stamp_alone.merge(&Delta::new([(dot, entry.clone())], DotSet::default()));
+    let mut commit = Commit::of(&stamp_alone, &[dot].into_iter().collect());
+    commit.seen = author.replica.seen().collect();
+    open(&disk).unwrap().0.commit(&commit).unwrap();
+
+    author.write(&Write::remove(&beacons(), "x"));
+    assert_eq!(author.replica.state().live().len(), 0);
+    assert_eq!(open(&disk).unwrap().1.state(), author.replica.state());
+}

@@ -31,7 +31,7 @@ use super::{
     turns::Turns,
     wait::Waits,
 };
-use crate::crdt::{Delta, Merged, Replica, Write, WriteError, Writer};
+use crate::crdt::{Author, Delta, Merged, Replica, Write, WriteError, Writer};
 use crate::faults::{FaultSpec, Faults};
 
 /// How many entries one input takes past their deadlines. The timer takes the rest.
@@ -60,6 +60,7 @@ pub struct Engine {
     replica: Replica,
     settings: Settings,
     entropy: Entropy,
+    author: Option<Author>,
     now: Now,
     clock: Clock,
     connections: BTreeMap<DeviceName, Connection>,
@@ -107,6 +108,7 @@ impl Engine {
             replica,
             settings,
             entropy,
+            author: None,
             now,
             clock: Clock::new(now),
             connections: BTreeMap::new(),
@@ -128,6 +130,18 @@ impl Engine {
     /// to leave out what has expired since.
     pub fn replica(&self) -> &Replica {
         &self.replica
+    }
+
+    /// Makes this engine's later writes tell who made them: see [`Replica::set_author`].
+    pub fn set_author(&mut self, author: Author) {
+        self.author = Some(author);
+        self.draw_writer();
+    }
+
+    /// From now on, [`Changes`] also list the entries that came and went, or stop doing so.
+    #[allow(dead_code)]
+    pub(crate) fn record_moves(&mut self, on: bool) {
+        self.replica.record_moves(on);
     }
 
     pub(crate) fn into_replica(self) -> Replica {
@@ -172,17 +186,9 @@ impl Engine {
         self.handle_time(now);
         self.replica.check_all(writes)?;
         let mut frames = BatchFrames::new(self.settings.push_bytes());
-        let result = writes.iter().try_for_each(|write| {
-            if self.replica.needs_writer() {
-                self.draw_writer();
-            }
-            let (delta, merged) = self.replica.write(write)?;
-            self.absorb(merged);
-            if !self.links.is_empty() {
-                frames.push(&delta);
-            }
-            Ok(())
-        });
+        let result = writes
+            .chunk_by(Write::shares_stamp)
+            .try_for_each(|writes| self.write_with_one_stamp(writes, &mut frames));
         self.publish(|| Origin::Local);
         for frame in frames.finish() {
             self.push_to_all(Source::Sender, frame);
@@ -296,9 +302,38 @@ impl Engine {
         self.journal.poll_commit(&self.replica)
     }
 
+    fn write_with_one_stamp(
+        &mut self,
+        writes: &[Write],
+        frames: &mut BatchFrames,
+    ) -> Result<(), WriteError> {
+        let mut made = |engine: &mut Self, (delta, merged): (Delta, Merged)| {
+            engine.absorb(merged);
+            if !engine.links.is_empty() {
+                frames.push(&delta);
+            }
+        };
+        let start = self.replica.next_dot();
+        for write in writes {
+            if self.replica.needs_writer() {
+                self.draw_writer();
+            }
+            let written = self.replica.write_unstamped(write)?;
+            made(self, written);
+        }
+        if let Some(stamp) = self.replica.stamp_since(start, &writes[0]) {
+            made(self, stamp);
+        }
+        Ok(())
+    }
+
     fn draw_writer(&mut self) {
         self.own_sweep = OwnSweep::after(self.now.wall);
-        self.replica.set_writer(Writer::new((self.entropy)()));
+        let random = (self.entropy)();
+        match &self.author {
+            Some(author) => self.replica.set_author(author, random),
+            None => self.replica.set_writer(Writer::new(random)),
+        }
     }
 
     fn push_to_all(&mut self, source: Source, delta: Delta) {

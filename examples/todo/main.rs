@@ -1,0 +1,82 @@
+//! A shared to-do list in a map. `list.rs` has the data, and this file the terminal.
+//!
+//! ```text
+//! cargo run --example todo -- one          # founds a group in the directory `one`
+//! cargo run --example todo -- two INVITE   # joins it, in another terminal
+//! ```
+//!
+//! Type `add TITLE`, `done ID`, `undone ID`, `rename ID TITLE`, `remove ID` or `invite NAME`. The
+//! start of an id will do. It listens on loopback unless `LISTEN` says otherwise, as in
+//! `LISTEN=0.0.0.0:7380`. With no directory it keeps nothing.
+
+mod list;
+
+use std::{env, error::Error};
+
+use dotset::Peer;
+use list::{Item, List};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn Error>> {
+    let listen = env::var("LISTEN").unwrap_or("127.0.0.1:0".into());
+    let mut builder = Peer::builder().listen(listen.parse()?);
+    if let Some(dir) = env::args().nth(1) {
+        builder = builder.dir(dir);
+    }
+    if let Some(invite) = env::args().nth(2) {
+        builder = builder.join(invite.parse()?);
+    }
+    let peer = builder.start().await?;
+    let list = List::open(&peer)?;
+    let view = tokio::spawn(list.clone().follow(show));
+
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    while let Some(line) = lines.next_line().await? {
+        if let Err(error) = obey(&peer, &list, line.trim()).await {
+            eprintln!("{error}");
+        }
+    }
+    peer.shutdown().await?;
+    Ok(view.await?)
+}
+
+async fn obey(peer: &Peer, list: &List, line: &str) -> Result<(), Box<dyn Error>> {
+    let (command, rest) = line.split_once(' ').unwrap_or_default();
+    match (command, rest.split_once(' ')) {
+        ("add", _) => drop(list.add(rest).await?),
+        ("done" | "undone", _) => list.set_done(&find(list, rest)?, command == "done").await?,
+        ("rename", Some((id, title))) => list.rename(&find(list, id)?, title).await?,
+        ("remove", _) => list.remove(&find(list, rest)?).await?,
+        ("invite", _) => println!("{}", peer.invite(rest).await?),
+        _ => eprintln!(
+            "type: add TITLE, done ID, undone ID, rename ID TITLE, remove ID, or invite NAME"
+        ),
+    }
+    Ok(())
+}
+
+/// The one id that starts with `start`.
+fn find(list: &List, start: &str) -> Result<String, String> {
+    let ids = list.items().into_iter().map(|item| item.id);
+    let mut ids: Vec<_> = ids.filter(|id| id.starts_with(start)).collect();
+    match ids.len() {
+        1 => Ok(ids.remove(0)),
+        count => Err(format!(
+            "{count} items have an id that starts with {start:?}"
+        )),
+    }
+}
+
+fn show(items: &[Item]) {
+    println!("to do: {}", items.iter().filter(|item| !item.done).count());
+    for Item { id, titles, done } in items {
+        // Another device may have written these, so they do not reach the terminal raw.
+        let line = format!("{id}  {}", titles.join("  OR  "));
+        println!(
+            "  [{}] {}",
+            if *done { 'x' } else { ' ' },
+            line.escape_debug()
+        );
+    }
+}

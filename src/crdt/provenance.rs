@@ -1,0 +1,91 @@
+//! Entries with their authors, times and notes.
+
+use std::collections::BTreeMap;
+
+use super::{Author, Dot, Entry, Replica, SetId, Snapshot, Stamp};
+
+/// A live entry, with who made it, when and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attributed {
+    /// The entry's name.
+    pub dot: Dot,
+    /// What it says: see [`Entry::member`], [`Entry::mark`] and [`Entry::put`].
+    pub entry: Entry,
+    /// `None` for a write of release 1, or of a replica without an author.
+    pub by: Option<Author>,
+    /// `None` unless its request was stamped.
+    pub stamp: Option<Stamp>,
+}
+
+impl Replica {
+    /// The entries that count in a set or map, by member or key and then by dot: the unexpired
+    /// adds of visible members, or the unexpired puts.
+    pub fn attributed(&self, set: &SetId) -> Vec<Attributed> {
+        self.attributed_snapshot(set).attributed()
+    }
+
+    /// Every live entry of one member or key, in dot order, with remove marks and expired ones.
+    pub fn entries_of(&self, set: &SetId, member: impl AsRef<[u8]>) -> Vec<Attributed> {
+        let mut dots: Vec<_> = self.dots_of(set, member.as_ref()).collect();
+        dots.sort_unstable();
+        let attribute = |dot| {
+            Some(Attributed {
+                dot,
+                entry: self.live.entry(self.live.find(dot)?).clone(),
+                by: self.author_of(dot.writer),
+                stamp: self.stamp_of(dot),
+            })
+        };
+        dots.into_iter().filter_map(attribute).collect()
+    }
+
+    /// A snapshot that also has the births and stamps of its entries.
+    pub(crate) fn attributed_snapshot(&self, set: &SetId) -> Snapshot {
+        let mut snapshot = self.snapshot(set);
+        let mut bookkeeping = BTreeMap::new();
+        for &(dot, _) in &snapshot.picked {
+            let birth = self.birth_of(dot.writer);
+            bookkeeping.extend(birth.map(|birth| (Dot::new(dot.writer, 0), birth)));
+            bookkeeping.extend(self.stamp_entry(dot));
+        }
+        let copies = bookkeeping
+            .into_iter()
+            .map(|(dot, entry)| (dot, entry.clone()));
+        snapshot.picked.extend(copies);
+        snapshot
+    }
+
+    /// The live dots of a member or key, in no meaningful order.
+    pub(super) fn dots_of<'a>(
+        &'a self,
+        set: &SetId,
+        member: &'a [u8],
+    ) -> impl Iterator<Item = Dot> + use<'a> {
+        let index = self.indexes.find(set).into_iter();
+        let puts = index.flat_map(move |index| index.keys.of(member));
+        let marks = self.unsorted_marks(set, member).map(|live| live.dot);
+        marks.chain(puts.map(|place| self.live.dot(place)))
+    }
+}
+
+impl Snapshot {
+    /// See [`Replica::attributed`].
+    pub fn attributed(&self) -> Vec<Attributed> {
+        let (mut authors, mut stamps) = (BTreeMap::new(), BTreeMap::new());
+        for (dot, entry) in self.all_entries() {
+            let birth = entry.birth().filter(|_| dot.counter == 0);
+            authors.extend(birth.map(|(author, _)| (dot.writer, author)));
+            stamps.extend(entry.stamp(dot).map(|stamp| (dot, stamp)));
+        }
+        let attribute = |(dot, entry): (Dot, &Entry)| Attributed {
+            dot,
+            entry: entry.clone(),
+            by: authors.get(&dot.writer).cloned(),
+            stamp: (stamps.range(dot..).next())
+                .filter(|(_, (run, _))| run.first() <= dot)
+                .map(|(_, (_, stamp))| stamp.clone()),
+        };
+        self.counting().into_iter().map(attribute).collect()
+    }
+}

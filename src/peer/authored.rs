@@ -1,0 +1,113 @@
+//! Who made each entry, when and why; and taking entries back by device, or all at once.
+
+use super::{Error, Map, Peer, Set, setup::blocking};
+use crate::crdt::{Action, Attributed, Author, Dot, SetId, Stamp, Timestamp, Write};
+
+/// One add or put that still counts, from [`Set::entries`] or [`Map::entries`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Authored<T> {
+    /// The member, or the key and the value.
+    pub item: T,
+    /// The entry's name.
+    pub dot: Dot,
+    /// The device that made it; `None` for a write of release 1.
+    pub by: Option<Author>,
+    /// Its time and note; `None` unless its [batch](crate::Batch::note) had them.
+    pub stamp: Option<Stamp>,
+    /// When it stops counting.
+    pub deadline: Option<Timestamp>,
+}
+
+impl<T> Authored<T> {
+    fn new(
+        item: T,
+        deadline: Option<Timestamp>,
+        Attributed { dot, by, stamp, .. }: Attributed,
+    ) -> Self {
+        Self {
+            item,
+            dot,
+            by,
+            stamp,
+            deadline,
+        }
+    }
+}
+
+impl Peer {
+    /// The entries that count in a set or map, as they are stored: see [`Set::entries`].
+    pub fn entries(&self, set: &SetId) -> Vec<Attributed> {
+        self.read(|replica| replica.attributed_snapshot(set))
+            .attributed()
+    }
+
+    /// Every live entry of one member or key, with remove marks and expired ones.
+    pub fn entries_of(&self, set: &SetId, member: impl AsRef<[u8]>) -> Vec<Attributed> {
+        self.read(|replica| replica.entries_of(set, member))
+    }
+
+    /// Retires every entry of a set or map that this peer sees, whatever the policy, and returns
+    /// how many that was. It is for a set that was made by mistake.
+    ///
+    /// Remove marks go too, so a two-phase set forgets what was removed from it. A concurrent
+    /// write survives.
+    pub async fn drop_set(&self, set: &SetId) -> Result<usize, Error> {
+        let (snapshot, set) = (self.read(|replica| replica.snapshot(set)), set.clone());
+        let retire = move |dot| Write::retire(&set, dot);
+        let writes: Vec<_> =
+            blocking(move || Ok(snapshot.dots().into_iter().map(retire).collect())).await?;
+        self.write(&writes).await.map(|()| writes.len())
+    }
+}
+
+impl<T: ?Sized + ToOwned> Set<T> {
+    /// Each add that holds a member up, in the order of the members' bytes. A member that several
+    /// devices added has one for each, and a device that repeats an add has up to three. Members
+    /// that do not decode are left out.
+    pub fn entries(&self) -> Vec<Authored<T::Owned>> {
+        let decode = |live: Attributed| {
+            let member = self.codec.decode(&live.entry.share(live.entry.member()?));
+            Some(Authored::new(
+                member.ok()?,
+                live.entry.mark()?.deadline,
+                live,
+            ))
+        };
+        self.peer
+            .entries(&self.id)
+            .into_iter()
+            .filter_map(decode)
+            .collect()
+    }
+
+    /// Takes back this device's adds of `member`, from any run. Other devices' adds stay, and so
+    /// do those that were made under release 1, which have no author.
+    pub async fn remove_mine(&self, member: &T) -> Result<(), Error> {
+        self.peer
+            .write([self.plan(member, Action::RemoveMine)?])
+            .await
+    }
+}
+
+impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
+    /// Each value with its key, concurrent ones included, in the order of the keys' bytes. Those
+    /// that do not decode are left out.
+    pub fn entries(&self) -> Vec<Authored<(K::Owned, V::Owned)>> {
+        let decode = |live: Attributed| {
+            let (entry, put) = (&live.entry, live.entry.put()?);
+            let pair = self.decode(&entry.share(put.key), &entry.share(put.value));
+            Some(Authored::new(pair.ok()?, put.deadline, live))
+        };
+        self.peer
+            .entries(self.id().as_ref())
+            .into_iter()
+            .filter_map(decode)
+            .collect()
+    }
+
+    /// Takes back the values of `key` that this device put. What they replaced does not return.
+    pub async fn remove_mine(&self, key: &K) -> Result<(), Error> {
+        self.peer.write([self.plan(key, Action::RemoveMine)?]).await
+    }
+}

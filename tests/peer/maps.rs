@@ -1,0 +1,162 @@
+//! Maps, through the library.
+
+use std::time::Duration;
+
+use dotset::{Error, MapEvent, Peer};
+use serde::{Deserialize, Serialize};
+
+use crate::{DEADLINE, group, numbered, settle};
+
+#[allow(dead_code)]
+#[path = "../../examples/todo/list.rs"]
+mod todo;
+
+async fn alone() -> Peer {
+    Peer::builder().offline().start().await.unwrap()
+}
+
+async fn exchange(a: &Peer, b: &Peer) {
+    a.merge(&b.state()).await.unwrap();
+    b.merge(&a.state()).await.unwrap();
+}
+
+fn pair(key: &str, value: &str) -> (String, String) {
+    (key.into(), value.into())
+}
+
+#[tokio::test]
+async fn a_neighbours_watcher_hears_each_new_value_and_no_removal_in_between() {
+    let [a, b] = group().await;
+    let (roles, hosts) = (a.string_map("roles").unwrap(), a.strings("roles").unwrap());
+    let mut watch = b.string_map("roles:map").unwrap().watch();
+    let mut next = async || {
+        tokio::time::timeout(DEADLINE, watch.next())
+            .await
+            .unwrap()
+            .unwrap()
+    };
+    assert_eq!(next().await, MapEvent::Snapshot(vec![]));
+    let put = |value: &str| MapEvent::Put("web-1".into(), value.into());
+
+    a.batch()
+        .add(&hosts, "web-1")
+        .put(&roles, "web-1", "front")
+        .commit()
+        .await
+        .unwrap();
+    assert_eq!(next().await, put("front"));
+    assert!(b.strings("roles").unwrap().contains("web-1"));
+    roles.put("web-1", "front").await.unwrap();
+    roles.put("web-1", "back").await.unwrap();
+    assert_eq!(next().await, put("back"));
+    roles.remove("web-1").await.unwrap();
+    assert_eq!(next().await, MapEvent::Removed("web-1".into()));
+    assert!(b.maps().is_empty() && b.sets().len() == 1);
+}
+
+#[tokio::test]
+async fn a_key_that_expires_is_reported_and_a_slow_watcher_gets_a_snapshot() {
+    let map = alone().await.string_map("m").unwrap();
+    let mut watch = map.watch();
+    map.put_for("k", "v", Duration::from_millis(500))
+        .await
+        .unwrap();
+    let expiry = async { while watch.next().await != Some(MapEvent::Removed("k".into())) {} };
+    tokio::time::timeout(DEADLINE, expiry).await.unwrap();
+    assert!(map.is_empty());
+
+    let value = "v".repeat(30 * 1024);
+    map.put_all(numbered(0..200).map(|key| (key, &*value)))
+        .await
+        .unwrap();
+    assert!(matches!(watch.next().await, Some(MapEvent::Snapshot(all)) if all.len() == 200));
+}
+
+#[tokio::test]
+async fn concurrent_puts_have_one_winner_everywhere_and_both_can_be_read() {
+    let (a, b) = (alone().await, alone().await);
+    let [at_a, at_b] = [&a, &b].map(|peer| peer.string_map("m").unwrap());
+    at_a.put("k", "from a").await.unwrap();
+    at_b.put("k", "from b").await.unwrap();
+    exchange(&a, &b).await;
+    let all = at_a.get_all("k");
+    assert_eq!((all.len(), &all), (2, &at_b.get_all("k")));
+    assert_eq!(at_b.get("k").as_ref(), all.first());
+}
+
+#[tokio::test]
+async fn an_older_app_reads_a_record_with_a_new_field() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Host {
+        port: u16,
+    }
+    let peer = alone().await;
+    let (old, text) = (
+        peer.typed_map::<Host>("m").unwrap(),
+        peer.string_map("m").unwrap(),
+    );
+    text.put("new", r#"{ "zone": "eu", "port": 80 }"#)
+        .await
+        .unwrap();
+    text.put("wrong", "[]").await.unwrap();
+    assert_eq!(old.pairs(), [("new".into(), Host { port: 80 })]);
+    assert!(old.get("wrong").is_none() && old.contains_key("wrong"));
+    assert_eq!(old.undecodable()[0].member.as_str(), Some("wrong"));
+    let nan = peer
+        .typed_map::<f64>("m")
+        .unwrap()
+        .put("k", &f64::NAN)
+        .await;
+    assert!(matches!(nan, Err(Error::Unencodable(_))));
+}
+
+#[tokio::test]
+async fn replace_writes_only_what_differs_and_a_neighbour_follows() {
+    let peers = group::<2>().await;
+    let map = peers[0].string_map("m").unwrap();
+    map.put_all([("a/1", "same"), ("a/2", "old"), ("b", "gone")])
+        .await
+        .unwrap();
+    let kept = map.inspect("a/1");
+    let wanted = [
+        ("c", "new"),
+        ("a/2", "lost"),
+        ("a/1", "same"),
+        ("a/2", "later"),
+    ];
+    let replaced = map.replace(wanted).await.unwrap();
+    assert_eq!(
+        (replaced.added, replaced.removed, map.inspect("a/1")),
+        (2, 1, kept)
+    );
+    settle(&peers).await;
+    let theirs = peers[1].string_map("m").unwrap();
+    assert_eq!(
+        theirs.with_prefix("a/"),
+        [pair("a/1", "same"), pair("a/2", "later")]
+    );
+    assert_eq!(theirs.clear().await.unwrap(), 3);
+}
+
+#[tokio::test]
+async fn the_todo_example_keeps_concurrent_edits_of_different_fields() {
+    let (a, b) = (alone().await, alone().await);
+    let [at_a, at_b] = [&a, &b].map(|peer| todo::List::open(peer).unwrap());
+    let (id, other) = (
+        at_a.add("milk").await.unwrap(),
+        at_a.add("tea").await.unwrap(),
+    );
+    exchange(&a, &b).await;
+    at_a.rename(&id, "oat milk").await.unwrap();
+    at_a.remove(&other).await.unwrap();
+    for id in [&id, &other] {
+        at_b.set_done(id, true).await.unwrap();
+    }
+    exchange(&a, &b).await;
+    let expected = [todo::Item {
+        id,
+        titles: vec!["oat milk".into()],
+        done: true,
+    }];
+    assert!(at_a.items() == expected && at_b.items() == expected);
+}
