@@ -50,7 +50,7 @@ mod store;
 #[cfg(feature = "peer-base")]
 mod trust;
 
-pub use crdt::{MapId, Policy, SetId};
+pub use crdt::{MapId, Policy, Right, SetId};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer-base")]
 pub use net::{Notice, Problem, StreamLink};
@@ -63,7 +63,7 @@ pub use peer::{
 };
 #[cfg(feature = "peer-base")]
 pub use store::Error as StoreError;
-pub use sync::{DeviceName, InvalidDeviceName};
+pub use sync::{DeviceName, Grant, InvalidDeviceName, InvalidGrant};
 #[cfg(feature = "peer-base")]
 pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, Pki};
 

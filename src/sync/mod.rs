@@ -18,6 +18,7 @@ mod engine;
 mod event;
 mod features;
 mod gains;
+mod grant;
 pub mod internals;
 mod journal;
 mod link;
@@ -47,6 +48,7 @@ pub use self::{
     commit::Commit,
     engine::{Engine, LinkId},
     event::{Changes, Event, Origin},
+    grant::{Grant, InvalidGrant},
     journal::Ticket,
     link::LinkStatus,
     message::WaitId,

@@ -1,0 +1,171 @@
+//! What a guest may do.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::crdt::{self, DecodeError, InvalidSetId, Policy, Right, SetId};
+
+/// The sets and maps that a guest may use, by name, and how many entries it may have in them.
+///
+/// A right holds for a name under every policy. The default grant allows nothing.
+///
+/// ```
+/// use dotset::{Grant, Right};
+///
+/// let grant = Grant::default().with(Right::Add, "bans")?.with(Right::Read, "dns-*")?;
+/// assert_eq!(grant.right("dns-lan"), Some(Right::Read));
+/// assert_eq!(grant.right("keys"), None);
+/// # Ok::<(), dotset::InvalidGrant>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Listed", try_from = "Listed")]
+pub struct Grant {
+    rights: BTreeMap<String, Right>,
+    quota: u64,
+}
+
+/// The grant cannot be made.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidGrant {
+    /// The pattern is no set's name.
+    #[error("a grant names sets without their policy, and {0}")]
+    Name(#[from] InvalidSetId),
+    /// It would have too many patterns.
+    #[error("a grant has at most {} names: let some end in *", Grant::MAX_PATTERNS)]
+    TooMany,
+}
+
+/// A grant as it is stored and shown.
+#[derive(Serialize, Deserialize)]
+struct Listed {
+    read: Vec<String>,
+    add: Vec<String>,
+    write: Vec<String>,
+    quota: u64,
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        Self {
+            rights: BTreeMap::new(),
+            quota: Self::DEFAULT_QUOTA,
+        }
+    }
+}
+
+impl Grant {
+    /// How many entries a guest may have, unless its grant says otherwise.
+    pub const DEFAULT_QUOTA: u64 = 100_000;
+    /// The most names and patterns in a grant.
+    pub const MAX_PATTERNS: usize = 32;
+
+    /// Also gives `right` for the name `pattern`, or if that ends in `*`, for each name that starts so.
+    pub fn with(mut self, right: Right, pattern: &str) -> Result<Self, InvalidGrant> {
+        SetId::new(pattern, Policy::AddWins)?;
+        let held = self.rights.entry(pattern.into()).or_insert(right);
+        *held = right.max(*held);
+        if self.rights.len() > Self::MAX_PATTERNS {
+            return Err(InvalidGrant::TooMany);
+        }
+        Ok(self)
+    }
+
+    /// Allows `quota` unexpired entries, in all sets and maps together.
+    pub fn with_quota(self, quota: u64) -> Self {
+        Self { quota, ..self }
+    }
+
+    /// The greatest right that it gives for `name`.
+    pub fn right(&self, name: &str) -> Option<Right> {
+        let matches = |pattern: &str| match pattern.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => name == pattern,
+        };
+        let matching = self.patterns().filter(|(pattern, _)| matches(pattern));
+        matching.map(|(_, right)| right).max()
+    }
+
+    /// Its names and patterns, sorted, each with its right.
+    pub fn patterns(&self) -> impl Iterator<Item = (&str, Right)> {
+        self.rights
+            .iter()
+            .map(|(pattern, &right)| (pattern.as_str(), right))
+    }
+
+    /// How many unexpired entries the guest may have.
+    pub fn quota(&self) -> u64 {
+        self.quota
+    }
+
+    /// The form that certificates, stores and commits hold. Equal grants have equal bytes.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        crdt::encode(self)
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self, DecodeError> {
+        crdt::decode_whole(bytes)
+    }
+}
+
+impl From<Grant> for Listed {
+    fn from(grant: Grant) -> Self {
+        let with = |wanted| {
+            let patterns = grant.patterns().filter(|&(_, right)| right == wanted);
+            patterns.map(|(pattern, _)| pattern.into()).collect()
+        };
+        Self {
+            read: with(Right::Read),
+            add: with(Right::Add),
+            write: with(Right::Write),
+            quota: grant.quota,
+        }
+    }
+}
+
+impl TryFrom<Listed> for Grant {
+    type Error = InvalidGrant;
+
+    fn try_from(listed: Listed) -> Result<Self, InvalidGrant> {
+        let lists = [
+            (Right::Read, listed.read),
+            (Right::Add, listed.add),
+            (Right::Write, listed.write),
+        ];
+        lists.iter().try_fold(
+            Self::default().with_quota(listed.quota),
+            |grant, (right, patterns)| {
+                patterns
+                    .iter()
+                    .try_fold(grant, |grant, pattern| grant.with(*right, pattern))
+            },
+        )
+    }
+}
+
+/// Such as `add bans, read dns, 100000 entries`.
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (pattern, right) in self.patterns() {
+            write!(f, "{right} {pattern}, ")?;
+        }
+        write!(f, "{} entries", self.quota)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_greatest_matching_right_holds_and_the_bytes_are_fixed() {
+        let grant = Grant::default().with(Right::Read, "b*").unwrap();
+        let grant = grant.with(Right::Add, "bans").unwrap().with_quota(300);
+        let rights = ["bans", "bans2", "a"].map(|name| grant.right(name));
+        assert_eq!(rights, [Some(Right::Add), Some(Right::Read), None]);
+        assert_eq!(grant.to_bytes(), b"\x01\x02b*\x01\x04bans\x00\xac\x02");
+        assert_eq!(Grant::from_bytes(&grant.to_bytes()), Ok(grant.clone()));
+        assert!(grant.with(Right::Read, "bans:map").is_err());
+    }
+}
