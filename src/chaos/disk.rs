@@ -15,9 +15,9 @@ pub(super) struct MemoryDisk {
 
 impl MemoryDisk {
     pub fn apply(&mut self, commit: Commit) {
-        for stretch in commit.stretches() {
-            clear(&mut self.pages, stretch.dots);
-            let pages = stretch.rows.into_iter();
+        for range in commit.page_ranges() {
+            clear(&mut self.pages, range.dots);
+            let pages = range.rows.into_iter();
             self.pages
                 .extend(pages.map(|page| (page.start, page.entries)));
         }

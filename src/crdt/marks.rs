@@ -110,7 +110,7 @@ impl Marks {
     /// The one read rule: a live add that has not expired, and no live remove.
     #[inline]
     pub fn is_visible(&self, blocks: &Blocks, key: Hashed<'_>, now: Moment) -> bool {
-        self.leads(blocks, key, |live| live.upholds_at(now))
+        self.leads(blocks, key, |live| live.is_unexpired_add(now))
             && !(self.removes > 0 && self.is_opposed(blocks, key))
     }
 
@@ -171,7 +171,7 @@ impl Marks {
             self.add_to_crowd(blocks, key, (place, live));
         }
         if is_new {
-            (false, live.upholds_at(now))
+            (false, live.is_unexpired_add(now))
         } else {
             (was_visible, self.is_visible(blocks, key, now))
         }

@@ -245,8 +245,8 @@ fn allowed(set: &SetId, member: &[u8], action: Action) -> Result<Policy, WriteEr
 /// The observed marks of `new`'s own kind that it retires, so that repeats do not pile up.
 ///
 /// Retiring them all would be wrong: repair can bring the retirement before the replacement,
-/// and the member would vanish for a while. So the first mark stays, to hold the member up.
-/// A first mark that expires holds nothing up, so with deadlines the longest-lived mark stays too.
+/// and the member would vanish for a while. So the first mark stays, to keep the member visible.
+/// An expired first mark cannot do that, so with deadlines the longest-lived mark stays too.
 fn superseded(observed: &[LiveMark], new: Mark) -> impl Iterator<Item = Dot> {
     let own_kind = move || {
         observed

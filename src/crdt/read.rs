@@ -17,7 +17,7 @@ pub struct LiveMark {
 impl LiveMark {
     /// Whether this is an add that has not expired at `now`.
     #[inline]
-    pub(super) fn upholds_at(self, now: Moment) -> bool {
+    pub(super) fn is_unexpired_add(self, now: Moment) -> bool {
         self.mark.kind == MarkKind::Add && !now.is_past(self.mark.deadline, self.dot)
     }
 }

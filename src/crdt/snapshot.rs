@@ -105,7 +105,7 @@ impl Snapshot {
         let write = |(live, member): (LiveMark, Member)| {
             let action = match live.mark.kind {
                 MarkKind::Remove => Action::Remove,
-                MarkKind::Add if live.upholds_at(self.now) => lasting(live.mark.deadline),
+                MarkKind::Add if live.is_unexpired_add(self.now) => lasting(live.mark.deadline),
                 MarkKind::Add => return None,
             };
             Some(Write::planned(&self.set, member, action))
@@ -192,18 +192,20 @@ impl Snapshot {
     }
 
     fn visible<T>(&self, item: impl Fn(Dot, Member) -> T, key: impl Fn(&T) -> &Member) -> Vec<T> {
-        let (mut upheld, mut opposed) = (Vec::new(), Vec::new());
+        let (mut added, mut opposed) = (Vec::new(), Vec::new());
         self.marks()
             .for_each(|(live, member)| match live.mark.kind {
                 MarkKind::Remove => opposed.push(member),
-                MarkKind::Add if live.upholds_at(self.now) => upheld.push(item(live.dot, member)),
+                MarkKind::Add if live.is_unexpired_add(self.now) => {
+                    added.push(item(live.dot, member))
+                }
                 MarkKind::Add => {}
             });
-        upheld.sort_unstable_by(|a, b| key(a).cmp(key(b)));
-        upheld.dedup_by(|a, b| key(a) == key(b));
+        added.sort_unstable_by(|a, b| key(a).cmp(key(b)));
+        added.dedup_by(|a, b| key(a) == key(b));
         opposed.sort_unstable();
-        upheld.retain(|item| opposed.binary_search(key(item)).is_err());
-        upheld
+        added.retain(|item| opposed.binary_search(key(item)).is_err());
+        added
     }
 }
 

@@ -62,7 +62,7 @@ impl Peer {
 }
 
 impl<T: ?Sized + ToOwned> Set<T> {
-    /// Each add that holds a member up, in the order of the members' bytes. A member that several
+    /// Each unexpired add of a visible member, in the order of the members' bytes. A member that several
     /// devices added has one for each, and a device that repeats an add has up to three. Members
     /// that do not decode are left out.
     pub fn entries(&self) -> Vec<Authored<T::Owned>> {

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 
-use super::{Error, disk::Disk, watchers::Watchers};
+use super::{Error, disk::DiskThread, watchers::Watchers};
 use crate::{
     store,
     sync::{Commit, Engine, Event, LinkId, Now, Ticket, WaitId, WaitProgress},
@@ -41,7 +41,7 @@ pub(super) struct Core {
     pub disk_error: Option<store::Error>,
     /// Batches that are half made. No commit starts, since it would keep only that half.
     pub open_batches: usize,
-    disk: Option<Disk>,
+    disk: Option<DiskThread>,
     writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
     waiters: BTreeMap<WaitId, oneshot::Sender<WaitProgress>>,
     timer_at: Duration,
@@ -52,7 +52,7 @@ pub(super) struct Core {
 }
 
 impl Core {
-    pub fn new(engine: Engine, disk: Option<Disk>) -> Self {
+    pub fn new(engine: Engine, disk: Option<DiskThread>) -> Self {
         Self {
             engine,
             senders: BTreeMap::new(),
@@ -116,7 +116,7 @@ impl Core {
         self.engine.cancel_wait(nonce)
     }
 
-    pub fn poll_commit(&mut self) -> Option<(&Disk, Commit)> {
+    pub fn poll_commit(&mut self) -> Option<(&DiskThread, Commit)> {
         let disk = self.disk.as_ref().filter(|_| self.open_batches == 0)?;
         Some((disk, self.engine.poll_commit()?))
     }
@@ -209,7 +209,7 @@ impl Core {
         self.close();
     }
 
-    pub fn take_disk(&mut self) -> Option<Disk> {
+    pub fn take_disk(&mut self) -> Option<DiskThread> {
         self.disk.take()
     }
 }

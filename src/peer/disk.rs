@@ -12,12 +12,12 @@ use crate::{
 type Report = Box<dyn FnOnce(Result<(), store::Error>) + Send>;
 
 /// The way to the thread. Once this is dropped, the thread closes the store and frees the directory.
-pub(super) struct Disk {
+pub(super) struct DiskThread {
     commits: mpsc::Sender<(Commit, Report)>,
     closed: oneshot::Receiver<()>,
 }
 
-impl Disk {
+impl DiskThread {
     pub fn spawn(mut store: Store, lock: DirLock) -> io::Result<Self> {
         let (commits, queue) = mpsc::channel::<(Commit, Report)>();
         let (closing, closed) = oneshot::channel();

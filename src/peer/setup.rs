@@ -9,7 +9,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Builder, Error, builder::Membership, catch_up, disk::Disk};
+use super::{Builder, Error, builder::Membership, catch_up, disk::DiskThread};
 use crate::{
     crdt::{Replica, Writer},
     net::Network,
@@ -43,7 +43,7 @@ pub(super) struct Opened {
     /// Whether it has yet to catch up with a neighbour for the first time.
     pub starts_behind: bool,
     pub dir: Option<PathBuf>,
-    pub disk: Option<Disk>,
+    pub disk: Option<DiskThread>,
 }
 
 /// Bits from the system, afresh at each call.
@@ -118,7 +118,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
         }
         let starts_behind = lost_store || just_joined || catch_up::is_marked(&dir);
         let roster = Roster::open(identity.clone(), Some(&dir))?;
-        let disk = Disk::spawn(store, lock).map_err(|cause| Error::Directory {
+        let disk = DiskThread::spawn(store, lock).map_err(|cause| Error::Directory {
             dir: dir.clone(),
             cause,
         })?;

@@ -16,7 +16,7 @@ use super::header;
 const BLOCK_LEN: usize = 4096;
 
 /// The whole file. It stays open while databases come and go on it.
-pub(super) type Disk = Arc<dyn StorageBackend>;
+pub(super) type StoreFile = Arc<dyn StorageBackend>;
 
 /// Makes a sync that succeeds cover the writes of one that failed.
 ///
@@ -30,7 +30,7 @@ pub(super) struct Resyncing<B> {
 }
 
 impl<B: StorageBackend> Resyncing<B> {
-    pub fn over(file: B) -> Disk {
+    pub fn over(file: B) -> StoreFile {
         let unsynced = Mutex::default();
         Arc::new(Self { file, unsynced })
     }
@@ -82,7 +82,7 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    pub fn of(disk: &Disk) -> Result<Self, BackendError> {
+    pub fn of(disk: &StoreFile) -> Result<Self, BackendError> {
         let len = disk.len()?;
         let mut headers = vec![0; len.min(header::LEN + BLOCK_LEN as u64) as usize];
         disk.read(0, &mut headers)?;
@@ -97,13 +97,13 @@ impl Outline {
 /// checksum, or make it panic in a destructor, which aborts the process.
 #[derive(Clone, Debug)]
 pub(super) struct Body {
-    disk: Disk,
+    disk: StoreFile,
     /// The hash of each block when it was first read or last written, by offset.
     hashes: Arc<Mutex<BTreeMap<u64, u64>>>,
 }
 
 impl Body {
-    pub fn of(disk: &Disk) -> Self {
+    pub fn of(disk: &StoreFile) -> Self {
         Self {
             disk: disk.clone(),
             hashes: Arc::default(),

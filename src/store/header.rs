@@ -5,7 +5,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Cause, Disk};
+use super::{Cause, StoreFile};
 
 pub(super) const VERSION: u32 = 1;
 /// A whole page, which keeps the database's pages aligned with the disk's.
@@ -18,7 +18,7 @@ const IDENTITY_LEN: usize = MAGIC.len() + size_of::<u32>() + 16 + CHECKSUM_LEN;
 const RECEIPT_AT: u64 = 512;
 const RECEIPT_LEN: usize = size_of::<u64>() + CHECKSUM_LEN;
 
-pub(super) fn write(disk: &Disk, group: [u8; 16]) -> Result<(), Cause> {
+pub(super) fn write(disk: &StoreFile, group: [u8; 16]) -> Result<(), Cause> {
     disk.set_len(LEN)?;
     Ok(disk.write(0, &identity(VERSION, group))?)
 }
@@ -26,12 +26,12 @@ pub(super) fn write(disk: &Disk, group: [u8; 16]) -> Result<(), Cause> {
 /// Notes that `commits` commits are durable.
 ///
 /// The receipt needs no sync: it follows the commit's own, so it may lag and can never lead.
-pub(super) fn write_receipt(disk: &Disk, commits: u64) -> Result<(), Cause> {
+pub(super) fn write_receipt(disk: &StoreFile, commits: u64) -> Result<(), Cause> {
     Ok(disk.write(RECEIPT_AT, &seal(&commits.to_le_bytes()))?)
 }
 
 /// Refuses all but a store of this version and group. Returns the commits that it must hold.
-pub(super) fn check(disk: &Disk, group: [u8; 16]) -> Result<u64, Cause> {
+pub(super) fn check(disk: &StoreFile, group: [u8; 16]) -> Result<u64, Cause> {
     let len = disk.len()?;
     if len == 0 {
         return Err(Cause::damaged("it is empty"));

@@ -27,11 +27,11 @@ pub use error::Error;
 pub(crate) use lock::DirLock;
 
 use self::{
-    disk::{Body, Disk, Outline, Resyncing},
+    disk::{Body, Outline, Resyncing, StoreFile},
     error::Cause,
     read_only::ReadOnly,
     scratch::Scratch,
-    tables::Tally,
+    tables::Revision,
 };
 use crate::{
     crdt::{Replica, Writer},
@@ -48,10 +48,10 @@ const CACHE_BYTES: usize = 4 << 20;
 /// A replica's copy on disk. Every call blocks.
 pub(crate) struct Store {
     path: PathBuf,
-    disk: Disk,
+    disk: StoreFile,
     group: [u8; 16],
     /// The state that the disk is known to have.
-    saved: Tally,
+    saved: Revision,
     /// Absent until the first commit and after a failed one. redb writes to a file even to open
     /// it, which a full disk would refuse.
     database: Option<Database>,
@@ -97,9 +97,9 @@ impl Store {
         self.check_not_deleted()?;
         contain_panics(|| {
             let database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
-            let tally = tables::apply(&database, self.saved, commit)?;
-            header::write_receipt(&self.disk, tally.commits)?;
-            self.saved = tally;
+            let revision = tables::apply(&database, self.saved, commit)?;
+            header::write_receipt(&self.disk, revision.commits)?;
+            self.saved = revision;
             self.database = Some(database);
             Ok(())
         })
@@ -126,12 +126,16 @@ impl Store {
         let mut replica = Replica::new(writer);
         let (saved, loaded) = contain_panics(|| {
             let outline = Outline::of(&disk)?;
-            let Inspected { body, copy, tally } = inspect(&disk, group)?;
-            tables::load(&copy, tally, &mut replica)?;
+            let Inspected {
+                body,
+                copy,
+                revision,
+            } = inspect(&disk, group)?;
+            tables::load(&copy, revision, &mut replica)?;
             // A killed process may have left its last commit in the system's cache only, and
             // the peer is about to tell its neighbours that it has all of this on disk.
             disk.sync_data()?;
-            Ok((tally, (body, outline)))
+            Ok((revision, (body, outline)))
         })
         .map_err(|cause| cause.at(&path))?;
         let store = Self {
@@ -154,12 +158,12 @@ impl Store {
         {
             return Ok(builder().create_with_backend(body)?);
         }
-        let Inspected { body, tally, .. } = inspect(&self.disk, self.group)?;
-        let failed_commit_took_effect = tally.commits == self.saved.commits.wrapping_add(1);
-        if tally != self.saved && !failed_commit_took_effect {
+        let Inspected { body, revision, .. } = inspect(&self.disk, self.group)?;
+        let failed_commit_took_effect = revision.commits == self.saved.commits.wrapping_add(1);
+        if revision != self.saved && !failed_commit_took_effect {
             return Err(Cause::damaged("it was replaced while in use"));
         }
-        self.saved = tally;
+        self.saved = revision;
         Ok(builder().create_with_backend(body)?)
     }
 }
@@ -177,22 +181,26 @@ struct Inspected {
     body: Body,
     /// A scratch copy of it, to read from.
     copy: Database,
-    tally: Tally,
+    revision: Revision,
 }
 
 /// Checks the header and all of redb's checksums, and recovers from a crash, on a scratch copy.
-fn inspect(disk: &Disk, group: [u8; 16]) -> Result<Inspected, Cause> {
+fn inspect(disk: &StoreFile, group: [u8; 16]) -> Result<Inspected, Cause> {
     let acknowledged = header::check(disk, group)?;
     let body = Body::of(disk);
     let copy = builder()
         .set_check_integrity_on_open(true)
         .create_with_backend(Scratch::over(body.clone())?)?;
-    let tally = tables::tally(&copy)?;
-    if tally.commits < acknowledged {
+    let revision = tables::revision(&copy)?;
+    if revision.commits < acknowledged {
         // redb took the damage for a commit that a crash cut short, and went back to an older one.
         return Err(Cause::damaged("its latest commit is unreadable"));
     }
-    Ok(Inspected { body, copy, tally })
+    Ok(Inspected {
+        body,
+        copy,
+        revision,
+    })
 }
 
 fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
@@ -216,7 +224,7 @@ fn initialise(file: impl StorageBackend, group: [u8; 16]) -> Result<(), Cause> {
     let disk = Resyncing::over(file);
     header::write(&disk, group)?;
     let database = builder().create_with_backend(Body::of(&disk))?;
-    tables::apply(&database, Tally::default(), &Commit::default())?;
+    tables::apply(&database, Revision::default(), &Commit::default())?;
     Ok(database.close()?)
 }
 

@@ -20,18 +20,19 @@ type Key = [u8; 16];
 pub(super) const PAGES: Rows = TableDefinition::new("pages");
 /// The first dot of a seen run, and the counter at which the run ends.
 const SEEN: Rows = TableDefinition::new("seen");
-const TALLY: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
+/// The one [`Revision`].
+const REVISION: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
 
 /// Names one state of the store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Tally {
+pub(super) struct Revision {
     pub commits: u64,
     /// The sum of every row's hash. redb's checksums show that its pages are whole, and this
     /// that they hold the rows that were committed.
     checksum: u64,
 }
 
-impl Tally {
+impl Revision {
     fn add(&mut self, key: &Key, value: &[u8]) {
         self.checksum = self.checksum.wrapping_add(row_hash(key, value));
     }
@@ -41,17 +42,21 @@ impl Tally {
     }
 }
 
-pub(super) fn tally(database: &Database) -> Result<Tally, Cause> {
-    let row = database.begin_read()?.open_table(TALLY)?.get_owned(())?;
+pub(super) fn revision(database: &Database) -> Result<Revision, Cause> {
+    let row = database.begin_read()?.open_table(REVISION)?.get_owned(())?;
     let row = row.ok_or_else(|| Cause::damaged("it has no tally"))?;
     let (commits, checksum) = split(row.value());
-    Ok(Tally { commits, checksum })
+    Ok(Revision { commits, checksum })
 }
 
 /// Merges every row into `replica`, which is of no use after an error.
-pub(super) fn load(database: &Database, tally: Tally, replica: &mut Replica) -> Result<(), Cause> {
+pub(super) fn load(
+    database: &Database,
+    revision: Revision,
+    replica: &mut Replica,
+) -> Result<(), Cause> {
     let transaction = database.begin_read()?;
-    let mut unaccounted = tally;
+    let mut unaccounted = revision;
     for row in transaction.open_table(PAGES)?.iter()? {
         let (key, page) = row?;
         unaccounted.subtract(key.value(), page.value());
@@ -71,36 +76,36 @@ pub(super) fn load(database: &Database, tally: Tally, replica: &mut Replica) -> 
     Ok(())
 }
 
-/// Applies `commit` to the state that `tally` names, with one sync, and names the new state.
+/// Applies `commit` to the state that `revision` names, with one sync, and names the new state.
 pub(super) fn apply(
     database: &Database,
-    mut tally: Tally,
+    mut revision: Revision,
     commit: &Commit,
-) -> Result<Tally, Cause> {
+) -> Result<Revision, Cause> {
     let transaction = database.begin_write()?;
     let mut pages = transaction.open_table(PAGES)?;
-    for stretch in commit.stretches() {
-        let rows = stretch.rows.iter();
+    for range in commit.page_ranges() {
+        let rows = range.rows.iter();
         let rows = rows.map(|row| (row.start, &row.entries[..]));
-        replace(&mut pages, &mut tally, stretch.dots, rows)?;
+        replace(&mut pages, &mut revision, range.dots, rows)?;
     }
     let mut seen = transaction.open_table(SEEN)?;
     for &run in &commit.seen {
         let row = (run.first(), &run.end.to_be_bytes()[..]);
-        replace(&mut seen, &mut tally, run, [row])?;
+        replace(&mut seen, &mut revision, run, [row])?;
     }
     drop((pages, seen));
-    tally.commits = tally.commits.wrapping_add(1);
-    let row = join(tally.commits, tally.checksum);
-    transaction.open_table(TALLY)?.insert((), &row)?;
+    revision.commits = revision.commits.wrapping_add(1);
+    let row = join(revision.commits, revision.checksum);
+    transaction.open_table(REVISION)?.insert((), &row)?;
     transaction.commit()?;
-    Ok(tally)
+    Ok(revision)
 }
 
 /// Puts `rows` in the place of the rows whose keys lie in `dots`. Equal rows are left alone.
 fn replace<'a>(
     table: &mut redb::Table<&'static Key, &'static [u8]>,
-    tally: &mut Tally,
+    revision: &mut Revision,
     dots: Run,
     rows: impl IntoIterator<Item = (Dot, &'a [u8])>,
 ) -> Result<(), Cause> {
@@ -112,12 +117,12 @@ fn replace<'a>(
         if is_current {
             missing.remove(key);
         } else {
-            tally.subtract(key, value);
+            revision.subtract(key, value);
         }
         is_current
     })?;
     for (key, value) in missing {
-        tally.add(&key, value);
+        revision.add(&key, value);
         table.insert(&key, value)?;
     }
     Ok(())

@@ -11,13 +11,13 @@ const LARGE_ENTRY: usize = 1024;
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
     /// Whole pages, which are the replica's blocks, and those of them that have live entries.
-    stretches: Vec<(Run, Vec<Block>)>,
+    page_ranges: Vec<(Run, Vec<Block>)>,
     /// Runs of seen dots. Each takes the place of the stored runs that start inside it.
     pub(crate) seen: Vec<Run>,
 }
 
 /// Replaces every stored row that starts in `dots`.
-pub(crate) struct Stretch {
+pub(crate) struct PageRange {
     pub dots: Run,
     /// In order. A page without live entries has none.
     pub rows: Vec<Row>,
@@ -39,7 +39,7 @@ impl Commit {
             ..*run
         };
         let paged: DotSet = dots.runs().iter().map(whole_pages).collect();
-        let stretch = |&dots: &Run| (dots, replica.blocks(dots.span()).collect());
+        let range = |&dots: &Run| (dots, replica.blocks(dots.span()).collect());
         let mut seen: Vec<Run> = Vec::new();
         for run in dots.runs() {
             if seen
@@ -50,14 +50,14 @@ impl Commit {
             }
         }
         Self {
-            stretches: paged.runs().iter().map(stretch).collect(),
+            page_ranges: paged.runs().iter().map(range).collect(),
             seen,
         }
     }
 
     /// The state of its pages' dots.
     pub(super) fn to_delta(&self) -> Delta {
-        let blocks = self.stretches.iter().flat_map(|(_, blocks)| blocks);
+        let blocks = self.page_ranges.iter().flat_map(|(_, blocks)| blocks);
         let live = blocks
             .flat_map(Block::entries)
             .map(|(dot, entry)| (dot, entry.clone()));
@@ -65,15 +65,15 @@ impl Commit {
         let live: DotSet = delta.live().map(|(dot, _)| dot).collect();
         let seen: DotSet = self.seen.iter().copied().collect();
         let known = self
-            .stretches
+            .page_ranges
             .iter()
             .flat_map(|&(dots, _)| dots.without(seen.missing(dots)));
         delta.with_removed(known.flat_map(|run| live.missing(run)).collect())
     }
 
     /// Encodes the pages, which is the costly part.
-    pub(crate) fn stretches(&self) -> impl Iterator<Item = Stretch> {
-        self.stretches.iter().map(|(dots, blocks)| Stretch {
+    pub(crate) fn page_ranges(&self) -> impl Iterator<Item = PageRange> {
+        self.page_ranges.iter().map(|(dots, blocks)| PageRange {
             dots: *dots,
             rows: blocks.iter().flat_map(rows).collect(),
         })
