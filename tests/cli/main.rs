@@ -13,6 +13,7 @@ mod lists;
 mod mirrors;
 mod mistakes;
 mod release1;
+mod release1_entries;
 mod sets;
 mod socket;
 #[path = "../support/mod.rs"]

@@ -160,3 +160,48 @@ async fn the_todo_example_keeps_concurrent_edits_of_different_fields() {
     }];
     assert!(at_a.items() == expected && at_b.items() == expected);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow in a debug build"]
+async fn overwrites_across_partitions_and_faults_never_show_as_a_removal() {
+    const KEYS: usize = 20_000;
+    const ROUGH: &str = "drop=0.3,duplicate=0.2,delay=0ms..200ms";
+    let peers = group::<3>().await;
+    let maps = peers.each_ref().map(|peer| peer.string_map("m").unwrap());
+    maps[0]
+        .put_all(numbered(0..KEYS).map(|key| (key, "first")))
+        .await
+        .unwrap();
+    settle(&peers).await;
+    let watchers = maps.each_ref().map(|map| {
+        let mut watch = map.watch();
+        tokio::spawn(async move {
+            while let Some(event) = watch.next().await {
+                match event {
+                    MapEvent::Snapshot(all) => assert_eq!(all.len(), KEYS),
+                    other => assert!(matches!(other, MapEvent::Put(..)), "{other:?}"),
+                }
+            }
+        })
+    });
+    for (cut_off, peer) in peers.iter().enumerate() {
+        peers
+            .iter()
+            .for_each(|peer| peer.set_faults(ROUGH.parse().unwrap()));
+        peer.set_faults("drop=1".parse().unwrap());
+        for writer in [cut_off, (cut_off + 1) % 3] {
+            let value = format!("{cut_off} {writer}");
+            maps[writer]
+                .put_all(numbered(0..KEYS).map(|key| (key, &*value)))
+                .await
+                .unwrap();
+        }
+    }
+    peers[2].set_faults(ROUGH.parse().unwrap());
+    settle(&peers).await;
+    assert!(maps.iter().all(|map| map.pairs() == maps[0].pairs()));
+    for (peer, watcher) in peers.iter().zip(watchers) {
+        peer.shutdown().await.unwrap();
+        watcher.await.unwrap();
+    }
+}
