@@ -105,6 +105,7 @@ async fn errors_name_no_flag_and_no_command() {
 #[test]
 #[cfg(not(all(feature = "peer", feature = "peer-aws-lc")))]
 fn the_app_can_use_rustls_without_naming_a_provider() {
+    #[allow(deprecated, reason = "it is what many apps call")]
     let builder = rustls::ClientConfig::builder();
     let key_exchanges = &builder.crypto_provider().kx_groups;
     let only_in_aws_lc = rustls::NamedGroup::X25519MLKEM768;
