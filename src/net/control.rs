@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
-use crate::trust::{Revocation, address::Contact};
+use crate::trust::{Gossip, Revocation, address::Contact};
 
 /// The most of a reason that is sent or kept, in characters.
 const MAX_REASON: usize = 200;
@@ -40,6 +40,13 @@ pub(super) enum ControlMessage {
 
 impl ControlMessage {
     const KINDS: u8 = 7;
+
+    /// Those that go before `Ready`, and the rest.
+    pub fn from_gossip(gossip: Gossip) -> (Vec<Self>, Vec<Self>) {
+        let first = gossip.revocations.into_iter().map(Self::Revocation);
+        let later = gossip.contacts.into_iter().map(Self::Contact);
+        (first.collect(), later.collect())
+    }
 
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).expect("control messages hold nothing that postcard refuses")

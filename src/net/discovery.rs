@@ -178,7 +178,7 @@ impl Browser {
         let addresses = addresses_of(service, self.dialler.socket.address);
         let group = service
             .get_property_val_str(GROUP_KEY)
-            .and_then(GroupId::from_hex);
+            .and_then(|hex| hex.parse::<GroupId>().ok());
         let (Some(group), Some(&address)) = (group, addresses.first()) else {
             return;
         };

@@ -11,7 +11,10 @@ use futures_util::StreamExt;
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
-use super::{control::Farewell, report::NO_ADDRESS};
+use super::{
+    control::{ControlMessage, Farewell},
+    report::NO_ADDRESS,
+};
 use crate::{
     sync::{DeviceName, Features},
     trust::address,
@@ -120,25 +123,30 @@ impl LinkControl {
         }
     }
 
-    pub(super) fn frame(
-        &self,
-        (send, receive): (SendStream, RecvStream),
-    ) -> (FrameSender, FrameReceiver) {
-        let frames = LengthDelimitedCodec::builder()
-            .length_field_type::<u16>()
-            .new_read(receive);
-        (
-            FrameSender {
-                stream: send,
-                control: self.clone(),
-            },
-            FrameReceiver {
-                frames,
-                control: self.clone(),
-            },
-        )
+    /// The sync stream and the control stream. The dialler opens them in that order, so that its
+    /// hello on the second tells the other side of both.
+    pub(super) async fn open_streams(&self) -> Result<(FrameStream, FrameStream), Closed> {
+        // A revocation must not queue behind a first sync.
+        Ok((self.next_stream(0).await?, self.next_stream(1).await?))
+    }
+
+    async fn next_stream(&self, priority: i32) -> Result<FrameStream, Closed> {
+        let opened = match self.connection.side() {
+            quinn::Side::Client => self.connection.open_bi().await,
+            quinn::Side::Server => self.connection.accept_bi().await,
+        };
+        let (stream, incoming) = opened.map_err(|_| Closed)?;
+        stream.set_priority(priority).map_err(|_| Closed)?;
+        let mut framing = LengthDelimitedCodec::builder();
+        let frames = framing.length_field_type::<u16>().new_read(incoming);
+        let control = self.clone();
+        let sender = FrameSender { stream, control };
+        let control = self.clone();
+        Ok((sender, FrameReceiver { frames, control }))
     }
 }
+
+pub(super) type FrameStream = (FrameSender, FrameReceiver);
 
 #[derive(Debug)]
 pub(crate) struct FrameSender {
@@ -147,6 +155,14 @@ pub(crate) struct FrameSender {
 }
 
 impl FrameSender {
+    pub(super) async fn send_control(
+        &mut self,
+        messages: impl IntoIterator<Item = ControlMessage>,
+    ) -> Result<(), Closed> {
+        let frames: Vec<_> = messages.into_iter().map(|each| each.encode()).collect();
+        self.send(&frames).await
+    }
+
     /// Writes the frames at once, waiting for flow control. Each holds at most 65,535 bytes.
     /// A device that has stopped reading is disconnected.
     ///
@@ -188,6 +204,20 @@ pub(crate) struct FrameReceiver {
 }
 
 impl FrameReceiver {
+    /// The next control message that this release knows.
+    pub(super) async fn recv_control(&mut self) -> Result<ControlMessage, Closed> {
+        const MALFORMED: &str = "a control message was malformed";
+        loop {
+            // Frames that are already buffered would never make this task yield.
+            tokio::task::consume_budget().await;
+            match ControlMessage::decode(&self.recv().await?) {
+                Ok(Some(message)) => return Ok(message),
+                Ok(None) => {}
+                Err(_) => return Err(self.control.close(Farewell::misbehaved(MALFORMED))),
+            }
+        }
+    }
+
     /// The next frame. Cancel-safe.
     pub(crate) async fn recv(&mut self) -> Result<Bytes, Closed> {
         match self.frames.next().await {

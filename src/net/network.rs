@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use rustls::time_provider::{DefaultTimeProvider, TimeProvider};
+use rustls::time_provider::TimeProvider;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::mpsc,
@@ -35,6 +35,8 @@ pub(crate) struct NetConfig {
     pub discovery: bool,
     /// Decides jitter and the choice of neighbours, and nothing secret.
     pub seed: u64,
+    /// For the dates in certificates.
+    pub clock: Arc<dyn TimeProvider>,
 }
 
 impl NetConfig {
@@ -56,14 +58,6 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    /// Listens, and starts looking for the other devices. Each connection arrives as a [`Link`].
-    pub(crate) async fn start(
-        roster: Roster,
-        config: NetConfig,
-    ) -> Result<(Network, mpsc::Receiver<Link>), Error> {
-        Self::start_with_clock(roster, config, Arc::new(DefaultTimeProvider))
-    }
-
     /// Fails as [`start`](Self::start) would for a bad address or a port in use.
     pub(crate) fn check(config: &NetConfig) -> Result<(), Error> {
         config.peer_addresses()?;
@@ -74,16 +68,16 @@ impl Network {
             .map(drop)
     }
 
-    pub(super) fn start_with_clock(
+    /// Listens, and starts looking for the other devices. Each connection arrives as a [`Link`].
+    pub(crate) fn start(
         roster: Roster,
         config: NetConfig,
-        clock: Arc<dyn TimeProvider>,
     ) -> Result<(Network, mpsc::Receiver<Link>), Error> {
         let peers = config.peer_addresses()?;
         // Devices that are given one seed must still not act in step.
         let name = roster.identity().name().as_str().as_bytes();
         let seed = xxhash_rust::xxh3::xxh3_64_with_seed(name, config.seed);
-        let configs = tls::Configs::new(roster.identity(), clock)?;
+        let configs = tls::Configs::new(roster.identity(), config.clock.clone())?;
         let (links, arrivals) = mpsc::channel(MAX_NEIGHBOURS);
         let local = Local::new(roster, seed, links)?;
         let dialler = (config.udp)

@@ -1,13 +1,15 @@
 //! The life of one connection after TLS: the greeting, then gossip until it ends.
 
 use std::{
-    convert::Infallible,
     net::SocketAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{Notify, watch},
+    time::timeout,
+};
 use tracing::Instrument;
 
 use super::{
@@ -16,7 +18,7 @@ use super::{
     diagnosis::{Topic, refusal},
     link::Ending,
     local::Local,
-    neighbours::Neighbour,
+    neighbours::{Neighbour, Neighbours},
     report::NO_ADDRESS,
     tls,
 };
@@ -29,9 +31,6 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Changes that come within this time of each other share a write to each neighbour.
 const GOSSIP_PAUSE: Duration = Duration::from_millis(20);
 
-/// A sending and a receiving half.
-pub(super) type FrameStream = (FrameSender, FrameReceiver);
-
 /// A connection whose other end has proved its name.
 #[derive(Clone)]
 pub(super) struct Session {
@@ -40,17 +39,14 @@ pub(super) struct Session {
     local: Arc<Local>,
 }
 
-/// What a greeting leaves for the rest of the session.
-struct Greeted {
-    stream: FrameStream,
-    neighbour: Neighbour,
-    sent: Sent,
-}
+/// What a greeting leaves for the rest of the session: the control stream, and what it has sent.
+type Greeted = (FrameSender, FrameReceiver, Sent);
 
 /// What the other side has had from this one.
 struct Sent {
-    roster: Cursor,
+    cursor: Cursor,
     addresses: watch::Receiver<Vec<SocketAddr>>,
+    twin_seen: Arc<Notify>,
 }
 
 impl Session {
@@ -97,49 +93,50 @@ impl Session {
 
     async fn greet(&self, span: &tracing::Span) -> Result<Greeted, Closed> {
         self.check_revocations()?;
-        let (sync, (mut sender, mut receiver)) = open_streams(&self.control).await?;
-        let mut sent = Sent {
-            roster: Cursor::default(),
-            addresses: self.local.addresses.subscribe(),
-        };
+        let (sync, (mut sender, mut receiver)) = self.control.open_streams().await?;
+        let mut addresses = self.local.addresses.subscribe();
         let ours = Hello {
             run: self.local.run,
             serial: self.local.hellos.fetch_add(1, Relaxed),
-            addresses: sent.addresses.borrow_and_update().clone(),
+            addresses: addresses.borrow_and_update().clone(),
         };
-        send(&mut sender, [ControlMessage::Hello(ours.clone())]).await?;
-        let ControlMessage::Hello(theirs) = receive(&mut receiver, &self.control).await? else {
+        sender
+            .send_control([ControlMessage::Hello(ours.clone())])
+            .await?;
+        let ControlMessage::Hello(theirs) = receiver.recv_control().await? else {
             return Err(self.misbehaved("the first control message was no hello"));
         };
         let neighbour = self.check_hello(&ours, &theirs)?;
 
+        let mut cursor = Cursor::default();
+        let (mut first, later) =
+            ControlMessage::from_gossip(self.local.roster.gossip_since(&mut cursor));
+        let features = Features::OURS.names().map(Into::into).collect();
+        first.extend([ControlMessage::Features(features), ControlMessage::Ready]);
         // Both at once, or two long lists would each wait for the other to be read.
-        let gossip = self.local.roster.gossip_since(&mut sent.roster);
-        let revocations = gossip
-            .revocations
-            .into_iter()
-            .map(ControlMessage::Revocation);
-        let features = ControlMessage::Features(Features::OURS.names().map(Into::into).collect());
-        let ((), features) = tokio::try_join!(
-            send(
-                &mut sender,
-                revocations.chain([features, ControlMessage::Ready])
-            ),
-            self.receive_until_ready(&mut receiver),
-        )?;
+        let ready = self.receive_until_ready(&mut receiver);
+        let ((), features) = tokio::try_join!(sender.send_control(first), ready)?;
         self.check_revocations()?;
-        send(
-            &mut sender,
-            gossip.contacts.into_iter().map(ControlMessage::Contact),
-        )
-        .await?;
-        self.hand_over(sync, &neighbour, theirs, features, span)
-            .await?;
-        Ok(Greeted {
-            stream: (sender, receiver),
-            neighbour,
-            sent,
-        })
+        sender.send_control(later).await?;
+
+        let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
+        // Under one lock, so that links are handed over in the order in which they were admitted.
+        let mut neighbours = self.local.neighbours();
+        self.admit(&mut neighbours, neighbour.clone(), theirs)?;
+        slot.send(Link {
+            name: self.name.clone(),
+            features,
+            sender: sync.0,
+            receiver: sync.1,
+            control: self.control.clone(),
+            span: span.clone(),
+        });
+        let sent = Sent {
+            cursor,
+            addresses,
+            twin_seen: neighbour.twin_seen,
+        };
+        Ok((sender, receiver, sent))
     }
 
     fn check_hello(&self, ours: &Hello, theirs: &Hello) -> Result<Neighbour, Closed> {
@@ -172,7 +169,7 @@ impl Session {
     async fn receive_until_ready(&self, receiver: &mut FrameReceiver) -> Result<Features, Closed> {
         let mut features = Features::NONE;
         loop {
-            match receive(receiver, &self.control).await? {
+            match receiver.recv_control().await? {
                 ControlMessage::Ready => return Ok(features),
                 ControlMessage::Features(names) => features = Features::from_names(&names),
                 message @ ControlMessage::Revocation(_) => self.handle(message)?,
@@ -181,51 +178,33 @@ impl Session {
         }
     }
 
-    async fn hand_over(
+    fn admit(
         &self,
-        (sender, receiver): FrameStream,
-        neighbour: &Neighbour,
+        neighbours: &mut Neighbours,
+        neighbour: Neighbour,
         hello: Hello,
-        features: Features,
-        span: &tracing::Span,
     ) -> Result<(), Closed> {
-        let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
         self.check_revocations()?;
         if !self.control.is_open() {
             return Err(Closed);
         }
-        // Under one lock, so that links are handed over in the order in which they were admitted.
-        let mut neighbours = self.local.neighbours();
-        let verdict = neighbours.admit(&self.name, neighbour.clone());
+        let verdict = neighbours.admit(&self.name, neighbour);
         verdict.map_err(|farewell| self.control.close(farewell))?;
         let (roster, address) = (&self.local.roster, self.control.address());
         roster.note_advertised(&self.name, hello.addresses);
         if address != NO_ADDRESS {
             roster.note_seen(&self.name, address);
         }
-        slot.send(Link {
-            name: self.name.clone(),
-            features,
-            sender,
-            receiver,
-            control: self.control.clone(),
-            span: span.clone(),
-        });
         self.local.mesh_changed.notify_one();
         Ok(())
     }
 
-    async fn run(self, greeted: Greeted) {
+    async fn run(self, (mut sender, mut receiver, sent): Greeted) {
         tracing::info!("connected");
-        let Greeted {
-            stream: (mut sender, mut receiver),
-            neighbour,
-            sent,
-        } = greeted;
         // Three loops, so that a revocation also ends a connection that is not being read.
         tokio::select! {
             _ = self.receive_gossip(&mut receiver) => {}
-            _ = self.send_gossip(&mut sender, sent, &neighbour) => {}
+            _ = self.send_gossip(&mut sender, sent) => {}
             _ = self.enforce_revocations() => {}
         }
         let ending = self.ending().await;
@@ -242,9 +221,9 @@ impl Session {
         self.local.mesh_changed.notify_one();
     }
 
-    async fn receive_gossip(&self, receiver: &mut FrameReceiver) -> Result<Infallible, Closed> {
+    async fn receive_gossip(&self, receiver: &mut FrameReceiver) -> Result<(), Closed> {
         loop {
-            self.handle(receive(receiver, &self.control).await?)?;
+            self.handle(receiver.recv_control().await?)?;
         }
     }
 
@@ -264,35 +243,23 @@ impl Session {
         Ok(())
     }
 
-    async fn send_gossip(
-        &self,
-        sender: &mut FrameSender,
-        mut sent: Sent,
-        neighbour: &Neighbour,
-    ) -> Result<Infallible, Closed> {
+    async fn send_gossip(&self, sender: &mut FrameSender, mut sent: Sent) -> Result<(), Closed> {
         let mut changes = self.local.roster.changes();
         loop {
-            let gossip = self.local.roster.gossip_since(&mut sent.roster);
-            let revocations = gossip
-                .revocations
-                .into_iter()
-                .map(ControlMessage::Revocation);
-            send(
-                sender,
-                revocations.chain(gossip.contacts.into_iter().map(ControlMessage::Contact)),
-            )
-            .await?;
+            let gossip = self.local.roster.gossip_since(&mut sent.cursor);
+            let (first, later) = ControlMessage::from_gossip(gossip);
+            sender.send_control(first.into_iter().chain(later)).await?;
             tokio::time::sleep(GOSSIP_PAUSE).await;
             let message = tokio::select! {
                 () = changes.next() => continue,
-                () = neighbour.twin_seen.notified() => ControlMessage::Twin,
+                () = sent.twin_seen.notified() => ControlMessage::Twin,
                 Ok(()) = sent.addresses.changed() => ControlMessage::Moved(sent.addresses.borrow().clone()),
             };
-            send(sender, [message]).await?;
+            sender.send_control([message]).await?;
         }
     }
 
-    async fn enforce_revocations(&self) -> Result<Infallible, Closed> {
+    async fn enforce_revocations(&self) -> Result<(), Closed> {
         let mut changes = self.local.roster.changes();
         loop {
             self.check_revocations()?;
@@ -329,59 +296,5 @@ impl Session {
 
     fn misbehaved(&self, reason: &str) -> Closed {
         self.control.close(Farewell::misbehaved(reason))
-    }
-}
-
-/// The sync stream and the control stream. The dialler opens them in that order, so that its
-/// hello on the second tells the other side of both.
-pub(super) async fn open_streams(
-    control: &LinkControl,
-) -> Result<(FrameStream, FrameStream), Closed> {
-    let connection = &control.connection;
-    let next = || async {
-        let stream = match connection.side() {
-            quinn::Side::Client => connection.open_bi().await,
-            quinn::Side::Server => connection.accept_bi().await,
-        };
-        stream
-            .map(|stream| control.frame(stream))
-            .map_err(|_| Closed)
-    };
-    let (sync, control_stream) = (next().await?, next().await?);
-    // A revocation must not queue behind a first sync.
-    control_stream
-        .0
-        .stream
-        .set_priority(1)
-        .map_err(|_| Closed)?;
-    Ok((sync, control_stream))
-}
-
-pub(super) async fn send(
-    sender: &mut FrameSender,
-    messages: impl IntoIterator<Item = ControlMessage>,
-) -> Result<(), Closed> {
-    let frames: Vec<_> = messages
-        .into_iter()
-        .map(|message| message.encode())
-        .collect();
-    sender.send(&frames).await
-}
-
-/// The next message that this release knows.
-pub(super) async fn receive(
-    receiver: &mut FrameReceiver,
-    control: &LinkControl,
-) -> Result<ControlMessage, Closed> {
-    loop {
-        // Frames that are already buffered would never make this task yield.
-        tokio::task::consume_budget().await;
-        match ControlMessage::decode(&receiver.recv().await?) {
-            Ok(Some(message)) => return Ok(message),
-            Ok(None) => {}
-            Err(_) => {
-                return Err(control.close(Farewell::misbehaved("a control message was malformed")));
-            }
-        }
     }
 }

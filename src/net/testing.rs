@@ -10,8 +10,7 @@ use rustls::time_provider::DefaultTimeProvider;
 use super::{
     Closed, FrameReceiver, FrameSender, LinkControl,
     control::{ControlMessage, Farewell, Hello},
-    link::Ending,
-    session::{self, FrameStream},
+    link::{Ending, FrameStream},
     tls,
 };
 use crate::trust::Identity;
@@ -37,18 +36,15 @@ impl MockMember {
 
     pub(super) async fn greet(connection: quinn::Connection) -> Result<Self, Closed> {
         let control = LinkControl::new(connection);
-        let ((sender, receiver), mut control_stream) = session::open_streams(&control).await?;
+        let ((sender, receiver), mut control_stream) = control.open_streams().await?;
         let hello = Hello {
             run: getrandom::u64().unwrap().to_be_bytes(),
             serial: 0,
             addresses: Vec::new(),
         };
-        session::send(
-            &mut control_stream.0,
-            [ControlMessage::Hello(hello), ControlMessage::Ready],
-        )
-        .await?;
-        while session::receive(&mut control_stream.1, &control).await? != ControlMessage::Ready {}
+        let greeting = [ControlMessage::Hello(hello), ControlMessage::Ready];
+        control_stream.0.send_control(greeting).await?;
+        while control_stream.1.recv_control().await? != ControlMessage::Ready {}
         Ok(Self {
             sender,
             receiver,

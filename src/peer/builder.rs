@@ -175,6 +175,7 @@ impl Builder {
             peers: self.peers.clone(),
             discovery: self.discovery,
             seed: setup::random(),
+            clock: std::sync::Arc::new(rustls::time_provider::DefaultTimeProvider),
         })
     }
 
@@ -184,7 +185,7 @@ impl Builder {
     pub async fn start(self) -> Result<Peer, Error> {
         let opened = setup::open(&self).await?;
         let (network, links) = match self.net_config() {
-            Some(config) => Some(Network::start(opened.roster.clone(), config).await?),
+            Some(config) => Some(Network::start(opened.roster.clone(), config)?),
             None => None,
         }
         .unzip();

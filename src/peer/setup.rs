@@ -177,7 +177,7 @@ fn identity(choices: &Builder, dir: Option<&Path>) -> Result<(Identity, Identity
     let name: Option<DeviceName> = choices.name.as_deref().map(str::parse).transpose()?;
     let offered = match &choices.membership {
         Membership::Found => None,
-        Membership::Join(invite) => Some(Identity::join(invite)?),
+        Membership::Join(invite) => Some(invite.identity().clone()),
         Membership::Pki(pki) => Some(Identity::from_pki(pki)?),
     };
     if let Some(offered) = &offered {

@@ -34,11 +34,6 @@ impl GroupId {
     pub fn to_bytes(self) -> [u8; 16] {
         self.0
     }
-
-    pub(crate) fn from_hex(hex: &str) -> Option<Self> {
-        let bytes = HEXLOWER.decode(hex.as_bytes()).ok()?;
-        bytes.try_into().ok().map(Self)
-    }
 }
 
 /// The text is not a [`GroupId`].
@@ -51,7 +46,8 @@ impl std::str::FromStr for GroupId {
     type Err = InvalidGroupId;
 
     fn from_str(hex: &str) -> Result<Self, InvalidGroupId> {
-        Self::from_hex(hex).ok_or(InvalidGroupId)
+        let bytes = HEXLOWER.decode(hex.as_bytes()).or(Err(InvalidGroupId))?;
+        bytes.try_into().map(Self).or(Err(InvalidGroupId))
     }
 }
 

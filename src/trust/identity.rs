@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Invite, Pki,
+    Pki,
     address::Contact,
     algorithms::{KEY_KINDS, provider},
     authority::{Authority, Blob, Certified, GroupId, Signer, name_in},
@@ -71,10 +71,6 @@ impl Identity {
             contacts: Vec::new(),
         };
         Self::parse(credentials, true)
-    }
-
-    pub(crate) fn join(invite: &Invite) -> Result<Self, Error> {
-        Ok(invite.identity().clone())
     }
 
     pub(crate) fn from_pki(pki: &Pki) -> Result<Self, Error> {

@@ -24,5 +24,5 @@ pub(crate) use error::{Explain, listed};
 pub(crate) use identity::Identity;
 pub use invite::Invite;
 pub use pki::Pki;
-pub(crate) use roster::{Cursor, Roster};
+pub(crate) use roster::{Cursor, Gossip, Roster};
 pub(crate) use verify::{MemberVerifier, client_verifier};

@@ -325,7 +325,16 @@ async fn clocks_at_1970_and_ten_years_ahead_connect() {
     let ahead = std::time::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(3653 * 86_400);
     let start = |roster, time| {
         let clock = Arc::new(StoppedClock(time));
-        Host::new(Network::start_with_clock(roster, config(LOOPBACK, &[]), clock).unwrap())
+        Host::new(
+            Network::start(
+                roster,
+                NetConfig {
+                    clock,
+                    ..config(LOOPBACK, &[])
+                },
+            )
+            .unwrap(),
+        )
     };
     for (first, second) in [(Duration::ZERO, ahead), (ahead, Duration::ZERO)] {
         let a = start(founded("a"), first);

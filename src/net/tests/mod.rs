@@ -23,6 +23,7 @@ fn config(listen: SocketAddr, peers: &[SocketAddr]) -> NetConfig {
         peers,
         discovery: false,
         seed: 1,
+        clock: std::sync::Arc::new(rustls::time_provider::DefaultTimeProvider),
     }
 }
 
@@ -54,7 +55,7 @@ impl Host {
     }
 
     async fn start_with(roster: Roster, config: NetConfig) -> Self {
-        Self::new(Network::start(roster, config).await.unwrap())
+        Self::new(Network::start(roster, config).unwrap())
     }
 
     fn new((network, mut arrivals): (Network, mpsc::Receiver<Link>)) -> Self {

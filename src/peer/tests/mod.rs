@@ -45,7 +45,7 @@ impl Group {
     }
 
     async fn identity(&self, name: &str) -> Identity {
-        Identity::join(&self.victim.invite(name).await.unwrap()).unwrap()
+        self.victim.invite(name).await.unwrap().identity().clone()
     }
 
     async fn mock(&self, name: &str) -> MockMember {

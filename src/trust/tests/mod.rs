@@ -21,7 +21,7 @@ pub(crate) fn founded(founder: &str) -> Roster {
 /// Goes through the invite's text, as a user does.
 pub(crate) fn invited(admin: &Roster, device: &str) -> Roster {
     let line = admin.invite(name(device), false).unwrap().to_string();
-    Roster::open(Identity::join(&line.parse().unwrap()).unwrap(), None).unwrap()
+    Roster::open(line.parse::<Invite>().unwrap().identity().clone(), None).unwrap()
 }
 
 /// A founder whose invites point at a loopback port where nothing answers.

@@ -54,7 +54,11 @@ fn only_admins_invite_and_revoke_and_only_names_that_make_sense() {
         Err(Error::Revoked(_))
     ));
 
-    let admin = Identity::join(&founder.invite(name("admin"), true).unwrap()).unwrap();
+    let admin = founder
+        .invite(name("admin"), true)
+        .unwrap()
+        .identity()
+        .clone();
     let admin = Roster::open(admin, None).unwrap();
     assert_eq!(
         invited(&admin, "d").identity().group(),
