@@ -65,7 +65,7 @@ pub use peer::{
 pub use store::Error as StoreError;
 pub use sync::{DeviceName, Grant, InvalidDeviceName, InvalidGrant};
 #[cfg(feature = "peer-base")]
-pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, Pki};
+pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, InviteOptions, Pki};
 
 #[doc(hidden)]
 pub use sync::internals;

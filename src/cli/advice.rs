@@ -39,6 +39,10 @@ pub fn for_code(code: &str) -> Option<&'static str> {
         }
         "another_group" | "another_group_nearby" => TWO_GROUPS,
         "too_many_removed" => "if the list is whole, allow it with --max-remove 100%",
+        "unknown_device" => {
+            "`dotset revoke NAME --unseen` shuts out a name that has never connected"
+        }
+        "key_replaced" => "`dotset init --join INVITE` takes it, and keeps the sets",
         "not_admin" => "`dotset invite NAME --admin` makes an admin",
         _ => return None,
     })

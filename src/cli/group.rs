@@ -1,4 +1,4 @@
-//! The commands about other devices: `invite`, `revoke`, `wait` and `faults`.
+//! The commands about other devices: `invite`, `revoke`, `forget`, `wait` and `faults`.
 
 use std::{
     io::{self, IsTerminal},
@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    client::Refusal,
+    client::{Client, Refusal},
     directory::Directory,
     output::{note, print_lines, print_verdict},
     progress::Progress,
@@ -26,10 +26,22 @@ pub struct InviteArgs {
     /// Let that device invite and revoke too
     #[arg(long)]
     admin: bool,
+    /// Also void every earlier key and invite of that name
+    #[arg(long)]
+    replace: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Revoke {
+    /// The device, as `status` names it
+    name: DeviceName,
+    /// Revoke the name even though no such device is known here
+    #[arg(long)]
+    unseen: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Forget {
     /// The device, as `status` names it
     name: DeviceName,
 }
@@ -65,15 +77,24 @@ Faults:
   block=NAME|all      cut the link both ways; repeatable
   block-out=NAME|all  cut it outwards only; repeatable";
 
-pub fn invite(dir: &Directory, InviteArgs { name, admin }: InviteArgs) -> Result<()> {
+pub fn invite(
+    dir: &Directory,
+    InviteArgs {
+        name,
+        admin,
+        replace,
+    }: InviteArgs,
+) -> Result<()> {
     #[derive(Deserialize)]
     struct Invited {
         invite: String,
         known: bool,
     }
     let mut client = dir.open()?;
-    let Invited { invite, known } =
-        client.call(json!({ "op": "invite", "name": name, "admin": admin }))?;
+    // A flag that is off is left out, since a release 1 peer refuses fields that it does not know.
+    let request =
+        json!({ "op": "invite", "name": name, "admin": admin, "replace": replace.then_some(true) });
+    let Invited { invite, known } = client.call(request)?;
     print_lines([invite.clone()])?;
     // Anything but a terminal may be a log, which is no place for a key.
     let shown = if io::stderr().is_terminal() {
@@ -92,7 +113,16 @@ pub fn invite(dir: &Directory, InviteArgs { name, admin }: InviteArgs) -> Result
     ));
     note("");
     note(format_args!("  dotset serve --join {shown}"));
-    if known {
+    if replace {
+        note("");
+        note(format_args!(
+            "note: each device refuses the earlier keys of {name} once it has heard of this; an earlier --admin invite still holds the authority's key"
+        ));
+        let status: StatusReply = client.call(json!({ "op": "status" }))?;
+        if let Some(notice) = status.notice("replacement_not_enforced") {
+            note(format_args!("warning: {notice}"));
+        }
+    } else if known {
         note("");
         note(format_args!(
             "note: {name} was invited before, and this invite is for that same device; another machine needs another name"
@@ -107,16 +137,31 @@ pub fn invite(dir: &Directory, InviteArgs { name, admin }: InviteArgs) -> Result
     Ok(())
 }
 
-pub fn revoke(dir: &Directory, Revoke { name }: Revoke) -> Result<()> {
+pub fn revoke(dir: &Directory, Revoke { name, unseen }: Revoke) -> Result<()> {
     let mut client = dir.open()?;
-    client.call::<IgnoredAny>(json!({ "op": "revoke", "name": name }))?;
+    let request = json!({ "op": "revoke", "name": name, "unseen": unseen.then_some(true) });
+    client.call::<IgnoredAny>(request)?;
     note(format_args!(
         "{name} is shut out for good. It keeps what it has read, and its earlier writes stand."
     ));
+    note_if_stopped(&client);
+    Ok(())
+}
+
+pub fn forget(dir: &Directory, Forget { name }: Forget) -> Result<()> {
+    let mut client = dir.open()?;
+    client.call::<IgnoredAny>(json!({ "op": "forget", "name": name }))?;
+    note(format_args!(
+        "{name} is forgotten until it connects again. This does not shut it out: `dotset revoke` does."
+    ));
+    note_if_stopped(&client);
+    Ok(())
+}
+
+fn note_if_stopped(client: &Client) {
     if !client.found_running() {
         note("note: no peer runs here, so the other devices will hear of it once one does");
     }
-    Ok(())
 }
 
 pub fn wait(

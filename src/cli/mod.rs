@@ -68,6 +68,8 @@ enum Command {
     Invite(group::InviteArgs),
     /// Shut a device out of the group for good
     Revoke(group::Revoke),
+    /// Stop dialling and listing a device that has left, until it connects again
+    Forget(group::Forget),
     /// Show this peer and the other devices, and why one is not syncing
     Status(status::Args),
     /// Wait until other devices have all that this one has, and it has all of theirs
@@ -166,6 +168,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Init(args) => setup::init(dir, args)?,
         Command::Invite(args) => group::invite(dir, args)?,
         Command::Revoke(args) => group::revoke(dir, args)?,
+        Command::Forget(args) => group::forget(dir, args)?,
         Command::Status(args) => status::run(dir, args)?,
         Command::Wait(args) => return group::wait(dir, args).map(yes_or_no),
         Command::Add(args) => write::add(dir, args)?,

@@ -114,6 +114,7 @@ pub fn init(
     let device = format!("{}, of group {}", peer.name(), peer.group());
     let outcome = match peer.identity_change() {
         IdentityChange::Renewed => format!("has a renewed certificate for {device}"),
+        IdentityChange::Replaced => format!("has a new key for {device}"),
         IdentityChange::MadeAdmin => format!("may now invite and revoke, as {device}"),
         IdentityChange::Unchanged => format!("is set up already as {device}, and nothing changed"),
         _ => format!("is set up as {device}"),

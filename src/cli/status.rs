@@ -75,6 +75,11 @@ pub fn run(dir: &Directory, Args { json }: Args) -> Result<()> {
 }
 
 impl StatusReply {
+    pub fn notice(&self, code: &str) -> Option<String> {
+        let notice = self.notices.iter().find(|notice| notice.code == code)?;
+        Some(notice.to_string())
+    }
+
     /// A sentence for each thing that stands in the way of syncing.
     pub fn troubles(&self) -> Vec<String> {
         let mut troubles = Vec::new();

@@ -71,7 +71,7 @@ async fn answer(local: &Arc<Local>, incoming: Incoming) {
         .unwrap_or(Err(None));
     match session {
         Ok(session) => {
-            let name = session.name.clone();
+            let name = session.key.name.clone();
             // A caller that hangs up has usually got through at another address.
             let problem = session.start().await;
             if let Some(problem) = problem.filter(|p| !matches!(p, Problem::Unreachable { .. })) {

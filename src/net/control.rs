@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
-use crate::trust::{Gossip, Revocation, address::Contact};
+use crate::trust::{Exclusion, Forgetting, Gossip, Replacement, Revocation, address::Contact};
 
 /// The most of a reason that is sent or kept, in characters.
 const MAX_REASON: usize = 200;
@@ -27,7 +27,7 @@ pub(super) struct Hello {
 pub(super) enum ControlMessage {
     Hello(Hello),
     Revocation(Revocation),
-    /// The sender has passed on every revocation that it knew of, so data may flow.
+    /// The sender has passed on every revocation and replacement that it knew of, so data may flow.
     Ready,
     Contact(Contact),
     /// The sender's own addresses have changed.
@@ -36,15 +36,19 @@ pub(super) enum ControlMessage {
     Twin,
     /// The names of the sender's features. It comes before `Ready`, and release 1 sends none.
     Features(Vec<String>),
+    Replacement(Replacement),
+    Forgetting(Forgetting),
 }
 
 impl ControlMessage {
-    const KINDS: u8 = 7;
+    const KINDS: u8 = 9;
 
     /// Those that go before `Ready`, and the rest.
     pub fn from_gossip(gossip: Gossip) -> (Vec<Self>, Vec<Self>) {
         let first = gossip.revocations.into_iter().map(Self::Revocation);
         let later = gossip.contacts.into_iter().map(Self::Contact);
+        let first = first.chain(gossip.replacements.into_iter().map(Self::Replacement));
+        let later = later.chain(gossip.forgettings.into_iter().map(Self::Forgetting));
         (first.collect(), later.collect())
     }
 
@@ -69,7 +73,7 @@ pub(super) enum Farewell {
     Redundant,
     Evicted,
     /// Carries the proof, so that nobody has to take the closer's word.
-    Revoked(Revocation),
+    Excluded(Exclusion),
     /// The closer keeps another peer that runs under the receiver's name.
     Twin,
     Misbehaved(String),
@@ -85,9 +89,14 @@ impl Farewell {
             Self::Leaving => (0, Vec::new()),
             Self::Redundant => (1, Vec::new()),
             Self::Evicted => (2, Vec::new()),
-            Self::Revoked(proof) => (3, ControlMessage::Revocation(proof.clone()).encode()),
+            Self::Excluded(Exclusion::Revoked(proof)) => {
+                (3, ControlMessage::Revocation(proof.clone()).encode())
+            }
             Self::Twin => (4, Vec::new()),
             Self::Misbehaved(reason) => (5, reason.clone().into_bytes()),
+            Self::Excluded(Exclusion::Replaced(proof)) => {
+                (6, postcard::to_stdvec(proof).unwrap_or_default())
+            }
         };
         (VarInt::from_u32(code), reason)
     }
@@ -97,11 +106,16 @@ impl Farewell {
             1 => Self::Redundant,
             2 => Self::Evicted,
             3 => match ControlMessage::decode(&close.reason) {
-                Ok(Some(ControlMessage::Revocation(proof))) => Self::Revoked(proof),
+                Ok(Some(ControlMessage::Revocation(proof))) => {
+                    Self::Excluded(Exclusion::Revoked(proof))
+                }
                 _ => Self::Leaving,
             },
             4 => Self::Twin,
             5 => Self::misbehaved(&String::from_utf8_lossy(&close.reason)),
+            6 => postcard::from_bytes(&close.reason).map_or(Self::Leaving, |proof| {
+                Self::Excluded(Exclusion::Replaced(proof))
+            }),
             _ => Self::Leaving,
         }
     }

@@ -30,8 +30,7 @@ impl Ending {
         Some(match self {
             Said(Redundant) | Heard(Redundant) => return None,
             Said(Evicted) | Heard(Evicted) => Problem::NotNeighbour,
-            Said(Revoked(proof)) | Heard(Revoked(proof)) if proof.name == *name => Problem::Revoked,
-            Said(Revoked(_)) | Heard(Revoked(_)) => Problem::ThisDeviceRevoked,
+            Said(Excluded(proof)) | Heard(Excluded(proof)) => Problem::from_exclusion(proof, name),
             Said(Twin) => Problem::RunningTwice,
             Heard(Twin) => Problem::ThisDeviceRunningTwice,
             Said(Misbehaved(reason)) => Problem::Misbehaved {

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     sync::{Backoff, DeviceName},
-    trust::{Cursor, Error, address},
+    trust::{Cursor, Error, Exclusion, Forgetting, address},
 };
 
 /// Each address has this head start on the next, so that usually only one handshake is made.
@@ -97,7 +97,7 @@ impl Dialler {
     pub async fn keep_neighbours(self) {
         let roster = &self.local.roster;
         let (mut changes, mut cursor) = (roster.changes(), Cursor::default());
-        while !self.local.is_revoked() {
+        while !self.local.is_excluded() {
             let gossip = roster.gossip_since(&mut cursor);
             let deadline = {
                 let mut neighbours = self.local.neighbours();
@@ -108,6 +108,11 @@ impl Dialler {
                 }
                 for revocation in &gossip.revocations {
                     neighbours.forget(&revocation.name);
+                }
+                for Forgetting { name, .. } in &gossip.forgettings {
+                    if !neighbours.is_connected(name) {
+                        neighbours.forget(name);
+                    }
                 }
                 while let Some(name) = neighbours.poll_dial() {
                     self.local.spawn(self.clone().dial_device(name));
@@ -145,7 +150,7 @@ impl Dialler {
     pub async fn pursue_peer(self, peer: PeerAddress, mut rng: fastrand::Rng) {
         let topic = Topic::Peer(peer.to_string());
         let mut backoff = Backoff::SHORTEST;
-        while !self.local.is_revoked() {
+        while !self.local.is_excluded() {
             let outcome = match peer.resolve().await {
                 Ok(addresses) => {
                     self.meet(&addresses, Effort::new(backoff.is_long_shot()))
@@ -198,7 +203,7 @@ impl Dialler {
             }) => return Ok(None),
             Err(failure) => return Err(failure.problem),
         };
-        let name = session.name.clone();
+        let name = session.key.name.clone();
         if self.local.neighbours().wants(&name) || self.local.roster.is_revoked(&name) {
             session.start().await.map_or(Ok(Some(name)), Err)
         } else {
@@ -209,9 +214,9 @@ impl Dialler {
 
     /// Hangs up on a device, and remembers where it is.
     fn hang_up(&self, session: &Session) {
-        let (name, address) = (&session.name, session.control.address());
-        match self.local.roster.revocation_between(name) {
-            Some(proof) => _ = session.control.close(Farewell::Revoked(proof)),
+        let (name, address) = (&session.key.name, session.control.address());
+        match self.local.roster.exclusion_between(&session.key) {
+            Some(proof) => _ = session.control.close(Farewell::Excluded(proof)),
             None => {
                 session.control.close(Farewell::Redundant);
                 if !self.local.roster.addresses_of(name).contains(&address) {
@@ -305,6 +310,14 @@ impl Dialler {
                 Attempt::Refused(Problem::MtuTooSmall { address })
             }
             Err(None) => Attempt::Silent,
+            // The holder of an old key must not win the race against the device itself.
+            Ok(session)
+                if let Some(proof @ Exclusion::Replaced(_)) =
+                    self.local.roster.exclusion_of(&session.key) =>
+            {
+                self.hang_up(&session);
+                Attempt::Refused(Problem::from_exclusion(&proof, &session.key.name))
+            }
             // Only the hellos can tell this peer from another under its name.
             Ok(session) if session.is_own_name() => match session.start().await {
                 None => Attempt::ReachedSelf,
@@ -316,11 +329,11 @@ impl Dialler {
                 }
                 Some(_) => Attempt::Silent,
             },
-            Ok(session) if wanted.is_some_and(|name| *name != session.name) => {
+            Ok(session) if wanted.is_some_and(|name| *name != session.key.name) => {
                 self.hang_up(&session);
                 Attempt::Refused(Problem::AnotherDevice {
                     address,
-                    name: session.name,
+                    name: session.key.name,
                 })
             }
             Ok(session) => Attempt::Answered(session),

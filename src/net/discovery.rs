@@ -235,12 +235,15 @@ async fn until_cut_off(local: &Local) {
 /// Tries an announced device until it is in the roster, where the mesh takes over.
 async fn probe(dialler: Dialler, topic: Topic, addresses: Vec<SocketAddr>, mut rng: fastrand::Rng) {
     let (local, mut backoff) = (&dialler.local, Backoff::SHORTEST);
-    while !local.is_revoked()
+    while !local.is_excluded()
         && let Err(problem) = dialler
             .meet(&addresses, Effort::new(backoff.is_long_shot()))
             .await
         && local.roster.device_at(&addresses).is_none()
-        && problem != super::Problem::Revoked
+        && !matches!(
+            problem,
+            super::Problem::Revoked | super::Problem::KeyReplaced
+        )
     {
         let peer = addresses[0].to_string();
         local.post(topic.clone(), Notice::PeerFailed { peer, problem });

@@ -83,8 +83,8 @@ impl Local {
         self.neighbours().diagnoses.withdraw(topic);
     }
 
-    pub fn is_revoked(&self) -> bool {
-        self.roster.is_revoked(self.roster.identity().name())
+    pub fn is_excluded(&self) -> bool {
+        self.roster.own_exclusion().is_some()
     }
 
     pub async fn keep_roster_saved(self: Arc<Self>) {

@@ -132,11 +132,13 @@ impl Network {
     /// Every other device that is known, by name.
     pub(crate) fn devices(&self) -> Vec<DeviceReport> {
         let mut reports = DeviceReport::from_roster(&self.local.roster);
-        let is_revoked = self.local.is_revoked();
+        let own_exclusion = self.local.roster.own_exclusion();
         let neighbours = self.local.neighbours();
         for report in &mut reports {
-            if is_revoked {
-                report.problem.get_or_insert(Problem::ThisDeviceRevoked);
+            if let Some(proof) = &own_exclusion {
+                report
+                    .problem
+                    .get_or_insert(Problem::from_exclusion(proof, &report.name));
             } else {
                 if self.dialler.is_none() && report.problem != Some(Problem::Revoked) {
                     (report.address, report.problem) = (None, Some(Problem::NoStream));
@@ -148,15 +150,9 @@ impl Network {
     }
 
     pub(crate) fn notices(&self) -> Vec<Notice> {
-        let revoked = self.local.is_revoked().then_some(Notice::Revoked);
-        let authority = self.local.roster.identity().authority();
-        let expired = authority.has_expired().then_some(Notice::AuthorityExpired);
-        let neighbours = self.local.neighbours();
-        revoked
-            .into_iter()
-            .chain(expired)
-            .chain(neighbours.diagnoses.notices().cloned())
-            .collect()
+        let mut notices = Notice::from_roster(&self.local.roster);
+        notices.extend(self.local.neighbours().diagnoses.notices().cloned());
+        notices
     }
 
     /// The payload of every UDP datagram so far.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     sync::DeviceName,
-    trust::{GroupId, Roster, listed},
+    trust::{Exclusion, GroupId, Roster, listed},
 };
 
 /// Stands for the other end of a byte stream.
@@ -132,6 +132,22 @@ pub enum Problem {
     },
     /// A byte stream to it has ended or stalled, or this peer uses only streams and has none.
     NoStream,
+    /// What answers under the device's name has a key that was replaced.
+    KeyReplaced,
+    /// This device's key was replaced, so it connects to none.
+    ThisDeviceKeyReplaced,
+}
+
+impl Problem {
+    /// What `exclusion` means for a connection to `other`.
+    pub(super) fn from_exclusion(exclusion: &Exclusion, other: &DeviceName) -> Self {
+        match (exclusion, exclusion.is_of(other)) {
+            (Exclusion::Revoked(_), true) => Self::Revoked,
+            (Exclusion::Revoked(_), false) => Self::ThisDeviceRevoked,
+            (Exclusion::Replaced(_), true) => Self::KeyReplaced,
+            (Exclusion::Replaced(_), false) => Self::ThisDeviceKeyReplaced,
+        }
+    }
 }
 
 impl fmt::Display for Problem {
@@ -177,6 +193,13 @@ impl fmt::Display for Problem {
                 "revoked: it can come back only with an invite under a new name"
             ),
             Self::ThisDeviceRevoked => write!(f, "not tried, because this device was revoked"),
+            Self::KeyReplaced => write!(
+                f,
+                "it has a key that was replaced, and is refused: give it the newest invite for its name"
+            ),
+            Self::ThisDeviceKeyReplaced => {
+                write!(f, "not tried, because this device's key was replaced")
+            }
             Self::RunningTwice => write!(
                 f,
                 "its identity is running twice, and only one copy syncs: {MEND_TWINS}"
@@ -255,6 +278,35 @@ pub enum Notice {
     },
     /// The certificate of the group's authority has expired. Devices that are set up go on syncing.
     AuthorityExpired,
+    /// A later invite for this device's name has replaced its key.
+    KeyReplaced,
+    /// A key was replaced, and devices that run release 1 still let it in.
+    #[non_exhaustive]
+    ReplacementNotEnforced {
+        /// Those that this device has met.
+        devices: Vec<DeviceName>,
+    },
+}
+
+impl Notice {
+    /// Those that hold whether or not the network runs.
+    pub(crate) fn from_roster(roster: &Roster) -> Vec<Self> {
+        let excluded = roster.own_exclusion().map(|exclusion| match exclusion {
+            Exclusion::Revoked(_) => Self::Revoked,
+            Exclusion::Replaced(_) => Self::KeyReplaced,
+        });
+        let expired = roster.identity().authority().has_expired();
+        let devices = roster.ignoring_replacements();
+        let unenforced = (!devices.is_empty()).then_some(Self::ReplacementNotEnforced { devices });
+        [
+            excluded,
+            expired.then_some(Self::AuthorityExpired),
+            unenforced,
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
 }
 
 impl fmt::Display for Notice {
@@ -272,6 +324,15 @@ impl fmt::Display for Notice {
             Self::RunningTwice => write!(
                 f,
                 "this device's identity is running twice, and only one copy syncs: {MEND_TWINS}"
+            ),
+            Self::KeyReplaced => write!(
+                f,
+                "this device's key was replaced, and it syncs no more: join again with the newest invite for its name"
+            ),
+            Self::ReplacementNotEnforced { devices } => write!(
+                f,
+                "a replaced key can still sync through the devices that run release 1 ({}): upgrade them, or revoke the name",
+                listed(devices)
             ),
             Self::AuthorityExpired => write!(
                 f,

@@ -23,8 +23,8 @@ use super::{
     tls,
 };
 use crate::{
-    sync::{DeviceName, Features},
-    trust::Cursor,
+    sync::{Feature, Features},
+    trust::{Cursor, DeviceKey, Exclusion},
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ const GOSSIP_PAUSE: Duration = Duration::from_millis(20);
 /// A connection whose other end has proved its name.
 #[derive(Clone)]
 pub(super) struct Session {
-    pub name: DeviceName,
+    pub key: DeviceKey,
     pub control: LinkControl,
     local: Arc<Local>,
 }
@@ -58,21 +58,21 @@ impl Session {
     ) -> Result<Self, Option<Problem>> {
         let connection = connecting.await.map_err(|error| refusal(&error, address))?;
         let control = LinkControl::new(connection);
-        let Some(name) = tls::peer_name(&control.connection) else {
+        let Some(key) = tls::peer_key(&control.connection) else {
             let reason = "the certificate's common name is not a device's name";
             control.close_for_misbehaviour(reason);
             let reason = reason.into();
             return Err(Some(Problem::Certificate { address, reason }));
         };
         Ok(Self {
-            name,
+            key,
             control,
             local: local.clone(),
         })
     }
 
     pub fn is_own_name(&self) -> bool {
-        self.name == *self.local.roster.identity().name()
+        self.key.name == *self.local.roster.identity().name()
     }
 
     /// Greets, hands the link over, and leaves a task to see to the rest. Yields what went wrong,
@@ -80,19 +80,18 @@ impl Session {
     pub async fn start(self) -> Option<Problem> {
         let address = self.control.address();
         // The link outlives whatever dialled or accepted it.
-        let span =
-            tracing::info_span!(parent: &self.local.span, "link", device = %self.name, %address);
+        let span = tracing::info_span!(parent: &self.local.span, "link", device = %self.key.name, %address);
         let greeting = timeout(GREETING_TIMEOUT, self.greet(&span)).instrument(span.clone());
         if let Ok(Ok(greeted)) = greeting.await {
             self.local.clone().spawn(self.run(greeted).instrument(span));
             return None;
         }
         self.control.close(Farewell::Leaving);
-        self.ending().await.problem(&self.name, address)
+        self.ending().await.problem(&self.key.name, address)
     }
 
     async fn greet(&self, span: &tracing::Span) -> Result<Greeted, Closed> {
-        self.check_revocations()?;
+        self.check_exclusions()?;
         let (sync, (mut sender, mut receiver)) = self.control.open_streams().await?;
         let mut addresses = self.local.addresses.subscribe();
         let ours = Hello {
@@ -116,15 +115,17 @@ impl Session {
         // Both at once, or two long lists would each wait for the other to be read.
         let ready = self.receive_until_ready(&mut receiver);
         let ((), features) = tokio::try_join!(sender.send_control(first), ready)?;
-        self.check_revocations()?;
+        self.check_exclusions()?;
         sender.send_control(later).await?;
 
         let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
         // Under one lock, so that links are handed over in the order in which they were admitted.
         let mut neighbours = self.local.neighbours();
         self.admit(&mut neighbours, neighbour.clone(), theirs)?;
+        let release_1 = !features.has(Feature::Roster2);
+        self.local.roster.note_release_1(&self.key.name, release_1);
         slot.send(Link {
-            name: self.name.clone(),
+            name: self.key.name.clone(),
             features,
             sender: sync.0,
             receiver: sync.1,
@@ -151,7 +152,7 @@ impl Session {
                 Farewell::Twin
             }));
         }
-        let we_count = *self.local.roster.identity().name() < self.name;
+        let we_count = *self.local.roster.identity().name() < self.key.name;
         let neighbour = Neighbour {
             control: self.control.clone(),
             run: theirs.run,
@@ -161,7 +162,7 @@ impl Session {
         let verdict = self
             .local
             .neighbours()
-            .check_newcomer(&self.name, &neighbour);
+            .check_newcomer(&self.key.name, &neighbour);
         verdict.map_err(|farewell| self.control.close(farewell))?;
         Ok(neighbour)
     }
@@ -172,7 +173,9 @@ impl Session {
             match receiver.recv_control().await? {
                 ControlMessage::Ready => return Ok(features),
                 ControlMessage::Features(names) => features = Features::from_names(&names),
-                message @ ControlMessage::Revocation(_) => self.handle(message)?,
+                message @ (ControlMessage::Revocation(_) | ControlMessage::Replacement(_)) => {
+                    self.handle(message)?
+                }
                 _ => return Err(self.misbehaved("gossip came before the revocations had ended")),
             }
         }
@@ -184,16 +187,16 @@ impl Session {
         neighbour: Neighbour,
         hello: Hello,
     ) -> Result<(), Closed> {
-        self.check_revocations()?;
+        self.check_exclusions()?;
         if !self.control.is_open() {
             return Err(Closed);
         }
-        let verdict = neighbours.admit(&self.name, neighbour);
+        let verdict = neighbours.admit(&self.key.name, neighbour);
         verdict.map_err(|farewell| self.control.close(farewell))?;
         let (roster, address) = (&self.local.roster, self.control.address());
-        roster.note_advertised(&self.name, hello.addresses);
+        roster.note_advertised(&self.key.name, hello.addresses);
         if address != NO_ADDRESS {
-            roster.note_seen(&self.name, address);
+            roster.note_seen(&self.key.name, address);
         }
         self.local.mesh_changed.notify_one();
         Ok(())
@@ -205,10 +208,10 @@ impl Session {
         tokio::select! {
             _ = self.receive_gossip(&mut receiver) => {}
             _ = self.send_gossip(&mut sender, sent) => {}
-            _ = self.enforce_revocations() => {}
+            _ = self.follow_roster() => {}
         }
         let ending = self.ending().await;
-        match ending.problem(&self.name, self.control.address()) {
+        match ending.problem(&self.key.name, self.control.address()) {
             _ if matches!(ending, Ending::Heard(Farewell::Leaving)) => {
                 tracing::info!("disconnected: it closed the connection")
             }
@@ -217,7 +220,7 @@ impl Session {
         }
         self.local
             .neighbours()
-            .remove(&self.name, &self.control, &ending);
+            .remove(&self.key.name, &self.control, &ending);
         self.local.mesh_changed.notify_one();
     }
 
@@ -229,12 +232,15 @@ impl Session {
 
     fn handle(&self, message: ControlMessage) -> Result<(), Closed> {
         let roster = &self.local.roster;
+        let forged =
+            |_| self.misbehaved("a revocation or replacement was not signed by the authority");
+        let exclude = |exclusion| roster.merge_exclusion(exclusion).map_err(forged);
         match message {
-            ControlMessage::Revocation(revocation) => roster
-                .merge_revocation(revocation)
-                .map_err(|_| self.misbehaved("a revocation was not signed by the authority"))?,
+            ControlMessage::Revocation(proof) => exclude(Exclusion::Revoked(proof))?,
+            ControlMessage::Replacement(proof) => exclude(Exclusion::Replaced(vec![proof]))?,
+            ControlMessage::Forgetting(forgetting) => roster.merge_forgetting(forgetting),
             ControlMessage::Contact(contact) => roster.merge_contact(contact),
-            ControlMessage::Moved(addresses) => roster.note_advertised(&self.name, addresses),
+            ControlMessage::Moved(addresses) => roster.note_advertised(&self.key.name, addresses),
             ControlMessage::Twin => self.local.post(Topic::Twin, Notice::RunningTwice),
             ControlMessage::Hello(_) | ControlMessage::Features(_) | ControlMessage::Ready => {
                 return Err(self.misbehaved("it greeted twice"));
@@ -259,17 +265,18 @@ impl Session {
         }
     }
 
-    async fn enforce_revocations(&self) -> Result<(), Closed> {
+    async fn follow_roster(&self) -> Result<(), Closed> {
         let mut changes = self.local.roster.changes();
         loop {
-            self.check_revocations()?;
+            self.check_exclusions()?;
+            self.local.roster.note_connected(&self.key.name);
             changes.next().await;
         }
     }
 
-    fn check_revocations(&self) -> Result<(), Closed> {
-        match self.local.roster.revocation_between(&self.name) {
-            Some(proof) => Err(self.control.close(Farewell::Revoked(proof))),
+    fn check_exclusions(&self) -> Result<(), Closed> {
+        match self.local.roster.exclusion_between(&self.key) {
+            Some(proof) => Err(self.control.close(Farewell::Excluded(proof))),
             None => Ok(()),
         }
     }
@@ -279,10 +286,10 @@ impl Session {
         let ending = self.control.ending().await;
         match &ending {
             Ending::Heard(Farewell::Twin) => self.local.post(Topic::Twin, Notice::RunningTwice),
-            Ending::Heard(Farewell::Revoked(proof)) => {
+            Ending::Heard(Farewell::Excluded(proof)) => {
                 let roster = &self.local.roster;
-                if roster.merge_revocation(proof.clone()).is_err()
-                    || roster.revocation_between(&self.name).is_none()
+                if roster.merge_exclusion(proof.clone()).is_err()
+                    || roster.exclusion_between(&self.key).is_none()
                 {
                     return Ending::Said(Farewell::misbehaved(
                         "it claimed a revocation without proof",

@@ -11,9 +11,8 @@ use rustls::{
     sign::SingleCertAndKey, time_provider::TimeProvider, version::TLS13,
 };
 
-use crate::{
-    sync::DeviceName,
-    trust::{Error, Explain, Identity, MemberVerifier, client_verifier, name_in, provider},
+use crate::trust::{
+    DeviceKey, Error, Explain, Identity, MemberVerifier, client_verifier, provider,
 };
 
 /// Names the version of everything that is said over a connection.
@@ -148,10 +147,10 @@ fn own_certificate(identity: &Identity) -> Arc<SingleCertAndKey> {
 }
 
 /// The device at the other end, by the certificate that the handshake verified.
-pub(super) fn peer_name(connection: &quinn::Connection) -> Option<DeviceName> {
+pub(super) fn peer_key(connection: &quinn::Connection) -> Option<DeviceKey> {
     let chain = connection
         .peer_identity()?
         .downcast::<Vec<CertificateDer>>()
         .ok()?;
-    name_in(chain.first()?).ok()
+    DeviceKey::from_certificate(chain.first()?).ok()
 }

@@ -126,7 +126,7 @@ pub(super) async fn open(
         .await
         .unwrap_or(Err(None)))
     .map_err(|refusal| refusal.unwrap_or(Problem::NoStream))?;
-    let (device, control) = (session.name.clone(), session.control.clone());
+    let (device, control) = (session.key.name.clone(), session.control.clone());
     if let Some(problem) = session.start().await {
         local.neighbours().note_failure(&device, problem.clone());
         return Err(problem);

@@ -106,7 +106,7 @@ pub enum Error {
     #[error("this peer is offline, so it syncs with no device")]
     Offline,
     /// A wait cannot end, because this device was revoked.
-    #[error("this device was revoked, so it syncs with no device")]
+    #[error("this device was revoked or its key replaced, so it syncs with no device")]
     Revoked,
     /// An address was given to a peer that uses only byte streams.
     #[error("this peer has no UDP socket, so it cannot dial an address")]

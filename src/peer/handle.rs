@@ -5,13 +5,13 @@ use std::{fmt, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::sync::DropGuard;
 
-use super::{Builder, Error, Set, codec::Codec, setup::blocking, shared::Shared};
+use super::{Builder, Error, Set, codec::Codec, shared::Shared};
 use crate::{
     crdt::{Delta, Fingerprint, Replica, SetId, SetSummary, Write},
     faults::FaultSpec,
     net::Network,
     sync::{DeviceName, WaitId, WaitProgress},
-    trust::{GroupId, Invite},
+    trust::GroupId,
 };
 
 /// A running peer: one device of a group, with its copy of the group's sets.
@@ -128,26 +128,6 @@ impl Peer {
         self.read(Replica::state_snapshot).to_delta()
     }
 
-    /// An invite for a new device called `name`. It holds that device's key, so keep it secret.
-    ///
-    /// Only the founder and admins can invite. A second invite for one name is for the same
-    /// device, as when its disk was wiped.
-    pub async fn invite(&self, name: &str) -> Result<Invite, Error> {
-        self.issue_invite(name.parse()?, false).await
-    }
-
-    /// As [`invite`](Self::invite), for a device that may invite and revoke too.
-    pub async fn invite_admin(&self, name: &str) -> Result<Invite, Error> {
-        self.issue_invite(name.parse()?, true).await
-    }
-
-    /// Shuts the device `name` out of the group for good. It keeps what it had read, and its
-    /// earlier writes stand. Only the founder and admins can revoke.
-    pub async fn revoke(&self, name: &str) -> Result<(), Error> {
-        let (name, roster) = (name.parse()?, self.running()?.roster.clone());
-        blocking(move || Ok(roster.revoke(&name)?)).await
-    }
-
     /// Returns once every connected device, and at least one, has on disk all that this peer
     /// held at the call, and this peer has all that they held. Returns their names.
     ///
@@ -215,11 +195,6 @@ impl Peer {
         }
     }
 
-    async fn issue_invite(&self, name: DeviceName, admin: bool) -> Result<Invite, Error> {
-        let roster = self.running()?.roster.clone();
-        blocking(move || Ok(roster.invite(name, admin)?)).await
-    }
-
     async fn wait(
         &self,
         needed: Option<usize>,
@@ -236,7 +211,7 @@ impl Peer {
         if self.shared.network.is_none() {
             return Error::Offline;
         }
-        self.shared.roster.until_revoked().await;
+        self.shared.roster.until_excluded().await;
         Error::Revoked
     }
 

@@ -11,6 +11,7 @@ mod connect;
 mod core;
 mod disk;
 mod error;
+mod group;
 mod handle;
 mod link;
 mod map;

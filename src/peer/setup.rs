@@ -28,6 +28,8 @@ pub enum IdentityChange {
     Created,
     /// It took a certificate that expires later than the one that it had.
     Renewed,
+    /// It took a key that replaces the one that it had.
+    Replaced,
     /// It took the authority's key, and may now invite and revoke.
     MadeAdmin,
     /// It was set up before, and was offered nothing better.
@@ -235,6 +237,7 @@ fn improve(
     };
     improved.save(dir)?;
     let change = match improved.is_admin() && !present.is_admin() {
+        _ if improved.key().generation > present.key().generation => IdentityChange::Replaced,
         true => IdentityChange::MadeAdmin,
         false => IdentityChange::Renewed,
     };

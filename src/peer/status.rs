@@ -93,15 +93,16 @@ impl Peer {
         self.shared.identity_change
     }
 
-    /// Whether this device knows that it was revoked. Its writes then stay with it.
+    /// Whether this device knows that it was revoked, or that its key was replaced. Its writes
+    /// then stay with it.
     pub fn is_revoked(&self) -> bool {
-        self.shared.roster.is_revoked(self.name())
+        self.shared.roster.own_exclusion().is_some()
     }
 
     /// Logs the first write that can never leave this device.
     pub(super) fn warn_if_revoked(&self) {
         if self.is_revoked() && !self.shared.warned_of_revocation.swap(true, Relaxed) {
-            tracing::warn!(target: "dotset::revoked", "this device was revoked, so its writes reach no other device");
+            tracing::warn!(target: "dotset::revoked", "this device was revoked or its key replaced, so its writes reach no other device");
         }
     }
 
@@ -112,7 +113,10 @@ impl Peer {
             || DeviceReport::from_roster(&self.shared.roster),
             Network::devices,
         );
-        let notices = network.map(Network::notices).unwrap_or_default();
+        let notices = network.map_or_else(
+            || Notice::from_roster(&self.shared.roster),
+            Network::notices,
+        );
         let udp_bytes_sent = network.map_or(0, Network::udp_bytes_sent);
         self.shared.with(|core, now| Status {
             name: identity.name().clone(),

@@ -8,11 +8,13 @@
 pub(crate) enum Feature {
     /// Understands the sync messages of release 2.
     Sync2,
+    /// Keeps, obeys and passes on replaced keys and forgotten devices.
+    Roster2,
 }
 
 impl Feature {
     /// Every feature, with its name on the wire. A released name never changes its meaning.
-    const NAMED: &[(Self, &str)] = &[(Self::Sync2, "sync-2")];
+    const NAMED: &[(Self, &str)] = &[(Self::Sync2, "sync-2"), (Self::Roster2, "roster-2")];
 
     const fn bit(self) -> u32 {
         1 << self as u32

@@ -19,6 +19,7 @@ use x509_parser::{public_key::PublicKey, time::ASN1Time};
 use super::{
     algorithms::KEY_KINDS,
     error::{Error, Explain},
+    exclusion::GENERATION,
 };
 use crate::sync::DeviceName;
 
@@ -84,7 +85,7 @@ pub(crate) fn short_hash<const N: usize>(bytes: &[u8]) -> [u8; N] {
 }
 
 /// A certificate, a key or a signature: base64 in files, and bytes elsewhere. Never printed.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Blob(pub Vec<u8>);
 
 impl Blob {
@@ -119,13 +120,6 @@ impl<'de> Deserialize<'de> for Blob {
             serde_bytes::deserialize(deserializer).map(Self)
         }
     }
-}
-
-/// The authority's word that a name is shut out for good.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Revocation {
-    pub name: DeviceName,
-    pub signature: Blob,
 }
 
 /// What every member knows of the authority.
@@ -163,10 +157,8 @@ impl Authority {
         self.expires < ASN1Time::now()
     }
 
-    pub fn has_signed(&self, revocation: &Revocation) -> bool {
-        let statement = revocation_statement(self.group, &revocation.name);
-        let signature = &revocation.signature.0;
-        self.public_key.verify(&statement, signature).is_ok()
+    pub fn has_signed(&self, statement: &[u8], signature: &Blob) -> bool {
+        self.public_key.verify(statement, &signature.0).is_ok()
     }
 }
 
@@ -191,16 +183,6 @@ fn verifying_key(key_info: &[u8]) -> Option<UnparsedPublicKey<Vec<u8>>> {
         .into_iter()
         .find(|(kind, _)| *kind == key.algorithm())?;
     Some(UnparsedPublicKey::new(algorithm, key.der_bytes().to_vec()))
-}
-
-/// The prefix keeps this from being mistaken for anything else that the key signs.
-fn revocation_statement(group: GroupId, name: &DeviceName) -> Vec<u8> {
-    [
-        b"dotset revocation 1\0".as_slice(),
-        &group.0,
-        name.as_str().as_bytes(),
-    ]
-    .concat()
 }
 
 /// A new certificate and its key.
@@ -257,9 +239,15 @@ impl Signer {
         GroupId(short_hash(&self.issuer.key().subject_public_key_info()))
     }
 
-    pub fn certify(&self, name: &DeviceName) -> Result<Certified, Error> {
+    pub fn certify(&self, name: &DeviceName, generation: u64) -> Result<Certified, Error> {
         let key = new_key()?;
         let mut params = timeless_params(name.as_str());
+        if generation > 0 {
+            let qualifier = DnType::CustomDnType(GENERATION.into());
+            params
+                .distinguished_name
+                .push(qualifier, generation.to_string());
+        }
         params.extended_key_usages = vec![
             ExtendedKeyUsagePurpose::ServerAuth,
             ExtendedKeyUsagePurpose::ClientAuth,
@@ -290,21 +278,17 @@ impl Signer {
         let mut signed = fields_of(&parts[0])?;
         signed[ISSUER_FIELD] = self.subject.clone();
         parts[0] = sequence(&signed);
-        let signature = self.issuer.key().sign(&parts[0]).explain(CANNOT_SIGN)?;
+        let signature = self.sign(&parts[0])?.0;
         parts[2] =
             yasna::construct_der(|bits| bits.write_bitvec_bytes(&signature, 8 * signature.len()));
         Ok(sequence(&parts))
     }
 
-    pub fn revoke(&self, name: &DeviceName) -> Result<Revocation, Error> {
-        let signature = self
-            .issuer
-            .key()
-            .sign(&revocation_statement(self.group(), name));
-        Ok(Revocation {
-            name: name.clone(),
-            signature: Blob(signature.explain("cannot sign the revocation")?),
-        })
+    pub fn sign(&self, statement: &[u8]) -> Result<Blob, Error> {
+        let signature = self.issuer.key().sign(statement);
+        signature
+            .map(Blob)
+            .explain("the authority's key cannot sign")
     }
 }
 
@@ -323,17 +307,4 @@ fn timeless_params(common_name: &str) -> CertificateParams {
         .push(DnType::CommonName, common_name);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params
-}
-
-/// The device that a certificate stands for.
-pub(crate) fn name_in(certificate: &[u8]) -> Result<DeviceName, Error> {
-    const NAMELESS: &str =
-        "the device's certificate must have the device's name as its one common name";
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
-        .explain("the device's certificate cannot be read")?;
-    let names: Vec<_> = parsed.subject().iter_common_name().collect();
-    let [name] = names[..] else {
-        return Err(format!("it has {}", names.len())).explain(NAMELESS);
-    };
-    name.as_str().explain(NAMELESS)?.parse().explain(NAMELESS)
 }

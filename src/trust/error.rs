@@ -34,7 +34,13 @@ pub enum Error {
     /// The name was revoked.
     #[error("{0:?} was revoked, and that is for good: invite the device under a new name")]
     Revoked(DeviceName),
-    /// A device can neither invite nor revoke itself.
+    /// A later invite for this device's name has replaced its key.
+    #[error("this device's key was replaced: join again with the newest invite for its name")]
+    KeyReplaced,
+    /// A device that is connected cannot be forgotten.
+    #[error("{0:?} is connected, so it would be listed again at once: stop it first, or revoke it")]
+    StillConnected(DeviceName),
+    /// A device cannot invite, revoke or forget itself.
     #[error("{0:?} is this device's own name: give the name of another device")]
     OwnName(DeviceName),
     /// No device of that name is known here.

@@ -8,13 +8,12 @@ use std::{
 
 use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{
-    Pki,
+    DeviceKey, Pki,
     address::Contact,
     algorithms::{KEY_KINDS, provider},
-    authority::{Authority, Blob, Certified, GroupId, Signer, name_in},
+    authority::{Authority, Blob, Certified, GroupId, Signer},
     error::{Error, Explain},
     files,
     verify::verify_chain,
@@ -51,8 +50,7 @@ pub(crate) struct Identity(Arc<Parsed>);
 struct Parsed {
     credentials: Credentials,
     founder: bool,
-    name: DeviceName,
-    key_id: [u8; 32],
+    key: DeviceKey,
     authority: Authority,
     certified_key: Arc<CertifiedKey>,
     signer: Option<Signer>,
@@ -62,7 +60,7 @@ impl Identity {
     /// Makes a new group, with this device as its admin.
     pub(crate) fn found(name: DeviceName) -> Result<Self, Error> {
         let authority = Certified::new_authority()?;
-        let device = Signer::new(&authority.certificate, &authority.key)?.certify(&name)?;
+        let device = Signer::new(&authority.certificate, &authority.key)?.certify(&name, 0)?;
         let credentials = Credentials {
             authority: authority.certificate,
             chain: vec![device.certificate],
@@ -94,10 +92,15 @@ impl Identity {
     }
 
     /// This identity with whatever is better in `offered`, which is for the same device: a
-    /// certificate that expires later, or the authority's key. `None` if nothing is.
+    /// certificate of a later generation or expiry, or the authority's key. `None` if nothing is.
     pub(crate) fn improved_by(&self, offered: &Self) -> Result<Option<Self>, Error> {
+        if offered.key().generation < self.key().generation {
+            return Ok(None);
+        }
+        let is_replacement = offered.key().generation > self.key().generation;
         let (mut best, offered) = (self.credentials().clone(), offered.credentials());
-        let newer_chain = first_expiry(&offered.chain) > first_expiry(&best.chain);
+        let newer_chain =
+            is_replacement || first_expiry(&offered.chain) > first_expiry(&best.chain);
         let newer_authority = first_expiry([&offered.authority]) > first_expiry([&best.authority]);
         let adds_key = best.authority_key.is_none() && offered.authority_key.is_some();
         if newer_chain {
@@ -132,7 +135,11 @@ impl Identity {
     }
 
     pub(crate) fn name(&self) -> &DeviceName {
-        &self.0.name
+        &self.0.key.name
+    }
+
+    pub(crate) fn key(&self) -> &DeviceKey {
+        &self.0.key
     }
 
     pub(crate) fn group(&self) -> GroupId {
@@ -146,7 +153,7 @@ impl Identity {
         } else {
             Role::Member
         };
-        Author::new(self.name().as_str(), role, self.0.key_id)
+        Author::new(self.name().as_str(), role, self.key().id_bytes())
     }
 
     pub(crate) fn is_admin(&self) -> bool {
@@ -157,11 +164,12 @@ impl Identity {
     pub(crate) fn issue(
         &self,
         name: &DeviceName,
+        generation: u64,
         admin: bool,
         contacts: Vec<Contact>,
     ) -> Result<Self, Error> {
         let own = self.credentials();
-        let device = self.signer()?.certify(name)?;
+        let device = self.signer()?.certify(name, generation)?;
         Self::verified(Credentials {
             authority: own.authority.clone(),
             chain: vec![device.certificate],
@@ -185,7 +193,8 @@ impl Identity {
 
     pub(crate) fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
         let authority = Authority::from_certificate(&credentials.authority)?;
-        let name = name_in(credentials.chain.first().map_or(&[], |leaf| &leaf.0))?;
+        let leaf = credentials.chain.first().map_or(&[][..], |leaf| &leaf.0);
+        let device_key = DeviceKey::from_certificate(leaf)?;
         let key = PrivateKeyDer::try_from(credentials.key.0.clone())
             .explain("the device's key cannot be read")?;
         let key = (provider().key_provider.load_private_key(key))
@@ -196,10 +205,6 @@ impl Identity {
         certified_key
             .keys_match()
             .explain("the device's key does not go with its X.509 version 3 certificate")?;
-        let public_key = (certified_key.key.public_key())
-            .ok_or(KEY_KINDS)
-            .explain("the device's key is of a kind that is not supported")?;
-        let key_id = Sha256::digest(&public_key).into();
         let signer = (credentials.authority_key.as_ref())
             .map(|key| Signer::new(&credentials.authority, key))
             .transpose()?;
@@ -213,8 +218,7 @@ impl Identity {
         Ok(Self(Arc::new(Parsed {
             credentials,
             founder,
-            name,
-            key_id,
+            key: device_key,
             authority,
             certified_key: Arc::new(certified_key),
             signer,

@@ -40,6 +40,27 @@ impl Invite {
     }
 }
 
+/// The choices for [`Peer::invite_with`](crate::Peer::invite_with). The default is a plain member.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct InviteOptions {
+    pub(super) admin: bool,
+    pub(super) replace: bool,
+}
+
+impl InviteOptions {
+    /// Whether the device may invite and revoke too.
+    pub fn admin(self, admin: bool) -> Self {
+        Self { admin, ..self }
+    }
+
+    /// Whether every earlier key and invite of the name becomes void. This suits a stolen key, or a
+    /// rebuilt host that keeps its name. It cannot take the authority's key back from an admin.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+}
+
 impl fmt::Display for Invite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let body = postcard::to_stdvec(self.0.credentials()).map_err(|_| fmt::Error)?;

@@ -9,6 +9,7 @@ mod directory;
 mod files;
 mod follow;
 mod group;
+mod keys;
 mod lists;
 mod mirrors;
 mod mistakes;

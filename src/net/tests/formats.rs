@@ -1,6 +1,6 @@
 use super::*;
 use crate::net::{
-    control::{ControlMessage, Hello},
+    control::{ControlMessage, Farewell, Hello},
     peer_address::PeerAddress,
 };
 
@@ -15,7 +15,20 @@ fn control_messages_keep_their_bytes_and_may_grow() {
         name: name("a"),
         signature: Blob(vec![7, 8]),
     };
-    let golden: [(_, &[u8]); 7] = [
+    let replacement = Replacement {
+        key: DeviceKey {
+            name: name("a"),
+            generation: 2,
+            id: Blob(vec![9]),
+        },
+        signature: Blob(vec![7, 8]),
+    };
+    let farewell = Farewell::Excluded(Exclusion::Replaced(vec![replacement.clone()]));
+    assert_eq!(
+        farewell.encode(),
+        (6u32.into(), b"\x01\x01a\x02\x01\x09\x02\x07\x08".into())
+    );
+    let golden: [(_, &[u8]); 9] = [
         (
             ControlMessage::Hello(hello),
             b"\x0012345678\x02\x01\x00\xc0\x00\x02\x01\xd4\x39",
@@ -34,6 +47,17 @@ fn control_messages_keep_their_bytes_and_may_grow() {
             b"\x04\x01\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x01",
         ),
         (ControlMessage::Twin, b"\x05"),
+        (
+            ControlMessage::Replacement(replacement),
+            b"\x07\x01a\x02\x01\x09\x02\x07\x08",
+        ),
+        (
+            ControlMessage::Forgetting(Forgetting {
+                name: name("a"),
+                version: 300,
+            }),
+            b"\x08\x01a\xac\x02",
+        ),
         (
             ControlMessage::Features(vec!["sync-2".into()]),
             b"\x06\x01\x06sync-2",

@@ -188,7 +188,7 @@ async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told()
     let authority = Blob(params.self_signed(&key).unwrap().der().to_vec());
     let authority_key = Blob(key.serialize_der());
     let signer = Signer::new(&authority, &authority_key).unwrap();
-    let device = signer.certify(&name("a")).unwrap();
+    let device = signer.certify(&name("a"), 0).unwrap();
     let credentials = Credentials {
         authority,
         chain: vec![device.certificate],

@@ -82,7 +82,7 @@ async fn a_certificate_that_a_member_signed_is_refused() {
     let member = invited(&a.roster, "b");
     let own = member.identity().credentials();
     let signer = Signer::new(&own.chain[0], &own.key).unwrap();
-    let forged = signer.certify(&name("c")).unwrap();
+    let forged = signer.certify(&name("c"), 0).unwrap();
     let chain = vec![
         forged.certificate.as_certificate(),
         own.chain[0].as_certificate(),
@@ -172,12 +172,7 @@ async fn unknown_control_messages_are_skipped_and_forged_revocations_are_not() {
     let mut mock = MockMember::connect(invited(&a.roster, "b").identity(), a.address())
         .await
         .unwrap();
-    let forged = founded("x")
-        .identity()
-        .signer()
-        .unwrap()
-        .revoke(&name("a"))
-        .unwrap();
+    let forged = Revocation::new(name("a"), founded("x").identity().signer().unwrap()).unwrap();
     let frames = [vec![99, 1, 2], ControlMessage::Revocation(forged).encode()];
     mock.control_stream.0.send(&frames).await.unwrap();
     assert!(
@@ -210,4 +205,41 @@ async fn many_strangers_leave_few_notices_and_members_still_get_in() {
     until(|| a.is_connected("b")).await;
     assert_eq!(a.network.notices().len(), 1);
     until(|| a.dialler().endpoint.open_connections() == 1).await;
+}
+
+#[tokio::test]
+async fn a_forged_replacement_voids_nothing() {
+    let a = Host::start(founded("a"), &[]).await;
+    let b = invited(&a.roster, "b");
+    let mut mock = MockMember::connect(b.identity(), a.address())
+        .await
+        .unwrap();
+    let key = DeviceKey {
+        generation: 1,
+        ..a.roster.identity().key().clone()
+    };
+    let forged = Replacement::new(key, founded("x").identity().signer().unwrap()).unwrap();
+    let message = ControlMessage::Replacement(forged);
+    mock.control_stream.0.send_control([message]).await.unwrap();
+    assert!(
+        soon(mock.accusation())
+            .await
+            .unwrap()
+            .contains("not signed")
+    );
+    assert!(a.network.notices().is_empty());
+}
+
+#[tokio::test]
+async fn a_device_that_is_connected_elsewhere_is_listed_again() {
+    let a = Host::start(founded("a"), &[]).await;
+    let b = a.invite("b").await;
+    let c = invited(&a.roster, "c");
+    // It gives no address, so b cannot reach it.
+    let _c = MockMember::connect(c.identity(), a.address())
+        .await
+        .unwrap();
+    until(|| b.is_connected("a") && b.report("c").is_some()).await;
+    b.roster.forget(&name("c")).unwrap();
+    until(|| b.report("c").is_some() && a.is_connected("c")).await;
 }

@@ -74,6 +74,7 @@ impl From<Error> for Failure {
         let cause = match error {
             Error::Offline => Some("offline"),
             Error::Revoked => Some("revoked"),
+            Error::Net(NetError::UnknownDevice { .. }) => Some("unknown_device"),
             Error::Net(NetError::NotAdmin) => Some("not_admin"),
             _ => None,
         };

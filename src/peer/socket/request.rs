@@ -56,8 +56,15 @@ pub(super) enum Request {
         name: String,
         #[serde(default)]
         admin: bool,
+        #[serde(default)]
+        replace: bool,
     },
     Revoke {
+        name: String,
+        #[serde(default)]
+        unseen: bool,
+    },
+    Forget {
         name: String,
     },
     #[serde(other)]

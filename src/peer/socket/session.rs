@@ -101,10 +101,27 @@ impl Session<'_> {
                 timeout_ms.map_or(DEFAULT_WAIT, Duration::from_millis),
             ),
             Request::Faults { spec } => self.faults(&spec),
-            Request::Invite { name, admin } => self.invite(&name, admin),
-            Request::Revoke { name } => {
+            Request::Invite {
+                name,
+                admin,
+                replace,
+            } => self.invite(
+                &name,
+                crate::InviteOptions::default()
+                    .admin(admin)
+                    .replace(replace),
+            ),
+            Request::Revoke { name, unseen } => {
                 self.check_owner()?;
-                self.block_on(self.peer.revoke(&name))?;
+                match unseen {
+                    true => self.block_on(self.peer.revoke_unseen(&name))?,
+                    false => self.block_on(self.peer.revoke(&name))?,
+                }
+                Ok(json!({}))
+            }
+            Request::Forget { name } => {
+                self.check_owner()?;
+                self.block_on(self.peer.forget(&name))?;
                 Ok(json!({}))
             }
             Request::Unknown => Err(Failure::new(
@@ -176,7 +193,7 @@ impl Session<'_> {
         Ok(result)
     }
 
-    fn invite(&self, name: &str, admin: bool) -> Outcome {
+    fn invite(&self, name: &str, options: crate::InviteOptions) -> Outcome {
         self.check_owner()?;
         let known = self
             .peer
@@ -184,16 +201,14 @@ impl Session<'_> {
             .peers
             .iter()
             .any(|device| device.name.as_str() == name);
-        let invite = match admin {
-            true => self.block_on(self.peer.invite_admin(name))?,
-            false => self.block_on(self.peer.invite(name))?,
-        };
+        let invite = self.block_on(self.peer.invite_with(name, options))?;
         Ok(json!({ "invite": invite.to_string(), "known": known }))
     }
 
     /// An invite holds keys, which the socket's group is not trusted with.
     fn check_owner(&self) -> Result<(), Failure> {
-        let refusal = "only the peer's own account and root may invite and revoke: use sudo";
+        let refusal =
+            "only the peer's own account and root may invite, revoke and forget: use sudo";
         self.client
             .is_owner
             .then_some(())

@@ -165,7 +165,7 @@ impl Session<'_> {
         if self.peer.is_revoked() {
             self.warn(
                 "revoked",
-                "this device was revoked, so its writes reach no other device",
+                "this device was revoked or its key replaced, so its writes reach no other device",
             )?;
         }
         let total = writes.len();

@@ -18,7 +18,10 @@ fn an_invite_keeps_its_structure() {
 
 #[test]
 fn a_pasted_invite_parses_and_a_cut_or_changed_one_is_named_as_such() {
-    let invite = absent_founder().0.invite(name("b"), false).unwrap();
+    let invite = absent_founder()
+        .0
+        .invite(name("b"), &InviteOptions::default())
+        .unwrap();
     let line = invite.to_string();
     println!("{} characters", line.len());
     assert!(

@@ -20,7 +20,10 @@ pub(crate) fn founded(founder: &str) -> Roster {
 
 /// Goes through the invite's text, as a user does.
 pub(crate) fn invited(admin: &Roster, device: &str) -> Roster {
-    let line = admin.invite(name(device), false).unwrap().to_string();
+    let line = admin
+        .invite(name(device), &InviteOptions::default())
+        .unwrap()
+        .to_string();
     Roster::open(line.parse::<Invite>().unwrap().identity().clone(), None).unwrap()
 }
 

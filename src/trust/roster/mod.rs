@@ -1,7 +1,9 @@
-//! The devices that this one knows of, where they are, and which were revoked.
+//! The devices that this one knows of, where they are, and which are shut out.
+
+mod admin;
+mod records;
 
 use std::{
-    collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -12,10 +14,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use self::records::{KnownDevice, Records, Revision};
 use super::{
-    Error, GroupId, Identity, Invite,
-    address::{self, Contact, DEFAULT_LISTEN},
-    authority::Revocation,
+    DeviceKey, Error, Exclusion, Identity, Replacement, Revocation,
+    address::{self, Contact},
     files,
 };
 use crate::sync::DeviceName;
@@ -23,16 +25,6 @@ use crate::sync::DeviceName;
 /// Past this many, names that come by gossip alone are ignored.
 pub(crate) const MAX_DEVICES: usize = 1024;
 const MAX_SEEN_ADDRESSES: usize = 3;
-/// An invite names a few devices besides the inviter, so that it works while that one is away.
-const OTHERS_IN_INVITE: usize = 3;
-
-/// Counts the roster's changes in this run, so that a reader can ask for what is new to it.
-pub(crate) type Revision = u64;
-
-/// What was loaded from disk is new to a reader that has seen nothing.
-fn first_revision() -> Revision {
-    1
-}
 
 /// A handle to the roster. It works with no network running.
 #[derive(Clone)]
@@ -46,35 +38,19 @@ struct Inner {
     saved: Mutex<Revision>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Records {
-    group: GroupId,
-    /// Where this device last listened.
-    listen: Option<SocketAddr>,
-    devices: BTreeMap<DeviceName, KnownDevice>,
-    revocations: Vec<Revocation>,
-    /// The devices to dial first after a restart.
-    #[serde(default)]
-    latest_neighbours: Vec<DeviceName>,
-    #[serde(skip, default = "first_revision")]
-    revision: Revision,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct KnownDevice {
-    version: u64,
-    advertised: Vec<SocketAddr>,
-    /// Where a handshake found it, latest first. Never passed on.
-    seen: Vec<SocketAddr>,
-    /// When `version` and `advertised` last changed.
-    #[serde(skip, default = "first_revision")]
-    revision: Revision,
-}
-
 /// What the group should hear of.
 pub(crate) struct Gossip {
     pub revocations: Vec<Revocation>,
+    pub replacements: Vec<Replacement>,
     pub contacts: Vec<Contact>,
+    pub forgettings: Vec<Forgetting>,
+}
+
+/// Drops a device's contacts up to `version`. A later one lists it again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Forgetting {
+    pub name: DeviceName,
+    pub version: u64,
 }
 
 /// How much of the roster a reader has had.
@@ -82,9 +58,10 @@ pub(crate) struct Gossip {
 pub(crate) struct Cursor {
     revision: Revision,
     revocations: usize,
+    replacements: usize,
 }
 
-/// The authority did not sign a revocation.
+/// The authority did not sign an exclusion.
 #[derive(Debug)]
 pub(crate) struct Forged;
 
@@ -115,40 +92,6 @@ impl Roster {
         &self.0.identity
     }
 
-    /// Blocks until the new name is on disk.
-    pub(crate) fn invite(&self, name: DeviceName, admin: bool) -> Result<Invite, Error> {
-        self.check_may_act_on(&name)?;
-        if self.is_revoked(&name) {
-            return Err(Error::Revoked(name));
-        }
-        let identity = self
-            .identity()
-            .issue(&name, admin, self.contacts_for(&name))?;
-        self.change(|records| {
-            !records.devices.contains_key(&name) && records.advertise(name, 0, Vec::new())
-        });
-        self.save()?;
-        Ok(Invite::new(identity))
-    }
-
-    /// Blocks until the revocation is on disk. If the disk fails, a running network still obeys
-    /// and spreads it.
-    pub(crate) fn revoke(&self, name: &DeviceName) -> Result<(), Error> {
-        self.check_may_act_on(name)?;
-        let known: Vec<_> = self.records().devices.keys().cloned().collect();
-        // A member could fill the roster with false names to keep a real one out of it.
-        let is_complete = known.len() < MAX_DEVICES;
-        if is_complete && !known.contains(name) && !self.is_revoked(name) {
-            return Err(Error::UnknownDevice {
-                name: name.clone(),
-                known,
-            });
-        }
-        let revocation = self.identity().signer()?.revoke(name)?;
-        self.change(|records| records.revoke(revocation));
-        self.save()
-    }
-
     /// The other devices that are not revoked, by name, each with its likeliest address.
     pub(crate) fn devices(&self) -> Vec<(DeviceName, Option<SocketAddr>)> {
         (self.records().devices.iter())
@@ -160,7 +103,7 @@ impl Roster {
         let records = self.records();
         let names = records.revocations.iter().map(|each| each.name.clone());
         names
-            .filter(|name| name != self.identity().name())
+            .filter(|name| name != self.identity().name() && !records.forgotten.contains_key(name))
             .collect()
     }
 
@@ -168,22 +111,34 @@ impl Roster {
         self.records().revocation_of(name).is_some()
     }
 
-    /// Returns once this device has been revoked.
-    pub(crate) async fn until_revoked(&self) {
+    pub(crate) fn exclusion_of(&self, key: &DeviceKey) -> Option<Exclusion> {
+        self.records().exclusion_of(key)
+    }
+
+    pub(crate) fn own_exclusion(&self) -> Option<Exclusion> {
+        self.exclusion_of(self.identity().key())
+    }
+
+    /// What forbids a connection to `other`, on either side.
+    pub(crate) fn exclusion_between(&self, other: &DeviceKey) -> Option<Exclusion> {
+        self.exclusion_of(other).or_else(|| self.own_exclusion())
+    }
+
+    /// Returns once this device is revoked, or its key is replaced.
+    pub(crate) async fn until_excluded(&self) {
         let mut changes = self.changes();
-        while !self.is_revoked(self.identity().name()) {
+        while self.own_exclusion().is_none() {
             changes.next().await;
         }
     }
 
-    /// The revocation, of either side, that forbids a connection to `other`.
-    pub(crate) fn revocation_between(&self, other: &DeviceName) -> Option<Revocation> {
+    /// If any key was replaced, the devices that are known to let it in all the same.
+    pub(crate) fn ignoring_replacements(&self) -> Vec<DeviceName> {
         let records = self.records();
-        let own = self.identity().name();
-        records
-            .revocation_of(other)
-            .or(records.revocation_of(own))
-            .cloned()
+        (records.devices.iter())
+            .filter(|(_, device)| device.release_1 && !records.replacements.is_empty())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// The likeliest first.
@@ -210,6 +165,14 @@ impl Roster {
         let records = self.records();
         let gossip = Gossip {
             revocations: records.revocations[cursor.revocations..].to_vec(),
+            replacements: records.replacements[cursor.replacements..].to_vec(),
+            forgettings: (records.forgotten.iter())
+                .filter(|(_, device)| device.revision > cursor.revision)
+                .map(|(name, device)| Forgetting {
+                    name: name.clone(),
+                    version: device.version,
+                })
+                .collect(),
             contacts: (records.devices.iter())
                 .filter(|(_, device)| device.revision > cursor.revision)
                 .map(|(name, device)| device.contact(name))
@@ -218,6 +181,7 @@ impl Roster {
         *cursor = Cursor {
             revision: records.revision,
             revocations: records.revocations.len(),
+            replacements: records.replacements.len(),
         };
         gossip
     }
@@ -243,15 +207,25 @@ impl Roster {
         });
     }
 
-    pub(crate) fn merge_revocation(&self, revocation: Revocation) -> Result<(), Forged> {
-        if self.is_revoked(&revocation.name) {
-            return Ok(());
+    pub(crate) fn merge_exclusion(&self, exclusion: Exclusion) -> Result<(), Forged> {
+        let authority = self.identity().authority();
+        match exclusion {
+            Exclusion::Revoked(revocation) if self.is_revoked(&revocation.name) => {}
+            Exclusion::Revoked(revocation) => {
+                revocation.is_from(authority).then_some(()).ok_or(Forged)?;
+                tracing::info!(device = %revocation.name, "learned of a revocation");
+                self.change(|records| records.revoke(revocation));
+            }
+            Exclusion::Replaced(replacements) => {
+                for replacement in replacements {
+                    if self.records().lacks_replacement(&replacement.key) {
+                        replacement.is_from(authority).then_some(()).ok_or(Forged)?;
+                        tracing::info!(device = %replacement.key.name, "learned of a replaced key");
+                        self.change(|records| records.replace(replacement));
+                    }
+                }
+            }
         }
-        if !self.identity().authority().has_signed(&revocation) {
-            return Err(Forged);
-        }
-        tracing::info!(device = %revocation.name, "learned of a revocation");
-        self.change(|records| records.revoke(revocation));
         Ok(())
     }
 
@@ -259,25 +233,49 @@ impl Roster {
     pub(crate) fn merge_contact(&self, mut contact: Contact) {
         contact.addresses = address::shareable(contact.addresses);
         self.change_device(&contact.name.clone(), |records| {
+            let forgotten = records.forgotten.get(&contact.name);
             let is_news = match records.devices.get(&contact.name) {
                 Some(known) => contact > known.contact(&contact.name),
+                None if forgotten.is_some_and(|held| held.version >= contact.version) => false,
                 None => records.devices.len() < MAX_DEVICES,
             };
             is_news && records.advertise(contact.name, contact.version, contact.addresses)
         });
     }
 
+    pub(crate) fn merge_forgetting(&self, Forgetting { name, version }: Forgetting) {
+        // No contact could outrank the greatest version.
+        if name != *self.identity().name() && version < u64::MAX {
+            self.change(|records| {
+                let known = records.devices.get(&name);
+                known.is_none_or(|known| known.version <= version) && records.forget(&name, version)
+            });
+        }
+    }
+
+    /// Keeps a device listed while it is connected, whatever others have forgotten.
+    pub(crate) fn note_connected(&self, name: &DeviceName) {
+        self.change_device(name, |records| records.list(name));
+    }
+
+    pub(crate) fn note_release_1(&self, name: &DeviceName, release_1: bool) {
+        self.change(|records| {
+            let known = records.devices.get_mut(name);
+            known.is_some_and(|known| {
+                std::mem::replace(&mut known.release_1, release_1) != release_1
+            })
+        });
+    }
+
     /// Takes a device's own word for where it is, which outranks all earlier gossip.
     pub(crate) fn note_advertised(&self, name: &DeviceName, addresses: Vec<SocketAddr>) {
         let addresses = address::shareable(addresses);
-        // The clock only helps to outrank versions that this device has not heard of yet.
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        self.change_device(name, |records| match records.devices.get(name) {
-            Some(known) if known.advertised == addresses => false,
-            known => {
-                let next = known.map_or(1, |known| known.version.saturating_add(1));
-                records.advertise(name.clone(), next.max(now), addresses)
-            }
+        self.change_device(name, |records| {
+            let is_new = records.list(name);
+            let known = &records.devices[name];
+            let next = known.version.saturating_add(1).max(unix_seconds());
+            (is_new || known.advertised != addresses)
+                && records.advertise(name.clone(), next, addresses)
         });
     }
 
@@ -297,6 +295,7 @@ impl Roster {
                     device.seen.retain(|seen| *seen != address);
                 }
             }
+            records.list(name);
             let seen = &mut records.devices.entry(name.clone()).or_default().seen;
             seen.insert(0, address);
             seen.truncate(MAX_SEEN_ADDRESSES);
@@ -316,41 +315,6 @@ impl Roster {
             *saved = records.revision;
         }
         Ok(())
-    }
-
-    fn check_may_act_on(&self, name: &DeviceName) -> Result<(), Error> {
-        let own = self.identity().name();
-        self.identity().signer()?;
-        if self.is_revoked(own) {
-            Err(Error::Revoked(own.clone()))
-        } else if name == own {
-            Err(Error::OwnName(name.clone()))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn contacts_for(&self, invited: &DeviceName) -> Vec<Contact> {
-        let records = self.records().clone();
-        let own = Contact {
-            name: self.identity().name().clone(),
-            version: 0,
-            addresses: address::for_invite(records.listen.unwrap_or(DEFAULT_LISTEN)),
-        };
-        let mut others: Vec<_> = (records.devices.iter())
-            .filter(|(name, device)| *name != invited && !device.advertised.is_empty())
-            .map(|(name, device)| device.contact(name))
-            .collect();
-        // The latest neighbours are the likeliest to be running.
-        let latest = &records.latest_neighbours;
-        others.sort_by_key(|other| {
-            latest
-                .iter()
-                .take_while(|name| **name != other.name)
-                .count()
-        });
-        others.truncate(OTHERS_IN_INVITE);
-        [vec![own], others].concat()
     }
 
     fn records(&self) -> watch::Ref<'_, Records> {
@@ -386,70 +350,7 @@ impl RosterChanges {
     }
 }
 
-impl Records {
-    fn new(group: GroupId) -> Self {
-        Self {
-            group,
-            listen: None,
-            devices: BTreeMap::new(),
-            revocations: Vec::new(),
-            latest_neighbours: Vec::new(),
-            revision: first_revision(),
-        }
-    }
-
-    fn load(path: &Path, identity: &Identity) -> Result<Option<Self>, Error> {
-        let Some(mut records) = files::read::<Self>(path)? else {
-            return Ok(None);
-        };
-        if records.group != identity.group() {
-            return Err(files::damaged(path, "it belongs to another group"));
-        }
-        // Passing on a bad one would get this device disconnected by every other.
-        if !records
-            .revocations
-            .iter()
-            .all(|each| identity.authority().has_signed(each))
-        {
-            return Err(files::damaged(path, "a revocation has a bad signature"));
-        }
-        records.devices.remove(identity.name());
-        Ok(Some(records))
-    }
-
-    fn revocation_of(&self, name: &DeviceName) -> Option<&Revocation> {
-        self.revocations.iter().find(|each| each.name == *name)
-    }
-
-    fn revoke(&mut self, revocation: Revocation) -> bool {
-        let is_new = self.revocation_of(&revocation.name).is_none();
-        if is_new {
-            self.devices.remove(&revocation.name);
-            self.revocations.push(revocation);
-        }
-        is_new
-    }
-
-    fn advertise(&mut self, name: DeviceName, version: u64, addresses: Vec<SocketAddr>) -> bool {
-        let device = self.devices.entry(name).or_default();
-        device.version = version;
-        device.advertised = addresses;
-        device.revision = self.revision + 1;
-        true
-    }
-}
-
-impl KnownDevice {
-    fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
-        let unseen = self.advertised.iter().filter(|at| !self.seen.contains(at));
-        self.seen.iter().chain(unseen).copied()
-    }
-
-    fn contact(&self, name: &DeviceName) -> Contact {
-        Contact {
-            name: name.clone(),
-            version: self.version,
-            addresses: self.advertised.clone(),
-        }
-    }
+/// The clock only helps to outrank versions that this device has not heard of yet.
+fn unix_seconds() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

@@ -1,0 +1,231 @@
+//! What the roster holds, as it is in `roster.json`. Each change says whether it changed anything.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+use super::MAX_DEVICES;
+use crate::{
+    sync::DeviceName,
+    trust::{
+        DeviceKey, Error, Exclusion, GroupId, Identity, Replacement, Revocation, address::Contact,
+        files,
+    },
+};
+
+/// Counts the roster's changes in this run, so that a reader can ask for what is new to it.
+pub(super) type Revision = u64;
+
+/// What was loaded from disk is new to a reader that has seen nothing.
+fn first_revision() -> Revision {
+    1
+}
+
+/// Release 1 ignores the fields that have a default, and drops them when it saves.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Records {
+    group: GroupId,
+    /// Where this device last listened.
+    pub listen: Option<SocketAddr>,
+    pub devices: BTreeMap<DeviceName, KnownDevice>,
+    /// Only ever added to, as are the replacements.
+    pub revocations: Vec<Revocation>,
+    #[serde(default)]
+    pub replacements: Vec<Replacement>,
+    /// No name is both here and in `devices`.
+    #[serde(default)]
+    pub forgotten: BTreeMap<DeviceName, ForgottenDevice>,
+    /// The devices to dial first after a restart.
+    #[serde(default)]
+    pub latest_neighbours: Vec<DeviceName>,
+    #[serde(skip, default = "first_revision")]
+    pub revision: Revision,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct KnownDevice {
+    pub version: u64,
+    pub advertised: Vec<SocketAddr>,
+    /// Where a handshake found it, latest first. Never passed on.
+    pub seen: Vec<SocketAddr>,
+    /// Whether it ran release 1 when this device last met it.
+    #[serde(default)]
+    pub release_1: bool,
+    /// When `version` and `advertised` last changed.
+    #[serde(skip, default = "first_revision")]
+    pub revision: Revision,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ForgottenDevice {
+    /// Contacts up to this version are ignored.
+    pub version: u64,
+    /// Kept for a device that turns out to be connected.
+    #[serde(skip)]
+    was: KnownDevice,
+    #[serde(skip, default = "first_revision")]
+    pub revision: Revision,
+}
+
+impl Records {
+    pub fn new(group: GroupId) -> Self {
+        Self {
+            group,
+            listen: None,
+            devices: BTreeMap::new(),
+            revocations: Vec::new(),
+            replacements: Vec::new(),
+            forgotten: BTreeMap::new(),
+            latest_neighbours: Vec::new(),
+            revision: first_revision(),
+        }
+    }
+
+    pub fn load(path: &Path, identity: &Identity) -> Result<Option<Self>, Error> {
+        let Some(mut records) = files::read::<Self>(path)? else {
+            return Ok(None);
+        };
+        if records.group != identity.group() {
+            return Err(files::damaged(path, "it belongs to another group"));
+        }
+        // Passing on a bad one would get this device disconnected by every other.
+        let authority = identity.authority();
+        if !records
+            .revocations
+            .iter()
+            .all(|each| each.is_from(authority))
+        {
+            return Err(files::damaged(path, "a revocation has a bad signature"));
+        }
+        if !records
+            .replacements
+            .iter()
+            .all(|each| each.is_from(authority))
+        {
+            return Err(files::damaged(path, "a replacement has a bad signature"));
+        }
+        records.devices.remove(identity.name());
+        Ok(Some(records))
+    }
+
+    pub fn revocation_of(&self, name: &DeviceName) -> Option<&Revocation> {
+        self.revocations.iter().find(|each| each.name == *name)
+    }
+
+    pub fn generation_of(&self, name: &DeviceName) -> u64 {
+        Replacement::latest(&self.replacements, name).map_or(0, |latest| latest.key.generation)
+    }
+
+    pub fn exclusion_of(&self, key: &DeviceKey) -> Option<Exclusion> {
+        let revoked = self
+            .revocation_of(&key.name)
+            .cloned()
+            .map(Exclusion::Revoked);
+        revoked.or_else(|| Replacement::against(&self.replacements, key).map(Exclusion::Replaced))
+    }
+
+    pub fn revoke(&mut self, revocation: Revocation) -> bool {
+        let is_new = self.revocation_of(&revocation.name).is_none();
+        if is_new {
+            self.devices.remove(&revocation.name);
+            self.revocations.push(revocation);
+        }
+        is_new
+    }
+
+    /// Whether a replacement by `key` could void anything that is not void yet.
+    pub fn lacks_replacement(&self, key: &DeviceKey) -> bool {
+        key.generation >= self.generation_of(&key.name)
+            && self.replacements.iter().all(|each| each.key != *key)
+    }
+
+    pub fn replace(&mut self, replacement: Replacement) -> bool {
+        let is_new = self.lacks_replacement(&replacement.key);
+        if is_new {
+            // That was known of the old key's holder.
+            if let Some(device) = self.devices.get_mut(&replacement.key.name) {
+                device.release_1 = false;
+            }
+            self.replacements.push(replacement);
+        }
+        is_new
+    }
+
+    /// Lists a device that is new or was forgotten.
+    pub fn list(&mut self, name: &DeviceName) -> bool {
+        if self.devices.contains_key(name) {
+            return false;
+        }
+        let forgotten = self.forgotten.remove(name);
+        let (version, was) = forgotten.map_or_else(Default::default, |old| {
+            (old.version.saturating_add(1), old.was)
+        });
+        let revision = self.revision + 1;
+        self.devices.insert(
+            name.clone(),
+            KnownDevice {
+                version,
+                revision,
+                ..was
+            },
+        );
+        true
+    }
+
+    pub fn advertise(
+        &mut self,
+        name: DeviceName,
+        version: u64,
+        addresses: Vec<SocketAddr>,
+    ) -> bool {
+        self.forgotten.remove(&name);
+        let device = self.devices.entry(name).or_default();
+        device.version = version;
+        device.advertised = addresses;
+        device.revision = self.revision + 1;
+        true
+    }
+
+    /// Of too many, those with the least versions are dropped.
+    pub fn forget(&mut self, name: &DeviceName, version: u64) -> bool {
+        if self
+            .forgotten
+            .get(name)
+            .is_some_and(|held| held.version >= version)
+        {
+            return false;
+        }
+        let was = self.devices.remove(name);
+        let was_listed = was.is_some();
+        let (was, revision) = (was.unwrap_or_default(), self.revision + 1);
+        self.forgotten.insert(
+            name.clone(),
+            ForgottenDevice {
+                version,
+                was,
+                revision,
+            },
+        );
+        if self.forgotten.len() > MAX_DEVICES
+            && let Some((oldest, _)) = self.forgotten.iter().min_by_key(|(_, held)| held.version)
+        {
+            self.forgotten.remove(&oldest.clone());
+        }
+        was_listed || self.forgotten.contains_key(name)
+    }
+}
+
+impl KnownDevice {
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let unseen = self.advertised.iter().filter(|at| !self.seen.contains(at));
+        self.seen.iter().chain(unseen).copied()
+    }
+
+    pub fn contact(&self, name: &DeviceName) -> Contact {
+        Contact {
+            name: name.clone(),
+            version: self.version,
+            addresses: self.advertised.clone(),
+        }
+    }
+}
