@@ -33,6 +33,6 @@
 //! ```
 
 pub use crate::sync::{
-    Changes, Commit, Engine, Event, LinkId, LinkStatus, Now, Origin, Settings, Ticket, WaitId,
-    WaitProgress,
+    Changes, Commit, Engine, Event, Guest, LinkId, LinkStatus, Now, Origin, Refusals, Settings,
+    Ticket, WaitId, WaitProgress,
 };

@@ -124,6 +124,7 @@ impl Replica {
     pub fn set_author(&mut self, author: &Author, nonce: u64) {
         self.set_writer(author.writer(nonce));
         self.author = Some(author.name.clone());
+        self.is_guest = author.role == Role::Guest;
         self.unborn = (self.seen.end_of(self.writer()).is_none()).then(|| author.birth(nonce));
     }
 
@@ -133,15 +134,23 @@ impl Replica {
     }
 
     pub(super) fn birth_of(&self, writer: Writer) -> Option<&Entry> {
-        Some(self.live.entry(self.live.find(Dot::new(writer, 0))?))
+        self.live_entry(Dot::new(writer, 0))
     }
 
-    /// Whether this device made `dot`, in any run; `None` if nobody is known to have.
+    /// Whether this device made `dot`, in any run; `None` if nobody is known to have. A guest
+    /// may retire only its own dots, so it takes those for another's.
     pub(super) fn is_mine(&self, dot: Dot) -> Option<bool> {
         if dot.writer == self.writer() {
             return Some(true);
         }
-        let Birth::Device { name, .. } = self.birth_of(dot.writer)?.read_birth()?;
-        Some(self.author.as_deref() == Some(name))
+        let is_mine = self
+            .author_name(dot.writer)
+            .map(|name| self.author.as_deref() == Some(name));
+        is_mine.or(self.is_guest.then_some(false))
+    }
+
+    pub(crate) fn author_name(&self, writer: Writer) -> Option<&str> {
+        let Birth::Device { name, .. } = self.birth_of(writer)?.read_birth()?;
+        Some(name)
     }
 }

@@ -160,6 +160,12 @@ impl Entry {
     }
 
     #[inline]
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.content()
+            .deadline()
+            .is_some_and(|deadline| deadline <= now)
+    }
+
     pub(super) fn content(&self) -> Content<'_> {
         match self.read_mark() {
             Some((mark, member)) => Content::Mark(mark, member),

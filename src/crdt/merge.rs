@@ -122,7 +122,11 @@ impl Replica {
         };
         let order = theirs.cmp(self.live.entry(place));
         progress.merged.conflicts += usize::from(order.is_ne());
-        if order.is_gt() {
+        if order.is_ne() && self.is_guests(dot) {
+            // The two may be of different sets, and a view could not take back hiding the first.
+            self.merge_removed(dot.into(), progress);
+            self.retire_stamps_of(dot.into(), progress);
+        } else if order.is_gt() {
             self.retire(place, &mut progress.merged);
             self.insert(dot, theirs, &mut progress.merged);
             progress.new.push(dot.into());
@@ -130,6 +134,9 @@ impl Replica {
     }
 
     fn insert(&mut self, dot: Dot, entry: &Entry, merged: &mut Merged) {
+        if dot.counter == 0 {
+            self.note_birth(dot, entry);
+        }
         let index = self.indexes.entry(&entry.set);
         index.entries += 1;
         index.bytes += entry.body.bytes().len();

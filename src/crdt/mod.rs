@@ -49,6 +49,7 @@ mod dot_set;
 mod entry;
 mod expiry;
 mod fingerprint;
+mod guests;
 mod index;
 mod keys;
 mod map;
@@ -96,5 +97,6 @@ pub(crate) use dot::Span;
 #[cfg(feature = "peer-base")]
 pub(crate) use policy::check_alone;
 pub(crate) use ranges::ExactState;
+pub(crate) use seen::Seen;
 pub(crate) use snapshot::Snapshot;
 pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode, encode_live};

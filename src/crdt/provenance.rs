@@ -57,7 +57,7 @@ impl Replica {
     }
 
     /// The live dots of a member or key, in no meaningful order.
-    pub(super) fn dots_of<'a>(
+    pub(crate) fn dots_of<'a>(
         &'a self,
         set: &SetId,
         member: &'a [u8],

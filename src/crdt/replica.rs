@@ -23,6 +23,11 @@ pub struct Replica {
     pub(super) author: Option<Arc<str>>,
     /// The writer's birth, until its first dot.
     pub(super) unborn: Option<Entry>,
+    /// Whether the device that writes is a guest.
+    pub(super) is_guest: bool,
+    /// The writers of guests, each with its key.
+    pub(super) guest_writers: BTreeSet<([u8; 32], Writer)>,
+    pub(super) own_removals: Seen,
     pub(super) seen: Seen,
     pub(super) live: Blocks,
     pub(super) indexes: Indexes,
@@ -58,6 +63,9 @@ impl Replica {
             next_dot: Dot::new(writer, 1),
             author: None,
             unborn: None,
+            is_guest: false,
+            guest_writers: BTreeSet::new(),
+            own_removals: Seen::default(),
             stamps: BTreeMap::new(),
             bookkeeping: 0,
             records_moves: false,
@@ -129,6 +137,14 @@ impl Replica {
             // Someone else writes under this name, so the next dot might be taken.
             self.next_dot.counter = u64::MAX;
         }
+    }
+
+    pub(crate) fn live_entry(&self, dot: Dot) -> Option<&Entry> {
+        Some(self.live.entry(self.live.find(dot)?))
+    }
+
+    pub(crate) fn live_entries(&self, span: Span) -> impl Iterator<Item = (Dot, &Entry)> {
+        self.live.entries(span)
     }
 
     pub(crate) fn entries_in(&self, span: Span) -> impl Iterator<Item = (Dot, Entry)> {

@@ -8,7 +8,7 @@ use super::{
 
 /// Runs of seen dots. It has gaps while messages are out of order, and is never a mere maximum.
 #[derive(Clone, Default)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     /// From each run's first dot to its end. No two runs touch.
     runs: SumMap<u64>,
     dot_count: u128,
@@ -23,7 +23,7 @@ fn run_of(item: &Item<u64>) -> Run {
 }
 
 impl Seen {
-    pub fn runs(&self) -> &SumMap<u64> {
+    pub(super) fn runs(&self) -> &SumMap<u64> {
         &self.runs
     }
 
@@ -86,7 +86,7 @@ impl Seen {
     }
 
     /// The hash of the seen dots before `dot`.
-    pub fn hash_before(&self, dot: Dot) -> HashSum {
+    pub(super) fn hash_before(&self, dot: Dot) -> HashSum {
         match self.run_with(dot) {
             Some(run) => {
                 self.runs.before(run.first()).hash

@@ -1,6 +1,6 @@
 //! A write as a value, and the reasons to refuse one.
 
-use super::{Dot, MapId, Member, Put, SetId, Stamp, Timestamp};
+use super::{Dot, MapId, Member, Put, Right, SetId, Stamp, Timestamp};
 
 /// What a write does to its member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -154,6 +154,21 @@ pub enum WriteError {
     /// An add to a map.
     #[error("{0} is a map, so each key needs a value")]
     NeedsValue(MapId),
+    /// This device is a guest, and its grant lacks that right.
+    #[error("this device is a guest, and that needs the right to {needs} {}", set.name())]
+    #[non_exhaustive]
+    Forbidden {
+        /// The set or the map.
+        set: SetId,
+        /// The right that it lacks.
+        needs: Right,
+    },
+    /// This device is a guest, and no grant allows the write.
+    #[error("this device is a guest, and only a member can do that to {0}")]
+    MembersOnly(SetId),
+    /// This device is a guest, and would have more unexpired entries than this.
+    #[error("this device is a guest, and that would take it past its quota of {0} entries")]
+    OverQuota(u64),
     /// The note has this many bytes, more than [`Stamp::MAX_NOTE_LEN`].
     #[error("a note has at most {max} bytes, and this one has {0}", max = Stamp::MAX_NOTE_LEN)]
     NoteTooLong(usize),

@@ -186,6 +186,15 @@ impl Core {
                         waiter.send(progress).ok();
                     }
                 }
+                Event::Refused(guest, count) => {
+                    tracing::warn!(%guest, count, "a guest's writes are beyond its grant, and were refused");
+                }
+                Event::TakenBack(count) => {
+                    tracing::warn!(
+                        count,
+                        "a member removed entries of this guest that were beyond its grant or its quota"
+                    );
+                }
                 Event::Conflicts(count) => {
                     tracing::warn!(
                         count,

@@ -1,5 +1,6 @@
 //! What a disk must write to catch up with a replica.
 
+use super::Grant;
 use crate::crdt::{BLOCK_LEN, Block, Delta, Dot, DotSet, Entry, Replica, Run, encode_live};
 
 /// An entry this long gets a row of its own, so that a write beside it need not store it again.
@@ -14,6 +15,10 @@ pub struct Commit {
     page_ranges: Vec<(Run, Vec<Block>)>,
     /// Runs of seen dots. Each takes the place of the stored runs that start inside it.
     pub(crate) seen: Vec<Run>,
+    /// Runs of the dots that a guest removed itself, which replace stored ones in the same way.
+    pub(crate) own_removals: Vec<Run>,
+    /// The grant of the guest that made it.
+    pub(super) grant: Option<Grant>,
 }
 
 /// Replaces every stored row that starts in `dots`.
@@ -31,6 +36,13 @@ pub(crate) struct Row {
 }
 
 impl Commit {
+    pub(super) fn by(self, grant: Option<&Grant>) -> Self {
+        Self {
+            grant: grant.cloned(),
+            ..self
+        }
+    }
+
     /// The commit that stores the present state of `dots`.
     pub(crate) fn of(replica: &Replica, dots: &DotSet) -> Self {
         let whole_pages = |run: &Run| Run {
@@ -49,9 +61,17 @@ impl Commit {
                 seen.extend(replica.seen_run(run.first()));
             }
         }
+        let record = replica.own_removals();
+        let parts = dots.runs().iter().flat_map(|run| record.within(run.span()));
+        let mut own_removals: Vec<_> = parts
+            .filter_map(|part| record.run_with(part.first()))
+            .collect();
+        own_removals.dedup();
         Self {
             page_ranges: paged.runs().iter().map(range).collect(),
             seen,
+            own_removals,
+            grant: None,
         }
     }
 

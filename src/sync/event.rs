@@ -15,6 +15,11 @@ pub enum Event {
     WaitOver(WaitId, WaitProgress),
     /// This many dots were each claimed by two entries, so some device reused a writer.
     Conflicts(usize),
+    /// This many of that guest's entries and removals were refused.
+    Refused(DeviceName, u64),
+    /// This engine is a guest, and a member has removed this many of its entries, which were beyond
+    /// its quota or its grant.
+    TakenBack(u64),
 }
 
 /// What one batch, or one message from a neighbour, changed in all sets.

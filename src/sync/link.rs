@@ -1,11 +1,13 @@
 //! What an engine keeps for one connected neighbour, and when it talks to it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     DeviceName, Feature, Features, Now, Settings, WaitId,
     answer::Responder,
     clock::RemoteClock,
+    guests::{GuestLink, ViewId, Views},
+    journal::Journal,
     message::Digest,
     pass::{Context, Pace, Pass},
     push::PushQueue,
@@ -22,6 +24,8 @@ const STEADY_PASS_INTERVAL: Duration = Duration::from_secs(1);
 const HEAD_START: u32 = 3;
 /// A neighbour whose rank is this far ahead, or a quarter, has much to give.
 const FAR_AHEAD: u64 = 1024;
+/// How many runs of removals a pass holds back at most.
+const MAX_HELD_RUNS: usize = 1 << 22;
 /// The list of neighbours and the clock go out with this many digests after a change, since
 /// any may be lost, and with every so many after that.
 const ANNOUNCEMENTS: u32 = 3;
@@ -39,15 +43,19 @@ pub struct LinkStatus {
 
 pub(super) struct Link {
     pub features: Features,
+    /// If the neighbour is a guest.
+    pub guest: Option<GuestLink>,
+    /// If this engine is a guest: how many of its entries the neighbour has said that it took back.
+    pub taken_back: u64,
     /// Whom the neighbour pushes to itself.
-    pub reaches: BTreeSet<DeviceName>,
+    pub reaches: Arc<BTreeSet<DeviceName>>,
     pub pushes: PushQueue,
     pub responder: Responder,
     pub pass: Option<Pass>,
     pub pace: Pace,
     pub clock: RemoteClock,
     pub wait: WaitState,
-    pub neighbours_due: bool,
+    pub announcement_due: bool,
     pub digest_due: bool,
     /// The digest has been due for a whole tick.
     digest_late: bool,
@@ -56,6 +64,10 @@ pub(super) struct Link {
     /// The fingerprints in the latest digest each way.
     heard: Option<Fingerprint>,
     told: Option<Fingerprint>,
+    /// What had been heard when the running pass began.
+    pass_for: Option<Fingerprint>,
+    /// This side's fingerprint and the neighbour's, between which a pass left nothing to pull.
+    pulled: Option<(Fingerprint, Fingerprint)>,
     their_rank: Option<u64>,
     apart_since: Option<Duration>,
     differing_digests: u32,
@@ -64,18 +76,22 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(features: Features, now: Duration) -> Self {
+    pub fn new(features: Features, guest: Option<GuestLink>, now: Duration) -> Self {
         Self {
             features,
-            reaches: BTreeSet::new(),
+            taken_back: 0,
+            pass_for: None,
+            pulled: None,
+            reaches: Arc::default(),
             pushes: PushQueue::default(),
             responder: Responder::default(),
             pass: None,
             pace: Pace::default(),
             clock: RemoteClock::default(),
             their_rank: None,
-            wait: WaitState::default(),
-            neighbours_due: true,
+            wait: WaitState::new(guest.is_none()),
+            guest,
+            announcement_due: true,
             digest_due: true,
             digest_late: false,
             next_tick: now + BUSY_TICK,
@@ -89,6 +105,15 @@ impl Link {
         }
     }
 
+    pub fn view(&self) -> Option<ViewId> {
+        self.guest.as_ref().map(|guest| guest.view)
+    }
+
+    /// The replica that the neighbour syncs with.
+    pub fn shown<'a>(&self, replica: &'a Replica, views: &'a Views) -> &'a Replica {
+        self.view().map_or(replica, |view| &views.get(view).replica)
+    }
+
     pub fn status(&self, now: Duration) -> LinkStatus {
         LinkStatus {
             apart_for: self.apart_since.map(|since| now.saturating_sub(since)),
@@ -99,7 +124,7 @@ impl Link {
     /// This engine's neighbours have changed, or its clock has jumped.
     pub fn announce(&mut self) {
         self.ticks_since_change = 0;
-        self.neighbours_due = true;
+        self.announcement_due = true;
     }
 
     pub fn is_announcing(&self) -> bool {
@@ -128,7 +153,14 @@ impl Link {
         let ahead = replica.rank() > digest.rank && self.differing_digests <= HEAD_START;
         let steady =
             within(written_at, BUSY_TICK) && within(self.last_pass_at, STEADY_PASS_INTERVAL);
-        self.wants_pass |= self.pass.is_none() && !ahead && !steady;
+        self.wants_pass |=
+            self.pass.is_none() && !ahead && !steady && !self.has_pulled(replica.fingerprint());
+    }
+
+    /// A guest and a member can differ for long, with nothing that either may give the other.
+    fn has_pulled(&self, own: Fingerprint) -> bool {
+        self.heard
+            .is_some_and(|heard| self.pulled == Some((own, heard)))
     }
 
     /// What its pass works with.
@@ -142,6 +174,11 @@ impl Link {
             replica,
             settings,
             their_rank: self.their_rank.unwrap_or(0),
+            max_held_runs: if self.guest.is_some() {
+                MAX_HELD_RUNS / 16
+            } else {
+                MAX_HELD_RUNS
+            },
             names_busy_writers: self.features.has(Feature::Sync2),
             now,
         }
@@ -154,7 +191,7 @@ impl Link {
         } else {
             self.apart_since.get_or_insert(now);
         }
-        if self.apart_since.is_some()
+        if self.apart_since.is_some() && !self.has_pulled(own)
             || self.told != Some(own)
             || self.wait.unconfirmed(latest_wait).is_some()
         {
@@ -163,7 +200,18 @@ impl Link {
     }
 
     pub fn needs_turn(&self, latest_wait: Option<WaitId>) -> bool {
-        self.pass.is_some() || self.wants_pass || self.wait.needs_pass(latest_wait)
+        self.guest.is_none() && (self.pass.is_some() || self.is_pass_due(latest_wait))
+    }
+
+    pub fn is_pass_due(&self, latest_wait: Option<WaitId>) -> bool {
+        self.pass.is_none() && (self.wants_pass || self.wait.needs_pass(latest_wait))
+    }
+
+    /// Whether its pass has removals to apply, or entries beyond a guest's quota to take back.
+    pub fn has_slice_to_apply(&self) -> bool {
+        self.pass
+            .as_ref()
+            .is_some_and(|pass| pass.is_releasing() || pass.is_done())
     }
 
     /// Whether a wait at either end depends on its pass, which has little to fetch.
@@ -172,7 +220,7 @@ impl Link {
             .pass
             .as_ref()
             .map_or_else(|| self.is_far_ahead(own_rank), |pass| pass.is_bulk);
-        self.wait.awaits_pass(latest_wait) && !is_bulk
+        self.guest.is_none() && self.wait.awaits_pass(latest_wait) && !is_bulk
     }
 
     fn is_far_ahead(&self, own_rank: u64) -> bool {
@@ -183,14 +231,29 @@ impl Link {
     pub fn start_pass(&mut self, latest_wait: Option<WaitId>, own_rank: u64, now: Duration) {
         let their_rank = self.their_rank.unwrap_or(0);
         self.pass = Some(Pass::new(their_rank, self.is_far_ahead(own_rank), now));
-        self.wants_pass = false;
+        (self.wants_pass, self.pass_for) = (false, self.heard);
+        self.guest
+            .iter_mut()
+            .for_each(|guest| guest.left_out = false);
         self.wait.handle_pass_start(latest_wait);
     }
 
     /// Ends the pass if it is done, and returns it.
-    pub fn end_pass(&mut self, now: Duration) -> Option<Pass> {
-        let pass = self.pass.take_if(|pass| pass.is_done())?;
+    pub fn end_pass(&mut self, own: Fingerprint, journal: &Journal, now: Duration) -> Option<Pass> {
+        let is_within_quota = self
+            .guest
+            .as_ref()
+            .is_none_or(|guest| guest.over_quota.is_empty());
+        let pass = self
+            .pass
+            .take_if(|pass| pass.is_done() && is_within_quota)?;
         (self.differing_digests, self.last_pass_at) = (0, Some(now));
+        if self.guest.as_ref().is_some_and(|guest| guest.left_out) {
+            self.wait.release_pass(None);
+        } else {
+            self.pulled = self.pass_for.map(|heard| (own, heard));
+            self.wait.handle_pass_end(journal);
+        }
         Some(pass)
     }
 
@@ -215,7 +278,7 @@ impl Link {
             self.next_tick = now + IDLE_TICK;
             self.ticks_since_change = self.ticks_since_change.wrapping_add(1);
             (self.digest_due, self.digest_late) = (true, self.digest_due);
-            self.neighbours_due |= self.is_announcing();
+            self.announcement_due |= self.is_announcing();
         }
         if let Some(pass) = &mut self.pass {
             pass.handle_timeout(self.pace, now);
@@ -223,6 +286,9 @@ impl Link {
     }
 
     pub fn poll_timeout(&self) -> Duration {
+        if self.has_slice_to_apply() {
+            return Duration::ZERO;
+        }
         let repeat_at = self
             .pass
             .as_ref()

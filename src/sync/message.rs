@@ -36,6 +36,8 @@ pub(crate) enum Message {
     Neighbours(Vec<DeviceName>),
     /// The sender's fault layer has cut this link, or restored it.
     Blocked(bool),
+    /// How many of a guest's entries the sender has taken back on this link.
+    TakenBack(u64),
     /// One of the [`OPTIONAL_KINDS`].
     Later,
 }
@@ -148,6 +150,7 @@ impl Message {
                 return Err(DecodeError::Invalid("too many neighbours"));
             }
             Wire::Neighbours(names) => Self::Neighbours(names),
+            Wire::TakenBack(count) => Self::TakenBack(count),
             Wire::Blocked(blocked) => Self::Blocked(blocked),
         })
     }
@@ -181,6 +184,7 @@ enum Wire<'a> {
         items: Vec<WireItem>,
     },
     PushFrom(Source, #[serde(borrow)] WireDelta<'a>),
+    TakenBack(u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -257,6 +261,7 @@ impl<'a> Wire<'a> {
     fn of(message: &'a Message) -> Option<Self> {
         Some(match message {
             Message::Later => return None,
+            Message::TakenBack(count) => Self::TakenBack(*count),
             Message::Digest(digest) => Self::Digest(*digest),
             Message::Push(Source::Sender, delta) => Self::Push(delta.as_ref().into()),
             Message::Push(source, delta) => Self::PushFrom(source.clone(), delta.as_ref().into()),

@@ -18,7 +18,7 @@ mod engine;
 mod event;
 mod features;
 mod gains;
-mod grant;
+mod guests;
 pub mod internals;
 mod journal;
 mod link;
@@ -48,7 +48,7 @@ pub use self::{
     commit::Commit,
     engine::{Engine, LinkId},
     event::{Changes, Event, Origin},
-    grant::{Grant, InvalidGrant},
+    guests::{Grant, Guest, InvalidGrant, Refusals},
     journal::Ticket,
     link::LinkStatus,
     message::WaitId,

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use super::{DeviceName, MAX_FRAME};
+use super::{DeviceName, Grant, MAX_FRAME};
 
 /// The choices for starting an [`Engine`](super::Engine). Set the fields of the default.
 #[derive(Clone, Debug)]
@@ -20,6 +20,10 @@ pub struct Settings {
     /// Whether the caller stores commits, as by default. If not, there are none, and everything
     /// counts as saved at once.
     pub durable: bool,
+    /// Makes the engine a guest's: see [`Engine::open_guest_link`](super::Engine::open_guest_link).
+    /// It links to members only, and its [state](crate::crdt::Replica::state) must never be merged
+    /// into a member's, where it would remove all that the guest may not read.
+    pub grant: Option<Grant>,
     /// Decides what the faults do to each message.
     pub(crate) fault_seed: u64,
     /// Whether a running peer leaves out its births.
@@ -55,6 +59,7 @@ impl Default for Settings {
             push_queue_bytes: 4 << 20,
             expiry_grace: Duration::from_secs(300),
             durable: true,
+            grant: None,
             fault_seed: 0,
             anonymous: false,
         }

@@ -26,6 +26,16 @@ pub(super) struct WaitState {
 }
 
 impl WaitState {
+    /// A guest does not count in this engine's waits, so nothing is ever due from it.
+    pub fn new(counts: bool) -> Self {
+        let done = (!counts).then_some(WaitId(u64::MAX));
+        Self {
+            caught_up: done,
+            confirmed: done,
+            ..Self::default()
+        }
+    }
+
     /// The neighbour waits. `in_sync` is whether the digest that said so was equal.
     pub fn handle_nonce(&mut self, nonce: WaitId, in_sync: bool, journal: &Journal) {
         if self.echoed == Some(nonce) {
@@ -135,8 +145,8 @@ struct Wait {
 
 impl Wait {
     fn progress(self, links: &BTreeMap<DeviceName, Link>) -> WaitProgress {
-        let behind = links
-            .keys()
+        let behind = members(links)
+            .map(|(name, _)| name)
             .filter(|name| !self.synced.contains(name))
             .cloned()
             .collect();
@@ -145,6 +155,10 @@ impl Wait {
             behind,
         }
     }
+}
+
+fn members(links: &BTreeMap<DeviceName, Link>) -> impl Iterator<Item = (&DeviceName, &Link)> {
+    links.iter().filter(|(_, link)| link.guest.is_none())
 }
 
 /// This engine's open waits.
@@ -203,12 +217,13 @@ impl Waits {
         journal: &'a Journal,
     ) -> impl Iterator<Item = (WaitId, WaitProgress)> {
         let is_over = |&nonce: &WaitId, wait: &mut Wait| {
-            let settled = links.iter().filter(|(_, link)| link.wait.settles(nonce));
+            let settled = members(links).filter(|(_, link)| link.wait.settles(nonce));
             wait.synced.extend(settled.map(|(name, _)| name.clone()));
             let enough = match wait.needed {
                 Some(needed) => wait.synced.len() >= needed,
                 None => {
-                    !wait.synced.is_empty() && links.keys().all(|name| wait.synced.contains(name))
+                    !wait.synced.is_empty()
+                        && members(links).all(|(name, _)| wait.synced.contains(name))
                 }
             };
             let saved = enough && journal.is_saved(*wait.saving.get_or_insert(journal.ticket()));

@@ -263,6 +263,7 @@ impl World {
                     }
                     self.stats.waits += 1;
                 }
+                sync::Event::Refused(..) | sync::Event::TakenBack(_) => {}
                 sync::Event::Conflicts(_) => {
                     return Err(Violation::by(
                         peer,

@@ -1,12 +1,16 @@
 //! Links, and the frames that go in and out on them, through the fault layer.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::Engine;
 use crate::{
     crdt::DecodeError,
     faults::{FaultSpec, Faults, Traffic},
-    sync::{DeviceName, FRAME_HEADER, Features, Message, Now, link::Link},
+    sync::{
+        DeviceName, FRAME_HEADER, Features, Guest, Message, Now,
+        guests::{GuestLink, ViewId},
+        link::Link,
+    },
 };
 
 /// Names one connection to a neighbour. Once it is closed or replaced, calls with it do nothing.
@@ -20,9 +24,16 @@ pub struct LinkId {
 pub(super) struct Connection {
     serial: u64,
     features: Features,
+    guest: Option<(Arc<Guest>, ViewId)>,
     blocked_there: bool,
     /// What the other end was last told of the block here.
     told_blocked: bool,
+}
+
+impl Connection {
+    pub fn view(&self) -> Option<ViewId> {
+        self.guest.as_ref().map(|&(_, view)| view)
+    }
 }
 
 /// An encoded message. Copies that faults make have the same number.
@@ -56,11 +67,22 @@ impl Engine {
         features: Features,
         now: Now,
     ) -> LinkId {
+        self.connect(name, features, None, now)
+    }
+
+    pub(super) fn connect(
+        &mut self,
+        name: DeviceName,
+        features: Features,
+        guest: Option<(Arc<Guest>, ViewId)>,
+        now: Now,
+    ) -> LinkId {
         self.serials += 1;
         let serial = self.serials;
         let connection = Connection {
             serial,
             features,
+            guest,
             blocked_there: false,
             told_blocked: false,
         };
@@ -107,7 +129,7 @@ impl Engine {
         if let Some(connection) = self.connections.get_mut(&link.name) {
             connection.blocked_there = blocked;
         }
-        self.follow_blocks(now);
+        self.update_links(now);
         Ok(())
     }
 
@@ -157,7 +179,7 @@ impl Engine {
 
     pub(crate) fn set_faults(&mut self, spec: FaultSpec, now: Now) {
         self.faults.set_spec(spec);
-        self.follow_blocks(now);
+        self.update_links(now);
     }
 
     /// Whether a `block` fault, at either end, cuts the link to `name`.
@@ -225,8 +247,21 @@ impl Engine {
         })
     }
 
-    fn follow_blocks(&mut self, now: Now) {
-        let changed = |name: &&DeviceName| self.is_blocked(name) == self.links.contains_key(*name);
+    /// The connection to `name`, unless it is blocked or its view is still being made.
+    fn usable(&self, name: &DeviceName) -> Option<&Connection> {
+        let is_ready = |open: &&Connection| {
+            open.view()
+                .is_none_or(|view| self.views.get(view).is_ready())
+        };
+        self.connections
+            .get(name)
+            .filter(is_ready)
+            .filter(|_| !self.is_blocked(name))
+    }
+
+    pub(super) fn update_links(&mut self, now: Now) {
+        let changed =
+            |name: &&DeviceName| self.usable(name).is_some() != self.links.contains_key(*name);
         for name in self
             .connections
             .keys()
@@ -238,21 +273,23 @@ impl Engine {
         }
     }
 
-    /// Forgets all of the exchange with `name`, and begins anew if it is connected and not blocked.
+    /// Forgets all of the exchange with `name`, and begins anew if its connection is usable.
     fn restart_link(&mut self, name: &DeviceName, now: Now) {
         self.handle_time(now);
         self.faults.forget(name);
         self.turns.leave(name, now.monotonic);
-        self.links.remove(name);
-        if let Some(open) = self
-            .connections
-            .get(name)
-            .filter(|_| !self.is_blocked(name))
-        {
-            self.links
-                .insert(name.clone(), Link::new(open.features, now.monotonic));
+        let new = self.usable(name).map(|open| {
+            let guest = open
+                .guest
+                .clone()
+                .map(|(guest, view)| GuestLink::new(guest, view));
+            Link::new(open.features, guest, now.monotonic)
+        });
+        let old = self.links.remove(name);
+        if old.iter().chain(&new).any(|link| link.guest.is_none()) {
+            self.links.values_mut().for_each(Link::announce);
         }
-        self.links.values_mut().for_each(Link::announce);
+        self.links.extend(new.map(|link| (name.clone(), link)));
         self.replan();
     }
 }

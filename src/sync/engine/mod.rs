@@ -1,6 +1,7 @@
 //! The state machine: a replica, and every decision about keeping it in sync.
 
 mod frames;
+mod guests;
 mod receive;
 mod saved;
 mod sweep;
@@ -24,6 +25,7 @@ use super::{
     WaitProgress,
     clock::Clock,
     gains::Gains,
+    guests::{Strikes, Views},
     journal::Journal,
     link::Link,
     message::Source,
@@ -31,7 +33,7 @@ use super::{
     turns::Turns,
     wait::Waits,
 };
-use crate::crdt::{Author, Delta, Merged, Replica, Write, WriteError, Writer};
+use crate::crdt::{Author, Delta, Merged, Replica, Role, Write, WriteError, Writer};
 use crate::faults::{FaultSpec, Faults};
 
 /// How many entries one input takes past their deadlines. The timer takes the rest.
@@ -74,6 +76,9 @@ pub struct Engine {
     waits: Waits,
     journal: Journal,
     gains: Gains,
+    views: Views,
+    strikes: BTreeMap<DeviceName, Strikes>,
+    only_member: bool,
     /// What the present input has changed so far.
     changed: Changes,
     events: VecDeque<Event>,
@@ -109,6 +114,9 @@ impl Engine {
             settings,
             entropy,
             author: None,
+            views: Views::default(),
+            strikes: BTreeMap::new(),
+            only_member: false,
             now,
             clock: Clock::new(now),
             connections: BTreeMap::new(),
@@ -133,7 +141,11 @@ impl Engine {
     }
 
     /// Makes this engine's later writes tell who made them: see [`Replica::set_author`].
-    pub fn set_author(&mut self, author: Author) {
+    /// A guest must call it, or members take none of its writes.
+    pub fn set_author(&mut self, mut author: Author) {
+        if self.settings.grant.is_some() {
+            author.role = Role::Guest;
+        }
         self.author = Some(author);
         self.draw_writer();
     }
@@ -148,8 +160,12 @@ impl Engine {
         self.replica
     }
 
+    /// The members that it has links to.
     fn neighbours(&self) -> impl Iterator<Item = &DeviceName> {
-        self.links.keys()
+        self.links
+            .iter()
+            .filter(|(_, link)| link.guest.is_none())
+            .map(|(name, _)| name)
     }
 
     pub(crate) fn counts(&self) -> Counts {
@@ -184,6 +200,7 @@ impl Engine {
     /// sees them all at once.
     pub fn write(&mut self, writes: &[Write], now: Now) -> Result<Ticket, WriteError> {
         self.handle_time(now);
+        self.check_rights(writes)?;
         self.replica.check_all(writes)?;
         let mut frames = BatchFrames::new(self.settings.push_bytes());
         let result = writes
@@ -191,7 +208,7 @@ impl Engine {
             .try_for_each(|writes| self.write_with_one_stamp(writes, &mut frames));
         self.publish(|| Origin::Local);
         for frame in frames.finish() {
-            self.push_to_all(Source::Sender, frame);
+            self.push(Source::Sender, Arc::new(frame), |_| true);
         }
         self.written_at = Some(now.monotonic);
         self.replan();
@@ -263,11 +280,16 @@ impl Engine {
         let releasing = self
             .links
             .iter()
-            .find(|(_, link)| link.pass.as_ref().is_some_and(|pass| pass.is_releasing()));
+            .find(|(_, link)| link.has_slice_to_apply());
         if let Some(name) = releasing.map(|(name, _)| name.clone()) {
             self.advance_pass(&name, Delta::default());
         }
+        self.build_views();
         if self.next_sweep <= now.monotonic {
+            self.views.drop_unused(
+                self.connections.values().filter_map(Connection::view),
+                now.monotonic,
+            );
             self.sweep();
         }
         self.replan();
@@ -282,6 +304,7 @@ impl Engine {
         let others = [
             expiry,
             self.faults_due(),
+            self.views.is_building().then_some(Duration::ZERO),
             self.journal.poll_timeout(),
             self.turns.poll_timeout(&self.links),
         ];
@@ -299,7 +322,8 @@ impl Engine {
 
     /// The next commit. There is no other until this one is reported saved or failed.
     pub fn poll_commit(&mut self) -> Option<Commit> {
-        self.journal.poll_commit(&self.replica)
+        let commit = self.journal.poll_commit(&self.replica)?;
+        Some(commit.by(self.settings.grant.as_ref()))
     }
 
     fn write_with_one_stamp(
@@ -308,6 +332,13 @@ impl Engine {
         frames: &mut BatchFrames,
     ) -> Result<(), WriteError> {
         let mut made = |engine: &mut Self, (delta, merged): (Delta, Merged)| {
+            if engine.settings.grant.is_some() {
+                delta
+                    .removed()
+                    .runs()
+                    .iter()
+                    .for_each(|&run| engine.replica.note_own_removal(run));
+            }
             engine.absorb(merged);
             if !engine.links.is_empty() {
                 frames.push(&delta);
@@ -336,13 +367,22 @@ impl Engine {
         }
     }
 
-    fn push_to_all(&mut self, source: Source, delta: Delta) {
-        if !delta.is_empty() {
-            let push = Push::new(source, Arc::new(delta));
-            for link in self.links.values_mut() {
-                link.pushes
-                    .push(push.clone(), self.settings.push_queue_bytes);
-            }
+    /// Queues `delta` for the neighbours that `wanted` chooses, as each may see it.
+    fn push(&mut self, source: Source, delta: Arc<Delta>, wanted: impl Fn(&DeviceName) -> bool) {
+        let (mut whole, mut by_view) = (None, BTreeMap::new());
+        for (_, link) in self
+            .links
+            .iter_mut()
+            .filter(|(name, _)| !delta.is_empty() && wanted(name))
+        {
+            let push = match link.view() {
+                None => whole.get_or_insert_with(|| Push::new(source.clone(), delta.clone())),
+                Some(view) => by_view.entry(view).or_insert_with(|| {
+                    Push::new(source.clone(), Arc::new(self.views.get(view).show(&delta)))
+                }),
+            };
+            link.pushes
+                .push(push.clone(), self.settings.push_queue_bytes);
         }
     }
 
@@ -356,6 +396,7 @@ impl Engine {
     fn absorb(&mut self, merged: Merged) -> bool {
         let is_new = !merged.is_empty();
         self.gains.record(merged.new_dots(), &self.replica);
+        self.views.note_moved(merged.new_dots());
         if self.settings.durable {
             self.journal.record(merged.new_dots(), self.now.monotonic);
         }
@@ -367,8 +408,9 @@ impl Engine {
         is_new
     }
 
-    /// Tells the caller of what has changed since the last call, as one event.
+    /// Shows the views what has changed since the last call, and tells the caller, as one event.
     fn publish(&mut self, origin: impl FnOnce() -> Origin) {
+        self.views.follow(&self.replica);
         if !self.changed.is_empty() {
             self.changed.origin = origin();
             let changes = std::mem::replace(&mut self.changed, Changes::none());
@@ -381,9 +423,20 @@ impl Engine {
         let over = self.waits.finished(&self.links, &self.journal);
         self.events
             .extend(over.map(|(nonce, progress)| Event::WaitOver(nonce, progress)));
-        let (own, latest_wait) = (self.replica.fingerprint(), self.waits.latest());
-        for link in self.links.values_mut() {
-            link.keep_pace(own, latest_wait, self.now.monotonic);
+        let (now, latest_wait) = (self.now.monotonic, self.waits.latest());
+        for (name, link) in &mut self.links {
+            let shown = link.shown(&self.replica, &self.views);
+            link.keep_pace(shown.fingerprint(), latest_wait, now);
+            // A guest has only its own writes to give, so it needs no turn.
+            if link.guest.is_some()
+                && link.is_pass_due(latest_wait)
+                && self
+                    .strikes
+                    .get(name)
+                    .is_none_or(|strikes| !strikes.at(now).backing_off)
+            {
+                link.start_pass(latest_wait, shown.rank(), now);
+            }
             if link.wait.needs_disk() {
                 self.journal.hurry();
             }

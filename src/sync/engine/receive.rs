@@ -6,9 +6,10 @@ use super::Engine;
 use crate::{
     crdt::{DecodeError, Delta},
     sync::{
-        DeviceName, Feature, Message, Now, Origin,
+        DeviceName, Event, Feature, Message, Now, Origin,
+        guests::Route,
         message::{Answer, Digest, Source},
-        push::Push,
+        pass::Pass,
         removals::Removals,
     },
 };
@@ -21,10 +22,15 @@ impl Engine {
         now: Now,
     ) -> Result<(), DecodeError> {
         self.handle_time(now);
+        let is_ignored = self.is_backing_off(from);
         let Some(link) = self.links.get_mut(from) else {
             return Ok(());
         };
         if matches!(message, Message::Push(..) | Message::Answer(_)) {
+            if is_ignored && link.guest.is_some() {
+                link.drop_pass(None);
+                return Ok(());
+            }
             link.clock.handle_data(now.monotonic);
         }
         match message {
@@ -39,8 +45,14 @@ impl Engine {
             Message::Push(source, delta) => self.handle_push(from, source, delta),
             Message::Ask(ask) => link.responder.handle_ask(ask, now.monotonic),
             Message::Answer(answer) => self.handle_answer(from, answer)?,
-            Message::Neighbours(names) => link.reaches = names.into_iter().collect(),
-            Message::Blocked(_) | Message::Later => {}
+            Message::Neighbours(names) => link.reaches = Arc::new(names.into_iter().collect()),
+            Message::TakenBack(total)
+                if total > link.taken_back && self.settings.grant.is_some() =>
+            {
+                let earlier = std::mem::replace(&mut link.taken_back, total);
+                self.events.push_back(Event::TakenBack(total - earlier));
+            }
+            Message::TakenBack(_) | Message::Blocked(_) | Message::Later => {}
         }
         self.replan();
         Ok(())
@@ -50,8 +62,9 @@ impl Engine {
         let Some(link) = self.links.get_mut(from) else {
             return;
         };
-        link.handle_digest(digest, &self.replica, self.written_at, self.now);
-        let in_sync = digest.fingerprint == self.replica.fingerprint();
+        let (shown, is_member) = (link.shown(&self.replica, &self.views), link.guest.is_none());
+        link.handle_digest(digest, shown, self.written_at, self.now);
+        let in_sync = digest.fingerprint == shown.fingerprint();
         if let Some(nonce) = digest.nonce {
             link.wait.handle_nonce(nonce, in_sync, &self.journal);
         }
@@ -60,9 +73,11 @@ impl Engine {
         }
         if let Some(theirs) = digest.clock {
             link.clock.handle_reading(theirs, self.now);
-            self.clock.handle_reading(theirs, self.now);
+            if is_member || self.only_member {
+                self.clock.handle_reading(theirs, self.now);
+            }
         }
-        self.caught_up |= in_sync;
+        self.caught_up |= in_sync && (is_member || self.only_member);
         if in_sync && link.drop_pass(self.waits.latest()) {
             self.after_pass(from);
         }
@@ -74,12 +89,12 @@ impl Engine {
         let mut removals = Removals::default();
         removals.extend(delta.removed());
         let slice = removals.take_slice(&self.replica, self.settings.push_removals());
-        let merged = if removals.is_empty() {
-            self.replica.merge(&delta)
-        } else {
-            self.replica
-                .merge(&Delta::clone(&delta).with_removed(slice))
-        };
+        let cut = (!removals.is_empty()).then(|| Delta::clone(&delta).with_removed(slice));
+        let taken = cut.as_ref().unwrap_or(&delta);
+        if self.is_guest(from) {
+            return self.merge_from_guest(from, taken, Route::Push);
+        }
+        let merged = self.replica.merge(taken);
         let is_new = self.absorb(merged);
         self.publish(|| match &source {
             Source::Device(name) => Origin::Device(name.clone()),
@@ -90,35 +105,31 @@ impl Engine {
             return;
         }
         self.written_at = Some(self.now.monotonic);
-        let reached = |name: &DeviceName| {
-            name == from
-                || self
-                    .links
-                    .get(from)
-                    .is_some_and(|link| link.reaches.contains(name))
-        };
-        let unreached: Vec<_> = self
-            .neighbours()
-            .filter(|name| !reached(name))
-            .cloned()
-            .collect();
-        if unreached.is_empty() {
-            return;
-        }
-        let push = Push::new(source, delta);
-        for (_, link) in self
+        if let Some(link) = self
             .links
-            .iter_mut()
-            .filter(|(name, _)| unreached.contains(name))
+            .get(from)
+            .filter(|_| self.settings.grant.is_none())
         {
-            link.pushes
-                .push(push.clone(), self.settings.push_queue_bytes);
+            let reached = link.reaches.clone();
+            self.push(source, delta, |name| {
+                name != from && !reached.contains(name)
+            });
         }
+    }
+
+    fn is_guest(&self, name: &DeviceName) -> bool {
+        self.links
+            .get(name)
+            .is_some_and(|link| link.guest.is_some())
     }
 
     fn handle_answer(&mut self, from: &DeviceName, answer: Answer) -> Result<(), DecodeError> {
         if let Some(link) = self.links.get_mut(from) {
-            let cx = link.context(&self.replica, &self.settings, self.now.monotonic);
+            let cx = link.context(
+                link.shown(&self.replica, &self.views),
+                &self.settings,
+                self.now.monotonic,
+            );
             if let Some(pass) = &mut link.pass {
                 pass.handle_answer(&answer, &mut link.pace, cx)?;
             }
@@ -136,17 +147,28 @@ impl Engine {
             .and_then(|link| link.pass.as_mut());
         let released =
             pass.map(|pass| pass.poll_removals(&self.replica, self.settings.slice_len()));
-        let merged = self
-            .replica
-            .merge(&delta.with_removed(released.unwrap_or_default()));
-        self.repaired |= self.absorb(merged);
-        self.publish(|| Origin::Via(source.clone()));
+        let delta = delta.with_removed(released.unwrap_or_default());
+        let is_guest = self.is_guest(source);
+        if is_guest {
+            self.merge_from_guest(source, &delta, Route::Repair);
+            if self
+                .links
+                .get(source)
+                .is_some_and(|link| link.pass.as_ref().is_some_and(Pass::is_done))
+            {
+                self.enforce_quota(source);
+            }
+        } else {
+            let merged = self.replica.merge(&delta);
+            self.repaired |= self.absorb(merged);
+            self.publish(|| Origin::Via(source.clone()));
+        }
         if let Some(link) = self.links.get_mut(source)
-            && let Some(pass) = link.end_pass(self.now.monotonic)
+            && let own = link.shown(&self.replica, &self.views).fingerprint()
+            && let Some(pass) = link.end_pass(own, &self.journal, self.now.monotonic)
         {
-            link.wait.handle_pass_end(&self.journal);
             self.counts.unclosed_passes += u64::from(pass.was_forced());
-            self.caught_up = true;
+            self.caught_up |= !is_guest || self.only_member;
             self.after_pass(source);
         }
     }

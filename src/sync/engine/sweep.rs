@@ -1,6 +1,6 @@
 //! Retiring expired entries. That removes them everywhere, so one wrong clock must not do it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::Engine;
 use crate::{
@@ -26,9 +26,14 @@ impl OwnSweep {
 impl Engine {
     /// Retires some of the entries that have expired by this clock alone, and says how many.
     /// Call it until that is none. They go on every device, so be sure that the clock is right.
+    /// A guest retires none.
     pub fn sweep_by_own_clock(&mut self, now: Now) -> usize {
         self.handle_time(now);
-        let count = self.retire_expired_by(now.wall);
+        let count = if self.settings.grant.is_some() {
+            0
+        } else {
+            self.retire_expired_by(now.wall)
+        };
         self.replan();
         count
     }
@@ -48,6 +53,7 @@ impl Engine {
 
     pub(super) fn sweep(&mut self) {
         let looked_at = match self.clock.confirmed(self.now) {
+            _ if self.settings.grant.is_some() => 0,
             Some(time) => self.retire_expired_by(self.overdue_by(time)),
             None => self.retire_own_expired(),
         };
@@ -94,7 +100,7 @@ impl Engine {
         self.absorb(merged);
         self.publish(|| Origin::Expiry);
         for piece in delta.split(self.settings.push_bytes()) {
-            self.push_to_all(Source::Expiry, piece);
+            self.push(Source::Expiry, Arc::new(piece), |_| true);
         }
     }
 }

@@ -3,37 +3,57 @@
 use super::Engine;
 use crate::sync::{
     DeviceName, Feature, Message,
+    guests::offer,
     message::{Digest, Source},
 };
 
 impl Engine {
     pub(super) fn has_message(&self, to: &DeviceName) -> bool {
+        match self.links.get(to) {
+            Some(link) if link.guest.is_some() => self.has_message_for_guest(to),
+            _ => self.has_new_message(to),
+        }
+    }
+
+    pub(super) fn poll_message(&mut self, to: &DeviceName) -> Option<Message> {
+        match self.links.get(to)?.guest {
+            Some(_) => self.poll_message_for_guest(to),
+            None => self.poll_new_message(to),
+        }
+    }
+
+    pub(super) fn has_new_message(&self, to: &DeviceName) -> bool {
         self.links.get(to).is_some_and(|link| {
-            let asking = link
-                .pass
-                .as_ref()
-                .is_some_and(|pass| pass.has_ask(link.pace, self.turns.allow(to)));
-            let telling = link.neighbours_due || link.digest_due || link.wait.has_echo();
+            let asking = link.pass.as_ref().is_some_and(|pass| {
+                pass.has_ask(link.pace, link.guest.is_some() || self.turns.allow(to))
+            });
+            let telling = link.announcement_due || link.digest_due || link.wait.has_echo();
             asking || telling || !link.pushes.is_empty() || link.responder.has_asks()
         })
     }
 
-    pub(super) fn poll_message(&mut self, to: &DeviceName) -> Option<Message> {
-        self.poll_neighbours(to)
+    pub(super) fn poll_new_message(&mut self, to: &DeviceName) -> Option<Message> {
+        self.poll_announcement(to)
             .or_else(|| self.poll_digest(to))
             .or_else(|| self.poll_ask(to))
             .or_else(|| self.poll_data(to))
     }
 
-    fn poll_neighbours(&mut self, to: &DeviceName) -> Option<Message> {
-        std::mem::take(&mut self.links.get_mut(to)?.neighbours_due).then(|| {
-            Message::Neighbours(
-                self.neighbours()
-                    .filter(|name| *name != to)
-                    .cloned()
-                    .collect(),
-            )
-        })
+    /// A member is told this engine's other neighbours, and a guest what was taken back.
+    fn poll_announcement(&mut self, to: &DeviceName) -> Option<Message> {
+        let link = self.links.get_mut(to)?;
+        if !std::mem::take(&mut link.announcement_due) {
+            return None;
+        }
+        if let Some(guest) = &link.guest {
+            return (guest.taken_back > 0).then_some(Message::TakenBack(guest.taken_back));
+        }
+        Some(Message::Neighbours(
+            self.neighbours()
+                .filter(|name| *name != to)
+                .cloned()
+                .collect(),
+        ))
     }
 
     fn poll_digest(&mut self, to: &DeviceName) -> Option<Message> {
@@ -41,9 +61,10 @@ impl Engine {
         // A neighbour that holds the same overdue entries needs a second clock to retire them.
         let has_overdue = self.has_overdue();
         let link = self.links.get_mut(to)?;
+        let shown = link.shown(&self.replica, &self.views);
         let digest = Digest {
-            fingerprint: self.replica.fingerprint(),
-            rank: self.replica.rank(),
+            fingerprint: shown.fingerprint(),
+            rank: shown.rank(),
             nonce: link
                 .wait
                 .unconfirmed(self.waits.latest())
@@ -57,11 +78,16 @@ impl Engine {
 
     fn poll_ask(&mut self, to: &DeviceName) -> Option<Message> {
         let link = self.links.get_mut(to)?;
-        let cx = link.context(&self.replica, &self.settings, self.now.monotonic);
-        let ask =
-            link.pass
-                .as_mut()?
-                .poll_ask(self.next_ask, link.pace, self.turns.allow(to), cx)?;
+        let cx = link.context(
+            link.shown(&self.replica, &self.views),
+            &self.settings,
+            self.now.monotonic,
+        );
+        let may_walk = link.guest.is_some() || self.turns.allow(to);
+        let ask = link
+            .pass
+            .as_mut()?
+            .poll_ask(self.next_ask, link.pace, may_walk, cx)?;
         self.next_ask += 1;
         Some(Message::Ask(ask))
     }
@@ -72,12 +98,23 @@ impl Engine {
             .responder
             .poll_ask(!link.pushes.is_empty(), self.now.monotonic)
         {
-            Some(ask) => Some(Message::Answer(link.responder.answer(
-                &ask,
-                &self.replica,
-                &self.gains,
-                &self.settings,
-            ))),
+            Some(ask) => {
+                let view = link.view().map(|view| self.views.get(view));
+                let (shown, gains) = view.map_or((&self.replica, &self.gains), |view| {
+                    (&view.replica, &view.gains)
+                });
+                let mut answer = link.responder.answer(&ask, shown, gains, &self.settings);
+                if self.settings.grant.is_some() {
+                    let key_id = self.author.as_ref().map(|author| author.key_id);
+                    offer(
+                        &mut answer,
+                        &ask,
+                        &self.replica,
+                        &key_id.unwrap_or_default(),
+                    );
+                }
+                Some(Message::Answer(answer))
+            }
             None => link
                 .pushes
                 .pop_frame(&self.settings)

@@ -8,7 +8,7 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use crate::{
-    crdt::{self, Dot, DotSet, ExactState, Replica, Run, Span, WireDots, Writer},
+    crdt::{self, Dot, DotSet, ExactState, Replica, Run, Seen, Span, WireDots, Writer},
     sync::{
         Settings,
         gains::MAX_WRITERS,
@@ -24,7 +24,7 @@ pub(super) struct Held {
     pub removals: Removals,
     /// The held dots, joined with the seen runs that touch them. Scattered removals leave as many
     /// gaps in the replica's seen dots, and this lets a closing Ask step over them.
-    bridges: Replica,
+    bridges: Seen,
     /// The writers that the neighbour has gained entries of since the walk began.
     busy_writers: BTreeSet<Writer>,
 }
@@ -33,7 +33,7 @@ impl Held {
     pub fn new() -> Self {
         Self {
             removals: Removals::default(),
-            bridges: Replica::new(Writer::new(0)),
+            bridges: Seen::default(),
             busy_writers: BTreeSet::new(),
         }
     }
@@ -42,7 +42,7 @@ impl Held {
         self.removals.extend(removed);
         for &run in removed.runs() {
             let before = Dot::new(run.writer, run.start.saturating_sub(1));
-            self.bridges.mark_seen(Run {
+            self.bridges.insert(Run {
                 start: replica
                     .seen_run(before)
                     .map_or(run.start, |seen| seen.start),
@@ -118,10 +118,13 @@ impl Held {
 
     fn seen_or_held(&self, replica: &Replica, mut span: Span, max_runs: usize) -> Option<DotSet> {
         let mut runs = Vec::new();
-        while let Some(run) = [replica, &self.bridges]
-            .into_iter()
-            .filter_map(|dots| dots.seen_in(span).next())
-            .min_by_key(|run| (run.first(), Reverse(run.end)))
+        while let Some(run) = [
+            replica.seen_in(span).next(),
+            self.bridges.within(span).next(),
+        ]
+        .into_iter()
+        .flatten()
+        .min_by_key(|run| (run.first(), Reverse(run.end)))
         {
             if runs.len() == max_runs {
                 return None;

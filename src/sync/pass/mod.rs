@@ -26,10 +26,9 @@ use crate::crdt::{DecodeError, DotSet, Replica, Span};
 
 /// Several times what the deepest honest pass stacks up.
 const MAX_STACK: usize = 1 << 17;
-/// A pass applies what it holds without closing once it has sent this many closing Asks, or holds
-/// this many runs, so that a wait ends and memory is bounded.
+/// A pass applies what it holds without closing once it has sent this many closing Asks, so
+/// that a wait ends.
 const MAX_CLOSINGS: u32 = 16;
-const MAX_HELD_RUNS: usize = 1 << 22;
 
 /// What a pass knows of its neighbour, and reads of its own engine.
 #[derive(Clone, Copy)]
@@ -38,6 +37,8 @@ pub(super) struct Context<'a> {
     pub settings: &'a Settings,
     /// The rank in the neighbour's latest digest, or 0.
     pub their_rank: u64,
+    /// With more runs held than this, it applies them without closing.
+    pub max_held_runs: usize,
     /// Whether the neighbour understands [`Ask::since`].
     pub names_busy_writers: bool,
     pub now: Duration,
@@ -195,7 +196,7 @@ impl Pass {
                 }
             }
         }
-        if self.held.removals.run_count() > MAX_HELD_RUNS {
+        if self.held.removals.run_count() > cx.max_held_runs {
             self.force();
         }
         Ok(())
@@ -221,9 +222,7 @@ impl Pass {
     pub fn poll_timeout(&self, pace: Pace) -> Option<Duration> {
         let waiting = self.unanswered.values().filter(|ask| !ask.overdue);
         let repeats = waiting.map(|ask| ask.repeat_at(self.latest_answered, self.heard_at, pace));
-        repeats
-            .chain(self.releasing.then_some(Duration::ZERO))
-            .min()
+        repeats.min()
     }
 
     fn has_walked(&self) -> bool {

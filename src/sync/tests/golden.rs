@@ -222,3 +222,8 @@ fn only_the_optional_kinds_of_a_later_release_are_skipped() {
     assert_eq!(Message::decode(&[64, 1, 2]), Ok(Message::Later));
     assert_eq!(Message::decode(&[63]), Err(DecodeError::Malformed));
 }
+
+#[test]
+fn a_notice_to_a_guest() {
+    assert_golden(Message::TakenBack(300), "08 ac02");
+}

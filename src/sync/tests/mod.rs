@@ -1,6 +1,7 @@
 //! Nodes on a bench: every message is encoded, and moves only when a test says so.
 
 mod golden;
+mod guests;
 mod origins;
 mod removals;
 mod repair;
@@ -11,7 +12,8 @@ mod waiting;
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    DeviceName, Engine, Event, FRAME_HEADER, Features, LinkId, Message, Now, Settings, WaitId,
+    DeviceName, Engine, Event, FRAME_HEADER, Features, Grant, Guest, LinkId, Message, Now,
+    Settings, WaitId,
 };
 use crate::crdt::{DecodeError, Replica, SetId, Timestamp, Write, Writer};
 
@@ -37,6 +39,7 @@ struct Bench {
     features: Features,
     /// By the engine that has it, and the one at its other end.
     links: BTreeMap<(usize, usize), LinkId>,
+    grants: Vec<Option<Grant>>,
     elapsed: Duration,
     /// All that was delivered.
     log: Vec<Sent>,
@@ -64,6 +67,12 @@ fn removes(numbers: impl Iterator<Item = usize>) -> Vec<Write> {
 
 impl Bench {
     fn new(count: usize) -> Self {
+        Self::with_grants(vec![None; count])
+    }
+
+    /// One engine for each, which is a guest if it has a grant.
+    fn with_grants(grants: Vec<Option<Grant>>) -> Self {
+        let count = grants.len();
         let start = Now {
             monotonic: Duration::ZERO,
             wall: Timestamp::default(),
@@ -77,7 +86,10 @@ impl Bench {
             let mut rng = fastrand::Rng::with_seed(seed);
             Engine::with_replica(
                 Replica::new(Writer::new(0)),
-                settings.clone(),
+                Settings {
+                    grant: grants[seed as usize].clone(),
+                    ..settings.clone()
+                },
                 Box::new(move || rng.u64(..)),
                 start,
             )
@@ -89,6 +101,7 @@ impl Bench {
             stalled_disks: Vec::new(),
             features: Features::OURS,
             links: BTreeMap::new(),
+            grants,
             elapsed: Duration::ZERO,
             log: Vec::new(),
         }
@@ -112,7 +125,11 @@ impl Bench {
     fn connect(&mut self, a: usize, b: usize) {
         for (at, other) in [(a, b), (b, a)] {
             let now = self.now(at);
-            let link = self.engines[at].open_link_with(name(other), self.features, now);
+            let link = match self.grants[other].clone() {
+                Some(grant) => self.engines[at]
+                    .open_guest_link(Guest::new(name(other), [other as u8; 32], grant), now),
+                None => self.engines[at].open_link_with(name(other), self.features, now),
+            };
             self.links.insert((at, other), link);
         }
     }

@@ -1,0 +1,51 @@
+//! What a replica keeps about guests: which writers each guest's key has, and, at a guest, which
+//! dots it removed itself.
+
+use super::{Dot, Entry, Replica, Role, Run, Seen, Span, Writer};
+
+impl Replica {
+    /// The writers that were born to the guest with this key.
+    pub(crate) fn writers_of_key(&self, key_id: &[u8; 32]) -> impl Iterator<Item = Writer> {
+        let (first, last) = (Span::ALL.start.writer, Span::ALL.end.writer);
+        self.guest_writers
+            .range((*key_id, first)..=(*key_id, last))
+            .map(|&(_, writer)| writer)
+    }
+
+    pub(crate) fn is_of_key(&self, writer: Writer, key_id: &[u8; 32]) -> bool {
+        self.guest_writers.contains(&(*key_id, writer))
+    }
+
+    /// How many dots that key has made, at most.
+    pub(crate) fn dots_of_key(&self, key_id: &[u8; 32]) -> u64 {
+        let ends = self
+            .writers_of_key(key_id)
+            .filter_map(|writer| self.seen.end_of(writer));
+        ends.fold(0, u64::saturating_add)
+    }
+
+    pub(crate) fn own_removals(&self) -> &Seen {
+        &self.own_removals
+    }
+
+    pub(crate) fn note_own_removal(&mut self, run: Run) {
+        self.own_removals.insert(run);
+    }
+
+    pub(super) fn note_birth(&mut self, dot: Dot, entry: &Entry) {
+        if let Some((author, _)) = entry
+            .birth()
+            .filter(|(author, _)| author.role == Role::Guest)
+        {
+            self.guest_writers.insert((author.key_id, dot.writer));
+        }
+    }
+
+    /// Whether `dot` is a guest's, and not its birth.
+    pub(super) fn is_guests(&self, dot: Dot) -> bool {
+        dot.counter > 0
+            && self
+                .author_of(dot.writer)
+                .is_some_and(|author| author.role == Role::Guest)
+    }
+}

@@ -1,0 +1,199 @@
+//! A member's links to guests, and what a guest checks of its own writes.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Engine, LinkId};
+use crate::{
+    crdt::{Author, Delta, DotSet, Write, WriteError},
+    sync::{
+        DeviceName, Event, Features, Grant, Guest, Message, Now, Origin, Refusals,
+        guests::{Gate, Route, Usage, check_quota, check_rights},
+        message::Source,
+    },
+};
+
+/// Other members take a guest's entries too, and entries expire, so its usage is counted afresh
+/// this often, and sooner when it is near its quota.
+const RECOUNT_AFTER: Duration = Duration::from_secs(10);
+const RECOUNT_NEAR_QUOTA_AFTER: Duration = Duration::from_millis(100);
+/// The most messages that wait for the disk before they go to one guest.
+const MAX_UNSAVED: usize = 32;
+
+impl Engine {
+    /// As [`open_link`](Self::open_link), for a guest. It is shown only what its grant lets it
+    /// read, and only the writes that its grant allows are taken. This engine must be a member's.
+    pub fn open_guest_link(&mut self, guest: Guest, now: Now) -> LinkId {
+        let view = self
+            .views
+            .open(&guest.grant, (self.entropy)(), now.monotonic);
+        let link = self.connect(
+            guest.name.clone(),
+            Features::OURS,
+            Some((Arc::new(guest), view)),
+            now,
+        );
+        self.build_views();
+        link
+    }
+
+    /// Whether the group has no other member. Only then does a guest's clock vouch for expiry.
+    pub fn set_only_member(&mut self, only_member: bool) {
+        self.only_member = only_member;
+    }
+
+    /// What it has refused of the guest `name`, if anything.
+    pub fn refusals(&self, name: &DeviceName) -> Option<Refusals> {
+        Some(self.strikes.get(name)?.at(self.now.monotonic))
+    }
+
+    /// On a guest, the refusal that `writes` would meet for its rights or its quota.
+    /// [`write`](Self::write) checks the rights alone, so that a list can be swapped in parts.
+    pub fn check_grant(&self, writes: &[Write]) -> Result<(), WriteError> {
+        self.check_rights(writes)?;
+        self.as_guest().map_or(Ok(()), |(author, grant)| {
+            check_quota(&self.replica, author, grant, writes, self.now.wall)
+        })
+    }
+
+    pub(super) fn check_rights(&self, writes: &[Write]) -> Result<(), WriteError> {
+        self.as_guest().map_or(Ok(()), |(author, grant)| {
+            writes
+                .iter()
+                .try_for_each(|write| check_rights(&self.replica, author, grant, write))
+        })
+    }
+
+    pub(super) fn as_guest(&self) -> Option<(&Author, &Grant)> {
+        self.author.as_ref().zip(self.settings.grant.as_ref())
+    }
+
+    pub(super) fn is_backing_off(&self, name: &DeviceName) -> bool {
+        self.refusals(name)
+            .is_some_and(|refusals| refusals.backing_off)
+    }
+
+    pub(super) fn build_views(&mut self) {
+        if self.views.build(&self.replica, self.settings.slice_len()) {
+            self.update_links(self.now);
+        }
+    }
+
+    /// Merges what the gate lets through of a guest's delta, and pushes that on as the guest's.
+    pub(super) fn merge_from_guest(&mut self, from: &DeviceName, delta: &Delta, route: Route) {
+        let Some(link) = self
+            .links
+            .get_mut(from)
+            .and_then(|link| link.guest.as_mut())
+        else {
+            return;
+        };
+        let (guest, now) = (link.guest.clone(), self.now.wall);
+        let is_fresh = |usage: &Usage| {
+            let is_near = usage.unexpired + delta.live().len() as u64 > guest.grant.quota();
+            usage.at.distance(now)
+                < if is_near {
+                    RECOUNT_NEAR_QUOTA_AFTER
+                } else {
+                    RECOUNT_AFTER
+                }
+        };
+        let usage = link
+            .usage
+            .filter(is_fresh)
+            .unwrap_or_else(|| Usage::count(&self.replica, &guest.author.key_id, now));
+        let passed = Gate::pass(&self.replica, &guest, usage, delta, route, now);
+        link.usage = Some(passed.usage);
+        link.left_out |= passed.left_out;
+        link.over_quota.extend(passed.over_quota);
+        self.take_from_guest(from, passed.delta, passed.refused, passed.taken_back);
+    }
+
+    /// A pass has applied its removals, so now the quota holds.
+    pub(super) fn enforce_quota(&mut self, name: &DeviceName) {
+        let link = self
+            .links
+            .get_mut(name)
+            .and_then(|link| link.guest.as_mut());
+        let Some(link) = link.filter(|link| !link.over_quota.is_empty()) else {
+            return;
+        };
+        let usage = Usage::count(&self.replica, &link.guest.author.key_id, self.now.wall);
+        let excess = usage.unexpired.saturating_sub(link.guest.grant.quota());
+        let slice = (excess as usize).min(self.settings.slice_len());
+        let latest = std::iter::from_fn(|| link.over_quota.pop());
+        let dots: Vec<_> = latest
+            .filter(|&dot| self.replica.live_entry(dot).is_some())
+            .take(slice)
+            .collect();
+        let count = dots.len() as u64;
+        if count == excess {
+            link.over_quota = Vec::new();
+        }
+        link.usage = None;
+        self.take_from_guest(
+            name,
+            Delta::new([], dots.into_iter().collect::<DotSet>()),
+            count,
+            count,
+        );
+    }
+
+    fn take_from_guest(&mut self, name: &DeviceName, delta: Delta, refused: u64, taken_back: u64) {
+        let merged = self.replica.merge(&delta);
+        let is_new = self.absorb(merged);
+        self.publish(|| Origin::Device(name.clone()));
+        if is_new {
+            self.written_at = Some(self.now.monotonic);
+            // The guest itself hears only of what was taken back.
+            let skipped = (taken_back == 0).then_some(name);
+            for piece in delta.split(self.settings.push_bytes()) {
+                self.push(Source::Device(name.clone()), Arc::new(piece), |to| {
+                    Some(to) != skipped
+                });
+            }
+        }
+        if refused > 0 {
+            self.strikes
+                .entry(name.clone())
+                .or_default()
+                .record(refused, self.now.monotonic);
+            self.events.push_back(Event::Refused(name.clone(), refused));
+        }
+        if let Some(link) = self.links.get_mut(name).filter(|_| taken_back > 0) {
+            link.guest
+                .iter_mut()
+                .for_each(|guest| guest.taken_back += taken_back);
+            link.announce();
+        }
+    }
+
+    pub(super) fn has_message_for_guest(&self, to: &DeviceName) -> bool {
+        let link = self.links.get(to).and_then(|link| link.guest.as_ref());
+        link.is_some_and(|link| {
+            link.unsaved
+                .front()
+                .is_some_and(|&(ticket, _)| self.is_saved(ticket))
+                || link.unsaved.len() < MAX_UNSAVED && self.has_new_message(to)
+        })
+    }
+
+    /// Each message leaves once the disk has all that the replica held when it was made.
+    pub(super) fn poll_message_for_guest(&mut self, to: &DeviceName) -> Option<Message> {
+        loop {
+            let unsaved = &mut self.links.get_mut(to)?.guest.as_mut()?.unsaved;
+            if let Some((_, message)) =
+                unsaved.pop_front_if(|(ticket, _)| self.journal.is_saved(*ticket))
+            {
+                return Some(message);
+            }
+            let message = (unsaved.len() < MAX_UNSAVED).then(|| self.poll_new_message(to))??;
+            let ticket = self.journal.ticket();
+            self.links
+                .get_mut(to)?
+                .guest
+                .as_mut()?
+                .unsaved
+                .push_back((ticket, message));
+        }
+    }
+}
