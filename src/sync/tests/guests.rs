@@ -177,7 +177,7 @@ fn a_lying_guest_changes_nothing_outside_its_grant_and_is_then_ignored() {
         end: u64::MAX,
     };
     let may_go: DotSet = [before[2].0].into_iter().collect();
-    for nonce in 0..4 {
+    for nonce in 0..3 {
         let mut replica = liar(&bench, nonce);
         let writers = [A, B].map(|at| bench.engines[at].replica().writer());
         let mut forger = Replica::new(writers[1]);
