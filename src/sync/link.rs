@@ -68,6 +68,9 @@ pub(super) struct Link {
     pass_for: Option<Fingerprint>,
     /// This side's fingerprint and the neighbour's, between which a pass left nothing to pull.
     pulled: Option<(Fingerprint, Fingerprint)>,
+    /// Both fingerprints and the latest wait, and since when they have been so.
+    standing: Option<(Fingerprint, Option<Fingerprint>, Option<WaitId>)>,
+    standing_since: Duration,
     their_rank: Option<u64>,
     apart_since: Option<Duration>,
     differing_digests: u32,
@@ -88,6 +91,8 @@ impl Link {
             pass: None,
             pace: Pace::default(),
             clock: RemoteClock::default(),
+            standing: None,
+            standing_since: now,
             their_rank: None,
             wait: WaitState::new(guest.is_none()),
             guest,
@@ -184,18 +189,24 @@ impl Link {
         }
     }
 
-    /// Follows a change on either side: ticks are short until both know that they agree.
+    /// Follows a change on either side: ticks are short until both know that they agree. They
+    /// lengthen while nothing changes, or they would take much of a slow link.
     pub fn keep_pace(&mut self, own: Fingerprint, latest_wait: Option<WaitId>, now: Duration) {
         if self.heard == Some(own) {
             (self.apart_since, self.wants_pass) = (None, false);
         } else {
             self.apart_since.get_or_insert(now);
         }
-        if self.apart_since.is_some() && !self.has_pulled(own)
+        if self.standing.replace((own, self.heard, latest_wait)) != self.standing {
+            self.standing_since = now;
+        }
+        if self.apart_since.is_some()
             || self.told != Some(own)
             || self.wait.unconfirmed(latest_wait).is_some()
         {
-            self.next_tick = self.next_tick.min(now + BUSY_TICK);
+            self.next_tick = self
+                .next_tick
+                .min(now + BUSY_TICK.max(now.saturating_sub(self.standing_since) / 4));
         }
     }
 

@@ -50,6 +50,17 @@ fn a_slow_link_carries_each_entry_once_and_buffers_little() {
 }
 
 #[test]
+fn digests_grow_rare_while_a_difference_stands_still() {
+    let mut bench = Bench::pair();
+    bench.write(A, &adds(0..1));
+    bench.log.clear();
+    bench.run(Duration::from_secs(16), |sent| {
+        matches!(sent.message, Message::Digest(_))
+    });
+    assert!((15..25).contains(&bench.log.iter().filter(|sent| sent.from == A).count()));
+}
+
+#[test]
 fn a_wait_among_twelve_busy_peers_does_not_add_up_their_lost_messages() {
     let mut bench = Bench::new(12);
     (0..12).for_each(|a| (0..a).for_each(|b| bench.connect(a, b)));
