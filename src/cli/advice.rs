@@ -43,6 +43,7 @@ pub fn for_code(code: &str) -> Option<&'static str> {
             "`dotset revoke NAME --unseen` shuts out a name that has never connected"
         }
         "key_replaced" => "`dotset init --join INVITE` takes it, and keeps the sets",
+        "other_policy" => "`dotset drop` removes a set that was made by mistake",
         "not_admin" => "`dotset invite NAME --admin` makes an admin",
         _ => return None,
     })

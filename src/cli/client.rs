@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use dotset::{
     Peer,
-    socket::{JsonMember, Record},
+    crdt::Member,
+    socket::{JsonMember, JsonPair, Record},
 };
 use serde::{
     Deserialize,
@@ -19,7 +20,7 @@ use serde::{
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::{advice, output::note, progress::Progress, upload::Upload};
+use super::{advice, inspect::EntryReply, output::note, progress::Progress, upload::Upload};
 
 const PROTOCOL: u32 = 1;
 
@@ -32,11 +33,26 @@ pub struct Reply {
     warning: Option<Explained>,
     progress: Option<ProgressReply>,
     pub members: Vec<JsonMember>,
+    pub pairs: Vec<JsonPair>,
+    pub put: Option<JsonPair>,
     pub records: Vec<Record>,
     pub sets: Vec<Value>,
+    pub entries: Vec<EntryReply>,
     pub snapshot: Option<IgnoredAny>,
     pub added: Option<JsonMember>,
     pub removed: Option<JsonMember>,
+}
+
+impl Reply {
+    /// Its members, or its keys with their values.
+    pub fn into_rows(self) -> impl Iterator<Item = (Member, Option<Member>)> {
+        let members = self.members.into_iter().map(|member| (member.0, None));
+        members.chain(
+            self.pairs
+                .into_iter()
+                .map(|pair| (pair.key.0, Some(pair.value.0))),
+        )
+    }
 }
 
 #[derive(Deserialize)]

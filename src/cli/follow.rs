@@ -1,9 +1,12 @@
 //! Following a set across restarts of its peer, for `watch` and `mirror`.
 
-use std::{collections::BTreeSet, mem, thread, time::Duration};
+use std::{collections::BTreeMap, mem, thread, time::Duration};
 
 use anyhow::Result;
-use dotset::{crdt::Member, socket::JsonMember};
+use dotset::{
+    crdt::Member,
+    socket::{JsonMember, JsonPair},
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -11,8 +14,9 @@ use super::{
     client::{Client, is_temporary},
     directory::Directory,
     output::{note, print, push_json_line},
-    quote::Line,
-    read::{SetName, WholeSet},
+    quote::push_row,
+    read::WholeSet,
+    set_name::SetName,
     status::StatusReply,
 };
 
@@ -23,40 +27,45 @@ const MAX_BATCH: usize = 10_000;
 #[serde(rename_all = "snake_case")]
 pub enum MemberChange {
     Added(JsonMember),
+    Put(JsonPair),
     Removed(JsonMember),
 }
 
+/// A set's members, or a map's keys with their values.
+pub type Rows = BTreeMap<Member, Option<Member>>;
+
 /// What the peer says of the set.
 pub enum SetUpdate {
-    Snapshot(BTreeSet<Member>),
+    Snapshot(Rows),
     Changes(Vec<MemberChange>),
 }
 
 impl SetUpdate {
-    /// Brings `members` up to date, and returns what that changed.
-    pub fn apply(self, members: &mut BTreeSet<Member>) -> Vec<MemberChange> {
+    /// Brings `rows` up to date, and returns what that changed.
+    pub fn apply(self, rows: &mut Rows) -> Vec<MemberChange> {
         match self {
             Self::Snapshot(new) => {
-                let old = mem::replace(members, new);
-                let removed = old
-                    .difference(members)
-                    .cloned()
-                    .map(JsonMember)
-                    .map(MemberChange::Removed);
-                removed
-                    .chain(
-                        members
-                            .difference(&old)
-                            .cloned()
-                            .map(JsonMember)
-                            .map(MemberChange::Added),
-                    )
-                    .collect()
+                let old = mem::replace(rows, new);
+                let removed = old.keys().filter(|member| !rows.contains_key(*member));
+                let removed =
+                    removed.map(|member| MemberChange::Removed(JsonMember(member.clone())));
+                let new = rows
+                    .iter()
+                    .filter(|(member, value)| old.get(*member) != Some(value));
+                let new = new.map(|(member, value)| match value {
+                    Some(value) => MemberChange::Put((member.clone(), value.clone()).into()),
+                    None => MemberChange::Added(JsonMember(member.clone())),
+                });
+                removed.chain(new).collect()
             }
             Self::Changes(mut changes) => {
                 changes.retain(|change| match change {
-                    MemberChange::Added(member) => members.insert(member.0.clone()),
-                    MemberChange::Removed(member) => members.remove(&member.0),
+                    MemberChange::Added(member) => rows.insert(member.0.clone(), None).is_none(),
+                    MemberChange::Put(JsonPair { key, value }) => {
+                        let old = rows.insert(key.0.clone(), Some(value.0.clone()));
+                        old.flatten().as_ref() != Some(&value.0)
+                    }
+                    MemberChange::Removed(member) => rows.remove(&member.0).is_some(),
                 });
                 changes
             }
@@ -135,18 +144,14 @@ impl Follower {
         }
         let (mut snapshot, mut changes) = (Vec::new(), Vec::new());
         loop {
-            let reply = self.client.next()?;
+            let mut reply = self.client.next()?;
             if reply.snapshot.is_some() {
                 return Ok(SetUpdate::Snapshot(snapshot.into_iter().collect()));
             }
-            snapshot.extend(reply.members.into_iter().map(|member| member.0));
-            changes.extend(
-                reply
-                    .added
-                    .map(MemberChange::Added)
-                    .into_iter()
-                    .chain(reply.removed.map(MemberChange::Removed)),
-            );
+            changes.extend(reply.added.take().map(MemberChange::Added));
+            changes.extend(reply.put.take().map(MemberChange::Put));
+            changes.extend(reply.removed.take().map(MemberChange::Removed));
+            snapshot.extend(reply.into_rows());
             let pause = !self.client.has_next() || changes.len() >= MAX_BATCH;
             if pause && snapshot.is_empty() && !changes.is_empty() {
                 return Ok(SetUpdate::Changes(changes));
@@ -171,7 +176,7 @@ impl Follower {
 pub fn watch(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
     let (mut follower, mut members) = (
         Follower::new(dir, &set, "watch", Start::AtOnce)?,
-        BTreeSet::new(),
+        Rows::new(),
     );
     loop {
         let changes = follower.next()?.apply(&mut members);
@@ -194,12 +199,13 @@ fn as_json(changes: &[MemberChange]) -> Result<Vec<u8>> {
 fn as_lines(changes: &[MemberChange]) -> String {
     let mut lines = String::new();
     for change in changes {
-        let (sign, member) = match change {
-            MemberChange::Added(member) => ('+', member),
-            MemberChange::Removed(member) => ('-', member),
+        let (sign, member, value) = match change {
+            MemberChange::Added(member) => ('+', member, None),
+            MemberChange::Put(pair) => ('+', &pair.key, Some(&pair.value.0)),
+            MemberChange::Removed(member) => ('-', member, None),
         };
         lines.push(sign);
-        Line(&member.0).push_to(&mut lines);
+        push_row(&mut lines, &member.0, value);
     }
     lines
 }

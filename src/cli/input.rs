@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use dotset::{
-    crdt::{Member, WriteError},
+    crdt::{Member, Put, WriteError},
     socket::Record,
 };
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -25,7 +25,10 @@ pub fn records(path: &Path) -> Result<Upload> {
     let mut records = Upload::new("records");
     for_each_line(path, |line| {
         let record: Record = serde_json::from_str(line).map_err(not_a_record)?;
-        check_length(&record.0.member)?;
+        match record.0.value() {
+            Some(value) => check_pair(&record.0.member, value)?,
+            None => check_length(&record.0.member)?,
+        }
         records.push(&record)
     })?;
     Ok(records)
@@ -49,6 +52,18 @@ pub fn check_length(member: &[u8]) -> Result<()> {
     ensure!(
         member.len() <= Member::MAX_LEN,
         WriteError::MemberTooLong(member.len())
+    );
+    Ok(())
+}
+
+pub fn check_pair(key: &[u8], value: &[u8]) -> Result<()> {
+    ensure!(
+        key.len() <= Put::MAX_KEY_LEN,
+        WriteError::KeyTooLong(key.len())
+    );
+    ensure!(
+        value.len() <= Put::MAX_VALUE_LEN,
+        WriteError::ValueTooLong(value.len())
     );
     Ok(())
 }

@@ -83,6 +83,18 @@ impl Collector for Metrics {
             MetricType::Gauge,
             "set",
             sets,
+        )?;
+        let maps = self
+            .0
+            .maps()
+            .into_iter()
+            .map(|map| (map.id.name().into(), gauge(map.keys)));
+        page.family(
+            "map_keys",
+            "Keys of each map.",
+            MetricType::Gauge,
+            "map",
+            maps,
         )
     }
 }

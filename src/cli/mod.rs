@@ -11,8 +11,10 @@ mod directory;
 mod follow;
 mod group;
 mod input;
+mod inspect;
 mod lab;
 mod lists;
+mod maps;
 mod metrics;
 mod mirror;
 mod output;
@@ -21,6 +23,7 @@ mod queue;
 mod quote;
 mod read;
 mod serve;
+mod set_name;
 mod setup;
 mod status;
 mod upload;
@@ -76,22 +79,28 @@ enum Command {
     Wait(group::Wait),
     /// Add members to a set
     Add(write::Add),
-    /// Remove members from a set
+    /// Give a key of a map a value
+    Put(maps::Put),
+    /// Print the value of a key, or exit with 1
+    Get(maps::Get),
+    /// Remove members from a set, or keys from a map
     Remove(write::Remove),
     /// Make a set equal to a file
     Replace(write::Replace),
     /// Remove every member of a set
     Clear(write::Clear),
+    /// Retire every entry of a set that was made by mistake, whatever its policy
+    Drop(write::DropArgs),
     /// Retire the entries that have expired by this device's clock alone
     Sweep,
     /// Exit with 0 if a set has a member, and with 1 if not
     Contains(read::Contains),
-    /// Print a set's members, sorted, one a line
-    List(read::WholeSet),
-    /// Print each set with its size
+    /// Print a set's members, or a map's keys and values, sorted, one a line
+    List(read::List),
+    /// Print each set and map with its size
     Sets(read::Sets),
-    /// Explain why a member is in a set, or is not
-    Inspect(read::OneMember),
+    /// Explain why a member is in a set, or is not: who added it, when and why
+    Inspect(inspect::Args),
     /// Print a set's members as +member, then each change as +member or -member
     Watch(read::WholeSet),
     /// Keep a file equal to a set, and run a command when it changes
@@ -172,14 +181,17 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Status(args) => status::run(dir, args)?,
         Command::Wait(args) => return group::wait(dir, args).map(yes_or_no),
         Command::Add(args) => write::add(dir, args)?,
+        Command::Put(args) => maps::put(dir, args)?,
+        Command::Get(args) => return maps::get(dir, args).map(yes_or_no),
         Command::Remove(args) => write::remove(dir, args)?,
         Command::Replace(args) => write::replace(dir, args)?,
         Command::Clear(args) => write::clear(dir, args)?,
+        Command::Drop(args) => write::drop_set(dir, args)?,
         Command::Sweep => write::sweep(dir)?,
         Command::Contains(args) => return read::contains(dir, args).map(yes_or_no),
         Command::List(args) => read::list(dir, args)?,
         Command::Sets(args) => read::sets(dir, args)?,
-        Command::Inspect(args) => read::inspect(dir, args)?,
+        Command::Inspect(args) => inspect::inspect(dir, args)?,
         Command::Watch(args) => follow::watch(dir, args)?,
         Command::Mirror(args) => mirror::run(dir, args)?,
         Command::Export(args) => read::export(dir, args)?,

@@ -3,10 +3,11 @@
 use std::{
     fmt::Display,
     io::{self, Write},
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result};
+use dotset::crdt::Timestamp;
 use indicatif::HumanCount;
 use serde::Serialize;
 
@@ -145,17 +146,32 @@ pub fn span(time: Duration) -> String {
         .join(" ")
 }
 
-/// `rows` as lines, with their columns aligned.
+/// The first moment that has no date, in milliseconds.
+pub const YEAR_10000: u64 = 253_402_300_800_000;
+
+/// A moment in UTC, as in `2026-01-02T03:04:05Z`.
+pub fn moment(at: Timestamp) -> String {
+    match at.as_millis() {
+        YEAR_10000.. => "after-9999".into(),
+        millis => humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis))
+            .to_string(),
+    }
+}
+
+/// `rows` as lines, with their columns aligned. An empty column is left out, and one long cell
+/// does not widen every row.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter()
             .map(|row| row[column].chars().count())
             .max()
             .unwrap_or(0)
+            .min(64)
     });
     let line = |row: &[String; N]| {
         row.iter()
             .zip(widths)
+            .filter(|&(_, width)| width > 0)
             .map(|(cell, width)| format!("{cell:width$}  "))
             .collect::<String>()
     };

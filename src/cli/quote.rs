@@ -7,6 +7,7 @@
 use std::fmt::{self, Write};
 
 use anyhow::{Context, Result, bail};
+use dotset::crdt::Member;
 
 const OPENING: &str = "$'";
 
@@ -43,6 +44,16 @@ impl Line<'_> {
             let padded = text.starts_with(is_padding) || text.ends_with(is_padding);
             !(text.is_empty() || padded || text.starts_with(OPENING) || text.contains(needs_escape))
         })
+    }
+}
+
+/// Adds a line with a member, or with a key, a tab and its value.
+pub fn push_row(out: &mut String, member: &[u8], value: Option<&Member>) {
+    Line(member).push_to(out);
+    if let Some(value) = value {
+        out.pop();
+        out.push('\t');
+        Line(value).push_to(out);
     }
 }
 

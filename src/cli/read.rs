@@ -5,83 +5,25 @@
 
 use std::{
     ffi::OsString,
-    fmt,
     io::{self, IsTerminal},
     os::unix::ffi::OsStrExt,
-    time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
-use dotset::{
-    SetId,
-    crdt::{InvalidSetId, Member, Timestamp},
-    socket::JsonMember,
-};
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use dotset::{crdt::Member, socket::JsonMember};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
     client::Reply,
     directory::Directory,
+    inspect,
     lists::Spelling,
-    output::{note, print, print_json, print_lines, print_verdict, push_json_line, span, table},
+    output::{note, print, print_json, print_lines, print_verdict, push_json_line, table},
     progress::Progress,
-    quote::Line,
+    quote::{Line, push_row},
+    set_name::SetName,
 };
-
-/// A set as it was spelled, since the peer refuses a bare name that exists only under another policy.
-#[derive(Clone, clap::Args, Serialize)]
-#[serde(transparent)]
-pub struct SetName {
-    /// NAME, or NAME:POLICY with add-wins (the default), remove-wins, two-phase or grow-only
-    #[arg(value_parser = valid_set)]
-    set: String,
-}
-
-impl std::str::FromStr for SetName {
-    type Err = InvalidSetId;
-
-    fn from_str(text: &str) -> Result<Self, InvalidSetId> {
-        valid_set(text).map(|set| Self { set })
-    }
-}
-
-impl SetName {
-    pub fn id(&self) -> SetId {
-        self.set.parse().expect("the spelling was checked")
-    }
-
-    pub fn warn_if_padded(&self) {
-        let name = self.set.split(':').next().unwrap_or_default();
-        if name.trim() != name {
-            note(format_args!(
-                "warning: the name {name:?} has white space at an end, so it is another set than {:?}",
-                name.trim()
-            ));
-        }
-    }
-
-    /// The same set, spelled so that it cannot be refused whatever other sets appear.
-    pub fn with_policy(&self) -> Self {
-        Self {
-            set: if self.set.contains(':') {
-                self.set.clone()
-            } else {
-                format!("{self}:add-wins")
-            },
-        }
-    }
-}
-
-impl fmt::Display for SetName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.set)
-    }
-}
-
-fn valid_set(text: &str) -> Result<String, InvalidSetId> {
-    text.parse::<SetId>().map(|_| text.into())
-}
 
 #[derive(clap::Args)]
 pub struct WholeSet {
@@ -93,14 +35,29 @@ pub struct WholeSet {
 }
 
 #[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    whole: WholeSet,
+    /// Only the members or keys that start with this
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<OsString>,
+    /// A row for each entry: the member, who added it, when, until when, and the note
+    #[arg(long, short)]
+    long: bool,
+    /// Only this device's entries
+    #[arg(long, value_name = "DEVICE", requires = "long")]
+    by: Option<String>,
+}
+
+#[derive(clap::Args)]
 pub struct OneMember {
     #[command(flatten)]
     set: SetName,
-    /// The member; put -- before one that starts with a dash
+    /// The member or key; put -- before one that starts with a dash
     member: OsString,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 #[derive(clap::Args)]
@@ -115,8 +72,8 @@ pub struct Contains {
 #[derive(clap::Args)]
 pub struct Export {
     /// Only these sets
-    #[arg(value_name = "SET", value_parser = valid_set)]
-    sets: Vec<String>,
+    #[arg(value_name = "SET")]
+    sets: Vec<SetName>,
 }
 
 #[derive(clap::Args)]
@@ -127,13 +84,13 @@ pub struct Sets {
 }
 
 impl OneMember {
-    fn ask(&self, dir: &Directory, op: &str) -> Result<Value> {
+    pub fn ask(&self, dir: &Directory, op: &str) -> Result<Value> {
         let member = JsonMember(Member::new(self.member.as_bytes()));
         dir.open()?
             .call(json!({ "op": op, "set": self.set, "member": member }))
     }
 
-    fn verdict(&self, answer: &Value) -> String {
+    pub fn verdict(&self, answer: &Value) -> String {
         let is = if answer["contains"] == true {
             "is"
         } else {
@@ -174,22 +131,42 @@ fn find_any(dir: &Directory, set: &SetName, candidates: Vec<Member>) -> Result<V
     Ok(json!({ "contains": false, "matched": null }))
 }
 
-pub fn list(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
-    let (mut lines, mut members) = (String::new(), Vec::new());
-    collect(dir, json!({ "op": "list", "set": set }), |reply| {
-        match json {
-            true => members.extend(reply.members),
-            false => reply
-                .members
-                .iter()
-                .for_each(|member| Line(&member.0).push_to(&mut lines)),
-        }
-        Ok(())
-    })?;
-    if json {
-        return print_json(&members);
+pub fn list(dir: &Directory, args: List) -> Result<()> {
+    let WholeSet { set, json } = args.whole;
+    let prefix = args
+        .prefix
+        .map(|prefix| JsonMember(Member::new(prefix.as_bytes())));
+    if args.long {
+        return inspect::list_entries(
+            dir,
+            json!({ "op": "entries", "set": set, "prefix": prefix, "by": args.by }),
+            json,
+        );
     }
-    if lines.is_empty() && io::stdout().is_terminal() {
+    let (mut lines, mut members, mut pairs) = (String::new(), Vec::new(), Vec::new());
+    collect(
+        dir,
+        json!({ "op": "list", "set": set, "prefix": prefix }),
+        |reply| {
+            if json {
+                members.extend(reply.members);
+                pairs.extend(reply.pairs);
+            } else {
+                reply
+                    .into_rows()
+                    .for_each(|(member, value)| push_row(&mut lines, &member, value.as_ref()));
+            }
+            Ok(())
+        },
+    )?;
+    if json {
+        return if set.is_map() {
+            print_json(&pairs)
+        } else {
+            print_json(&members)
+        };
+    }
+    if lines.is_empty() && prefix.is_none() && io::stdout().is_terminal() {
         note(format_args!(
             "{set} has no members; `dotset sets` names the sets"
         ));
@@ -238,61 +215,13 @@ pub fn sets(dir: &Directory, Sets { json }: Sets) -> Result<()> {
     ))
 }
 
-fn collect(dir: &Directory, request: Value, each: impl FnMut(Reply) -> Result<()>) -> Result<()> {
+pub fn collect(
+    dir: &Directory,
+    request: Value,
+    each: impl FnMut(Reply) -> Result<()>,
+) -> Result<()> {
     let mut client = dir.open()?;
     let _progress = Progress::new("reading");
     client.send(request);
     client.finish(each).map(|_: IgnoredAny| ())
-}
-
-#[derive(Deserialize)]
-struct MarkReply {
-    dot: String,
-    kind: String,
-    first: bool,
-    expires_ms: Option<Timestamp>,
-}
-
-pub fn inspect(dir: &Directory, args: OneMember) -> Result<()> {
-    let answer = args.ask(dir, "inspect")?;
-    if args.json {
-        return print_json(&answer);
-    }
-    let marks = Vec::<MarkReply>::deserialize(&answer["marks"])?;
-    let reason = match &marks[..] {
-        _ if answer["contains"] == true => "it has a live add, and no live remove",
-        [] => "it was never added, or each add has been removed or reclaimed",
-        _ if marks.iter().any(|mark| mark.kind == "remove") => "it has a live remove",
-        _ => "each add has expired",
-    };
-    let row = |mark: MarkReply| {
-        let deadline = mark.expires_ms.map(describe_deadline).unwrap_or_default();
-        [
-            format!("  {}", mark.dot),
-            mark.kind,
-            if mark.first { "first" } else { "again" }.into(),
-            deadline,
-        ]
-    };
-    let rows: Vec<_> = marks.into_iter().map(row).collect();
-    print_lines(
-        [format!("{}: {reason}", args.verdict(&answer))]
-            .into_iter()
-            .chain(table(&rows)),
-    )
-}
-
-fn describe_deadline(deadline: Timestamp) -> String {
-    const YEAR_10000: Timestamp = Timestamp::from_millis(253_402_300_800_000);
-    if deadline >= YEAR_10000 {
-        return "expires after the year 9999".into();
-    }
-    let now = Timestamp::from(SystemTime::now());
-    let moment = humantime::format_rfc3339_seconds(
-        SystemTime::UNIX_EPOCH + Duration::from_millis(deadline.as_millis()),
-    );
-    match deadline > now {
-        true => format!("expires in {}, at {moment}", span(deadline.since(now))),
-        false => format!("expired {} ago, at {moment}", span(now.since(deadline))),
-    }
 }

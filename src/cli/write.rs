@@ -9,8 +9,8 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
 
 use super::{
     client::flag,
@@ -19,7 +19,7 @@ use super::{
     lists::ListArgs,
     output::{count, note},
     progress::Progress,
-    read::SetName,
+    set_name::SetName,
     upload::Upload,
     values,
 };
@@ -28,17 +28,46 @@ use super::{
 pub struct Add {
     #[command(flatten)]
     set: SetName,
-    /// Let the members expire after this long, such as 90s, 1h or 7d
-    #[arg(long, value_name = "TIME", value_parser = parse_ttl)]
-    ttl: Option<Duration>,
+    #[command(flatten)]
+    entry: EntryArgs,
     #[command(flatten)]
     members: MemberArgs,
+}
+
+/// What an add or a put says of its entries.
+#[derive(clap::Args)]
+pub struct EntryArgs {
+    /// Let it expire after this long, such as 90s, 1h or 7d
+    #[arg(long, value_name = "TIME", default_value = "forever", value_parser = parse_ttl)]
+    ttl: Lifetime,
+    #[command(flatten)]
+    note: NoteArg,
+}
+
+#[derive(clap::Args, Serialize)]
+#[serde(transparent)]
+struct NoteArg {
+    /// Say why, in up to 1 KiB that every device can read
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    note: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Lifetime(Option<Duration>);
+
+impl EntryArgs {
+    pub fn request(&self, op: &str, set: &SetName) -> Value {
+        json!({ "op": op, "set": set, "ttl_ms": self.ttl.0.map(values::millis), "note": self.note })
+    }
 }
 
 #[derive(clap::Args)]
 pub struct Remove {
     #[command(flatten)]
     set: SetName,
+    /// Take back only what this device added, and leave other devices' adds
+    #[arg(long)]
+    mine: bool,
     #[command(flatten)]
     members: MemberArgs,
 }
@@ -47,7 +76,7 @@ pub struct Remove {
 pub struct Replace {
     #[command(flatten)]
     set: SetName,
-    /// The members to end up with, one a line; - is standard input
+    /// The members to end up with, one a line, or a map's keys, tabs and values; - is standard input
     #[arg(long, value_name = "FILE")]
     from: PathBuf,
     /// Go ahead even if the file has no members, and so empty the set
@@ -60,6 +89,8 @@ pub struct Replace {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    note: NoteArg,
+    #[command(flatten)]
     list: ListArgs,
 }
 
@@ -67,6 +98,15 @@ pub struct Replace {
 pub struct Clear {
     #[command(flatten)]
     set: SetName,
+}
+
+#[derive(clap::Args)]
+pub struct DropArgs {
+    #[command(flatten)]
+    set: SetName,
+    /// Go ahead
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(clap::Args)]
@@ -119,6 +159,7 @@ struct ChangeReply {
     removed: Option<u64>,
     kept: Option<u64>,
     absent: Option<u64>,
+    remaining: Option<u64>,
 }
 
 impl ChangeReply {
@@ -136,16 +177,23 @@ struct CountReply {
     count: u64,
 }
 
-pub fn add(dir: &Directory, Add { set, members, ttl }: Add) -> Result<()> {
+pub fn add(
+    dir: &Directory,
+    Add {
+        set,
+        members,
+        entry,
+    }: Add,
+) -> Result<()> {
+    ensure!(
+        !set.is_map(),
+        "{set} is a map, so each key needs a value: use `dotset put`"
+    );
     ensure!(
         members.members.iter().all(|member| !member.is_empty()),
         "nothing was written: a member is empty, as an unset variable would be; if that is meant, give the line $'' to --from"
     );
-    let ttl_ms = ttl.map(values::millis);
-    let (request, upload) = (
-        json!({ "op": "add", "set": set, "ttl_ms": ttl_ms }),
-        members.read()?,
-    );
+    let (request, upload) = (entry.request("add", &set), members.read()?);
     let listed = upload.count();
     set.warn_if_padded();
     dir.open()?.call_with::<IgnoredAny>(request, upload)?;
@@ -153,15 +201,22 @@ pub fn add(dir: &Directory, Add { set, members, ttl }: Add) -> Result<()> {
     Ok(())
 }
 
-pub fn remove(dir: &Directory, Remove { set, members }: Remove) -> Result<()> {
+pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<()> {
     let upload = members.read()?;
     let listed = upload.count();
-    let reply: ChangeReply = dir
-        .open()?
-        .call_with(json!({ "op": "remove", "set": set }), upload)?;
+    let reply: ChangeReply = dir.open()?.call_with(
+        json!({ "op": "remove", "set": set, "mine": flag(mine) }),
+        upload,
+    )?;
     let absent = reply.absent.unwrap_or(0);
     if absent == 0 {
         members.report("removed", listed);
+    } else if mine {
+        note(format_args!(
+            "note: this device had not added {} of the {} listed",
+            absent,
+            count(listed, "member")
+        ));
     } else if absent < listed {
         note(format_args!(
             "removed {}; {absent} more listed, and not in {set}",
@@ -176,6 +231,12 @@ pub fn remove(dir: &Directory, Remove { set, members }: Remove) -> Result<()> {
             "note: nothing listed was in {set}; `dotset sets` names the sets{hint}"
         ));
     }
+    if let Some(remaining @ 1..) = reply.remaining {
+        note(format_args!(
+            "note: {set} keeps {} through other devices' adds",
+            count(remaining, "listed member")
+        ));
+    }
     Ok(())
 }
 
@@ -183,7 +244,11 @@ pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
     let Replace {
         set, list, dry_run, ..
     } = &args;
-    let members = list.read(&args.from)?;
+    let members = if set.is_map() {
+        list.read_pairs(&args.from)?
+    } else {
+        list.read(&args.from)?
+    };
     ensure!(
         members.count() > 0 || args.allow_empty,
         "nothing was written: the input has no members, as after a failed download; to empty {set}, use --allow-empty or `dotset clear`"
@@ -192,7 +257,8 @@ pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
     let limit = args
         .max_remove
         .or(is_guarded.then_some(RemoveLimit::Percent(50.0)));
-    let mut request = json!({ "op": "replace", "set": set, "dry_run": flag(*dry_run) });
+    let mut request =
+        json!({ "op": "replace", "set": set, "note": args.note, "dry_run": flag(*dry_run) });
     match limit {
         Some(RemoveLimit::Count(count)) => request["max_remove"] = count.into(),
         Some(RemoveLimit::Percent(share)) => request["max_remove_percent"] = share.into(),
@@ -217,6 +283,16 @@ pub fn clear(dir: &Directory, Clear { set }: Clear) -> Result<()> {
         "removed {}",
         count(reply.removed.unwrap_or(0), "member")
     ));
+    Ok(())
+}
+
+pub fn drop_set(dir: &Directory, DropArgs { set, force }: DropArgs) -> Result<()> {
+    ensure!(
+        force,
+        "nothing was written: this retires every entry of {set} on every device, and what it remembers of removals, whatever its policy; if that is meant, use --force"
+    );
+    let CountReply { count: retired } = dir.open()?.call(json!({ "op": "drop", "set": set }))?;
+    note(format_args!("retired {} of {set}", count(retired, "entry")));
     Ok(())
 }
 
@@ -267,11 +343,14 @@ impl MemberArgs {
     }
 }
 
-fn parse_ttl(text: &str) -> Result<Duration> {
+fn parse_ttl(text: &str) -> Result<Lifetime> {
+    if text == "forever" {
+        return Ok(Lifetime(None));
+    }
     let ttl = values::time(text)?;
     ensure!(
         ttl >= Duration::from_millis(1),
         "the members would expire at once; to keep them for good, leave --ttl out"
     );
-    Ok(ttl)
+    Ok(Lifetime(Some(ttl)))
 }

@@ -15,8 +15,6 @@ pub(super) struct Subscription {
     peer: Peer,
     set: SetId,
     id: WatcherId,
-    /// Ends instead of taking another snapshot, for a reader that must first find room for one.
-    pub ends_when_behind: bool,
 }
 
 pub(super) enum Step {
@@ -37,7 +35,6 @@ impl Subscription {
             peer: peer.clone(),
             set: set.clone(),
             id,
-            ends_when_behind: false,
         };
         (subscription, snapshot)
     }
@@ -47,7 +44,6 @@ impl Subscription {
             Poll::Ready(
                 match core.watchers.take(&self.set, self.id, context.waker()) {
                     News::Updates(updates) => Step::Updates(updates),
-                    News::TooMuch if self.ends_when_behind => Step::End,
                     News::TooMuch => {
                         Step::Snapshot(core.engine.replica().reported_snapshot(&self.set))
                     }

@@ -54,12 +54,6 @@ impl<T: ?Sized + ToOwned> Watch<T> {
         watch
     }
 
-    /// Ends instead of taking another snapshot, for a reader that must first find room for one.
-    pub(super) fn until_behind(mut self) -> Self {
-        self.subscription.ends_when_behind = true;
-        self
-    }
-
     /// The next event, or `None` once the peer has shut down. Cancelling it loses nothing.
     pub async fn next(&mut self) -> Option<Event<T::Owned>> {
         std::future::poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await

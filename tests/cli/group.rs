@@ -198,6 +198,7 @@ fn an_invite_works_from_a_file_or_the_environment_and_stays_out_of_stderr() {
 fn metrics_tell_of_sets_and_peers() {
     let ([a, _b], [peer, _]) = &pair(&["--metrics", "127.0.0.1:0"]);
     a.ok(&["add", r#"odd"name"#, "x", "y"]);
+    a.ok(&["put", "roles", "k", "v"]);
     eventually("the address is logged", || {
         peer.process.stderr().contains("metrics at")
     });
@@ -224,9 +225,10 @@ fn metrics_tell_of_sets_and_peers() {
     http.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
     http.read_to_string(&mut page).unwrap();
     for line in [
-        "dotset_entries 2",
+        "dotset_entries 3",
         "dotset_peers_connected 1",
         r#"dotset_set_members{set="odd\"name"} 2"#,
+        r#"dotset_map_keys{map="roles"} 1"#,
         r#"dotset_peer_connected{peer="b"} 1.0"#,
         r#"dotset_faults_total{fault="dropped"} 0"#,
     ] {

@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod accounts;
+mod authors;
 mod certificates;
 mod demo;
 mod directory;
@@ -11,6 +12,7 @@ mod follow;
 mod group;
 mod keys;
 mod lists;
+mod maps;
 mod mirrors;
 mod mistakes;
 mod release1;

@@ -206,7 +206,7 @@ fn newcomers_to_a_full_peer_do_not_wait_in_turn() {
 }
 
 #[test]
-#[ignore = "needs 3 GB of memory"]
+#[ignore = "needs some seconds in a debug build"]
 fn slow_readers_of_long_members_stay_within_the_budget() {
     let (device, peer) = running();
     let members: Vec<_> = (0..10_000).map(|n| format!("{n:016384}")).collect();

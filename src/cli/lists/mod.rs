@@ -3,6 +3,7 @@
 mod json;
 mod lines;
 mod mistakes;
+mod pairs;
 pub mod spelling;
 mod table;
 
@@ -11,12 +12,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use dotset::{crdt::Member, socket::JsonMember};
-pub use mistakes::check_not_an_error_page;
+pub use pairs::read_pairs;
 pub use spelling::Spelling;
 
 use self::{
     lines::{AdblockLine, without_comment},
-    mistakes::Shapes,
+    mistakes::{Shapes, check_not_an_error_page},
     table::{Column, Csv, Field},
 };
 use super::{
@@ -94,6 +95,14 @@ impl ListArgs {
                 .context("nothing was written")?;
         }
         found.finish()
+    }
+
+    pub fn read_pairs(&self, path: &Path) -> Result<Upload> {
+        ensure!(
+            !self.is_parsed(),
+            "--format and --as are for sets: a map's file has a key, a tab and a value on each line"
+        );
+        read_pairs(path, &self.markers)
     }
 
     pub fn read(&self, path: &Path) -> Result<Upload> {

@@ -10,11 +10,12 @@ use dotset::crdt::Member;
 use ipnet::IpNet;
 
 use crate::cli::{
+    follow::Rows,
     lists::{
         Spelling, excerpt,
         spelling::{self, range_text},
     },
-    quote::Line,
+    quote::push_row,
 };
 
 /// This host, its own networks, and those of providers and VPNs. Popular lists hold them.
@@ -61,7 +62,8 @@ pub struct Layout {
 /// What goes into a file.
 pub struct Contents<'a> {
     pub set: String,
-    pub members: Vec<&'a Member>,
+    /// Only a plain file has a map's values. The others take its keys.
+    pub rows: &'a Rows,
     pub exceptions: Vec<&'a Member>,
     /// The peer's UDP port.
     pub port: Option<u16>,
@@ -103,11 +105,11 @@ impl Layout {
             None => {
                 let (mut lines, exceptions) =
                     (String::new(), BTreeSet::from_iter(&contents.exceptions));
-                let members = contents
-                    .members
+                let rows = contents
+                    .rows
                     .iter()
-                    .filter(|member| !exceptions.contains(member));
-                members.for_each(|member| Line(member).push_to(&mut lines));
+                    .filter(|(member, _)| !exceptions.contains(member));
+                rows.for_each(|(member, value)| push_row(&mut lines, member, value.as_ref()));
                 lines
             }
         };
@@ -116,7 +118,7 @@ impl Layout {
 
     fn domains(&self, contents: &Contents<'_>, out: &mut Rendered) -> String {
         let [names, exceptions] = [
-            (&contents.members, "members"),
+            (&contents.rows.keys().collect(), "members"),
             (&contents.exceptions, "exceptions"),
         ]
         .map(|(members, what)| {
@@ -150,7 +152,7 @@ impl Layout {
 
     fn addresses(&self, contents: &Contents<'_>, out: &mut Rendered) -> String {
         let mut ranges = out.parse(
-            &contents.members,
+            &contents.rows.keys().collect::<Vec<_>>(),
             spelling::range,
             "members that are no address",
         );

@@ -4,7 +4,6 @@ mod file;
 mod formats;
 
 use std::{
-    collections::BTreeSet,
     fs,
     path::PathBuf,
     process::{Command, Stdio},
@@ -14,14 +13,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use dotset::crdt::Member;
 
 use self::formats::{Contents, Layout};
 use super::{
     directory::Directory,
-    follow::{Follower, SetUpdate, Start},
+    follow::{Follower, Rows, SetUpdate, Start},
     output::{note, span},
-    read::SetName,
+    set_name::SetName,
     values,
 };
 
@@ -74,7 +72,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
     };
     let (sender, updates) = mpsc::sync_channel(QUEUED_UPDATES);
     let mut mirror = Mirror {
-        sets: vec![BTreeSet::new(); 1 + args.except.len()],
+        sets: vec![Rows::new(); 1 + args.except.len()],
         args: &args,
         port: None,
         remarks: Vec::new(),
@@ -108,7 +106,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
 struct Mirror<'a> {
     args: &'a Args,
     /// The set, and then those of `--except`.
-    sets: Vec<BTreeSet<Member>>,
+    sets: Vec<Rows>,
     port: Option<u16>,
     /// What was last said about members that are left out, so that it is not repeated.
     remarks: Vec<String>,
@@ -189,8 +187,8 @@ impl Mirror<'_> {
     fn render(&self) -> formats::Rendered {
         self.args.layout.render(&Contents {
             set: self.args.set.id().to_string(),
-            members: self.sets[0].iter().collect(),
-            exceptions: self.sets[1..].iter().flatten().collect(),
+            rows: &self.sets[0],
+            exceptions: self.sets[1..].iter().flat_map(Rows::keys).collect(),
             port: self.port,
         })
     }

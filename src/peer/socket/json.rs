@@ -9,7 +9,7 @@ use serde::{
 };
 
 use crate::{
-    crdt::{Action, Member, Timestamp, Write},
+    crdt::{Action, InvalidSetId, MapId, Member, SetId, Timestamp, Write},
     peer::codec,
 };
 
@@ -64,9 +64,37 @@ impl<'de> de::Visitor<'de> for TextOrBytes {
     }
 }
 
+/// A key of a map with its value, as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JsonPair {
+    /// The key.
+    pub key: JsonMember,
+    /// Its value.
+    pub value: JsonMember,
+}
+
+impl From<(Member, Member)> for JsonPair {
+    fn from((key, value): (Member, Member)) -> Self {
+        Self {
+            key: JsonMember(key),
+            value: JsonMember(value),
+        }
+    }
+}
+
+/// The id for `NAME`, `NAME:POLICY` or `NAME:map`, as the `set` of a request or a record has it.
+pub fn parse_set(spelling: &str) -> Result<SetId, InvalidSetId> {
+    match spelling.ends_with(":map") {
+        true => Ok(spelling.parse::<MapId>()?.as_ref().clone()),
+        false => spelling.parse(),
+    }
+}
+
 /// A write as JSON, which is one line of `dotset export`.
 ///
-/// It has `set` and `member`, and at most one of `expires_ms` and `"removed": true`.
+/// It has `set` and `member`, and at most one of `expires_ms` and `"removed": true`. In a map, the
+/// member is the key, and a put has a `value`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "RecordFields", try_from = "RecordFields")]
 pub struct Record(pub Write);
@@ -78,28 +106,24 @@ struct RecordFields {
     set: String,
     member: JsonMember,
     #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<JsonMember>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     expires_ms: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     removed: bool,
 }
 
 impl From<Record> for RecordFields {
-    fn from(
-        Record(Write {
-            set,
-            member,
-            action,
-            ..
-        }): Record,
-    ) -> Self {
-        let (expires_ms, removed) = match action {
+    fn from(Record(write): Record) -> Self {
+        let (expires_ms, removed) = match write.action {
             Action::Add => (None, false),
             Action::AddUntil(deadline) => (Some(deadline), false),
             _ => (None, true),
         };
         Self {
-            set: set.to_string(),
-            member: JsonMember(member),
+            set: write.set.to_string(),
+            value: write.value().map(Member::new).map(JsonMember),
+            member: JsonMember(write.member),
             expires_ms,
             removed,
         }
@@ -116,10 +140,11 @@ impl TryFrom<RecordFields> for Record {
             (None, true) => Action::Remove,
             (Some(_), true) => return Err("a record cannot both expire and be removed".into()),
         };
-        Ok(Self(Write::planned(
-            &fields.set.parse()?,
-            fields.member.0,
-            action,
-        )))
+        let write = Write::planned(&parse_set(&fields.set)?, fields.member.0, action);
+        match (fields.value, write.set.is_map() && !fields.removed) {
+            (Some(value), true) => Ok(Self(write.with_value(value.0))),
+            (None, false) => Ok(Self(write)),
+            _ => Err("a record has a value exactly when it puts a key into NAME:map".into()),
+        }
     }
 }

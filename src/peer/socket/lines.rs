@@ -85,7 +85,7 @@ impl<'a> Lines<'a> {
         let (mut part, mut bytes, mut count) = (Vec::new(), 0, 0);
         for item in items {
             // Room for a record's other fields keeps lines bounded when members are tiny.
-            bytes += item.member().len() + 128;
+            bytes += item.size() + 128;
             count += 1;
             part.push(item);
             if bytes >= PART_BYTES {

@@ -22,7 +22,7 @@ use std::{
 };
 
 pub use address::connect;
-pub use json::{JsonMember, Record};
+pub use json::{JsonMember, JsonPair, Record, parse_set};
 use server::Server;
 
 use super::{Error, Peer, setup::blocking};

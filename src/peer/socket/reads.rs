@@ -1,33 +1,64 @@
-//! The requests that read whole sets.
+//! The requests that read sets and maps.
+
+use std::future::poll_fn;
 
 use futures_util::FutureExt;
 use serde_json::json;
 
 use super::{
-    JsonMember, Record,
+    JsonMember, JsonPair, Record,
     budget::{Claim, MEMBER_OVERHEAD},
     failure::Failure,
     report,
     session::{Outcome, Session},
 };
 use crate::{
-    crdt::{Member, SetId},
-    peer::{Event, Set},
+    crdt::{Attributed, MapId, Replica, SetId, SetSummary, Snapshot},
+    peer::{
+        Error,
+        subscription::{Step, Subscription},
+        watchers::Update,
+    },
 };
 
 const SETS_PER_LINE: usize = 500;
 
+/// Whether a set has this member, or a map this key.
+pub(super) fn holds(replica: &Replica, set: &SetId, member: &[u8]) -> bool {
+    match set.as_map() {
+        Some(map) => replica.get(&map, member).is_some(),
+        None => replica.contains(set, member),
+    }
+}
+
 impl Session<'_> {
-    pub fn list(&mut self, set: &Set<[u8]>) -> Outcome {
-        let _claim = self.claim_copy(set.id())?;
-        let count = self
-            .lines
-            .queue_all("members", set.stored_members().into_iter().map(JsonMember))?;
-        Ok(json!({ "count": count }))
+    pub fn get(&self, map: &MapId, key: &[u8]) -> Outcome {
+        let values = self.peer.read(|replica| replica.get_all(map, key));
+        let values: Vec<_> = values.into_iter().map(JsonMember).collect();
+        Ok(json!({ "value": values.first(), "values": values }))
+    }
+
+    pub fn list(&mut self, set: &SetId, prefix: &[u8]) -> Outcome {
+        let snapshot = self
+            .peer
+            .read(|replica| replica.snapshot_with_prefix(set, prefix));
+        Ok(json!({ "count": self.queue_snapshot(set, snapshot, prefix)? }))
+    }
+
+    pub fn entries(&mut self, set: &SetId, by: Option<&str>, prefix: &[u8]) -> Outcome {
+        let size = self
+            .peer
+            .read(|replica| replica.copy_size(set, size_of::<Attributed>() + MEMBER_OVERHEAD));
+        let _claim = self.server.budget.claim().with_copy(size)?;
+        let rows = self.peer.entries(set).into_iter().filter_map(report::entry);
+        let rows = rows.filter(|row| {
+            row.member.0.starts_with(prefix) && (by.is_none() || by == row.by.as_deref())
+        });
+        Ok(json!({ "count": self.lines.queue_all("entries", rows)? }))
     }
 
     pub fn sets(&mut self) -> Outcome {
-        let sets = self.peer.sets();
+        let sets = self.summaries();
         for part in sets.chunks(SETS_PER_LINE) {
             self.lines
                 .queue("sets", part.iter().map(report::set).collect::<Vec<_>>())?;
@@ -37,9 +68,11 @@ impl Session<'_> {
 
     pub fn export(&mut self, only: Option<Vec<String>>) -> Outcome {
         let sets: Vec<SetId> = match only {
-            Some(names) => (names.iter().map(|name| Ok(self.set(name)?.id().clone())))
-                .collect::<Result<_, Failure>>()?,
-            None => self.peer.sets().into_iter().map(|set| set.id).collect(),
+            Some(names) => names
+                .iter()
+                .map(|name| self.set(name))
+                .collect::<Result<_, _>>()?,
+            None => self.summaries().into_iter().map(|set| set.id).collect(),
         };
         let mut count = 0;
         for set in sets {
@@ -54,48 +87,80 @@ impl Session<'_> {
         Ok(json!({ "count": count }))
     }
 
+    pub fn watch(&mut self, set: &SetId) -> Outcome {
+        let (subscription, snapshot) = Subscription::new(self.peer, set);
+        let mut step = Step::Snapshot(snapshot);
+        loop {
+            match step {
+                Step::Snapshot(snapshot) => {
+                    let count = self.queue_snapshot(set, snapshot, &[])?;
+                    self.lines.queue("snapshot", json!({ "count": count }))?;
+                }
+                Step::Updates(updates) => {
+                    updates.into_iter().try_for_each(|update| match update {
+                        Update::Added(member) => self.lines.queue("added", JsonMember(member)),
+                        Update::Put(key, value) => {
+                            self.lines.queue("put", JsonPair::from((key, *value)))
+                        }
+                        Update::Removed(member) => self.lines.queue("removed", JsonMember(member)),
+                    })?
+                }
+                Step::End => return Err(Error::ShutDown.into()),
+            }
+            let next = || poll_fn(|context| subscription.poll(context));
+            step = match next().now_or_never() {
+                Some(step) => step,
+                None => {
+                    self.lines.flush()?;
+                    self.while_connected(next())?
+                }
+            };
+        }
+    }
+
     pub fn copy_size(&self, set: &SetId) -> usize {
         self.peer
             .read(|replica| replica.copy_size(set, MEMBER_OVERHEAD))
     }
 
-    fn claim_copy(&self, set: &SetId) -> Result<Claim, Failure> {
+    pub fn claim_copy(&self, set: &SetId) -> Result<Claim, Failure> {
         self.server.budget.claim().with_copy(self.copy_size(set))
     }
 
-    pub fn watch(&mut self, set: &Set<[u8]>) -> Outcome {
-        loop {
-            self.peer.running()?;
-            self.watch_until_behind(set)?;
-        }
+    /// The sets and the maps, sorted.
+    fn summaries(&self) -> Vec<SetSummary> {
+        let maps = self.peer.maps().into_iter().map(|map| SetSummary {
+            id: map.id.as_ref().clone(),
+            members: map.keys,
+            entries: map.entries,
+        });
+        let mut all: Vec<_> = self.peer.sets().into_iter().chain(maps).collect();
+        all.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        all
     }
 
-    /// Sends one snapshot, and then changes until the client falls too far behind.
-    fn watch_until_behind(&mut self, set: &Set<[u8]>) -> Result<(), Failure> {
-        let json = |member| JsonMember(Member::new(member));
-        let mut claim = Some(self.claim_copy(set.id())?);
-        let mut watch = set.watch().until_behind();
-        loop {
-            let event = match watch.next().now_or_never() {
-                Some(event) => event,
-                None => {
-                    self.lines.flush()?;
-                    self.while_connected(watch.next())?
-                }
-            };
-            let Some(event) = event else { return Ok(()) };
-            match event {
-                Event::Snapshot(members) => {
-                    let _claim = claim.take();
-                    let count = self
-                        .lines
-                        .queue_all("members", members.into_iter().map(json))?;
-                    self.lines.queue("snapshot", json!({ "count": count }))?;
-                }
-                Event::Added(member) => self.lines.queue("added", json(member))?,
-                Event::Removed(member) => self.lines.queue("removed", json(member))?,
-                Event::Undecodable(_) => {}
-            }
+    /// Queues the members or the pairs that start with `prefix`, and returns how many there were.
+    fn queue_snapshot(
+        &mut self,
+        set: &SetId,
+        snapshot: Snapshot,
+        prefix: &[u8],
+    ) -> Result<usize, Failure> {
+        let _claim = self.claim_copy(set)?;
+        // A slow client must not keep the snapshot's blocks alive beside their copy.
+        if set.is_map() {
+            let pairs = snapshot.pairs();
+            drop(snapshot);
+            Ok(self
+                .lines
+                .queue_all("pairs", pairs.into_iter().map(JsonPair::from))?)
+        } else {
+            let members = snapshot
+                .members()
+                .into_iter()
+                .filter(|member| member.starts_with(prefix));
+            drop(snapshot);
+            Ok(self.lines.queue_all("members", members.map(JsonMember))?)
         }
     }
 }

@@ -1,14 +1,18 @@
 //! What the peer knows, in the protocol's words. A field may be added here, and never changed.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    cmp::Reverse,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::JsonMember;
+use super::{JsonMember, request::Item};
 use crate::{
-    crdt::{LiveMark, MarkKind, Policy, SetSummary, Timestamp},
-    peer::{DeviceStatus, Peer, Set, Status},
+    crdt::{Attributed, MarkKind, Member, Policy, SetId, SetSummary, Stamp, Timestamp},
+    peer::{DeviceStatus, Peer, Status},
 };
 
 const PROTOCOL: u32 = 1;
@@ -27,36 +31,88 @@ pub(super) fn set(set: &SetSummary) -> Value {
     json!({
         "set": set.id.to_string(),
         "name": set.id.name(),
-        "policy": set.id.policy().map(Policy::name),
+        "policy": set.id.policy().map_or("map", Policy::name),
         "members": set.members,
         "entries": set.entries,
     })
 }
 
-pub(super) fn inspection(set: &Set<[u8]>, member: JsonMember) -> Value {
-    let (contains, marks) = set.peer.read(|replica| {
-        (
-            replica.contains(set.id(), &member.0),
-            replica.marks(set.id(), &member.0),
-        )
-    });
+pub(super) fn inspection(
+    set: &SetId,
+    member: JsonMember,
+    contains: bool,
+    mut entries: Vec<Attributed>,
+) -> Value {
+    // A key's winner comes first, and a member's marks stay in dot order.
+    entries.sort_by_key(|live| Reverse(live.entry.put().map(|put| (put.order, live.dot))));
     json!({
-        "set": set.id().to_string(),
+        "set": set.to_string(),
         "member": member,
         "contains": contains,
-        "marks": marks.iter().map(mark).collect::<Vec<_>>(),
+        "marks": entries.into_iter().filter_map(mark).collect::<Vec<_>>(),
     })
 }
 
-fn mark(LiveMark { dot, mark }: &LiveMark) -> Value {
-    json!({
-        "dot": dot.to_string(),
-        "kind": match mark.kind {
+fn mark(live: Attributed) -> Option<Value> {
+    let mut fields = json!({ "dot": live.dot.to_string() });
+    if let Some(put) = live.entry.put() {
+        (fields["kind"], fields["order"]) = ("put".into(), put.order.into());
+        fields["value"] = json!(JsonMember(Member::new(put.value)));
+    } else {
+        let mark = live.entry.mark()?;
+        let kind = match mark.kind {
             MarkKind::Add => "add",
             MarkKind::Remove => "remove",
-        },
-        "first": mark.first,
-        "expires_ms": mark.deadline,
+        };
+        (fields["kind"], fields["first"]) = (kind.into(), mark.first.into());
+    }
+    let EntryRow {
+        by,
+        at_ms,
+        expires_ms,
+        note,
+        ..
+    } = entry(live)?;
+    (fields["by"], fields["at_ms"]) = (json!(by), json!(at_ms));
+    (fields["expires_ms"], fields["note"]) = (json!(expires_ms), json!(note));
+    Some(fields)
+}
+
+#[derive(Serialize)]
+pub(super) struct EntryRow {
+    pub member: JsonMember,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<JsonMember>,
+    pub by: Option<Arc<str>>,
+    at_ms: Option<Timestamp>,
+    expires_ms: Option<Timestamp>,
+    note: Option<String>,
+}
+
+impl Item for EntryRow {
+    fn size(&self) -> usize {
+        self.member.size()
+            + self.value.as_ref().map_or(0, Item::size)
+            + self.note.as_ref().map_or(0, String::len)
+    }
+}
+
+pub(super) fn entry(
+    Attributed {
+        entry, by, stamp, ..
+    }: Attributed,
+) -> Option<EntryRow> {
+    let (member, value, expires_ms) = match entry.put() {
+        Some(put) => (put.key, Some(put.value), put.deadline),
+        None => (entry.member()?, None, entry.mark()?.deadline),
+    };
+    Some(EntryRow {
+        member: JsonMember(Member::new(member)),
+        value: value.map(Member::new).map(JsonMember),
+        by: by.map(|author| author.name),
+        at_ms: stamp.as_ref().map(Stamp::at),
+        expires_ms,
+        note: stamp.as_ref().and_then(Stamp::note).map(String::from),
     })
 }
 

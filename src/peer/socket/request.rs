@@ -6,8 +6,7 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{JsonMember, Record};
-use crate::crdt::Member;
+use super::{JsonMember, JsonPair, Record};
 
 #[derive(Deserialize)]
 #[serde(
@@ -19,11 +18,20 @@ use crate::crdt::Member;
 pub(super) enum Request {
     Hello {},
     Add(Add),
+    Put(Put),
     Remove(Remove),
     Replace(Replace),
     Import(Import),
     Clear {
         set: String,
+    },
+    Drop {
+        set: String,
+    },
+    Entries {
+        set: String,
+        by: Option<String>,
+        prefix: Option<JsonMember>,
     },
     Contains {
         set: String,
@@ -33,8 +41,13 @@ pub(super) enum Request {
         set: String,
         member: JsonMember,
     },
+    Get {
+        set: String,
+        key: JsonMember,
+    },
     List {
         set: String,
+        prefix: Option<JsonMember>,
     },
     Watch {
         set: String,
@@ -77,6 +90,18 @@ pub(super) struct Add {
     pub set: String,
     pub members: Vec<JsonMember>,
     pub ttl_ms: Option<NonZeroU64>,
+    pub note: Option<String>,
+    #[serde(default)]
+    pub more: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Put {
+    pub set: String,
+    pub pairs: Vec<JsonPair>,
+    pub ttl_ms: Option<NonZeroU64>,
+    pub note: Option<String>,
     #[serde(default)]
     pub more: bool,
 }
@@ -84,19 +109,23 @@ pub(super) struct Add {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Remove {
+    #[serde(default)]
+    pub mine: bool,
     pub set: String,
     pub members: Vec<JsonMember>,
     #[serde(default)]
     pub more: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Replace {
     pub set: String,
-    pub members: Vec<JsonMember>,
+    pub members: Option<Vec<JsonMember>>,
+    pub pairs: Option<Vec<JsonPair>>,
     pub max_remove: Option<usize>,
     pub max_remove_percent: Option<f64>,
+    pub note: Option<String>,
     #[serde(default)]
     pub dry_run: bool,
     #[serde(default)]
@@ -107,6 +136,7 @@ pub(super) struct Replace {
 #[serde(deny_unknown_fields)]
 pub(super) struct Import {
     pub records: Vec<Record>,
+    pub note: Option<String>,
     #[serde(default)]
     pub dry_run: bool,
     #[serde(default)]
@@ -137,6 +167,22 @@ pub(super) struct RecordPart {
     pub more: bool,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PairPart {
+    pub pairs: Vec<JsonPair>,
+    #[serde(default)]
+    pub more: bool,
+}
+
+impl Part for PairPart {
+    type Item = JsonPair;
+
+    fn open(self) -> (Vec<JsonPair>, bool) {
+        (self.pairs, self.more)
+    }
+}
+
 impl Part for MemberPart {
     type Item = JsonMember;
 
@@ -155,17 +201,24 @@ impl Part for RecordPart {
 
 /// What a [`Part`] can hold.
 pub(super) trait Item {
-    fn member(&self) -> &Member;
+    /// The bytes of its member, or of its key and value.
+    fn size(&self) -> usize;
 }
 
 impl Item for JsonMember {
-    fn member(&self) -> &Member {
-        &self.0
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Item for JsonPair {
+    fn size(&self) -> usize {
+        self.key.size() + self.value.size()
     }
 }
 
 impl Item for Record {
-    fn member(&self) -> &Member {
-        &self.0.member
+    fn size(&self) -> usize {
+        self.0.member.len() + self.0.value().map_or(0, <[u8]>::len)
     }
 }

@@ -13,13 +13,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     failure::{Code, Failure},
     lines::Lines,
+    parse_set,
+    reads::holds,
     report,
-    request::{Replace, Request},
+    request::Request,
     server::Server,
 };
 use crate::{
-    crdt::{Policy, SetId},
-    peer::{Peer, Set},
+    crdt::{MapId, Policy, SetId},
+    peer::Peer,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -82,15 +84,33 @@ impl Session<'_> {
             Request::Remove(request) => self.remove(request),
             Request::Replace(request) => self.replace(request),
             Request::Import(request) => self.import(request),
-            Request::Clear { set } => self.replace(Replace {
-                set,
-                ..Replace::default()
-            }),
+            Request::Put(request) => self.put(request),
+            Request::Clear { set } => self.clear(&set),
+            Request::Drop { set } => self.drop_set(&set),
+            Request::Entries { set, by, prefix } => self.entries(
+                &self.set(&set)?,
+                by.as_deref(),
+                prefix.as_ref().map_or(&[], |prefix| &prefix.0),
+            ),
             Request::Contains { set, member } => {
-                Ok(json!({ "contains": self.set(&set)?.contains(&member.0) }))
+                let set = self.set(&set)?;
+                Ok(json!({ "contains": self.peer.read(|replica| holds(replica, &set, &member.0)) }))
             }
-            Request::Inspect { set, member } => Ok(report::inspection(&self.set(&set)?, member)),
-            Request::List { set } => self.list(&self.set(&set)?),
+            Request::Get { set, key } => self.get(&set.parse()?, &key.0),
+            Request::Inspect { set, member } => {
+                let set = self.set(&set)?;
+                let (contains, entries) = self.peer.read(|replica| {
+                    (
+                        holds(replica, &set, &member.0),
+                        replica.entries_of(&set, &member.0),
+                    )
+                });
+                Ok(report::inspection(&set, member, contains, entries))
+            }
+            Request::List { set, prefix } => self.list(
+                &self.set(&set)?,
+                prefix.as_ref().map_or(&[], |prefix| &prefix.0),
+            ),
             Request::Watch { set } => self.watch(&self.set(&set)?),
             Request::Sweep {} => Ok(json!({ "count": self.block_on(self.peer.sweep())? })),
             Request::Sets {} => self.sets(),
@@ -136,16 +156,12 @@ impl Session<'_> {
     }
 
     /// A bare name means add-wins, unless that would quietly start a twin of the set that was meant.
-    pub fn set(&self, spelling: &str) -> Result<Set<[u8]>, Failure> {
-        let set = self.peer.bytes(spelling)?;
-        if spelling.contains(':') || self.peer.read(|replica| replica.has_set(set.id())) {
+    pub fn set(&self, spelling: &str) -> Result<SetId, Failure> {
+        let set = parse_set(spelling)?;
+        if spelling.contains(':') || self.peer.read(|replica| replica.has_set(&set)) {
             return Ok(set);
         }
-        let twins: Vec<_> = self
-            .twins_of(set.id())
-            .iter()
-            .map(SetId::to_string)
-            .collect();
+        let twins: Vec<_> = self.twins_of(&set).iter().map(SetId::to_string).collect();
         if twins.is_empty() {
             return Ok(set);
         }
@@ -156,12 +172,14 @@ impl Session<'_> {
         Err(Failure::new(Code::OtherPolicy, message))
     }
 
-    /// The sets of the same name under another policy.
+    /// The sets of the same name under another policy, and the map of that name.
     pub fn twins_of(&self, set: &SetId) -> Vec<SetId> {
         let ids = Policy::ALL
             .iter()
             .filter_map(|&policy| SetId::new(set.name(), policy).ok());
-        ids.filter(|id| id != set && self.peer.read(|replica| replica.has_set(id)))
+        let map = MapId::new(set.name()).map(|map| map.as_ref().clone());
+        ids.chain(map)
+            .filter(|id| id != set && self.peer.read(|replica| replica.has_set(id)))
             .collect()
     }
 

@@ -1,42 +1,48 @@
-//! The requests that change sets.
+//! The requests that change sets and maps.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::{
+    num::NonZeroU64,
+    time::{Duration, Instant, SystemTime},
+};
 
 use serde_json::json;
 
 use super::{
-    JsonMember,
+    JsonMember, JsonPair,
     budget::{Claim, MEMBER_OVERHEAD},
     failure::{Code, Failure},
     lines::STALL,
-    request::{Add, Import, Item, MemberPart, Part, RecordPart, Remove, Replace},
+    reads::holds,
+    request::{Add, Import, Item, MemberPart, PairPart, Part, Put, RecordPart, Remove, Replace},
     session::{Outcome, Session},
 };
 use crate::{
-    crdt::{Action, SetId, Timestamp, Write},
-    peer::set::for_a_while,
+    crdt::{Action, Attributed, MapId, MarkKind, Replica, SetId, Stamp, Timestamp, Write},
+    peer::{Replaced, write::stamp_all},
 };
 
 const WRITES_PER_PROGRESS: usize = 200_000;
 const LOOKUPS_PER_LOCK: usize = 2_000;
 
 impl Session<'_> {
-    pub fn add(
-        &mut self,
-        Add {
-            set,
-            members,
-            ttl_ms,
-            more,
-        }: Add,
-    ) -> Outcome {
+    pub fn add(&mut self, request: Add) -> Outcome {
+        let Add { members, more, .. } = request;
         let (members, _claim) = self.read_parts(MemberPart { members, more })?;
-        let set = self.set(&set)?;
-        let action = match ttl_ms.map(|ttl| Duration::from_millis(ttl.get())) {
-            Some(ttl) => self.warn_of_clocks(ttl).map(|()| for_a_while(ttl))?,
-            None => Action::Add,
-        };
-        let writes = plan(set.id(), members, action);
+        let writes = plan(
+            &self.set(&request.set)?,
+            members,
+            self.adding(request.ttl_ms)?,
+        );
+        let writes = stamp(writes, request.note)?;
+        self.write(&writes)?;
+        Ok(json!({ "count": writes.len()  }))
+    }
+
+    pub fn put(&mut self, request: Put) -> Outcome {
+        let Put { pairs, more, .. } = request;
+        let (pairs, _claim) = self.read_parts(PairPart { pairs, more })?;
+        let writes = plan_puts(&request.set.parse()?, pairs, self.adding(request.ttl_ms)?);
+        let writes = stamp(writes, request.note)?;
         self.write(&writes)?;
         Ok(json!({ "count": writes.len() }))
     }
@@ -46,32 +52,110 @@ impl Session<'_> {
         Remove {
             set: spelling,
             members,
+            mine,
             more,
         }: Remove,
     ) -> Outcome {
         let (members, _claim) = self.read_parts(MemberPart { members, more })?;
         let set = self.set(&spelling)?;
-        let writes = plan(set.id(), members, Action::Remove);
-        let absent = writes.len() - self.count_present(&writes, |write| Some(&write.set));
+        let writes = plan(
+            &set,
+            members,
+            if mine {
+                Action::RemoveMine
+            } else {
+                Action::Remove
+            },
+        );
+        let is_mine = |live: &Attributed| {
+            let is_add = live
+                .entry
+                .mark()
+                .is_none_or(|mark| mark.kind == MarkKind::Add);
+            is_add
+                && live
+                    .by
+                    .as_ref()
+                    .is_some_and(|by| *by.name == *self.peer.name().as_str())
+        };
+        let absent = self.count(&writes, |replica, write| match mine {
+            true => !replica.entries_of(&set, &write.member).iter().any(is_mine),
+            false => !holds(replica, &set, &write.member),
+        });
         self.write(&writes)?;
-        for twin in self.twins_of(set.id()) {
-            if !spelling.contains(':') && self.count_present(&writes, |_| Some(&twin)) > 0 {
+        for twin in self.twins_of(&set) {
+            if !spelling.contains(':')
+                && self.count(&writes, |replica, write| {
+                    holds(replica, &twin, &write.member)
+                }) > 0
+            {
                 let message =
                     format_args!("{twin} is another set, and still holds what was to be removed");
                 self.warn("other_policy", message)?;
             }
         }
-        Ok(json!({ "count": writes.len(), "absent": absent }))
+        let mut result = json!({ "count": writes.len(), "absent": absent });
+        if mine {
+            result["remaining"] = self
+                .count(&writes, |replica, write| {
+                    holds(replica, &set, &write.member)
+                })
+                .into();
+        }
+        Ok(result)
+    }
+
+    pub fn drop_set(&mut self, set: &str) -> Outcome {
+        let set = self.set(set)?;
+        let _claim = self.claim_copy(&set)?;
+        self.warn_if_revoked()?;
+        Ok(json!({ "count": self.block_on(self.peer.drop_set(&set))? }))
+    }
+
+    pub fn clear(&mut self, set: &str) -> Outcome {
+        let is_map = self.set(set)?.is_map();
+        self.replace(Replace {
+            set: set.into(),
+            members: (!is_map).then(Vec::new),
+            pairs: is_map.then(Vec::new),
+            max_remove: None,
+            max_remove_percent: None,
+            note: None,
+            dry_run: false,
+            more: false,
+        })
     }
 
     pub fn replace(&mut self, request: Replace) -> Outcome {
-        let Replace { members, more, .. } = request;
-        let (members, claim) = self.read_parts(MemberPart { members, more })?;
-        let set = self.set(&request.set)?;
-        let _claim = claim.with_copy(self.copy_size(set.id()))?;
-        let present = set.len();
-        let plan = self.block_on(set.plan_replace(members.into_iter().map(|member| member.0)))?;
-        let (added, removed) = (plan.changes().added, plan.changes().removed);
+        let more = request.more;
+        let (present, plan, _claim) = match (
+            request.members,
+            request.pairs,
+            request.set.ends_with(":map"),
+        ) {
+            (Some(members), None, false) => {
+                let (members, claim) = self.read_parts(MemberPart { members, more })?;
+                let set = self.peer.bytes_by_id(&self.set(&request.set)?);
+                let (claim, present) = (claim.with_copy(self.copy_size(set.id()))?, set.len());
+                let plan =
+                    self.block_on(set.plan_replace(members.into_iter().map(|member| member.0)))?;
+                (present, plan, claim)
+            }
+            (None, Some(pairs), true) => {
+                let (pairs, claim) = self.read_parts(PairPart { pairs, more })?;
+                let map = self.peer.byte_map(&request.set)?;
+                let claim = claim.with_copy(self.copy_size(map.id().as_ref()))?;
+                let pairs = pairs.iter().map(|pair| (&*pair.key.0, &*pair.value.0));
+                (map.len(), self.block_on(map.plan_replace(pairs))?, claim)
+            }
+            _ => {
+                return Err(Failure::new(
+                    Code::BadRequest,
+                    "replace takes members for a set, and pairs for NAME:map",
+                ));
+            }
+        };
+        let Replaced { added, removed } = plan.changes();
         let share =
             (request.max_remove_percent).map(|percent| (present as f64 * percent / 100.0) as usize);
         if let Some(limit) = request
@@ -86,7 +170,7 @@ impl Session<'_> {
             return Err(Failure::new(Code::TooManyRemoved, message));
         }
         if !request.dry_run {
-            self.write(&plan.writes)?;
+            self.write(&stamp(plan.writes, request.note)?)?;
         }
         Ok(json!({ "added": added, "removed": removed, "kept": present.saturating_sub(removed) }))
     }
@@ -95,22 +179,27 @@ impl Session<'_> {
         &mut self,
         Import {
             records,
+            note,
             more,
             dry_run,
         }: Import,
     ) -> Outcome {
         let (records, _claim) = self.read_parts(RecordPart { records, more })?;
-        let writes: Vec<_> = records.into_iter().map(|record| record.0).collect();
+        let writes: Vec<_> = stamp(records.into_iter().map(|record| record.0).collect(), note)?;
         let now = Timestamp::from(SystemTime::now());
         let is_live_add = |write: &Write| match write.action {
             Action::AddUntil(deadline) => deadline > now,
             action => action == Action::Add,
         };
-        let adds = writes.iter().filter(|write| is_live_add(write)).count();
-        let added =
-            adds - self.count_present(&writes, |write| is_live_add(write).then_some(&write.set));
-        let removed = self.count_present(&writes, |write| {
-            (write.action == Action::Remove).then_some(&write.set)
+        let added = self.count(&writes, |replica, write| {
+            is_live_add(write)
+                && match write.set.as_map() {
+                    Some(map) => replica.get(&map, &write.member).as_deref() != write.value(),
+                    None => !replica.contains(&write.set, &write.member),
+                }
+        });
+        let removed = self.count(&writes, |replica, write| {
+            write.action == Action::Remove && holds(replica, &write.set, &write.member)
         });
         match dry_run {
             true => self.peer.check_all(&writes)?,
@@ -124,11 +213,7 @@ impl Session<'_> {
         let (mut items, mut claim) = (Vec::new(), self.server.budget.claim());
         loop {
             let (new, more) = part.open();
-            claim.grow(
-                new.iter()
-                    .map(|item| item.member().len() + MEMBER_OVERHEAD)
-                    .sum(),
-            )?;
+            claim.grow(new.iter().map(|item| item.size() + MEMBER_OVERHEAD).sum())?;
             items.extend(new);
             if !more {
                 return Ok((items, claim));
@@ -144,30 +229,27 @@ impl Session<'_> {
         }
     }
 
-    /// How many of the members of `writes` are now in the set that `set_for` picks.
-    fn count_present<'a>(
-        &self,
-        writes: &'a [Write],
-        set_for: impl Fn(&'a Write) -> Option<&'a SetId>,
-    ) -> usize {
-        let count = |writes: &'a [Write]| {
-            self.peer.read(|replica| {
-                let is_present = |write: &&'a Write| {
-                    set_for(write).is_some_and(|set| replica.contains(set, &write.member))
-                };
-                writes.iter().filter(is_present).count()
-            })
+    /// How many of `writes` pass `test` now.
+    fn count(&self, writes: &[Write], test: impl Fn(&Replica, &Write) -> bool) -> usize {
+        let count = |writes: &[Write]| {
+            self.peer
+                .read(|replica| writes.iter().filter(|write| test(replica, write)).count())
         };
         writes.chunks(LOOKUPS_PER_LOCK).map(count).sum()
     }
 
-    fn write(&mut self, writes: &[Write]) -> Result<(), Failure> {
+    pub fn warn_if_revoked(&mut self) -> Result<(), Failure> {
         if self.peer.is_revoked() {
             self.warn(
                 "revoked",
                 "this device was revoked or its key replaced, so its writes reach no other device",
             )?;
         }
+        Ok(())
+    }
+
+    fn write(&mut self, writes: &[Write]) -> Result<(), Failure> {
+        self.warn_if_revoked()?;
         let total = writes.len();
         if total > WRITES_PER_PROGRESS {
             self.peer.check_all(writes)?;
@@ -183,8 +265,11 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// A deadline comes from this clock, and each device reads it by its own.
-    fn warn_of_clocks(&mut self, ttl: Duration) -> Result<(), Failure> {
+    /// A deadline comes from this clock and each device reads it by its own, so this may warn.
+    fn adding(&mut self, ttl_ms: Option<NonZeroU64>) -> Result<Action, Failure> {
+        let Some(ttl) = ttl_ms.map(|ttl| Duration::from_millis(ttl.get())) else {
+            return Ok(Action::Add);
+        };
         let deadline = Timestamp::from(SystemTime::now()).saturating_add(ttl);
         let mut devices = self.peer.status().peers.into_iter();
         if let Some(device) = devices.find(|device| device.differing_clock >= Some(deadline)) {
@@ -194,11 +279,23 @@ impl Session<'_> {
             );
             self.warn("clock", message)?;
         }
-        Ok(())
+        Ok(Action::AddUntil(deadline))
     }
 }
 
 fn plan(set: &SetId, members: Vec<JsonMember>, action: Action) -> Vec<Write> {
     let write = |member: JsonMember| Write::planned(set, member.0, action);
     members.into_iter().map(write).collect()
+}
+
+fn plan_puts(map: &MapId, pairs: Vec<JsonPair>, action: Action) -> Vec<Write> {
+    let write =
+        |pair: JsonPair| Write::planned(map.as_ref(), pair.key.0, action).with_value(pair.value.0);
+    pairs.into_iter().map(write).collect()
+}
+
+/// Every request that makes entries gives them its time.
+fn stamp(writes: Vec<Write>, note: Option<String>) -> Result<Vec<Write>, Failure> {
+    let stamp = Stamp::new(SystemTime::now().into(), note.as_deref())?;
+    Ok(stamp_all(writes, Some(&stamp)))
 }
