@@ -3,6 +3,10 @@
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::{
+    resource::{UsageWho, getrusage},
+    time::TimeValLike,
+};
 
 /// The hardware, in one line.
 pub fn describe() -> Result<String> {
@@ -18,6 +22,31 @@ pub fn describe() -> Result<String> {
 /// The most bytes that this process has had resident.
 pub fn peak_resident() -> Result<f64> {
     bytes("/proc/self/status", "VmHWM")
+}
+
+/// The bytes that this process has resident now.
+pub fn resident() -> Result<f64> {
+    bytes("/proc/self/status", "VmRSS")
+}
+
+/// The bytes that this process has written to files so far.
+pub fn bytes_written() -> Result<f64> {
+    Ok(field("/proc/self/io", "wchar")?.parse()?)
+}
+
+/// The CPU seconds of this process so far.
+pub fn own_cpu() -> Result<f64> {
+    cpu(UsageWho::RUSAGE_SELF)
+}
+
+/// The CPU seconds of the children that it has waited for.
+pub fn children_cpu() -> Result<f64> {
+    cpu(UsageWho::RUSAGE_CHILDREN)
+}
+
+fn cpu(who: UsageWho) -> Result<f64> {
+    let usage = getrusage(who)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 /// Fails unless loopback is the only interface that has an address.

@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use dotset::{Builder, Event, Peer, Status};
 use tempfile::TempDir;
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use crate::{members::Members, sets::SET_NAME};
 
@@ -55,6 +58,19 @@ pub fn median(mut samples: Vec<Duration>) -> f64 {
     samples[samples.len() / 2].as_secs_f64()
 }
 
+/// Returns once `holds` does.
+pub async fn until(claim: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
+    let started = Instant::now();
+    while !holds() {
+        ensure!(
+            started.elapsed() < PATIENCE,
+            "it never came true that {claim}"
+        );
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
 /// A peer, and the directory that goes with it.
 pub struct Device {
     pub peer: Peer,
@@ -79,17 +95,23 @@ impl Device {
 
     /// Starts another device of the group, and waits until this one has so many neighbours in sync.
     pub async fn admit(&self, number: usize) -> Result<Self> {
+        let device = self.start_another(number).await?;
+        self.peer.wait_for(number, PATIENCE).await?;
+        Ok(device)
+    }
+
+    /// Starts another device of the group.
+    pub async fn start_another(&self, number: usize) -> Result<Self> {
         let (dir, invite) = (
             scratch()?,
             self.peer.invite(&format!("device-{number}")).await?,
         );
         let peer = builder(dir.path()).join(invite).start().await?;
-        self.peer.wait_for(number, PATIENCE).await?;
         Ok(Self { peer, dir })
     }
 
     /// Stops the peer, and fails unless its directory holds exactly `members`.
-    async fn stop_and_check(self, members: &Members) -> Result<()> {
+    pub async fn stop_and_check(self, members: &Members) -> Result<()> {
         self.peer.shutdown().await?;
         let reopened = builder(self.dir.path())
             .existing()
@@ -99,6 +121,49 @@ impl Device {
         check(&reopened, members.iter())?;
         Ok(reopened.shutdown().await?)
     }
+}
+
+pub async fn stop(devices: impl IntoIterator<Item = Device>) -> Result<()> {
+    for device in devices {
+        device.peer.shutdown().await?;
+    }
+    Ok(())
+}
+
+/// A group in which each device is connected to each other, and in sync.
+pub async fn mesh(size: usize, members: &Members) -> Result<Vec<Device>> {
+    let mut group = vec![Device::found(members).await?];
+    for number in 1..size {
+        group.push(group[0].admit(number).await?);
+    }
+    until("the mesh forms", || is_in_sync(&group)).await?;
+    group
+        .iter()
+        .try_for_each(|device| check(&device.peer, members.iter()))?;
+    Ok(group)
+}
+
+pub fn is_in_sync(group: &[Device]) -> bool {
+    let neighbours = |device: &Device| {
+        device
+            .peer
+            .status()
+            .peers
+            .iter()
+            .filter(|other| other.in_sync)
+            .count()
+    };
+    group
+        .iter()
+        .all(|device| neighbours(device) == group.len() - 1)
+}
+
+/// The bytes that a new device receives from one neighbour that holds `members`.
+pub async fn bytes_of_one_copy(members: &Members) -> Result<f64> {
+    let pair = mesh(2, members).await?;
+    let bytes = pair[1].peer.status().bytes_received;
+    stop(pair).await?;
+    Ok(bytes as f64)
 }
 
 /// Seconds from starting a new device until it has `members` on disk.

@@ -17,6 +17,7 @@ use crate::{
     machine,
     members::{Churn, Members},
     peers::{self, PATIENCE},
+    rows::{adverse, growth},
     sets::{Library, Replicated, SET_NAME, Set},
     with_library,
 };
@@ -48,6 +49,10 @@ pub enum Probe {
         dir: PathBuf,
         invite: String,
     },
+    /// A first sync at full speed, and then one at `kbit` a second. It needs a network of its own.
+    SlowLink { count: usize, kbit: usize },
+    /// Resident bytes that the socket's stalled clients tie up.
+    SlowClients { count: usize },
 }
 
 impl Probe {
@@ -75,6 +80,12 @@ impl Probe {
             Self::Source { count, dir } => return Runtime::new()?.block_on(source(count, dir)),
             Self::Newcomer { count, dir, invite } => {
                 return Runtime::new()?.block_on(newcomer(count, dir, &invite));
+            }
+            Self::SlowLink { count, kbit } => {
+                return Runtime::new()?.block_on(adverse::slow_link_probe(count, kbit));
+            }
+            Self::SlowClients { count } => {
+                Runtime::new()?.block_on(growth::slow_clients_probe(count))
             }
         };
         println!("{}", figure?);
@@ -205,15 +216,25 @@ impl Running {
         )
     }
 
+    /// As [`Self::probe`], in a new network namespace.
+    pub fn probe_in_own_network(name: &str, count: usize, rest: &[&str]) -> Result<Self> {
+        let mut command = Command::new("unshare");
+        command.arg("--net").arg(std::env::current_exe()?);
+        Self::spawn(command.args(["probe", name, &count.to_string()]).args(rest))
+    }
+
     /// Starts one of this package's programs.
     pub fn start(binary: &str, arguments: &[&str]) -> Result<Self> {
         let path = std::env::current_exe()?.with_file_name(binary);
-        let mut child = Command::new(&path)
-            .args(arguments)
+        Self::spawn(Command::new(path).args(arguments))
+    }
+
+    fn spawn(command: &mut Command) -> Result<Self> {
+        let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .with_context(|| format!("cannot start {}", path.display()))?;
+            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
         Ok(Self { child, lines })
     }

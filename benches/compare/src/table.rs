@@ -103,6 +103,12 @@ impl Row {
         }
     }
 
+    /// The row, with one more figure to compare with.
+    pub fn against(mut self, other: Figure) -> Self {
+        self.others.push(other);
+        self
+    }
+
     /// The best of the others, and how many times better dotset is: below one, it is worse.
     pub fn lead(&self) -> Option<(&Figure, f64)> {
         let lead = |other: &Figure| match self.unit {

@@ -1,8 +1,11 @@
 //! The table's rows: what is measured, against what, and the target.
 
+pub(crate) mod adverse;
+pub(crate) mod growth;
 mod kernel;
 mod memory;
 mod network;
+mod stalls;
 mod traffic;
 
 use anyhow::{Context, Result};
@@ -37,6 +40,15 @@ pub enum Topic {
     Restart,
     Scale,
     Idle,
+    SlowLink,
+    Departed,
+    BusyGroup,
+    Entries,
+    OneShots,
+    Stalls,
+    Clear,
+    IdleWait,
+    Socket,
 }
 
 impl Topic {
@@ -58,6 +70,15 @@ impl Topic {
             Self::Restart => network::restart(bench),
             Self::Scale => kernel::scale(bench),
             Self::Idle => bench.runtime.block_on(network::idle(bench)),
+            Self::SlowLink => adverse::slow_link(bench),
+            Self::Departed => bench.runtime.block_on(adverse::departed(bench)),
+            Self::BusyGroup => bench.runtime.block_on(adverse::busy_group(bench)),
+            Self::Entries => growth::entries(bench),
+            Self::OneShots => growth::one_shots(bench),
+            Self::Stalls => stalls::stalls(bench),
+            Self::Clear => bench.runtime.block_on(growth::clear(bench)),
+            Self::IdleWait => growth::idle_wait(bench),
+            Self::Socket => growth::socket(bench),
         }
     }
 }
@@ -112,6 +133,16 @@ fn best_of<'a>(contenders: impl IntoIterator<Item = Contender<'a>>) -> Result<Ve
         }
     }
     Ok(best)
+}
+
+/// The least of each figure, for a run that gives several.
+fn least_of<const N: usize>(mut run: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
+    (0..REPEATS).try_fold([f64::INFINITY; N], |least, _| {
+        let figures = run()?;
+        Ok(std::array::from_fn(|index| {
+            least[index].min(figures[index])
+        }))
+    })
 }
 
 /// The contender's name, with its size if that is not the row's.

@@ -7,16 +7,16 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use redb::{ReadableDatabase, ReadableTableMetadata};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Bench, Contender, HASH_SET, best_of, hash_set_build};
 #[cfg(feature = "alternatives")]
 use crate::iroh_nodes;
 use crate::{
     members::Members,
-    peers::{self, CALLERS, Device, PATIENCE},
+    peers::{self, CALLERS, Device},
     probe::Running,
     table::{Row, Target, Unit, short},
 };
@@ -179,7 +179,7 @@ pub async fn idle(bench: &Bench) -> Result<Vec<Row>> {
         Duration::from_secs(3),
         Duration::from_secs(if bench.quick { 4 } else { 20 }),
     );
-    let group = mesh(5, &Members::new(bench.size(10_000))).await?;
+    let group = peers::mesh(5, &Members::new(bench.size(10_000))).await?;
     sleep(settling).await;
     let sent = || {
         group
@@ -198,10 +198,8 @@ pub async fn idle(bench: &Bench) -> Result<Vec<Row>> {
         .symmetric_difference(&files_before)
         .map(|(path, _)| path)
         .collect();
-    ensure!(is_in_sync(&group), "the group came apart");
-    for device in &group {
-        device.peer.shutdown().await?;
-    }
+    ensure!(peers::is_in_sync(&group), "the group came apart");
+    peers::stop(group).await?;
     let rate = most_sent as f64 / window.as_secs_f64();
     Ok(vec![
         Row::new(
@@ -217,41 +215,6 @@ pub async fn idle(bench: &Bench) -> Result<Vec<Row>> {
             written.len() as f64,
         ),
     ])
-}
-
-/// A group in which each device is connected to each other, and in sync.
-async fn mesh(size: usize, members: &Members) -> Result<Vec<Device>> {
-    let mut group = vec![Device::found(members).await?];
-    for number in 1..size {
-        group.push(group[0].admit(number).await?);
-    }
-    let formed = async {
-        while !is_in_sync(&group) {
-            sleep(Duration::from_millis(50)).await;
-        }
-    };
-    timeout(PATIENCE, formed)
-        .await
-        .context("the mesh did not form")?;
-    group
-        .iter()
-        .try_for_each(|device| peers::check(&device.peer, members.iter()))?;
-    Ok(group)
-}
-
-fn is_in_sync(group: &[Device]) -> bool {
-    let neighbours = |device: &Device| {
-        device
-            .peer
-            .status()
-            .peers
-            .iter()
-            .filter(|other| other.in_sync)
-            .count()
-    };
-    group
-        .iter()
-        .all(|device| neighbours(device) == group.len() - 1)
 }
 
 /// Every file of the group, and when it was last written.
