@@ -62,6 +62,10 @@ pub use peer::{
     Peer, Replaced, Replacement, Set, Status, Undecodable, Watch,
 };
 #[cfg(feature = "peer-base")]
+pub use peer::{Contents, Feed, FeedItem, StatusWatch};
+#[cfg(feature = "peer-base")]
+pub use peer::{Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone};
+#[cfg(feature = "peer-base")]
 pub use store::Error as StoreError;
 pub use sync::{DeviceName, Grant, InvalidDeviceName, InvalidGrant};
 #[cfg(feature = "peer-base")]

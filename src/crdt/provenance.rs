@@ -56,6 +56,16 @@ impl Replica {
         snapshot
     }
 
+    /// The live entries of a member or key, in no meaningful order.
+    pub(crate) fn unsorted_entries_of<'a>(
+        &'a self,
+        set: &SetId,
+        member: &'a [u8],
+    ) -> impl Iterator<Item = (Dot, &'a Entry)> + use<'a> {
+        let dots = self.dots_of(set, member);
+        dots.filter_map(|dot| Some((dot, self.live.entry(self.live.find(dot)?))))
+    }
+
     /// The live dots of a member or key, in no meaningful order.
     pub(crate) fn dots_of<'a>(
         &'a self,

@@ -1,6 +1,6 @@
 //! Copies that are quick to take, so that a caller with a lock can do the reading without it.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     Action, Block, Delta, Dot, Entry, LiveMark, MarkKind, Member, Put, Replica, Run, SetId, Span,
@@ -24,6 +24,9 @@ pub(crate) struct StateSnapshot {
     seen: Vec<Run>,
     blocks: Vec<Block>,
 }
+
+/// Every set and map, as they were at one moment.
+pub(crate) struct WholeSnapshot(Snapshot);
 
 impl Replica {
     /// The set or map `set`. It costs the lesser of its entries and the replica's blocks.
@@ -61,6 +64,14 @@ impl Replica {
         }
     }
 
+    /// As [`reported_snapshot`](Self::reported_snapshot), for every set and map.
+    pub(crate) fn reported_whole(&self) -> WholeSnapshot {
+        WholeSnapshot(Snapshot {
+            blocks: self.blocks(Span::ALL).collect(),
+            ..Snapshot::empty(SetId::of_births(), self.counted)
+        })
+    }
+
     pub(crate) fn state_snapshot(&self) -> StateSnapshot {
         StateSnapshot {
             seen: self.seen().collect(),
@@ -74,7 +85,33 @@ impl Replica {
     }
 }
 
+impl WholeSnapshot {
+    pub fn by_set(&self) -> BTreeMap<SetId, Snapshot> {
+        let mut sets = BTreeMap::new();
+        for (dot, entry) in self
+            .0
+            .all_entries()
+            .filter(|(_, entry)| !entry.set.is_bookkeeping())
+        {
+            let empty = |set: &SetId| Snapshot::empty(set.clone(), self.0.now);
+            let set = sets.entry(entry.set.clone()).or_insert_with_key(empty);
+            set.picked.push((dot, entry.clone()));
+        }
+        sets
+    }
+}
+
 impl Snapshot {
+    fn empty(set: SetId, now: Moment) -> Self {
+        Self {
+            set,
+            prefix: Member::new([]),
+            now,
+            picked: Vec::new(),
+            blocks: Vec::new(),
+        }
+    }
+
     /// A set's visible members, sorted.
     pub fn members(&self) -> Vec<Member> {
         self.visible(|_, member| member, |member| member)

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use super::{Error, Peer, setup, shared::Shared};
+use super::{Error, Peer, Retention, history, setup, shared::Shared};
 use crate::{
     faults::FaultSpec,
     net::{NetConfig, Network},
@@ -30,6 +30,7 @@ pub struct Builder {
     pub(super) membership: Membership,
     pub(super) existing: bool,
     pub(super) lock_timeout: Duration,
+    pub(super) history: history::Choice,
     listen: Option<SocketAddr>,
     peers: Vec<String>,
     discovery: bool,
@@ -48,6 +49,7 @@ impl Builder {
             membership: Membership::Found,
             existing: false,
             lock_timeout: Duration::from_secs(10),
+            history: history::Choice::AsBefore,
             listen: None,
             peers: Vec::new(),
             discovery: true,
@@ -158,6 +160,24 @@ impl Builder {
     pub(crate) fn anonymous(mut self) -> Self {
         self.settings.anonymous = true;
         self
+    }
+
+    /// Keeps a history of changes in the [directory](Self::dir), for [`Peer::log`] and
+    /// [`Peer::undo`]. Removed members stay readable there. Later starts go on with it, with the
+    /// same limits, until one says otherwise.
+    pub fn history(self, retention: Retention) -> Self {
+        Self {
+            history: history::Choice::Keep(retention),
+            ..self
+        }
+    }
+
+    /// Keeps no history, and deletes the one that the directory has.
+    pub fn no_history(self) -> Self {
+        Self {
+            history: history::Choice::Delete,
+            ..self
+        }
     }
 
     /// How long to wait for another process to leave the directory. The default is ten seconds.

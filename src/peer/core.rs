@@ -8,7 +8,12 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 
-use super::{Error, disk::DiskThread, watchers::Watchers};
+use super::{
+    Error,
+    disk::DiskThread,
+    history::{Cut, Recorder},
+    watchers::Watchers,
+};
 use crate::{
     store,
     sync::{Commit, Engine, Event, LinkId, Now, Ticket, WaitId, WaitProgress},
@@ -37,6 +42,7 @@ pub(super) struct Core {
     /// Wakes each link's sending task.
     pub senders: BTreeMap<LinkId, Arc<Notify>>,
     pub watchers: Watchers,
+    pub recorder: Option<Recorder>,
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
     /// Batches that are half made. No commit starts, since it would keep only that half.
@@ -52,11 +58,13 @@ pub(super) struct Core {
 }
 
 impl Core {
-    pub fn new(engine: Engine, disk: Option<DiskThread>) -> Self {
+    pub fn new(mut engine: Engine, disk: Option<DiskThread>, recorder: Option<Recorder>) -> Self {
+        engine.record_moves(recorder.is_some());
         Self {
             engine,
             senders: BTreeMap::new(),
             watchers: Watchers::default(),
+            recorder,
             disk_error: None,
             open_batches: 0,
             disk,
@@ -116,9 +124,11 @@ impl Core {
         self.engine.cancel_wait(nonce)
     }
 
-    pub fn poll_commit(&mut self) -> Option<(&DiskThread, Commit)> {
+    pub fn poll_commit(&mut self, now: Now) -> Option<(&DiskThread, Commit, Option<Cut>)> {
         let disk = self.disk.as_ref().filter(|_| self.open_batches == 0)?;
-        Some((disk, self.engine.poll_commit()?))
+        let commit = self.engine.poll_commit()?;
+        let cut = |recorder: &mut Recorder| recorder.cut(self.engine.replica(), now.wall);
+        Some((disk, commit, self.recorder.as_mut().map(cut)))
     }
 
     pub fn handle_commit(&mut self, result: Result<(), store::Error>, now: Now) {
@@ -154,26 +164,32 @@ impl Core {
     }
 
     /// Hands the engine's output to those who wait for it.
-    pub fn dispatch(&mut self) {
+    pub fn dispatch(&mut self, now: Now) {
         let ready = self
             .senders
             .iter()
             .filter(|(id, _)| self.engine.has_frame(id));
         ready.for_each(|(_, sender)| sender.notify_one());
-        self.deliver_events();
+        self.deliver_events(now);
     }
 
     /// Brings reads up to `now`. What expired is told at once, or a watcher that then took a
     /// snapshot would hear of the removal of a member that it never had.
     pub fn handle_time(&mut self, now: Now) {
         self.engine.handle_time(now);
-        self.deliver_events();
+        self.deliver_events(now);
     }
 
-    fn deliver_events(&mut self) {
+    pub fn deliver_events(&mut self, now: Now) {
         while let Some(event) = self.engine.poll_event() {
             match event {
-                Event::Changed(changes) => self.watchers.notify(&changes.members, &changes.keys),
+                Event::Changed(mut changes) => {
+                    let moves = std::mem::take(&mut changes.moves);
+                    if let Some(recorder) = self.recorder.as_mut().filter(|_| !moves.is_empty()) {
+                        recorder.record(&changes.origin, moves, self.engine.replica(), now.wall);
+                    }
+                    self.watchers.notify(changes);
+                }
                 Event::Saved(saved) => {
                     while let Some((_, writer)) =
                         self.writers.pop_front_if(|(ticket, _)| *ticket <= saved)

@@ -4,6 +4,7 @@ use std::{io, sync::mpsc, thread};
 
 use tokio::sync::oneshot;
 
+use super::history::{Archive, Cut, is_full};
 use crate::{
     store::{self, DirLock, Store},
     sync::Commit,
@@ -11,21 +12,43 @@ use crate::{
 
 type Report = Box<dyn FnOnce(Result<(), store::Error>) + Send>;
 
+struct Job {
+    commit: Commit,
+    cut: Option<Cut>,
+    report: Report,
+}
+
 /// The way to the thread. Once this is dropped, the thread closes the store and frees the directory.
 pub(super) struct DiskThread {
-    commits: mpsc::Sender<(Commit, Report)>,
+    commits: mpsc::Sender<Job>,
     closed: oneshot::Receiver<()>,
 }
 
 impl DiskThread {
-    pub fn spawn(mut store: Store, lock: DirLock) -> io::Result<Self> {
-        let (commits, queue) = mpsc::channel::<(Commit, Report)>();
+    pub fn spawn(
+        mut store: Store,
+        lock: DirLock,
+        mut archive: Option<Archive>,
+    ) -> io::Result<Self> {
+        let (commits, queue) = mpsc::channel::<Job>();
         let (closing, closed) = oneshot::channel();
         thread::Builder::new()
             .name("dotset-disk".into())
             .spawn(move || {
-                for (commit, report) in queue {
-                    report(store.commit(&commit));
+                for Job {
+                    commit,
+                    cut,
+                    report,
+                } in queue
+                {
+                    let result = save(&mut store, &commit, archive.as_ref());
+                    if let Some((archive, cut)) = archive.as_mut().zip(cut) {
+                        archive.handle_commit(cut, result.is_ok());
+                    }
+                    report(result);
+                }
+                if let Some(archive) = archive {
+                    archive.close();
                 }
                 drop((store, lock, closing));
             })?;
@@ -36,15 +59,34 @@ impl DiskThread {
     pub fn commit(
         &self,
         commit: Commit,
+        cut: Option<Cut>,
         report: impl FnOnce(Result<(), store::Error>) + Send + 'static,
     ) {
         // The thread lives for as long as this sender does.
-        self.commits.send((commit, Box::new(report))).ok();
+        let report = Box::new(report);
+        self.commits
+            .send(Job {
+                commit,
+                cut,
+                report,
+            })
+            .ok();
     }
 
     /// Returns once the directory is free.
     pub async fn close(self) {
         drop(self.commits);
         self.closed.await.ok();
+    }
+}
+
+/// On a full disk the history gives way, until the commit fits or nothing is left of it.
+fn save(store: &mut Store, commit: &Commit, archive: Option<&Archive>) -> Result<(), store::Error> {
+    loop {
+        match store.commit(commit) {
+            Err(store::Error::Io { kind, .. })
+                if is_full(kind) && archive.is_some_and(Archive::give_way) => {}
+            result => return result,
+        }
     }
 }

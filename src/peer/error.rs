@@ -93,6 +93,9 @@ pub enum Error {
     /// A peer in memory was asked to open the local socket in its directory.
     #[error("this peer runs in memory: say where its socket goes, with `open_socket_in`")]
     NoDirectory,
+    /// The peer keeps no [history](crate::Builder::history), so it has nothing to list or undo.
+    #[error("this device keeps no history")]
+    NoHistory,
     /// A wait ran out of time. Sync goes on.
     #[error("timed out with {}", describe_wait(synced, behind))]
     #[non_exhaustive]

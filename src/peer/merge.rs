@@ -50,7 +50,7 @@ impl Peer {
         outcome
     }
 
-    async fn saved(&self) -> Result<(), Error> {
+    pub(super) async fn saved(&self) -> Result<(), Error> {
         self.shared
             .with(|core, _| core.acknowledgement())
             .wait()

@@ -9,7 +9,13 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Builder, Error, builder::Membership, catch_up, disk::DiskThread};
+use super::{
+    Builder, Error,
+    builder::Membership,
+    catch_up,
+    disk::DiskThread,
+    history::{Archive, History, Recorder},
+};
 use crate::{
     crdt::{Replica, Writer},
     net::Network,
@@ -46,6 +52,7 @@ pub(super) struct Opened {
     pub starts_behind: bool,
     pub dir: Option<PathBuf>,
     pub disk: Option<DiskThread>,
+    pub history: Option<(Recorder, History)>,
 }
 
 /// Bits from the system, afresh at each call.
@@ -81,6 +88,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
                 replica: Replica::new(Writer::new(random())),
                 dir: None,
                 disk: None,
+                history: None,
             })
         })
         .await;
@@ -120,10 +128,16 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
         }
         let starts_behind = lost_store || just_joined || catch_up::is_marked(&dir);
         let roster = Roster::open(identity.clone(), Some(&dir))?;
-        let disk = DiskThread::spawn(store, lock).map_err(|cause| Error::Directory {
+        let no_thread = |cause| Error::Directory {
             dir: dir.clone(),
             cause,
-        })?;
+        };
+        let archive = choices
+            .history
+            .apply(&dir)
+            .map(|retention| Archive::open(&dir, retention, &replica));
+        let (archive, history) = archive.transpose().map_err(no_thread)?.unzip();
+        let disk = DiskThread::spawn(store, lock, archive).map_err(no_thread)?;
         Ok(Opened {
             identity,
             identity_change,
@@ -132,6 +146,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
             starts_behind,
             dir: Some(dir),
             disk: Some(disk),
+            history,
         })
     })
     .await

@@ -16,6 +16,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     core::Core,
+    history::History,
     link,
     setup::{IdentityChange, Opened, random},
 };
@@ -38,6 +39,7 @@ pub(super) struct Shared {
     pub roster: Roster,
     pub network: Option<Network>,
     pub dir: Option<PathBuf>,
+    pub history: Option<History>,
     /// Whatever is spawned here must end once `stopping` is cancelled.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -68,7 +70,9 @@ impl Shared {
             starts_behind,
             dir,
             disk,
+            history,
         } = opened;
+        let (recorder, history) = history.unzip();
         let epoch = Instant::now();
         let settings = Settings {
             durable: disk.is_some(),
@@ -82,7 +86,7 @@ impl Shared {
         }
         engine.set_faults(faults, now_since(epoch));
         let shared = Arc::new(Self {
-            core: Mutex::new(Core::new(engine, disk)),
+            core: Mutex::new(Core::new(engine, disk, recorder)),
             epoch,
             timer: Notify::new(),
             identity,
@@ -92,6 +96,7 @@ impl Shared {
             roster,
             network,
             dir,
+            history,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -126,7 +131,7 @@ impl Shared {
         let work = AssertUnwindSafe(|| {
             core.handle_time(now);
             let outcome = act(&mut core, now);
-            self.follow_up(&mut core);
+            self.follow_up(&mut core, now);
             outcome
         });
         panic::catch_unwind(work).unwrap_or_else(|panic| {
@@ -137,11 +142,11 @@ impl Shared {
         })
     }
 
-    fn follow_up(self: &Arc<Self>, core: &mut Core) {
-        core.dispatch();
-        if let Some((disk, commit)) = core.poll_commit() {
+    fn follow_up(self: &Arc<Self>, core: &mut Core, now: Now) {
+        core.dispatch(now);
+        if let Some((disk, commit, cut)) = core.poll_commit(now) {
             let shared = Arc::downgrade(self);
-            disk.commit(commit, move |result| {
+            disk.commit(commit, cut, move |result| {
                 if let Some(shared) = shared.upgrade() {
                     shared.with(|core, now| core.handle_commit(result, now));
                 }

@@ -71,6 +71,8 @@ pub struct DeviceStatus {
     pub in_sync: bool,
     /// For how long it has been connected and not in sync.
     pub out_of_sync_for: Option<Duration>,
+    /// When it was last in sync, by this device's clock; `None` if not since this peer started.
+    pub last_in_sync: Option<Timestamp>,
     /// Where it is, or was last tried.
     pub address: Option<SocketAddr>,
     /// The connection's round-trip time.
@@ -154,6 +156,7 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
         connected: link.is_some(),
         in_sync: link.is_some_and(|link| link.apart_for.is_none()),
         out_of_sync_for: link.and_then(|link| link.apart_for),
+        last_in_sync: core.engine.last_in_sync(&device.name),
         address: device.address,
         round_trip: device.rtt,
         problem: device.problem,

@@ -73,6 +73,8 @@ pub(super) struct Link {
     standing_since: Duration,
     their_rank: Option<u64>,
     apart_since: Option<Duration>,
+    /// The last time at which the two were known to agree.
+    pub in_sync_at: Option<Duration>,
     differing_digests: u32,
     wants_pass: bool,
     last_pass_at: Option<Duration>,
@@ -104,6 +106,7 @@ impl Link {
             heard: None,
             told: None,
             apart_since: Some(now),
+            in_sync_at: None,
             differing_digests: 0,
             wants_pass: false,
             last_pass_at: None,
@@ -192,6 +195,9 @@ impl Link {
     /// Follows a change on either side: ticks are short until both know that they agree. They
     /// lengthen while nothing changes, or they would take much of a slow link.
     pub fn keep_pace(&mut self, own: Fingerprint, latest_wait: Option<WaitId>, now: Duration) {
+        if self.heard == Some(own) || self.apart_since.is_none() {
+            self.in_sync_at = Some(now);
+        }
         if self.heard == Some(own) {
             (self.apart_since, self.wants_pass) = (None, false);
         } else {

@@ -8,7 +8,7 @@ mod algorithms;
 mod authority;
 mod error;
 mod exclusion;
-mod files;
+pub(crate) mod files;
 mod identity;
 mod invite;
 mod pki;

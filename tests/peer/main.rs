@@ -4,6 +4,8 @@
 mod authors;
 mod batches;
 mod embedding;
+mod feed;
+mod history;
 mod lifecycle;
 mod maps;
 mod streams;

@@ -16,7 +16,7 @@ use crate::support::{Device, eventually};
 const NO_SPACE: &str = "No space left on device";
 
 /// Runs the calling test again in a mount namespace, so that its tmpfs cannot outlive it.
-fn on_a_small_disk(test: impl FnOnce(&Path)) {
+pub fn on_a_small_disk(test: impl FnOnce(&Path)) {
     if let Some(disk) = env::var_os("DOTSET_SMALL_DISK") {
         return test(disk.as_ref());
     }
@@ -33,14 +33,14 @@ fn on_a_small_disk(test: impl FnOnce(&Path)) {
     assert!(said.contains("ok. 1 passed"), "{said}");
 }
 
-fn device_on(disk: &Path) -> Device {
+pub fn device_on(disk: &Path) -> Device {
     let mut device = Device::blank();
     device.dir = disk.join("device");
     device
 }
 
 /// Takes all the room that is left, with a file to remove later.
-fn fill(disk: &Path) -> PathBuf {
+pub fn fill(disk: &Path) -> PathBuf {
     let ballast = disk.join("ballast");
     let filled = io::copy(&mut io::repeat(1), &mut File::create(&ballast).unwrap());
     assert_eq!(filled.unwrap_err().kind(), ErrorKind::StorageFull);
@@ -48,7 +48,7 @@ fn fill(disk: &Path) -> PathBuf {
 }
 
 /// More than the store has spare room for.
-fn long_list(prefix: &str) -> String {
+pub fn long_list(prefix: &str) -> String {
     let line = |number| format!("{prefix}-{number:0250}\n");
     (0..1_000).map(line).collect()
 }

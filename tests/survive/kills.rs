@@ -17,7 +17,7 @@ use crate::{
     support::{Device, Process},
 };
 
-const TESTS: usize = 8;
+const TESTS: usize = 9;
 const ATTEMPTS_PER_KILL: usize = 100;
 /// More than one commit's worth.
 const BULK: usize = 12_000;
@@ -25,7 +25,7 @@ const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
 
 /// Calls `attempt` with moments within `length`, until this test has had its share of kills.
 /// An attempt returns whether its kill cut anything short, and only those count.
-fn at_random_moments(length: Duration, mut attempt: impl FnMut(Duration) -> bool) {
+pub fn at_random_moments(length: Duration, mut attempt: impl FnMut(Duration) -> bool) {
     let wanted = setting::<usize>("DOTSET_KILLS", "16").div_ceil(TESTS);
     let mut rng = seeded();
     let kills = (0..wanted * ATTEMPTS_PER_KILL)
@@ -43,7 +43,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> Duration {
 }
 
 /// Returns what the process had printed, if it was still running.
-fn kill_after(moment: Duration, process: Process) -> Option<String> {
+pub fn kill_after(moment: Duration, process: Process) -> Option<String> {
     thread::sleep(moment);
     process.signal(Signal::SIGKILL);
     let outcome = process.finish();

@@ -4,6 +4,7 @@
 
 mod damage;
 mod full_disk;
+mod history;
 mod kills;
 mod limits;
 mod soak;

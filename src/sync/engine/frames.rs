@@ -286,6 +286,9 @@ impl Engine {
             Link::new(open.features, guest, now.monotonic)
         });
         let old = self.links.remove(name);
+        if let Some(at) = old.as_ref().and_then(|link| link.in_sync_at) {
+            self.were_in_sync.insert(name.clone(), at);
+        }
         if old.iter().chain(&new).any(|link| link.guest.is_none()) {
             self.links.values_mut().for_each(Link::announce);
         }

@@ -33,7 +33,7 @@ use super::{
     turns::Turns,
     wait::Waits,
 };
-use crate::crdt::{Author, Delta, Merged, Replica, Role, Write, WriteError, Writer};
+use crate::crdt::{Author, Delta, Merged, Replica, Role, Timestamp, Write, WriteError, Writer};
 use crate::faults::{FaultSpec, Faults};
 
 /// How many entries one input takes past their deadlines. The timer takes the rest.
@@ -68,6 +68,8 @@ pub struct Engine {
     connections: BTreeMap<DeviceName, Connection>,
     /// The exchange on each connection that is not blocked.
     links: BTreeMap<DeviceName, Link>,
+    /// When each earlier link was last in sync.
+    were_in_sync: BTreeMap<DeviceName, Duration>,
     faults: Faults<Frame>,
     /// Numbers the connections and the messages.
     serials: u64,
@@ -121,6 +123,7 @@ impl Engine {
             clock: Clock::new(now),
             connections: BTreeMap::new(),
             links: BTreeMap::new(),
+            were_in_sync: BTreeMap::new(),
             serials: 0,
             counts: Counts::default(),
             turns: Turns::default(),
@@ -151,7 +154,6 @@ impl Engine {
     }
 
     /// From now on, [`Changes`] also list the entries that came and went, or stop doing so.
-    #[allow(dead_code)]
     pub(crate) fn record_moves(&mut self, on: bool) {
         self.replica.record_moves(on);
     }
@@ -177,6 +179,17 @@ impl Engine {
         self.links
             .get(name)
             .map(|link| link.status(self.now.monotonic))
+    }
+
+    /// When the two last agreed, if they have in this run.
+    pub(crate) fn last_in_sync(&self, name: &DeviceName) -> Option<Timestamp> {
+        let on_this_link = self.links.get(name).and_then(|link| link.in_sync_at);
+        let at = on_this_link.or_else(|| self.were_in_sync.get(name).copied())?;
+        Some(
+            self.now
+                .wall
+                .saturating_sub(self.now.monotonic.saturating_sub(at)),
+        )
     }
 
     /// Asks for all that the replica now holds to be saved, and returns the ticket for that.

@@ -1,0 +1,101 @@
+//! What changed on this device, kept beside the store so that it can be read and taken back.
+//!
+//! The `recorder` collects each batch's entries under the peer's lock. Once the store has them, the
+//! `archive`'s thread appends them as a `block` to the `segments`. The `reader` turns blocks into
+//! events with their authors, for `log` and `undo`.
+
+mod archive;
+mod block;
+mod claim;
+mod log;
+mod reader;
+mod recorder;
+mod segments;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod undo;
+
+use std::{fs, io, path::Path, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use archive::{Archive, History, is_full};
+pub use log::{Filter, Gap, Log, LogItem, Logged, LoggedChange};
+pub(super) use recorder::{Cut, Recorder};
+pub use undo::Undone;
+
+use crate::trust::files;
+
+const DIR_NAME: &str = "history";
+const RETENTION_NAME: &str = "retention.json";
+
+/// How much history a peer keeps. The oldest goes first, at whichever limit it meets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retention {
+    /// The age of the oldest change. The default is 30 days.
+    pub max_age: Duration,
+    /// The bytes on disk. The default is 256 MB.
+    pub max_bytes: u64,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            max_age: Duration::from_secs(30 * 86_400),
+            max_bytes: 256_000_000,
+        }
+    }
+}
+
+impl Retention {
+    /// The same, with another limit on age.
+    #[must_use]
+    pub fn max_age(self, max_age: Duration) -> Self {
+        Self { max_age, ..self }
+    }
+
+    /// The same, with another limit on size.
+    #[must_use]
+    pub fn max_bytes(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
+    }
+}
+
+/// What a builder was told about history.
+#[derive(Clone, Copy)]
+pub(super) enum Choice {
+    AsBefore,
+    Keep(Retention),
+    Delete,
+}
+
+impl Choice {
+    /// Carries the choice out in a peer's directory, and returns the retention if there is to be
+    /// a history. Trouble is only logged, since it must not keep a peer from starting.
+    pub fn apply(self, peer_dir: &Path) -> Option<Retention> {
+        let dir = peer_dir.join(DIR_NAME);
+        let path = dir.join(RETENTION_NAME);
+        let stored = || files::read::<Retention>(&path).ok().flatten();
+        match self {
+            Self::AsBefore => dir.is_dir().then(|| stored().unwrap_or_default()),
+            Self::Keep(retention) => {
+                if stored() != Some(retention)
+                    && let Err(error) = files::write(&path, &retention)
+                {
+                    tracing::warn!(%error, "the history's limits cannot be saved");
+                }
+                Some(retention)
+            }
+            Self::Delete => {
+                match fs::remove_dir_all(&dir) {
+                    Ok(()) => tracing::info!("the history is off, and was deleted"),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) => tracing::warn!(%error, "the history cannot be deleted"),
+                }
+                None
+            }
+        }
+    }
+}

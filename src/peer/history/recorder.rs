@@ -1,0 +1,111 @@
+//! The part of the history that runs under the peer's lock. It only collects.
+
+use std::{mem, sync::Arc};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{
+    block::{Block, Checkpoint, Record, Source},
+    claim::is_replaced,
+};
+use crate::{
+    crdt::{Moves, Replica, Timestamp},
+    sync::Origin,
+};
+
+/// The most that may wait for the disk. Past it the history gets a gap, and writes go on.
+const WAITING_BYTES: usize = 128 << 20;
+
+pub(in crate::peer) struct Recorder {
+    last_cut: Checkpoint,
+    /// `None` once a record since the last cut has found no room.
+    records: Option<Vec<Record>>,
+    room: Arc<Semaphore>,
+    taken: Option<OwnedSemaphorePermit>,
+    /// Local batches are an undo's while this is set.
+    pub(super) undoing: bool,
+}
+
+/// What a commit changed, on its way to the history.
+pub(in crate::peer) struct Cut {
+    pub(super) after: Checkpoint,
+    /// `None` if it was too much to keep.
+    pub(super) block: Option<Block>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+impl Recorder {
+    pub(super) fn new(start: Checkpoint) -> Self {
+        Self {
+            last_cut: start,
+            records: Some(Vec::new()),
+            room: Arc::new(Semaphore::new(WAITING_BYTES)),
+            taken: None,
+            undoing: false,
+        }
+    }
+
+    /// Notes a batch that `replica` has just taken.
+    pub fn record(&mut self, origin: &Origin, moves: Moves, replica: &Replica, at: Timestamp) {
+        let Some(records) = &mut self.records else {
+            return;
+        };
+        let source = match origin {
+            Origin::Local if self.undoing => Source::Undo,
+            Origin::Local => Source::Local,
+            Origin::Device(name) => Source::Device(name.clone()),
+            Origin::Via(name) => Source::Via(name.clone()),
+            Origin::Expiry => Source::Expiry,
+        };
+        let mut removed = moves.retired;
+        let replaced = removed
+            .extract_if(.., |(dot, entry)| is_replaced(*dot, entry, replica))
+            .collect();
+        let record = Record {
+            at,
+            source,
+            inserted: moves.inserted,
+            removed,
+            replaced,
+        };
+
+        let size = u32::try_from(record.size()).unwrap_or(u32::MAX);
+        let Ok(permit) = self.room.clone().try_acquire_many_owned(size) else {
+            (self.records, self.taken) = (None, None);
+            return;
+        };
+        match &mut self.taken {
+            Some(taken) => taken.merge(permit),
+            None => self.taken = Some(permit),
+        }
+        match records.last_mut() {
+            Some(last) if last.runs_into(&record) => last.append(record),
+            _ => records.push(record),
+        }
+    }
+
+    /// All since the last cut, for the commit that takes the disk to `replica`'s state.
+    pub fn cut(&mut self, replica: &Replica, now: Timestamp) -> Cut {
+        let records = self.records.replace(Vec::new());
+        // Should the clock have gone back, a block still ends no earlier than its records.
+        let at = records
+            .iter()
+            .flatten()
+            .map(|record| record.at)
+            .fold(now, Ord::max);
+        let after = Checkpoint {
+            state: replica.fingerprint(),
+            at,
+        };
+        let before = mem::replace(&mut self.last_cut, after);
+        Cut {
+            after,
+            block: records.map(|records| Block {
+                before,
+                after,
+                records,
+            }),
+            _room: self.taken.take(),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Taking changes back, with ordinary writes.
+
+use super::{
+    Filter, Gap,
+    claim::{Claim, Kind, rewrite},
+    reader::{Event, Reader},
+    survey::{Survey, Touched},
+};
+use crate::{
+    crdt::{Dot, Entry, Member, Policy, Replica, SetId, Stamp, Timestamp, Write},
+    peer::{Error, Peer, core::Core, setup::blocking},
+    sync::{DeviceName, Now},
+};
+
+/// How many members or keys are put right under one hold of the peer's lock.
+const CHUNK: usize = 256;
+
+/// What an undo did, or would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Undone {
+    /// The entries that the changes had made, and that are now retired.
+    pub retired: usize,
+    /// The members and keys that are back as they were.
+    pub restored: usize,
+    /// Those that were not restored, because they have expired, are back already, or were removed
+    /// or put by someone else since.
+    pub left: usize,
+    /// The changes that may have been the named device's, but whose author is unknown.
+    /// [`Filter::via`] takes them back by the neighbour that brought them.
+    pub unattributed: usize,
+    /// The times of which the history knows nothing.
+    pub gaps: Vec<Gap>,
+}
+
+impl Peer {
+    /// Takes back the changes in the [history](crate::Builder::history) that `filter` picks, on
+    /// every device, and returns once that is on disk. Repeating it changes nothing.
+    ///
+    /// It retires the entries that they made, so other devices' adds stay. What they removed or
+    /// overwrote is written again by this device, with its deadline, and with its old author and
+    /// note in a new note.
+    pub async fn undo(&self, filter: Filter) -> Result<Undone, Error> {
+        self.take_back(filter, true).await
+    }
+
+    /// What [`undo`](Self::undo) would do now. It writes nothing.
+    pub async fn plan_undo(&self, filter: Filter) -> Result<Undone, Error> {
+        self.take_back(filter, false).await
+    }
+
+    async fn take_back(&self, filter: Filter, writes: bool) -> Result<Undone, Error> {
+        let reader = Reader::open(self, filter.since).await?;
+        let Survey {
+            touched,
+            mut undone,
+        } = blocking(move || Ok(Survey::of(reader, &filter))).await?;
+        for chunk in Vec::from_iter(touched).chunks(CHUNK) {
+            self.shared.with(|core, now| {
+                let mut plan = Plan::new(self.name(), now.wall, &mut undone);
+                for ((set, member), touched) in chunk {
+                    plan.add(set, member, touched, core.engine.replica())?;
+                }
+                if writes {
+                    plan.carry_out(core, now)
+                } else {
+                    Ok(())
+                }
+            })?;
+            tokio::task::yield_now().await;
+        }
+        if writes {
+            self.warn_if_revoked();
+            self.saved().await?;
+        }
+        Ok(undone)
+    }
+}
+
+/// The writes for some members and keys.
+struct Plan<'a> {
+    this_device: &'a DeviceName,
+    now: Timestamp,
+    undone: &'a mut Undone,
+    /// In a two-phase or grow-only set, an entry must be gone before another can take its place.
+    retired_first: Vec<Write>,
+    restored: Vec<Write>,
+    /// Elsewhere it goes afterwards, so that its member is never missing.
+    retired_last: Vec<Write>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(this_device: &'a DeviceName, now: Timestamp, undone: &'a mut Undone) -> Self {
+        Self {
+            this_device,
+            now,
+            undone,
+            retired_first: Vec::new(),
+            restored: Vec::new(),
+            retired_last: Vec::new(),
+        }
+    }
+
+    fn add(
+        &mut self,
+        set: &SetId,
+        member: &Member,
+        touched: &Touched,
+        replica: &Replica,
+    ) -> Result<(), Error> {
+        let wanted = prevailing(&touched.taken, self.now);
+        // An earlier undo's own write, which this one would only make again.
+        let is_restored = |dot: Dot, entry: &Entry| {
+            wanted.is_some_and(|(_, wanted)| Claim::of(entry) == Some(wanted))
+                && (replica.author_of(dot.writer))
+                    .is_some_and(|author| *author.name == *self.this_device.as_str())
+        };
+        let (unwanted, kept): (Vec<_>, Vec<_>) = replica
+            .unsorted_entries_of(set, member)
+            .partition(|&(dot, entry)| touched.made.contains(&dot) && !is_restored(dot, entry));
+
+        self.undone.retired += unwanted.len();
+        let retired = match set.policy() {
+            Some(Policy::TwoPhase | Policy::GrowOnly) => &mut self.retired_first,
+            _ => &mut self.retired_last,
+        };
+        retired.extend(unwanted.iter().map(|&(dot, _)| Write::retire(set, dot)));
+
+        let mut others = kept
+            .iter()
+            .filter_map(|(_, entry)| Claim::of(entry))
+            .filter(|other| other.lifetime() > self.now);
+        match wanted.filter(|&(_, wanted)| others.all(|other| fits_beside(wanted, other))) {
+            Some((old, claim)) => {
+                let stamp = Stamp::new(self.now, Some(&note_for(old)))?;
+                self.restored
+                    .push(rewrite(&old.entry, claim).stamped(&stamp));
+                self.undone.restored += 1;
+            }
+            None => self.undone.left += usize::from(touched.took_any),
+        }
+        Ok(())
+    }
+
+    fn carry_out(mut self, core: &mut Core, now: Now) -> Result<(), Error> {
+        core.check_writable()?;
+        // Writes that stand together share a stamp.
+        self.restored.sort_by(|a, b| {
+            let note = |write| Write::stamp(write).and_then(Stamp::note);
+            (&a.set, note(a)).cmp(&(&b.set, note(b)))
+        });
+        self.restored.append(&mut self.retired_last);
+        let set_undoing = |core: &mut Core, undoing| {
+            core.recorder
+                .iter_mut()
+                .for_each(|recorder| recorder.undoing = undoing);
+        };
+        set_undoing(core, true);
+        let written = [self.retired_first, self.restored]
+            .iter()
+            .try_for_each(|writes| core.engine.write(writes, now).map(drop));
+        core.deliver_events(now);
+        set_undoing(core, false);
+        Ok(written?)
+    }
+}
+
+/// The entry that a reader would go by, if all of these were still live.
+fn prevailing(taken: &[Event], now: Timestamp) -> Option<(&Event, Claim<'_>)> {
+    let claims = taken
+        .iter()
+        .filter_map(|old| Some((old, Claim::of(&old.entry)?)));
+    claims
+        .filter(|(_, claim)| claim.lifetime() > now)
+        .max_by_key(|(old, claim)| {
+            let order = old.entry.put().map(|put| (put.order, old.dot));
+            (order, claim.kind == Kind::Remove, claim.lifetime())
+        })
+}
+
+/// Whether writing `wanted` again would add to what `other` says, and overrule nothing.
+fn fits_beside(wanted: Claim<'_>, other: Claim<'_>) -> bool {
+    (wanted.kind, other.kind) == (Kind::Add, Kind::Add) && other.lifetime() < wanted.lifetime()
+}
+
+fn note_for(old: &Event) -> String {
+    let author = old
+        .author
+        .as_ref()
+        .map_or("an unknown device", DeviceName::as_str);
+    let mut note = match old.stamp.as_ref().and_then(Stamp::note) {
+        Some(note) => format!("restored; was by {author}: {note}"),
+        None => format!("restored; was by {author}"),
+    };
+    note.truncate(note.floor_char_boundary(Stamp::MAX_NOTE_LEN));
+    note
+}
