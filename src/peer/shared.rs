@@ -4,10 +4,10 @@ use std::{
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
     sync::{Arc, atomic::AtomicBool},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{Notify, mpsc},
     time::Instant,
@@ -26,6 +26,10 @@ use crate::{
     sync::{Engine, Now, Settings},
     trust::{Identity, Roster},
 };
+
+/// Whoever spent this long on the lock, waiting or holding, hands it to the next in line. Left to
+/// itself the lock goes to whoever is running, so work in slices would keep it until the last.
+const FAIR_AFTER: Duration = Duration::from_micros(500);
 
 pub(super) struct Shared {
     core: Mutex<Core>,
@@ -123,6 +127,7 @@ impl Shared {
     /// The only way to the state: locks it, brings it up to the present, runs `act`, and then
     /// sets going whatever that made due.
     pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Core, Now) -> T) -> T {
+        let asked = Instant::now();
         let mut core = self.core.lock();
         let now = now_since(self.epoch);
         if core.panicked {
@@ -134,12 +139,16 @@ impl Shared {
             self.follow_up(&mut core, now);
             outcome
         });
-        panic::catch_unwind(work).unwrap_or_else(|panic| {
+        let outcome = panic::catch_unwind(work).unwrap_or_else(|panic| {
             tracing::error!("the peer stops, since a panic may have damaged its state in memory");
             core.handle_panic();
             self.stopping.cancel();
             panic::resume_unwind(panic)
-        })
+        });
+        if asked.elapsed() > FAIR_AFTER {
+            MutexGuard::unlock_fair(core);
+        }
+        outcome
     }
 
     fn follow_up(self: &Arc<Self>, core: &mut Core, now: Now) {
