@@ -5,13 +5,13 @@ use std::{num::NonZeroU64, time::Duration};
 use fastrand::Rng;
 
 use super::{
-    Mishap, Plan, Schedule, Topology, Workload,
+    Maps, Mishap, Plan, Schedule, Topology, Workload,
     plan::LARGEST_FIXED,
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
 };
 use crate::{
-    crdt::{Member, Policy, SetId},
+    crdt::{MapId, Member, Policy, SetId},
     faults::FaultSpec,
 };
 
@@ -25,9 +25,12 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
     let setup = draw_setup(plan, seed, rng);
     let ops = plan.ops.unwrap_or(rng.u32(20..=200) as usize);
     let policies = plan.policies.clone().unwrap_or(draw_policies(rng));
-    let set = |&policy| SetId::new("s", policy).expect("a letter names a set");
+    let maps = match pick(rng, &[Maps::None, Maps::Some, Maps::Some, Maps::Only]) {
+        _ if plan.policies.is_some() => Maps::None,
+        drawn => drawn,
+    };
     let mut author = Author {
-        sets: policies.iter().map(set).collect(),
+        sets: sets(&policies, plan.maps.unwrap_or(maps)),
         workload: plan.workload.unwrap_or(pick(rng, Workload::ALL)),
         faults: plan.faults.clone().unwrap_or(draw_faults(rng)),
         mishaps: plan.mishaps.clone().unwrap_or(some_of(rng, Mishap::ALL)),
@@ -84,6 +87,14 @@ fn draw_policies(rng: &mut Rng) -> Vec<Policy> {
     } else {
         some
     }
+}
+
+fn sets(policies: &[Policy], maps: Maps) -> Vec<SetId> {
+    let set = |&policy| SetId::new("s", policy).expect("a letter names a set");
+    let sets = policies.iter().filter(|_| maps != Maps::Only).map(set);
+    let map = MapId::new("k").expect("a letter names a map");
+    let map = (maps != Maps::None).then(|| map.as_ref().clone());
+    sets.chain(map).collect()
 }
 
 fn draw_faults(rng: &mut Rng) -> FaultSpec {
@@ -179,7 +190,7 @@ impl Author {
 
     fn batch(&mut self) -> Batch {
         let set = pick(&mut self.rng, &self.sets);
-        let can_expire = matches!(set.policy(), Some(Policy::AddWins | Policy::RemoveWins));
+        let can_expire = !matches!(set.policy(), Some(Policy::TwoPhase | Policy::GrowOnly));
         // A few writes are ones that the policy must refuse.
         let reckless = self.rng.u32(..20) == 0;
         let can_remove = set.policy() != Some(Policy::GrowOnly) || reckless;
@@ -205,7 +216,13 @@ impl Author {
         };
         let member = |index| Member::new(format!("m{}", first + index * stride));
         let members = (0..count).map(member).collect();
-        Batch { op, set, members }
+        // Now and then a put gives a key the value that it has.
+        let number = pick(&mut self.rng, &[0, 1, 1, 1, 1, 1]) * self.steps.len();
+        let value = (set.is_map() && op != Op::Remove).then(|| Member::new(format!("v{number}")));
+        Batch {
+            value,
+            ..Batch::new(op, set, members)
+        }
     }
 
     fn strike(&mut self, mishap: Mishap, victim: PeerId) {

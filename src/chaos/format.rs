@@ -15,7 +15,11 @@ use super::{
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
 };
-use crate::{crdt::Member, faults::FaultSpec, sync::Settings};
+use crate::{
+    crdt::{MapId, Member, SetId},
+    faults::FaultSpec,
+    sync::Settings,
+};
 
 const MAGIC: &str = "dotset-chaos";
 const VERSION: &str = "1";
@@ -89,15 +93,7 @@ impl Display for Step {
 impl Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Write(Batch { op, set, members }) => {
-                match op {
-                    Op::Add => write!(f, "add {set}"),
-                    Op::AddFor(life) => write!(f, "add-for {} {set}", spell(*life)),
-                    Op::Remove => write!(f, "remove {set}"),
-                }?;
-                let mut words = members.iter().map(|member| String::from_utf8_lossy(member));
-                words.try_for_each(|word| write!(f, " {word}"))
-            }
+            Self::Write(batch) => batch.fmt(f),
             Self::Wait => f.write_str("wait"),
             Self::Faults(spec) => write!(f, "faults {spec}"),
             Self::Mute(other) => write!(f, "mute {other}"),
@@ -113,6 +109,22 @@ impl Display for Act {
             Self::Clock(Skew::Ahead(by)) => write!(f, "clock +{}", spell(*by)),
             Self::Clock(Skew::Behind(by)) => write!(f, "clock -{}", spell(*by)),
         }
+    }
+}
+
+impl Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (verb, set) = match self.value {
+            Some(_) => ("put", self.set.name().into()),
+            None => ("add", self.set.to_string()),
+        };
+        match self.op {
+            Op::Add => write!(f, "{verb} {set}"),
+            Op::AddFor(life) => write!(f, "{verb}-for {} {set}", spell(life)),
+            Op::Remove => write!(f, "remove {set}"),
+        }?;
+        let mut words = self.members.iter().chain(&self.value);
+        words.try_for_each(|word| write!(f, " {}", String::from_utf8_lossy(word)))
     }
 }
 
@@ -250,11 +262,25 @@ impl Reader {
 
     fn act(&mut self, words: &[&str]) -> Parsed<Act> {
         Ok(match *words {
-            ["add", set, ref members @ ..] => self.write(Op::Add, set, members)?,
+            ["add", set, ref members @ ..] => self.write(Op::Add, parse(set)?, members, None)?,
             ["add-for", life, set, ref members @ ..] => {
-                self.write(Op::AddFor(time(life, SPANS)?), set, members)?
+                self.write(Op::AddFor(time(life, SPANS)?), parse(set)?, members, None)?
             }
-            ["remove", set, ref members @ ..] => self.write(Op::Remove, set, members)?,
+            ["put", name, ref keys @ .., value] => {
+                self.write(Op::Add, map(name)?, keys, Some(value))?
+            }
+            ["put-for", life, name, ref keys @ .., value] => self.write(
+                Op::AddFor(time(life, SPANS)?),
+                map(name)?,
+                keys,
+                Some(value),
+            )?,
+            ["remove", name, ref keys @ ..] if name.ends_with(":map") => {
+                self.write(Op::Remove, map(name)?, keys, None)?
+            }
+            ["remove", set, ref members @ ..] => {
+                self.write(Op::Remove, parse(set)?, members, None)?
+            }
             ["wait"] => Act::Wait,
             ["faults", spec] => Act::Faults(self.faults(spec)?),
             ["mute", other] => Act::Mute(self.peer(other)?),
@@ -275,7 +301,8 @@ impl Reader {
             _ => {
                 return Err(format!(
                     "{} is nothing that a peer can do: use add SET MEMBER..., add-for TIME SET \
-                     MEMBER..., remove SET MEMBER..., wait, faults SPEC, mute PEER, crash, start, \
+                     MEMBER..., put MAP KEY... VALUE, put-for TIME MAP KEY... VALUE, remove SET \
+                     MEMBER..., wait, faults SPEC, mute PEER, crash, start, \
                      kill, backup, restore, clone PEER, wipe, lose-roster, fail-commit or clock +TIME",
                     quote(&words.join(" "))
                 ));
@@ -283,23 +310,29 @@ impl Reader {
         })
     }
 
-    fn write(&mut self, op: Op, set: &str, members: &[&str]) -> Parsed<Act> {
+    fn write(&mut self, op: Op, set: SetId, members: &[&str], value: Option<&str>) -> Parsed<Act> {
         self.members += members.len();
         if self.members > MAX_MEMBERS {
             return Err(format!("a schedule writes at most {MAX_MEMBERS} members"));
         }
         if members.is_empty() || members.iter().collect::<BTreeSet<_>>().len() < members.len() {
-            return Err("a write names a set, then one or more members, all different".into());
+            return Err(
+                "a write names a set, then one or more members, all different; \
+                 a put names a map, such keys, and a value"
+                    .into(),
+            );
         }
         let is_odd = |word: &&&str| word.len() > MAX_MEMBER_LEN || word.contains(char::is_control);
-        if let Some(odd) = members.iter().find(is_odd) {
+        if let Some(odd) = members.iter().chain(&value).find(is_odd) {
             return Err(format!(
                 "{} cannot be a member here: use up to {MAX_MEMBER_LEN} bytes, and no control characters",
                 quote(odd)
             ));
         }
-        let (set, members) = (parse(set)?, members.iter().map(Member::new).collect());
-        Ok(Act::Write(Batch { op, set, members }))
+        Ok(Act::Write(Batch {
+            value: value.map(Member::new),
+            ..Batch::new(op, set, members.iter().map(Member::new).collect())
+        }))
     }
 
     fn faults(&self, word: &str) -> Parsed<FaultSpec> {
@@ -317,6 +350,10 @@ impl Reader {
 
 fn parse<T: FromStr<Err: Display>>(word: &str) -> Parsed<T> {
     word.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn map(word: &str) -> Parsed<SetId> {
+    Ok(parse::<MapId>(word)?.as_ref().clone())
 }
 
 fn number<T: FromStr + PartialOrd + Display>(word: &str, range: RangeInclusive<T>) -> Parsed<T> {

@@ -11,7 +11,7 @@ use super::{
     world::World,
 };
 use crate::{
-    crdt::{Member, SetId, WriteError},
+    crdt::{MapId, Member, SetId, WriteError},
     faults::FaultSpec,
 };
 
@@ -58,7 +58,7 @@ impl Group {
         set: &SetId,
         member: impl AsRef<[u8]>,
     ) -> Result<(), WriteError> {
-        self.write(peer, Op::Add, set, member.as_ref())
+        self.write(peer, &single(Op::Add, set, member))
     }
 
     /// Adds `member` to `set` at `peer`, to expire after `life` by that peer's clock.
@@ -70,7 +70,7 @@ impl Group {
         member: impl AsRef<[u8]>,
         life: Duration,
     ) -> Result<(), WriteError> {
-        self.write(peer, Op::AddFor(life), set, member.as_ref())
+        self.write(peer, &single(Op::AddFor(life), set, member))
     }
 
     /// Removes `member` from `set` at `peer`.
@@ -81,7 +81,39 @@ impl Group {
         set: &SetId,
         member: impl AsRef<[u8]>,
     ) -> Result<(), WriteError> {
-        self.write(peer, Op::Remove, set, member.as_ref())
+        self.write(peer, &single(Op::Remove, set, member))
+    }
+
+    /// Gives `key` of `map` this value at `peer`.
+    #[track_caller]
+    pub fn put(
+        &mut self,
+        peer: usize,
+        map: &MapId,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+    ) -> Result<(), WriteError> {
+        let mut batch = single(Op::Add, map.as_ref(), key);
+        batch.value = Some(Member::new(value));
+        self.write(peer, &batch)
+    }
+
+    /// Removes `key` from `map` at `peer`.
+    #[track_caller]
+    pub fn remove_key(
+        &mut self,
+        peer: usize,
+        map: &MapId,
+        key: impl AsRef<[u8]>,
+    ) -> Result<(), WriteError> {
+        self.remove(peer, map.as_ref(), key)
+    }
+
+    /// The concurrent values of `key` that `peer` sees, the winner first.
+    #[track_caller]
+    pub fn get_all(&self, peer: usize, map: &MapId, key: impl AsRef<[u8]>) -> Vec<Member> {
+        let replica = self.world.replica(self.id(peer));
+        replica.expect("the peer is down").get_all(map, key)
     }
 
     /// Whether `peer` sees `member` in `set`.
@@ -170,13 +202,12 @@ impl Group {
     }
 
     #[track_caller]
-    fn write(&mut self, peer: usize, op: Op, set: &SetId, member: &[u8]) -> Result<(), WriteError> {
+    fn write(&mut self, peer: usize, batch: &Batch) -> Result<(), WriteError> {
         let peer = self.id(peer);
         assert!(self.world.replica(peer).is_some(), "the peer is down");
-        let (set, members) = (set.clone(), vec![Member::new(member)]);
         let mut refusal = None;
         self.judged(|world| {
-            refusal = world.write(peer, &Batch { op, set, members })?;
+            refusal = world.write(peer, batch)?;
             Ok(())
         });
         refusal.map_or(Ok(()), Err)
@@ -192,6 +223,10 @@ impl Group {
             self.verdict = change(&mut self.world).map_err(|found| found.at(self.world.now()));
         }
     }
+}
+
+fn single(op: Op, set: &SetId, member: impl AsRef<[u8]>) -> Batch {
+    Batch::new(op, set.clone(), vec![Member::new(member)])
 }
 
 impl fmt::Debug for Group {

@@ -38,7 +38,7 @@ named! {
 }
 
 named! {
-    /// What the peers write.
+    /// What the peers write. In a map, each add is a put.
     Workload, "workload", UnknownName {
         /// Adds and removes of a few members, so that writes collide.
         Churn = "churn",
@@ -48,6 +48,18 @@ named! {
         Bulk = "bulk",
         /// Churn in which most adds have deadlines.
         Expiry = "expiry",
+    }
+}
+
+named! {
+    /// How many of the writes go to a map.
+    Maps, "share of maps", UnknownName {
+        /// All go to sets.
+        None = "none",
+        /// A map is written to beside the sets.
+        Some = "some",
+        /// All go to a map.
+        Only = "only",
     }
 }
 
@@ -90,6 +102,8 @@ named! {
         NoRepair = "no-repair",
         /// A write is acknowledged before the disk has it.
         EarlyAck = "early-ack",
+        /// What a push retires is applied before its new entries. Only a map shows it.
+        RemovalsFirst = "removals-first",
     }
 }
 
@@ -122,5 +136,7 @@ named! {
         Conduct = "conduct",
         /// A slow link is sent no second copy of what it still carries, and is not taken for a wrong clock.
         SlowLinks = "slow-links",
+        /// A key that nobody removed, and that has no deadline, never goes missing.
+        KeysStay = "keys-stay",
     }
 }

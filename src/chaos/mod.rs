@@ -56,7 +56,7 @@ mod world;
 
 pub use format::InvalidSchedule;
 pub use group::Group;
-pub use kinds::{Flaw, Invariant, Mishap, Topology, UnknownName, Workload};
+pub use kinds::{Flaw, Invariant, Maps, Mishap, Topology, UnknownName, Workload};
 pub use outcome::{Outcome, Stats, Violation};
 pub use plan::{InvalidPlan, Plan};
 #[cfg(feature = "peer-base")]

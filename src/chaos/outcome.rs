@@ -76,7 +76,7 @@ impl std::error::Error for Violation {}
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Adds and removes. A batch counts once, and so does one that its policy refused.
+    /// Adds, puts and removes. A batch counts once, and so does one that its policy refused.
     pub operations: u64,
     /// Waits that ended, and were found truthful.
     pub waits: u64,
@@ -106,6 +106,12 @@ pub struct Stats {
     pub expired: u64,
     /// Times that a member went missing at a peer, though nobody had removed it or given it a deadline.
     pub vanished: u64,
+    /// Times that such a key went missing, in a run in which a pass could not close.
+    pub keys_vanished: u64,
+    /// Times that a peer started without such a key, since its own disk had gone back.
+    pub keys_rolled_back: u64,
+    /// Times that a key showed a value, though the peer knew of a put that had replaced it.
+    pub older_values: u64,
     /// Passes that applied their removals before they had every entry.
     pub unclosed_passes: u64,
     /// The longest time from the end of the faults to convergence.
@@ -131,6 +137,9 @@ impl AddAssign for Stats {
         self.most_connections = self.most_connections.max(other.most_connections);
         self.expired += other.expired;
         self.vanished += other.vanished;
+        self.keys_vanished += other.keys_vanished;
+        self.keys_rolled_back += other.keys_rolled_back;
+        self.older_values += other.older_values;
         self.unclosed_passes += other.unclosed_passes;
         self.slowest_convergence = self.slowest_convergence.max(other.slowest_convergence);
     }

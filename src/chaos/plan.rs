@@ -1,6 +1,6 @@
 //! Which runs to draw: everything that is not pinned is left to the seed.
 
-use super::{Flaw, Mishap, Schedule, Topology, Workload, draw::draw, step::PeerId};
+use super::{Flaw, Maps, Mishap, Schedule, Topology, Workload, draw::draw, step::PeerId};
 use crate::{
     crdt::Policy,
     faults::FaultSpec,
@@ -14,12 +14,14 @@ use crate::{
 pub struct Plan {
     /// How many peers: 2 to [`MAX_PEERS`](Self::MAX_PEERS). A seed draws 2 to 7.
     pub peers: Option<usize>,
-    /// How many adds and removes: up to [`MAX_OPS`](Self::MAX_OPS). A seed draws 20 to 200.
+    /// How many adds, puts and removes: up to [`MAX_OPS`](Self::MAX_OPS). A seed draws 20 to 200.
     pub ops: Option<usize>,
     /// Which peers connect. More than 17 peers need [`Topology::Mesh`], and get it by default.
     pub topology: Option<Topology>,
     /// The policies of the sets that are written to.
     pub policies: Option<Vec<Policy>>,
+    /// How many of the writes go to a map. If the policies are pinned, it is none by default.
+    pub maps: Option<Maps>,
     /// What the peers write.
     pub workload: Option<Workload>,
     /// What happens to messages. Peers are named A, B, C and so on.

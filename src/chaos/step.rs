@@ -84,12 +84,14 @@ pub(super) enum Act {
     Clock(Skew),
 }
 
-/// One operation on some members, all different, that share a commit.
+/// One operation on some members or keys, all different, that share a commit.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Batch {
     pub op: Op,
     pub set: SetId,
     pub members: Vec<Member>,
+    /// What an add to a map gives each key.
+    pub value: Option<Member>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -118,6 +120,15 @@ impl Skew {
 }
 
 impl Batch {
+    pub fn new(op: Op, set: SetId, members: Vec<Member>) -> Self {
+        Self {
+            op,
+            set,
+            members,
+            value: None,
+        }
+    }
+
     /// The writes, as a peer whose clock shows `now` makes them.
     pub fn writes(&self, now: Timestamp) -> Vec<Write> {
         let action = match self.op {
@@ -125,7 +136,10 @@ impl Batch {
             Op::AddFor(life) => Action::AddUntil(now.saturating_add(life)),
             Op::Remove => Action::Remove,
         };
-        let write = |member| Write::new(&self.set, member, action);
+        let write = |member| {
+            let write = Write::new(&self.set, member, action);
+            self.value.iter().cloned().fold(write, Write::with_value)
+        };
         self.members.iter().map(write).collect()
     }
 }

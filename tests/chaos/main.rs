@@ -4,6 +4,7 @@
 mod command;
 mod files;
 mod group;
+mod maps;
 #[cfg(feature = "peer")]
 mod quic;
 mod seeds;

@@ -24,10 +24,14 @@ fn real_peers_come_through_every_mishap_that_they_can_have() {
         peers 4
         topology chain
         0ms A add s a b c
+        0ms A put k a b old
         200ms B backup
         300ms partition A
         300ms A remove s a
         300ms B add s a d
+        300ms A put k a left
+        300ms C put k a right
+        300ms D remove k:map b
         400ms B restore
         400ms B add-for 100ms s e
         500ms C mute B

@@ -10,7 +10,7 @@ use dotset::{
 use crate::plan;
 
 #[track_caller]
-fn pass(plan: &Plan, seeds: Range<u64>) -> Stats {
+pub fn pass(plan: &Plan, seeds: Range<u64>) -> Stats {
     let mut stats = Stats::default();
     for seed in seeds {
         let outcome = plan.schedule(seed).unwrap().run();
@@ -97,6 +97,7 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         (Flaw::ForgetRemoved, Invariant::RemovedStayRemoved),
         (Flaw::NoRepair, Invariant::Convergence),
         (Flaw::EarlyAck, Invariant::Durability),
+        (Flaw::RemovalsFirst, Invariant::KeysStay),
     ] {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);

@@ -1,11 +1,6 @@
 //! Holding replicas, reads and watchers to the judge's account.
 
-use std::collections::BTreeSet;
-
-use super::{
-    Judge, Knowledge, State,
-    record::{FactId, Subject},
-};
+use super::{Judge, Knowledge, Shown, State, record::FactId};
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
     crdt::{Change, ChangeKind, Replica, Timestamp},
@@ -81,7 +76,7 @@ impl Judge {
     #[cfg(feature = "peer-base")]
     pub fn looked_at(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
         for fact in &mut self.record.facts {
-            fact.retired |= fact.mark.deadline.is_some_and(|deadline| deadline <= now);
+            fact.retired |= fact.has_expired(now);
         }
         for (id, state) in self.facts_in(peer, &replica.state())? {
             self.accounts[peer.0].memory.learn(id, state);
@@ -96,8 +91,8 @@ impl Judge {
         let subject = (change.set, change.member);
         let watched = &mut self.accounts[peer.0].watched;
         let is_change = match change.kind {
-            ChangeKind::Added => watched.insert(subject.clone()),
-            ChangeKind::Removed => watched.remove(&subject),
+            ChangeKind::Added => watched.insert(subject.clone(), None).is_none(),
+            ChangeKind::Removed => watched.remove(&subject).is_some(),
         };
         if !is_change {
             let deed = format!(
@@ -117,12 +112,21 @@ impl Judge {
         let sets = replica.sets();
         let listed = sets.iter().flat_map(|set| {
             let members = replica.members(&set.id).into_iter();
-            members.map(|member| (set.id.clone(), member))
+            members.map(|member| ((set.id.clone(), member), None))
         });
+        let maps = replica.maps();
+        let listed = listed.chain(maps.iter().flat_map(|map| {
+            let pairs = replica.pairs(&map.id, "").into_iter();
+            pairs.map(|(key, value)| ((map.id.as_ref().clone(), key), Some(value)))
+        }));
         let watched = &self.accounts[peer.0].watched;
         self.check_shown(peer, &listed.collect(), "lists", now)?;
         self.check_shown(peer, watched, "watchers", now)?;
-        let counted: usize = sets.iter().map(|set| set.members).sum();
+        for subject in self.record.histories.keys() {
+            self.check_key(peer, subject, replica, now)?;
+        }
+        let counts = sets.iter().map(|set| set.members);
+        let counted: usize = counts.chain(maps.iter().map(|map| map.keys)).sum();
         if counted != watched.len() {
             let deed = format!("counts {counted} members, not {}", watched.len());
             return Err(Violation::by(peer, Invariant::Members, deed));
@@ -130,33 +134,29 @@ impl Judge {
         Ok(())
     }
 
-    pub fn check_shown(
-        &self,
-        peer: PeerId,
-        shown: &BTreeSet<Subject>,
-        place: &str,
-        now: Timestamp,
-    ) -> Verdict {
+    pub fn check_shown(&self, peer: PeerId, shown: &Shown, place: &str, now: Timestamp) -> Verdict {
         let due = self.visible(peer, now);
-        let Some(subject @ (set, member)) = due.symmetric_difference(shown).next() else {
+        let mut subjects = due.keys().chain(shown.keys());
+        let Some(subject @ (set, member)) = subjects.find(|it| due.get(it) != shown.get(it)) else {
             return Ok(());
         };
-        let wrongly = if due.contains(subject) {
-            "hides"
-        } else {
-            "shows"
+        let wrongly = match shown.get(subject) {
+            None => "hides".into(),
+            Some(None) => "shows".into(),
+            Some(Some(value)) => format!("shows {value:?} for"),
         };
         let deed = format!("wrongly {wrongly} {member:?} of {set} in its {place}");
         Err(Violation::by(peer, Invariant::Members, deed))
     }
 
-    pub fn visible(&self, peer: PeerId, now: Timestamp) -> BTreeSet<Subject> {
-        let memory = &self.accounts[peer.0].memory;
-        let subjects = self.record.histories.keys();
-        subjects
-            .filter(|subject| self.record.is_visible(subject, memory, now))
-            .cloned()
-            .collect()
+    pub fn visible(&self, peer: PeerId, now: Timestamp) -> Shown {
+        let (record, memory) = (&self.record, &self.accounts[peer.0].memory);
+        let shown = record.histories.keys().filter_map(|subject| {
+            let winner = record.values(subject, memory, now).into_iter().next();
+            (winner.is_some() || record.is_visible(subject, memory, now))
+                .then(|| (subject.clone(), winner))
+        });
+        shown.collect()
     }
 
     /// Whether the two know the same.
@@ -184,11 +184,7 @@ impl Judge {
             .states()
             .filter(|&(_, state)| state == State::Live);
         let mut facts = live.map(|(id, _)| &self.record.facts[id]);
-        match facts.find(|fact| {
-            fact.mark
-                .deadline
-                .is_some_and(|deadline| deadline <= moment)
-        }) {
+        match facts.find(|fact| fact.has_expired(moment)) {
             Some(fact) => Err(self.blame(
                 peer,
                 Invariant::Expiry,

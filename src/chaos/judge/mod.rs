@@ -5,19 +5,20 @@
 //! every input, the peer's replica must match that account, dot by dot.
 
 mod audit;
+mod maps;
 mod policy;
 mod promises;
 mod record;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use self::{
     policy::{Attempt, Retires},
-    record::{FactId, Subject},
+    record::{Content, FactId, Subject},
 };
 pub(super) use self::{
     promises::Call,
-    record::{Knowledge, Record, State},
+    record::{Knowledge, Record, Shown, State},
 };
 use super::{Invariant, Stats, Violation, outcome::Verdict, step::PeerId};
 use crate::crdt::{Action, Delta, Dot, Mark, Replica, Timestamp, Write};
@@ -34,8 +35,10 @@ struct Account {
     backup: Knowledge,
     /// What the writes that it acknowledged stand on.
     acknowledged: Knowledge,
-    /// The members that a watcher, told of each change, believes in.
-    watched: BTreeSet<Subject>,
+    /// What a watcher, told of each change, believes in.
+    watched: Shown,
+    /// The keys that the present input has spoken of.
+    stirred: BTreeSet<Subject>,
     /// How many links each dot had crossed when it first came here.
     hops: Vec<u8>,
     crashes: u32,
@@ -45,9 +48,19 @@ struct Account {
 /// The states that acknowledging one batch of writes vouches for.
 pub(super) struct Receipt(Vec<(FactId, State)>);
 
+/// A peer's wall clock during a write.
+pub(super) struct WriteClock {
+    /// It showed some time in this range.
+    pub reading: RangeInclusive<Timestamp>,
+    /// How far ahead of the true time it was.
+    pub lead: Duration,
+}
+
 pub(super) struct Judge {
     record: Record,
     accounts: Vec<Account>,
+    /// Whether some pass has applied its removals unclosed. The gap that it left may spread.
+    pub fell_back: bool,
     /// The counts that only the judge can take.
     pub stats: Stats,
 }
@@ -57,6 +70,7 @@ impl Judge {
         Self {
             record: Record::default(),
             accounts: (0..peers).map(|_| Account::default()).collect(),
+            fell_back: false,
             stats: Stats::default(),
         }
     }
@@ -65,14 +79,13 @@ impl Judge {
         self.record.facts.len()
     }
 
-    /// `peer` carried out `writes`, each on a different member, or refused them all. Its clock
-    /// was `lead` ahead.
+    /// `peer` carried out `writes`, each on a different member, or refused them all.
     pub fn wrote(
         &mut self,
         peer: PeerId,
         writes: &[Write],
         refused: bool,
-        lead: Duration,
+        clock: &WriteClock,
         replica: &Replica,
     ) -> Result<Receipt, Violation> {
         let must_refuse = writes.iter().any(|write| {
@@ -90,7 +103,10 @@ impl Judge {
         }
         let mut receipt = Receipt(Vec::new());
         for write in writes.iter().filter(|_| !refused) {
-            let touched = self.record_write(peer, write, lead, replica)?;
+            let touched = match write.set.as_map() {
+                Some(map) => self.record_map_write(peer, &map, write, clock, replica)?,
+                None => self.record_write(peer, write, clock.lead, replica)?,
+            };
             let memory = &self.accounts[peer.0].memory;
             receipt
                 .0
@@ -117,6 +133,10 @@ impl Judge {
                 account.memory.learn(id, state);
             } else if is_new {
                 account.held.insert(id);
+            }
+            let subject = &self.record.facts[id].subject;
+            if is_new && subject.0.is_map() {
+                account.stirred.insert(subject.clone());
             }
             news |= is_new;
             self.stats.copies += u64::from(state == State::Live);
@@ -151,7 +171,7 @@ impl Judge {
         }
         for id in 0..self.record.facts.len() {
             let fact = &self.record.facts[id];
-            if let Some(deadline) = fact.mark.deadline
+            if let Some(deadline) = fact.deadline()
                 && self.accounts[peer.0].memory.state(id) == State::Live
                 && fact.state_in(replica) == State::Removed
             {
@@ -188,7 +208,8 @@ impl Judge {
     fn observed(&self, peer: PeerId, write: &Write) -> (Vec<FactId>, Vec<Mark>) {
         let subject = (write.set.clone(), write.member.clone());
         let live = self.record.live(&subject, &self.accounts[peer.0].memory);
-        live.map(|id| (id, self.record.facts[id].mark)).unzip()
+        live.filter_map(|id| Some((id, self.record.facts[id].mark()?)))
+            .unzip()
     }
 
     /// Works out what one write did, and holds that to its policy. Returns the dots that it
@@ -221,10 +242,8 @@ impl Judge {
                 (_, false) => self.retire(peer, id),
             }
         }
-        if let Some(reused) = made.iter().find(|live| self.record.id(live.dot).is_some()) {
-            let again = format!("again, for {:?} in {}", write.member, write.set);
-            return Err(self.blame(peer, Invariant::UniqueDots, "made", reused.dot, &again));
-        }
+        made.iter()
+            .try_for_each(|live| self.check_unused(peer, live.dot, write))?;
         let marks: Vec<_> = made.iter().map(|live| live.mark).collect();
         if marks != attempt.makes().as_slice() {
             let deed = format!("made {marks:?} for {write:?}, not {:?}", attempt.makes());
@@ -232,14 +251,26 @@ impl Judge {
         }
         let subject = (write.set.clone(), write.member.clone());
         for live in made {
-            let id = self
-                .record
-                .insert(peer, live.dot, subject.clone(), live.mark, lead);
+            let id = self.record.insert(
+                peer,
+                live.dot,
+                subject.clone(),
+                Content::Mark(live.mark),
+                lead,
+            );
             self.accounts[peer.0].memory.learn(id, State::Live);
             ids.push(id);
         }
         self.record.histories.entry(subject).or_default().may_go |= write.action != Action::Add;
         Ok(ids)
+    }
+
+    fn check_unused(&self, peer: PeerId, dot: Dot, write: &Write) -> Verdict {
+        if self.record.id(dot).is_some() {
+            let again = format!("again, for {:?} in {}", write.member, write.set);
+            return Err(self.blame(peer, Invariant::UniqueDots, "made", dot, &again));
+        }
+        Ok(())
     }
 
     fn retire(&mut self, peer: PeerId, id: FactId) {

@@ -1,6 +1,6 @@
 //! What a write may do, stated apart from the kernel that does it.
 
-use crate::crdt::{Action, Mark, MarkKind, Member, Policy, Timestamp, Write};
+use crate::crdt::{Action, Mark, MarkKind, Member, Policy, Put, Timestamp, Write};
 
 /// A write, with the live marks of its member that its peer knew.
 pub struct Attempt<'a> {
@@ -19,6 +19,10 @@ pub enum Retires {
 impl Attempt<'_> {
     pub fn is_refused(&self) -> bool {
         match (self.write.set.policy(), self.write.action) {
+            _ if self.write.set.is_map() => {
+                self.write.member.len() > Put::MAX_KEY_LEN
+                    || self.write.value().unwrap_or_default().len() > Put::MAX_VALUE_LEN
+            }
             _ if self.write.member.len() > Member::MAX_LEN => true,
             (Some(Policy::GrowOnly), Action::Remove) => true,
             (Some(Policy::GrowOnly | Policy::TwoPhase), Action::AddUntil(_)) => true,

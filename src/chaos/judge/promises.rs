@@ -56,7 +56,9 @@ impl Judge {
 
     /// `peer` started with `replica`, and a watcher took a snapshot of it.
     pub fn started(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
-        self.accounts[peer.0].watched = self.visible(peer, now);
+        let snapshot = self.visible(peer, now);
+        let before = std::mem::replace(&mut self.accounts[peer.0].watched, snapshot);
+        self.count_rolled_back(peer, &before);
         self.audit(peer, replica)
     }
 

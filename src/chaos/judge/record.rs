@@ -20,22 +20,84 @@ pub enum State {
     Removed,
 }
 
+/// What a watcher or a list shows: each member, and each key with its value.
+pub type Shown = BTreeMap<Subject, Option<Member>>;
+
+/// What an entry says of its subject.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    Mark(Mark),
+    Put {
+        value: Member,
+        order: u64,
+        deadline: Option<Timestamp>,
+    },
+}
+
 /// A dot that some write made.
 pub struct Fact {
     pub dot: Dot,
     pub subject: Subject,
-    pub mark: Mark,
+    pub content: Content,
     pub author: PeerId,
     /// How far ahead its author's clock was, and so its deadline.
     pub lead: Duration,
     /// Whether an operation, at any peer, has retired it.
     pub retired: bool,
+    /// Whether one of those operations was a remove.
+    pub was_removed: bool,
+    /// The puts among them. They are later in the record.
+    pub replaced_by: Vec<FactId>,
 }
 
 impl Fact {
     pub fn matches(&self, entry: &Entry) -> bool {
         let (set, member) = &self.subject;
-        entry.set() == set && entry.member() == Some(member) && entry.mark() == Some(self.mark)
+        let found = match entry.put() {
+            Some(put) => Some((
+                put.key,
+                Content::Put {
+                    value: Member::new(put.value),
+                    order: put.order,
+                    deadline: put.deadline,
+                },
+            )),
+            None => entry.member().zip(entry.mark().map(Content::Mark)),
+        };
+        entry.set() == set && found.is_some_and(|(of, it)| of == &**member && it == self.content)
+    }
+
+    pub fn mark(&self) -> Option<Mark> {
+        match self.content {
+            Content::Mark(mark) => Some(mark),
+            _ => None,
+        }
+    }
+
+    pub fn value(&self) -> Option<&Member> {
+        match &self.content {
+            Content::Put { value, .. } => Some(value),
+            _ => None,
+        }
+    }
+
+    /// Among a key's puts, the greatest wins.
+    pub fn rank(&self) -> (u64, Dot) {
+        match self.content {
+            Content::Put { order, .. } => (order, self.dot),
+            _ => (0, self.dot),
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        match self.content {
+            Content::Mark(mark) => mark.deadline,
+            Content::Put { deadline, .. } => deadline,
+        }
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.deadline().is_some_and(|deadline| deadline <= now)
     }
 
     /// The state of this dot in a replica.
@@ -68,6 +130,7 @@ pub struct Record {
     ids: BTreeMap<Dot, FactId>,
     /// Whose each writer is, and which of that peer's, from 1.
     writers: BTreeMap<Writer, (PeerId, usize)>,
+    writer_counts: BTreeMap<PeerId, usize>,
 }
 
 impl Record {
@@ -80,17 +143,14 @@ impl Record {
         author: PeerId,
         dot: Dot,
         subject: Subject,
-        mark: Mark,
+        content: Content,
         lead: Duration,
     ) -> FactId {
-        if !self.writers.contains_key(&dot.writer) {
-            let earlier = self
-                .writers
-                .values()
-                .filter(|(peer, _)| *peer == author)
-                .count();
-            self.writers.insert(dot.writer, (author, earlier + 1));
-        }
+        self.writers.entry(dot.writer).or_insert_with(|| {
+            let count = self.writer_counts.entry(author).or_default();
+            *count += 1;
+            (author, *count)
+        });
         let id = self.facts.len();
         self.ids.insert(dot, id);
         self.histories
@@ -98,35 +158,44 @@ impl Record {
             .or_default()
             .facts
             .push(id);
-        let retired = false;
         self.facts.push(Fact {
             dot,
             subject,
-            mark,
+            content,
             author,
             lead,
-            retired,
+            retired: false,
+            was_removed: false,
+            replaced_by: Vec::new(),
         });
         id
     }
 
-    /// The subject's dots that are live in `knowledge`.
-    pub fn live(&self, subject: &Subject, knowledge: &Knowledge) -> impl Iterator<Item = FactId> {
-        let facts = self
-            .histories
-            .get(subject)
-            .into_iter()
-            .flat_map(|history| &history.facts);
-        facts
-            .copied()
-            .filter(|&id| knowledge.state(id) == State::Live)
+    /// The subject's dots, oldest first.
+    pub fn facts_of(&self, subject: &Subject) -> &[FactId] {
+        let history = self.histories.get(subject);
+        history.map_or(&[], |history| &history.facts)
     }
 
-    /// The read rule: a live add that has not expired, and no live remove.
+    /// Those that are live in `knowledge`.
+    pub fn live(&self, subject: &Subject, knowledge: &Knowledge) -> impl Iterator<Item = FactId> {
+        let facts = self.facts_of(subject).iter().copied();
+        facts.filter(|&id| knowledge.state(id) == State::Live)
+    }
+
+    /// The read rule of a set: a live add that has not expired, and no live remove.
     pub fn is_visible(&self, subject: &Subject, knowledge: &Knowledge, now: Timestamp) -> bool {
-        let marks = || self.live(subject, knowledge).map(|id| self.facts[id].mark);
-        marks().all(|mark| mark.kind == MarkKind::Add)
-            && marks().any(|mark| mark.deadline.is_none_or(|deadline| now < deadline))
+        let facts = || self.live(subject, knowledge).map(|id| &self.facts[id]);
+        facts().all(|fact| fact.mark().is_some_and(|mark| mark.kind == MarkKind::Add))
+            && facts().any(|fact| !fact.has_expired(now))
+    }
+
+    /// The read rule of a map: the live values that have not expired, the winner first.
+    pub fn values(&self, subject: &Subject, knowledge: &Knowledge, now: Timestamp) -> Vec<Member> {
+        let facts = self.live(subject, knowledge).map(|id| &self.facts[id]);
+        let mut facts: Vec<_> = facts.filter(|fact| !fact.has_expired(now)).collect();
+        facts.sort_by_key(|fact| std::cmp::Reverse(fact.rank()));
+        facts.into_iter().filter_map(Fact::value).cloned().collect()
     }
 
     /// Such as `A:3`, or `A2:3` for A's second writer.
@@ -143,10 +212,10 @@ impl Record {
         let Some(fact) = self.id(dot).map(|id| &self.facts[id]) else {
             return self.name(dot);
         };
-        let kind = if fact.mark.kind == MarkKind::Add {
-            "an add"
-        } else {
-            "a remove"
+        let kind = match fact.content {
+            Content::Put { .. } => "a put",
+            Content::Mark(mark) if mark.kind == MarkKind::Add => "an add",
+            Content::Mark(_) => "a remove",
         };
         let (set, member) = &fact.subject;
         format!("{} ({kind} of {member:?} in {set})", self.name(dot))

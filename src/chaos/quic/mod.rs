@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::device::{Device, wall_clock};
 use super::{
     Flaw, Invariant, Outcome, Schedule, Stats, Violation,
-    judge::Judge,
+    judge::{Judge, Shown, WriteClock},
     plan::LARGEST_FIXED,
     schedule::Setup,
     step::{Act, Batch, PeerId, Step, Timed},
@@ -219,18 +219,19 @@ impl<'a> Rig<'a> {
         self.stats.operations += 1;
         self.sets.insert(batch.set.clone());
         self.look_at(id, &peer)?;
-        let writes = batch.writes(wall_clock());
+        let began = wall_clock();
+        let writes = batch.writes(began);
         // The first poll makes the write, and the rest wait for the disk.
         let mut write = pin!(peer.write(&writes));
         let early = write.as_mut().now_or_never();
         let refused = matches!(early, Some(Err(crate::Error::Refused(_))));
-        let receipt = self.judge.wrote(
-            id,
-            &writes,
-            refused,
-            Duration::ZERO,
-            &device::replica_of(&peer),
-        )?;
+        let clock = WriteClock {
+            reading: began..=wall_clock(),
+            lead: Duration::ZERO,
+        };
+        let receipt = self
+            .judge
+            .wrote(id, &writes, refused, &clock, &device::replica_of(&peer))?;
         match early {
             _ if refused => {}
             Some(result) => result?,
@@ -344,10 +345,16 @@ impl<'a> Rig<'a> {
     fn check_members(&mut self, id: PeerId, peer: &Peer) -> Result<(), Stop> {
         self.look_at(id, peer)?;
         loop {
-            let (before, mut listed) = (wall_clock(), BTreeSet::new());
+            let (before, mut listed) = (wall_clock(), Shown::new());
             for set in &self.sets {
-                let members = peer.bytes(&set.to_string())?.members().into_iter();
-                listed.extend(members.map(|member| (set.clone(), Member::new(member))));
+                let of = |member| (set.clone(), Member::new(member));
+                if set.is_map() {
+                    let pairs = peer.byte_map(set.name())?.pairs().into_iter();
+                    listed.extend(pairs.map(|(key, value)| (of(key), Some(Member::new(value)))));
+                } else {
+                    let members = peer.bytes_by_id(set).members().into_iter();
+                    listed.extend(members.map(|member| (of(member), None)));
+                }
             }
             // If a member expired during the read, either answer was right.
             if self.judge.visible(id, before) == self.judge.visible(id, wall_clock()) {

@@ -213,6 +213,8 @@ impl World {
         let (life, Some(process)) = (machine.life, &mut machine.process) else {
             return Ok(());
         };
+        self.judge.fell_back |= process.engine.has_forced_a_pass();
+        self.judge.settled(peer, process.engine.replica())?;
         let commit = process.engine.poll_commit();
         let commits = commit.is_some();
         process.commit = commit.or(process.commit.take());
@@ -240,6 +242,11 @@ impl World {
                         .members
                         .into_iter()
                         .try_for_each(|change| self.judge.heard(peer, change))?;
+                    self.judge.fell_back |= process.engine.has_forced_a_pass();
+                    changes
+                        .keys
+                        .into_iter()
+                        .try_for_each(|change| self.judge.heard_of_key(peer, change))?;
                 }
                 sync::Event::Saved(saved) => {
                     let waiting = &mut process.unacknowledged;

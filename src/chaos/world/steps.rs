@@ -5,6 +5,7 @@ use crate::{
     chaos::{
         Flaw, MomentKind, Violation,
         disk::MemoryDisk,
+        judge::WriteClock,
         outcome::Verdict,
         step::{Act, Batch, PeerId, Step},
     },
@@ -92,7 +93,10 @@ impl World {
     /// Returns the policy's refusal, if there was one.
     pub fn write(&mut self, peer: PeerId, batch: &Batch) -> Result<Option<WriteError>, Violation> {
         let now = self.clocks(peer);
-        let lead = now.wall.since(self.true_time());
+        let clock = WriteClock {
+            reading: now.wall..=now.wall,
+            lead: now.wall.since(self.true_time()),
+        };
         let Some(process) = &mut self.machines[peer.0].process else {
             return Ok(None);
         };
@@ -103,7 +107,7 @@ impl World {
             peer,
             &writes,
             result.is_err(),
-            lead,
+            &clock,
             process.engine.replica(),
         )?;
         if let Ok(ticket) = result {

@@ -3,7 +3,7 @@
 use super::{ConnectionId, Pair, Planned, World};
 use crate::{
     chaos::{Flaw, Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
-    crdt::Delta,
+    crdt::{DecodeError, Delta},
     sync::{CLOCK_TOLERANCE, FRAME_HEADER, Frame, LinkId, Made, Message},
 };
 
@@ -23,6 +23,13 @@ pub(super) struct Flight {
     bytes: Vec<u8>,
     /// Its sending's place in the trace.
     sent: Option<usize>,
+}
+
+impl Flight {
+    fn rejected(&self, error: &DecodeError) -> Violation {
+        let deed = format!("rejected a message from {}: {error}", self.from);
+        Violation::by(self.to, Invariant::Conduct, deed)
+    }
 }
 
 fn delta_of(message: &Message) -> Option<&Delta> {
@@ -160,15 +167,18 @@ impl World {
     }
 
     pub(super) fn arrive(&mut self, flight: &Flight) -> Verdict {
+        let message = Message::decode(&flight.bytes).map_err(|error| flight.rejected(&error))?;
+        if self.setup.flaw == Some(Flaw::RemovalsFirst)
+            && let Message::Push(source, delta) = &message
+        {
+            let removals = Delta::default().with_removed(delta.removed().clone());
+            self.deliver(flight, Message::Push(source.clone(), removals.into()))?;
+        }
+        self.deliver(flight, message)
+    }
+
+    fn deliver(&mut self, flight: &Flight, message: Message) -> Verdict {
         let (from, to, now) = (flight.from, flight.to, self.clocks(flight.to));
-        let rejected = |error| {
-            Violation::by(
-                to,
-                Invariant::Conduct,
-                format!("rejected a message from {from}: {error}"),
-            )
-        };
-        let message = Message::decode(&flight.bytes).map_err(rejected)?;
         let gets_through = self.gets_through(flight, &message);
         let process = self.machines[to.0]
             .process
@@ -183,7 +193,7 @@ impl World {
             (process
                 .engine
                 .handle_decoded(link, message, flight.bytes.len(), now))
-            .map_err(rejected)?;
+            .map_err(|error| flight.rejected(&error))?;
             if let Some(carried) = &carried {
                 self.judge
                     .merged(to, from, carried, process.engine.replica())?;

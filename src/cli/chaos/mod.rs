@@ -19,7 +19,7 @@ use clap::{
     value_parser,
 };
 use dotset::{
-    chaos::{Flaw, Mishap, Plan, Schedule, Topology, Workload},
+    chaos::{Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload},
     crdt::Policy,
     faults::FaultSpec,
 };
@@ -70,7 +70,7 @@ struct Pins {
     /// The size of the group, from 2 to 256
     #[arg(long, value_name = "N", help_heading = PINS)]
     peers: Option<usize>,
-    /// Adds and removes in each run, up to 10000
+    /// Adds, puts and removes in each run, up to 10000
     #[arg(long, value_name = "N", help_heading = PINS)]
     ops: Option<usize>,
     /// What happens to messages, such as drop=0.3,duplicate=0.2,delay=0ms..200ms, or off
@@ -85,6 +85,9 @@ struct Pins {
     /// The policies of the sets, with commas between
     #[arg(long, value_name = "LIST", help_heading = PINS, value_delimiter = ',', value_parser = one_of(Policy::ALL, Policy::name))]
     policies: Vec<Policy>,
+    /// How many of the writes go to a map [default with --policies: none]
+    #[arg(long, value_name = "SHARE", help_heading = PINS, value_parser = one_of(Maps::ALL, Maps::name))]
+    maps: Option<Maps>,
     /// What the peers write
     #[arg(long, value_name = "NAME", help_heading = PINS, value_parser = one_of(Workload::ALL, Workload::name))]
     workload: Option<Workload>,
@@ -153,6 +156,7 @@ impl Args {
             flag("mishaps", mishaps),
             flag("topology", pins.topology),
             flag("policies", &pins.policies),
+            flag("maps", pins.maps),
             flag("workload", pins.workload),
             flag("flaw", pins.flaw),
             self.quic.then(|| " --quic".into()),
@@ -174,6 +178,7 @@ impl Pins {
             (!self.mishaps.is_empty()).then(|| self.mishaps.iter().flatten().copied().collect());
         plan.topology = self.topology;
         plan.policies = (!self.policies.is_empty()).then(|| self.policies.clone());
+        plan.maps = self.maps;
         plan.workload = self.workload;
         plan.flaw = self.flaw;
         plan

@@ -95,11 +95,18 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             (stats.merged, "merged"),
             (stats.merged_to_no_effect, "of those to no effect"),
         ];
+        let keys = [
+            (stats.keys_rolled_back, "lost with a peer's own disk"),
+            (stats.keys_vanished, "vanished after a pass could not close"),
+            (stats.older_values, "showed an older value again"),
+        ];
         rows.extend([
             ("messages", tally([(stats.messages, "sent")].into_iter().chain(merges))),
             ("a write", format!("{copies:.2} copies a peer, {hops:.2} hops (at most {most_hops}), over at most {links} a peer")),
             ("expired", format!("{} retired", count(stats.expired, "entry"))),
             ("vanished", format!("{} for a while, though never removed", count(stats.vanished, "member"))),
+            ("keys that lapsed", tally(keys)),
+            ("unclosed passes", HumanCount(stats.unclosed_passes).to_string()),
         ]);
     }
     if findings.violations < findings.runs {
@@ -177,6 +184,10 @@ pub fn json(findings: &Findings, command: Option<&str>) -> Value {
         "most_connections": simulated(stats.most_connections.into()),
         "expired": simulated(stats.expired.into()),
         "vanished": simulated(stats.vanished.into()),
+        "keys_vanished": simulated(stats.keys_vanished.into()),
+        "keys_rolled_back": simulated(stats.keys_rolled_back.into()),
+        "older_values": simulated(stats.older_values.into()),
+        "unclosed_passes": simulated(stats.unclosed_passes.into()),
     })
 }
 

@@ -174,6 +174,12 @@ impl Engine {
         self.counts
     }
 
+    /// Whether a pass has applied removals unclosed. It is counted only once it ends.
+    pub(crate) fn has_forced_a_pass(&self) -> bool {
+        let mut passes = self.links.values().flat_map(|link| &link.pass);
+        self.counts.unclosed_passes > 0 || passes.any(|pass| pass.was_forced())
+    }
+
     /// How the neighbour `name` is doing, if there is a link to it.
     pub fn link_status(&self, name: &DeviceName) -> Option<LinkStatus> {
         self.links

@@ -1,0 +1,199 @@
+//! What a put must do, what a key must read as, and when a key may be missing.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Judge, Shown, State, WriteClock,
+    record::{Content, FactId, Subject},
+};
+use crate::{
+    chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
+    crdt::{Action, MapChange, MapId, Member, Replica, Timestamp, Write},
+};
+
+impl Judge {
+    /// A write to a map retires all that it observed of its key, and a put makes one entry that
+    /// outranks them. Returns the dots that it observed or made.
+    pub(super) fn record_map_write(
+        &mut self,
+        peer: PeerId,
+        map: &MapId,
+        write: &Write,
+        clock: &WriteClock,
+        replica: &Replica,
+    ) -> Result<Vec<FactId>, Violation> {
+        let subject = (write.set.clone(), write.member.clone());
+        let memory = &self.accounts[peer.0].memory;
+        let mut ids: Vec<_> = self.record.live(&subject, memory).collect();
+        let left = replica.values(map, &write.member);
+        for live in &left {
+            if self.record.id(live.dot).is_some_and(|id| ids.contains(&id)) {
+                let rest = "through a write to its key";
+                return Err(self.blame(peer, Invariant::Policy, "kept", live.dot, rest));
+            }
+            self.check_unused(peer, live.dot, write)?;
+        }
+
+        let above = ids.iter().map(|&id| self.record.facts[id].rank().0 + 1);
+        let above = above.max().unwrap_or(0);
+        let order_at = |time: &Timestamp| time.as_millis().max(above);
+        let orders = order_at(clock.reading.start())..=order_at(clock.reading.end());
+        let deadline = match write.action {
+            Action::AddUntil(deadline) => Some(deadline),
+            _ => None,
+        };
+        let made = match (&left[..], write.value()) {
+            ([], None) => None,
+            ([live], Some(value))
+                if *live.value == *value
+                    && live.deadline == deadline
+                    && orders.contains(&live.order) =>
+            {
+                let content = Content::Put {
+                    value: live.value.clone(),
+                    order: live.order,
+                    deadline,
+                };
+                Some((self.record).insert(peer, live.dot, subject, content, clock.lead))
+            }
+            _ => {
+                let deed = format!("left {left:?} for {write:?}, whose order is in {orders:?}");
+                return Err(Violation::by(peer, Invariant::Policy, deed));
+            }
+        };
+        for &id in &ids {
+            self.retire(peer, id);
+            let fact = &mut self.record.facts[id];
+            fact.was_removed |= made.is_none();
+            fact.replaced_by.extend(made);
+        }
+        if let Some(id) = made {
+            self.accounts[peer.0].memory.learn(id, State::Live);
+            ids.push(id);
+        }
+        Ok(ids)
+    }
+
+    /// A watcher at `peer` heard of `change`.
+    pub fn heard_of_key(&mut self, peer: PeerId, change: MapChange) -> Verdict {
+        let subject = (change.map.as_ref().clone(), change.key);
+        let account = &mut self.accounts[peer.0];
+        account.stirred.insert(subject.clone());
+        let before = match &change.value {
+            Some(_) => (account.watched).insert(subject.clone(), change.value.clone()),
+            None => account.watched.remove(&subject),
+        };
+        let before = before.flatten();
+        if before != change.previous || before == change.value {
+            let deed = format!(
+                "told its watchers that {:?} in {} went from {:?} to {:?}, when they had {before:?}",
+                subject.1, subject.0, change.previous, change.value
+            );
+            return Err(Violation::by(peer, Invariant::Members, deed));
+        }
+        if let Some(value) = &change.value {
+            self.stats.older_values += u64::from(self.is_older(peer, &subject, value));
+        } else if let Some(id) = self.must_stay(&subject, |id| self.has_seen(peer, id)) {
+            if !self.fell_back {
+                let (dot, verb) = (self.record.facts[id].dot, "lost the key of");
+                let rest = "for a while, though nobody removed it";
+                return Err(self.blame(peer, Invariant::KeysStay, verb, dot, rest));
+            }
+            self.stats.keys_vanished += 1;
+        }
+        Ok(())
+    }
+
+    /// `peer` has told its watchers all that an input did. Keys with deadlines are left to the
+    /// last check, since watchers may hear of many expiries in steps.
+    pub fn settled(&mut self, peer: PeerId, replica: &Replica) -> Verdict {
+        for subject in std::mem::take(&mut self.accounts[peer.0].stirred) {
+            let account = &self.accounts[peer.0];
+            let mut live = self.record.live(&subject, &account.memory);
+            if live.all(|id| self.record.facts[id].deadline().is_none()) {
+                let winner = self.check_key(peer, &subject, replica, replica.time())?;
+                let watched = account.watched.get(&subject).and_then(Option::as_ref);
+                if watched != winner.as_ref() {
+                    let (map, key) = &subject;
+                    let deed = format!(
+                        "left its watchers with {watched:?} for {key:?} in {map}, not {winner:?}"
+                    );
+                    return Err(Violation::by(peer, Invariant::Members, deed));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks `get` and `get_all`, and returns the winner.
+    pub(super) fn check_key(
+        &self,
+        peer: PeerId,
+        subject @ (set, key): &Subject,
+        replica: &Replica,
+        now: Timestamp,
+    ) -> Result<Option<Member>, Violation> {
+        let Some(map) = set.as_map() else {
+            return Ok(None);
+        };
+        let due = (self.record).values(subject, &self.accounts[peer.0].memory, now);
+        let (winner, all) = (replica.get(&map, key), replica.get_all(&map, key));
+        if all != due || winner.as_ref() != due.first() {
+            let deed = format!("reads {key:?} in {map} as {winner:?} of {all:?}, not {due:?}");
+            return Err(Violation::by(peer, Invariant::Members, deed));
+        }
+        Ok(winner)
+    }
+
+    /// Counts the keys that nobody removed, that `peer` showed before it stopped, and that it now lacks.
+    pub(super) fn count_rolled_back(&mut self, peer: PeerId, before: &Shown) {
+        let now = &self.accounts[peer.0].watched;
+        let gone = before.iter().filter(|&(subject, value)| {
+            let gave_it = |id: FactId| self.record.facts[id].value() == value.as_ref();
+            value.is_some()
+                && !now.contains_key(subject)
+                && self.must_stay(subject, gave_it).is_some()
+        });
+        self.stats.keys_rolled_back += gone.count() as u64;
+    }
+
+    fn has_seen(&self, peer: PeerId, id: FactId) -> bool {
+        self.accounts[peer.0].memory.state(id) != State::Unseen
+    }
+
+    /// One of the `chosen` puts of this key from which no chain of overwrites ends in a remove or
+    /// a deadline. Whoever has seen it must have a value.
+    fn must_stay(&self, subject: &Subject, chosen: impl Fn(FactId) -> bool) -> Option<FactId> {
+        let may_go = self.leading_to(subject, |id| {
+            let fact = &self.record.facts[id];
+            fact.was_removed || fact.deadline().is_some()
+        });
+        let mut facts = self.record.facts_of(subject).iter().copied();
+        facts.rfind(|&id| chosen(id) && !may_go.contains(&id))
+    }
+
+    /// Whether `peer` has seen a put that replaced the one with this value, or a later one.
+    fn is_older(&self, peer: PeerId, subject: &Subject, value: &Member) -> bool {
+        let live = self.record.live(subject, &self.accounts[peer.0].memory);
+        let giving = live
+            .map(|id| &self.record.facts[id])
+            .filter(|fact| fact.value() == Some(value));
+        let winner = giving.max_by_key(|fact| fact.rank());
+        winner.is_some_and(|fact| {
+            let known = || self.leading_to(subject, |id| self.has_seen(peer, id));
+            fact.replaced_by.iter().any(|id| known().contains(id))
+        })
+    }
+
+    /// The puts of this key that are a goal, or that a chain of overwrites joins to a later goal.
+    fn leading_to(&self, subject: &Subject, is_goal: impl Fn(FactId) -> bool) -> BTreeSet<FactId> {
+        let mut found = BTreeSet::new();
+        for &id in self.record.facts_of(subject).iter().rev() {
+            let later = &self.record.facts[id].replaced_by;
+            if is_goal(id) || later.iter().any(|id| found.contains(id)) {
+                found.insert(id);
+            }
+        }
+        found
+    }
+}
