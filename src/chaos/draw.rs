@@ -37,6 +37,7 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
         members: pick(rng, &[2, 5, 20, 100]),
         pace_millis: pick(rng, &[5, 30, 100]).min(LONGEST_MILLIS / ops.max(1) as u64),
         flood_share: pick(rng, &[0.0, 0.0, 4.0]) * f64::from(ops >= 100) / ops.max(1) as f64,
+        stamped_share: pick(rng, &[0.0, 0.3, 1.0]),
         up_at: vec![Duration::ZERO; setup.peers],
         now: Duration::ZERO,
         steps: Vec::new(),
@@ -125,6 +126,7 @@ struct Author {
     /// The share of bulk writes with thousands of members. Only those make a pass's stack so
     /// deep that several spans share an Ask.
     flood_share: f64,
+    stamped_share: f64,
     /// When each peer is running again.
     up_at: Vec<Duration>,
     now: Duration,
@@ -201,7 +203,11 @@ impl Author {
                 &[100, 1000, 4000, 20_000, 3_600_000],
             ))),
             (Workload::Expiry, 0..2) | (Workload::Churn | Workload::Bulk, 0..4) if can_remove => {
-                Op::Remove
+                let by_device = can_expire || reckless;
+                match by_device && self.rng.u32(..4) == 0 {
+                    true => Op::RemoveMine,
+                    false => Op::Remove,
+                }
             }
             _ => Op::Add,
         };
@@ -218,9 +224,12 @@ impl Author {
         let members = (0..count).map(member).collect();
         // Now and then a put gives a key the value that it has.
         let number = pick(&mut self.rng, &[0, 1, 1, 1, 1, 1]) * self.steps.len();
-        let value = (set.is_map() && op != Op::Remove).then(|| Member::new(format!("v{number}")));
+        let adds = matches!(op, Op::Add | Op::AddFor(_));
+        let note = (self.rng.f64() < self.stamped_share).then(|| format!("n{number}"));
+        let value = (set.is_map() && adds).then(|| Member::new(format!("v{number}")));
         Batch {
             value,
+            note,
             ..Batch::new(op, set, members)
         }
     }

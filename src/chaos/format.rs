@@ -114,6 +114,9 @@ impl Display for Act {
 
 impl Display for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(note) = &self.note {
+            write!(f, "note {note} ")?;
+        }
         let (verb, set) = match self.value {
             Some(_) => ("put", self.set.name().into()),
             None => ("add", self.set.to_string()),
@@ -122,6 +125,7 @@ impl Display for Batch {
             Op::Add => write!(f, "{verb} {set}"),
             Op::AddFor(life) => write!(f, "{verb}-for {} {set}", spell(life)),
             Op::Remove => write!(f, "remove {set}"),
+            Op::RemoveMine => write!(f, "remove-mine {set}"),
         }?;
         let mut words = self.members.iter().chain(&self.value);
         words.try_for_each(|word| write!(f, " {}", String::from_utf8_lossy(word)))
@@ -275,11 +279,21 @@ impl Reader {
                 keys,
                 Some(value),
             )?,
-            ["remove", name, ref keys @ ..] if name.ends_with(":map") => {
-                self.write(Op::Remove, map(name)?, keys, None)?
-            }
             ["remove", set, ref members @ ..] => {
-                self.write(Op::Remove, parse(set)?, members, None)?
+                self.write(Op::Remove, set_or_map(set)?, members, None)?
+            }
+            ["remove-mine", set, ref members @ ..] => {
+                self.write(Op::RemoveMine, set_or_map(set)?, members, None)?
+            }
+            ["note", note, ref write @ ..] if write.first() != Some(&"note") => {
+                let Act::Write(batch) = self.act(write)? else {
+                    return Err("a note goes before a write, as in `note why add s x`".into());
+                };
+                check_word(note)?;
+                Act::Write(Batch {
+                    note: Some(note.into()),
+                    ..batch
+                })
             }
             ["wait"] => Act::Wait,
             ["faults", spec] => Act::Faults(self.faults(spec)?),
@@ -302,7 +316,8 @@ impl Reader {
                 return Err(format!(
                     "{} is nothing that a peer can do: use add SET MEMBER..., add-for TIME SET \
                      MEMBER..., put MAP KEY... VALUE, put-for TIME MAP KEY... VALUE, remove SET \
-                     MEMBER..., wait, faults SPEC, mute PEER, crash, start, \
+                     MEMBER..., remove-mine SET MEMBER..., note WORD WRITE, wait, faults SPEC, \
+                     mute PEER, crash, start, \
                      kill, backup, restore, clone PEER, wipe, lose-roster, fail-commit or clock +TIME",
                     quote(&words.join(" "))
                 ));
@@ -322,13 +337,7 @@ impl Reader {
                     .into(),
             );
         }
-        let is_odd = |word: &&&str| word.len() > MAX_MEMBER_LEN || word.contains(char::is_control);
-        if let Some(odd) = members.iter().chain(&value).find(is_odd) {
-            return Err(format!(
-                "{} cannot be a member here: use up to {MAX_MEMBER_LEN} bytes, and no control characters",
-                quote(odd)
-            ));
-        }
+        (members.iter().chain(&value)).try_for_each(|word| check_word(word))?;
         Ok(Act::Write(Batch {
             value: value.map(Member::new),
             ..Batch::new(op, set, members.iter().map(Member::new).collect())
@@ -350,6 +359,23 @@ impl Reader {
 
 fn parse<T: FromStr<Err: Display>>(word: &str) -> Parsed<T> {
     word.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn check_word(word: &str) -> Parsed<()> {
+    if word.len() > MAX_MEMBER_LEN || word.contains(char::is_control) {
+        return Err(format!(
+            "{} cannot be a member here: use up to {MAX_MEMBER_LEN} bytes, and no control characters",
+            quote(word)
+        ));
+    }
+    Ok(())
+}
+
+fn set_or_map(word: &str) -> Parsed<SetId> {
+    match word.ends_with(":map") {
+        true => map(word),
+        false => parse(word),
+    }
 }
 
 fn map(word: &str) -> Parsed<SetId> {

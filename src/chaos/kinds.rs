@@ -104,6 +104,8 @@ named! {
         EarlyAck = "early-ack",
         /// What a push retires is applied before its new entries. Only a map shows it.
         RemovalsFirst = "removals-first",
+        /// A peer that starts again writes under the first peer's name.
+        BorrowName = "borrow-name",
     }
 }
 
@@ -138,5 +140,7 @@ named! {
         SlowLinks = "slow-links",
         /// A key that nobody removed, and that has no deadline, never goes missing.
         KeysStay = "keys-stay",
+        /// Each entry has the author, time and note of its write, and no stamp outlives its entries.
+        Provenance = "provenance",
     }
 }

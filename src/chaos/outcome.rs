@@ -112,6 +112,8 @@ pub struct Stats {
     pub keys_rolled_back: u64,
     /// Times that a key showed a value, though the peer knew of a put that had replaced it.
     pub older_values: u64,
+    /// Stamps that outlived their entries at a peer, since one of those was lost with its only disk.
+    pub stranded_stamps: u64,
     /// Passes that applied their removals before they had every entry.
     pub unclosed_passes: u64,
     /// The longest time from the end of the faults to convergence.
@@ -140,6 +142,7 @@ impl AddAssign for Stats {
         self.keys_vanished += other.keys_vanished;
         self.keys_rolled_back += other.keys_rolled_back;
         self.older_values += other.older_values;
+        self.stranded_stamps += other.stranded_stamps;
         self.unclosed_passes += other.unclosed_passes;
         self.slowest_convergence = self.slowest_convergence.max(other.slowest_convergence);
     }

@@ -199,5 +199,9 @@ fn smaller_batches(batch: &Batch) -> impl Iterator<Item = Batch> {
         op: Op::Add,
         ..batch.clone()
     });
-    fewer.chain(timeless)
+    let unstamped = batch.note.is_some().then(|| Batch {
+        note: None,
+        ..batch.clone()
+    });
+    fewer.chain(timeless).chain(unstamped)
 }

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use super::Mishap;
 use crate::{
-    crdt::{Action, Member, SetId, Timestamp, Write},
+    crdt::{Action, Member, SetId, Stamp, Timestamp, Write},
     faults::FaultSpec,
     sync::DeviceName,
 };
@@ -92,6 +92,8 @@ pub(super) struct Batch {
     pub members: Vec<Member>,
     /// What an add to a map gives each key.
     pub value: Option<Member>,
+    /// If there is one, the batch is stamped.
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,6 +101,7 @@ pub(super) enum Op {
     Add,
     AddFor(Duration),
     Remove,
+    RemoveMine,
 }
 
 /// How wrong a wall clock is.
@@ -126,6 +129,7 @@ impl Batch {
             set,
             members,
             value: None,
+            note: None,
         }
     }
 
@@ -135,10 +139,14 @@ impl Batch {
             Op::Add => Action::Add,
             Op::AddFor(life) => Action::AddUntil(now.saturating_add(life)),
             Op::Remove => Action::Remove,
+            Op::RemoveMine => Action::RemoveMine,
         };
+        let stamp = |note| Stamp::new(now, Some(note)).expect("a schedule's notes are short");
+        let stamp = self.note.as_deref().map(stamp);
         let write = |member| {
             let write = Write::new(&self.set, member, action);
-            self.value.iter().cloned().fold(write, Write::with_value)
+            let write = self.value.iter().cloned().fold(write, Write::with_value);
+            stamp.iter().fold(write, Write::stamped)
         };
         self.members.iter().map(write).collect()
     }

@@ -116,6 +116,11 @@ impl Replica {
         self.live.len() - self.bookkeeping
     }
 
+    /// How many dots are live, with births and stamps.
+    pub(crate) fn live_count(&self) -> usize {
+        self.live.len()
+    }
+
     /// The dots that are live or removed, in order.
     pub fn seen(&self) -> impl Iterator<Item = Run> {
         self.seen.within(Span::ALL)

@@ -156,12 +156,6 @@ impl Builder {
         self
     }
 
-    /// Writes with no author, for a judge that knows of no births.
-    pub(crate) fn anonymous(mut self) -> Self {
-        self.settings.anonymous = true;
-        self
-    }
-
     /// Keeps a history of changes in the [directory](Self::dir), for [`Peer::log`] and
     /// [`Peer::undo`]. Removed members stay readable there. Later starts go on with it, with the
     /// same limits, until one says otherwise.

@@ -82,12 +82,9 @@ impl Shared {
             durable: disk.is_some(),
             ..settings
         };
-        let anonymous = settings.anonymous;
         let mut engine =
             Engine::with_replica(replica, settings, Box::new(random), now_since(epoch));
-        if !anonymous {
-            engine.set_author(identity.author());
-        }
+        engine.set_author(identity.author());
         engine.set_faults(faults, now_since(epoch));
         let shared = Arc::new(Self {
             core: Mutex::new(Core::new(engine, disk, recorder)),

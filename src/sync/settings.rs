@@ -26,8 +26,6 @@ pub struct Settings {
     pub grant: Option<Grant>,
     /// Decides what the faults do to each message.
     pub(crate) fault_seed: u64,
-    /// Whether a running peer leaves out its births.
-    pub(crate) anonymous: bool,
 }
 
 impl Settings {
@@ -61,7 +59,6 @@ impl Default for Settings {
             durable: true,
             grant: None,
             fault_seed: 0,
-            anonymous: false,
         }
     }
 }

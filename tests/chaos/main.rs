@@ -5,6 +5,7 @@ mod command;
 mod files;
 mod group;
 mod maps;
+mod provenance;
 #[cfg(feature = "peer")]
 mod quic;
 mod seeds;

@@ -3,18 +3,14 @@
 use std::fmt::Write as _;
 
 use dotset::{
-    chaos::{Flaw, Group, Maps, Schedule, Stats, Workload},
+    chaos::{Flaw, Group, Maps, Workload},
     crdt::Member,
 };
 
-use crate::{plan, seeds::pass};
-
-#[track_caller]
-fn run(text: &str) -> Stats {
-    let outcome = text.parse::<Schedule>().unwrap().run();
-    assert_eq!(outcome.violation, None);
-    outcome.stats
-}
+use crate::{
+    plan,
+    seeds::{pass, run},
+};
 
 #[test]
 fn overwritten_keys_stay_under_repair_alone() {

@@ -28,7 +28,7 @@ fn real_peers_come_through_every_mishap_that_they_can_have() {
         200ms B backup
         300ms partition A
         300ms A remove s a
-        300ms B add s a d
+        300ms B note why add s a d
         300ms A put k a left
         300ms C put k a right
         300ms D remove k:map b
@@ -39,6 +39,7 @@ fn real_peers_come_through_every_mishap_that_they_can_have() {
         600ms C crash
         700ms D clone B
         700ms D add s g
+        700ms D remove-mine s g
         800ms B wipe
         900ms D kill";
     let outcome = schedule

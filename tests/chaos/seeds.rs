@@ -20,6 +20,13 @@ pub fn pass(plan: &Plan, seeds: Range<u64>) -> Stats {
     stats
 }
 
+#[track_caller]
+pub fn run(schedule: &str) -> Stats {
+    let outcome = schedule.parse::<Schedule>().unwrap().run();
+    assert_eq!(outcome.violation, None);
+    outcome.stats
+}
+
 #[test]
 fn short_runs_pass_and_meet_every_kind_of_trouble() {
     let stats = pass(&plan(|plan| plan.ops = Some(30)), 0..200);
@@ -98,6 +105,7 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         (Flaw::NoRepair, Invariant::Convergence),
         (Flaw::EarlyAck, Invariant::Durability),
         (Flaw::RemovalsFirst, Invariant::KeysStay),
+        (Flaw::BorrowName, Invariant::Provenance),
     ] {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);

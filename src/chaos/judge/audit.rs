@@ -76,7 +76,8 @@ impl Judge {
     #[cfg(feature = "peer-base")]
     pub fn looked_at(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
         for fact in &mut self.record.facts {
-            fact.retired |= fact.has_expired(now);
+            // Whether a stamp went too soon shows at the end, in what its entries say.
+            fact.retired |= fact.has_expired(now) || fact.subject.0.holds_stamps();
         }
         for (id, state) in self.facts_in(peer, &replica.state())? {
             self.accounts[peer.0].memory.learn(id, state);

@@ -3,36 +3,35 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Judge, Shown, State, WriteClock,
+    Judge, Shown, State,
+    policy::Retires,
     record::{Content, FactId, Subject},
+    writes::Deed,
 };
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
-    crdt::{Action, MapChange, MapId, Member, Replica, Timestamp, Write},
+    crdt::{Action, MapChange, MapId, Member, Replica, Timestamp},
 };
 
 impl Judge {
     /// A write to a map retires all that it observed of its key, and a put makes one entry that
-    /// outranks them. Returns the dots that it observed or made.
+    /// outranks them. Returns the dots that it observed.
     pub(super) fn record_map_write(
         &mut self,
-        peer: PeerId,
+        deed: Deed,
         map: &MapId,
-        write: &Write,
-        clock: &WriteClock,
-        replica: &Replica,
     ) -> Result<Vec<FactId>, Violation> {
-        let subject = (write.set.clone(), write.member.clone());
-        let memory = &self.accounts[peer.0].memory;
-        let mut ids: Vec<_> = self.record.live(&subject, memory).collect();
-        let left = replica.values(map, &write.member);
-        for live in &left {
-            if self.record.id(live.dot).is_some_and(|id| ids.contains(&id)) {
-                let rest = "through a write to its key";
-                return Err(self.blame(peer, Invariant::Policy, "kept", live.dot, rest));
-            }
-            self.check_unused(peer, live.dot, write)?;
+        let (peer, write, clock) = (deed.peer, deed.write, deed.clock);
+        let (ids, spared) = self.observed(peer, write);
+        let mut left = deed.replica.values(map, &write.member);
+        let duties = ids.iter().map(|&id| (id, Retires::Must));
+        for (id, duty) in duties.chain(spared.iter().map(|&id| (id, Retires::MustNot))) {
+            let dot = self.record.facts[id].dot;
+            let stays = left.extract_if(.., |live| live.dot == dot).count() > 0;
+            self.check_duty(peer, id, duty, stays)?;
         }
+        left.iter()
+            .try_for_each(|live| self.check_unused(deed, live.dot))?;
 
         let above = ids.iter().map(|&id| self.record.facts[id].rank().0 + 1);
         let above = above.max().unwrap_or(0);
@@ -54,7 +53,7 @@ impl Judge {
                     order: live.order,
                     deadline,
                 };
-                Some((self.record).insert(peer, live.dot, subject, content, clock.lead))
+                Some(self.record_entry(deed, live.dot, content)?)
             }
             _ => {
                 let deed = format!("left {left:?} for {write:?}, whose order is in {orders:?}");
@@ -62,14 +61,9 @@ impl Judge {
             }
         };
         for &id in &ids {
-            self.retire(peer, id);
             let fact = &mut self.record.facts[id];
             fact.was_removed |= made.is_none();
             fact.replaced_by.extend(made);
-        }
-        if let Some(id) = made {
-            self.accounts[peer.0].memory.learn(id, State::Live);
-            ids.push(id);
         }
         Ok(ids)
     }

@@ -8,20 +8,20 @@ mod audit;
 mod maps;
 mod policy;
 mod promises;
+mod provenance;
 mod record;
+mod writes;
 
-use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use self::{
-    policy::{Attempt, Retires},
-    record::{Content, FactId, Subject},
-};
+use self::record::{FactId, Subject};
 pub(super) use self::{
     promises::Call,
     record::{Knowledge, Record, Shown, State},
+    writes::WriteClock,
 };
 use super::{Invariant, Stats, Violation, outcome::Verdict, step::PeerId};
-use crate::crdt::{Action, Delta, Dot, Mark, Replica, Timestamp, Write};
+use crate::crdt::{Delta, Dot, Replica, Timestamp};
 
 /// What the judge holds one peer to.
 #[derive(Default)]
@@ -48,17 +48,11 @@ struct Account {
 /// The states that acknowledging one batch of writes vouches for.
 pub(super) struct Receipt(Vec<(FactId, State)>);
 
-/// A peer's wall clock during a write.
-pub(super) struct WriteClock {
-    /// It showed some time in this range.
-    pub reading: RangeInclusive<Timestamp>,
-    /// How far ahead of the true time it was.
-    pub lead: Duration,
-}
-
 pub(super) struct Judge {
     record: Record,
     accounts: Vec<Account>,
+    /// The stamps that the present input has brought, or taken an entry of.
+    stirred_stamps: BTreeSet<FactId>,
     /// Whether some pass has applied its removals unclosed. The gap that it left may spread.
     pub fell_back: bool,
     /// The counts that only the judge can take.
@@ -70,6 +64,7 @@ impl Judge {
         Self {
             record: Record::default(),
             accounts: (0..peers).map(|_| Account::default()).collect(),
+            stirred_stamps: BTreeSet::new(),
             fell_back: false,
             stats: Stats::default(),
         }
@@ -77,43 +72,6 @@ impl Judge {
 
     pub fn dot_count(&self) -> usize {
         self.record.facts.len()
-    }
-
-    /// `peer` carried out `writes`, each on a different member, or refused them all.
-    pub fn wrote(
-        &mut self,
-        peer: PeerId,
-        writes: &[Write],
-        refused: bool,
-        clock: &WriteClock,
-        replica: &Replica,
-    ) -> Result<Receipt, Violation> {
-        let must_refuse = writes.iter().any(|write| {
-            let (_, observed) = self.observed(peer, write);
-            Attempt {
-                write,
-                observed: &observed,
-            }
-            .is_refused()
-        });
-        if refused != must_refuse {
-            let did = if refused { "refused" } else { "accepted" };
-            let deed = format!("wrongly {did} a write to {}", writes[0].set);
-            return Err(Violation::by(peer, Invariant::Policy, deed));
-        }
-        let mut receipt = Receipt(Vec::new());
-        for write in writes.iter().filter(|_| !refused) {
-            let touched = match write.set.as_map() {
-                Some(map) => self.record_map_write(peer, &map, write, clock, replica)?,
-                None => self.record_write(peer, write, clock.lead, replica)?,
-            };
-            let memory = &self.accounts[peer.0].memory;
-            receipt
-                .0
-                .extend(touched.into_iter().map(|id| (id, memory.state(id))));
-        }
-        self.check(peer, receipt.0.iter().map(|&(id, _)| id), replica)?;
-        Ok(receipt)
     }
 
     /// `peer` received `delta` from `from`. It must take the entries, and may hold the removals.
@@ -127,20 +85,16 @@ impl Judge {
         let carried = self.facts_in(from, delta)?;
         let mut news = false;
         for &(id, state) in &carried {
-            let account = &mut self.accounts[peer.0];
-            let is_new = account.memory.state(id) < state;
+            let is_new = self.accounts[peer.0].memory.state(id) < state;
             if state == State::Live {
-                account.memory.learn(id, state);
+                self.learn(peer, id, state);
             } else if is_new {
-                account.held.insert(id);
-            }
-            let subject = &self.record.facts[id].subject;
-            if is_new && subject.0.is_map() {
-                account.stirred.insert(subject.clone());
+                self.accounts[peer.0].held.insert(id);
             }
             news |= is_new;
-            self.stats.copies += u64::from(state == State::Live);
-            if is_new && state == State::Live {
+            let is_copy = state == State::Live && !self.record.facts[id].is_bookkeeping();
+            self.stats.copies += u64::from(is_copy);
+            if is_new && is_copy {
                 self.count_arrival(peer, from, id);
             }
         }
@@ -152,13 +106,15 @@ impl Judge {
 
     /// Finds the held removals that `peer` has now applied.
     fn note_applied(&mut self, peer: PeerId, replica: &Replica) {
+        self.retire_spent_stamps(peer);
         let Account { memory, held, .. } = &mut self.accounts[peer.0];
         if !memory.tallies_with(replica) {
             let is_applied =
                 |&id: &FactId| self.record.facts[id].state_in(replica) == State::Removed;
-            for id in held.extract_if(.., is_applied) {
-                memory.learn(id, State::Removed);
+            for id in held.extract_if(.., is_applied).collect::<Vec<_>>() {
+                self.learn(peer, id, State::Removed);
             }
+            self.retire_spent_stamps(peer);
         }
     }
 
@@ -188,6 +144,7 @@ impl Judge {
                 self.stats.expired += 1;
             }
         }
+        self.retire_spent_stamps(peer);
         self.check(peer, [].into_iter(), replica)
     }
 
@@ -205,77 +162,23 @@ impl Judge {
         words.join(" ")
     }
 
-    fn observed(&self, peer: PeerId, write: &Write) -> (Vec<FactId>, Vec<Mark>) {
-        let subject = (write.set.clone(), write.member.clone());
-        let live = self.record.live(&subject, &self.accounts[peer.0].memory);
-        live.filter_map(|id| Some((id, self.record.facts[id].mark()?)))
-            .unzip()
-    }
-
-    /// Works out what one write did, and holds that to its policy. Returns the dots that it
-    /// observed or made.
-    fn record_write(
-        &mut self,
-        peer: PeerId,
-        write: &Write,
-        lead: Duration,
-        replica: &Replica,
-    ) -> Result<Vec<FactId>, Violation> {
-        let (mut ids, observed) = self.observed(peer, write);
-        let attempt = Attempt {
-            write,
-            observed: &observed,
-        };
-        let mut made = replica.marks(&write.set, &write.member);
-        for (&id, &mark) in ids.iter().zip(&observed) {
-            let dot = self.record.facts[id].dot;
-            let stays = made.extract_if(.., |live| live.dot == dot).count() > 0;
-            let against = "against its set's policy";
-            match (attempt.retires(mark), stays) {
-                (Retires::Must, true) => {
-                    return Err(self.blame(peer, Invariant::Policy, "kept", dot, against));
-                }
-                (Retires::MustNot, false) => {
-                    return Err(self.blame(peer, Invariant::Policy, "retired", dot, against));
-                }
-                (_, true) => {}
-                (_, false) => self.retire(peer, id),
-            }
-        }
-        made.iter()
-            .try_for_each(|live| self.check_unused(peer, live.dot, write))?;
-        let marks: Vec<_> = made.iter().map(|live| live.mark).collect();
-        if marks != attempt.makes().as_slice() {
-            let deed = format!("made {marks:?} for {write:?}, not {:?}", attempt.makes());
-            return Err(Violation::by(peer, Invariant::Policy, deed));
-        }
-        let subject = (write.set.clone(), write.member.clone());
-        for live in made {
-            let id = self.record.insert(
-                peer,
-                live.dot,
-                subject.clone(),
-                Content::Mark(live.mark),
-                lead,
-            );
-            self.accounts[peer.0].memory.learn(id, State::Live);
-            ids.push(id);
-        }
-        self.record.histories.entry(subject).or_default().may_go |= write.action != Action::Add;
-        Ok(ids)
-    }
-
-    fn check_unused(&self, peer: PeerId, dot: Dot, write: &Write) -> Verdict {
-        if self.record.id(dot).is_some() {
-            let again = format!("again, for {:?} in {}", write.member, write.set);
-            return Err(self.blame(peer, Invariant::UniqueDots, "made", dot, &again));
-        }
-        Ok(())
-    }
-
     fn retire(&mut self, peer: PeerId, id: FactId) {
         self.record.facts[id].retired = true;
-        self.accounts[peer.0].memory.learn(id, State::Removed);
+        self.learn(peer, id, State::Removed);
+    }
+
+    fn learn(&mut self, peer: PeerId, id: FactId, state: State) {
+        let (account, fact) = (&mut self.accounts[peer.0], &self.record.facts[id]);
+        if !account.memory.learn(id, state) {
+            return;
+        }
+        if fact.subject.0.is_map() {
+            account.stirred.insert(fact.subject.clone());
+        }
+        match (&fact.stamp, state) {
+            (Some((stamp, _)), State::Removed) => self.stirred_stamps.insert(*stamp),
+            _ => fact.subject.0.holds_stamps() && self.stirred_stamps.insert(id),
+        };
     }
 
     /// What a message says, all of which some operation must have done.

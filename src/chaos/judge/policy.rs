@@ -2,7 +2,7 @@
 
 use crate::crdt::{Action, Mark, MarkKind, Member, Policy, Put, Timestamp, Write};
 
-/// A write, with the live marks of its member that its peer knew.
+/// A write, with the live marks of its member that bear on it.
 pub struct Attempt<'a> {
     pub write: &'a Write,
     pub observed: &'a [Mark],
@@ -25,6 +25,7 @@ impl Attempt<'_> {
             }
             _ if self.write.member.len() > Member::MAX_LEN => true,
             (Some(Policy::GrowOnly), Action::Remove) => true,
+            (Some(Policy::GrowOnly | Policy::TwoPhase), Action::RemoveMine) => true,
             (Some(Policy::GrowOnly | Policy::TwoPhase), Action::AddUntil(_)) => true,
             (Some(Policy::TwoPhase), Action::Add) => self.saw(MarkKind::Remove),
             (policy, _) => policy.is_none(),
@@ -35,6 +36,7 @@ impl Attempt<'_> {
     pub fn makes(&self) -> Option<Mark> {
         let kind = self.kind();
         let makes = match self.write.set.policy()? {
+            _ if self.write.action == Action::RemoveMine => false,
             Policy::AddWins => kind == MarkKind::Add,
             Policy::RemoveWins => true,
             Policy::TwoPhase | Policy::GrowOnly => !self.saw(kind),
@@ -67,7 +69,7 @@ impl Attempt<'_> {
 
     fn kind(&self) -> MarkKind {
         match self.write.action {
-            Action::Remove => MarkKind::Remove,
+            Action::Remove | Action::RemoveMine => MarkKind::Remove,
             _ => MarkKind::Add,
         }
     }

@@ -1,10 +1,10 @@
 //! The judge's own account of every dot, and of how much of it one peer or disk knows.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use crate::{
     chaos::step::PeerId,
-    crdt::{Dot, Entry, Mark, MarkKind, Member, Replica, Run, SetId, Timestamp, Writer},
+    crdt::{Dot, Entry, Mark, MarkKind, Member, Replica, Run, SetId, Stamp, Timestamp, Writer},
 };
 
 /// A dot's place in the record.
@@ -32,6 +32,10 @@ pub enum Content {
         order: u64,
         deadline: Option<Timestamp>,
     },
+    /// A writer's birth, which its subject has no part in.
+    Birth(Entry),
+    /// The time and note of these earlier dots, of the subject's set.
+    Stamp(Range<FactId>, Entry),
 }
 
 /// A dot that some write made.
@@ -48,10 +52,15 @@ pub struct Fact {
     pub was_removed: bool,
     /// The puts among them. They are later in the record.
     pub replaced_by: Vec<FactId>,
+    /// The stamp of its write, and the dot that holds it.
+    pub stamp: Option<(FactId, Stamp)>,
 }
 
 impl Fact {
     pub fn matches(&self, entry: &Entry) -> bool {
+        if let Content::Birth(own) | Content::Stamp(_, own) = &self.content {
+            return own == entry;
+        }
         let (set, member) = &self.subject;
         let found = match entry.put() {
             Some(put) => Some((
@@ -93,7 +102,12 @@ impl Fact {
         match self.content {
             Content::Mark(mark) => mark.deadline,
             Content::Put { deadline, .. } => deadline,
+            _ => None,
         }
+    }
+
+    pub fn is_bookkeeping(&self) -> bool {
+        self.subject.0.is_bookkeeping()
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
@@ -102,11 +116,7 @@ impl Fact {
 
     /// The state of this dot in a replica.
     pub fn state_in(&self, replica: &Replica) -> State {
-        if replica
-            .entries_in(Run::from(self.dot).span())
-            .next()
-            .is_some()
-        {
+        if entry_at(replica, self.dot).is_some() {
             State::Live
         } else if replica.seen_run(self.dot).is_some() {
             State::Removed
@@ -114,6 +124,10 @@ impl Fact {
             State::Unseen
         }
     }
+}
+
+pub fn entry_at(replica: &Replica, dot: Dot) -> Option<Entry> {
+    Some(replica.entries_in(Run::from(dot).span()).next()?.1)
 }
 
 #[derive(Default)]
@@ -153,11 +167,10 @@ impl Record {
         });
         let id = self.facts.len();
         self.ids.insert(dot, id);
-        self.histories
-            .entry(subject.clone())
-            .or_default()
-            .facts
-            .push(id);
+        if !subject.0.is_bookkeeping() {
+            let history = self.histories.entry(subject.clone()).or_default();
+            history.facts.push(id);
+        }
         self.facts.push(Fact {
             dot,
             subject,
@@ -167,6 +180,7 @@ impl Record {
             retired: false,
             was_removed: false,
             replaced_by: Vec::new(),
+            stamp: None,
         });
         id
     }
@@ -213,6 +227,8 @@ impl Record {
             return self.name(dot);
         };
         let kind = match fact.content {
+            Content::Birth(_) => return format!("{} (a birth)", self.name(dot)),
+            Content::Stamp(..) => return format!("{} (a stamp)", self.name(dot)),
             Content::Put { .. } => "a put",
             Content::Mark(mark) if mark.kind == MarkKind::Add => "an add",
             Content::Mark(_) => "a remove",
@@ -272,7 +288,6 @@ impl Knowledge {
 
     /// Whether the replica has as many live dots as this, and as many removed ones.
     pub fn tallies_with(&self, replica: &Replica) -> bool {
-        replica.entry_count() == self.live
-            && replica.rank() == (self.live + 2 * self.removed) as u64
+        replica.live_count() == self.live && replica.rank() == (self.live + 2 * self.removed) as u64
     }
 }

@@ -260,7 +260,6 @@ impl<'a> Rig<'a> {
             builder.connect(at.to_string())
         });
         let builder = builder
-            .anonymous()
             .faults(self.faults_of(id))
             .seed(self.setup.seed.wrapping_add(id.0 as u64))
             .expiry_grace(self.setup.grace);
@@ -344,6 +343,7 @@ impl<'a> Rig<'a> {
 
     fn check_members(&mut self, id: PeerId, peer: &Peer) -> Result<(), Stop> {
         self.look_at(id, peer)?;
+        self.judge.check_provenance(id, &device::replica_of(peer))?;
         loop {
             let (before, mut listed) = (wall_clock(), Shown::new());
             for set in &self.sets {

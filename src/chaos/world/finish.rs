@@ -185,10 +185,13 @@ impl World {
     fn audit(&mut self, peer: PeerId) -> Verdict {
         self.read_clock(peer)?;
         self.judge.check_disk(peer, &self.stored(peer)?)?;
-        self.replica(peer).map_or(Ok(()), |replica| {
-            self.judge.audit(peer, replica)?;
-            self.judge
-                .check_members(peer, replica, self.clocks(peer).wall)
-        })
+        let now = self.clocks(peer).wall;
+        let Some(process) = &self.machines[peer.0].process else {
+            return Ok(());
+        };
+        let replica = process.engine.replica();
+        self.judge.audit(peer, replica)?;
+        self.judge.check_provenance(peer, replica)?;
+        self.judge.check_members(peer, replica, now)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -18,7 +19,7 @@ use crate::{
         schedule::Setup,
         step::{PeerId, Skew},
     },
-    crdt::{DecodeError, Replica},
+    crdt::{Author, DecodeError, Replica, Role},
     faults::FaultSpec,
     sync::{self, Commit, DeviceName, Engine, LinkId, Mesh, Settings, Ticket, WaitId},
 };
@@ -40,7 +41,8 @@ pub(super) struct Machine {
     pub faults: FaultSpec,
     /// Each machine has its own, so that dropping a step disturbs the others little.
     rng: Rng,
-    first_writer: u64,
+    first_nonce: u64,
+    key_id: [u8; 32],
 }
 
 pub(super) struct Process {
@@ -80,7 +82,8 @@ impl Machine {
             skew: Skew::NONE,
             was_skewed: false,
             faults: FaultSpec::default(),
-            first_writer: rng.u64(..),
+            first_nonce: rng.u64(..),
+            key_id: std::array::from_fn(|_| rng.u8(..)),
             rng,
         }
     }
@@ -104,14 +107,25 @@ impl World {
             _ => machine.disk.load(),
         };
         let mut rng = machine.rng.fork();
-        // An engine's first draw is its writer.
-        let mut reused = (flaw == Some(Flaw::ReuseWriter)).then_some(machine.first_writer);
-        let entropy = Box::new(move || reused.take().unwrap_or(rng.u64(..)));
+        let planted = Arc::new(Mutex::new(None));
+        let next_draw = Arc::clone(&planted);
+        let entropy = Box::new(move || {
+            let planted = next_draw.lock().ok().and_then(|mut draw| draw.take());
+            planted.unwrap_or(rng.u64(..))
+        });
         let settings = Settings {
             fault_seed: machine.rng.u64(..),
             ..self.setup.settings()
         };
         let mut engine = Engine::with_replica(readable(peer, stored)?, settings, entropy, now);
+        if flaw == Some(Flaw::ReuseWriter)
+            && let Ok(mut draw) = planted.lock()
+        {
+            *draw = Some(machine.first_nonce);
+        }
+        let borrows = flaw == Some(Flaw::BorrowName) && machine.life > 0;
+        let name = &self.names[if borrows { 0 } else { peer.0 }];
+        engine.set_author(Author::new(name.as_str(), Role::Member, machine.key_id));
         engine.set_faults(machine.faults.clone(), now);
         self.judge.started(peer, engine.replica(), now.wall)?;
 

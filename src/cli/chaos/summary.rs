@@ -106,6 +106,7 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             ("expired", format!("{} retired", count(stats.expired, "entry"))),
             ("vanished", format!("{} for a while, though never removed", count(stats.vanished, "member"))),
             ("keys that lapsed", tally(keys)),
+            ("stranded stamps", HumanCount(stats.stranded_stamps).to_string()),
             ("unclosed passes", HumanCount(stats.unclosed_passes).to_string()),
         ]);
     }
@@ -187,6 +188,7 @@ pub fn json(findings: &Findings, command: Option<&str>) -> Value {
         "keys_vanished": simulated(stats.keys_vanished.into()),
         "keys_rolled_back": simulated(stats.keys_rolled_back.into()),
         "older_values": simulated(stats.older_values.into()),
+        "stranded_stamps": simulated(stats.stranded_stamps.into()),
         "unclosed_passes": simulated(stats.unclosed_passes.into()),
     })
 }

@@ -1,0 +1,168 @@
+//! Working out what a batch of writes did, and holding that to the policy.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use super::{
+    Judge, Receipt, State,
+    policy::{Attempt, Retires},
+    record::{Content, FactId},
+};
+use crate::{
+    chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
+    crdt::{Action, Dot, Mark, MarkKind, Policy, Replica, Timestamp, Write},
+};
+
+/// A peer's wall clock during a write.
+pub struct WriteClock {
+    /// It showed some time in this range.
+    pub reading: RangeInclusive<Timestamp>,
+    /// How far ahead of the true time it was.
+    pub lead: Duration,
+}
+
+/// One write, and the replica after its batch.
+#[derive(Clone, Copy)]
+pub(super) struct Deed<'a> {
+    pub peer: PeerId,
+    pub write: &'a Write,
+    pub clock: &'a WriteClock,
+    pub replica: &'a Replica,
+}
+
+impl Judge {
+    /// `peer` carried out `writes`, or refused them all. They differ only in their members.
+    pub fn wrote(
+        &mut self,
+        peer: PeerId,
+        writes: &[Write],
+        refused: bool,
+        clock: &WriteClock,
+        replica: &Replica,
+    ) -> Result<Receipt, Violation> {
+        let must_refuse = writes.iter().any(|write| {
+            let observed = &self.marks(&self.observed(peer, write).0);
+            Attempt { write, observed }.is_refused()
+        });
+        if refused != must_refuse {
+            let did = if refused { "refused" } else { "accepted" };
+            let deed = format!("wrongly {did} a write to {}", writes[0].set);
+            return Err(Violation::by(peer, Invariant::Policy, deed));
+        }
+        let deed = |write| Deed {
+            peer,
+            write,
+            clock,
+            replica,
+        };
+        let (first_new, mut touched) = (self.record.facts.len(), Vec::new());
+        for write in writes.iter().filter(|_| !refused) {
+            touched.extend(match write.set.as_map() {
+                Some(map) => self.record_map_write(deed(write), &map)?,
+                None => self.record_set_write(deed(write))?,
+            });
+        }
+        self.record_stamp(deed(&writes[0]), first_new)?;
+        self.retire_spent_stamps(peer);
+        touched.extend(first_new..self.record.facts.len());
+        self.check(peer, touched.iter().copied(), replica)?;
+        let memory = &self.accounts[peer.0].memory;
+        let states = touched.into_iter().map(|id| (id, memory.state(id)));
+        Ok(Receipt(states.collect()))
+    }
+
+    /// The live dots of the write's member that bear on it, and those that it must leave alone.
+    pub(super) fn observed(&self, peer: PeerId, write: &Write) -> (Vec<FactId>, Vec<FactId>) {
+        let subject = (write.set.clone(), write.member.clone());
+        let live = self.record.live(&subject, &self.accounts[peer.0].memory);
+        let by_device = matches!(
+            write.set.policy(),
+            Some(Policy::AddWins | Policy::RemoveWins)
+        );
+        live.partition(|&id| {
+            let mark = self.record.facts[id].mark();
+            let is_against = mark.is_some_and(|mark| mark.kind == MarkKind::Remove);
+            let author = self.known_author(peer, id);
+            match write.action {
+                Action::RemoveMine => !is_against && author == Some(peer),
+                Action::Remove => true,
+                _ => is_against || !by_device || author.is_none_or(|author| author == peer),
+            }
+        })
+    }
+
+    fn marks(&self, ids: &[FactId]) -> Vec<Mark> {
+        let marks = ids.iter().filter_map(|&id| self.record.facts[id].mark());
+        marks.collect()
+    }
+
+    /// Returns the dots that the write observed.
+    fn record_set_write(&mut self, deed: Deed) -> Result<Vec<FactId>, Violation> {
+        let Deed { peer, write, .. } = deed;
+        let (ids, spared) = self.observed(peer, write);
+        let observed = &self.marks(&ids);
+        let attempt = Attempt { write, observed };
+        let mut made = deed.replica.marks(&write.set, &write.member);
+        let duties = (ids.iter().zip(observed)).map(|(&id, &mark)| (id, attempt.retires(mark)));
+        for (id, duty) in duties.chain(spared.iter().map(|&id| (id, Retires::MustNot))) {
+            let dot = self.record.facts[id].dot;
+            let stays = made.extract_if(.., |live| live.dot == dot).count() > 0;
+            self.check_duty(peer, id, duty, stays)?;
+        }
+        made.iter()
+            .try_for_each(|live| self.check_unused(deed, live.dot))?;
+        let marks: Vec<_> = made.iter().map(|live| live.mark).collect();
+        if marks != attempt.makes().as_slice() {
+            let deed = format!("made {marks:?} for {write:?}, not {:?}", attempt.makes());
+            return Err(Violation::by(peer, Invariant::Policy, deed));
+        }
+        for live in made {
+            self.record_entry(deed, live.dot, Content::Mark(live.mark))?;
+        }
+        let subject = (write.set.clone(), write.member.clone());
+        self.record.histories.entry(subject).or_default().may_go |= write.action != Action::Add;
+        Ok(ids)
+    }
+
+    /// Notes that a write retired a dot that it had observed, unless that `stays`.
+    pub(super) fn check_duty(
+        &mut self,
+        peer: PeerId,
+        id: FactId,
+        duty: Retires,
+        stays: bool,
+    ) -> Verdict {
+        let verb = match (duty, stays) {
+            (Retires::Must, true) => "kept",
+            (Retires::MustNot, false) => "retired",
+            (_, true) => return Ok(()),
+            (_, false) => {
+                self.retire(peer, id);
+                return Ok(());
+            }
+        };
+        let (dot, rest) = (self.record.facts[id].dot, "against its set's policy");
+        Err(self.blame(peer, Invariant::Policy, verb, dot, rest))
+    }
+
+    pub(super) fn check_unused(&self, Deed { peer, write, .. }: Deed, dot: Dot) -> Verdict {
+        if self.record.id(dot).is_some() {
+            let again = format!("again, for {:?} in {}", write.member, write.set);
+            return Err(self.blame(peer, Invariant::UniqueDots, "made", dot, &again));
+        }
+        Ok(())
+    }
+
+    /// Records the entry that a write made, after its writer's birth if that is new too.
+    pub(super) fn record_entry(
+        &mut self,
+        deed: Deed,
+        dot: Dot,
+        content: Content,
+    ) -> Result<FactId, Violation> {
+        self.record_birth(deed, dot)?;
+        let subject = (deed.write.set.clone(), deed.write.member.clone());
+        let id = (self.record).insert(deed.peer, dot, subject, content, deed.clock.lead);
+        self.learn(deed.peer, id, State::Live);
+        Ok(id)
+    }
+}
