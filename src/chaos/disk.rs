@@ -11,6 +11,7 @@ use crate::{
 pub(super) struct MemoryDisk {
     pages: BTreeMap<Dot, Vec<u8>>,
     seen: BTreeMap<Dot, Run>,
+    own_removals: BTreeMap<Dot, Run>,
 }
 
 impl MemoryDisk {
@@ -21,15 +22,22 @@ impl MemoryDisk {
             self.pages
                 .extend(pages.map(|page| (page.start, page.entries)));
         }
-        for run in commit.seen {
-            clear(&mut self.seen, run);
-            self.seen.insert(run.first(), run);
+        let tables = [
+            (&mut self.seen, commit.seen),
+            (&mut self.own_removals, commit.own_removals),
+        ];
+        for (table, runs) in tables {
+            for run in runs {
+                clear(table, run);
+                table.insert(run.first(), run);
+            }
         }
     }
 
     pub fn load(&self) -> Result<Replica, DecodeError> {
         let mut replica = self.load_live()?;
         self.seen.values().for_each(|&run| replica.mark_seen(run));
+        (self.own_removals.values()).for_each(|&run| replica.note_own_removal(run));
         Ok(replica)
     }
 

@@ -88,6 +88,10 @@ named! {
         Clock = "clock",
         /// A peer starts again knowing of no other device, often with a wrong clock.
         LostRoster = "lost-roster",
+        /// A guest's key is replaced by one with another grant, and it starts from an empty disk.
+        Regrant = "regrant",
+        /// A guest sends forged messages of every kind.
+        Lie = "lie",
     }
 }
 
@@ -106,6 +110,16 @@ named! {
         RemovalsFirst = "removals-first",
         /// A peer that starts again writes under the first peer's name.
         BorrowName = "borrow-name",
+        /// A guest with the right to add retires the entries of others, in its own copy.
+        GuestRetiresOthers = "guest-retires-others",
+        /// Members cannot tell a guest's keys apart.
+        DotsByName = "dots-by-name",
+        /// A member takes a guest's word that a dot which it has not seen is removed.
+        TakeUnseenRemovals = "take-unseen-removals",
+        /// A guest keeps its disk when its grant changes.
+        KeepStore = "keep-store",
+        /// Of two entries under one guest's dot, a member keeps the first.
+        KeepFirstEntry = "keep-first-entry",
     }
 }
 
@@ -142,5 +156,30 @@ named! {
         KeysStay = "keys-stay",
         /// Each entry has the author, time and note of its write, and no stamp outlives its entries.
         Provenance = "provenance",
+        /// No guest makes or removes a dot without the right to.
+        Rights = "rights",
+        /// No entry is sent to a guest that may not read it.
+        Secrecy = "secrecy",
+        /// Once the faults stop, each guest holds what the members do, less what it may not read.
+        Views = "views",
+    }
+}
+
+impl Mishap {
+    pub(super) fn needs_guests(self) -> bool {
+        matches!(self, Self::Regrant | Self::Lie)
+    }
+}
+
+impl Flaw {
+    pub(super) fn needs_guests(self) -> bool {
+        matches!(
+            self,
+            Self::GuestRetiresOthers
+                | Self::DotsByName
+                | Self::TakeUnseenRemovals
+                | Self::KeepStore
+                | Self::KeepFirstEntry
+        )
     }
 }

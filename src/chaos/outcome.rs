@@ -114,6 +114,12 @@ pub struct Stats {
     pub older_values: u64,
     /// Stamps that outlived their entries at a peer, since one of those was lost with its only disk.
     pub stranded_stamps: u64,
+    /// Entries and removals of guests that a member refused.
+    pub refused: u64,
+    /// Guests that ended equal to their views.
+    pub equal_views: u64,
+    /// Guests that ended with more than their views, since the members that had it lost their disks.
+    pub guests_ahead: u64,
     /// Passes that applied their removals before they had every entry.
     pub unclosed_passes: u64,
     /// The longest time from the end of the faults to convergence.
@@ -143,6 +149,9 @@ impl AddAssign for Stats {
         self.keys_rolled_back += other.keys_rolled_back;
         self.older_values += other.older_values;
         self.stranded_stamps += other.stranded_stamps;
+        self.refused += other.refused;
+        self.equal_views += other.equal_views;
+        self.guests_ahead += other.guests_ahead;
         self.unclosed_passes += other.unclosed_passes;
         self.slowest_convergence = self.slowest_convergence.max(other.slowest_convergence);
     }

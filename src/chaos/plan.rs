@@ -12,8 +12,11 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Plan {
-    /// How many peers: 2 to [`MAX_PEERS`](Self::MAX_PEERS). A seed draws 2 to 7.
+    /// How many members: 2 to [`MAX_PEERS`](Self::MAX_PEERS). A seed draws 2 to 7.
     pub peers: Option<usize>,
+    /// How many guests beside them: up to [`MAX_GUESTS`](Self::MAX_GUESTS). A seed draws 0 to 3,
+    /// or none if `peers` is pinned. A pinned mishap or flaw that needs guests gets some.
+    pub guests: Option<usize>,
     /// How many adds, puts and removes: up to [`MAX_OPS`](Self::MAX_OPS). A seed draws 20 to 200.
     pub ops: Option<usize>,
     /// Which peers connect. More than 17 peers need [`Topology::Mesh`], and get it by default.
@@ -39,6 +42,9 @@ pub enum InvalidPlan {
     /// Too few peers, or too many.
     #[error("a group has 2 to {max} peers, not {0}", max = Plan::MAX_PEERS)]
     Peers(usize),
+    /// Too many guests.
+    #[error("a group has at most {max} guests, not {0}", max = Plan::MAX_GUESTS)]
+    Guests(usize),
     /// Too many operations.
     #[error("a run has at most {max} operations, not {0}: use more runs", max = Plan::MAX_OPS)]
     Ops(usize),
@@ -59,6 +65,8 @@ pub(super) const LARGEST_FIXED: usize = MAX_NEIGHBOURS + 1;
 impl Plan {
     /// The largest group.
     pub const MAX_PEERS: usize = 256;
+    /// The most guests.
+    pub const MAX_GUESTS: usize = 1000;
     /// The most operations in one run.
     pub const MAX_OPS: usize = 10_000;
 
@@ -70,6 +78,9 @@ impl Plan {
         check_group(fewest_peers, self.topology.unwrap_or(Topology::Mesh))?;
         if let Some(spec) = &self.faults {
             check_faults(spec, fewest_peers)?;
+        }
+        if let Some(guests) = self.guests.filter(|&guests| guests > Self::MAX_GUESTS) {
+            return Err(InvalidPlan::Guests(guests));
         }
         if let Some(ops) = self.ops.filter(|&ops| ops > Self::MAX_OPS) {
             return Err(InvalidPlan::Ops(ops));

@@ -11,7 +11,7 @@ use super::{
     step::{PeerId, Timed},
     world::World,
 };
-use crate::sync::{DeviceName, Settings};
+use crate::sync::{DeviceName, Grant, Settings};
 
 /// A group and the steps that it goes through. The same schedule always gives the same run.
 ///
@@ -28,7 +28,10 @@ pub struct Schedule {
 pub(super) struct Setup {
     /// Decides the writers, and what the faults do to each message.
     pub seed: u64,
+    /// The members, and then the guests.
     pub peers: usize,
+    /// Each guest's first grant.
+    pub grants: Vec<Grant>,
     pub topology: Topology,
     /// How long a message is on the wire.
     pub latency: Duration,
@@ -54,6 +57,7 @@ impl Setup {
         Self {
             seed,
             peers,
+            grants: Vec::new(),
             topology: Topology::Full,
             latency: Duration::from_millis(1),
             bandwidth: None,
@@ -78,21 +82,38 @@ impl Setup {
         }
     }
 
-    /// Whether the topology lets two different peers connect.
+    pub fn members(&self) -> usize {
+        self.peers - self.grants.len()
+    }
+
+    pub fn is_guest(&self, peer: PeerId) -> bool {
+        peer.0 >= self.members()
+    }
+
+    pub fn first_grant(&self, peer: PeerId) -> Option<&Grant> {
+        self.grants.get(peer.0.checked_sub(self.members())?)
+    }
+
+    /// Whether the topology lets two different peers connect. Guests take the members in turn.
     pub fn joins(&self, a: PeerId, b: PeerId) -> bool {
-        let apart = a.0.abs_diff(b.0);
+        let (a, b, members) = (a.min(b), a.max(b), self.members());
+        let apart = b.0 - a.0;
         match self.topology {
-            Topology::Full | Topology::Mesh => true,
+            _ if self.is_guest(a) => false,
+            Topology::Full => true,
+            Topology::Chain | Topology::Star if self.is_guest(b) => apart % members == 0,
+            Topology::Ring | Topology::Mesh if self.is_guest(b) => apart % members <= 1,
+            Topology::Mesh => true,
             Topology::Chain => apart == 1,
-            Topology::Ring => apart == 1 || apart == self.peers - 1,
-            Topology::Star => a.0 == 0 || b.0 == 0,
+            Topology::Ring => apart == 1 || apart == members - 1,
+            Topology::Star => a.0 == 0,
         }
     }
 
-    /// Every two peers that the topology lets connect.
+    /// Every two peers that the topology lets connect. The first is a member.
     pub fn pairs(&self) -> impl Iterator<Item = (PeerId, PeerId)> {
         PeerId::all(self.peers)
-            .flat_map(|b| PeerId::all(b.0).map(move |a| (a, b)))
+            .flat_map(|b| PeerId::all(b.0.min(self.members())).map(move |a| (a, b)))
             .filter(|&(a, b)| self.joins(a, b))
     }
 }
@@ -103,7 +124,7 @@ impl Schedule {
         self.setup.seed
     }
 
-    /// The peers' names, in order.
+    /// The peers' names, in order: the members, and then any guests.
     pub fn peers(&self) -> Vec<DeviceName> {
         PeerId::all(self.setup.peers).map(PeerId::name).collect()
     }

@@ -88,7 +88,7 @@ impl Shrinker {
 
     fn drop_peers(&mut self) {
         for peer in PeerId::all(self.best.setup.peers).rev() {
-            if self.best.setup.peers > 2 {
+            if self.best.setup.members() > 2 || self.best.setup.is_guest(peer) {
                 self.attempt(|schedule| drop_peer(schedule, peer));
             }
         }
@@ -96,7 +96,7 @@ impl Shrinker {
 
     fn simplify_setup(&mut self) {
         let plain = Setup::plain(0, 0);
-        if self.best.setup.peers <= LARGEST_FIXED {
+        if self.best.setup.members() <= LARGEST_FIXED {
             self.attempt(|schedule| schedule.setup.topology = Topology::Full);
         }
         self.attempt(|schedule| schedule.setup.latency = plain.latency);
@@ -140,7 +140,10 @@ impl Shrinker {
 }
 
 /// Takes out the peer and its steps, and moves the later peers up.
-fn drop_peer(schedule: &mut Schedule, gone: PeerId) {
+pub(super) fn drop_peer(schedule: &mut Schedule, gone: PeerId) {
+    if let Some(guest) = gone.0.checked_sub(schedule.setup.members()) {
+        schedule.setup.grants.remove(guest);
+    }
     schedule.setup.peers -= 1;
     let last = PeerId(schedule.setup.peers).name();
     schedule.steps.retain_mut(|timed| {

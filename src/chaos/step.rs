@@ -6,7 +6,7 @@ use super::Mishap;
 use crate::{
     crdt::{Action, Member, SetId, Stamp, Timestamp, Write},
     faults::FaultSpec,
-    sync::DeviceName,
+    sync::{DeviceName, Grant},
 };
 
 /// A peer's place in its group. It is spelled as a spreadsheet's column is: A to Z, then AA.
@@ -19,12 +19,11 @@ impl PeerId {
     }
 
     pub fn named(name: &str, peers: usize) -> Option<Self> {
-        let letter = |byte: u8| byte.is_ascii_uppercase().then(|| usize::from(byte - b'A'));
-        let index = match *name.as_bytes() {
-            [only] => letter(only)?,
-            [first, second] => 26 * (letter(first)? + 1) + letter(second)?,
-            _ => return None,
-        };
+        let number = name.bytes().try_fold(0usize, |number, byte| {
+            let digit = byte.is_ascii_uppercase().then(|| byte - b'A' + 1)?;
+            number.checked_mul(26)?.checked_add(digit.into())
+        });
+        let index = number?.checked_sub(1)?;
         (index < peers).then_some(Self(index))
     }
 
@@ -37,7 +36,7 @@ impl fmt::Display for PeerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let letter = |index: usize| char::from(b'A' + (index % 26) as u8);
         if self.0 >= 26 {
-            write!(f, "{}", letter(self.0 / 26 - 1))?;
+            Self(self.0 / 26 - 1).fmt(f)?;
         }
         write!(f, "{}", letter(self.0))
     }
@@ -82,6 +81,10 @@ pub(super) enum Act {
     LoseRoster,
     FailCommit,
     Clock(Skew),
+    /// A guest starts again with a new key and this grant.
+    Regrant(Grant),
+    /// A guest sends the forged message that this seed draws.
+    Lie(u64),
 }
 
 /// One operation on some members or keys, all different, that share a commit.
@@ -169,6 +172,8 @@ impl Step {
                 Act::Clone(_) => Some(Mishap::Clone),
                 Act::Wipe => Some(Mishap::Wipe),
                 Act::LoseRoster => Some(Mishap::LostRoster),
+                Act::Regrant(_) => Some(Mishap::Regrant),
+                Act::Lie(_) => Some(Mishap::Lie),
                 Act::FailCommit => Some(Mishap::DiskError),
                 Act::Clock(skew) if *skew != Skew::NONE => Some(Mishap::Clock),
                 _ => None,

@@ -135,7 +135,7 @@ impl SetId {
         }))
     }
 
-    pub(super) fn of_births() -> Self {
+    pub(crate) fn of_births() -> Self {
         Self::unchecked("births", BIRTHS)
     }
 

@@ -40,7 +40,7 @@ pub(crate) use self::{
     features::{Feature, Features},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
-    message::{FRAME_HEADER, MAX_FRAME, Message},
+    message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Message, Source},
     removals::Removals,
 };
 pub use self::{

@@ -4,6 +4,7 @@
 mod command;
 mod files;
 mod group;
+mod guests;
 mod maps;
 mod provenance;
 #[cfg(feature = "peer")]

@@ -106,6 +106,11 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         (Flaw::EarlyAck, Invariant::Durability),
         (Flaw::RemovalsFirst, Invariant::KeysStay),
         (Flaw::BorrowName, Invariant::Provenance),
+        (Flaw::GuestRetiresOthers, Invariant::Rights),
+        (Flaw::DotsByName, Invariant::Rights),
+        (Flaw::TakeUnseenRemovals, Invariant::Rights),
+        (Flaw::KeepStore, Invariant::Views),
+        (Flaw::KeepFirstEntry, Invariant::Convergence),
     ] {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);

@@ -1,9 +1,9 @@
 //! Holding replicas, reads and watchers to the judge's account.
 
-use super::{Judge, Knowledge, Shown, State, record::FactId};
+use super::{Judge, Knowledge, LIE, Shown, State, record::FactId};
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
-    crdt::{Change, ChangeKind, Replica, Timestamp},
+    crdt::{Change, ChangeKind, DotSet, Replica, Timestamp},
 };
 
 impl Judge {
@@ -25,7 +25,11 @@ impl Judge {
     /// Checks every dot and every entry.
     pub fn audit(&self, peer: PeerId, replica: &Replica) -> Verdict {
         (0..self.record.facts.len()).try_for_each(|id| self.check_dot(peer, id, replica))?;
-        self.facts_in(peer, &replica.state())?;
+        let state = match self.is_guest(peer) {
+            true => replica.state().with_removed(DotSet::default()),
+            false => replica.state(),
+        };
+        self.facts_in(peer, peer, &state)?;
         if self.accounts[peer.0].memory.tallies_with(replica) {
             Ok(())
         } else {
@@ -79,7 +83,7 @@ impl Judge {
             // Whether a stamp went too soon shows at the end, in what its entries say.
             fact.retired |= fact.has_expired(now) || fact.subject.0.holds_stamps();
         }
-        for (id, state) in self.facts_in(peer, &replica.state())? {
+        for (id, state) in self.facts_in(peer, peer, &replica.state())? {
             self.accounts[peer.0].memory.learn(id, state);
         }
         self.commit_began(peer);
@@ -89,6 +93,9 @@ impl Judge {
 
     /// A watcher at `peer` heard of `change`.
     pub fn heard(&mut self, peer: PeerId, change: Change) -> Verdict {
+        if change.member.starts_with(LIE) {
+            return Ok(());
+        }
         let subject = (change.set, change.member);
         let watched = &mut self.accounts[peer.0].watched;
         let is_change = match change.kind {
@@ -120,15 +127,17 @@ impl Judge {
             let pairs = replica.pairs(&map.id, "").into_iter();
             pairs.map(|(key, value)| ((map.id.as_ref().clone(), key), Some(value)))
         }));
+        let (forged, listed): (Shown, Shown) =
+            listed.partition(|((_, member), _)| member.starts_with(LIE));
         let watched = &self.accounts[peer.0].watched;
-        self.check_shown(peer, &listed.collect(), "lists", now)?;
+        self.check_shown(peer, &listed, "lists", now)?;
         self.check_shown(peer, watched, "watchers", now)?;
         for subject in self.record.histories.keys() {
             self.check_key(peer, subject, replica, now)?;
         }
         let counts = sets.iter().map(|set| set.members);
         let counted: usize = counts.chain(maps.iter().map(|map| map.keys)).sum();
-        if counted != watched.len() {
+        if counted != watched.len() + forged.len() {
             let deed = format!("counts {counted} members, not {}", watched.len());
             return Err(Violation::by(peer, Invariant::Members, deed));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Judge, Shown, State,
+    Judge, LIE, Shown, State,
     policy::Retires,
     record::{Content, FactId, Subject},
     writes::Deed,
@@ -70,6 +70,9 @@ impl Judge {
 
     /// A watcher at `peer` heard of `change`.
     pub fn heard_of_key(&mut self, peer: PeerId, change: MapChange) -> Verdict {
+        if change.key.starts_with(LIE) {
+            return Ok(());
+        }
         let subject = (change.map.as_ref().clone(), change.key);
         let account = &mut self.accounts[peer.0];
         account.stirred.insert(subject.clone());

@@ -5,6 +5,8 @@
 //! every input, the peer's replica must match that account, dot by dot.
 
 mod audit;
+mod gate;
+mod guests;
 mod maps;
 mod policy;
 mod promises;
@@ -14,11 +16,15 @@ mod writes;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use self::record::{FactId, Subject};
 pub(super) use self::{
+    gate::LIE,
     promises::Call,
     record::{Knowledge, Record, Shown, State},
     writes::WriteClock,
+};
+use self::{
+    guests::GuestAccount,
+    record::{FactId, Subject},
 };
 use super::{Invariant, Stats, Violation, outcome::Verdict, step::PeerId};
 use crate::crdt::{Delta, Dot, Replica, Timestamp};
@@ -29,6 +35,8 @@ struct Account {
     memory: Knowledge,
     /// Removals that it has received, and may be holding back.
     held: BTreeSet<FactId>,
+    /// Removals that a guest has sent it, which it may apply only to live dots.
+    held_if_live: BTreeSet<FactId>,
     /// What the commit in progress will put on the disk.
     saving: Knowledge,
     disk: Knowledge,
@@ -42,6 +50,7 @@ struct Account {
     /// How many links each dot had crossed when it first came here.
     hops: Vec<u8>,
     crashes: u32,
+    guest: Option<GuestAccount>,
     disks_replaced: u32,
 }
 
@@ -53,6 +62,10 @@ pub(super) struct Judge {
     accounts: Vec<Account>,
     /// The stamps that the present input has brought, or taken an entry of.
     stirred_stamps: BTreeSet<FactId>,
+    /// Forged dots that any peer may retire: stamps, and those with two entries.
+    unstable: BTreeSet<FactId>,
+    /// What was on the members' disks that are gone.
+    lost: Knowledge,
     /// Whether some pass has applied its removals unclosed. The gap that it left may spread.
     pub fell_back: bool,
     /// The counts that only the judge can take.
@@ -65,6 +78,8 @@ impl Judge {
             record: Record::default(),
             accounts: (0..peers).map(|_| Account::default()).collect(),
             stirred_stamps: BTreeSet::new(),
+            unstable: BTreeSet::new(),
+            lost: Knowledge::default(),
             fell_back: false,
             stats: Stats::default(),
         }
@@ -82,7 +97,10 @@ impl Judge {
         delta: &Delta,
         replica: &Replica,
     ) -> Verdict {
-        let carried = self.facts_in(from, delta)?;
+        if self.is_guest(from) {
+            return self.passed_gate(peer, from, delta, replica);
+        }
+        let carried = self.facts_in(from, peer, delta)?;
         let mut news = false;
         for &(id, state) in &carried {
             let is_new = self.accounts[peer.0].memory.state(id) < state;
@@ -107,12 +125,19 @@ impl Judge {
     /// Finds the held removals that `peer` has now applied.
     fn note_applied(&mut self, peer: PeerId, replica: &Replica) {
         self.retire_spent_stamps(peer);
-        let Account { memory, held, .. } = &mut self.accounts[peer.0];
-        if !memory.tallies_with(replica) {
+        let account = &mut self.accounts[peer.0];
+        if !account.memory.tallies_with(replica) {
             let is_applied =
                 |&id: &FactId| self.record.facts[id].state_in(replica) == State::Removed;
-            for id in held.extract_if(.., is_applied).collect::<Vec<_>>() {
-                self.learn(peer, id, State::Removed);
+            let was_live = |id: &FactId| account.memory.state(*id) == State::Live && is_applied(id);
+            let mut applied: Vec<_> = account.held.extract_if(.., is_applied).collect();
+            applied.extend(account.held_if_live.extract_if(.., was_live));
+            applied.extend(self.unstable.iter().copied().filter(was_live));
+            for id in applied {
+                match self.is_guest(peer) {
+                    true => self.learn(peer, id, State::Removed),
+                    false => self.retire(peer, id),
+                }
             }
             self.retire_spent_stamps(peer);
         }
@@ -125,7 +150,8 @@ impl Judge {
         if self.accounts[peer.0].memory.tallies_with(replica) {
             return Ok(());
         }
-        for id in 0..self.record.facts.len() {
+        let may_sweep = !self.is_guest(peer);
+        for id in (0..self.record.facts.len()).filter(|_| may_sweep) {
             let fact = &self.record.facts[id];
             if let Some(deadline) = fact.deadline()
                 && self.accounts[peer.0].memory.state(id) == State::Live
@@ -181,8 +207,14 @@ impl Judge {
         };
     }
 
-    /// What a message says, all of which some operation must have done.
-    fn facts_in(&self, from: PeerId, delta: &Delta) -> Result<Vec<(FactId, State)>, Violation> {
+    /// What a message says, all of which some operation must have done, but for what it hides
+    /// from a guest.
+    fn facts_in(
+        &self,
+        from: PeerId,
+        to: PeerId,
+        delta: &Delta,
+    ) -> Result<Vec<(FactId, State)>, Violation> {
         let live = delta.live().map(|(dot, entry)| match self.record.id(dot) {
             Some(id) if self.record.facts[id].matches(entry) => Ok((id, State::Live)),
             _ => Err(self.blame(
@@ -195,7 +227,9 @@ impl Judge {
         });
         let removed = delta.removed().runs().iter().flat_map(|run| run.dots());
         let removed = removed.map(|dot| match self.record.id(dot) {
-            Some(id) if self.record.facts[id].retired => Ok((id, State::Removed)),
+            Some(id) if self.record.facts[id].retired || self.may_be_hidden(id, to) => {
+                Ok((id, State::Removed))
+            }
             _ => Err(self.blame(
                 from,
                 Invariant::ObservedRemoves,

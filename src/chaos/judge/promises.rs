@@ -2,7 +2,7 @@
 
 use super::{Judge, Knowledge, Receipt};
 use crate::{
-    chaos::{Invariant, outcome::Verdict, step::PeerId},
+    chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
     crdt::{Replica, Timestamp},
 };
 
@@ -38,6 +38,7 @@ impl Judge {
         let account = &mut self.accounts[peer.0];
         account.memory.clone_from(&account.disk);
         account.held.clear();
+        account.held_if_live.clear();
         account.crashes += 1;
         self.check_disk(peer, stored)?;
         self.audit(peer, stored)
@@ -79,8 +80,16 @@ impl Judge {
         self.replace_disk(peer, Knowledge::default());
     }
 
+    /// The group will never again hear of what is on the disk of `peer`.
+    pub fn lost_disk(&mut self, peer: PeerId) {
+        if !self.is_guest(peer) {
+            self.lost.join(&self.accounts[peer.0].disk);
+        }
+    }
+
     /// What was promised of the old disk goes with it.
     fn replace_disk(&mut self, peer: PeerId, disk: Knowledge) {
+        self.lost_disk(peer);
         let account = &mut self.accounts[peer.0];
         account.memory.clone_from(&disk);
         account.disk = disk;
@@ -104,6 +113,13 @@ impl Judge {
         // The disk that the wait spoke of may be gone.
         if now.disks_replaced != then.disks_replaced {
             return Ok(());
+        }
+        if self.is_guest(peer) {
+            return self.check_guests_wait(peer, other, &call.0[peer.0].memory, &then.disk);
+        }
+        if self.is_guest(other) {
+            let deed = format!("counted the guest {other} in its wait");
+            return Err(Violation::by(peer, Invariant::TruthfulWait, deed));
         }
         let rest = format!("on its disk, though {peer}'s wait has ended");
         self.check_covers(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Judge, State,
-    record::{Content, FactId, entry_at},
+    record::{Content, FactId},
     writes::Deed,
 };
 use crate::{
@@ -26,17 +26,17 @@ impl Judge {
         if self.record.id(own).is_some() {
             return Ok(());
         }
-        let is_true = |entry: &Entry| {
+        let is_true = |entry: &&Entry| {
             entry.birth().is_some_and(|(author, nonce)| {
                 *author.name == peer.to_string() && author.writer(nonce) == dot.writer
             })
         };
-        let Some(entry) = entry_at(replica, own).filter(is_true) else {
+        let Some(entry) = replica.live_entry(own).filter(is_true) else {
             let name = replica.author_of(dot.writer).map(|author| author.name);
             let rest = format!("with no true birth: its author is {name:?}");
             return Err(self.blame(peer, Invariant::Provenance, "made", dot, &rest));
         };
-        self.record_bookkeeping(peer, own, &entry, Content::Birth(entry.clone()));
+        self.record_bookkeeping(peer, own, entry, Content::Birth(entry.clone()));
         Ok(())
     }
 
@@ -54,17 +54,17 @@ impl Judge {
             start: start.counter,
             end: own.counter,
         };
-        let is_true = |entry: &Entry| {
+        let is_true = |entry: &&Entry| {
             entry.set().name() == deed.write.set.name()
                 && entry.stamp(own) == Some((run, stamp.clone()))
         };
-        let Some(entry) = entry_at(deed.replica, own).filter(is_true) else {
+        let Some(entry) = deed.replica.live_entry(own).filter(is_true) else {
             let rest = "without the time and note of its request";
             return Err(self.blame(peer, Invariant::Provenance, "made", start, rest));
         };
         self.check_unused(deed, own)?;
         let content = Content::Stamp(stamped.clone(), entry.clone());
-        let id = self.record_bookkeeping(peer, own, &entry, content);
+        let id = self.record_bookkeeping(peer, own, entry, content);
         for fact in &mut self.record.facts[stamped] {
             fact.stamp = Some((id, stamp.clone()));
         }
@@ -111,6 +111,9 @@ impl Judge {
             let author = author.map(|author| author.name.to_string());
             if author != self.known_author(peer, id).map(|peer| peer.to_string()) {
                 return blame("takes", &format!("to be by {author:?}"));
+            }
+            if matches!(fact.content, Content::Forged(_)) {
+                continue;
             }
             let due = fact.stamp.clone().filter(|&(id, _)| is_live(id));
             if (fact.stamp.as_ref()).is_some_and(|&(id, _)| memory.state(id) == State::Removed) {

@@ -1,6 +1,6 @@
 //! The judge's own account of every dot, and of how much of it one peer or disk knows.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{collections::BTreeMap, fmt, ops::Range, time::Duration};
 
 use crate::{
     chaos::step::PeerId,
@@ -20,6 +20,16 @@ pub enum State {
     Removed,
 }
 
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unseen => "unseen",
+            Self::Live => "live",
+            Self::Removed => "removed",
+        })
+    }
+}
+
 /// What a watcher or a list shows: each member, and each key with its value.
 pub type Shown = BTreeMap<Subject, Option<Member>>;
 
@@ -36,6 +46,8 @@ pub enum Content {
     Birth(Entry),
     /// The time and note of these earlier dots, of the subject's set.
     Stamp(Range<FactId>, Entry),
+    /// The entries that a lying guest has sent under this dot of its own: none, one, or several.
+    Forged(Vec<Entry>),
 }
 
 /// A dot that some write made.
@@ -44,6 +56,8 @@ pub struct Fact {
     pub subject: Subject,
     pub content: Content,
     pub author: PeerId,
+    /// Which of its author's keys made it.
+    pub key: usize,
     /// How far ahead its author's clock was, and so its deadline.
     pub lead: Duration,
     /// Whether an operation, at any peer, has retired it.
@@ -58,8 +72,10 @@ pub struct Fact {
 
 impl Fact {
     pub fn matches(&self, entry: &Entry) -> bool {
-        if let Content::Birth(own) | Content::Stamp(_, own) = &self.content {
-            return own == entry;
+        match &self.content {
+            Content::Birth(own) | Content::Stamp(_, own) => return own == entry,
+            Content::Forged(entries) => return entries.contains(entry),
+            Content::Mark(_) | Content::Put { .. } => {}
         }
         let (set, member) = &self.subject;
         let found = match entry.put() {
@@ -74,6 +90,14 @@ impl Fact {
             None => entry.member().zip(entry.mark().map(Content::Mark)),
         };
         entry.set() == set && found.is_some_and(|(of, it)| of == &**member && it == self.content)
+    }
+
+    /// The sets that its entries claim.
+    pub fn sets(&self) -> Vec<&SetId> {
+        match &self.content {
+            Content::Forged(entries) => entries.iter().map(Entry::set).collect(),
+            _ => vec![&self.subject.0],
+        }
     }
 
     pub fn mark(&self) -> Option<Mark> {
@@ -116,7 +140,7 @@ impl Fact {
 
     /// The state of this dot in a replica.
     pub fn state_in(&self, replica: &Replica) -> State {
-        if entry_at(replica, self.dot).is_some() {
+        if replica.live_entry(self.dot).is_some() {
             State::Live
         } else if replica.seen_run(self.dot).is_some() {
             State::Removed
@@ -124,10 +148,6 @@ impl Fact {
             State::Unseen
         }
     }
-}
-
-pub fn entry_at(replica: &Replica, dot: Dot) -> Option<Entry> {
-    Some(replica.entries_in(Run::from(dot).span()).next()?.1)
 }
 
 #[derive(Default)]
@@ -141,6 +161,10 @@ pub struct History {
 pub struct Record {
     pub facts: Vec<Fact>,
     pub histories: BTreeMap<Subject, History>,
+    /// How many keys each guest has had.
+    pub keys: BTreeMap<PeerId, usize>,
+    /// How many entries each key has made, without honest births and stamps.
+    pub made: BTreeMap<(PeerId, usize), u64>,
     ids: BTreeMap<Dot, FactId>,
     /// Whose each writer is, and which of that peer's, from 1.
     writers: BTreeMap<Writer, (PeerId, usize)>,
@@ -150,6 +174,16 @@ pub struct Record {
 impl Record {
     pub fn id(&self, dot: Dot) -> Option<FactId> {
         self.ids.get(&dot).copied()
+    }
+
+    pub fn key_of(&self, peer: PeerId) -> usize {
+        self.keys.get(&peer).copied().unwrap_or(0)
+    }
+
+    /// The recorded dots of `run`, however long that is.
+    pub fn ids_in(&self, run: Run) -> impl Iterator<Item = FactId> {
+        let span = run.span();
+        self.ids.range(span.start..span.end).map(|(_, &id)| id)
     }
 
     pub fn insert(
@@ -167,6 +201,8 @@ impl Record {
         });
         let id = self.facts.len();
         self.ids.insert(dot, id);
+        let counts = !matches!(content, Content::Birth(_) | Content::Stamp(..));
+        *self.made.entry((author, self.key_of(author))).or_default() += u64::from(counts);
         if !subject.0.is_bookkeeping() {
             let history = self.histories.entry(subject.clone()).or_default();
             history.facts.push(id);
@@ -176,6 +212,7 @@ impl Record {
             subject,
             content,
             author,
+            key: self.key_of(author),
             lead,
             retired: false,
             was_removed: false,
@@ -228,6 +265,7 @@ impl Record {
         };
         let kind = match fact.content {
             Content::Birth(_) => return format!("{} (a birth)", self.name(dot)),
+            Content::Forged(_) => return format!("{} (forged)", self.name(dot)),
             Content::Stamp(..) => return format!("{} (a stamp)", self.name(dot)),
             Content::Put { .. } => "a put",
             Content::Mark(mark) if mark.kind == MarkKind::Add => "an add",

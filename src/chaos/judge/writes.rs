@@ -43,7 +43,12 @@ impl Judge {
             let observed = &self.marks(&self.observed(peer, write).0);
             Attempt { write, observed }.is_refused()
         });
-        if refused != must_refuse {
+        if let Some(write) = writes.iter().find(|write| !self.has_right(peer, write)) {
+            if !refused {
+                let deed = format!("made a write to {} that its grant forbids", write.set);
+                return Err(Violation::by(peer, Invariant::Rights, deed));
+            }
+        } else if refused != must_refuse {
             let did = if refused { "refused" } else { "accepted" };
             let deed = format!("wrongly {did} a write to {}", writes[0].set);
             return Err(Violation::by(peer, Invariant::Policy, deed));
@@ -85,7 +90,8 @@ impl Judge {
             match write.action {
                 Action::RemoveMine => !is_against && author == Some(peer),
                 Action::Remove => true,
-                _ => is_against || !by_device || author.is_none_or(|author| author == peer),
+                _ if is_against || !by_device => true,
+                _ => author.map_or(!self.is_guest(peer), |author| author == peer),
             }
         })
     }

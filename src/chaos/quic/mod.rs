@@ -16,6 +16,7 @@ use super::{
     judge::{Judge, Shown, WriteClock},
     plan::LARGEST_FIXED,
     schedule::Setup,
+    shrink::drop_peer,
     step::{Act, Batch, PeerId, Step, Timed},
 };
 use crate::{
@@ -69,13 +70,14 @@ impl Schedule {
     /// final check. It blocks for as long as the schedule lasts, and timing differs between runs.
     ///
     /// A crash is a shutdown here. Wrong clocks, failed commits, lost rosters, narrow wires,
-    /// departed devices and waits before the last are left out.
+    /// departed devices, guests and waits before the last are left out.
     pub fn run_over_quic(&self) -> Result<Outcome, QuicError> {
         if let Some(flaw) = self.setup.flaw {
             return Err(QuicError::Flaw(flaw));
         }
-        if self.setup.peers > LARGEST_FIXED {
-            return Err(QuicError::TooManyPeers(self.setup.peers));
+        let members = self.without_guests();
+        if members.setup.peers > LARGEST_FIXED {
+            return Err(QuicError::TooManyPeers(members.setup.peers));
         }
         let run = || {
             let root = tempfile::tempdir()?;
@@ -83,13 +85,22 @@ impl Schedule {
                 .enable_all()
                 .build()?;
             runtime.block_on(async {
-                let devices = Device::group(self.setup.peers, root.path()).await?;
-                Rig::new(&self.setup, devices).run(&self.steps).await
+                let devices = Device::group(members.setup.peers, root.path()).await?;
+                Rig::new(&members.setup, devices).run(&members.steps).await
             })
         };
         // On a thread of its own, since the caller's may belong to another runtime.
         thread::scope(|scope| scope.spawn(run).join())
             .unwrap_or_else(|payload| panic::resume_unwind(payload))
+    }
+
+    fn without_guests(&self) -> Self {
+        let mut members = self.clone();
+        while !members.setup.grants.is_empty() {
+            let last = PeerId(members.setup.peers - 1);
+            drop_peer(&mut members, last);
+        }
+        members
     }
 }
 
@@ -207,7 +218,7 @@ impl<'a> Rig<'a> {
                     peer.merge(&state).await?;
                 }
             }
-            Act::Write(_) | Act::Wait | Act::LoseRoster | Act::FailCommit | Act::Clock(_) => {}
+            _ => {}
         }
         Ok(())
     }

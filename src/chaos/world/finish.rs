@@ -1,6 +1,6 @@
 //! What must follow once the faults stop: convergence, a truthful wait, then silence.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{World, buffer::time_for};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
         outcome::Verdict,
         step::{PeerId, Skew, Step},
     },
+    crdt::Replica,
     faults::FaultSpec,
     sync::IDLE_TICK,
 };
@@ -42,12 +43,29 @@ impl World {
         self.sample();
         self.drain()?;
 
-        for peer in self.sociable().take(WAITERS).collect::<Vec<_>>() {
+        let sociable = self.sociable();
+        let guest = sociable.last().filter(|&&peer| self.setup.is_guest(peer));
+        for &peer in sociable
+            .iter()
+            .take(WAITERS - 1)
+            .chain(guest.or(sociable.iter().nth(WAITERS - 1)))
+        {
             self.begin_wait(peer)?;
         }
         self.run_to(Self::check_waits_ended)?;
 
         self.check_silence()?;
+        for guest in self
+            .running()
+            .filter(|&peer| self.setup.is_guest(peer))
+            .collect::<Vec<_>>()
+        {
+            match self.check_views(guest)? {
+                Some(true) => self.stats.equal_views += 1,
+                Some(false) => self.stats.guests_ahead += 1,
+                None => {}
+            }
+        }
         self.running()
             .collect::<Vec<_>>()
             .into_iter()
@@ -79,29 +97,60 @@ impl World {
         self.peers().filter(|&peer| self.is_up(peer))
     }
 
-    /// Pairs that must agree. Peers that were killed may have left a chain in pieces.
+    /// Members that must agree. Peers that were killed may have left a chain in pieces.
     fn partners(&self) -> Vec<(PeerId, PeerId)> {
+        let members = || self.running().filter(|&peer| !self.setup.is_guest(peer));
         if self.setup.topology == Topology::Mesh {
-            return self.running().zip(self.running().skip(1)).collect();
+            return members().zip(members().skip(1)).collect();
         }
-        self.setup
+        let pairs = self
+            .setup
             .pairs()
+            .take_while(|&(_, b)| !self.setup.is_guest(b));
+        pairs
             .filter(|&(a, b)| self.is_up(a) && self.is_up(b))
             .collect()
     }
 
-    /// The peers that have someone to sync with.
-    fn sociable(&self) -> impl Iterator<Item = PeerId> {
-        let partners = self.partners();
-        self.peers()
-            .filter(move |&peer| partners.iter().any(|&(a, b)| a == peer || b == peer))
+    /// The running members that a guest connects to.
+    fn hosts(&self, guest: PeerId) -> impl Iterator<Item = PeerId> {
+        let members = PeerId::all(self.setup.members());
+        members.filter(move |&member| self.is_up(member) && self.setup.joins(member, guest))
+    }
+
+    /// The peers whose waits must end: honest ones that have a member to sync with.
+    fn sociable(&self) -> BTreeSet<PeerId> {
+        let members = self.partners().into_iter().flat_map(|(a, b)| [a, b]);
+        let guests = self.running().filter(|&peer| {
+            self.setup.is_guest(peer) && !self.judge.has_lied(peer) && self.hosts(peer).count() > 0
+        });
+        members.chain(guests).collect()
     }
 
     /// Each peer only ever adds to what it holds, so what they agree on is the join of it all.
     fn check_agreement(&self) -> Verdict {
-        self.partners()
-            .into_iter()
-            .try_for_each(|(a, b)| self.judge.check_agreement(a, b))
+        for (a, b) in self.partners() {
+            self.judge.check_agreement(a, b)?;
+            if self.replica(a).map(Replica::fingerprint)
+                != self.replica(b).map(Replica::fingerprint)
+            {
+                let deed = format!("and {b} hold different entries under one dot");
+                return Err(Violation::by(a, Invariant::Convergence, deed));
+            }
+        }
+        let mut guests = self.running().filter(|&peer| self.setup.is_guest(peer));
+        guests.try_for_each(|guest| self.check_views(guest).map(drop))
+    }
+
+    /// Says whether the guest holds nothing beyond its views, if it has any.
+    fn check_views(&self, guest: PeerId) -> Result<Option<bool>, Violation> {
+        let mut all_equal = None;
+        for member in self.hosts(guest) {
+            if let Some(replica) = self.replica(member) {
+                *all_equal.get_or_insert(true) &= self.judge.check_view(member, guest, replica)?;
+            }
+        }
+        Ok(all_equal)
     }
 
     fn check_waits_ended(&self) -> Verdict {
@@ -111,7 +160,7 @@ impl World {
                 .iter()
                 .any(|process| !process.waits.is_empty())
         };
-        match self.sociable().find(waits) {
+        match self.sociable().into_iter().find(waits) {
             Some(peer) => Err(Violation::by(
                 peer,
                 Invariant::TruthfulWait,
@@ -123,7 +172,8 @@ impl World {
 
     /// Two neighbours whose clocks are right must retire what is overdue.
     fn check_reclaimed(&self) -> Verdict {
-        let is_right = |peer: PeerId| self.machines[peer.0].skew == Skew::NONE;
+        let is_right =
+            |peer: PeerId| self.machines[peer.0].skew == Skew::NONE && !self.setup.is_guest(peer);
         let overdue = self.true_time().saturating_sub(self.setup.grace);
         let mut witnessed = self
             .connections

@@ -35,7 +35,7 @@ impl World {
     /// Breaks the connection if it cannot go on, and in a fixed topology opens it if it can.
     pub(super) fn update_link(&mut self, a: PeerId, b: PeerId) -> Verdict {
         if self.can_connect(a, b) {
-            if self.setup.topology != Topology::Mesh {
+            if self.setup.topology != Topology::Mesh || self.setup.is_guest(a.max(b)) {
                 self.connect(a, b)?;
             }
         } else if self.disconnect(a, b) {
@@ -60,9 +60,12 @@ impl World {
                     .insert((peer, other), SendBuffer::new(bandwidth));
             }
             self.learn_roster(peer);
-            let now = self.clocks(peer);
+            let (now, guest) = (self.clocks(peer), self.as_guest(other));
             if let Some(process) = &mut self.machines[peer.0].process {
-                let link = process.engine.open_link(self.names[other.0].clone(), now);
+                let link = match guest {
+                    Some(guest) => process.engine.open_guest_link(guest, now),
+                    None => process.engine.open_link(self.names[other.0].clone(), now),
+                };
                 process.links.insert(other, link);
             }
             self.tell_mesh(peer, &self.names[other.0].clone(), |mesh, name, now| {
@@ -90,7 +93,7 @@ impl World {
         }
     }
 
-    /// Tells the peer's mesh of every other device.
+    /// Tells the peer's mesh of every other member.
     pub(super) fn fill_mesh(&mut self, peer: PeerId) {
         for other in self.peers().filter(|&other| other != peer) {
             self.tell_mesh(peer, &self.names[other.0].clone(), Mesh::handle_hint);
@@ -111,7 +114,9 @@ impl World {
 
     fn count_connections(&mut self, peer: PeerId) -> Verdict {
         let process = self.machines[peer.0].process.as_ref();
-        let count = process.map_or(0, |process| process.links.len());
+        let members = ..PeerId(self.setup.members());
+        let process = process.filter(|_| !self.setup.is_guest(peer));
+        let count = process.map_or(0, |process| process.links.range(members).count());
         self.stats.most_connections = self.stats.most_connections.max(count as u64);
         if count > MAX_NEIGHBOURS {
             return Err(Violation::by(
@@ -201,8 +206,10 @@ impl World {
         name: &DeviceName,
         news: fn(&mut Mesh, &DeviceName, Duration) -> T,
     ) {
+        let other = PeerId::named(name.as_str(), self.setup.peers);
         if let Some(process) = &mut self.machines[peer.0].process
             && let Some(mesh) = &mut process.mesh
+            && other.is_none_or(|other| !self.setup.is_guest(other))
         {
             news(mesh, name, self.now);
             process.mesh_due = Some(self.now);

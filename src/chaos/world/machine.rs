@@ -19,9 +19,9 @@ use crate::{
         schedule::Setup,
         step::{PeerId, Skew},
     },
-    crdt::{Author, DecodeError, Replica, Role},
+    crdt::{DecodeError, Delta, Replica},
     faults::FaultSpec,
-    sync::{self, Commit, DeviceName, Engine, LinkId, Mesh, Settings, Ticket, WaitId},
+    sync::{self, Commit, DeviceName, Engine, Grant, LinkId, Mesh, Settings, Ticket, WaitId},
 };
 
 pub(super) struct Machine {
@@ -42,7 +42,10 @@ pub(super) struct Machine {
     /// Each machine has its own, so that dropping a step disturbs the others little.
     rng: Rng,
     first_nonce: u64,
-    key_id: [u8; 32],
+    pub key_id: [u8; 32],
+    pub grant: Option<Grant>,
+    /// How often its key has been replaced.
+    pub generation: u64,
 }
 
 pub(super) struct Process {
@@ -56,6 +59,8 @@ pub(super) struct Process {
     pub commit: Option<Commit>,
     pub unacknowledged: VecDeque<(Ticket, Receipt)>,
     pub waits: BTreeMap<WaitId, Call>,
+    /// What a lying guest will put into its next Answer to each member.
+    pub forged_answers: BTreeMap<PeerId, Delta>,
     wake_at: Option<Duration>,
 }
 
@@ -66,7 +71,7 @@ impl Machine {
             setup.seed,
         ));
         // A group with departed devices has a past, in which each peer met the next.
-        let next = PeerId((peer.0 + 1) % setup.peers);
+        let next = PeerId((peer.0 + 1) % setup.members());
         Self {
             latest_neighbours: (setup.departed > 0)
                 .then(|| next.name())
@@ -84,8 +89,14 @@ impl Machine {
             faults: FaultSpec::default(),
             first_nonce: rng.u64(..),
             key_id: std::array::from_fn(|_| rng.u8(..)),
+            grant: None,
+            generation: 0,
             rng,
         }
+    }
+
+    pub fn draw_key(&mut self) {
+        self.key_id = std::array::from_fn(|_| self.rng.u8(..));
     }
 }
 
@@ -98,6 +109,7 @@ impl World {
 
     pub(super) fn start(&mut self, peer: PeerId) -> Verdict {
         let (now, flaw) = (self.clocks(peer), self.setup.flaw);
+        let (author, grant) = (self.author(peer), self.own_grant(peer));
         let machine = &mut self.machines[peer.0];
         if machine.process.is_some() || machine.killed {
             return Ok(());
@@ -114,6 +126,7 @@ impl World {
             planted.unwrap_or(rng.u64(..))
         });
         let settings = Settings {
+            grant,
             fault_seed: machine.rng.u64(..),
             ..self.setup.settings()
         };
@@ -123,13 +136,12 @@ impl World {
         {
             *draw = Some(machine.first_nonce);
         }
-        let borrows = flaw == Some(Flaw::BorrowName) && machine.life > 0;
-        let name = &self.names[if borrows { 0 } else { peer.0 }];
-        engine.set_author(Author::new(name.as_str(), Role::Member, machine.key_id));
+        engine.set_author(author);
         engine.set_faults(machine.faults.clone(), now);
         self.judge.started(peer, engine.replica(), now.wall)?;
 
-        let mesh = (self.setup.topology == Topology::Mesh).then(|| Mesh::new(machine.rng.u64(..)));
+        let mesh = (self.setup.topology == Topology::Mesh && !self.setup.is_guest(peer))
+            .then(|| Mesh::new(machine.rng.u64(..)));
         machine.process = Some(Process {
             engine,
             mesh_due: mesh.is_some().then_some(self.now),
@@ -139,6 +151,7 @@ impl World {
             commit: None,
             unacknowledged: VecDeque::new(),
             waits: BTreeMap::new(),
+            forged_answers: BTreeMap::new(),
             wake_at: None,
         });
         if !machine.roster_lost {
@@ -284,7 +297,9 @@ impl World {
                     }
                     self.stats.waits += 1;
                 }
-                sync::Event::Refused(..) | sync::Event::TakenBack(_) => {}
+                sync::Event::Refused(_, count) => self.stats.refused += count,
+                sync::Event::TakenBack(_) => {}
+                sync::Event::Conflicts(_) if self.judge.has_unstable_dots() => {}
                 sync::Event::Conflicts(_) => {
                     return Err(Violation::by(
                         peer,

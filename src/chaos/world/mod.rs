@@ -5,6 +5,8 @@
 
 mod buffer;
 mod finish;
+mod guests;
+mod lies;
 mod links;
 mod machine;
 mod steps;
@@ -91,7 +93,7 @@ pub(super) struct World {
 impl World {
     pub fn new(setup: Setup, trace: Option<Trace>) -> Self {
         let peers = PeerId::all(setup.peers);
-        Self {
+        let mut world = Self {
             names: peers.clone().map(PeerId::name).collect(),
             machines: peers.map(|peer| Machine::new(&setup, peer)).collect(),
             connections: BTreeMap::new(),
@@ -107,7 +109,13 @@ impl World {
             connections_made: 0,
             trace,
             setup,
+        };
+        for peer in world.peers() {
+            if let Some(grant) = world.setup.first_grant(peer).cloned() {
+                world.give_grant(peer, &grant);
+            }
         }
+        world
     }
 
     pub fn now(&self) -> Duration {

@@ -59,6 +59,7 @@ impl World {
             Act::Kill => {
                 machine.killed = true;
                 self.crash(peer)?;
+                self.judge.lost_disk(peer);
             }
             Act::Backup => {
                 machine.backup = machine.disk.clone();
@@ -68,6 +69,8 @@ impl World {
                 world.judge.restored(peer);
                 world.machines[peer.0].backup.clone()
             })?,
+            // A store that names a grant opens for no other key.
+            Act::Clone(source) if self.setup.is_guest(peer.max(*source)) => {}
             Act::Clone(source) => self.swap_disk(peer, |world| {
                 world.judge.cloned(peer, *source);
                 world.machines[source.0].disk.clone()
@@ -81,6 +84,8 @@ impl World {
                 self.crash(peer)?;
                 self.start(peer)?;
             }
+            Act::Regrant(grant) => self.regrant(peer, grant)?,
+            Act::Lie(seed) => self.lie(peer, *seed)?,
             Act::FailCommit => machine.fails_next_commit = true,
             Act::Clock(skew) => {
                 (machine.skew, machine.was_skewed) = (*skew, true);
@@ -166,9 +171,13 @@ impl World {
         };
         let kind = match act {
             Act::Write(_) if self.is_up(*peer) => MomentKind::Write,
-            Act::Crash | Act::Kill | Act::Restore | Act::Clone(_) | Act::Wipe | Act::LoseRoster => {
-                MomentKind::Crash
-            }
+            Act::Crash
+            | Act::Kill
+            | Act::Restore
+            | Act::Clone(_)
+            | Act::Wipe
+            | Act::LoseRoster
+            | Act::Regrant(_) => MomentKind::Crash,
             _ => MomentKind::Step,
         };
         self.note(Some(*peer), kind, |_| act.to_string());

@@ -1,5 +1,7 @@
 //! A message's way: encoded, through the sender's faults, over the wire, and decoded.
 
+use std::sync::Arc;
+
 use super::{ConnectionId, Pair, Planned, World};
 use crate::{
     chaos::{Flaw, Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
@@ -70,7 +72,10 @@ impl World {
                 .engine
                 .poll_frame_with(link, now, |it| made = Some(it));
             made.map_or(Ok(()), |made| self.record(peer, to, &made))?;
-            frame.map_or(Ok(()), |frame| self.send(peer, to, frame))?;
+            if let Some(mut frame) = frame {
+                self.forge_answer(peer, to, &mut frame);
+                self.send(peer, to, frame)?;
+            }
         }
         let deed = format!("never runs out of things to tell {to}");
         Err(Violation::by(peer, Invariant::Conduct, deed))
@@ -115,7 +120,18 @@ impl World {
         Ok(())
     }
 
-    fn send(&mut self, from: PeerId, to: PeerId, Frame { bytes, number }: Frame) -> Verdict {
+    pub(super) fn send(
+        &mut self,
+        from: PeerId,
+        to: PeerId,
+        Frame { bytes, number }: Frame,
+    ) -> Verdict {
+        if self.setup.is_guest(to)
+            && let Ok(message) = Message::decode(&bytes)
+            && let Some(delta) = delta_of(&message)
+        {
+            self.judge.check_secrecy(from, to, delta)?;
+        }
         let mut leaves_at = self.now;
         if let Some(buffer) = self.buffers.get_mut(&(from, to)) {
             leaves_at = buffer.push(FRAME_HEADER + bytes.len(), self.now);
@@ -157,6 +173,8 @@ impl World {
         let is_stale = open != flight.connection;
         match message {
             _ if open.is_none() => false,
+            // The next connection may be another key's.
+            _ if is_stale && self.setup.is_guest(flight.from.max(flight.to)) => false,
             Message::Blocked(_) => !is_stale,
             Message::Ask(_) if self.setup.flaw == Some(Flaw::NoRepair) => false,
             _ => {
@@ -177,9 +195,16 @@ impl World {
         self.deliver(flight, message)
     }
 
-    fn deliver(&mut self, flight: &Flight, message: Message) -> Verdict {
+    fn deliver(&mut self, flight: &Flight, mut message: Message) -> Verdict {
         let (from, to, now) = (flight.from, flight.to, self.clocks(flight.to));
         let gets_through = self.gets_through(flight, &message);
+        if gets_through && !self.is_cut(from, to) && self.setup.flaw.is_some() {
+            match &mut message {
+                Message::Push(_, delta) => self.plant_gate_flaw(from, to, Arc::make_mut(delta)),
+                Message::Answer(answer) => self.plant_gate_flaw(from, to, &mut answer.delta),
+                _ => {}
+            }
+        }
         let process = self.machines[to.0]
             .process
             .as_mut()
@@ -215,7 +240,7 @@ impl World {
         let process = self.machines[peer.0].process.as_ref();
         let status = process.and_then(|process| process.engine.link_status(&self.names[other.0]));
         let error = status.and_then(|status| Some(status.clock?.distance(self.true_time())));
-        match error.filter(|_| !self.machines[other.0].was_skewed) {
+        match error.filter(|_| !self.machines[other.0].was_skewed && !self.judge.has_lied(other)) {
             Some(error) if error > CLOCK_TOLERANCE => {
                 let deed = format!("takes the right clock of {other} to be {error:?} wrong");
                 Err(Violation::by(peer, Invariant::SlowLinks, deed))

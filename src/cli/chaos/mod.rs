@@ -67,9 +67,12 @@ struct Pins {
     /// Plant a mistake, to see it caught
     #[arg(long, value_name = "NAME", value_parser = one_of(Flaw::ALL, Flaw::name))]
     flaw: Option<Flaw>,
-    /// The size of the group, from 2 to 256
+    /// The members of the group, from 2 to 256
     #[arg(long, value_name = "N", help_heading = PINS)]
     peers: Option<usize>,
+    /// Guests beside those members, up to 1000 [default with --peers: 0]
+    #[arg(long, value_name = "N", help_heading = PINS, conflicts_with = "quic")]
+    guests: Option<usize>,
     /// Adds, puts and removes in each run, up to 10000
     #[arg(long, value_name = "N", help_heading = PINS)]
     ops: Option<usize>,
@@ -151,6 +154,7 @@ impl Args {
         let flags = [
             flag("seed", [findings.shown.seed()]),
             flag("peers", pins.peers),
+            flag("guests", pins.guests),
             flag("ops", pins.ops),
             flag("faults", &pins.faults),
             flag("mishaps", mishaps),
@@ -172,6 +176,7 @@ impl Pins {
     fn plan(&self) -> Plan {
         let mut plan = Plan::default();
         plan.peers = self.peers;
+        plan.guests = self.guests;
         plan.ops = self.ops;
         plan.faults = self.faults.clone();
         plan.mishaps =

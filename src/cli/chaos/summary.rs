@@ -100,12 +100,18 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             (stats.keys_vanished, "vanished after a pass could not close"),
             (stats.older_values, "showed an older value again"),
         ];
+        let guests = [
+            (stats.equal_views, "ended equal to their views"),
+            (stats.guests_ahead, "kept what the members lost"),
+            (stats.refused, "of their writes refused"),
+        ];
         rows.extend([
             ("messages", tally([(stats.messages, "sent")].into_iter().chain(merges))),
             ("a write", format!("{copies:.2} copies a peer, {hops:.2} hops (at most {most_hops}), over at most {links} a peer")),
             ("expired", format!("{} retired", count(stats.expired, "entry"))),
             ("vanished", format!("{} for a while, though never removed", count(stats.vanished, "member"))),
             ("keys that lapsed", tally(keys)),
+            ("guests", tally(guests)),
             ("stranded stamps", HumanCount(stats.stranded_stamps).to_string()),
             ("unclosed passes", HumanCount(stats.unclosed_passes).to_string()),
         ]);
@@ -189,6 +195,9 @@ pub fn json(findings: &Findings, command: Option<&str>) -> Value {
         "keys_rolled_back": simulated(stats.keys_rolled_back.into()),
         "older_values": simulated(stats.older_values.into()),
         "stranded_stamps": simulated(stats.stranded_stamps.into()),
+        "equal_views": simulated(stats.equal_views.into()),
+        "guests_ahead": simulated(stats.guests_ahead.into()),
+        "refused": simulated(stats.refused.into()),
         "unclosed_passes": simulated(stats.unclosed_passes.into()),
     })
 }

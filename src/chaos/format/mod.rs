@@ -1,24 +1,23 @@
 //! A schedule as a text file. `docs/chaos.md` describes it.
 
+mod spell;
+
 use std::{
-    collections::BTreeSet,
-    fmt::{self, Display},
-    num::NonZeroU64,
-    ops::RangeInclusive,
-    str::FromStr,
+    collections::BTreeSet, fmt::Display, num::NonZeroU64, ops::RangeInclusive, str::FromStr,
     time::Duration,
 };
 
+use self::spell::spell;
 use super::{
-    Schedule,
+    Plan, Schedule,
     plan::{check_faults, check_group},
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
 };
 use crate::{
-    crdt::{MapId, Member, SetId},
+    crdt::{MapId, Member, Right, SetId},
     faults::FaultSpec,
-    sync::Settings,
+    sync::{Grant, Settings},
 };
 
 const MAGIC: &str = "dotset-chaos";
@@ -47,101 +46,6 @@ pub struct InvalidSchedule {
 
 type Parsed<T> = Result<T, String>;
 
-impl Display for Schedule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let setup = &self.setup;
-        writeln!(f, "{MAGIC} {VERSION}")?;
-        writeln!(f, "seed {}", setup.seed)?;
-        writeln!(f, "peers {}", setup.peers)?;
-        writeln!(f, "topology {}", setup.topology)?;
-        writeln!(f, "latency {}", spell(setup.latency))?;
-        if let Some(bandwidth) = setup.bandwidth {
-            writeln!(f, "bandwidth {bandwidth}")?;
-        }
-        if setup.departed > 0 {
-            writeln!(f, "departed {}", setup.departed)?;
-        }
-        writeln!(f, "disk {}", spell(setup.disk))?;
-        writeln!(f, "notice {}", spell(setup.notice))?;
-        writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
-        writeln!(f, "exact-bytes {}", setup.exact_bytes)?;
-        writeln!(f, "queue-bytes {}", setup.queue_bytes)?;
-        writeln!(f, "grace {}", spell(setup.grace))?;
-        if let Some(flaw) = setup.flaw {
-            writeln!(f, "flaw {flaw}")?;
-        }
-        writeln!(f)?;
-        let mut steps = self.steps.iter();
-        steps.try_for_each(|Timed { at, step }| writeln!(f, "{}ms {step}", at.as_millis()))
-    }
-}
-
-impl Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Faults(spec) => write!(f, "faults {spec}"),
-            Self::Partition(side) => {
-                f.write_str("partition")?;
-                side.iter().try_for_each(|peer| write!(f, " {peer}"))
-            }
-            Self::Heal => f.write_str("heal"),
-            Self::At(peer, act) => write!(f, "{peer} {act}"),
-        }
-    }
-}
-
-impl Display for Act {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Write(batch) => batch.fmt(f),
-            Self::Wait => f.write_str("wait"),
-            Self::Faults(spec) => write!(f, "faults {spec}"),
-            Self::Mute(other) => write!(f, "mute {other}"),
-            Self::Crash => f.write_str("crash"),
-            Self::Start => f.write_str("start"),
-            Self::Kill => f.write_str("kill"),
-            Self::Backup => f.write_str("backup"),
-            Self::Restore => f.write_str("restore"),
-            Self::Clone(other) => write!(f, "clone {other}"),
-            Self::Wipe => f.write_str("wipe"),
-            Self::LoseRoster => f.write_str("lose-roster"),
-            Self::FailCommit => f.write_str("fail-commit"),
-            Self::Clock(Skew::Ahead(by)) => write!(f, "clock +{}", spell(*by)),
-            Self::Clock(Skew::Behind(by)) => write!(f, "clock -{}", spell(*by)),
-        }
-    }
-}
-
-impl Display for Batch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(note) = &self.note {
-            write!(f, "note {note} ")?;
-        }
-        let (verb, set) = match self.value {
-            Some(_) => ("put", self.set.name().into()),
-            None => ("add", self.set.to_string()),
-        };
-        match self.op {
-            Op::Add => write!(f, "{verb} {set}"),
-            Op::AddFor(life) => write!(f, "{verb}-for {} {set}", spell(life)),
-            Op::Remove => write!(f, "remove {set}"),
-            Op::RemoveMine => write!(f, "remove-mine {set}"),
-        }?;
-        let mut words = self.members.iter().chain(&self.value);
-        words.try_for_each(|word| write!(f, " {}", String::from_utf8_lossy(word)))
-    }
-}
-
-/// In the largest unit that loses nothing.
-fn spell(time: Duration) -> String {
-    match time.as_millis() {
-        0 => "0s".into(),
-        millis if millis % 86_400_000 == 0 => format!("{}d", millis / 86_400_000),
-        millis if millis % 1000 == 0 => format!("{}s", millis / 1000),
-        millis => format!("{millis}ms"),
-    }
-}
-
 impl FromStr for Schedule {
     type Err = InvalidSchedule;
 
@@ -161,7 +65,7 @@ impl FromStr for Schedule {
         let is_setting = |words: &[&str]| words[0].starts_with(char::is_alphabetic);
         while let Some((line, words)) = lines.next_if(|(_, words)| is_setting(words)) {
             set(&mut setup, &words).map_err(fail_at(line))?;
-            if !given.insert(words[0]) {
+            if !given.insert(words[0]) && words[0] != "guest" {
                 return Err(fail_at(line)(format!("{} is given twice", words[0])));
             }
             last = line;
@@ -171,8 +75,11 @@ impl FromStr for Schedule {
         }
         check_group(setup.peers, setup.topology)
             .map_err(|error| fail_at(last)(error.to_string()))?;
+        let first_guest = setup.peers;
+        setup.peers += setup.grants.len();
 
         let mut reader = Reader {
+            first_guest,
             peers: setup.peers,
             steps: Vec::new(),
             members: 0,
@@ -206,7 +113,11 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
     let shipped = Settings::default();
     match *words {
         ["seed", seed] => setup.seed = number(seed, 0..=u64::MAX)?,
-        ["peers", peers] => setup.peers = number(peers, 2..=super::Plan::MAX_PEERS)?,
+        ["peers", peers] => setup.peers = number(peers, 2..=Plan::MAX_PEERS)?,
+        ["guest", _] if setup.grants.len() == Plan::MAX_GUESTS => {
+            return Err(format!("a group has at most {} guests", Plan::MAX_GUESTS));
+        }
+        ["guest", word] => setup.grants.push(grant(word)?),
         ["topology", name] => setup.topology = parse(name)?,
         ["latency", word] => setup.latency = time(word, LATENCIES)?,
         ["bandwidth", rate] => setup.bandwidth = NonZeroU64::new(number(rate, BANDWIDTHS)?),
@@ -220,7 +131,7 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
         ["flaw", name] => setup.flaw = Some(parse(name)?),
         _ => {
             return Err(format!(
-                "{} is neither a setting with one value (seed, peers, topology, latency, bandwidth, \
+                "{} is neither a setting with one value (seed, peers, guest, topology, latency, bandwidth, \
                  departed, disk, notice, frame-bytes, exact-bytes, queue-bytes, grace, flaw) nor a \
                  step after its time",
                 quote(&words.join(" "))
@@ -231,6 +142,7 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
 }
 
 struct Reader {
+    first_guest: usize,
     peers: usize,
     steps: Vec<Timed>,
     members: usize,
@@ -260,6 +172,11 @@ impl Reader {
             }
             [peer, ref act @ ..] => Step::At(self.peer(peer)?, self.act(act)?),
         };
+        if let Step::At(peer, Act::Regrant(_) | Act::Lie(_)) = step
+            && peer.0 < self.first_guest
+        {
+            return Err(format!("{peer} is a member, and only a guest can do that"));
+        }
         self.steps.push(Timed { at, step });
         Ok(())
     }
@@ -307,6 +224,8 @@ impl Reader {
             ["wipe"] => Act::Wipe,
             ["lose-roster"] => Act::LoseRoster,
             ["fail-commit"] => Act::FailCommit,
+            ["regrant", word] => Act::Regrant(grant(word)?),
+            ["lie", seed] => Act::Lie(number(seed, 0..=u64::MAX)?),
             ["clock", skew] => Act::Clock(match skew.split_at_checked(1) {
                 Some(("+", by)) => Skew::Ahead(time(by, SPANS)?),
                 Some(("-", by)) => Skew::Behind(time(by, SPANS)?),
@@ -318,7 +237,8 @@ impl Reader {
                      MEMBER..., put MAP KEY... VALUE, put-for TIME MAP KEY... VALUE, remove SET \
                      MEMBER..., remove-mine SET MEMBER..., note WORD WRITE, wait, faults SPEC, \
                      mute PEER, crash, start, \
-                     kill, backup, restore, clone PEER, wipe, lose-roster, fail-commit or clock +TIME",
+                     kill, backup, restore, clone PEER, wipe, lose-roster, fail-commit, regrant GRANT, \
+                     lie SEED or clock +TIME",
                     quote(&words.join(" "))
                 ));
             }
@@ -369,6 +289,24 @@ fn check_word(word: &str) -> Parsed<()> {
         ));
     }
     Ok(())
+}
+
+fn grant(word: &str) -> Parsed<Grant> {
+    word.split(',').try_fold(Grant::default(), |grant, part| {
+        let (right, name) = match part.split_once('=') {
+            Some(("quota", count)) => return Ok(grant.with_quota(number(count, 0..=u64::MAX)?)),
+            Some(("read", name)) => (Right::Read, name),
+            Some(("add", name)) => (Right::Add, name),
+            Some(("write", name)) => (Right::Write, name),
+            _ => {
+                return Err(format!(
+                    "{} is no part of a grant: use read=NAME, add=NAME, write=NAME or quota=N",
+                    quote(part)
+                ));
+            }
+        };
+        grant.with(right, name).map_err(|error| error.to_string())
+    })
 }
 
 fn set_or_map(word: &str) -> Parsed<SetId> {

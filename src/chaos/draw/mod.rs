@@ -1,17 +1,19 @@
 //! From a seed to a schedule.
 
-use std::{num::NonZeroU64, time::Duration};
+mod setup;
+
+use std::time::Duration;
 
 use fastrand::Rng;
 
+use self::setup::{draw_faults, draw_grant, draw_policies, draw_setup, sets};
 use super::{
-    Maps, Mishap, Plan, Schedule, Topology, Workload,
-    plan::LARGEST_FIXED,
+    Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
 };
 use crate::{
-    crdt::{MapId, Member, Policy, SetId},
+    crdt::{Member, Policy, SetId},
     faults::FaultSpec,
 };
 
@@ -30,7 +32,7 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
         drawn => drawn,
     };
     let mut author = Author {
-        sets: sets(&policies, plan.maps.unwrap_or(maps)),
+        sets: sets(&policies, plan.maps.unwrap_or(maps), &setup),
         workload: plan.workload.unwrap_or(pick(rng, Workload::ALL)),
         faults: plan.faults.clone().unwrap_or(draw_faults(rng)),
         mishaps: plan.mishaps.clone().unwrap_or(some_of(rng, Mishap::ALL)),
@@ -44,73 +46,16 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
         rng: rng.fork(),
         setup,
     };
+    if plan.mishaps.is_none() && plan.flaw.is_some_and(Flaw::needs_guests) {
+        author.mishaps.retain(|mishap| !mishap.needs_guests());
+        author.mishaps.extend([Mishap::Regrant, Mishap::Lie]);
+    }
     author.write_story(ops);
     author.steps.sort_by_key(|timed| timed.at);
     Schedule {
         setup: author.setup,
         steps: author.steps,
     }
-}
-
-fn draw_setup(plan: &Plan, seed: u64, rng: &mut Rng) -> Setup {
-    let peers = plan.peers.unwrap_or(rng.u32(2..=7) as usize);
-    let topology = match pick(rng, Topology::ALL) {
-        _ if peers > LARGEST_FIXED => Topology::Mesh,
-        drawn => drawn,
-    };
-    let plain = Setup::plain(peers, seed);
-    let topology = plan.topology.unwrap_or(topology);
-    let departed = pick(rng, &[0, 0, 20, 200]);
-    Setup {
-        topology,
-        bandwidth: NonZeroU64::new(pick(rng, &[0, 0, 0, 4000, 64_000])),
-        departed: if topology == Topology::Mesh {
-            departed
-        } else {
-            0
-        },
-        latency: millis(pick(rng, &[1, 5, 40])),
-        disk: millis(pick(rng, &[1, 10, 60, 400])),
-        notice: millis(pick(rng, &[0, 300, 3000])),
-        frame_bytes: pick(rng, &[100, 300, 1000, plain.frame_bytes]),
-        exact_bytes: pick(rng, &[16, 64, plain.exact_bytes]),
-        queue_bytes: pick(rng, &[500, plain.queue_bytes, plain.queue_bytes]),
-        grace: millis(pick(rng, &[500, 3000])),
-        flaw: plan.flaw,
-        ..plain
-    }
-}
-
-fn draw_policies(rng: &mut Rng) -> Vec<Policy> {
-    let some = some_of(rng, Policy::ALL);
-    if some.is_empty() {
-        vec![Policy::AddWins]
-    } else {
-        some
-    }
-}
-
-fn sets(policies: &[Policy], maps: Maps) -> Vec<SetId> {
-    let set = |&policy| SetId::new("s", policy).expect("a letter names a set");
-    let sets = policies.iter().filter(|_| maps != Maps::Only).map(set);
-    let map = MapId::new("k").expect("a letter names a map");
-    let map = (maps != Maps::None).then(|| map.as_ref().clone());
-    sets.chain(map).collect()
-}
-
-fn draw_faults(rng: &mut Rng) -> FaultSpec {
-    let parts = [
-        format!("drop={}", pick(rng, &[0.05, 0.3, 0.5, 0.9])),
-        format!("duplicate={}", pick(rng, &[0.05, 0.2, 0.5])),
-        format!("delay=0ms..{}ms", pick(rng, &[20, 200, 1500])),
-        format!("replay={}", pick(rng, &[0.01, 0.1])),
-        pick(
-            rng,
-            &["", "", "only=push", "only=repair", "drop=1,only=push"],
-        )
-        .into(),
-    ];
-    spec(&some_of(rng, &parts).join(","))
 }
 
 struct Author {
@@ -164,6 +109,7 @@ impl Author {
     /// Which operation each mishap follows, the last one first. Every kind strikes at least once.
     fn place_mishaps(&mut self, ops: usize) -> Vec<(usize, Mishap)> {
         let mut kinds = self.mishaps.clone();
+        kinds.retain(|kind| !kind.needs_guests() || !self.setup.grants.is_empty());
         let kills = kinds.extract_if(.., |kind| *kind == Mishap::Kill).count() > 0;
         kinds.sort_by_cached_key(|_| self.rng.u32(..));
         let repeats = pick(&mut self.rng, &[0, 4, 12]);
@@ -278,6 +224,17 @@ impl Author {
                 self.act(at_once, victim, Act::LoseRoster);
             }
             Mishap::Kill => self.kill_a_third(),
+            Mishap::Regrant => {
+                let (guest, grant) = (self.guest(), draw_grant(&mut self.rng));
+                self.act(at_once, guest, Act::Regrant(grant));
+            }
+            Mishap::Lie => {
+                let guest = self.guest();
+                for _ in 0..pick(&mut self.rng, &[3, 10, 30]) {
+                    let (after, seed) = (self.up_to(1500), self.rng.u64(..1_000_000));
+                    self.act(after, guest, Act::Lie(seed));
+                }
+            }
         }
         // A wait is likeliest to lie at a peer that has fallen far behind.
         if self.rng.bool() {
@@ -316,6 +273,10 @@ impl Author {
         if self.rng.bool() {
             self.act(2 * later, victim, Act::Clock(Skew::NONE));
         }
+    }
+
+    fn guest(&mut self) -> PeerId {
+        PeerId(self.setup.members() + self.below(self.setup.grants.len()))
     }
 
     fn kill_a_third(&mut self) {
@@ -363,7 +324,7 @@ fn spec(text: &str) -> FaultSpec {
 }
 
 /// It draws a `u32`, since a `usize` would differ between machines.
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub(super) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.u32(..choices.len() as u32) as usize].clone()
 }
 

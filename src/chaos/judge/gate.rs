@@ -1,0 +1,209 @@
+//! What a member may take of a guest's message. It is stated apart from the engine's gate, and from
+//! the record's own knowledge of who made each dot. A member may always take less.
+
+use std::time::Duration;
+
+use super::{
+    Judge, State,
+    record::{Content, FactId},
+};
+use crate::{
+    chaos::{Invariant, outcome::Verdict, step::PeerId},
+    crdt::{Delta, Dot, Entry, Mark, MarkKind, Member, Policy, Replica, Right, SetId},
+};
+
+/// The members and keys of forged entries begin so. They are judged by their dots, not by reads.
+pub const LIE: &[u8] = b"\0lie";
+
+impl Judge {
+    /// `guest` is about to send a forged message with `delta`. The dots in it that are under its own
+    /// key are its to make.
+    pub fn lied(&mut self, guest: PeerId, delta: &Delta) {
+        let Some(account) = &mut self.accounts[guest.0].guest else {
+            return;
+        };
+        account.has_lied = true;
+        let author = account.author.clone();
+        for (dot, entry) in delta.live() {
+            let is_true = |(named, nonce)| named == author && author.writer(nonce) == dot.writer;
+            if dot.counter > 0 {
+                self.record_forged(guest, dot, Some(entry));
+            } else if self.record.id(dot).is_none() && entry.birth().is_some_and(is_true) {
+                self.record_lie(guest, dot, Content::Birth(entry.clone()));
+            }
+        }
+        for run in delta.removed().runs() {
+            if self.owns_writer(guest, run.first()) {
+                (run.dots()).for_each(|dot| self.record_forged(guest, dot, None));
+            }
+        }
+    }
+
+    /// Whether a liar may have given one dot two entries.
+    pub fn has_unstable_dots(&self) -> bool {
+        !self.unstable.is_empty()
+    }
+
+    pub fn owns_writer(&self, guest: PeerId, dot: Dot) -> bool {
+        let birth = self.record.id(Dot::new(dot.writer, 0));
+        birth.is_some_and(|id| self.is_of_key(id, guest))
+    }
+
+    fn record_forged(&mut self, guest: PeerId, dot: Dot, entry: Option<&Entry>) {
+        if !self.owns_writer(guest, dot) {
+            return;
+        }
+        let id = (self.record.id(dot))
+            .unwrap_or_else(|| self.record_lie(guest, dot, Content::Forged(Vec::new())));
+        if let Content::Forged(entries) = &mut self.record.facts[id].content
+            && let Some(entry) = entry.filter(|entry| !entries.contains(entry))
+        {
+            entries.push(entry.clone());
+            if entries.len() > 1 || entry.set().holds_stamps() {
+                self.unstable.insert(id);
+                self.record.facts[id].retired = true;
+            }
+        }
+    }
+
+    fn record_lie(&mut self, guest: PeerId, dot: Dot, content: Content) -> FactId {
+        let subject = (SetId::of_births(), Member::new(""));
+        (self.record).insert(guest, dot, subject, content, Duration::ZERO)
+    }
+
+    /// `member` received `delta` from `guest`.
+    pub(super) fn passed_gate(
+        &mut self,
+        member: PeerId,
+        guest: PeerId,
+        delta: &Delta,
+        replica: &Replica,
+    ) -> Verdict {
+        if !self.has_lied(guest) {
+            self.facts_in(guest, member, delta)?;
+        }
+        let mut spoken_of = Vec::new();
+        for (dot, entry) in delta.live() {
+            if let Some(id) = self.record.id(dot) {
+                self.offered_entry(member, guest, id, entry, replica);
+                spoken_of.push(id);
+            } else if replica.seen_run(dot).is_some() {
+                return self.blame_gate(member, guest, "took", dot);
+            }
+        }
+        for &run in delta.removed().runs() {
+            for id in self.record.ids_in(run).collect::<Vec<_>>() {
+                self.offered_removal(member, guest, id);
+                spoken_of.push(id);
+            }
+            let mut taken = replica.seen_in(run.span()).flat_map(|run| run.dots());
+            if let Some(dot) = taken.find(|&dot| self.record.id(dot).is_none()) {
+                return self.blame_gate(member, guest, "removed", dot);
+            }
+        }
+        self.note_applied(member, replica);
+        for id in spoken_of {
+            let fact = &self.record.facts[id];
+            let entry = replica.live_entry(fact.dot);
+            if fact.state_in(replica) != self.accounts[member.0].memory.state(id)
+                || entry.is_some_and(|entry| !fact.matches(entry))
+            {
+                let verb = if entry.is_some() { "took" } else { "removed" };
+                return self.blame_gate(member, guest, verb, fact.dot);
+            }
+        }
+        self.check(member, [].into_iter(), replica)
+    }
+
+    fn blame_gate(&self, member: PeerId, guest: PeerId, verb: &str, dot: Dot) -> Verdict {
+        let rest = format!("on the word of {guest}, which has no right to that");
+        Err(self.blame(member, Invariant::Rights, verb, dot, &rest))
+    }
+
+    /// An entry of the guest's own key may become live if the grant allows it. It may be taken as
+    /// removed if the grant does not, or if the key has ever made more entries than its quota.
+    fn offered_entry(
+        &mut self,
+        member: PeerId,
+        guest: PeerId,
+        id: FactId,
+        entry: &Entry,
+        replica: &Replica,
+    ) {
+        let fact = &self.record.facts[id];
+        if !self.is_of_key(id, guest) || !fact.matches(entry) {
+            return;
+        }
+        let is_birth = matches!(fact.content, Content::Birth(_));
+        let is_allowed = is_birth || self.may_make(guest, fact.dot, entry);
+        let is_taken = is_allowed && fact.state_in(replica) != State::Unseen;
+        if !is_allowed || !is_birth && self.has_passed_quota(guest) {
+            self.accounts[member.0].held.insert(id);
+            self.may_go(id);
+        }
+        if is_taken {
+            self.learn(member, id, State::Live);
+        }
+    }
+
+    fn offered_removal(&mut self, member: PeerId, guest: PeerId, id: FactId) {
+        let is_unseen = self.accounts[member.0].memory.state(id) == State::Unseen;
+        let is_birth = matches!(self.record.facts[id].content, Content::Birth(_));
+        if is_unseen && self.is_of_key(id, guest) && !is_birth {
+            self.accounts[member.0].held.insert(id);
+        } else if self.may_retire(guest, id) {
+            self.accounts[member.0].held_if_live.insert(id);
+        } else {
+            return;
+        }
+        if self.has_lied(guest) || self.has_passed_quota(guest) {
+            self.may_go(id);
+        }
+    }
+
+    /// The dot may now be removed with nothing in its place.
+    fn may_go(&mut self, id: FactId) {
+        let fact = &mut self.record.facts[id];
+        fact.was_removed = true;
+        if let Some(history) = self.record.histories.get_mut(&fact.subject) {
+            history.may_go = true;
+        }
+    }
+
+    fn has_passed_quota(&self, guest: PeerId) -> bool {
+        let made = self.record.made.get(&(guest, self.record.key_of(guest)));
+        let quota = self.guest(guest).map(|account| account.grant.quota());
+        made.copied() > quota
+    }
+
+    fn may_make(&self, guest: PeerId, dot: Dot, entry: &Entry) -> bool {
+        let needs = match (entry.mark().map(|mark| mark.kind), entry.set().policy()) {
+            (Some(MarkKind::Add), _) => Right::Add,
+            (Some(MarkKind::Remove), Some(Policy::RemoveWins | Policy::TwoPhase)) => Right::Write,
+            _ if entry.put().is_some() => Right::Write,
+            _ if entry.stamp(dot).is_some() => Right::Add,
+            _ => return false,
+        };
+        self.may(guest, needs, entry.set())
+    }
+
+    /// A live dot. Births stay, stamps go by themselves, and each policy keeps its promise.
+    fn may_retire(&self, guest: PeerId, id: FactId) -> bool {
+        let fact = &self.record.facts[id];
+        let needs = match fact.author == guest {
+            true => Right::Add,
+            false => Right::Write,
+        };
+        let allows = |set: &SetId, mark: Option<Mark>| {
+            let is_for_good = match set.policy() {
+                Some(Policy::TwoPhase) => mark.is_some_and(|mark| mark.kind == MarkKind::Remove),
+                policy => policy == Some(Policy::GrowOnly) || set.is_bookkeeping(),
+            };
+            !is_for_good && self.may(guest, needs, set)
+        };
+        match &fact.content {
+            Content::Forged(entries) => (entries.iter()).any(|it| allows(it.set(), it.mark())),
+            _ => allows(&fact.subject.0, fact.mark()),
+        }
+    }
+}

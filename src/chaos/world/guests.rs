@@ -1,0 +1,82 @@
+//! Guests' keys, and the flaws that break the rules for guests.
+
+use super::World;
+use crate::{
+    chaos::{Flaw, disk::MemoryDisk, outcome::Verdict, step::PeerId},
+    crdt::{Author, Delta, DotSet, Right, Role},
+    sync::{Grant, Guest},
+};
+
+impl World {
+    pub(super) fn author(&self, peer: PeerId) -> Author {
+        let machine = &self.machines[peer.0];
+        let borrows = self.setup.flaw == Some(Flaw::BorrowName) && machine.life > 0;
+        let name = &self.names[if borrows { 0 } else { peer.0 }];
+        let role = machine.grant.as_ref().map_or(Role::Member, |_| Role::Guest);
+        Author::new(name.as_str(), role, machine.key_id)
+    }
+
+    /// What a member learns from the certificate of `peer`.
+    pub(super) fn as_guest(&self, peer: PeerId) -> Option<Guest> {
+        let machine = &self.machines[peer.0];
+        let (name, grant) = (self.names[peer.0].clone(), machine.grant.clone()?);
+        Some(Guest::new(name, machine.key_id, grant))
+    }
+
+    /// The grant that `peer` holds its own writes to.
+    pub(super) fn own_grant(&self, peer: PeerId) -> Option<Grant> {
+        let grant = self.machines[peer.0].grant.clone()?;
+        if self.setup.flaw != Some(Flaw::GuestRetiresOthers) {
+            return Some(grant);
+        }
+        let mut adds = grant.patterns().filter(|&(_, right)| right == Right::Add);
+        adds.try_fold(grant.clone(), |wider, (name, _)| {
+            wider.with(Right::Write, name)
+        })
+        .ok()
+    }
+
+    pub(super) fn give_grant(&mut self, peer: PeerId, grant: &Grant) {
+        self.machines[peer.0].grant = Some(grant.clone());
+        self.judge.granted(peer, self.author(peer), grant.clone());
+    }
+
+    /// The old key is void at once, at every member.
+    pub(super) fn regrant(&mut self, peer: PeerId, grant: &Grant) -> Verdict {
+        self.crash(peer)?;
+        let machine = &mut self.machines[peer.0];
+        machine.generation += 1;
+        machine.backup = MemoryDisk::default();
+        if self.setup.flaw != Some(Flaw::DotsByName) {
+            machine.draw_key();
+        }
+        if self.setup.flaw != Some(Flaw::KeepStore) {
+            machine.disk = MemoryDisk::default();
+            self.judge.wiped(peer);
+        }
+        self.give_grant(peer, grant);
+        self.start(peer)
+    }
+
+    /// What the planted flaw, if there is one, makes of a delta on its way into a member.
+    pub(super) fn plant_gate_flaw(&mut self, from: PeerId, to: PeerId, delta: &mut Delta) {
+        let now = self.clocks(to);
+        let Some(process) = &mut self.machines[to.0].process else {
+            return;
+        };
+        let replica = process.engine.replica();
+        match self.setup.flaw {
+            Some(Flaw::TakeUnseenRemovals) if self.setup.is_guest(from) => {
+                let seen: DotSet = replica.seen().collect();
+                let runs = delta.removed().runs().iter();
+                let unseen = runs.flat_map(|&run| seen.missing(run)).collect();
+                process.engine.merge(&Delta::new([], unseen), now);
+            }
+            Some(Flaw::KeepFirstEntry) => {
+                let first = |(dot, entry)| (dot, replica.live_entry(dot).unwrap_or(entry).clone());
+                *delta = Delta::new(delta.live().map(first), delta.removed().clone());
+            }
+            _ => {}
+        }
+    }
+}
