@@ -104,6 +104,11 @@ impl Engine {
         let passed = Gate::pass(&self.replica, &guest, usage, delta, route, now);
         link.usage = Some(passed.usage);
         link.left_out |= passed.left_out;
+        // A guest that never lets a pass end could add and remove such entries for ever.
+        if link.over_quota.len() as u64 > 4 * passed.usage.unexpired {
+            link.over_quota
+                .retain(|&dot| self.replica.live_entry(dot).is_some());
+        }
         link.over_quota.extend(passed.over_quota);
         self.take_from_guest(from, passed.delta, passed.refused, passed.taken_back);
     }

@@ -2,14 +2,14 @@
 //!
 //! | the dot, at the member | is taken |
 //! | --- | --- |
-//! | a birth, of a writer that is wholly unseen | if it is the one that this guest has with its nonce |
+//! | a birth, of a writer that is wholly unseen | if it is the one that this guest has with its nonce, and it may add anything |
 //! | unseen, of a writer born to this guest's key | live if the grant and the limits allow, and otherwise as removed |
 //! | live, and sent as removed | if the grant and the set's policy allow |
 //! | live, of this key, and sent with another entry | as removed |
 //! | anything else | never, which is no refusal: repair brings it again if it matters |
 
 use super::{Guest, Usage, rights};
-use crate::crdt::{Delta, Dot, DotSet, Entry, Replica, Run, Span, Timestamp, Writer};
+use crate::crdt::{Delta, Dot, DotSet, Entry, Replica, Right, Run, Span, Timestamp, Writer};
 
 /// The most runs of a guest that have written, which is the most births that a key has.
 const MAX_BIRTHS: u64 = 100_000;
@@ -169,7 +169,15 @@ impl<'a> Gate<'a> {
         let author = &self.guest.author;
         let is_derived =
             |(_, nonce)| author.writer(nonce) == dot.writer && author.birth(nonce) == *entry;
-        if entry.birth().is_some_and(is_derived) && self.passed.usage.births < MAX_BIRTHS {
+        let may_write = self
+            .guest
+            .grant
+            .patterns()
+            .any(|(_, right)| right >= Right::Add);
+        if may_write
+            && entry.birth().is_some_and(is_derived)
+            && self.passed.usage.births < MAX_BIRTHS
+        {
             self.passed.usage.births += 1;
             self.born.push(dot.writer);
             self.live.push((dot, entry.clone()));
