@@ -44,6 +44,9 @@ pub fn for_code(code: &str) -> Option<&'static str> {
         }
         "key_replaced" => "`dotset init --join INVITE` takes it, and keeps the sets",
         "other_policy" => "`dotset drop` removes a set that was made by mistake",
+        "no_history" => {
+            "`dotset serve` starts one, unless it has --history off; another device may have one"
+        }
         "not_admin" => "`dotset invite NAME --admin` makes an admin",
         _ => return None,
     })

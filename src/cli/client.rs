@@ -20,7 +20,14 @@ use serde::{
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::{advice, inspect::EntryReply, output::note, progress::Progress, upload::Upload};
+use super::{
+    advice,
+    history::{ChangeRow, GapReply},
+    inspect::EntryReply,
+    output::note,
+    progress::Progress,
+    upload::Upload,
+};
 
 const PROTOCOL: u32 = 1;
 
@@ -37,6 +44,8 @@ pub struct Reply {
     pub put: Option<JsonPair>,
     pub records: Vec<Record>,
     pub sets: Vec<Value>,
+    pub change: Option<ChangeRow>,
+    pub gap: Option<GapReply>,
     pub entries: Vec<EntryReply>,
     pub snapshot: Option<IgnoredAny>,
     pub added: Option<JsonMember>,

@@ -10,6 +10,7 @@ mod demo;
 mod directory;
 mod follow;
 mod group;
+mod history;
 mod input;
 mod inspect;
 mod lab;
@@ -101,6 +102,10 @@ enum Command {
     Sets(read::Sets),
     /// Explain why a member is in a set, or is not: who added it, when and why
     Inspect(inspect::Args),
+    /// Print what changed on this device, and who did it
+    Log(history::Log),
+    /// Take back recent changes, such as those of one device
+    Undo(history::Undo),
     /// Print a set's members as +member, then each change as +member or -member
     Watch(read::WholeSet),
     /// Keep a file equal to a set, and run a command when it changes
@@ -192,6 +197,8 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::List(args) => read::list(dir, args)?,
         Command::Sets(args) => read::sets(dir, args)?,
         Command::Inspect(args) => inspect::inspect(dir, args)?,
+        Command::Log(args) => history::log(dir, args)?,
+        Command::Undo(args) => history::undo(dir, args)?,
         Command::Watch(args) => follow::watch(dir, args)?,
         Command::Mirror(args) => mirror::run(dir, args)?,
         Command::Export(args) => read::export(dir, args)?,

@@ -1,9 +1,10 @@
 //! `serve`: a peer, its socket and its metrics, until a signal.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use dotset::{Builder, FaultSpec, Peer};
+use bytesize::ByteSize;
+use dotset::{Builder, FaultSpec, Peer, Retention};
 use tokio::{
     runtime::Runtime,
     signal::unix::{SignalKind, signal},
@@ -40,12 +41,27 @@ pub struct Args {
     /// Put the group's socket here [default: systemd's RuntimeDirectory, or else the peer's directory]
     #[arg(long, value_name = "DIR", requires = "socket_group")]
     socket_dir: Option<PathBuf>,
+    /// How long to keep the history for `log` and `undo`; off deletes it
+    #[arg(long, value_name = "TIME|off", default_value = "30d", value_parser = history_age)]
+    history: HistoryAge,
+    /// The most that the history may take on disk
+    #[arg(long, value_name = "SIZE", default_value = "256MB")]
+    history_size: ByteSize,
     /// Start with these faults; see `dotset help faults`
     #[arg(long, value_name = "SPEC")]
     faults: Option<FaultSpec>,
     /// Seed the random choices of the faults
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+}
+
+/// `None` is off.
+#[derive(Clone, Copy)]
+struct HistoryAge(Option<Duration>);
+
+fn history_age(text: &str) -> Result<HistoryAge> {
+    let age = (text != "off").then(|| values::interval(text));
+    Ok(HistoryAge(age.transpose()?))
 }
 
 pub fn run(dir: &Directory, args: Args) -> Result<()> {
@@ -102,6 +118,14 @@ impl Args {
         if let Some(address) = self.listen {
             builder = builder.listen(address);
         }
+        builder = match self.history.0 {
+            Some(age) => builder.history(
+                Retention::default()
+                    .max_age(age)
+                    .max_bytes(self.history_size.as_u64()),
+            ),
+            None => builder.no_history(),
+        };
         if let Some(seed) = self.seed {
             builder = builder.seed(seed);
         }

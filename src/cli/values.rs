@@ -1,8 +1,12 @@
 //! Values that several options take.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use anyhow::{Context, Result, ensure};
+use dotset::crdt::Timestamp;
 
 /// A length of time, such as `90s` or `1h 30m`.
 pub fn time(text: &str) -> Result<Duration> {
@@ -13,6 +17,26 @@ pub fn time(text: &str) -> Result<Duration> {
         "M could be minutes or months: write m, or months"
     );
     Ok(humantime::parse_duration(text)?)
+}
+
+/// A moment in the past: a length of time back from now, a date, or a date and a time in UTC.
+pub fn since(text: &str) -> Result<Timestamp> {
+    let now = SystemTime::now();
+    if !text.contains(['-', ':']) {
+        return Ok(now
+            .checked_sub(time(text)?)
+            .unwrap_or(UNIX_EPOCH)
+            .max(UNIX_EPOCH)
+            .into());
+    }
+    let moment = ["", ":00", " 00:00:00"]
+        .iter()
+        .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok())
+        .context(
+            "write a time back from now, as in 12h, or a moment in UTC, as in 2026-01-02T03:04:05Z",
+        )?;
+    ensure!(moment <= now, "that is in the future; moments are in UTC");
+    Ok(moment.into())
 }
 
 /// A time between repeats.

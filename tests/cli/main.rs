@@ -10,6 +10,7 @@ mod directory;
 mod files;
 mod follow;
 mod group;
+mod history;
 mod keys;
 mod lists;
 mod maps;

@@ -73,6 +73,7 @@ impl From<Error> for Failure {
         let message = error.to_string();
         let cause = match error {
             Error::Offline => Some("offline"),
+            Error::NoHistory => Some("no_history"),
             Error::Revoked => Some("revoked"),
             Error::Net(NetError::UnknownDevice { .. }) => Some("unknown_device"),
             Error::Net(NetError::NotAdmin) => Some("not_admin"),

@@ -6,6 +6,7 @@
 mod address;
 mod budget;
 mod failure;
+mod history;
 mod json;
 mod lines;
 mod reads;

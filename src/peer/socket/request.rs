@@ -7,6 +7,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{JsonMember, JsonPair, Record};
+use crate::crdt::Timestamp;
 
 #[derive(Deserialize)]
 #[serde(
@@ -52,6 +53,8 @@ pub(super) enum Request {
     Watch {
         set: String,
     },
+    Log(Log),
+    Undo(Undo),
     Sweep {},
     Sets {},
     Export {
@@ -141,6 +144,29 @@ pub(super) struct Import {
     pub dry_run: bool,
     #[serde(default)]
     pub more: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Log {
+    #[serde(default)]
+    pub since_ms: Timestamp,
+    pub set: Option<String>,
+    pub by: Option<String>,
+    pub via: Option<String>,
+    #[serde(default)]
+    pub follow: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Undo {
+    pub since_ms: Timestamp,
+    pub set: Option<String>,
+    pub by: Option<String>,
+    pub via: Option<String>,
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 /// One line's worth of a write that may take many.

@@ -112,6 +112,8 @@ impl Session<'_> {
                 prefix.as_ref().map_or(&[], |prefix| &prefix.0),
             ),
             Request::Watch { set } => self.watch(&self.set(&set)?),
+            Request::Log(request) => self.log(request),
+            Request::Undo(request) => self.undo(request),
             Request::Sweep {} => Ok(json!({ "count": self.block_on(self.peer.sweep())? })),
             Request::Sets {} => self.sets(),
             Request::Export { sets } => self.export(sets),
