@@ -1,9 +1,11 @@
-//! The units of docs/lan.md, taken from the page and run as it says.
+//! The files in contrib, run as docs/recipes.md says.
 //!
 //! There is no systemd here. A unit's command runs with the account, capabilities and directories
 //! that the unit gives it, but not in its sandbox.
 
 use std::{
+    fs,
+    io::Write,
     process::Command,
     time::{Duration, Instant},
 };
@@ -14,12 +16,13 @@ use crate::{
     support::{Outcome, Process, Serving},
 };
 
-const PAGE: &str = include_str!("../../docs/lan.md");
+const CONTRIB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/contrib");
 const METRICS_PORT: u16 = 7381;
 const BAN: Duration = Duration::from_secs(10);
 
 // Accounts, as `setpriv` options. 61000 is the group `dotset`.
 const SERVICE: &str = "--reuid 61000 --regid 61000 --clear-groups";
+const ROOT: &str = "";
 const OPERATOR: &str = "--reuid 61001 --regid 61001 --groups 61000";
 const STRANGER: &str = "--reuid 61002 --regid 61002 --clear-groups";
 const MIRROR: &str =
@@ -39,18 +42,13 @@ const NOT_ADDRESSES: [&str; 10] = [
     "::/0",
 ];
 
-/// The code block that a comment names as the file at `path`.
-fn file_on_page(path: &str) -> &'static str {
-    let mut blocks = PAGE.split("```").skip(1).step_by(2);
-    let block = blocks.find(|block| block.contains(&format!("\n# {path}\n")));
-    block.unwrap().split_once('\n').unwrap().1
-}
-
-fn command_of(unit: &str) -> &'static str {
-    let mut lines = file_on_page(&format!("/etc/systemd/system/{unit}")).lines();
+fn command_of(unit: &str) -> String {
+    let unit = fs::read_to_string(format!("{CONTRIB}/systemd/{unit}")).unwrap();
+    let mut lines = unit.lines();
     lines
         .find_map(|line| line.strip_prefix("ExecStart="))
         .unwrap()
+        .into()
 }
 
 /// Runs `script` as `account`, on a machine that [`install`] has set up.
@@ -73,10 +71,10 @@ fn run_as(machine: &Machine, account: &str, args: &str) -> Outcome {
     Process::spawn(&mut as_account(machine, account, &script)).finish()
 }
 
-/// A new machine of the founder's group, whose peer runs as the page's service.
-fn install(lan: &Lan, founder: &Machine) -> Machine {
-    let mut machine = Machine::blank(lan, "server");
-    let script = r#"install -d bin lib run; install "$0" bin
+/// A new machine of the founder's group, whose peer runs as the service.
+fn install(lan: &Lan, founder: &Machine, name: &str, rights: &[&str]) -> Machine {
+    let mut machine = Machine::blank(lan, name);
+    let script = r#"install -d bin lib run; install "$0" "$1/fail2ban/dotset-unban" bin
                     echo dotset:x:61000: > group; chmod 644 group
                     install -d -o 61000 -g 61000 -m 700 lib/dotset
                     install -d -o 61000 -g 61000 run/dotset
@@ -84,11 +82,11 @@ fn install(lan: &Lan, founder: &Machine) -> Machine {
     let mut set_up = Command::new("sh");
     set_up
         .current_dir(machine.device.scratch())
-        .args(["-ec", script, BINARY]);
+        .args(["-ec", script, BINARY, CONTRIB]);
     Process::spawn(&mut set_up).finish().ok();
     machine.device.dir = machine.device.scratch().join("lib/dotset");
 
-    let invite = founder.ok(&["invite", "server"]);
+    let invite = founder.ok(&[&["invite", name], rights].concat());
     run_as(&machine, SERVICE, &format!("init --join {invite}")).ok();
     let serve = format!(
         "umask 077; exec {} --metrics [::]:{METRICS_PORT}",
@@ -104,7 +102,7 @@ fn install(lan: &Lan, founder: &Machine) -> Machine {
 fn founder_and_server(lan: &Lan) -> (Machine, Machine) {
     let mut founder = Machine::found(lan, "founder");
     founder.start(&[]);
-    let server = install(lan, &founder);
+    let server = install(lan, &founder, "server", &[]);
     until_meshed([&founder, &server]);
     (founder, server)
 }
@@ -226,4 +224,119 @@ fn a_ban_blocks_traffic_on_another_host_until_it_expires() {
     until("the founder is served again", [&server], |_| {
         is_served(&founder.host)
     });
+}
+
+/// fail2ban, with the shipped action in three jails that read one log. Each line names its jail.
+fn start_fail2ban(machine: &Machine) -> Process {
+    let dir = machine.device.scratch().join("fail2ban");
+    for part in ["action.d", "filter.d", "../run/fail2ban"] {
+        fs::create_dir_all(dir.join(part)).unwrap();
+    }
+    fs::copy(
+        format!("{CONTRIB}/fail2ban/dotset.conf"),
+        dir.join("action.d/dotset.conf"),
+    )
+    .unwrap();
+    let jails = format!(
+        "[DEFAULT]\nenabled = true\nbackend = polling\nlogpath = {}\nmaxretry = 1\nusedns = no\n\
+         filter = offence[jail=%(__name__)s]\naction = dotset\n\
+         [brief]\nbantime = 2\n[hour]\nbantime = 1h\n[ever]\nbantime = -1\n",
+        machine.device.file("log", "")
+    );
+    let settings = "[Definition]\nloglevel = INFO\nlogtarget = STDERR\nsyslogsocket = auto\ndbfile = None\n\
+         socket = /run/fail2ban/fail2ban.sock\npidfile = /run/fail2ban/pid\n";
+    let filter = "[Definition]\ndatepattern = {NONE}\nfailregex = ^<jail> <ADDR>$\n";
+    for (file, text) in [
+        ("jail.conf", &*jails),
+        ("fail2ban.conf", settings),
+        ("filter.d/offence.conf", filter),
+    ] {
+        fs::write(dir.join(file), text).unwrap();
+    }
+    let server = format!("exec fail2ban-server -f -c {} start", dir.display());
+    let server = Process::spawn(&mut as_account(machine, ROOT, &server));
+    until("fail2ban runs", [machine], |_| {
+        server.stderr().matches("' started").count() == 3
+    });
+    server
+}
+
+#[test]
+#[ignore = "needs root and fail2ban"]
+fn a_line_in_one_hosts_log_blocks_the_address_everywhere_and_unbans_go_both_ways() {
+    const OFFENDER: &str = "203.0.113.7";
+    let lan = Lan::new(Addressing::DualStack);
+    let (founder, server) = founder_and_server(&lan);
+    let web = install(&lan, &founder, "web", &[]);
+    let firewall = format!("exec {}", command_of("dotset-bans.service"));
+    let _firewalls =
+        [&server, &web].map(|host| Process::spawn(&mut as_account(host, MIRROR, &firewall)));
+    let fail2ban = start_fail2ban(&web);
+    // In a process namespace, so that the script's pipeline ends with it.
+    let unban = format!(
+        "exec unshare --pid --fork --kill-child {}",
+        command_of("dotset-unban.service")
+    );
+    let _unban = Process::spawn(&mut as_account(&web, ROOT, &unban));
+
+    let offend = |jail: &str, address: &str| {
+        let log = fs::File::options()
+            .append(true)
+            .open(web.device.scratch().join("log"));
+        writeln!(log.unwrap(), "{jail} {address}").unwrap();
+    };
+    let until_blocked = |address: &str, is_blocked| {
+        until("the firewalls follow", [&server, &web], |host| {
+            rules(host).contains("dotset_bans") && rules(host).contains(address) == is_blocked
+        })
+    };
+    let until_logged = |words: &str| until(words, [&web], |_| fail2ban.stderr().contains(words));
+    let bans = || founder.ok(&["list", "bans", "--long"]);
+
+    offend("hour", OFFENDER);
+    until_blocked(OFFENDER, true);
+    until("the ban names its host and jail", [&founder], |_| {
+        bans().contains(" web ") && bans().ends_with(" hour\n")
+    });
+
+    // A short ban that runs out leaves the same host's longer one.
+    offend("brief", OFFENDER);
+    until_logged(&format!("[brief] Unban {OFFENDER}"));
+    offend("brief", "203.0.113.8");
+    until_blocked("203.0.113.8", true);
+    until_blocked("203.0.113.8", false);
+    until_blocked(OFFENDER, true);
+
+    // An unban on another device reaches fail2ban, so the next offence bans again.
+    founder.ok(&["remove", "bans", OFFENDER]);
+    until_logged(&format!("[hour] Unban {OFFENDER}"));
+    until_blocked(OFFENDER, false);
+    offend("hour", OFFENDER);
+    until_blocked(OFFENDER, true);
+
+    // fail2ban's own unban leaves another device's ban.
+    founder.ok(&["add", "bans", OFFENDER, "--ttl", "30d"]);
+    founder.ok(&["wait"]);
+    Process::spawn(&mut as_account(
+        &web,
+        ROOT,
+        &format!("fail2ban-client unban {OFFENDER}"),
+    ))
+    .finish()
+    .ok();
+    until("only the founder's is left", [&founder], |_| {
+        !bans().contains(" web ") && bans().contains(" founder ")
+    });
+    until_blocked(OFFENDER, true);
+
+    offend("ever", "2001:DB8::9");
+    until_blocked("2001:db8::9", true);
+    until("that ban is for good", [&founder], |_| {
+        bans().contains(" never ")
+    });
+    assert!(
+        !fail2ban.stderr().contains("ERROR"),
+        "{}",
+        fail2ban.stderr()
+    );
 }
