@@ -1,5 +1,6 @@
 #!/bin/sh
 # Makes a certificate authority in DIR, unless there is one, and a certificate for each NAME.
+# With GRANT set, the certificates are for guests.
 set -eu
 [ $# -ge 2 ] || { echo "usage: $0 DIR NAME..." >&2; exit 2; }
 umask 077
@@ -17,11 +18,19 @@ if [ ! -e ca.pem ]; then
     openssl req -x509 -key ca.key -out ca.pem -days 7300 -subj "/CN=dotset $(openssl rand -hex 8)"
 fi
 
+usage=serverAuth,clientAuth
+grant=
+if [ -n "${GRANT-}" ]; then
+    arc=1.2.840.113556.1.8000.2554.21859.11989.23354.17926.46366.10108455.11804517
+    usage=$arc.1
+    grant="-addext $arc.2=ASN1:FORMAT:HEX,OCTETSTRING:$(printf %s "$GRANT" | od -An -v -tx1 | tr -d ' \n')"
+fi
+
 for name; do
     new_key "./$name.key"
     openssl req -x509 -CA ca.pem -CAkey ca.key -key "./$name.key" -out "./$name.pem" \
         -days 3650 -utf8 -subj "/CN=$name" \
         -addext basicConstraints=critical,CA:FALSE \
         -addext keyUsage=critical,digitalSignature \
-        -addext extendedKeyUsage=serverAuth,clientAuth
+        -addext "extendedKeyUsage=$usage" $grant
 done

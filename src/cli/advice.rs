@@ -47,6 +47,7 @@ pub fn for_code(code: &str) -> Option<&'static str> {
         "no_history" => {
             "`dotset serve` starts one, unless it has --history off; another device may have one"
         }
+        "other_rights" => "add --replace",
         "not_admin" => "`dotset invite NAME --admin` makes an admin",
         _ => return None,
     })

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use dotset::{DeviceName, FaultSpec, Peer};
+use dotset::{DeviceName, FaultSpec, Grant, Peer, Right};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -29,6 +29,47 @@ pub struct InviteArgs {
     /// Also void every earlier key and invite of that name
     #[arg(long)]
     replace: bool,
+    /// Make a full member of a name that is known as a guest; it takes --replace
+    #[arg(long, conflicts_with = "rights")]
+    member: bool,
+    #[command(flatten)]
+    rights: Rights,
+    /// The most entries that the guest may have [default: 100000]
+    #[arg(long, value_name = "N", requires = "rights")]
+    quota: Option<u64>,
+}
+
+/// Any of these makes the device a guest.
+#[derive(clap::Args)]
+#[group(id = "rights", conflicts_with = "admin")]
+struct Rights {
+    /// Invite a guest that may read this set, whose name may end in *; repeatable
+    #[arg(long, value_name = "SET")]
+    read: Vec<String>,
+    /// The same, and it may add, and remove what it added
+    #[arg(long, value_name = "SET")]
+    add: Vec<String>,
+    /// The same, and it may make any write
+    #[arg(long, value_name = "SET")]
+    write: Vec<String>,
+}
+
+impl InviteArgs {
+    fn grant(&self) -> Result<Option<Grant>> {
+        let Rights { read, add, write } = &self.rights;
+        let mut grant = Grant::default().with_quota(self.quota.unwrap_or(Grant::DEFAULT_QUOTA));
+        for (right, sets) in [
+            (Right::Read, read),
+            (Right::Add, add),
+            (Right::Write, write),
+        ] {
+            for set in sets {
+                grant = grant.with(right, set)?;
+            }
+        }
+        let has_rights = grant.patterns().next().is_some();
+        Ok(has_rights.then_some(grant))
+    }
 }
 
 #[derive(clap::Args)]
@@ -77,24 +118,36 @@ Faults:
   block=NAME|all      cut the link both ways; repeatable
   block-out=NAME|all  cut it outwards only; repeatable";
 
-pub fn invite(
-    dir: &Directory,
-    InviteArgs {
-        name,
-        admin,
-        replace,
-    }: InviteArgs,
-) -> Result<()> {
+pub fn invite(dir: &Directory, args: InviteArgs) -> Result<()> {
     #[derive(Deserialize)]
     struct Invited {
         invite: String,
         known: bool,
+        grant: Option<Grant>,
     }
+    let grant = args.grant()?;
+    let InviteArgs {
+        name,
+        admin,
+        replace,
+        member,
+        ..
+    } = args;
     let mut client = dir.open()?;
     // A flag that is off is left out, since a release 1 peer refuses fields that it does not know.
-    let request =
-        json!({ "op": "invite", "name": name, "admin": admin, "replace": replace.then_some(true) });
-    let Invited { invite, known } = client.call(request)?;
+    let request = json!({
+        "op": "invite",
+        "name": name,
+        "admin": admin,
+        "replace": replace.then_some(true),
+        "member": member.then_some(true),
+        "grant": grant,
+    });
+    let Invited {
+        invite,
+        known,
+        grant,
+    } = client.call(request)?;
     print_lines([invite.clone()])?;
     // Anything but a terminal may be a log, which is no place for a key.
     let shown = if io::stderr().is_terminal() {
@@ -113,6 +166,12 @@ pub fn invite(
     ));
     note("");
     note(format_args!("  dotset serve --join {shown}"));
+    if let Some(grant) = grant {
+        note("");
+        note(format_args!(
+            "note: {name} is a guest ({grant}), and syncs only with members that run release 2 or later"
+        ));
+    }
     if replace {
         note("");
         note(format_args!(

@@ -203,6 +203,16 @@ impl Page<'_> {
             |device| Some(device.round_trip?.as_secs_f64()),
         )?;
         each(
+            "peer_refused_writes",
+            "Writes of this guest that were refused since the start.",
+            |device| device.grant.as_ref().map(|_| device.refused as f64),
+        )?;
+        each(
+            "peer_backing_off",
+            "Whether this guest's writes are ignored for the moment.",
+            |device| device.grant.as_ref().map(|_| device.backing_off.into()),
+        )?;
+        each(
             "peer_clock_differs",
             "Whether its clock is over 30 seconds from this one.",
             |device| Some(device.differing_clock.is_some().into()),

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
-use dotset::{FaultSpec, faults::FaultCounts};
+use dotset::{FaultSpec, Grant, faults::FaultCounts};
 use indicatif::HumanBytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -26,6 +26,9 @@ pub struct StatusReply {
     name: String,
     group: String,
     admin: bool,
+    grant: Option<Grant>,
+    #[serde(default)]
+    taken_back: u64,
     pub listen: Option<SocketAddr>,
     digest: String,
     entries: u64,
@@ -46,6 +49,11 @@ pub struct StatusReply {
 #[derive(Deserialize)]
 struct DeviceReply {
     name: String,
+    grant: Option<Grant>,
+    #[serde(default)]
+    refused: u64,
+    #[serde(default)]
+    backing_off: bool,
     connected: bool,
     in_sync: bool,
     out_of_sync_ms: Option<u64>,
@@ -99,6 +107,12 @@ impl StatusReply {
                     .into(),
             );
         }
+        if self.taken_back > 0 {
+            troubles.push(format!(
+                "members took back {} of this guest, for being beyond its quota or its grant",
+                count(self.taken_back, "entry")
+            ));
+        }
         if self.overdue {
             troubles.push("expired entries are kept until another device's clock agrees with this one; if this clock is right, `dotset sweep` retires them".into());
         }
@@ -126,10 +140,10 @@ impl StatusReply {
     }
 
     fn own_lines(&self) -> Vec<String> {
-        let role = if self.admin {
-            " (may invite and revoke)"
-        } else {
-            ""
+        let role = match &self.grant {
+            Some(grant) => format!(" (guest: {grant})"),
+            None if self.admin => " (may invite and revoke)".into(),
+            None => String::new(),
         };
         let mut rows = vec![
             ["device".into(), format!("{}{role}", self.name)],
@@ -202,7 +216,11 @@ impl DeviceReply {
             .filter(|_| self.connected)
             .map(|micros| format!("{:.1} ms", micros as f64 / 1000.0));
         [
-            self.name.clone(),
+            format!(
+                "{}{}",
+                self.name,
+                self.grant.as_ref().map_or("", |_| " (guest)")
+            ),
             state,
             self.address.clone().unwrap_or_default(),
             round_trip.unwrap_or_default(),
@@ -214,6 +232,7 @@ impl DeviceReply {
         match self.problem.as_ref()?.code.as_str() {
             "connecting" => Some("connecting"),
             "revoked" => Some("revoked"),
+            "guest_away" => Some("not connected"),
             "not_neighbour" => Some("reached through others"),
             _ => None,
         }
@@ -232,7 +251,18 @@ impl DeviceReply {
             let (gap, way) = (span(Duration::from_millis(ahead.unsigned_abs())), if ahead > 0 { "ahead of" } else { "behind" });
             format!("its clock is {gap} {way} this one, so members expire at different moments: set both by NTP")
         });
-        [problem, blocked, clock]
+        let refused = (self.refused > 0).then(|| {
+            let pause = if self.backing_off {
+                ", and its writes are ignored for a while"
+            } else {
+                ""
+            };
+            format!(
+                "refused {} beyond its grant or its quota{pause}; if this goes on, revoke it",
+                count(self.refused, "write")
+            )
+        });
+        [problem, blocked, clock, refused]
             .into_iter()
             .flatten()
             .map(|trouble| format!("{}: {trouble}", self.name))

@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 use super::{Dot, Entry, Replica, SetId, Writer, entry::Body};
 
 /// What a device may do in its group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
     /// It holds everything, and may write anything.

@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
-use crate::trust::{Exclusion, Forgetting, Gossip, Replacement, Revocation, address::Contact};
+use crate::trust::{
+    Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation, address::Contact,
+};
 
 /// The most of a reason that is sent or kept, in characters.
 const MAX_REASON: usize = 200;
@@ -38,15 +40,18 @@ pub(super) enum ControlMessage {
     Features(Vec<String>),
     Replacement(Replacement),
     Forgetting(Forgetting),
+    Access(KnownAccess),
 }
 
 impl ControlMessage {
-    const KINDS: u8 = 9;
+    const KINDS: u8 = 10;
 
     /// Those that go before `Ready`, and the rest.
     pub fn from_gossip(gossip: Gossip) -> (Vec<Self>, Vec<Self>) {
         let first = gossip.revocations.into_iter().map(Self::Revocation);
-        let later = gossip.contacts.into_iter().map(Self::Contact);
+        // A name must be known as a guest by the time that it is listed.
+        let later = gossip.access.into_iter().map(Self::Access);
+        let later = later.chain(gossip.contacts.into_iter().map(Self::Contact));
         let first = first.chain(gossip.replacements.into_iter().map(Self::Replacement));
         let later = later.chain(gossip.forgettings.into_iter().map(Self::Forgetting));
         (first.collect(), later.collect())

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     sync::{Backoff, DeviceName},
-    trust::{Cursor, Error, Exclusion, Forgetting, address},
+    trust::{Cursor, Error, Exclusion, address},
 };
 
 /// Each address has this head start on the next, so that usually only one handshake is made.
@@ -109,7 +109,12 @@ impl Dialler {
                 for revocation in &gossip.revocations {
                     neighbours.forget(&revocation.name);
                 }
-                for Forgetting { name, .. } in &gossip.forgettings {
+                let guests = gossip
+                    .access
+                    .iter()
+                    .filter(|known| known.access.grant().is_some());
+                let forgotten = gossip.forgettings.iter().map(|each| &each.name);
+                for name in guests.map(|known| &known.name).chain(forgotten) {
                     if !neighbours.is_connected(name) {
                         neighbours.forget(name);
                     }
@@ -184,10 +189,18 @@ impl Dialler {
     async fn until_wanted(&self, name: &DeviceName) {
         loop {
             sleep(PEER_CHECK).await;
-            if self.local.neighbours().wants(name) || self.local.roster.is_revoked(name) {
+            if self.wants(name) {
                 return;
             }
         }
+    }
+
+    /// Whether a connection to `name` would be of use, if only to tell it that it is revoked.
+    fn wants(&self, name: &DeviceName) -> bool {
+        let (neighbours, roster) = (self.local.neighbours(), &self.local.roster);
+        neighbours.wants(name)
+            || roster.is_revoked(name)
+            || (roster.is_guest(name) && !neighbours.is_connected(name))
     }
 
     /// Finds out who is at `addresses`, and connects if that is of use. `None` is this very peer.
@@ -204,7 +217,7 @@ impl Dialler {
             Err(failure) => return Err(failure.problem),
         };
         let name = session.key.name.clone();
-        if self.local.neighbours().wants(&name) || self.local.roster.is_revoked(&name) {
+        if self.wants(&name) {
             session.start().await.map_or(Ok(Some(name)), Err)
         } else {
             self.hang_up(&session);
@@ -219,7 +232,9 @@ impl Dialler {
             Some(proof) => _ = session.control.close(Farewell::Excluded(proof)),
             None => {
                 session.control.close(Farewell::Redundant);
-                if !self.local.roster.addresses_of(name).contains(&address) {
+                if session.grant.is_none()
+                    && !self.local.roster.addresses_of(name).contains(&address)
+                {
                     self.local.roster.note_seen(name, address);
                     self.local.hint(name);
                 }

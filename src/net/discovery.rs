@@ -102,7 +102,10 @@ impl Browser {
         let daemon = Daemon(ServiceDaemon::new()?);
         let service = self.describe(&daemon.0)?;
         let own = OwnInstance::new(service.get_fullname());
-        daemon.0.register(service)?;
+        // A guest only looks for members.
+        if self.dialler.local.roster.identity().grant().is_none() {
+            daemon.0.register(service)?;
+        }
         let local = self.dialler.local.clone();
         loop {
             let events = daemon.0.browse(SERVICE)?;

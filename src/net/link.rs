@@ -16,7 +16,7 @@ use super::{
     report::NO_ADDRESS,
 };
 use crate::{
-    sync::{DeviceName, Features},
+    sync::{DeviceName, Features, Guest},
     trust::address,
 };
 
@@ -28,7 +28,7 @@ pub(super) const GOODBYE_TIMEOUT: Duration = Duration::from_millis(250);
 /// For how long a write may wait with no data leaving, before the other side counts as not reading.
 const STALL: Duration = Duration::from_secs(30);
 
-/// The sync stream to a member that has said hello and exchanged revocations.
+/// The sync stream to a device that has said hello and exchanged revocations.
 ///
 /// At most one is live for a name: the older is closed before the newer is handed over. Dropping
 /// it ends the connection.
@@ -37,6 +37,8 @@ pub(crate) struct Link {
     pub name: DeviceName,
     /// What the other side listed in its greeting.
     pub features: Features,
+    /// `None` for a member.
+    pub guest: Option<Guest>,
     pub sender: FrameSender,
     pub receiver: FrameReceiver,
     pub control: LinkControl,

@@ -23,6 +23,8 @@ use super::{
 };
 use crate::sync::{DeviceName, Mesh, MeshAction};
 
+/// The most guests that are connected at once. The rest of the connections are kept for members.
+const MAX_GUESTS: usize = 768;
 /// How many replaced runs of one name are remembered.
 const MAX_REPLACED: usize = 8;
 
@@ -32,6 +34,7 @@ pub(super) struct Neighbour {
     pub run: RunId,
     /// From the hello of the side with the lesser name.
     pub serial: u64,
+    pub is_guest: bool,
     /// Makes the session tell the device that it runs twice.
     pub twin_seen: Arc<Notify>,
 }
@@ -40,6 +43,8 @@ pub(super) struct Neighbours {
     pub diagnoses: Diagnoses,
     replaced: BTreeMap<DeviceName, VecDeque<RunId>>,
     mesh: Mesh<Neighbour>,
+    /// Guests take no place in the mesh.
+    guests: BTreeMap<DeviceName, Neighbour>,
     started: Instant,
 }
 
@@ -50,6 +55,7 @@ impl Neighbours {
         Self {
             diagnoses: Diagnoses::default(),
             replaced: BTreeMap::new(),
+            guests: BTreeMap::new(),
             mesh,
             started: Instant::now(),
         }
@@ -83,7 +89,12 @@ impl Neighbours {
         newcomer: &Neighbour,
     ) -> Result<(), Farewell> {
         let Some(present) = self.get(name) else {
-            return Ok(());
+            let is_full = newcomer.is_guest && self.guests.len() >= MAX_GUESTS;
+            return if is_full {
+                Err(Farewell::Evicted)
+            } else {
+                Ok(())
+            };
         };
         if present.run == newcomer.run {
             return (newcomer.serial > present.serial)
@@ -105,10 +116,16 @@ impl Neighbours {
     pub fn admit(&mut self, name: &DeviceName, newcomer: Neighbour) -> Result<(), Farewell> {
         self.check_newcomer(name, &newcomer)?;
         let run = newcomer.run;
-        match self
-            .mesh
-            .handle_connected(name, newcomer, self.started.elapsed())
-        {
+        let older = self.connection(name).cloned();
+        if newcomer.is_guest {
+            self.mesh.forget(name);
+            self.guests.insert(name.clone(), newcomer);
+        } else {
+            self.guests.remove(name);
+            self.mesh
+                .handle_connected(name, newcomer, self.started.elapsed());
+        }
+        match older {
             Some(older) if older.run == run => _ = older.control.close(Farewell::Redundant),
             Some(older) => {
                 older.control.close(Farewell::Twin);
@@ -129,12 +146,13 @@ impl Neighbours {
     /// An admitted connection has ended.
     pub fn remove(&mut self, name: &DeviceName, control: &LinkControl, ending: &Ending) {
         let id = control.connection.stable_id();
-        let present = self.mesh.connection(name);
+        let present = self.connection(name);
         if present.is_none_or(|present| present.control.connection.stable_id() != id) {
             return;
         }
         let now = self.started.elapsed();
         match ending {
+            _ if self.guests.remove(name).is_some() => {}
             Ending::Said(Farewell::Misbehaved(_))
             | Ending::Heard(Farewell::Evicted | Farewell::Misbehaved(_)) => {
                 _ = self.mesh.handle_rejected(name, now)
@@ -188,12 +206,23 @@ impl Neighbours {
         if report.problem == Some(Problem::Revoked) {
             return;
         }
-        if let Some(Neighbour { control, .. }) = self.get(&report.name) {
+        if let Some(Neighbour {
+            control, is_guest, ..
+        }) = self.get(&report.name)
+        {
+            // Release 1 can invite a guest's name as a member, and then this is what it may do.
+            report
+                .access
+                .take_if(|access| access.grant().is_some() && !is_guest);
             report.connected = true;
             report.address = Some(control.address()).filter(|at| *at != NO_ADDRESS);
             report.rtt = Some(control.connection.rtt());
             report.problem = self.diagnoses.suspicion(&report.name).cloned();
-        } else if let Some(problem) = self.diagnoses.problem(&report.name) {
+        } else if let Some(problem) = self
+            .diagnoses
+            .problem(&report.name)
+            .filter(|problem| is_of_note(report, problem))
+        {
             report.problem = Some(problem.clone());
         } else if self.mesh.is_full_mesh() {
             report.problem.get_or_insert(Problem::Connecting);
@@ -207,9 +236,20 @@ impl Neighbours {
         self.diagnoses.note_problem(name, Problem::NotNeighbour);
     }
 
-    fn get(&self, name: &DeviceName) -> Option<&Neighbour> {
-        self.mesh
-            .connection(name)
-            .filter(|live| live.control.is_open())
+    fn connection(&self, name: &DeviceName) -> Option<&Neighbour> {
+        self.guests.get(name).or_else(|| self.mesh.connection(name))
     }
+
+    fn get(&self, name: &DeviceName) -> Option<&Neighbour> {
+        self.connection(name).filter(|live| live.control.is_open())
+    }
+}
+
+/// A guest comes and goes as it likes, so its mere absence is no problem.
+fn is_of_note(report: &DeviceReport, problem: &Problem) -> bool {
+    let is_absence = matches!(
+        problem,
+        Problem::Unreachable { .. } | Problem::NoAddress | Problem::NoStream
+    );
+    !(is_absence && report.problem == Some(Problem::GuestAway))
 }

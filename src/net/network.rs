@@ -140,7 +140,9 @@ impl Network {
                     .problem
                     .get_or_insert(Problem::from_exclusion(proof, &report.name));
             } else {
-                if self.dialler.is_none() && report.problem != Some(Problem::Revoked) {
+                if self.dialler.is_none()
+                    && !matches!(report.problem, Some(Problem::Revoked | Problem::GuestAway))
+                {
                     (report.address, report.problem) = (None, Some(Problem::NoStream));
                 }
                 neighbours.complete(report);

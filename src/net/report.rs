@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     sync::DeviceName,
-    trust::{Exclusion, GroupId, Roster, listed},
+    trust::{Access, Exclusion, GroupId, Roster, listed},
 };
 
 /// Stands for the other end of a byte stream.
@@ -23,6 +23,7 @@ const MEND_TWINS: &str = "an invite was used twice or a directory was copied. Gi
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct DeviceReport {
     pub name: DeviceName,
+    pub access: Option<Access>,
     pub connected: bool,
     /// Where it is connected, or else its likeliest address.
     pub address: Option<SocketAddr>,
@@ -34,15 +35,22 @@ pub(crate) struct DeviceReport {
 impl DeviceReport {
     /// Every other device, by name, as far as the roster alone can tell.
     pub(crate) fn from_roster(roster: &Roster) -> Vec<Self> {
-        let report = |name, address, problem| Self {
+        let report = |name: DeviceName, address, problem| Self {
+            access: roster.access_of(&name),
             name,
             connected: false,
             address,
             rtt: None,
             problem,
         };
-        let members = (roster.devices().into_iter())
-            .map(|(name, at)| report(name, at, at.is_none().then_some(Problem::NoAddress)));
+        let members = (roster.devices().into_iter()).map(|(name, at)| {
+            let absent = if roster.is_guest(&name) {
+                Problem::GuestAway
+            } else {
+                Problem::NoAddress
+            };
+            report(name, at, at.is_none().then_some(absent))
+        });
         let revoked = roster.revoked().into_iter();
         let revoked = revoked.map(|name| report(name, None, Some(Problem::Revoked)));
         let mut reports: Vec<_> = members.chain(revoked).collect();
@@ -136,6 +144,10 @@ pub enum Problem {
     KeyReplaced,
     /// This device's key was replaced, so it connects to none.
     ThisDeviceKeyReplaced,
+    /// The device is a guest, and has not dialled this one. Nothing is wrong.
+    GuestAway,
+    /// Both are guests, which sync with members only.
+    BothGuests,
 }
 
 impl Problem {
@@ -193,6 +205,14 @@ impl fmt::Display for Problem {
                 "revoked: it can come back only with an invite under a new name"
             ),
             Self::ThisDeviceRevoked => write!(f, "not tried, because this device was revoked"),
+            Self::GuestAway => write!(
+                f,
+                "a guest, which is not connected here: it dials the members itself"
+            ),
+            Self::BothGuests => write!(
+                f,
+                "it is a guest, as this device is: give the address of a member"
+            ),
             Self::KeyReplaced => write!(
                 f,
                 "it has a key that was replaced, and is refused: give it the newest invite for its name"

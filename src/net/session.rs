@@ -23,8 +23,8 @@ use super::{
     tls,
 };
 use crate::{
-    sync::{Feature, Features},
-    trust::{Cursor, DeviceKey, Exclusion},
+    sync::{Feature, Features, Grant, Guest},
+    trust::{Access, Cursor, DeviceKey, Exclusion, KnownAccess},
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,6 +35,8 @@ const GOSSIP_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Clone)]
 pub(super) struct Session {
     pub key: DeviceKey,
+    /// `None` for a member.
+    pub grant: Option<Grant>,
     pub control: LinkControl,
     local: Arc<Local>,
 }
@@ -58,14 +60,28 @@ impl Session {
     ) -> Result<Self, Option<Problem>> {
         let connection = connecting.await.map_err(|error| refusal(&error, address))?;
         let control = LinkControl::new(connection);
-        let Some(key) = tls::peer_key(&control.connection) else {
+        let Some((key, grant)) = tls::peer_key(&control.connection) else {
             let reason = "the certificate's common name is not a device's name";
             control.close_for_misbehaviour(reason);
             let reason = reason.into();
             return Err(Some(Problem::Certificate { address, reason }));
         };
+        // No certificate tells an admin from a member, so gossip is left to do that where it can.
+        if grant.is_some() || key.generation > 0 {
+            local.roster.merge_access(KnownAccess {
+                name: key.name.clone(),
+                generation: key.generation,
+                access: grant.clone().map_or(Access::Member, Access::Guest),
+            });
+        }
+        let own = local.roster.identity();
+        if grant.is_some() && own.grant().is_some() && key.name != *own.name() {
+            control.close(Farewell::Redundant);
+            return Err(Some(Problem::BothGuests));
+        }
         Ok(Self {
             key,
+            grant,
             control,
             local: local.clone(),
         })
@@ -107,15 +123,19 @@ impl Session {
         };
         let neighbour = self.check_hello(&ours, &theirs)?;
 
-        let mut cursor = Cursor::default();
-        let (mut first, later) =
-            ControlMessage::from_gossip(self.local.roster.gossip_since(&mut cursor));
+        let mut cursor = Cursor::new(self.grant.is_some());
+        let (mut first, later) = self.gossip_since(&mut cursor);
         let features = Features::OURS.names().map(Into::into).collect();
         first.extend([ControlMessage::Features(features), ControlMessage::Ready]);
         // Both at once, or two long lists would each wait for the other to be read.
         let ready = self.receive_until_ready(&mut receiver);
         let ((), features) = tokio::try_join!(sender.send_control(first), ready)?;
         self.check_exclusions()?;
+        if self.grant.is_some() && !features.has(Feature::Guests1) {
+            return Err(
+                self.misbehaved("it has a guest's certificate, and does not know of guests")
+            );
+        }
         sender.send_control(later).await?;
 
         let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
@@ -127,6 +147,8 @@ impl Session {
         slot.send(Link {
             name: self.key.name.clone(),
             features,
+            guest: (self.grant.clone())
+                .map(|grant| Guest::new(self.key.name.clone(), self.key.id_bytes(), grant)),
             sender: sync.0,
             receiver: sync.1,
             control: self.control.clone(),
@@ -157,6 +179,7 @@ impl Session {
             control: self.control.clone(),
             run: theirs.run,
             serial: if we_count { ours.serial } else { theirs.serial },
+            is_guest: self.grant.is_some(),
             twin_seen: Arc::default(),
         };
         let verdict = self
@@ -194,9 +217,12 @@ impl Session {
         let verdict = neighbours.admit(&self.key.name, neighbour);
         verdict.map_err(|farewell| self.control.close(farewell))?;
         let (roster, address) = (&self.local.roster, self.control.address());
-        roster.note_advertised(&self.key.name, hello.addresses);
-        if address != NO_ADDRESS {
-            roster.note_seen(&self.key.name, address);
+        roster.note_connected(&self.key.name);
+        if self.grant.is_none() {
+            roster.note_advertised(&self.key.name, hello.addresses);
+            if address != NO_ADDRESS {
+                roster.note_seen(&self.key.name, address);
+            }
         }
         self.local.mesh_changed.notify_one();
         Ok(())
@@ -236,6 +262,8 @@ impl Session {
             |_| self.misbehaved("a revocation or replacement was not signed by the authority");
         let exclude = |exclusion| roster.merge_exclusion(exclusion).map_err(forged);
         match message {
+            _ if self.grant.is_some() => {}
+            ControlMessage::Access(known) => roster.merge_access(known),
             ControlMessage::Revocation(proof) => exclude(Exclusion::Revoked(proof))?,
             ControlMessage::Replacement(proof) => exclude(Exclusion::Replaced(vec![proof]))?,
             ControlMessage::Forgetting(forgetting) => roster.merge_forgetting(forgetting),
@@ -249,11 +277,18 @@ impl Session {
         Ok(())
     }
 
+    /// A guest says nothing of other devices, since it would be ignored.
+    fn gossip_since(&self, cursor: &mut Cursor) -> (Vec<ControlMessage>, Vec<ControlMessage>) {
+        match self.local.roster.identity().grant() {
+            Some(_) => Default::default(),
+            None => ControlMessage::from_gossip(self.local.roster.gossip_since(cursor)),
+        }
+    }
+
     async fn send_gossip(&self, sender: &mut FrameSender, mut sent: Sent) -> Result<(), Closed> {
         let mut changes = self.local.roster.changes();
         loop {
-            let gossip = self.local.roster.gossip_since(&mut sent.cursor);
-            let (first, later) = ControlMessage::from_gossip(gossip);
+            let (first, later) = self.gossip_since(&mut sent.cursor);
             sender.send_control(first.into_iter().chain(later)).await?;
             tokio::time::sleep(GOSSIP_PAUSE).await;
             let message = tokio::select! {
@@ -285,7 +320,9 @@ impl Session {
     async fn ending(&self) -> Ending {
         let ending = self.control.ending().await;
         match &ending {
-            Ending::Heard(Farewell::Twin) => self.local.post(Topic::Twin, Notice::RunningTwice),
+            Ending::Heard(Farewell::Twin) if self.grant.is_none() => {
+                self.local.post(Topic::Twin, Notice::RunningTwice)
+            }
             Ending::Heard(Farewell::Excluded(proof)) => {
                 let roster = &self.local.roster;
                 if roster.merge_exclusion(proof.clone()).is_err()

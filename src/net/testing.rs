@@ -34,7 +34,15 @@ impl MockMember {
         Self::greet(connection.map_err(|_| Closed)?).await
     }
 
+    /// Greets as release 1 does.
     pub(super) async fn greet(connection: quinn::Connection) -> Result<Self, Closed> {
+        Self::greet_listing(connection, &[]).await
+    }
+
+    pub(super) async fn greet_listing(
+        connection: quinn::Connection,
+        features: &[&str],
+    ) -> Result<Self, Closed> {
         let control = LinkControl::new(connection);
         let ((sender, receiver), mut control_stream) = control.open_streams().await?;
         let hello = Hello {
@@ -42,7 +50,15 @@ impl MockMember {
             serial: 0,
             addresses: Vec::new(),
         };
-        let greeting = [ControlMessage::Hello(hello), ControlMessage::Ready];
+        let names = features.iter().map(ToString::to_string).collect();
+        let features = (!features.is_empty()).then_some(ControlMessage::Features(names));
+        let greeting = [
+            Some(ControlMessage::Hello(hello)),
+            features,
+            Some(ControlMessage::Ready),
+        ]
+        .into_iter()
+        .flatten();
         control_stream.0.send_control(greeting).await?;
         while control_stream.1.recv_control().await? != ControlMessage::Ready {}
         Ok(Self {

@@ -11,9 +11,8 @@ use rustls::{
     sign::SingleCertAndKey, time_provider::TimeProvider, version::TLS13,
 };
 
-use crate::trust::{
-    DeviceKey, Error, Explain, Identity, MemberVerifier, client_verifier, provider,
-};
+use crate::sync::Grant;
+use crate::trust::{DeviceKey, Error, Explain, Identity, Verifier, grant_in, provider};
 
 /// Names the version of everything that is said over a connection.
 const ALPN: &[u8] = b"dotset/1";
@@ -84,7 +83,7 @@ pub(super) fn client_tls(
         .with_protocol_versions(&[&TLS13])
         .explain(SETUP_FAILED)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(MemberVerifier::new(identity.authority())))
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(identity.authority())?))
         .with_client_cert_resolver(own_certificate(identity));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.resumption = Resumption::disabled();
@@ -111,7 +110,7 @@ fn server_config(
     let mut tls = rustls::ServerConfig::builder_with_details(provider(), clock)
         .with_protocol_versions(&[&TLS13])
         .explain(SETUP_FAILED)?
-        .with_client_cert_verifier(client_verifier(identity.authority())?)
+        .with_client_cert_verifier(Arc::new(Verifier::new(identity.authority())?))
         .with_cert_resolver(own_certificate(identity));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     // A resumed session would skip the verifiers.
@@ -147,10 +146,13 @@ fn own_certificate(identity: &Identity) -> Arc<SingleCertAndKey> {
 }
 
 /// The device at the other end, by the certificate that the handshake verified.
-pub(super) fn peer_key(connection: &quinn::Connection) -> Option<DeviceKey> {
+pub(super) fn peer_key(connection: &quinn::Connection) -> Option<(DeviceKey, Option<Grant>)> {
     let chain = connection
         .peer_identity()?
         .downcast::<Vec<CertificateDer>>()
         .ok()?;
-    DeviceKey::from_certificate(chain.first()?).ok()
+    let leaf = chain.first()?;
+    DeviceKey::from_certificate(leaf)
+        .ok()
+        .zip(grant_in(leaf).ok())
 }

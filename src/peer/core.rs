@@ -47,6 +47,8 @@ pub(super) struct Core {
     pub disk_error: Option<store::Error>,
     /// Batches that are half made. No commit starts, since it would keep only that half.
     pub open_batches: usize,
+    /// On a guest, how many of its entries members have refused since the start.
+    pub taken_back: u64,
     disk: Option<DiskThread>,
     writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
     waiters: BTreeMap<WaitId, oneshot::Sender<WaitProgress>>,
@@ -67,6 +69,7 @@ impl Core {
             recorder,
             disk_error: None,
             open_batches: 0,
+            taken_back: 0,
             disk,
             writers: VecDeque::new(),
             waiters: BTreeMap::new(),
@@ -206,6 +209,7 @@ impl Core {
                     tracing::warn!(%guest, count, "a guest's writes are beyond its grant, and were refused");
                 }
                 Event::TakenBack(count) => {
+                    self.taken_back = self.taken_back.saturating_add(count);
                     tracing::warn!(
                         count,
                         "a member removed entries of this guest that were beyond its grant or its quota"

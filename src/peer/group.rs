@@ -2,7 +2,7 @@
 
 use super::{Error, Peer, setup::blocking};
 use crate::{
-    sync::DeviceName,
+    sync::{DeviceName, Grant},
     trust::{self, Invite, InviteOptions, Roster},
 };
 
@@ -18,6 +18,13 @@ impl Peer {
     /// As [`invite`](Self::invite), for a device that may invite and revoke too.
     pub async fn invite_admin(&self, name: &str) -> Result<Invite, Error> {
         self.invite_with(name, InviteOptions::default().admin(true))
+            .await
+    }
+
+    /// As [`invite`](Self::invite), for a guest: a device that holds and writes only what `grant`
+    /// allows, and syncs with members only.
+    pub async fn invite_guest(&self, name: &str, grant: Grant) -> Result<Invite, Error> {
+        self.invite_with(name, InviteOptions::default().guest(grant))
             .await
     }
 

@@ -20,6 +20,7 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
     let Link {
         name,
         features,
+        guest,
         mut sender,
         mut receiver,
         control,
@@ -27,7 +28,10 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
     } = link;
     let wake = Arc::new(Notify::new());
     let id = shared.with(|core, now| {
-        let id = core.engine.open_link_with(name, features, now);
+        let id = match guest {
+            Some(guest) => core.engine.open_guest_link(guest, now),
+            None => core.engine.open_link_with(name, features, now),
+        };
         core.senders.insert(id.clone(), wake.clone());
         id
     });

@@ -80,6 +80,7 @@ impl Shared {
         let epoch = Instant::now();
         let settings = Settings {
             durable: disk.is_some(),
+            grant: identity.grant().cloned(),
             ..settings
         };
         let mut engine =
@@ -105,6 +106,7 @@ impl Shared {
         shared.spawn(shared.clone().keep_time());
         if let Some(links) = links {
             shared.spawn(shared.clone().accept(links));
+            shared.spawn(shared.clone().follow_members());
         }
         if let Some(dir) = shared.dir.clone().filter(|_| starts_behind) {
             shared
@@ -169,6 +171,16 @@ impl Shared {
             tokio::time::timeout_at(self.epoch + next, self.timer.notified())
                 .await
                 .ok();
+        }
+    }
+
+    /// Tells the engine whether a guest's clock is the only other one that it can have.
+    async fn follow_members(self: Arc<Self>) {
+        let mut changes = self.roster.changes();
+        loop {
+            let only_member = self.roster.knows_only_guests();
+            self.with(|core, _| core.engine.set_only_member(only_member));
+            changes.next().await;
         }
     }
 

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{IdentityChange, Peer, core::Core};
 use crate::{
-    crdt::{Fingerprint, Timestamp},
+    crdt::{Fingerprint, Role, Timestamp},
     faults::{FaultCounts, FaultSpec},
     net::{DeviceReport, Network, Notice, Problem},
-    sync::{CLOCK_TOLERANCE, DeviceName, MAX_NEIGHBOURS},
-    trust::GroupId,
+    sync::{CLOCK_TOLERANCE, DeviceName, Grant, MAX_NEIGHBOURS},
+    trust::{Access, GroupId},
 };
 
 /// A peer, and each device that it knows, at one moment.
@@ -23,6 +23,11 @@ pub struct Status {
     pub group: GroupId,
     /// Whether it may invite and revoke.
     pub admin: bool,
+    /// What it may do, if it is a guest.
+    pub grant: Option<Grant>,
+    /// On a guest, how many of its entries members have removed since the start, for being beyond
+    /// its quota or its grant.
+    pub taken_back: u64,
     /// Where it listens, unless it is offline.
     pub listen: Option<SocketAddr>,
     /// Equal at two peers exactly when their states are.
@@ -65,6 +70,14 @@ pub struct Status {
 pub struct DeviceStatus {
     /// Its name.
     pub name: DeviceName,
+    /// Its role, if this device has heard. A device that runs release 1 does not say.
+    pub role: Option<Role>,
+    /// What it may do, if it is a guest.
+    pub grant: Option<Grant>,
+    /// How many of this guest's entries and removals were refused here since the start.
+    pub refused: u64,
+    /// Whether its writes are ignored for the moment, since they kept being refused.
+    pub backing_off: bool,
     /// Whether it is a neighbour now.
     pub connected: bool,
     /// Whether it is connected, and its latest digest equals this peer's.
@@ -124,6 +137,8 @@ impl Peer {
             name: identity.name().clone(),
             group: identity.group(),
             admin: identity.is_admin(),
+            grant: identity.grant().cloned(),
+            taken_back: core.taken_back,
             listen: self.local_addr(),
             digest: core.engine.replica().fingerprint(),
             entries: core.engine.replica().entry_count(),
@@ -152,7 +167,12 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
         .engine
         .link_status(&device.name)
         .filter(|_| device.connected);
+    let refusals = core.engine.refusals(&device.name);
     DeviceStatus {
+        role: device.access.as_ref().map(Access::role),
+        grant: device.access.as_ref().and_then(Access::grant).cloned(),
+        refused: refusals.map_or(0, |refusals| refusals.count),
+        backing_off: refusals.is_some_and(|refusals| refusals.backing_off),
         connected: link.is_some(),
         in_sync: link.is_some_and(|link| link.apart_for.is_none()),
         out_of_sync_for: link.and_then(|link| link.apart_for),

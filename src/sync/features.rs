@@ -10,11 +10,17 @@ pub(crate) enum Feature {
     Sync2,
     /// Keeps, obeys and passes on replaced keys and forgotten devices.
     Roster2,
+    /// Knows of guests. A guest that does not would take its view for the whole state.
+    Guests1,
 }
 
 impl Feature {
     /// Every feature, with its name on the wire. A released name never changes its meaning.
-    const NAMED: &[(Self, &str)] = &[(Self::Sync2, "sync-2"), (Self::Roster2, "roster-2")];
+    const NAMED: &[(Self, &str)] = &[
+        (Self::Sync2, "sync-2"),
+        (Self::Roster2, "roster-2"),
+        (Self::Guests1, "guests-1"),
+    ];
 
     const fn bit(self) -> u32 {
         1 << self as u32

@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc};
 
 use data_encoding::HEXLOWER;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SigningKey, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SigningKey, SubjectPublicKeyInfo,
 };
 use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use rustls::{
@@ -17,11 +17,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use x509_parser::{public_key::PublicKey, time::ASN1Time};
 
 use super::{
+    access,
     algorithms::KEY_KINDS,
     error::{Error, Explain},
     exclusion::GENERATION,
 };
-use crate::sync::DeviceName;
+use crate::sync::{DeviceName, Grant};
 
 const UNREADABLE: &str = "the authority's certificate cannot be read";
 const CANNOT_SIGN: &str = "cannot sign a certificate";
@@ -239,7 +240,12 @@ impl Signer {
         GroupId(short_hash(&self.issuer.key().subject_public_key_info()))
     }
 
-    pub fn certify(&self, name: &DeviceName, generation: u64) -> Result<Certified, Error> {
+    pub fn certify(
+        &self,
+        name: &DeviceName,
+        generation: u64,
+        grant: Option<&Grant>,
+    ) -> Result<Certified, Error> {
         let key = new_key()?;
         let mut params = timeless_params(name.as_str());
         if generation > 0 {
@@ -248,10 +254,7 @@ impl Signer {
                 .distinguished_name
                 .push(qualifier, generation.to_string());
         }
-        params.extended_key_usages = vec![
-            ExtendedKeyUsagePurpose::ServerAuth,
-            ExtendedKeyUsagePurpose::ClientAuth,
-        ];
+        access::write_grant(&mut params, grant)?;
         let draft = params.signed_by(&key, &self.issuer).explain(CANNOT_SIGN)?;
         Ok(Certified::new(self.with_exact_issuer(draft.der())?, &key))
     }

@@ -12,7 +12,9 @@ use crate::sync::DeviceName;
 #[non_exhaustive]
 pub enum Error {
     /// The text is not an invite at all.
-    #[error("this is not an invite: an invite is one line that starts with \"dotset1-\"")]
+    #[error(
+        "this is not an invite: an invite is one line that starts with \"dotset1-\" or \"dotset2-\""
+    )]
     NotAnInvite,
     /// The end of the invite is missing.
     #[error("the invite is cut short: copy the whole line again")]
@@ -37,6 +39,15 @@ pub enum Error {
     /// A later invite for this device's name has replaced its key.
     #[error("this device's key was replaced: join again with the newest invite for its name")]
     KeyReplaced,
+    /// An invite would give a known name other rights, and leave its earlier keys valid.
+    #[error("{0:?} was invited with other rights, which change only by replacing its key")]
+    OtherRights(DeviceName),
+    /// The authority's key would let a guest give itself any right.
+    #[error("a guest cannot be an admin, nor hold the authority's key")]
+    GuestAsAdmin,
+    /// Members ignore what a guest says of other devices.
+    #[error("this device is a guest, so the group would not hear of it: do this on a member")]
+    NotMember,
     /// A device that is connected cannot be forgotten.
     #[error("{0:?} is connected, so it would be listed again at once: stop it first, or revoke it")]
     StillConnected(DeviceName),

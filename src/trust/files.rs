@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::Error;
 use crate::private_files;
 
-const VERSION: u32 = 1;
-
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u32,
@@ -21,8 +19,8 @@ struct Versioned<T> {
     content: T,
 }
 
-/// `None` when there is no such file.
-pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+/// `None` when there is no such file. `latest` is the greatest version that is understood.
+pub(crate) fn read<T: DeserializeOwned>(path: &Path, latest: u32) -> Result<Option<T>, Error> {
     #[derive(Deserialize)]
     struct Anything {}
 
@@ -40,7 +38,7 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error>
     let unreadable = |error: serde_json::Error| damaged(path, format!("at line {}", error.line()));
     let Versioned::<Anything> { version, .. } =
         serde_json::from_slice(&bytes).map_err(unreadable)?;
-    if version > VERSION {
+    if version > latest {
         return Err(Error::FileTooNew {
             path: path.into(),
             version,
@@ -57,15 +55,8 @@ pub(crate) fn damaged(path: &Path, reason: impl Display) -> Error {
 }
 
 /// Returns once the file is on disk. The caller is the only writer of `path`.
-pub(crate) fn write(path: &Path, content: &impl Serialize) -> Result<(), Error> {
-    replace(
-        path,
-        &Versioned {
-            version: VERSION,
-            content,
-        },
-    )
-    .map_err(|cause| Error::File {
+pub(crate) fn write(path: &Path, version: u32, content: &impl Serialize) -> Result<(), Error> {
+    replace(path, &Versioned { version, content }).map_err(|cause| Error::File {
         path: path.into(),
         cause,
     })

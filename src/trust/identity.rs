@@ -10,18 +10,22 @@ use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DeviceKey, Pki,
+    Access, DeviceKey, KnownAccess, Pki,
     address::Contact,
     algorithms::{KEY_KINDS, provider},
     authority::{Authority, Blob, Certified, GroupId, Signer},
     error::{Error, Explain},
-    files,
+    files, grant_in,
     verify::verify_chain,
 };
 use crate::{
-    crdt::{Author, Role},
-    sync::DeviceName,
+    crdt::Author,
+    sync::{DeviceName, Grant},
 };
+
+/// The identity file's versions. Release 1 loads the first without checking the certificate.
+const MEMBER_VERSION: u32 = 1;
+const GUEST_VERSION: u32 = 2;
 
 /// All that a device is given when it is set up: the body of an invite, and of the identity file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +55,7 @@ struct Parsed {
     credentials: Credentials,
     founder: bool,
     key: DeviceKey,
+    access: Access,
     authority: Authority,
     certified_key: Arc<CertifiedKey>,
     signer: Option<Signer>,
@@ -60,7 +65,8 @@ impl Identity {
     /// Makes a new group, with this device as its admin.
     pub(crate) fn found(name: DeviceName) -> Result<Self, Error> {
         let authority = Certified::new_authority()?;
-        let device = Signer::new(&authority.certificate, &authority.key)?.certify(&name, 0)?;
+        let device =
+            Signer::new(&authority.certificate, &authority.key)?.certify(&name, 0, None)?;
         let credentials = Credentials {
             authority: authority.certificate,
             chain: vec![device.certificate],
@@ -78,7 +84,7 @@ impl Identity {
     /// `None` when the directory was never set up.
     pub(crate) fn load(dir: &Path) -> Result<Option<Self>, Error> {
         let path = identity_path(dir);
-        files::read(&path)?
+        files::read(&path, GUEST_VERSION)?
             .map(|file: IdentityFile| Self::parse(file.credentials, file.founder))
             .transpose()
             .map_err(|error| files::damaged(&path, error))
@@ -98,18 +104,21 @@ impl Identity {
             return Ok(None);
         }
         let is_replacement = offered.key().generation > self.key().generation;
+        let (is_guest, offers_guest) = (self.grant().is_some(), offered.grant().is_some());
         let (mut best, offered) = (self.credentials().clone(), offered.credentials());
         let newer_chain =
             is_replacement || first_expiry(&offered.chain) > first_expiry(&best.chain);
         let newer_authority = first_expiry([&offered.authority]) > first_expiry([&best.authority]);
-        let adds_key = best.authority_key.is_none() && offered.authority_key.is_some();
+        let ends_as_guest = if newer_chain { offers_guest } else { is_guest };
+        let adds_key =
+            !ends_as_guest && best.authority_key.is_none() && offered.authority_key.is_some();
         if newer_chain {
             (best.chain, best.key) = (offered.chain.clone(), offered.key.clone());
         }
         if newer_authority {
             best.authority = offered.authority.clone();
         }
-        if adds_key {
+        if adds_key || (newer_chain && ends_as_guest) {
             best.authority_key = offered.authority_key.clone();
         }
         if !(newer_chain || newer_authority || adds_key) {
@@ -131,7 +140,8 @@ impl Identity {
             founder: self.0.founder,
             credentials: self.0.credentials.clone(),
         };
-        files::write(&identity_path(dir), &file)
+        let version = self.grant().map_or(MEMBER_VERSION, |_| GUEST_VERSION);
+        files::write(&identity_path(dir), version, &file)
     }
 
     pub(crate) fn name(&self) -> &DeviceName {
@@ -148,12 +158,24 @@ impl Identity {
 
     /// Who this device writes as.
     pub(crate) fn author(&self) -> Author {
-        let role = if self.is_admin() {
-            Role::Admin
-        } else {
-            Role::Member
-        };
-        Author::new(self.name().as_str(), role, self.key().id_bytes())
+        Author::new(
+            self.name().as_str(),
+            self.0.access.role(),
+            self.key().id_bytes(),
+        )
+    }
+
+    /// `None` for a member.
+    pub(crate) fn grant(&self) -> Option<&Grant> {
+        self.0.access.grant()
+    }
+
+    pub(crate) fn access(&self) -> KnownAccess {
+        KnownAccess {
+            name: self.name().clone(),
+            generation: self.key().generation,
+            access: self.0.access.clone(),
+        }
     }
 
     pub(crate) fn is_admin(&self) -> bool {
@@ -165,16 +187,19 @@ impl Identity {
         &self,
         name: &DeviceName,
         generation: u64,
-        admin: bool,
+        access: &Access,
         contacts: Vec<Contact>,
     ) -> Result<Self, Error> {
         let own = self.credentials();
-        let device = self.signer()?.certify(name, generation)?;
+        let device = self.signer()?.certify(name, generation, access.grant())?;
         Self::verified(Credentials {
             authority: own.authority.clone(),
             chain: vec![device.certificate],
             key: device.key,
-            authority_key: own.authority_key.clone().filter(|_| admin),
+            authority_key: own
+                .authority_key
+                .clone()
+                .filter(|_| *access == Access::Admin),
             contacts,
         })
     }
@@ -194,6 +219,7 @@ impl Identity {
     pub(crate) fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
         let authority = Authority::from_certificate(&credentials.authority)?;
         let leaf = credentials.chain.first().map_or(&[][..], |leaf| &leaf.0);
+        let grant = grant_in(leaf)?;
         let device_key = DeviceKey::from_certificate(leaf)?;
         let key = PrivateKeyDer::try_from(credentials.key.0.clone())
             .explain("the device's key cannot be read")?;
@@ -215,10 +241,17 @@ impl Identity {
             let reason = "the authority's key does not go with the authority's certificate";
             return Err(Error::Credentials(reason.into()));
         }
+        let access = match (grant, &signer) {
+            (None, None) => Access::Member,
+            (None, Some(_)) => Access::Admin,
+            (Some(grant), None) => Access::Guest(grant),
+            (Some(_), Some(_)) => return Err(Error::GuestAsAdmin),
+        };
         Ok(Self(Arc::new(Parsed {
             credentials,
             founder,
             key: device_key,
+            access,
             authority,
             certified_key: Arc::new(certified_key),
             signer,

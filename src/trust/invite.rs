@@ -5,9 +5,11 @@ use std::{fmt, str::FromStr};
 use data_encoding::BASE64URL_NOPAD;
 
 use super::{Error, GroupId, Identity, authority::short_hash};
-use crate::sync::DeviceName;
+use crate::sync::{DeviceName, Grant};
 
-const PREFIX: &str = "dotset1-";
+pub(super) const MEMBER_PREFIX: &str = "dotset1-";
+/// Release 1 says that it is too old for this one.
+const GUEST_PREFIX: &str = "dotset2-";
 /// The body's length takes three bytes, so that it is exactly the first four characters.
 const LENGTH_BYTES: usize = 3;
 const CHECKSUM_BYTES: usize = 4;
@@ -31,6 +33,11 @@ impl Invite {
         self.0.group()
     }
 
+    /// What the new device may do, if it is a guest.
+    pub fn grant(&self) -> Option<&Grant> {
+        self.0.grant()
+    }
+
     pub(crate) fn new(identity: Identity) -> Self {
         Self(identity)
     }
@@ -40,18 +47,41 @@ impl Invite {
     }
 }
 
-/// The choices for [`Peer::invite_with`](crate::Peer::invite_with). The default is a plain member.
+/// The choices for [`Peer::invite_with`](crate::Peer::invite_with).
+///
+/// The default is a plain member, or for a name that is known as a guest, the grant that it has.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct InviteOptions {
     pub(super) admin: bool,
     pub(super) replace: bool,
+    pub(super) member: bool,
+    pub(super) grant: Option<Grant>,
 }
 
 impl InviteOptions {
     /// Whether the device may invite and revoke too.
     pub fn admin(self, admin: bool) -> Self {
         Self { admin, ..self }
+    }
+
+    /// Invites a guest. To change what a known name may do, [`replace`](Self::replace) its key too.
+    pub fn guest(self, grant: Grant) -> Self {
+        Self {
+            grant: Some(grant),
+            member: false,
+            ..self
+        }
+    }
+
+    /// Invites a member even if the name is known as a guest, which takes
+    /// [`replace`](Self::replace) too.
+    pub fn member(self) -> Self {
+        Self {
+            grant: None,
+            member: true,
+            ..self
+        }
     }
 
     /// Whether every earlier key and invite of the name becomes void. This suits a stolen key, or a
@@ -64,7 +94,10 @@ impl InviteOptions {
 impl fmt::Display for Invite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let body = postcard::to_stdvec(self.0.credentials()).map_err(|_| fmt::Error)?;
-        f.write_str(&wrap(&body))
+        f.write_str(&wrap(
+            self.grant().map_or(MEMBER_PREFIX, |_| GUEST_PREFIX),
+            &body,
+        ))
     }
 }
 
@@ -78,17 +111,18 @@ impl FromStr for Invite {
     }
 }
 
-pub(crate) fn wrap(body: &[u8]) -> String {
+pub(crate) fn wrap(prefix: &str, body: &[u8]) -> String {
     let [_, length @ ..] = (body.len() as u32).to_be_bytes();
     let bytes = [&length, body, &short_hash::<CHECKSUM_BYTES>(body)].concat();
-    format!("{PREFIX}{}", BASE64URL_NOPAD.encode(&bytes))
+    format!("{prefix}{}", BASE64URL_NOPAD.encode(&bytes))
 }
 
 fn unwrap(pasted: &str) -> Result<Vec<u8>, Error> {
     // Terminals and mail wrap long lines, and editors add a byte-order mark.
     let line = pasted.replace(|c: char| c.is_whitespace() || c == '\u{feff}', "");
     let text = line
-        .strip_prefix(PREFIX)
+        .strip_prefix(MEMBER_PREFIX)
+        .or(line.strip_prefix(GUEST_PREFIX))
         .ok_or_else(|| why_no_prefix(&line))?
         .as_bytes();
     let decode = |text| {
@@ -119,7 +153,7 @@ fn why_no_prefix(line: &str) -> Error {
         .strip_prefix("dotset")
         .and_then(|rest| rest.split_once('-'));
     match version.map(|(version, _)| version.parse::<u32>()) {
-        Some(Ok(2..)) => Error::InviteTooNew,
+        Some(Ok(3..)) => Error::InviteTooNew,
         _ => Error::NotAnInvite,
     }
 }

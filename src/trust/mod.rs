@@ -3,6 +3,7 @@
 //! An [`Identity`] proves which device this is, and the [`Roster`] remembers the others. Nothing
 //! here sends a packet. `docs/trust.md` has the model and the formats.
 
+mod access;
 pub(crate) mod address;
 mod algorithms;
 mod authority;
@@ -17,6 +18,7 @@ mod roster;
 pub(crate) mod tests;
 mod verify;
 
+pub(crate) use access::{Access, KnownAccess, grant_in};
 pub(crate) use algorithms::provider;
 pub use authority::{GroupId, InvalidGroupId};
 pub use error::Error;
@@ -26,4 +28,4 @@ pub(crate) use identity::Identity;
 pub use invite::{Invite, InviteOptions};
 pub use pki::Pki;
 pub(crate) use roster::{Cursor, Forgetting, Gossip, Roster};
-pub(crate) use verify::{MemberVerifier, client_verifier};
+pub(crate) use verify::Verifier;

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::support::{Device, eventually};
 
-fn entry(at: &Device, name: &str) -> Option<Value> {
+pub fn entry(at: &Device, name: &str) -> Option<Value> {
     let status = at.status();
     let mut devices = status["peers"].as_array().unwrap().iter();
     devices.find(|device| device["name"] == name).cloned()
@@ -14,7 +14,7 @@ fn is_connected(at: &Device, name: &str) -> bool {
     entry(at, name).is_some_and(|device| device["connected"] == true)
 }
 
-fn has_notice(at: &Device, code: &str) -> bool {
+pub fn has_notice(at: &Device, code: &str) -> bool {
     let status = at.status();
     let mut notices = status["notices"].as_array().unwrap().iter();
     notices.any(|notice| notice["code"] == code)

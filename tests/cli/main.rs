@@ -11,6 +11,7 @@ mod files;
 mod follow;
 mod group;
 mod history;
+mod guests;
 mod keys;
 mod lists;
 mod maps;

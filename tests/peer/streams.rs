@@ -208,3 +208,35 @@ async fn a_running_peer_takes_a_new_address() {
     b.connect(&address).unwrap();
     assert_eq!(b.wait_for(1, DEADLINE).await.unwrap(), [c.name().clone()]);
 }
+
+#[tokio::test]
+async fn a_guest_over_a_stream_gets_and_changes_only_what_it_may() {
+    use dotset::{Grant, Right};
+    let a = founder().await;
+    for set in ["keys", "dns", "bans"] {
+        a.strings(set)
+            .unwrap()
+            .add(&format!("in-{set}"))
+            .await
+            .unwrap();
+    }
+    let grant = Grant::default().with(Right::Add, "bans").unwrap();
+    let invite = a.invite_guest("g", grant.with(Right::Read, "dns").unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let guest = Peer::builder().dir(dir.path()).join(invite.await.unwrap());
+    let guest = guest.streams_only().start().await.unwrap();
+    let bans = guest.strings("bans").unwrap();
+    bans.add("offline").await.unwrap();
+
+    assert!(link(&guest, &a).await.iter().all(Result::is_ok));
+    guest.wait_for(1, DEADLINE).await.unwrap();
+    assert!(bans.clear().await.is_err() && guest.strings("dns").unwrap().add("x").await.is_err());
+    assert_eq!(a.strings("bans").unwrap().len(), 2);
+    a.merge(&guest.state()).await.ok();
+    assert!(a.strings("keys").unwrap().contains("in-keys"));
+
+    guest.shutdown().await.unwrap();
+    let store =
+        String::from_utf8_lossy(&std::fs::read(dir.path().join("store")).unwrap()).into_owned();
+    assert!(store.contains("in-dns") && !store.contains("in-keys"));
+}

@@ -85,7 +85,7 @@ fn a_file_from_a_later_release_is_refused() {
     });
     for file in [IDENTITY, ROSTER] {
         assert_change_refused(&device, file, "upgrade", |bytes| {
-            replace(bytes, br#""version": 1"#, br#""version": 2"#)
+            replace(bytes, br#""version": 1"#, br#""version": 3"#)
         });
     }
 }

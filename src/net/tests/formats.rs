@@ -28,7 +28,7 @@ fn control_messages_keep_their_bytes_and_may_grow() {
         farewell.encode(),
         (6u32.into(), b"\x01\x01a\x02\x01\x09\x02\x07\x08".into())
     );
-    let golden: [(_, &[u8]); 9] = [
+    let golden: [(_, &[u8]); 10] = [
         (
             ControlMessage::Hello(hello),
             b"\x0012345678\x02\x01\x00\xc0\x00\x02\x01\xd4\x39",
@@ -47,6 +47,14 @@ fn control_messages_keep_their_bytes_and_may_grow() {
             b"\x04\x01\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x01",
         ),
         (ControlMessage::Twin, b"\x05"),
+        (
+            ControlMessage::Access(KnownAccess {
+                name: name("a"),
+                generation: 1,
+                access: Access::Guest(crate::Grant::default().with_quota(5)),
+            }),
+            b"\x09\x01a\x01\x02\0\0\0\x05",
+        ),
         (
             ControlMessage::Replacement(replacement),
             b"\x07\x01a\x02\x01\x09\x02\x07\x08",

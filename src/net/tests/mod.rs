@@ -3,6 +3,7 @@
 mod connecting;
 mod discovery;
 mod formats;
+mod guests;
 mod own_pki;
 mod trust;
 

@@ -188,7 +188,7 @@ async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told()
     let authority = Blob(params.self_signed(&key).unwrap().der().to_vec());
     let authority_key = Blob(key.serialize_der());
     let signer = Signer::new(&authority, &authority_key).unwrap();
-    let device = signer.certify(&name("a"), 0).unwrap();
+    let device = signer.certify(&name("a"), 0, None).unwrap();
     let credentials = Credentials {
         authority,
         chain: vec![device.certificate],
@@ -205,4 +205,49 @@ async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told()
     let set_up_earlier = Identity::parse(credentials, false).unwrap();
     let a = Host::start(Roster::open(set_up_earlier, None).unwrap(), &[]).await;
     assert_eq!(a.network.notices(), [Notice::AuthorityExpired]);
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn the_recipe_makes_a_guest_and_a_certificate_that_is_half_a_members_is_refused() {
+    const GRANT: &str = r#"{"read": ["dns"], "add": ["bans"], "write": [], "quota": 500}"#;
+    let dir = tempfile::tempdir().unwrap();
+    run_recipe(dir.path(), &["a"]);
+    let recipe =
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/certs/issue.sh")).unwrap();
+    let issue = |device: &str, usage: &str| {
+        let mut sh = Command::new("sh");
+        sh.args(["-c", &recipe.replace("usage=$arc.1", usage), "sh"]);
+        let output = sh
+            .arg(dir.path())
+            .arg(device)
+            .env("GRANT", GRANT)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    let identity = |device: &str| {
+        let read = |file: &str| fs::read(dir.path().join(file)).unwrap();
+        let [certificate, key] = ["pem", "key"].map(|kind| read(&format!("{device}.{kind}")));
+        Identity::from_pki(&Pki::new(read("ca.pem"), certificate, key))
+    };
+    issue("guest", "usage=$arc.1");
+    let open = |device| Roster::open(identity(device).unwrap(), None).unwrap();
+    let mut a = Host::start(open("a"), &[]).await;
+    let _guest = Host::start(open("guest"), &[a.address()]).await;
+    assert!(a.link().await.guest.is_some());
+    let grant = serde_json::from_str(GRANT).unwrap();
+    assert_eq!(
+        a.roster.access_of(&name("guest")),
+        Some(Access::Guest(grant))
+    );
+
+    for (device, usage) in [
+        ("mixed", "usage=$arc.1,clientAuth"),
+        ("member", "usage=serverAuth,clientAuth"),
+    ] {
+        issue(device, usage);
+        let error = identity(device).unwrap_err().to_string();
+        assert!(error.contains("no usage of a member's"), "{error}");
+    }
 }

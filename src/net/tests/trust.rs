@@ -82,7 +82,7 @@ async fn a_certificate_that_a_member_signed_is_refused() {
     let member = invited(&a.roster, "b");
     let own = member.identity().credentials();
     let signer = Signer::new(&own.chain[0], &own.key).unwrap();
-    let forged = signer.certify(&name("c"), 0).unwrap();
+    let forged = signer.certify(&name("c"), 0, None).unwrap();
     let chain = vec![
         forged.certificate.as_certificate(),
         own.chain[0].as_certificate(),

@@ -76,6 +76,7 @@ impl From<Error> for Failure {
             Error::NoHistory => Some("no_history"),
             Error::Revoked => Some("revoked"),
             Error::Net(NetError::UnknownDevice { .. }) => Some("unknown_device"),
+            Error::Net(NetError::OtherRights(_)) => Some("other_rights"),
             Error::Net(NetError::NotAdmin) => Some("not_admin"),
             _ => None,
         };

@@ -117,8 +117,16 @@ pub(super) fn entry(
 }
 
 pub(super) fn status(status: &Status) -> Value {
+    let role = match (&status.grant, status.admin) {
+        (Some(_), _) => crate::crdt::Role::Guest,
+        (None, true) => crate::crdt::Role::Admin,
+        (None, false) => crate::crdt::Role::Member,
+    };
     json!({
         "name": status.name,
+        "role": role,
+        "grant": status.grant,
+        "taken_back": status.taken_back,
         "group": status.group.to_string(),
         "admin": status.admin,
         "listen": status.listen,
@@ -144,6 +152,10 @@ fn device(device: &DeviceStatus) -> Value {
     let ahead = |clock: Timestamp| millis(clock.since(now)) - millis(now.since(clock));
     json!({
         "name": device.name,
+        "role": device.role,
+        "grant": device.grant,
+        "refused": device.refused,
+        "backing_off": device.backing_off,
         "connected": device.connected,
         "in_sync": device.in_sync,
         "out_of_sync_ms": device.out_of_sync_for.map(millis),

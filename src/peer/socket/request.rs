@@ -74,6 +74,9 @@ pub(super) enum Request {
         admin: bool,
         #[serde(default)]
         replace: bool,
+        #[serde(default)]
+        member: bool,
+        grant: Option<crate::Grant>,
     },
     Revoke {
         name: String,

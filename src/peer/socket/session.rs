@@ -20,6 +20,7 @@ use super::{
     server::Server,
 };
 use crate::{
+    InviteOptions,
     crdt::{MapId, Policy, SetId},
     peer::Peer,
 };
@@ -127,12 +128,17 @@ impl Session<'_> {
                 name,
                 admin,
                 replace,
-            } => self.invite(
-                &name,
-                crate::InviteOptions::default()
-                    .admin(admin)
-                    .replace(replace),
-            ),
+                member,
+                grant,
+            } => {
+                let options = InviteOptions::default().admin(admin).replace(replace);
+                match (grant, member) {
+                    (None, false) => self.invite(&name, options),
+                    (None, true) => self.invite(&name, options.member()),
+                    (Some(grant), false) => self.invite(&name, options.guest(grant)),
+                    (Some(_), true) => Err(Failure::new(Code::Invalid, "a member has no grant")),
+                }
+            }
             Request::Revoke { name, unseen } => {
                 self.check_owner()?;
                 match unseen {
@@ -213,7 +219,7 @@ impl Session<'_> {
         Ok(result)
     }
 
-    fn invite(&self, name: &str, options: crate::InviteOptions) -> Outcome {
+    fn invite(&self, name: &str, options: InviteOptions) -> Outcome {
         self.check_owner()?;
         let known = self
             .peer
@@ -222,7 +228,7 @@ impl Session<'_> {
             .iter()
             .any(|device| device.name.as_str() == name);
         let invite = self.block_on(self.peer.invite_with(name, options))?;
-        Ok(json!({ "invite": invite.to_string(), "known": known }))
+        Ok(json!({ "invite": invite.to_string(), "known": known, "grant": invite.grant() }))
     }
 
     /// An invite holds keys, which the socket's group is not trusted with.

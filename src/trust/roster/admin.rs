@@ -5,7 +5,7 @@ use super::{MAX_DEVICES, Roster, unix_seconds};
 use crate::{
     sync::DeviceName,
     trust::{
-        Error, Exclusion, Invite, InviteOptions, Replacement, Revocation,
+        Access, Error, Exclusion, Invite, InviteOptions, Replacement, Revocation,
         address::{self, Contact, DEFAULT_LISTEN},
     },
 };
@@ -23,17 +23,20 @@ impl Roster {
         if self.is_revoked(&name) {
             return Err(Error::Revoked(name));
         }
+        let access = self.access_for(&name, options)?;
         let current = self.records().generation_of(&name);
         let generation = current.saturating_add(options.replace.into());
         let contacts = self.contacts_for(&name);
         let identity = self
             .identity()
-            .issue(&name, generation, options.admin, contacts)?;
+            .issue(&name, generation, &access, contacts)?;
         if options.replace {
             let replacement = Replacement::new(identity.key().clone(), self.identity().signer()?)?;
             self.change(|records| records.replace(replacement));
         }
-        self.change_device(&name, |records| records.list(&name));
+        self.change_device(&name, |records| {
+            records.note_access(identity.access()) | records.list(&name)
+        });
         self.save()?;
         Ok(Invite::new(identity))
     }
@@ -56,6 +59,9 @@ impl Roster {
     }
 
     pub(crate) fn forget(&self, name: &DeviceName) -> Result<(), Error> {
+        if self.identity().grant().is_some() {
+            return Err(Error::NotMember);
+        }
         self.check_not_own(name)?;
         self.check_known(name)?;
         self.change(|records| {
@@ -63,6 +69,23 @@ impl Roster {
             records.forget(name, held.max(unix_seconds()).min(u64::MAX - 1))
         });
         self.save()
+    }
+
+    fn access_for(&self, name: &DeviceName, options: &InviteOptions) -> Result<Access, Error> {
+        let held = self
+            .access_of(name)
+            .and_then(|access| access.grant().cloned());
+        let access = match (&options.grant, &held) {
+            (Some(_), _) if options.admin => return Err(Error::GuestAsAdmin),
+            _ if options.admin => Access::Admin,
+            _ if options.member => Access::Member,
+            (Some(grant), _) | (None, Some(grant)) => Access::Guest(grant.clone()),
+            (None, None) => Access::Member,
+        };
+        if access.grant() != held.as_ref() && !options.replace && self.check_known(name).is_ok() {
+            return Err(Error::OtherRights(name.clone()));
+        }
+        Ok(access)
     }
 
     fn check_admin_over(&self, name: &DeviceName) -> Result<(), Error> {
@@ -84,6 +107,7 @@ impl Roster {
     fn check_known(&self, name: &DeviceName) -> Result<(), Error> {
         let records = self.records();
         let is_known = records.devices.contains_key(name)
+            || records.access.contains_key(name)
             || records.forgotten.contains_key(name)
             || records.revocation_of(name).is_some();
         is_known.then_some(()).ok_or_else(|| Error::UnknownDevice {
@@ -99,7 +123,8 @@ impl Roster {
             version: 0,
             addresses: address::for_invite(records.listen.unwrap_or(DEFAULT_LISTEN)),
         };
-        let mut others: Vec<_> = (records.devices.iter())
+        let mut others: Vec<_> = records
+            .members()
             .filter(|(name, device)| *name != invited && !device.advertised.is_empty())
             .map(|(name, device)| device.contact(name))
             .collect();

@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use self::records::{KnownDevice, Records, Revision};
+use self::records::{FILE_VERSION, KnownDevice, Records, Revision};
 use super::{
-    DeviceKey, Error, Exclusion, Identity, Replacement, Revocation,
+    Access, DeviceKey, Error, Exclusion, Identity, KnownAccess, Replacement, Revocation,
     address::{self, Contact},
     files,
 };
@@ -24,6 +24,8 @@ use crate::sync::DeviceName;
 
 /// Past this many, names that come by gossip alone are ignored.
 pub(crate) const MAX_DEVICES: usize = 1024;
+/// Past this many, what gossip says of the access of further names is ignored.
+const MAX_ACCESS_RECORDS: usize = 4 * MAX_DEVICES;
 const MAX_SEEN_ADDRESSES: usize = 3;
 
 /// A handle to the roster. It works with no network running.
@@ -42,6 +44,7 @@ struct Inner {
 pub(crate) struct Gossip {
     pub revocations: Vec<Revocation>,
     pub replacements: Vec<Replacement>,
+    pub access: Vec<KnownAccess>,
     pub contacts: Vec<Contact>,
     pub forgettings: Vec<Forgetting>,
 }
@@ -56,9 +59,20 @@ pub(crate) struct Forgetting {
 /// How much of the roster a reader has had.
 #[derive(Default)]
 pub(crate) struct Cursor {
+    /// A guest is told nothing of other guests.
+    for_guest: bool,
     revision: Revision,
     revocations: usize,
     replacements: usize,
+}
+
+impl Cursor {
+    pub fn new(for_guest: bool) -> Self {
+        Self {
+            for_guest,
+            ..Self::default()
+        }
+    }
 }
 
 /// The authority did not sign an exclusion.
@@ -94,9 +108,31 @@ impl Roster {
 
     /// The other devices that are not revoked, by name, each with its likeliest address.
     pub(crate) fn devices(&self) -> Vec<(DeviceName, Option<SocketAddr>)> {
-        (self.records().devices.iter())
-            .map(|(name, device)| (name.clone(), device.addresses().next()))
+        let records = self.records();
+        let address = |name, device: &KnownDevice| {
+            device
+                .addresses()
+                .next()
+                .filter(|_| !records.is_guest(name))
+        };
+        (records.devices.iter())
+            .map(|(name, device)| (name.clone(), address(name, device)))
             .collect()
+    }
+
+    pub(crate) fn access_of(&self, name: &DeviceName) -> Option<Access> {
+        Some(self.records().access.get(name)?.known.access.clone())
+    }
+
+    pub(crate) fn is_guest(&self, name: &DeviceName) -> bool {
+        self.records().is_guest(name)
+    }
+
+    /// Whether every other device that it has heard of, and that is not revoked, is a guest.
+    pub(crate) fn knows_only_guests(&self) -> bool {
+        let records = self.records();
+        let mut names = records.devices.keys().chain(records.forgotten.keys());
+        names.all(|name| records.is_guest(name) || records.revocation_of(name).is_some())
     }
 
     pub(crate) fn revoked(&self) -> Vec<DeviceName> {
@@ -141,11 +177,14 @@ impl Roster {
             .collect()
     }
 
-    /// The likeliest first.
+    /// The likeliest first. A guest has none, since it is the one that dials.
     pub(crate) fn addresses_of(&self, name: &DeviceName) -> Vec<SocketAddr> {
-        self.records()
+        let records = self.records();
+        let member = records
             .devices
             .get(name)
+            .filter(|_| !records.is_guest(name));
+        member
             .into_iter()
             .flat_map(KnownDevice::addresses)
             .collect()
@@ -154,31 +193,37 @@ impl Roster {
     pub(crate) fn device_at(&self, addresses: &[SocketAddr]) -> Option<DeviceName> {
         let records = self.records();
         let is_there = |device: &KnownDevice| device.addresses().any(|at| addresses.contains(&at));
-        let (name, _) = records
-            .devices
-            .iter()
-            .find(|(_, device)| is_there(device))?;
+        let (name, _) = records.members().find(|(_, device)| is_there(device))?;
         Some(name.clone())
     }
 
     pub(crate) fn gossip_since(&self, cursor: &mut Cursor) -> Gossip {
         let records = self.records();
+        let is_news = |name, revision| {
+            revision > cursor.revision && !(cursor.for_guest && records.is_guest(name))
+        };
+        let own = (cursor.revision == 0).then(|| self.identity().access());
+        let access = (records.access.iter())
+            .filter(|(name, held)| is_news(name, held.revision))
+            .map(|(_, held)| held.known.clone());
         let gossip = Gossip {
+            access: own.into_iter().chain(access).collect(),
             revocations: records.revocations[cursor.revocations..].to_vec(),
             replacements: records.replacements[cursor.replacements..].to_vec(),
             forgettings: (records.forgotten.iter())
-                .filter(|(_, device)| device.revision > cursor.revision)
+                .filter(|(name, device)| is_news(name, device.revision))
                 .map(|(name, device)| Forgetting {
                     name: name.clone(),
                     version: device.version,
                 })
                 .collect(),
             contacts: (records.devices.iter())
-                .filter(|(_, device)| device.revision > cursor.revision)
+                .filter(|(name, device)| is_news(name, device.revision))
                 .map(|(name, device)| device.contact(name))
                 .collect(),
         };
         *cursor = Cursor {
+            for_guest: cursor.for_guest,
             revision: records.revision,
             revocations: records.revocations.len(),
             replacements: records.replacements.len(),
@@ -197,7 +242,8 @@ impl Roster {
     pub(crate) fn latest_neighbours(&self) -> Vec<DeviceName> {
         let records = self.records();
         let names = records.latest_neighbours.iter();
-        let known = names.filter(|name| records.devices.contains_key(name));
+        let known =
+            names.filter(|name| records.devices.contains_key(name) && !records.is_guest(name));
         known.cloned().collect()
     }
 
@@ -240,6 +286,14 @@ impl Roster {
                 None => records.devices.len() < MAX_DEVICES,
             };
             is_news && records.advertise(contact.name, contact.version, contact.addresses)
+        });
+    }
+
+    pub(crate) fn merge_access(&self, known: KnownAccess) {
+        self.change_device(&known.name.clone(), |records| {
+            let has_room = records.access.len() < MAX_ACCESS_RECORDS
+                || records.access.contains_key(&known.name);
+            has_room && records.note_access(known)
         });
     }
 
@@ -311,7 +365,7 @@ impl Roster {
         let mut saved = self.0.saved.lock();
         let records = self.records().clone();
         if records.revision != *saved {
-            files::write(path, &records)?;
+            files::write(path, FILE_VERSION, &records)?;
             *saved = records.revision;
         }
         Ok(())

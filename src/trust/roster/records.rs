@@ -8,10 +8,12 @@ use super::MAX_DEVICES;
 use crate::{
     sync::DeviceName,
     trust::{
-        DeviceKey, Error, Exclusion, GroupId, Identity, Replacement, Revocation, address::Contact,
-        files,
+        DeviceKey, Error, Exclusion, GroupId, Identity, KnownAccess, Replacement, Revocation,
+        address::Contact, files,
     },
 };
+
+pub(super) const FILE_VERSION: u32 = 1;
 
 /// Counts the roster's changes in this run, so that a reader can ask for what is new to it.
 pub(super) type Revision = u64;
@@ -35,6 +37,9 @@ pub(super) struct Records {
     /// No name is both here and in `devices`.
     #[serde(default)]
     pub forgotten: BTreeMap<DeviceName, ForgottenDevice>,
+    /// It outlasts a forgetting, so that a forgotten guest keeps its grant.
+    #[serde(default)]
+    pub access: BTreeMap<DeviceName, AccessRecord>,
     /// The devices to dial first after a restart.
     #[serde(default)]
     pub latest_neighbours: Vec<DeviceName>,
@@ -67,6 +72,14 @@ pub(super) struct ForgottenDevice {
     pub revision: Revision,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct AccessRecord {
+    #[serde(flatten)]
+    pub known: KnownAccess,
+    #[serde(skip, default = "first_revision")]
+    pub revision: Revision,
+}
+
 impl Records {
     pub fn new(group: GroupId) -> Self {
         Self {
@@ -76,13 +89,14 @@ impl Records {
             revocations: Vec::new(),
             replacements: Vec::new(),
             forgotten: BTreeMap::new(),
+            access: BTreeMap::new(),
             latest_neighbours: Vec::new(),
             revision: first_revision(),
         }
     }
 
     pub fn load(path: &Path, identity: &Identity) -> Result<Option<Self>, Error> {
-        let Some(mut records) = files::read::<Self>(path)? else {
+        let Some(mut records) = files::read::<Self>(path, FILE_VERSION)? else {
             return Ok(None);
         };
         if records.group != identity.group() {
@@ -114,6 +128,27 @@ impl Records {
 
     pub fn generation_of(&self, name: &DeviceName) -> u64 {
         Replacement::latest(&self.replacements, name).map_or(0, |latest| latest.key.generation)
+    }
+
+    pub fn is_guest(&self, name: &DeviceName) -> bool {
+        self.access
+            .get(name)
+            .is_some_and(|held| held.known.access.grant().is_some())
+    }
+
+    pub fn note_access(&mut self, known: KnownAccess) -> bool {
+        let is_news = (self.access.get(&known.name)).is_none_or(|held| known.outranks(&held.known));
+        if is_news {
+            let revision = self.revision + 1;
+            self.access
+                .insert(known.name.clone(), AccessRecord { known, revision });
+        }
+        is_news
+    }
+
+    /// The other devices that are not guests, which are the only ones to be dialled.
+    pub fn members(&self) -> impl Iterator<Item = (&DeviceName, &KnownDevice)> {
+        self.devices.iter().filter(|(name, _)| !self.is_guest(name))
     }
 
     pub fn exclusion_of(&self, key: &DeviceKey) -> Option<Exclusion> {

@@ -1,0 +1,189 @@
+//! Guests, from the invite to their files.
+
+use std::{fs, path::Path};
+
+use serde_json::json;
+
+use crate::{
+    keys::{entry, has_notice},
+    support::{Device, eventually},
+};
+
+const RIGHTS: [&str; 4] = ["--add", "bans", "--read", "dns"];
+
+fn invite_guest(admin: &Device, name: &str, flags: &[&str]) -> String {
+    admin.ok(&[&["invite", name], flags].concat())
+}
+
+fn any_file_holds(dir: &Path, text: &str) -> bool {
+    fs::read_dir(dir).unwrap().any(|each| {
+        let path = each.unwrap().path();
+        if path.is_dir() {
+            return any_file_holds(&path, text);
+        }
+        path.is_file()
+            && fs::read(path)
+                .unwrap()
+                .windows(text.len())
+                .any(|part| part == text.as_bytes())
+    })
+}
+
+#[test]
+fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
+    let admin = Device::found("admin");
+    let admins_peer = admin.serve(&[]);
+    let member = admin.invite("member");
+    let members_peer = member.serve(&[]);
+    admin.ok(&["add", "keys", "hidden-member"]);
+    admin.ok(&["add", "dns", "nas.example"]);
+    admin.ok(&["add", "bans", "198.51.100.1"]);
+    admin.ok(&["wait", "--peers", "1"]);
+    admins_peer.stop();
+
+    // The member hears nothing of this guest but its certificate.
+    let guest = Device::blank().join(&invite_guest(&admin, "guest", &RIGHTS));
+    guest.ok(&["add", "bans", "203.0.113.7"]);
+    let guests_peer = guest.serve(&["--peer", &members_peer.address.to_string()]);
+    guest.ok(&["wait", "--peers", "1"]);
+    assert_eq!(member.list("bans"), ["198.51.100.1", "203.0.113.7"]);
+    assert_eq!(guest.list("dns"), ["nas.example"]);
+    guest.run(&["clear", "bans"]).fails_with("write");
+    guest.run(&["add", "dns", "evil.example"]).fails_with("add");
+    guest.run(&["forget", "admin"]).fails_with("guest");
+
+    member.ok(&["add", "keys", "hidden-later"]);
+    member.ok(&["add", "dns", "later.example"]);
+    eventually("a push arrives", || guest.list("dns").len() == 2);
+    let grant = json!({ "read": ["dns"], "add": ["bans"], "write": [], "quota": 100_000 });
+    for seen in [entry(&member, "guest").unwrap(), guest.status()] {
+        assert_eq!((&seen["role"], &seen["grant"]), (&json!("guest"), &grant));
+    }
+    assert_eq!(entry(&guest, "member").unwrap()["role"], "member");
+    assert_eq!(entry(&member, "admin").unwrap()["role"], "admin");
+    assert!(guest.ok(&["status"]).contains("add bans, read dns"));
+
+    guests_peer.stop();
+    assert!(any_file_holds(&guest.dir, "later.example") && !any_file_holds(&guest.dir, "hidden-"));
+    assert_eq!(
+        (member.list("bans").len(), member.list("keys").len()),
+        (2, 2)
+    );
+    eventually("an absent guest is no trouble", || {
+        entry(&member, "guest").unwrap()["problem"]["code"] == "guest_away"
+    });
+}
+
+#[test]
+fn a_grant_is_kept_by_any_admin_and_changes_only_by_replacing_the_key() {
+    let first = Device::found("first");
+    let _firsts_peer = first.serve(&[]);
+    let second = Device::blank().join(&first.ok(&["invite", "second", "--admin"]));
+    let _seconds_peer = second.serve(&[]);
+    first.ok(&["add", "keys", "k"]);
+    invite_guest(&first, "g", &RIGHTS);
+    eventually("the other admin hears", || entry(&second, "g").is_some());
+
+    for wider in [&["--member"][..], &["--admin"], &["--write", "dns"]] {
+        second
+            .run(&[&["invite", "g"], wider].concat())
+            .fails_with("--replace");
+    }
+    second
+        .run(&["invite", "first", "--read", "dns"])
+        .fails_with("--replace");
+    second
+        .run(&["invite", "x", "--read", "dns", "--admin"])
+        .fails_with("--admin");
+    let again = second.run(&["invite", "g", "--replace"]);
+    assert!(again.stderr.contains("add bans, read dns"), "{again:?}");
+    let guest = Device::blank().join(&again.ok());
+    let guests_peer = guest.serve(&[]);
+    guest.ok(&["wait", "--peers", "2"]);
+    assert_eq!(guest.status()["role"], "guest");
+
+    let widened = invite_guest(&first, "g", &["--replace", "--member"]);
+    eventually("the old key is told", || has_notice(&guest, "key_replaced"));
+    guest.ok(&["add", "bans", "not sent yet"]);
+    guests_peer.stop();
+    guest.ok(&["init", "--join", widened.trim()]);
+    let guests_peer = guest.serve(&[]);
+    eventually("it is a member, and lost nothing", || {
+        guest.list("keys") == ["k"] && second.list("bans") == ["not sent yet"]
+    });
+    assert_eq!(entry(&second, "g").unwrap()["role"], "member");
+
+    // And back, which must leave it nothing of what it may no longer read.
+    guests_peer.stop();
+    first.ok(&["add", "dns", "x"]);
+    let narrowed = invite_guest(&first, "g", &["--replace", "--read", "dns"]);
+    guest.ok(&["init", "--join", narrowed.trim()]);
+    let _guests_peer = guest.serve(&[]);
+    guest.ok(&["wait", "--peers", "2"]);
+    assert!(guest.list("dns") == ["x"] && !any_file_holds(&guest.dir, "not sent yet"));
+    assert_eq!((first.list("keys").len(), first.list("bans").len()), (1, 1));
+}
+
+#[test]
+#[ignore = "needs release 1"]
+fn release_1_refuses_a_guests_invite_identity_store_and_certificate() {
+    let admin = Device::found("admin");
+    let admins_peer = admin.serve(&[]);
+    let old = Device::blank()
+        .under_release1()
+        .join(&admin.ok(&["invite", "old"]));
+    let olds_peer = old.serve(&[]);
+    admin.ok(&["add", "keys", "k"]);
+    let invite = invite_guest(&admin, "guest", &RIGHTS);
+    admin.ok(&["wait", "--peers", "1"]);
+    admins_peer.stop();
+
+    let blank = Device::blank().under_release1();
+    blank
+        .run(&["init", "--join", invite.trim()])
+        .fails_with("newer");
+    let relabelled = invite.trim().replacen("dotset2-", "dotset1-", 1);
+    blank
+        .run(&["init", "--join", &relabelled])
+        .fails_with("certificate");
+
+    let guest = Device::blank().join(&invite);
+    guest.ok(&["add", "bans", "x"]);
+    guest
+        .under_release1()
+        .run(&["list", "bans"])
+        .fails_with("newer");
+    let guests_peer = guest.serve(&["--peer", &olds_peer.address.to_string()]);
+    eventually("the certificate is refused", || has_notice(&old, "refused"));
+    assert!(old.list("bans").is_empty() && old.status()["entries"] == 1);
+    guests_peer.stop();
+
+    olds_peer.stop();
+    for member in [&old, &admin] {
+        fs::copy(guest.dir.join("store"), member.dir.join("store")).unwrap();
+    }
+    old.run(&["list", "bans"]).fails_with("version");
+    admin.run(&["list", "bans"]).fails_with("guest");
+}
+
+#[test]
+fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
+    let admin = Device::found("admin");
+    let _admins_peer = admin.serve(&[]);
+    let invite = invite_guest(&admin, "g", &["--add", "bans", "--quota", "2"]);
+    // Two directories with one key each keep to the quota, and together do not.
+    let copies = [["a", "b"], ["c", "d"]].map(|[one, other]| {
+        let copy = Device::blank().join(&invite);
+        copy.ok(&["add", "bans", one, other]);
+        copy
+    });
+    let firsts_peer = copies[0].serve(&[]);
+    copies[0].ok(&["wait", "--peers", "1"]);
+    firsts_peer.stop();
+    let _seconds_peer = copies[1].serve(&[]);
+    eventually("both say so", || {
+        copies[1].ok(&["status"]).contains("took back 2 entries")
+            && admin.ok(&["status"]).contains("g: refused 2 writes")
+    });
+    assert_eq!(admin.list("bans"), ["a", "b"]);
+}
