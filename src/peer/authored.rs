@@ -53,6 +53,7 @@ impl Peer {
     /// Remove marks go too, so a two-phase set forgets what was removed from it. A concurrent
     /// write survives.
     pub async fn drop_set(&self, set: &SetId) -> Result<usize, Error> {
+        self.check_member()?;
         let (snapshot, set) = (self.read(|replica| replica.snapshot(set)), set.clone());
         let retire = move |dot| Write::retire(&set, dot);
         let writes: Vec<_> =

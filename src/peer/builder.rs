@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use super::{Error, Peer, Retention, history, setup, shared::Shared};
+use super::{Error, Peer, Retention, history, setup, shared::Shared, unsent};
 use crate::{
     faults::FaultSpec,
     net::{NetConfig, Network},
@@ -207,13 +207,12 @@ impl Builder {
             fault_seed: self.seed.unwrap_or_else(setup::random),
             ..self.settings
         };
-        Ok(Peer::new(Shared::start(
-            opened,
-            network,
-            links,
-            settings,
-            self.faults,
-        )))
+        let peer = Peer::new(Shared::start(opened, network, links, settings, self.faults));
+        if let Some(dir) = peer.dir().filter(|dir| unsent::exists(dir)) {
+            peer.shared
+                .spawn(unsent::write_again(peer.for_task(), dir.into()));
+        }
+        Ok(peer)
     }
 }
 

@@ -28,6 +28,9 @@ pub enum Error {
     /// A batch of one peer has a write to a set or map of another. Nothing was written.
     #[error("{0} belongs to another peer than the batch does")]
     OtherPeer(SetId),
+    /// This device is a guest, and no grant allows a merge, a sweep or a drop.
+    #[error("this device is a guest, and only a member can do that")]
+    MembersOnly,
     /// The store cannot be opened, or the disk refused a commit. A write that fails so may still
     /// take effect. Reads go on, and the peer recovers when the disk does.
     #[error(transparent)]

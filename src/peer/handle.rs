@@ -68,12 +68,12 @@ impl Peer {
     /// The set `NAME` (add-wins) or `NAME:POLICY`, with text for members. The command line sees
     /// them as they are. A set needs no creating: one that nobody wrote to is empty.
     pub fn strings(&self, set: &str) -> Result<Set<str>, Error> {
-        Ok(self.strings_by_id(&set.parse()?))
+        Ok(self.strings_by_id(&self.readable(set)?))
     }
 
     /// As [`strings`](Self::strings), with any bytes for members.
     pub fn bytes(&self, set: &str) -> Result<Set<[u8]>, Error> {
-        Ok(self.bytes_by_id(&set.parse()?))
+        Ok(self.bytes_by_id(&self.readable(set)?))
     }
 
     /// As [`strings`](Self::strings), with values of a serde type for members.
@@ -86,7 +86,7 @@ impl Peer {
         &self,
         set: &str,
     ) -> Result<Set<T>, Error> {
-        Ok(self.typed_by_id(&set.parse()?))
+        Ok(self.typed_by_id(&self.readable(set)?))
     }
 
     /// As [`strings`](Self::strings), for an id from [`sets`](Self::sets) or [`SetId::from_text`].
@@ -121,11 +121,17 @@ impl Peer {
 
     /// All that this peer knows, as a delta that any peer of its group can [`merge`](Self::merge).
     /// It is empty once a panic has stopped the peer.
+    ///
+    /// A guest gives its entries alone, since all that it may not read counts as removed there.
     pub fn state(&self) -> Delta {
         if self.shared.with(|core, _| core.panicked) {
             return Delta::default();
         }
-        self.read(Replica::state_snapshot).to_delta()
+        let state = self.read(Replica::state_snapshot).to_delta();
+        match self.check_member() {
+            Ok(()) => state,
+            Err(_) => state.with_removed(Default::default()),
+        }
     }
 
     /// Returns once every connected device, and at least one, has on disk all that this peer

@@ -31,12 +31,12 @@ impl Peer {
     /// The map `NAME` or `NAME:map`, with text for keys and values. The command line sees them as
     /// they are. A map needs no creating: one that nobody wrote to is empty.
     pub fn string_map(&self, map: &str) -> Result<Map<str, str>, Error> {
-        Ok(self.map(map.parse()?, Codec::TEXT, Codec::TEXT))
+        Ok(self.map(self.readable_map(map)?, Codec::TEXT, Codec::TEXT))
     }
 
     /// As [`string_map`](Self::string_map), with any bytes for keys and values.
     pub fn byte_map(&self, map: &str) -> Result<Map<[u8], [u8]>, Error> {
-        Ok(self.map(map.parse()?, Codec::BYTES, Codec::BYTES))
+        Ok(self.map(self.readable_map(map)?, Codec::BYTES, Codec::BYTES))
     }
 
     /// As [`string_map`](Self::string_map), with values of a serde type, stored as JSON.
@@ -48,12 +48,17 @@ impl Peer {
         &self,
         map: &str,
     ) -> Result<Map<str, V>, Error> {
-        Ok(self.map(map.parse()?, Codec::TEXT, Codec::LENIENT_JSON))
+        Ok(self.map(self.readable_map(map)?, Codec::TEXT, Codec::LENIENT_JSON))
     }
 
     /// The maps that have live entries, sorted.
     pub fn maps(&self) -> Vec<MapSummary> {
         self.read(Replica::maps)
+    }
+
+    fn readable_map(&self, map: &str) -> Result<MapId, Error> {
+        let map: MapId = map.parse()?;
+        self.check_readable(map.as_ref()).map(|()| map)
     }
 
     fn map<K: ?Sized + ToOwned, V: ?Sized + ToOwned>(

@@ -10,6 +10,7 @@ impl Peer {
     /// Merges a delta that came by some other way than the network, however old it is, and
     /// returns once the result is on disk. A large one is merged in parts, its entries first.
     pub async fn merge(&self, delta: &Delta) -> Result<Merged, Error> {
+        self.check_member()?;
         let slice_len = Settings::default().slice_len();
         let mut entries = delta.live().map(|(dot, entry)| (dot, entry.clone()));
         let mut removals = Removals::default();
@@ -34,6 +35,7 @@ impl Peer {
     /// That removes them on every device, so be sure that the clock is right. A peer does it by
     /// itself once a neighbour's clock agrees with its own, so only a lone device needs this.
     pub async fn sweep(&self) -> Result<usize, Error> {
+        self.check_member()?;
         let mut total = 0;
         while let count @ 1.. = self.change(Engine::sweep_by_own_clock).await? {
             total += count;

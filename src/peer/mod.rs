@@ -13,6 +13,7 @@ mod disk;
 mod error;
 mod feed;
 mod group;
+mod guest;
 mod handle;
 mod history;
 mod link;
@@ -29,6 +30,7 @@ mod status_watch;
 mod subscription;
 #[cfg(test)]
 mod tests;
+mod unsent;
 mod watch;
 mod watchers;
 mod write;

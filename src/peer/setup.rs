@@ -15,6 +15,7 @@ use super::{
     catch_up,
     disk::DiskThread,
     history::{Archive, History, Recorder},
+    unsent,
 };
 use crate::{
     crdt::{Replica, Writer},
@@ -121,7 +122,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
             Store::open
         };
         let (store, replica) =
-            open_store(&dir, identity.group().to_bytes(), Writer::new(random()))?;
+            open_store(&dir, unsent::owner_of(&identity), Writer::new(random()))?;
         let just_joined = identity.has_joined() && replica.seen().next().is_none();
         if just_joined {
             catch_up::mark(&dir);
@@ -222,7 +223,13 @@ fn identity(choices: &Builder, dir: Option<&Path>) -> Result<(Identity, Identity
     if let Some(dir) = dir.filter(|dir| Store::exists(dir)) {
         // An identity of another group, once saved, would shut the right one out.
         let offered = offered.as_ref().ok_or(Error::NoIdentity(dir.into()))?;
-        Store::open(dir, offered.group().to_bytes(), Writer::new(random()))?;
+        // Without its keys, a member's store may be all that is left of the group's sets.
+        let owner = Store::owner(dir, offered.group().to_bytes())?;
+        if owner.is_some_and(|owner| owner.guest.is_some()) {
+            unsent::set_store_aside(dir, offered)?;
+        } else {
+            Store::open(dir, unsent::owner_of(offered), Writer::new(random()))?;
+        }
     }
     let identity = match offered {
         Some(identity) => identity,
@@ -250,6 +257,7 @@ fn improve(
     let Some(improved) = improved.transpose()?.flatten() else {
         return Ok((present, IdentityChange::Unchanged));
     };
+    unsent::set_store_aside(dir, &improved)?;
     improved.save(dir)?;
     let change = match improved.is_admin() && !present.is_admin() {
         _ if improved.key().generation > present.key().generation => IdentityChange::Replaced,

@@ -130,6 +130,7 @@ impl Peer {
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
         let writes = writes.as_ref();
         self.warn_if_revoked();
+        self.check_grant(writes)?;
         if writes.len() > SLICE || chunks(writes).nth(1).is_some() {
             self.check_all(writes)?;
         }
@@ -157,6 +158,14 @@ impl Peer {
     pub(super) fn check_all(&self, writes: &[Write]) -> Result<(), Error> {
         for adds in check_alone(writes)?.chunks(SLICE) {
             self.read(|replica| adds.iter().try_for_each(|add| replica.check_add(add)))?;
+        }
+        Ok(())
+    }
+
+    fn check_grant(&self, writes: &[Write]) -> Result<(), Error> {
+        if self.shared.identity.grant().is_some() {
+            self.shared
+                .with(|core, _| core.engine.check_grant(writes))?;
         }
         Ok(())
     }

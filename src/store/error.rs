@@ -50,7 +50,7 @@ pub enum Error {
     },
     /// A later release wrote the store. It was left as it is.
     #[error(
-        "{} has format version {version}, and this release reads version {VERSION}; upgrade dotset",
+        "{} has format version {version}, and this release reads versions up to {VERSION}; upgrade dotset",
         path.display()
     )]
     #[non_exhaustive]
@@ -67,6 +67,18 @@ pub enum Error {
     )]
     #[non_exhaustive]
     OtherGroup {
+        /// The store.
+        path: PathBuf,
+    },
+    /// The store is a guest's and this device is a member, or the reverse, or it is that of
+    /// another guest's key or grant. It was left as it is.
+    #[error(
+        "{} was written under another role, key or grant than this device has; move that file \
+         away, and the peer will fetch the sets from the group",
+        path.display()
+    )]
+    #[non_exhaustive]
+    OtherGrant {
         /// The store.
         path: PathBuf,
     },
@@ -102,6 +114,7 @@ pub(super) enum Cause {
     Damaged(String),
     NewerFormat(u32),
     OtherGroup,
+    OtherGrant,
 }
 
 impl Cause {
@@ -119,6 +132,7 @@ impl Cause {
             },
             Self::Damaged(cause) => Error::Damaged { path, cause },
             Self::NewerFormat(version) => Error::NewerFormat { path, version },
+            Self::OtherGrant => Error::OtherGrant { path },
             Self::OtherGroup => Error::OtherGroup { path },
         }
     }

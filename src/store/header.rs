@@ -5,22 +5,30 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Cause, StoreFile};
+use super::{Cause, GuestKey, Owner, StoreFile};
 
-pub(super) const VERSION: u32 = 1;
+const MEMBERS_VERSION: u32 = 1;
+/// Release 1 must refuse a guest's store, or it would spread all that is hidden as removed.
+const GUESTS_VERSION: u32 = 2;
+pub(super) const VERSION: u32 = GUESTS_VERSION;
 /// A whole page, which keeps the database's pages aligned with the disk's.
 pub(super) const LEN: u64 = 4096;
 
 const MAGIC: &[u8; 8] = b"dotset\0\n";
 const CHECKSUM_LEN: usize = size_of::<u64>();
 const IDENTITY_LEN: usize = MAGIC.len() + size_of::<u32>() + 16 + CHECKSUM_LEN;
+const GUEST_LEN: usize = size_of::<GuestKey>() + CHECKSUM_LEN;
 /// In a sector of its own, because it is the only part that is ever rewritten.
 const RECEIPT_AT: u64 = 512;
 const RECEIPT_LEN: usize = size_of::<u64>() + CHECKSUM_LEN;
 
-pub(super) fn write(disk: &StoreFile, group: [u8; 16]) -> Result<(), Cause> {
+pub(super) fn write(disk: &StoreFile, owner: Owner) -> Result<(), Cause> {
     disk.set_len(LEN)?;
-    Ok(disk.write(0, &identity(VERSION, group))?)
+    let header = match owner.guest {
+        None => identity(MEMBERS_VERSION, owner.group),
+        Some(guest) => [identity(GUESTS_VERSION, owner.group), seal(&guest.0)].concat(),
+    };
+    Ok(disk.write(0, &header)?)
 }
 
 /// Notes that `commits` commits are durable.
@@ -30,10 +38,9 @@ pub(super) fn write_receipt(disk: &StoreFile, commits: u64) -> Result<(), Cause>
     Ok(disk.write(RECEIPT_AT, &seal(&commits.to_le_bytes()))?)
 }
 
-/// Refuses all but a store of this version and group. Returns the commits that it must hold.
-pub(super) fn check(disk: &StoreFile, group: [u8; 16]) -> Result<u64, Cause> {
-    let len = disk.len()?;
-    if len == 0 {
+/// Refuses all but a store of a known version and of `group`.
+pub(super) fn owner(disk: &StoreFile, group: [u8; 16]) -> Result<Owner, Cause> {
+    if disk.len()? == 0 {
         return Err(Cause::damaged("it is empty"));
     }
     let mut identity = [0; IDENTITY_LEN];
@@ -41,13 +48,29 @@ pub(super) fn check(disk: &StoreFile, group: [u8; 16]) -> Result<u64, Cause> {
     let (version, owner) = unseal(&identity)
         .and_then(|identity| identity.strip_prefix(MAGIC)?.split_first_chunk())
         .ok_or_else(|| Cause::damaged("it does not start as a dotset store does"))?;
-    match u32::from_le_bytes(*version) {
-        VERSION if owner == group => {}
-        VERSION => return Err(Cause::OtherGroup),
+    let guest = match u32::from_le_bytes(*version) {
         0 => return Err(Cause::damaged("it has no format version")),
+        MEMBERS_VERSION | GUESTS_VERSION if owner != group => return Err(Cause::OtherGroup),
+        MEMBERS_VERSION => None,
+        GUESTS_VERSION => {
+            let mut guest = [0; GUEST_LEN];
+            disk.read(IDENTITY_LEN as u64, &mut guest)?;
+            let guest = unseal(&guest).and_then(<[u8]>::first_chunk);
+            Some(GuestKey(
+                *guest.ok_or_else(|| Cause::damaged("its grant is unreadable"))?,
+            ))
+        }
         newer => return Err(Cause::NewerFormat(newer)),
+    };
+    Ok(Owner { group, guest })
+}
+
+/// Refuses all but a store of `expected`. Returns the commits that it must hold.
+pub(super) fn check(disk: &StoreFile, expected: Owner) -> Result<u64, Cause> {
+    if owner(disk, expected.group)? != expected {
+        return Err(Cause::OtherGrant);
     }
-    if len <= LEN {
+    if disk.len()? <= LEN {
         return Err(Cause::damaged("it is cut short"));
     }
     let mut receipt = [0; RECEIPT_LEN];

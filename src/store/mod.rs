@@ -8,6 +8,7 @@ mod disk;
 mod error;
 mod header;
 mod lock;
+mod owner;
 mod read_only;
 mod scratch;
 mod tables;
@@ -25,6 +26,7 @@ use redb::{Database, StorageBackend, backends::FileBackend};
 
 pub use error::Error;
 pub(crate) use lock::DirLock;
+pub(crate) use owner::{GuestKey, Owner};
 
 use self::{
     disk::{Body, Outline, Resyncing, StoreFile},
@@ -49,7 +51,7 @@ const CACHE_BYTES: usize = 4 << 20;
 pub(crate) struct Store {
     path: PathBuf,
     disk: StoreFile,
-    group: [u8; 16],
+    owner: Owner,
     /// The state that the disk is known to have.
     saved: Revision,
     /// Absent until the first commit and after a failed one. redb writes to a file even to open
@@ -66,14 +68,33 @@ impl Store {
         dir.join(FILE_NAME).exists()
     }
 
+    /// Whose the store in `dir` is, if there is one. That of another group is refused.
+    pub fn owner(dir: &Path, group: [u8; 16]) -> Result<Option<Owner>, Error> {
+        let path = dir.join(FILE_NAME);
+        let read = || {
+            header::owner(
+                &Resyncing::over(FileBackend::new(File::open(&path)?)),
+                group,
+            )
+        };
+        let owner = Self::exists(dir).then(read).transpose();
+        owner.map_err(|cause| cause.at(&path))
+    }
+
+    pub fn delete(self) -> Result<(), Error> {
+        let path = self.path.clone();
+        drop(self);
+        fs::remove_file(&path).map_err(|cause| Cause::Io(cause).at(&path))
+    }
+
     /// Loads the store in `dir`, first creating it if there is none. Hold the [`DirLock`].
     ///
     /// It never writes to an existing store.
-    pub fn open(dir: &Path, group: [u8; 16], writer: Writer) -> Result<(Self, Replica), Error> {
+    pub fn open(dir: &Path, owner: Owner, writer: Writer) -> Result<(Self, Replica), Error> {
         let path = dir.join(FILE_NAME);
-        let file = open_or_create(dir, group).map_err(|cause| cause.at(&path))?;
+        let file = open_or_create(dir, owner).map_err(|cause| cause.at(&path))?;
         let lock = DirLock::of(file.try_clone(), dir, &path)?;
-        let (mut store, replica) = Self::load(path, FileBackend::new(file), group, writer)?;
+        let (mut store, replica) = Self::load(path, FileBackend::new(file), owner, writer)?;
         store.lock = Some(lock);
         Ok((store, replica))
     }
@@ -81,12 +102,12 @@ impl Store {
     /// Loads the store in `dir`, on a read-only mount. Every commit fails.
     pub fn open_read_only(
         dir: &Path,
-        group: [u8; 16],
+        owner: Owner,
         writer: Writer,
     ) -> Result<(Self, Replica), Error> {
         let path = dir.join(FILE_NAME);
         let file = File::open(&path).map_err(|cause| Cause::Io(cause).at(&path))?;
-        Self::load(path, ReadOnly(FileBackend::new(file)), group, writer)
+        Self::load(path, ReadOnly(FileBackend::new(file)), owner, writer)
     }
 
     /// Saves all of `commit` or none of it. It is durable once this returns `Ok`.
@@ -119,7 +140,7 @@ impl Store {
     fn load(
         path: PathBuf,
         file: impl StorageBackend,
-        group: [u8; 16],
+        owner: Owner,
         writer: Writer,
     ) -> Result<(Self, Replica), Error> {
         let disk = Resyncing::over(file);
@@ -130,7 +151,7 @@ impl Store {
                 body,
                 copy,
                 revision,
-            } = inspect(&disk, group)?;
+            } = inspect(&disk, owner)?;
             tables::load(&copy, revision, &mut replica)?;
             // A killed process may have left its last commit in the system's cache only, and
             // the peer is about to tell its neighbours that it has all of this on disk.
@@ -141,7 +162,7 @@ impl Store {
         let store = Self {
             path,
             disk,
-            group,
+            owner,
             saved,
             database: None,
             loaded: Some(loaded),
@@ -158,7 +179,7 @@ impl Store {
         {
             return Ok(builder().create_with_backend(body)?);
         }
-        let Inspected { body, revision, .. } = inspect(&self.disk, self.group)?;
+        let Inspected { body, revision, .. } = inspect(&self.disk, self.owner)?;
         let failed_commit_took_effect = revision.commits == self.saved.commits.wrapping_add(1);
         if revision != self.saved && !failed_commit_took_effect {
             return Err(Cause::damaged("it was replaced while in use"));
@@ -185,8 +206,8 @@ struct Inspected {
 }
 
 /// Checks the header and all of redb's checksums, and recovers from a crash, on a scratch copy.
-fn inspect(disk: &StoreFile, group: [u8; 16]) -> Result<Inspected, Cause> {
-    let acknowledged = header::check(disk, group)?;
+fn inspect(disk: &StoreFile, owner: Owner) -> Result<Inspected, Cause> {
+    let acknowledged = header::check(disk, owner)?;
     let body = Body::of(disk);
     let copy = builder()
         .set_check_integrity_on_open(true)
@@ -203,13 +224,13 @@ fn inspect(disk: &StoreFile, group: [u8; 16]) -> Result<Inspected, Cause> {
     })
 }
 
-fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
+fn open_or_create(dir: &Path, owner: Owner) -> Result<File, Cause> {
     let path = dir.join(FILE_NAME);
     // A dangling link is not absent: it may lead to a disk that is not mounted yet.
     if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
         let draft = dir.join(DRAFT_NAME);
         let file = private_files::create_draft(&draft)?;
-        initialise(FileBackend::new(file), group)?;
+        initialise(FileBackend::new(file), owner)?;
         fs::rename(&draft, &path)?;
     }
     let file = File::options().read(true).write(true).open(&path)?;
@@ -220,9 +241,9 @@ fn open_or_create(dir: &Path, group: [u8; 16]) -> Result<File, Cause> {
 }
 
 /// Writes a store without entries to an empty `file`, durably.
-fn initialise(file: impl StorageBackend, group: [u8; 16]) -> Result<(), Cause> {
+fn initialise(file: impl StorageBackend, owner: Owner) -> Result<(), Cause> {
     let disk = Resyncing::over(file);
-    header::write(&disk, group)?;
+    header::write(&disk, owner)?;
     let database = builder().create_with_backend(Body::of(&disk))?;
     tables::apply(&database, Revision::default(), &Commit::default())?;
     Ok(database.close()?)

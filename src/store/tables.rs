@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Cause;
@@ -20,6 +20,8 @@ type Key = [u8; 16];
 pub(super) const PAGES: Rows = TableDefinition::new("pages");
 /// The first dot of a seen run, and the counter at which the run ends.
 const SEEN: Rows = TableDefinition::new("seen");
+/// The same for the runs that a guest removed itself. It exists once there is one.
+const OWN_REMOVALS: Rows = TableDefinition::new("own_removals");
 /// The one [`Revision`].
 const REVISION: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
 
@@ -64,11 +66,13 @@ pub(super) fn load(
         replica.merge(&page.map_err(|_| Cause::damaged("a page of entries is malformed"))?);
     }
     // After the pages, or their dots would count as removed.
-    for row in transaction.open_table(SEEN)?.iter()? {
-        let (key, end) = row?;
-        unaccounted.subtract(key.value(), end.value());
-        let run = read_run(key.value(), end.value());
-        replica.mark_seen(run.ok_or_else(|| Cause::damaged("a run of dots is malformed"))?);
+    let seen = transaction.open_table(SEEN)?;
+    load_runs(&seen, &mut unaccounted, |run| replica.mark_seen(run))?;
+    match transaction.open_table(OWN_REMOVALS) {
+        Err(TableError::TableDoesNotExist(_)) => {}
+        table => load_runs(&table?, &mut unaccounted, |run| {
+            replica.note_own_removal(run)
+        })?,
     }
     if unaccounted.checksum != 0 {
         return Err(Cause::damaged("entries are missing or altered"));
@@ -89,17 +93,46 @@ pub(super) fn apply(
         let rows = rows.map(|row| (row.start, &row.entries[..]));
         replace(&mut pages, &mut revision, range.dots, rows)?;
     }
-    let mut seen = transaction.open_table(SEEN)?;
-    for &run in &commit.seen {
-        let row = (run.first(), &run.end.to_be_bytes()[..]);
-        replace(&mut seen, &mut revision, run, [row])?;
+    drop(pages);
+    replace_runs(
+        &mut transaction.open_table(SEEN)?,
+        &mut revision,
+        &commit.seen,
+    )?;
+    if !commit.own_removals.is_empty() {
+        let mut table = transaction.open_table(OWN_REMOVALS)?;
+        replace_runs(&mut table, &mut revision, &commit.own_removals)?;
     }
-    drop((pages, seen));
     revision.commits = revision.commits.wrapping_add(1);
     let row = join(revision.commits, revision.checksum);
     transaction.open_table(REVISION)?.insert((), &row)?;
     transaction.commit()?;
     Ok(revision)
+}
+
+fn load_runs(
+    table: &impl ReadableTable<&'static Key, &'static [u8]>,
+    unaccounted: &mut Revision,
+    mut take: impl FnMut(Run),
+) -> Result<(), Cause> {
+    for row in table.iter()? {
+        let (key, end) = row?;
+        unaccounted.subtract(key.value(), end.value());
+        let run = read_run(key.value(), end.value());
+        take(run.ok_or_else(|| Cause::damaged("a run of dots is malformed"))?);
+    }
+    Ok(())
+}
+
+fn replace_runs(
+    table: &mut redb::Table<&'static Key, &'static [u8]>,
+    revision: &mut Revision,
+    runs: &[Run],
+) -> Result<(), Cause> {
+    runs.iter().try_for_each(|&run| {
+        let row = (run.first(), &run.end.to_be_bytes()[..]);
+        replace(table, revision, run, [row])
+    })
 }
 
 /// Puts `rows` in the place of the rows whose keys lie in `dots`. Equal rows are left alone.

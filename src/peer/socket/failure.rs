@@ -86,7 +86,7 @@ impl From<Error> for Failure {
                 Some(Box::new(WaitDetails { synced, behind })),
             ),
             Error::Offline | Error::Revoked => (Code::TimedOut, Some(Box::default())),
-            Error::Refused(_) => (Code::Refused, None),
+            Error::Refused(_) | Error::MembersOnly => (Code::Refused, None),
             Error::InvalidSet(_) | Error::InvalidName(_) => (Code::Invalid, None),
             Error::Store(_) => (Code::Disk, None),
             Error::ShutDown => (Code::ShutDown, None),

@@ -38,7 +38,15 @@ fn a_kill_during_creation_leaves_nothing_in_the_way() {
     for len in [0, 20, 4096, 5000, whole.len()] {
         let dir = tempdir().unwrap();
         fs::write(dir.path().join(DRAFT_NAME), &whole[..len]).unwrap();
-        let (_, replica) = Store::open(dir.path(), [9; 16], READER).unwrap();
+        let (_, replica) = Store::open(
+            dir.path(),
+            Owner {
+                group: [9; 16],
+                ..GROUP
+            },
+            READER,
+        )
+        .unwrap();
         assert!(replica.state().is_empty());
         assert!(!dir.path().join(DRAFT_NAME).exists());
     }
@@ -50,7 +58,15 @@ fn another_groups_store_is_refused_and_unchanged() {
     let path = dir.path().join(FILE_NAME);
     Store::open(dir.path(), GROUP, READER).unwrap();
     let bytes = fs::read(&path).unwrap();
-    let refusal = Store::open(dir.path(), [9; 16], READER).err();
+    let refusal = Store::open(
+        dir.path(),
+        Owner {
+            group: [9; 16],
+            ..GROUP
+        },
+        READER,
+    )
+    .err();
     assert!(fs::read(&path).unwrap() == bytes);
     assert_eq!(refusal, Some(Error::OtherGroup { path }));
 }

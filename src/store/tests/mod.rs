@@ -4,19 +4,23 @@ mod damage;
 mod failures;
 mod files;
 mod golden;
+mod guests;
 mod histories;
 mod test_disk;
 
 use std::ops::Range;
 
 use self::test_disk::TestDisk;
-use super::{Error, Store, initialise};
+use super::{Error, Owner, Store, initialise};
 use crate::{
     crdt::{Delta, DotSet, Replica, SetId, Write, Writer},
     sync::Commit,
 };
 
-const GROUP: [u8; 16] = *b"sixteen byte id!";
+const GROUP: Owner = Owner {
+    group: *b"sixteen byte id!",
+    guest: None,
+};
 /// The writer of a reopened replica, which no test writes as.
 const READER: Writer = Writer::new(0xfeed);
 

@@ -55,7 +55,7 @@ impl Engine {
         })
     }
 
-    pub(super) fn check_rights(&self, writes: &[Write]) -> Result<(), WriteError> {
+    pub(crate) fn check_rights(&self, writes: &[Write]) -> Result<(), WriteError> {
         self.as_guest().map_or(Ok(()), |(author, grant)| {
             writes
                 .iter()
