@@ -178,11 +178,6 @@ impl Identity {
         }
     }
 
-    /// What it may do, if it is a guest. No certificate says so yet.
-    pub(crate) fn grant(&self) -> Option<&crate::Grant> {
-        None
-    }
-
     pub(crate) fn is_admin(&self) -> bool {
         self.0.signer.is_some()
     }

@@ -29,6 +29,7 @@ use crate::trust::files;
 
 const DIR_NAME: &str = "history";
 const RETENTION_NAME: &str = "retention.json";
+const RETENTION_VERSION: u32 = 1;
 
 /// How much history a peer keeps. The oldest goes first, at whichever limit it meets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,12 +78,16 @@ impl Choice {
     pub fn apply(self, peer_dir: &Path) -> Option<Retention> {
         let dir = peer_dir.join(DIR_NAME);
         let path = dir.join(RETENTION_NAME);
-        let stored = || files::read::<Retention>(&path).ok().flatten();
+        let stored = || {
+            files::read::<Retention>(&path, RETENTION_VERSION)
+                .ok()
+                .flatten()
+        };
         match self {
             Self::AsBefore => dir.is_dir().then(|| stored().unwrap_or_default()),
             Self::Keep(retention) => {
                 if stored() != Some(retention)
-                    && let Err(error) = files::write(&path, &retention)
+                    && let Err(error) = files::write(&path, RETENTION_VERSION, &retention)
                 {
                     tracing::warn!(%error, "the history's limits cannot be saved");
                 }
