@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::crdt::{self, DecodeError, InvalidSetId, Policy, Right, SetId};
+use crate::crdt::{self, InvalidSetId, Policy, Right, SetId};
 
 /// The sets and maps that a guest may use, by name, and how many entries it may have in them.
 ///
@@ -99,13 +99,9 @@ impl Grant {
         self.quota
     }
 
-    /// The form that certificates, stores and commits hold. Equal grants have equal bytes.
+    /// Equal grants have equal bytes.
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         crdt::encode(self)
-    }
-
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self, DecodeError> {
-        crdt::decode_whole(bytes)
     }
 }
 
