@@ -38,6 +38,8 @@ pub mod faults;
 pub mod lab;
 mod named;
 mod sync;
+#[doc(hidden)]
+pub mod words;
 
 #[cfg(feature = "peer-base")]
 mod net;

@@ -48,6 +48,9 @@ mod outcome;
 mod plan;
 #[cfg(feature = "peer-base")]
 mod quic;
+// The binary prints its findings with this. It is no part of the API.
+#[doc(hidden)]
+pub mod report;
 mod schedule;
 mod shrink;
 mod step;

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use dotset::crdt::Timestamp;
-use indicatif::HumanCount;
+pub use dotset::words::{count, span, table};
 use serde::Serialize;
 
 use super::quote::is_hazard;
@@ -121,31 +121,6 @@ impl serde_json::ser::Formatter for EscapeHazards {
     }
 }
 
-/// As in `1 member` and `5,277 members`.
-pub fn count(number: u64, thing: &str) -> String {
-    match (number, thing.strip_suffix('y')) {
-        (1, _) => format!("1 {thing}"),
-        (_, Some(stem)) => format!("{} {stem}ies", HumanCount(number)),
-        (_, None) => format!("{} {thing}s", HumanCount(number)),
-    }
-}
-
-/// A length of time to its two largest units, as in `2h 5m`.
-pub fn span(time: Duration) -> String {
-    let whole = Duration::from_secs(time.as_secs());
-    let rounded = if whole.is_zero() {
-        Duration::from_millis(time.subsec_millis().into())
-    } else {
-        whole
-    };
-    humantime::format_duration(rounded)
-        .to_string()
-        .split(' ')
-        .take(2)
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
 /// The first moment that has no date, in milliseconds.
 pub const YEAR_10000: u64 = 253_402_300_800_000;
 
@@ -156,24 +131,4 @@ pub fn moment(at: Timestamp) -> String {
         millis => humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis))
             .to_string(),
     }
-}
-
-/// `rows` as lines, with their columns aligned. An empty column is left out, and one long cell
-/// does not widen every row.
-pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(64)
-    });
-    let line = |row: &[String; N]| {
-        row.iter()
-            .zip(widths)
-            .filter(|&(_, width)| width > 0)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect::<String>()
-    };
-    rows.iter().map(|row| line(row).trim_end().into()).collect()
 }

@@ -1,8 +1,7 @@
 //! `dotset chaos`: seeded runs of the real sync code, checked, shrunk and drawn.
 
-mod report;
+mod json;
 mod runs;
-mod summary;
 
 use std::{
     fmt::Display,
@@ -19,12 +18,15 @@ use clap::{
     value_parser,
 };
 use dotset::{
-    chaos::{Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload},
+    chaos::{
+        Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
+        report::{self, Findings, summary},
+    },
     crdt::Policy,
     faults::FaultSpec,
 };
 
-use self::runs::{Findings, Source};
+use self::runs::Source;
 use super::output;
 
 const DEFAULT_RUNS: u64 = 100;
@@ -108,7 +110,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let command = args.replay.is_none().then(|| args.command(&findings));
     let printed = if args.json {
-        output::print_json(&summary::json(&findings, command.as_deref()))
+        output::print_json(&json::json(&findings, command.as_deref()))
     } else {
         output::print_lines(summary::lines(&findings, command.as_deref()))
     };

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::Result;
-use dotset::chaos::{Plan, Schedule, Stats, Violation};
+use dotset::chaos::{
+    Plan, Schedule, Stats, Violation,
+    report::{Failure, Findings, Shrunk},
+};
 use rayon::prelude::*;
 
 use crate::cli::progress::Progress;
@@ -17,28 +20,6 @@ const QUIC_RUNS_PER_CORE: usize = 3;
 pub enum Source {
     Drawn(Plan, RangeInclusive<u64>),
     Saved(Schedule),
-}
-
-/// What all the runs came to.
-pub struct Findings {
-    pub runs: u64,
-    pub violations: u64,
-    pub stats: Stats,
-    pub over_quic: bool,
-    /// The failing run with the lowest seed, or else the first run.
-    pub shown: Schedule,
-    pub failure: Option<Failure>,
-}
-
-pub struct Failure {
-    pub violation: Violation,
-    /// Runs over QUIC do not repeat exactly, so they are not shrunk.
-    pub shrunk: Option<Shrunk>,
-}
-
-pub struct Shrunk {
-    pub schedule: Schedule,
-    pub violation: Violation,
 }
 
 #[derive(Default)]

@@ -1,11 +1,10 @@
-//! The findings as text, as JSON, and as a file to keep.
+//! The findings as text, and as a file to keep.
 
-use dotset::chaos::{Stats, Violation};
-use indicatif::HumanCount;
-use serde_json::{Value, json};
-
-use super::runs::{Findings, Shrunk};
-use crate::cli::output::{count, span, table};
+use super::{Findings, Shrunk};
+use crate::{
+    chaos::Stats,
+    words::{HumanCount, count, span, table},
+};
 
 /// A shrunk schedule with more steps than this is for `--save`, not for the terminal.
 const MAX_STEPS_PRINTED: usize = 40;
@@ -143,73 +142,9 @@ fn tally<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> String {
 }
 
 /// The mean hops and copies with which an entry reaches a peer.
-fn spread(stats: &Stats) -> (f64, f64) {
+pub fn spread(stats: &Stats) -> (f64, f64) {
     let arrivals = stats.arrivals.max(1) as f64;
     (stats.hops as f64 / arrivals, stats.copies as f64 / arrivals)
-}
-
-pub fn json(findings: &Findings, command: Option<&str>) -> Value {
-    let stats = &findings.stats;
-    let (hops, copies) = spread(stats);
-    let mishaps = stats
-        .mishaps
-        .iter()
-        .map(|(mishap, &times)| (mishap.name(), times));
-    let simulated = |value: Value| (!findings.over_quic).then_some(value);
-    let failure = findings.failure.as_ref().map(|failure| {
-        let mut fields = violation_json(&failure.violation);
-        fields["seed"] = findings.shown.seed().into();
-        fields["repeat"] = command.into();
-        fields["shrunk"] = json!(failure.shrunk.as_ref().map(|shrunk| {
-            let mut fields = violation_json(&shrunk.violation);
-            fields["steps"] = shrunk.schedule.step_count().into();
-            fields["schedule"] = shrunk.schedule.to_string().into();
-            fields
-        }));
-        fields
-    });
-    json!({
-        "runs": findings.runs,
-        "violations": findings.violations,
-        "failure": failure,
-        "operations": stats.operations,
-        "waits": stats.waits,
-        "mishaps": Value::from_iter(mishaps),
-        "dropped": stats.faults.dropped,
-        "duplicated": stats.faults.duplicated,
-        "delayed": stats.faults.delayed,
-        "replayed": stats.faults.replayed,
-        "blocked": stats.faults.blocked,
-        "bytes": stats.bytes,
-        "slowest_convergence_ms": stats.slowest_convergence.as_millis(),
-        "messages": simulated(stats.messages.into()),
-        "merged": simulated(stats.merged.into()),
-        "merged_to_no_effect": simulated(stats.merged_to_no_effect.into()),
-        "copies_per_write": simulated(copies.into()),
-        "hops_per_write": simulated(hops.into()),
-        "most_hops": simulated(stats.most_hops.into()),
-        "most_connections": simulated(stats.most_connections.into()),
-        "expired": simulated(stats.expired.into()),
-        "vanished": simulated(stats.vanished.into()),
-        "keys_vanished": simulated(stats.keys_vanished.into()),
-        "keys_rolled_back": simulated(stats.keys_rolled_back.into()),
-        "older_values": simulated(stats.older_values.into()),
-        "stranded_stamps": simulated(stats.stranded_stamps.into()),
-        "equal_views": simulated(stats.equal_views.into()),
-        "guests_ahead": simulated(stats.guests_ahead.into()),
-        "refused": simulated(stats.refused.into()),
-        "unclosed_passes": simulated(stats.unclosed_passes.into()),
-    })
-}
-
-fn violation_json(violation: &Violation) -> Value {
-    json!({
-        "invariant": violation.invariant.name(),
-        "at_ms": violation.at.as_millis(),
-        "peer": violation.peer,
-        "dot": violation.dot,
-        "detail": violation.detail,
-    })
 }
 
 /// The smallest schedule that shows the finding, with the finding as a comment.

@@ -2,17 +2,14 @@
 
 mod chart;
 mod diagram;
+mod findings;
+pub mod summary;
 
 use std::fmt::{self, Display, Write};
 
-use dotset::chaos::Stats;
-use indicatif::HumanCount;
-
-use super::{
-    runs::{Findings, Shrunk},
-    summary,
-};
-use crate::cli::output::count;
+pub use self::findings::{Failure, Findings, Shrunk};
+use super::Stats;
+use crate::words::{HumanCount, count};
 
 const STYLE: &str = include_str!("report.css");
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use dotset::{
+use crate::{
     DeviceName,
     chaos::{Moment, MomentKind, Trace, Violation},
 };

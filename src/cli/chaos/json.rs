@@ -1,0 +1,71 @@
+//! The findings as JSON.
+
+use dotset::chaos::{
+    Violation,
+    report::{Findings, summary::spread},
+};
+use serde_json::{Value, json};
+
+pub fn json(findings: &Findings, command: Option<&str>) -> Value {
+    let stats = &findings.stats;
+    let (hops, copies) = spread(stats);
+    let mishaps = stats
+        .mishaps
+        .iter()
+        .map(|(mishap, &times)| (mishap.name(), times));
+    let simulated = |value: Value| (!findings.over_quic).then_some(value);
+    let failure = findings.failure.as_ref().map(|failure| {
+        let mut fields = violation_json(&failure.violation);
+        fields["seed"] = findings.shown.seed().into();
+        fields["repeat"] = command.into();
+        fields["shrunk"] = json!(failure.shrunk.as_ref().map(|shrunk| {
+            let mut fields = violation_json(&shrunk.violation);
+            fields["steps"] = shrunk.schedule.step_count().into();
+            fields["schedule"] = shrunk.schedule.to_string().into();
+            fields
+        }));
+        fields
+    });
+    json!({
+        "runs": findings.runs,
+        "violations": findings.violations,
+        "failure": failure,
+        "operations": stats.operations,
+        "waits": stats.waits,
+        "mishaps": Value::from_iter(mishaps),
+        "dropped": stats.faults.dropped,
+        "duplicated": stats.faults.duplicated,
+        "delayed": stats.faults.delayed,
+        "replayed": stats.faults.replayed,
+        "blocked": stats.faults.blocked,
+        "bytes": stats.bytes,
+        "slowest_convergence_ms": stats.slowest_convergence.as_millis(),
+        "messages": simulated(stats.messages.into()),
+        "merged": simulated(stats.merged.into()),
+        "merged_to_no_effect": simulated(stats.merged_to_no_effect.into()),
+        "copies_per_write": simulated(copies.into()),
+        "hops_per_write": simulated(hops.into()),
+        "most_hops": simulated(stats.most_hops.into()),
+        "most_connections": simulated(stats.most_connections.into()),
+        "expired": simulated(stats.expired.into()),
+        "vanished": simulated(stats.vanished.into()),
+        "keys_vanished": simulated(stats.keys_vanished.into()),
+        "keys_rolled_back": simulated(stats.keys_rolled_back.into()),
+        "older_values": simulated(stats.older_values.into()),
+        "stranded_stamps": simulated(stats.stranded_stamps.into()),
+        "equal_views": simulated(stats.equal_views.into()),
+        "guests_ahead": simulated(stats.guests_ahead.into()),
+        "refused": simulated(stats.refused.into()),
+        "unclosed_passes": simulated(stats.unclosed_passes.into()),
+    })
+}
+
+fn violation_json(violation: &Violation) -> Value {
+    json!({
+        "invariant": violation.invariant.name(),
+        "at_ms": violation.at.as_millis(),
+        "peer": violation.peer,
+        "dot": violation.dot,
+        "detail": violation.detail,
+    })
+}
