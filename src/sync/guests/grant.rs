@@ -161,7 +161,7 @@ mod tests {
         let rights = ["bans", "bans2", "a"].map(|name| grant.right(name));
         assert_eq!(rights, [Some(Right::Add), Some(Right::Read), None]);
         assert_eq!(grant.to_bytes(), b"\x01\x02b*\x01\x04bans\x00\xac\x02");
-        assert_eq!(Grant::from_bytes(&grant.to_bytes()), Ok(grant.clone()));
+        assert_eq!(crdt::decode_whole(&grant.to_bytes()), Ok(grant.clone()));
         assert!(grant.with(Right::Read, "bans:map").is_err());
     }
 }
