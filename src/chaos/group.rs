@@ -4,11 +4,11 @@ use std::{fmt, time::Duration};
 
 use super::{
     Stats, Topology, Violation,
+    engine::World,
     outcome::Verdict,
     plan::{LARGEST_FIXED, check_group},
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Skew, Step},
-    world::World,
 };
 use crate::{
     crdt::{MapId, Member, SetId, WriteError},
@@ -41,7 +41,7 @@ impl Group {
         if let Err(error) = check_group(peers, setup.topology) {
             panic!("{error}");
         }
-        let mut world = World::new(setup, None);
+        let mut world = World::of_engines(setup, None);
         let verdict = world.start_all();
         Self {
             world,
@@ -167,7 +167,7 @@ impl Group {
 
     /// Lets virtual time pass.
     pub fn run_for(&mut self, time: Duration) {
-        self.judged(|world| world.run_until(world.now() + time));
+        self.judged(|world| world.run_until(world.now + time));
     }
 
     /// Stops the faults, ends the partitions, restarts the peers that are down, and runs until
@@ -220,7 +220,7 @@ impl Group {
     /// The group stands still from its first violation on.
     fn judged(&mut self, change: impl FnOnce(&mut World) -> Verdict) {
         if self.verdict.is_ok() {
-            self.verdict = change(&mut self.world).map_err(|found| found.at(self.world.now()));
+            self.verdict = change(&mut self.world).map_err(|found| found.at(self.world.now));
         }
     }
 }
@@ -233,7 +233,7 @@ impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Group")
             .field("peers", &self.peers)
-            .field("now", &self.world.now())
+            .field("now", &self.world.now)
             .field("verdict", &self.verdict)
             .finish_non_exhaustive()
     }

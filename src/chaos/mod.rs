@@ -40,6 +40,7 @@
 
 mod disk;
 mod draw;
+mod engine;
 mod format;
 mod group;
 mod judge;

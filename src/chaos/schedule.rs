@@ -1,15 +1,11 @@
 //! A whole run, written down: the group, and what happens to it when.
 
-use std::{
-    num::NonZeroU64,
-    panic::{self, AssertUnwindSafe},
-    time::Duration,
-};
+use std::{num::NonZeroU64, time::Duration};
 
 use super::{
-    Flaw, Invariant, Outcome, Topology, Trace, Violation,
+    Flaw, Outcome, Topology, Trace,
+    engine::World,
     step::{PeerId, Timed},
-    world::World,
 };
 use crate::sync::{DeviceName, Grant, Settings};
 
@@ -146,36 +142,16 @@ impl Schedule {
 
     /// Takes the steps, stops the faults, lets the peers converge, and judges all of it.
     pub fn run(&self) -> Outcome {
-        self.run_in(&mut World::new(self.setup.clone(), None))
+        self.play(None).0
     }
 
     /// The same as [`run`](Self::run), with a record to draw pictures from.
     #[doc(hidden)]
     pub fn trace(&self) -> (Outcome, Trace) {
-        let mut world = World::new(self.setup.clone(), Some(Trace::default()));
-        let outcome = self.run_in(&mut world);
-        (outcome, world.into_trace())
+        self.play(Some(Trace::default()))
     }
 
-    fn run_in(&self, world: &mut World) -> Outcome {
-        let play = AssertUnwindSafe(|| {
-            world.start_all()?;
-            for Timed { at, step } in &self.steps {
-                world.run_until(*at)?;
-                world.take(step)?;
-            }
-            world.finish()
-        });
-        // A panic is a finding like any other: it has a seed, and it shrinks.
-        let result = panic::catch_unwind(play).unwrap_or_else(|payload| {
-            let text = payload.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(payload.downcast_ref::<&str>().copied());
-            let detail = format!("a panic: {}", text.unwrap_or("no message"));
-            Err(Violation::new(Invariant::Conduct, detail))
-        });
-        Outcome {
-            violation: result.err().map(|violation| violation.at(world.now())),
-            stats: world.stats(),
-        }
+    fn play(&self, trace: Option<Trace>) -> (Outcome, Trace) {
+        World::of_engines(self.setup.clone(), trace).play(&self.steps)
     }
 }

@@ -1,162 +1,194 @@
-//! The simulated machines and the wires between them, in virtual time.
+//! Simulated machines in virtual time: their disks and clocks, and the mishaps that befall them.
 //!
-//! This is a driver of [`Engine`](crate::engine::Engine), as a real peer is. It decides nothing about
-//! sync: it hands over time, messages and finished commits, and tells the judge what it did.
+//! What runs on the machines, and what it sends, is the [`Subject`]'s affair.
 
-mod buffer;
-mod finish;
-mod guests;
-mod lies;
-mod links;
-mod machine;
-mod steps;
-mod wire;
+mod mishaps;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::{self, AssertUnwindSafe},
     time::Duration,
 };
 
-use self::{buffer::SendBuffer, machine::Machine, wire::Flight};
+use fastrand::Rng;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::{
-    Invariant, Moment, MomentKind, PeerSample, Sample, Stats, Trace, Violation, judge::Judge,
-    outcome::Verdict, schedule::Setup, step::PeerId,
+    Invariant, Moment, MomentKind, Outcome, PeerSample, Sample, Stats, Trace, Violation,
+    outcome::Verdict,
+    schedule::Setup,
+    step::{Act, PeerId, Skew, Timed},
 };
 use crate::{
-    crdt::{Replica, Timestamp},
+    crdt::Timestamp,
+    faults::FaultSpec,
     sync::{DeviceName, Now},
 };
 
 /// The true time at which every run begins: the start of 2026.
 const EPOCH: Timestamp = Timestamp::from_millis(1_767_225_600_000);
-/// More timers than this at one moment mean that some peer spins.
-const MAX_TIMERS_AT_ONCE: u32 = 100_000;
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
-enum Planned {
-    /// Something of this peer's may be due: a timer, or a message that faults held back.
-    Wake(PeerId),
-    Arrive(Flight),
-    /// The commit of that life of the peer is over.
-    Committed {
-        peer: PeerId,
-        life: u32,
-    },
-    Dialled {
-        peer: PeerId,
-        life: u32,
-        name: DeviceName,
-    },
-    /// The peer finds out that its connection is dead.
-    Notice {
-        peer: PeerId,
-        other: PeerId,
-    },
+/// What is under test.
+pub(super) trait Subject: Sized {
+    /// What a machine loses in a crash.
+    type Process;
+    type Disk: Clone + Default;
+    /// What it puts on the agenda.
+    type Event;
+    /// What follows the run, and holds the subject to its promises.
+    type Judge;
+
+    /// Gives a machine that is down a process, from what its disk holds.
+    fn start(world: &mut World<Self>, peer: PeerId) -> Verdict;
+
+    /// The machine has lost this process.
+    fn crashed(world: &mut World<Self>, peer: PeerId, process: Self::Process) -> Verdict;
+
+    /// The event's time has come.
+    fn handle(world: &mut World<Self>, event: Self::Event) -> Verdict;
+
+    /// Does the subject's part of an act, after the world has done its own. If the act replaces
+    /// the disk, the peer is down at this point, and starts next.
+    fn act(world: &mut World<Self>, peer: PeerId, act: &Act) -> Verdict;
+
+    /// A partition or a block may have begun or ended.
+    fn links_changed(_: &mut World<Self>) -> Verdict {
+        Ok(())
+    }
+
+    /// Calls [`World::calm`], and checks what must follow.
+    fn finish(world: &mut World<Self>) -> Verdict;
+
+    /// How far each peer is from convergence.
+    fn distances(world: &World<Self>) -> Vec<usize>;
+
+    /// The counts that are not yet in [`World::stats`].
+    fn stats(world: &World<Self>) -> Stats;
+}
+
+/// A disk and a clock that last, and a process that comes and goes.
+pub(super) struct Machine<S: Subject> {
+    pub process: Option<S::Process>,
+    /// How often it has stopped. Events planned in an earlier life are void.
+    pub life: u32,
+    pub killed: bool,
+    pub disk: S::Disk,
+    pub backup: S::Disk,
+    pub fails_next_commit: bool,
+    pub skew: Skew,
+    /// Whether its clock has ever been wrong.
+    pub was_skewed: bool,
+    pub faults: FaultSpec,
+    /// Each machine has its own, so that dropping a step disturbs the others little.
+    pub rng: Rng,
+}
+
+impl<S: Subject> Machine<S> {
+    fn new(seed: u64, peer: PeerId) -> Self {
+        Self {
+            process: None,
+            life: 0,
+            killed: false,
+            disk: S::Disk::default(),
+            backup: S::Disk::default(),
+            fails_next_commit: false,
+            skew: Skew::NONE,
+            was_skewed: false,
+            faults: FaultSpec::default(),
+            rng: Rng::with_seed(xxh3_64_with_seed(&(peer.0 as u64).to_le_bytes(), seed)),
+        }
+    }
 }
 
 /// Two peers, in no order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Pair(PeerId, PeerId);
+pub(super) struct Pair(pub PeerId, pub PeerId);
 
 impl Pair {
-    fn of(a: PeerId, b: PeerId) -> Self {
+    pub fn of(a: PeerId, b: PeerId) -> Self {
         Self(a.min(b), a.max(b))
     }
 }
 
-/// Tells a connection from earlier ones between the same peers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct ConnectionId(u64);
-
-pub(super) struct World {
-    setup: Setup,
-    names: Vec<DeviceName>,
-    machines: Vec<Machine>,
-    connections: BTreeMap<Pair, ConnectionId>,
-    /// From and to, for each open connection of limited bandwidth.
-    buffers: BTreeMap<(PeerId, PeerId), SendBuffer>,
-    partitioned: BTreeSet<Pair>,
+pub(super) struct World<S: Subject> {
+    pub setup: Setup,
+    pub names: Vec<DeviceName>,
+    pub machines: Vec<Machine<S>>,
+    pub partitioned: BTreeSet<Pair>,
     /// One-way partitions, from and to.
-    muted: BTreeSet<(PeerId, PeerId)>,
-    now: Duration,
+    pub muted: BTreeSet<(PeerId, PeerId)>,
+    pub now: Duration,
     /// By time, then by the order in which they were planned.
-    agenda: BTreeMap<(Duration, u64), Planned>,
+    agenda: BTreeMap<(Duration, u64), S::Event>,
     planned: u64,
-    judge: Judge,
-    stats: Stats,
-    /// Pushes, Asks and Answers sent, and connections made.
-    busy_messages: u64,
-    connections_made: u64,
-    trace: Option<Trace>,
+    pub subject: S,
+    pub judge: S::Judge,
+    pub stats: Stats,
+    pub trace: Option<Trace>,
 }
 
-impl World {
-    pub fn new(setup: Setup, trace: Option<Trace>) -> Self {
+impl<S: Subject> World<S> {
+    /// Every peer is down.
+    pub fn new(setup: Setup, subject: S, judge: S::Judge, trace: Option<Trace>) -> Self {
         let peers = PeerId::all(setup.peers);
-        let mut world = Self {
+        Self {
             names: peers.clone().map(PeerId::name).collect(),
-            machines: peers.map(|peer| Machine::new(&setup, peer)).collect(),
-            connections: BTreeMap::new(),
-            buffers: BTreeMap::new(),
+            machines: peers.map(|peer| Machine::new(setup.seed, peer)).collect(),
             partitioned: BTreeSet::new(),
             muted: BTreeSet::new(),
             now: Duration::ZERO,
             agenda: BTreeMap::new(),
             planned: 0,
-            judge: Judge::new(setup.peers),
+            subject,
+            judge,
             stats: Stats::default(),
-            busy_messages: 0,
-            connections_made: 0,
             trace,
             setup,
-        };
-        for peer in world.peers() {
-            if let Some(grant) = world.setup.first_grant(peer).cloned() {
-                world.give_grant(peer, &grant);
-            }
         }
-        world
     }
 
-    pub fn now(&self) -> Duration {
-        self.now
+    /// Starts the peers, takes the steps, and finishes.
+    pub fn play(mut self, steps: &[Timed]) -> (Outcome, Trace) {
+        let result = caught(|| {
+            self.start_all()?;
+            for Timed { at, step } in steps {
+                self.run_until(*at)?;
+                self.take(step)?;
+            }
+            S::finish(&mut self)
+        });
+        self.conclude(result)
     }
 
-    /// `None` while the peer is down.
-    pub fn replica(&self, peer: PeerId) -> Option<&Replica> {
-        Some(self.machines[peer.0].process.as_ref()?.engine.replica())
+    /// What came of a run that was [`caught`].
+    pub fn conclude(mut self, result: Result<Verdict, String>) -> (Outcome, Trace) {
+        // A panic is a finding like any other: it has a seed, and it shrinks.
+        let result = result.unwrap_or_else(|message| {
+            Err(Violation::new(
+                Invariant::Conduct,
+                format!("a panic: {message}"),
+            ))
+        });
+        let outcome = Outcome {
+            violation: result.err().map(|violation| violation.at(self.now)),
+            stats: self.stats(),
+        };
+        self.sample();
+        (outcome, self.trace.unwrap_or_default())
     }
 
     pub fn stats(&self) -> Stats {
         let mut stats = self.stats.clone();
-        stats += self.judge.stats.clone();
-        for process in self.machines.iter().flat_map(|machine| &machine.process) {
-            stats.faults += process.engine.faults().counts();
-            stats.unclosed_passes += process.engine.counts().unclosed_passes;
-        }
+        stats += S::stats(self);
         stats
     }
 
-    pub fn into_trace(mut self) -> Trace {
-        self.sample();
-        self.trace.unwrap_or_default()
-    }
-
     pub fn run_until(&mut self, end: Duration) -> Verdict {
-        let mut timers = 0;
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
             let ((at, _), event) = next.remove_entry();
-            timers = if at == self.now {
-                timers + u32::from(matches!(event, Planned::Wake(_)))
-            } else {
-                0
-            };
-            if timers > MAX_TIMERS_AT_ONCE {
-                let detail = "a timer is due again and again, and time stands still".into();
-                return Err(Violation::new(Invariant::Conduct, detail));
-            }
             self.now = at;
-            self.handle(event)?;
+            S::handle(self, event)?;
             let last_sample = self.trace.as_ref().and_then(|trace| trace.samples.last());
             if last_sample.is_some_and(|last| last.at + SAMPLE_EVERY <= at) {
                 self.sample();
@@ -166,43 +198,34 @@ impl World {
         Ok(())
     }
 
-    fn handle(&mut self, event: Planned) -> Verdict {
-        match event {
-            Planned::Wake(peer) => self.wake(peer),
-            Planned::Arrive(flight) => self.arrive(&flight),
-            Planned::Committed { peer, life } if self.machines[peer.0].life == life => {
-                self.committed(peer)
-            }
-            Planned::Dialled { peer, life, name } if self.machines[peer.0].life == life => {
-                self.dialled(peer, &name)
-            }
-            Planned::Committed { .. } | Planned::Dialled { .. } => Ok(()),
-            Planned::Notice { peer, other } => self.notice(peer, other),
-        }
+    /// Whether a partition, or a block in either one's faults, parts the two.
+    pub fn is_cut(&self, a: PeerId, b: PeerId) -> bool {
+        let blocks = |a: PeerId, b: PeerId| self.machines[a.0].faults.blocks(&self.names[b.0]);
+        self.partitioned.contains(&Pair::of(a, b)) || blocks(a, b) || blocks(b, a)
     }
 
-    fn plan(&mut self, after: Duration, event: Planned) {
+    pub fn plan(&mut self, after: Duration, event: S::Event) {
         self.planned += 1;
         self.agenda.insert((self.now + after, self.planned), event);
     }
 
-    fn peers(&self) -> impl Iterator<Item = PeerId> + use<> {
+    pub fn peers(&self) -> impl Iterator<Item = PeerId> + use<S> {
         PeerId::all(self.setup.peers)
     }
 
-    fn is_up(&self, peer: PeerId) -> bool {
+    pub fn is_up(&self, peer: PeerId) -> bool {
         self.machines[peer.0].process.is_some()
     }
 
-    fn id_of(&self, name: &DeviceName) -> PeerId {
+    pub fn id_of(&self, name: &DeviceName) -> PeerId {
         PeerId::named(name.as_str(), self.setup.peers).expect("peers hear only of each other")
     }
 
-    fn true_time(&self) -> Timestamp {
+    pub fn true_time(&self) -> Timestamp {
         EPOCH.saturating_add(self.now)
     }
 
-    fn clocks(&self, peer: PeerId) -> Now {
+    pub fn clocks(&self, peer: PeerId) -> Now {
         Now {
             monotonic: self.now,
             wall: self.machines[peer.0].skew.reading(self.true_time()),
@@ -210,11 +233,11 @@ impl World {
     }
 
     /// Adds a moment to the trace, if there is one, and returns its place.
-    fn note(
+    pub fn note(
         &mut self,
         peer: Option<PeerId>,
         kind: MomentKind,
-        text: impl FnOnce(&Judge) -> String,
+        text: impl FnOnce(&S::Judge) -> String,
     ) -> Option<usize> {
         let moments = &mut self.trace.as_mut()?.moments;
         moments.push(Moment {
@@ -226,15 +249,13 @@ impl World {
         Some(moments.len() - 1)
     }
 
-    fn sample(&mut self) {
+    pub fn sample(&mut self) {
         if self.trace.is_none() {
             return;
         }
-        let survivors = self.peers().filter(|peer| !self.machines[peer.0].killed);
-        let distances = self.judge.distances(survivors);
         let peers = self
             .peers()
-            .zip(distances)
+            .zip(S::distances(self))
             .map(|(peer, behind)| PeerSample {
                 behind,
                 down: !self.is_up(peer),
@@ -254,4 +275,13 @@ impl World {
             trace.samples.push(sample);
         }
     }
+}
+
+/// What `work` returns, or the message of its panic.
+pub(super) fn caught<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied());
+        text.unwrap_or("no message").into()
+    })
 }

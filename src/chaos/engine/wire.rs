@@ -18,7 +18,7 @@ const MAX_BURST: usize = 1_000_000;
 const LARGE_ANSWER: usize = 2048;
 
 /// A frame on the wire.
-pub(super) struct Flight {
+pub(in crate::chaos) struct Flight {
     from: PeerId,
     to: PeerId,
     connection: Option<ConnectionId>,
@@ -61,7 +61,7 @@ impl World {
     fn transmit_to(&mut self, peer: PeerId, to: PeerId, link: &LinkId) -> Verdict {
         let now = self.clocks(peer);
         for _ in 0..MAX_BURST {
-            let buffer = self.buffers.get(&(peer, to));
+            let buffer = self.subject.buffers.get(&(peer, to));
             let has_room = buffer.is_none_or(|buffer| buffer.has_room(self.now));
             let process = self.machines[peer.0].process.as_mut();
             let Some(process) = process.filter(|it| has_room && it.engine.has_frame(link)) else {
@@ -92,7 +92,7 @@ impl World {
         self.stats.bytes += made.bytes.ok_or_else(too_long)? as u64;
         self.stats.messages += 1;
         let is_idle = matches!(made.message, Message::Digest(_) | Message::Neighbours(_));
-        self.busy_messages += u64::from(!is_idle);
+        self.subject.busy_messages += u64::from(!is_idle);
 
         let traced = self
             .trace
@@ -133,7 +133,7 @@ impl World {
             self.judge.check_secrecy(from, to, delta)?;
         }
         let mut leaves_at = self.now;
-        if let Some(buffer) = self.buffers.get_mut(&(from, to)) {
+        if let Some(buffer) = self.subject.buffers.get_mut(&(from, to)) {
             leaves_at = buffer.push(FRAME_HEADER + bytes.len(), self.now);
             if bytes.len() > LARGE_ANSWER
                 && let Ok(Message::Answer(answer)) = Message::decode(&bytes)
@@ -148,7 +148,7 @@ impl World {
         }
         let process = self.machines[from.0].process.as_ref();
         let sent = process.and_then(|process| process.traced.get(&number).copied());
-        let connection = self.connections.get(&Pair::of(from, to)).copied();
+        let connection = self.subject.connections.get(&Pair::of(from, to)).copied();
         let flight = Flight {
             from,
             to,
@@ -167,6 +167,7 @@ impl World {
     /// would. What a send buffer held is lost. `Blocked` is the one message that needs a reliable stream.
     fn gets_through(&self, flight: &Flight, message: &Message) -> bool {
         let open = self
+            .subject
             .connections
             .get(&Pair::of(flight.from, flight.to))
             .copied();

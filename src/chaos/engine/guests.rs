@@ -1,6 +1,6 @@
 //! Guests' keys, and the flaws that break the rules for guests.
 
-use super::World;
+use super::{World, machine::draw_key};
 use crate::{
     chaos::{Flaw, disk::MemoryDisk, outcome::Verdict, step::PeerId},
     crdt::{Author, Delta, DotSet, Right, Role},
@@ -9,23 +9,23 @@ use crate::{
 
 impl World {
     pub(super) fn author(&self, peer: PeerId) -> Author {
-        let machine = &self.machines[peer.0];
+        let (machine, device) = (&self.machines[peer.0], &self.subject.devices[peer.0]);
         let borrows = self.setup.flaw == Some(Flaw::BorrowName) && machine.life > 0;
         let name = &self.names[if borrows { 0 } else { peer.0 }];
-        let role = machine.grant.as_ref().map_or(Role::Member, |_| Role::Guest);
-        Author::new(name.as_str(), role, machine.key_id)
+        let role = device.grant.as_ref().map_or(Role::Member, |_| Role::Guest);
+        Author::new(name.as_str(), role, device.key_id)
     }
 
     /// What a member learns from the certificate of `peer`.
     pub(super) fn as_guest(&self, peer: PeerId) -> Option<Guest> {
-        let machine = &self.machines[peer.0];
-        let (name, grant) = (self.names[peer.0].clone(), machine.grant.clone()?);
-        Some(Guest::new(name, machine.key_id, grant))
+        let device = &self.subject.devices[peer.0];
+        let (name, grant) = (self.names[peer.0].clone(), device.grant.clone()?);
+        Some(Guest::new(name, device.key_id, grant))
     }
 
     /// The grant that `peer` holds its own writes to.
     pub(super) fn own_grant(&self, peer: PeerId) -> Option<Grant> {
-        let grant = self.machines[peer.0].grant.clone()?;
+        let grant = self.subject.devices[peer.0].grant.clone()?;
         if self.setup.flaw != Some(Flaw::GuestRetiresOthers) {
             return Some(grant);
         }
@@ -37,18 +37,21 @@ impl World {
     }
 
     pub(super) fn give_grant(&mut self, peer: PeerId, grant: &Grant) {
-        self.machines[peer.0].grant = Some(grant.clone());
+        self.subject.devices[peer.0].grant = Some(grant.clone());
         self.judge.granted(peer, self.author(peer), grant.clone());
     }
 
     /// The old key is void at once, at every member.
     pub(super) fn regrant(&mut self, peer: PeerId, grant: &Grant) -> Verdict {
         self.crash(peer)?;
-        let machine = &mut self.machines[peer.0];
-        machine.generation += 1;
+        let (machine, device) = (
+            &mut self.machines[peer.0],
+            &mut self.subject.devices[peer.0],
+        );
+        device.generation += 1;
         machine.backup = MemoryDisk::default();
         if self.setup.flaw != Some(Flaw::DotsByName) {
-            machine.draw_key();
+            device.key_id = draw_key(&mut machine.rng);
         }
         if self.setup.flaw != Some(Flaw::KeepStore) {
             machine.disk = MemoryDisk::default();

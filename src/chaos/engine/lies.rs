@@ -28,7 +28,7 @@ impl World {
         }
         let mut liar = Liar {
             author: self.author(guest),
-            generation: self.machines[guest.0].generation,
+            generation: self.subject.devices[guest.0].generation,
             own: process.engine.replica(),
             // It may have heard of dots that its member has not.
             known: (self.peers().filter_map(|peer| self.replica(peer)))

@@ -1,4 +1,4 @@
-//! One simulated machine: a disk and a clock that last, and a process that comes and goes.
+//! The engine on one machine: its start, its timers, its commits and its crash.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -7,40 +7,25 @@ use std::{
 };
 
 use fastrand::Rng;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Planned, World};
 use crate::{
     chaos::{
         Flaw, Invariant, Topology, Violation,
-        disk::MemoryDisk,
         judge::{Call, Receipt},
         outcome::Verdict,
         schedule::Setup,
-        step::{PeerId, Skew},
+        step::PeerId,
     },
     crdt::{DecodeError, Delta, Replica},
-    faults::FaultSpec,
     sync::{self, Commit, DeviceName, Engine, Grant, LinkId, Mesh, Settings, Ticket, WaitId},
 };
 
-pub(super) struct Machine {
-    pub process: Option<Process>,
-    /// How often it has stopped. Events planned in an earlier life are void.
-    pub life: u32,
-    pub killed: bool,
-    pub disk: MemoryDisk,
-    pub backup: MemoryDisk,
-    pub fails_next_commit: bool,
+/// What outlasts a crash, beside the store.
+pub(super) struct Device {
     /// What its roster has of them.
     pub latest_neighbours: Vec<DeviceName>,
     pub roster_lost: bool,
-    pub skew: Skew,
-    /// Whether its clock has ever been wrong.
-    pub was_skewed: bool,
-    pub faults: FaultSpec,
-    /// Each machine has its own, so that dropping a step disturbs the others little.
-    rng: Rng,
     first_nonce: u64,
     pub key_id: [u8; 32],
     pub grant: Option<Grant>,
@@ -48,7 +33,7 @@ pub(super) struct Machine {
     pub generation: u64,
 }
 
-pub(super) struct Process {
+pub(in crate::chaos) struct Process {
     pub engine: Engine,
     pub mesh: Option<Mesh>,
     pub mesh_due: Option<Duration>,
@@ -64,12 +49,8 @@ pub(super) struct Process {
     wake_at: Option<Duration>,
 }
 
-impl Machine {
-    pub fn new(setup: &Setup, peer: PeerId) -> Self {
-        let mut rng = Rng::with_seed(xxh3_64_with_seed(
-            &(peer.0 as u64).to_le_bytes(),
-            setup.seed,
-        ));
+impl Device {
+    pub fn new(setup: &Setup, peer: PeerId, rng: &mut Rng) -> Self {
         // A group with departed devices has a past, in which each peer met the next.
         let next = PeerId((peer.0 + 1) % setup.members());
         Self {
@@ -77,43 +58,25 @@ impl Machine {
                 .then(|| next.name())
                 .into_iter()
                 .collect(),
-            process: None,
-            life: 0,
-            killed: false,
-            disk: MemoryDisk::default(),
-            backup: MemoryDisk::default(),
-            fails_next_commit: false,
             roster_lost: false,
-            skew: Skew::NONE,
-            was_skewed: false,
-            faults: FaultSpec::default(),
             first_nonce: rng.u64(..),
-            key_id: std::array::from_fn(|_| rng.u8(..)),
+            key_id: draw_key(rng),
             grant: None,
             generation: 0,
-            rng,
         }
-    }
-
-    pub fn draw_key(&mut self) {
-        self.key_id = std::array::from_fn(|_| self.rng.u8(..));
     }
 }
 
-impl World {
-    pub fn start_all(&mut self) -> Verdict {
-        self.peers().try_for_each(|peer| self.start(peer))?;
-        self.sample();
-        Ok(())
-    }
+pub(super) fn draw_key(rng: &mut Rng) -> [u8; 32] {
+    std::array::from_fn(|_| rng.u8(..))
+}
 
-    pub(super) fn start(&mut self, peer: PeerId) -> Verdict {
+impl World {
+    pub(super) fn start_engine(&mut self, peer: PeerId) -> Verdict {
         let (now, flaw) = (self.clocks(peer), self.setup.flaw);
         let (author, grant) = (self.author(peer), self.own_grant(peer));
         let machine = &mut self.machines[peer.0];
-        if machine.process.is_some() || machine.killed {
-            return Ok(());
-        }
+        let device = &self.subject.devices[peer.0];
         let stored = match flaw {
             Some(Flaw::ForgetRemoved) => machine.disk.load_live(),
             _ => machine.disk.load(),
@@ -134,7 +97,7 @@ impl World {
         if flaw == Some(Flaw::ReuseWriter)
             && let Ok(mut draw) = planted.lock()
         {
-            *draw = Some(machine.first_nonce);
+            *draw = Some(device.first_nonce);
         }
         engine.set_author(author);
         engine.set_faults(machine.faults.clone(), now);
@@ -154,7 +117,7 @@ impl World {
             forged_answers: BTreeMap::new(),
             wake_at: None,
         });
-        if !machine.roster_lost {
+        if !device.roster_lost {
             self.fill_mesh(peer);
         }
         self.pump(peer)?;
@@ -163,14 +126,13 @@ impl World {
     }
 
     /// A commit in progress lands whole or not at all.
-    pub(super) fn crash(&mut self, peer: PeerId) -> Verdict {
-        let machine = &mut self.machines[peer.0];
-        let Some(process) = machine.process.take() else {
-            return Ok(());
-        };
-        machine.life += 1;
-        if let Some(mesh) = process.mesh.as_ref().filter(|_| !machine.roster_lost) {
-            machine.latest_neighbours = mesh.latest_neighbours();
+    pub(super) fn crashed(&mut self, peer: PeerId, process: Process) -> Verdict {
+        let (machine, device) = (
+            &mut self.machines[peer.0],
+            &mut self.subject.devices[peer.0],
+        );
+        if let Some(mesh) = process.mesh.as_ref().filter(|_| !device.roster_lost) {
+            device.latest_neighbours = mesh.latest_neighbours();
         }
         self.stats.faults += process.engine.faults().counts();
         self.stats.unclosed_passes += process.engine.counts().unclosed_passes;

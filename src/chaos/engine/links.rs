@@ -12,11 +12,6 @@ use crate::{
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl World {
-    pub(super) fn is_cut(&self, a: PeerId, b: PeerId) -> bool {
-        let blocks = |a: PeerId, b: PeerId| self.machines[a.0].faults.blocks(&self.names[b.0]);
-        self.partitioned.contains(&Pair::of(a, b)) || blocks(a, b) || blocks(b, a)
-    }
-
     fn can_connect(&self, a: PeerId, b: PeerId) -> bool {
         a != b
             && self.is_up(a)
@@ -48,15 +43,16 @@ impl World {
 
     /// To a peer that has not noticed the old connection's death, the new one takes its place.
     fn connect(&mut self, a: PeerId, b: PeerId) -> Verdict {
-        if self.connections.contains_key(&Pair::of(a, b)) {
+        if self.subject.connections.contains_key(&Pair::of(a, b)) {
             return Ok(());
         }
-        self.connections_made += 1;
-        let id = ConnectionId(self.connections_made);
-        self.connections.insert(Pair::of(a, b), id);
+        self.subject.connections_made += 1;
+        let id = ConnectionId(self.subject.connections_made);
+        self.subject.connections.insert(Pair::of(a, b), id);
         for (peer, other) in [(a, b), (b, a)] {
             if let Some(bandwidth) = self.setup.bandwidth {
-                self.buffers
+                self.subject
+                    .buffers
                     .insert((peer, other), SendBuffer::new(bandwidth));
             }
             self.learn_roster(peer);
@@ -81,14 +77,14 @@ impl World {
 
     /// Ends the connection, with what its buffers hold, and says whether there was one.
     fn disconnect(&mut self, a: PeerId, b: PeerId) -> bool {
-        self.buffers.remove(&(a, b));
-        self.buffers.remove(&(b, a));
-        self.connections.remove(&Pair::of(a, b)).is_some()
+        self.subject.buffers.remove(&(a, b));
+        self.subject.buffers.remove(&(b, a));
+        self.subject.connections.remove(&Pair::of(a, b)).is_some()
     }
 
     /// A peer that had lost its roster hears of the group again.
     pub(super) fn learn_roster(&mut self, peer: PeerId) {
-        if std::mem::take(&mut self.machines[peer.0].roster_lost) {
+        if std::mem::take(&mut self.subject.devices[peer.0].roster_lost) {
             self.fill_mesh(peer);
         }
     }
@@ -102,13 +98,12 @@ impl World {
             let name = format!("departed-{number}").parse().expect("it is a name");
             self.tell_mesh(peer, &name, Mesh::handle_hint);
         }
-        let machine = &mut self.machines[peer.0];
-        if let Some(mesh) = machine
+        if let Some(mesh) = self.machines[peer.0]
             .process
             .as_mut()
             .and_then(|process| process.mesh.as_mut())
         {
-            mesh.recall(&machine.latest_neighbours);
+            mesh.recall(&self.subject.devices[peer.0].latest_neighbours);
         }
     }
 
@@ -129,7 +124,12 @@ impl World {
     }
 
     pub(super) fn notice(&mut self, peer: PeerId, other: PeerId) -> Verdict {
-        if !self.connections.contains_key(&Pair::of(peer, other)) && self.close(peer, other) {
+        if !self
+            .subject
+            .connections
+            .contains_key(&Pair::of(peer, other))
+            && self.close(peer, other)
+        {
             self.tell_mesh(
                 peer,
                 &self.names[other.0].clone(),

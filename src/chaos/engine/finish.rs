@@ -5,12 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{World, buffer::time_for};
 use crate::{
     chaos::{
-        Invariant, MomentKind, Topology, Violation,
+        Invariant, Topology, Violation,
         outcome::Verdict,
-        step::{PeerId, Skew, Step},
+        step::{PeerId, Skew},
     },
     crdt::Replica,
-    faults::FaultSpec,
     sync::IDLE_TICK,
 };
 
@@ -29,10 +28,7 @@ impl World {
     /// Links that were never cut are not reopened, so that no fresh start can hide a stall.
     pub fn finish(&mut self) -> Verdict {
         let calm_at = self.now;
-        self.note(None, MomentKind::Calm, |_| "the faults stop".into());
-        self.apply(&Step::Faults(FaultSpec::default()))?;
-        self.apply(&Step::Heal)?;
-        self.start_all()?;
+        self.calm()?;
         for peer in self.peers() {
             self.learn_roster(peer);
             self.pump(peer)?;
@@ -89,7 +85,7 @@ impl World {
     }
 
     fn buffers_empty_at(&self) -> Duration {
-        let moments = self.buffers.values().map(|buffer| buffer.empty_at);
+        let moments = self.subject.buffers.values().map(|buffer| buffer.empty_at);
         moments.fold(self.now, Duration::max)
     }
 
@@ -176,6 +172,7 @@ impl World {
             |peer: PeerId| self.machines[peer.0].skew == Skew::NONE && !self.setup.is_guest(peer);
         let overdue = self.true_time().saturating_sub(self.setup.grace);
         let mut witnessed = self
+            .subject
             .connections
             .keys()
             .filter(|pair| is_right(pair.0) && is_right(pair.1));
@@ -210,18 +207,21 @@ impl World {
             self.run_until(self.buffers_empty_at() + COOL_DOWN.max(self.setup.notice))?;
             let (sent, busy, made) = (
                 self.stats.messages,
-                self.busy_messages,
-                self.connections_made,
+                self.subject.busy_messages,
+                self.subject.connections_made,
             );
             self.run_until(self.now + SILENCE)?;
             if self.judge.stats.expired > expired {
                 continue;
             }
-            let (sent, busy) = (self.stats.messages - sent, self.busy_messages - busy);
+            let (sent, busy) = (
+                self.stats.messages - sent,
+                self.subject.busy_messages - busy,
+            );
             // Each tick may bring a list of neighbours too, and a new link begins with a flurry.
             let ticks = SILENCE.as_secs() / IDLE_TICK.as_secs() + 1;
-            let idle =
-                4 * ticks * self.connections.len() as u64 + 50 * (self.connections_made - made);
+            let idle = 4 * ticks * self.subject.connections.len() as u64
+                + 50 * (self.subject.connections_made - made);
             if busy > 0 || sent > idle {
                 let detail = format!(
                     "peers that agree sent {sent} messages in {SILENCE:?}, {busy} of them pushes or repair"

@@ -1,0 +1,95 @@
+//! What a schedule's steps mean to the engine and its judge.
+
+use super::World;
+use crate::{
+    chaos::{
+        Flaw, Violation,
+        judge::WriteClock,
+        outcome::Verdict,
+        step::{Act, Batch, PeerId},
+    },
+    crdt::WriteError,
+    faults::FaultSpec,
+};
+
+impl World {
+    pub(super) fn act(&mut self, peer: PeerId, act: &Act) -> Verdict {
+        match act {
+            Act::Write(batch) => drop(self.write(peer, batch)?),
+            Act::Wait => self.begin_wait(peer)?,
+            Act::Faults(spec) => self.set_faults(peer, spec)?,
+            Act::Kill => self.judge.lost_disk(peer),
+            Act::Backup => self.judge.backed_up(peer),
+            Act::Restore => self.judge.restored(peer),
+            Act::Clone(source) => self.judge.cloned(peer, *source),
+            Act::Wipe => self.judge.wiped(peer),
+            Act::LoseRoster => {
+                self.subject.devices[peer.0].roster_lost = true;
+                self.crash(peer)?;
+                self.start(peer)?;
+            }
+            Act::Regrant(grant) => self.regrant(peer, grant)?,
+            Act::Lie(seed) => self.lie(peer, *seed)?,
+            Act::Clock(_) => self.read_clock(peer)?,
+            Act::Mute(_) | Act::Crash | Act::Start | Act::FailCommit => {}
+        }
+        Ok(())
+    }
+
+    /// Returns the policy's refusal, if there was one.
+    pub fn write(&mut self, peer: PeerId, batch: &Batch) -> Result<Option<WriteError>, Violation> {
+        let now = self.clocks(peer);
+        let clock = WriteClock {
+            reading: now.wall..=now.wall,
+            lead: now.wall.since(self.true_time()),
+        };
+        let Some(process) = &mut self.machines[peer.0].process else {
+            return Ok(None);
+        };
+        self.stats.operations += 1;
+        let writes = batch.writes(now.wall);
+        let result = process.engine.write(&writes, now);
+        let receipt = self.judge.wrote(
+            peer,
+            &writes,
+            result.is_err(),
+            &clock,
+            process.engine.replica(),
+        )?;
+        if let Ok(ticket) = result {
+            if process.engine.is_saved(ticket) || self.setup.flaw == Some(Flaw::EarlyAck) {
+                self.judge.acknowledged(peer, receipt);
+            } else {
+                process.unacknowledged.push_back((ticket, receipt));
+            }
+        }
+        self.pump(peer)?;
+        Ok(result.err())
+    }
+
+    pub(super) fn begin_wait(&mut self, peer: PeerId) -> Verdict {
+        let now = self.clocks(peer);
+        if let Some(process) = &mut self.machines[peer.0].process {
+            let nonce = process.engine.begin_wait(None, now);
+            process.waits.insert(nonce, self.judge.wait_began());
+        }
+        self.pump(peer)
+    }
+
+    /// Brings the peer's reads and watchers up to the time on its clock.
+    pub(super) fn read_clock(&mut self, peer: PeerId) -> Verdict {
+        let now = self.clocks(peer);
+        if let Some(process) = &mut self.machines[peer.0].process {
+            process.engine.handle_time(now);
+        }
+        self.pump(peer)
+    }
+
+    fn set_faults(&mut self, peer: PeerId, spec: &FaultSpec) -> Verdict {
+        let now = self.clocks(peer);
+        if let Some(process) = &mut self.machines[peer.0].process {
+            process.engine.set_faults(spec.clone(), now);
+        }
+        self.pump(peer)
+    }
+}
