@@ -2,12 +2,14 @@
 //!
 //! This set keeps, beside its live tags, the tags that it has seen. That is correct. A tempting
 //! saving is to keep only each writer's highest counter. The lab finds what that breaks, and
-//! shrinks a long random history to a few lines.
+//! shrinks a long random history to a few lines. On a network that keeps causal order there are no
+//! gaps, and the saving is safe.
 
 use std::{collections::BTreeSet, error::Error};
 
 use dotset::{
     crdt::{Dot, Writer},
+    faults::Delivery,
     lab::{Bounds, Entry, Kernel, Kind, Lab, Policy, Sampling, Write, Written},
 };
 
@@ -103,5 +105,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The script now serves as a regression test.
     assert!(!thrifty.run(&found.script)?.is_empty());
     assert!(exact.run(&found.script)?.is_empty());
+
+    bounds.delivery = Delivery::Causal;
+    assert!(thrifty.explore(bounds)?.exhausted);
+    println!("# Under causal delivery, that cannot happen.");
     Ok(())
 }

@@ -1,5 +1,24 @@
 //! Enums whose variants have names in files, flags and reports.
 
+/// The word is none of those that could stand there.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no {what} {word:?}: choose from {known}")]
+pub struct UnknownName {
+    what: &'static str,
+    word: String,
+    known: String,
+}
+
+impl UnknownName {
+    pub(crate) fn unknown(what: &'static str, word: &str, names: &[&str]) -> Self {
+        Self {
+            what,
+            word: word.chars().take(64).collect(),
+            known: names.join(", "),
+        }
+    }
+}
+
 /// Declares such an enum. `$what` is its kind in a sentence, and `$error` is what parsing an
 /// unknown word gives, made by `$error::unknown(what, word, names)`.
 macro_rules! named {

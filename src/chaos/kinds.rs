@@ -1,25 +1,6 @@
 //! The simulator's vocabulary, spelled as flags, files and reports spell it.
 
-use crate::named::named;
-
-/// The word is none of those that could stand there.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("there is no {what} {word:?}: choose from {known}")]
-pub struct UnknownName {
-    what: &'static str,
-    word: String,
-    known: String,
-}
-
-impl UnknownName {
-    fn unknown(what: &'static str, word: &str, names: &[&str]) -> Self {
-        Self {
-            what,
-            word: word.chars().take(64).collect(),
-            known: names.join(", "),
-        }
-    }
-}
+use crate::named::{UnknownName, named};
 
 named! {
     /// Which peers connect to which.

@@ -58,9 +58,10 @@ mod step;
 mod trace;
 mod world;
 
+pub use crate::named::UnknownName;
 pub use format::InvalidSchedule;
 pub use group::Group;
-pub use kinds::{Flaw, Invariant, Maps, Mishap, Topology, UnknownName, Workload};
+pub use kinds::{Flaw, Invariant, Maps, Mishap, Topology, Workload};
 pub use outcome::{Outcome, Stats, Violation};
 pub use plan::{InvalidPlan, Plan};
 #[cfg(feature = "peer-base")]

@@ -21,8 +21,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod delivery;
 mod schedule;
 mod spec;
 
+pub use delivery::Delivery;
 pub use schedule::{FaultCounts, Faults, Traffic};
 pub use spec::{FaultSpec, InvalidFaultSpec};

@@ -39,6 +39,7 @@ mod kernel;
 mod kernels;
 mod names;
 mod network;
+mod order;
 mod parse;
 mod run;
 mod sample;
@@ -60,7 +61,7 @@ pub use setup::{Flaw, KernelKind, Policy, Setup, SetupError};
 #[doc(hidden)]
 pub use {frame::Event, script::NarratedStep};
 
-use crate::crdt::Writer;
+use crate::{crdt::Writer, faults::Delivery};
 use kernels::{Compact, Flawed, State, Tombstone};
 use names::Names;
 use world::{Replicas, World};
@@ -120,7 +121,10 @@ impl Lab {
 
     /// Starts `script`, to be looked at one step at a time.
     pub fn start<'a>(&self, script: &'a Script) -> Run<'a> {
-        Run::new(script, self.replicas(script.names.clone()))
+        Run::new(
+            script,
+            self.replicas(Delivery::Unordered, script.names.clone()),
+        )
     }
 
     /// Tries every history within `bounds`, shortest first, until one breaks an invariant.
@@ -133,8 +137,8 @@ impl Lab {
         sample::sample(self, sampling)
     }
 
-    fn replicas(&self, names: Names) -> Box<dyn Replicas> {
-        self.subject.replicas(self.policy, names)
+    fn replicas(&self, delivery: Delivery, names: Names) -> Box<dyn Replicas> {
+        self.subject.replicas(self.policy, delivery, names)
     }
 }
 
@@ -149,13 +153,13 @@ impl std::fmt::Debug for Lab {
 
 /// A way to make kernels, with their type hidden so that [`Lab`] needs no parameter.
 trait Subject {
-    fn replicas(&self, policy: Policy, names: Names) -> Box<dyn Replicas>;
+    fn replicas(&self, policy: Policy, delivery: Delivery, names: Names) -> Box<dyn Replicas>;
     fn search(&self, policy: Policy, bounds: Bounds) -> explore::Searched;
 }
 
 impl<K: Kernel, F: Fn(Writer) -> K> Subject for F {
-    fn replicas(&self, policy: Policy, names: Names) -> Box<dyn Replicas> {
-        Box::new(World::new(self, policy, names))
+    fn replicas(&self, policy: Policy, delivery: Delivery, names: Names) -> Box<dyn Replicas> {
+        Box::new(World::new(self, policy, delivery, names))
     }
 
     fn search(&self, policy: Policy, bounds: Bounds) -> explore::Searched {

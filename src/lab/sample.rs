@@ -7,8 +7,9 @@ use super::{
     history::{MEMBERS, writes_of},
     names::Names,
     setup::check_bound,
-    world::Move,
+    world::{Move, Replicas},
 };
+use crate::faults::Delivery;
 
 /// Which random histories [`Lab::sample`] plays. The same values give the same result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct Sampling {
     pub steps: usize,
     /// Whether replicas also go back to snapshots. Default no.
     pub restores: bool,
+    /// The orders in which messages may arrive. Default unordered.
+    pub delivery: Delivery,
 }
 
 impl Default for Sampling {
@@ -37,6 +40,7 @@ impl Default for Sampling {
             members: 3,
             steps: 60,
             restores: false,
+            delivery: Delivery::Unordered,
         }
     }
 }
@@ -58,18 +62,24 @@ struct Sampler<'a> {
 }
 
 impl Sampler<'_> {
+    fn replicas(&self) -> Box<dyn Replicas> {
+        let names = Names::letters(self.sampling.replicas);
+        self.lab.replicas(self.sampling.delivery, names)
+    }
+
     /// The run of `seed` up to its first violation, if it has one.
     fn failing_run(&self, seed: u64) -> Option<Vec<Move>> {
         let mut rng = Rng::with_seed(seed);
         // A merge repairs so much that it hides mistakes, so half of the runs do without.
         let merges = rng.bool();
-        let mut replicas = self.lab.replicas(Names::letters(self.sampling.replicas));
+        let mut replicas = self.replicas();
         let (mut moves, mut authors) = (Vec::new(), Vec::new());
         for step in 1..=self.sampling.steps {
-            let change = self.draw(&mut rng, &authors, merges);
-            if replicas.apply(step, &change).is_err() {
+            let made = or_earlier(self.draw(&mut rng, &authors, merges), &authors)
+                .find(|change| replicas.apply(step, change).is_ok());
+            let Some(change) = made else {
                 continue;
-            }
+            };
             if let Move::Write { at, .. } = change {
                 authors.push(at);
             }
@@ -128,7 +138,7 @@ impl Sampler<'_> {
 
     /// `moves` up to their first violation, if they can be made and have one.
     fn failing_start(&self, mut moves: Vec<Move>) -> Option<Vec<Move>> {
-        let mut replicas = self.lab.replicas(Names::letters(self.sampling.replicas));
+        let mut replicas = self.replicas();
         for step in 1..=moves.len() {
             replicas.apply(step, &moves[step - 1]).ok()?;
             if !replicas.violations().is_empty() {
@@ -138,6 +148,16 @@ impl Sampler<'_> {
         }
         None
     }
+}
+
+/// `change`, and then the deliveries that an ordered network may need before it.
+fn or_earlier(change: Move, authors: &[usize]) -> impl Iterator<Item = Move> {
+    let (earlier, at) = match change {
+        Move::Receive { message, at } => (0..message, at),
+        _ => (0..0, 0),
+    };
+    let earlier = earlier.filter(move |&message| authors[message] != at);
+    std::iter::once(change).chain(earlier.map(move |message| Move::Receive { message, at }))
 }
 
 /// Drawn as 32 bits, so that a seed means the same on every platform.

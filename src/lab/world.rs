@@ -7,8 +7,12 @@ use super::{
     judge::{Breach, Facts},
     kernel::View,
     names::{self, Names},
+    order::{Heard, Place},
 };
-use crate::crdt::{Dot, Writer};
+use crate::{
+    crdt::{Dot, Writer},
+    faults::Delivery,
+};
 
 /// A change to one replica. The queue and its links only decide which moves can happen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +39,7 @@ pub(super) enum Move {
 pub(super) struct Node<K> {
     pub kernel: K,
     pub knows: Facts,
+    heard: Heard,
 }
 
 /// A kernel's delta, beside the judge's record of what it tells.
@@ -42,6 +47,7 @@ pub(super) struct Node<K> {
 pub(super) struct Message<D> {
     delta: D,
     tells: Facts,
+    place: Place,
 }
 
 /// All that came of one write.
@@ -53,9 +59,23 @@ pub(super) struct Authored<D> {
 }
 
 impl<K: Kernel> Node<K> {
-    pub fn new(kernel: K) -> Self {
-        let knows = Facts::default();
-        Self { kernel, knows }
+    pub fn new(make: &impl Fn(Writer) -> K, replica: usize, delivery: Delivery) -> Self {
+        let writer = names::writer(replica, 0);
+        Self {
+            kernel: make(writer),
+            knows: Facts::default(),
+            heard: Heard::new(delivery, writer),
+        }
+    }
+
+    pub fn restored(&mut self, fresh: Writer) {
+        self.kernel.restored(fresh);
+        self.heard.restored(fresh);
+    }
+
+    /// Whether the network's order lets this write's message arrive now.
+    pub fn admits(&self, message: &Message<K::Delta>) -> bool {
+        self.heard.admits(&message.place)
     }
 
     pub fn write(&mut self, policy: Policy, write: &Write) -> Result<Authored<K::Delta>, String> {
@@ -70,6 +90,7 @@ impl<K: Kernel> Node<K> {
             message: Message {
                 delta: written.delta,
                 tells: tells.clone(),
+                place: self.heard.write(),
             },
             tag: written.tag,
             did,
@@ -80,12 +101,14 @@ impl<K: Kernel> Node<K> {
     pub fn receive(&mut self, message: &Message<K::Delta>) {
         self.kernel.merge(&message.delta);
         self.knows.learn(&message.tells);
+        self.heard.receive(&message.place);
     }
 
     pub fn state(&self) -> Message<K::Delta> {
         Message {
             delta: self.kernel.state(),
             tells: self.knows.clone(),
+            place: self.heard.state(),
         }
     }
 }
@@ -114,8 +137,13 @@ pub(super) struct World<K: Kernel> {
 }
 
 impl<K: Kernel> World<K> {
-    pub fn new(make: &impl Fn(Writer) -> K, policy: Policy, names: Names) -> Self {
-        let node = |replica| Node::new(make(names::writer(replica, 0)));
+    pub fn new(
+        make: &impl Fn(Writer) -> K,
+        policy: Policy,
+        delivery: Delivery,
+        names: Names,
+    ) -> Self {
+        let node = |replica| Node::new(make, replica, delivery);
         let nodes: Vec<_> = (0..names.len()).map(node).collect();
         Self {
             policy,
@@ -151,7 +179,7 @@ impl<K: Kernel> World<K> {
             .ok_or_else(|| format!("{name} has no snapshot: `save {name}` first"))?;
         self.restores[at] += 1;
         let fresh = names::writer(at, self.restores[at]);
-        self.nodes[at].kernel.restored(fresh);
+        self.nodes[at].restored(fresh);
         Ok(())
     }
 
@@ -194,7 +222,11 @@ impl<K: Kernel> Replicas for World<K> {
         let changed = match *change {
             Move::Write { at, ref write } => self.write(step, at, write).map(|()| at)?,
             Move::Receive { message, at } => {
-                self.nodes[at].receive(&self.writes[message].message);
+                let message = &self.writes[message].message;
+                if !self.nodes[at].admits(message) {
+                    return Err("the network's order does not let it arrive now".into());
+                }
+                self.nodes[at].receive(message);
                 at
             }
             Move::Merge { from, into } => {

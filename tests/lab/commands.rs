@@ -146,6 +146,18 @@ fn what_explore_prints_is_a_script_that_fails() {
 }
 
 #[test]
+fn a_maximum_is_a_sound_clock_under_fifo_delivery() {
+    let explored = dotset_lab(
+        "explore --flaw maxima-as-clock --delivery fifo --writes 3",
+        "",
+    );
+    assert!(
+        explored.code == 0 && explored.out.contains("delivery fifo"),
+        "{explored:?}"
+    );
+}
+
+#[test]
 fn explore_exits_0_only_when_it_covered_everything() {
     // The start, and for an add at either replica, before and after it arrives.
     let covered = dotset_lab("explore --policy grow-only --writes 1", "");

@@ -4,6 +4,7 @@ use std::{cell::RefCell, collections::BTreeSet};
 
 use dotset::{
     crdt::{Dot, Writer},
+    faults::Delivery,
     lab::{
         Bounds, Counterexample, Entry, Flaw, Invariant, Kernel, KernelKind, Kind, Lab, Policy,
         Sampling, Script, Write, Written,
@@ -233,4 +234,78 @@ fn explore_reaches_every_replica_state_that_plain_scripts_reach() {
     assert!(lab.explore(bounds).unwrap().exhausted);
     assert!(scripted.len() > 100, "{}", scripted.len());
     assert_eq!(scripted.difference(&WITNESSED.take()).next(), None);
+}
+
+/// An operation-based set with no tombstones. A remove that overtakes its add is forgotten.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Operations {
+    last: Dot,
+    tags: Tags,
+}
+
+impl Kernel for Operations {
+    type Delta = Tags;
+
+    fn write(&mut self, write: &Write) -> Written<Tags> {
+        let mut delta = Tags::default();
+        if write.kind == Kind::Add {
+            self.last.counter += 1;
+            delta.added.insert(write.entry(self.last));
+        } else {
+            let observed = self.live().into_iter().filter(|e| e.member == write.member);
+            delta.removed.extend(observed.map(|entry| entry.tag));
+        }
+        self.merge(&delta);
+        Written::new(delta.added.first().map(|entry| entry.tag), delta)
+    }
+
+    fn merge(&mut self, delta: &Tags) {
+        self.tags.added.extend(delta.added.iter().cloned());
+        let held = self.tags.added.iter().map(|entry| entry.tag).collect();
+        self.tags.removed.extend(&delta.removed & &held);
+    }
+
+    fn state(&self) -> Tags {
+        self.tags.clone()
+    }
+
+    fn live(&self) -> BTreeSet<Entry> {
+        self.tags.live()
+    }
+
+    fn removed(&self) -> BTreeSet<Dot> {
+        self.tags.removed.clone()
+    }
+}
+
+#[test]
+fn each_order_of_delivery_rules_out_its_own_mistakes_and_no_others() {
+    let lab = Lab::new(Policy::AddWins, |writer| Operations {
+        last: Dot::new(writer, 0),
+        tags: Tags::default(),
+    });
+    // Under FIFO a remove can overtake only another replica's add, on the way to a third.
+    for (delivery, replicas, steps) in [
+        (Delivery::Unordered, 2, Some(4)),
+        (Delivery::Fifo, 2, None),
+        (Delivery::Fifo, 3, Some(5)),
+        (Delivery::Causal, 3, None),
+    ] {
+        let mut bounds = bounds(replicas, 3, 0);
+        bounds.delivery = delivery;
+        let explored = lab.explore(bounds).unwrap();
+        let found = explored
+            .counterexample
+            .map(|found| found.script.steps().len());
+        assert_eq!(
+            (found, explored.exhausted),
+            (steps, steps.is_none()),
+            "{delivery}"
+        );
+
+        let mut sampling = Sampling::default();
+        (sampling.delivery, sampling.replicas, sampling.runs) = (delivery, replicas, 50);
+        let sampled = lab.sample(sampling).unwrap();
+        assert_eq!(sampled.is_some(), steps.is_some(), "{delivery}");
+    }
 }

@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::ensure;
-use dotset::lab::{Bounds, Exploration, KernelKind, Lab, Policy, Setup};
+use dotset::{
+    faults::Delivery,
+    lab::{Bounds, Exploration, KernelKind, Lab, Policy, Setup},
+};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 
@@ -22,6 +25,10 @@ pub struct Args {
     /// What a write does
     #[arg(long, default_value_t, value_parser = one_of(Policy::ALL, Policy::name))]
     policy: Policy,
+
+    /// The orders in which messages may arrive
+    #[arg(long, default_value_t, value_parser = one_of(Delivery::ALL, Delivery::name))]
+    delivery: Delivery,
 
     /// How many replicas
     #[arg(long, value_name = "N", default_value_t = Bounds::default().replicas)]
@@ -64,6 +71,7 @@ impl Args {
         bounds.writes = self.writes;
         bounds.members = self.members;
         bounds.restores = self.restores;
+        bounds.delivery = self.delivery;
         bounds.max_states = self.max_states;
         bounds
     }
@@ -94,9 +102,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 /// All but the history is in comments, so the output can go straight to `dotset lab run`.
 fn print_script(args: &Args, found: &Exploration) -> io::Result<()> {
     let mut out = VerdictOutput;
+    let order = match args.delivery {
+        Delivery::Unordered => String::new(),
+        ordered => format!(", delivery {ordered}"),
+    };
     writeln!(
         out,
-        "# {}; replicas {}, writes {}, members {}, restores {}",
+        "# {}; replicas {}, writes {}, members {}, restores {}{order}",
         args.setup(),
         args.replicas,
         args.writes,
@@ -122,6 +134,7 @@ fn print_json(args: &Args, found: &Exploration) -> io::Result<()> {
         "writes": args.writes,
         "members": args.members,
         "restores": args.restores,
+        "delivery": args.delivery,
         "states": found.states,
         "violation": failing.map(|failing| json!({
             "invariant": failing.violation.invariant.number(),

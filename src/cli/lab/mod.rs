@@ -64,9 +64,9 @@ impl Choice {
 /// Parses one of `all`, and lists them in `--help`.
 fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
 where
-    T: Copy + Send + Sync + std::str::FromStr<Err = dotset::lab::SetupError>,
+    T: Copy + Send + Sync + std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>,
 {
-    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse())
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse::<T>())
 }
 
 fn flaw_or_none() -> impl TypedValueParser<Value = MaybeFlaw> {

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     crdt::{Dot, Writer},
+    faults::Delivery,
     lab::{
         Entry, Kernel, Policy, Write,
         intern::{Id, Interner, Memo},
@@ -76,11 +77,11 @@ impl<K: Kernel> Locals<K> {
         }
     }
 
-    pub fn start(&mut self, replica: usize, make: &impl Fn(Writer) -> K) -> Id {
+    pub fn start(&mut self, replica: usize, make: &impl Fn(Writer) -> K, delivery: Delivery) -> Id {
         let local = Local {
             replica: replica as u8,
             restores: 0,
-            node: self.intern(Node::new(make(names::writer(replica, 0)))),
+            node: self.intern(Node::new(make, replica, delivery)),
             snapshot: None,
         };
         self.locals.intern(local).0
@@ -112,12 +113,16 @@ impl<K: Kernel> Locals<K> {
         *self.written.entry(key).or_insert(wrote)
     }
 
+    /// A message that may not arrive now changes nothing.
     pub fn receive(&mut self, local: Id, message: Id) -> Id {
         if let Some(&known) = self.received.get(&[local, message]) {
             return known;
         }
         let mut node = self.node(local).clone();
-        node.receive(&self.messages[message].message);
+        let sent = &self.messages[message].message;
+        if node.admits(sent) {
+            node.receive(sent);
+        }
         let next = self.replace_node(local, node);
         *self.received.entry([local, message]).or_insert(next)
     }
@@ -145,7 +150,7 @@ impl<K: Kernel> Locals<K> {
         let mut node = self.nodes[local.snapshot?].clone();
         local.restores += 1;
         let fresh = names::writer(local.replica.into(), local.restores.into());
-        node.kernel.restored(fresh);
+        node.restored(fresh);
         local.node = self.intern(node);
         Some(self.locals.intern(local).0)
     }
@@ -190,7 +195,7 @@ impl<K: Kernel> Locals<K> {
     fn intern(&mut self, node: Node<K>) -> Id {
         let (id, is_new) = self.nodes.intern(node);
         if is_new {
-            let Node { kernel, knows } = &self.nodes[id];
+            let Node { kernel, knows, .. } = &self.nodes[id];
             let view = View::of(kernel);
             self.judged.push(Judged {
                 is_sound: knows.judge_view(&view).is_empty(),

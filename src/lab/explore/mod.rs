@@ -3,6 +3,7 @@
 //! The search is breadth-first, so the first failure that it meets is a shortest one. It stays
 //! small by keeping no queue: a message, once written, can arrive at any other replica any number
 //! of times. A duplicate is then a second arrival, and a drop or a partition is no arrival.
+//! An ordered network only takes some of those arrivals away.
 
 mod local;
 
@@ -15,7 +16,7 @@ use super::{
     setup::check_bound,
     world::Move,
 };
-use crate::crdt::Writer;
+use crate::{crdt::Writer, faults::Delivery};
 use local::Locals;
 
 const MAX_REPLICAS: usize = 4;
@@ -37,6 +38,8 @@ pub struct Bounds {
     pub restores: usize,
     /// Gives up after this many states, to bound memory. Default 10 million.
     pub max_states: usize,
+    /// The orders in which messages may arrive. Default unordered.
+    pub delivery: Delivery,
 }
 
 impl Default for Bounds {
@@ -47,6 +50,7 @@ impl Default for Bounds {
             members: 2,
             restores: 0,
             max_states: 10_000_000,
+            delivery: Delivery::Unordered,
         }
     }
 }
@@ -114,7 +118,7 @@ pub(super) fn search<K: Kernel>(
         locals: [0; MAX_REPLICAS],
     };
     for replica in 0..bounds.replicas {
-        start.locals[replica] = search.locals.start(replica, make);
+        start.locals[replica] = search.locals.start(replica, make, bounds.delivery);
     }
     search.states.intern(start);
     let end = search.run();
