@@ -122,8 +122,29 @@ pub struct Stats {
     pub guests_ahead: u64,
     /// Passes that applied their removals before they had every entry.
     pub unclosed_passes: u64,
-    /// The longest time from the end of the faults to convergence.
+    /// Runs in which all the running peers could reach each other at the end, and came to agree.
+    pub converged_runs: u64,
+    /// Runs in which kills left the group in pieces, so that only each piece had to agree.
+    pub split_runs: u64,
+    /// Runs in which kills left no two peers connected, so that convergence was not checked.
+    pub uncompared_runs: u64,
+    /// The longest time from the end of the faults to agreement, in converged and split runs.
     pub slowest_convergence: Duration,
+}
+
+impl Stats {
+    /// Counts a run in which each of `pieces` agreed, `time` after the faults stopped.
+    pub(super) fn count_agreement(&mut self, pieces: &[Vec<PeerId>], time: Duration) {
+        if pieces.iter().all(|piece| piece.len() < 2) {
+            self.uncompared_runs += 1;
+            return;
+        }
+        match pieces.len() {
+            1 => self.converged_runs += 1,
+            _ => self.split_runs += 1,
+        }
+        self.slowest_convergence = self.slowest_convergence.max(time);
+    }
 }
 
 impl AddAssign for Stats {
@@ -153,6 +174,9 @@ impl AddAssign for Stats {
         self.equal_views += other.equal_views;
         self.guests_ahead += other.guests_ahead;
         self.unclosed_passes += other.unclosed_passes;
+        self.converged_runs += other.converged_runs;
+        self.split_runs += other.split_runs;
+        self.uncompared_runs += other.uncompared_runs;
         self.slowest_convergence = self.slowest_convergence.max(other.slowest_convergence);
     }
 }

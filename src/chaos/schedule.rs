@@ -112,6 +112,33 @@ impl Setup {
             .flat_map(|b| PeerId::all(b.0.min(self.members())).map(move |a| (a, b)))
             .filter(|&(a, b)| self.joins(a, b))
     }
+
+    /// The running peers, grouped by who can reach whom: killed peers may leave a chain in pieces.
+    /// A guest relays nothing, so it comes last in the piece of a member that it connects to.
+    pub fn pieces(&self, is_up: impl Fn(PeerId) -> bool) -> Vec<Vec<PeerId>> {
+        let mut rest: Vec<_> = PeerId::all(self.peers)
+            .filter(|&peer| is_up(peer))
+            .collect();
+        let mut pieces = Vec::new();
+        while !rest.is_empty() {
+            let (mut piece, mut visited) = (vec![rest.remove(0)], 0);
+            while let Some(&peer) = piece.get(visited) {
+                let reaches = |other: &mut PeerId| !self.is_guest(peer) && self.joins(peer, *other);
+                piece.extend(rest.extract_if(.., reaches));
+                visited += 1;
+            }
+            piece.sort();
+            pieces.push(piece);
+        }
+        pieces
+    }
+
+    /// Pairs of running members. If each pair agrees, so does each piece.
+    pub fn partners(&self, is_up: impl Fn(PeerId) -> bool) -> Vec<(PeerId, PeerId)> {
+        let pieces = self.pieces(|peer| is_up(peer) && !self.is_guest(peer));
+        let pairs = pieces.iter().flat_map(|piece| piece.windows(2));
+        pairs.map(|pair| (pair[0], pair[1])).collect()
+    }
 }
 
 impl Schedule {

@@ -8,7 +8,7 @@ use super::{
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Step},
 };
-use crate::faults::FaultSpec;
+use crate::{faults::FaultSpec, sync::DeviceName};
 
 /// Shrinking stops after simulating this many messages. A limit in time would not repeat.
 const MESSAGE_BUDGET: u64 = 10_000_000;
@@ -19,11 +19,18 @@ impl Schedule {
     /// A schedule that breaks the same invariant with as few steps, peers and faults as can be
     /// found. One that passes is returned as it is.
     pub fn shrink(&self) -> Self {
+        self.shrink_with_names().0
+    }
+
+    /// The same, with the name that each of the remaining peers had before.
+    #[doc(hidden)]
+    pub fn shrink_with_names(&self) -> (Self, Vec<DeviceName>) {
         let Some(violation) = self.run().violation else {
-            return self.clone();
+            return (self.clone(), self.peers());
         };
         let mut shrinker = Shrinker {
             best: self.clone(),
+            former_names: self.peers(),
             invariant: violation.invariant,
             budget: MESSAGE_BUDGET,
         };
@@ -36,7 +43,7 @@ impl Schedule {
             shrinker.simplify_steps();
             shrinker.close_gaps();
             if shrinker.best == before {
-                return before;
+                return (before, shrinker.former_names);
             }
         }
     }
@@ -44,6 +51,7 @@ impl Schedule {
 
 struct Shrinker {
     best: Schedule,
+    former_names: Vec<DeviceName>,
     invariant: Invariant,
     budget: u64,
 }
@@ -88,8 +96,9 @@ impl Shrinker {
 
     fn drop_peers(&mut self) {
         for peer in PeerId::all(self.best.setup.peers).rev() {
-            if self.best.setup.members() > 2 || self.best.setup.is_guest(peer) {
-                self.attempt(|schedule| drop_peer(schedule, peer));
+            let may_go = self.best.setup.members() > 2 || self.best.setup.is_guest(peer);
+            if may_go && self.attempt(|schedule| drop_peer(schedule, peer)) {
+                self.former_names.remove(peer.0);
             }
         }
     }

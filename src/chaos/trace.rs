@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::{Mishap, step::PeerId};
+
 /// What happened in a run, in order of time.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -10,6 +12,18 @@ pub struct Trace {
     pub samples: Vec<Sample>,
     /// The steps, and the earliest of the messages that carried dots.
     pub moments: Vec<Moment>,
+    /// When the peers were found to agree, if they were.
+    pub agreed_at: Option<Duration>,
+    /// The running peers at that time, grouped by who could reach whom.
+    pub pieces: Vec<Vec<usize>>,
+}
+
+impl Trace {
+    pub(super) fn agreed(&mut self, at: Duration, pieces: &[Vec<PeerId>]) {
+        let numbers = |piece: &Vec<PeerId>| piece.iter().map(|peer| peer.0).collect();
+        self.agreed_at = Some(at);
+        self.pieces = pieces.iter().map(numbers).collect();
+    }
 }
 
 /// Every peer's condition at one time.
@@ -26,12 +40,14 @@ pub struct Sample {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PeerSample {
-    /// Its distance from convergence: the dots of which some other peer knows more.
+    /// Its distance from convergence: the dots of which some surviving member knows more.
     pub behind: usize,
     /// Whether it is not running.
     pub down: bool,
-    /// Whether a partition cuts one of its links, one way or both.
-    pub partitioned: bool,
+    /// During a partition, the first peer on its side.
+    pub side: Option<usize>,
+    /// Whether a single link of its own is cut, one way or both.
+    pub link_cut: bool,
 }
 
 /// One thing that happened.
@@ -46,6 +62,8 @@ pub struct Moment {
     pub kind: MomentKind,
     /// In a few words.
     pub text: String,
+    /// The first few dots that it is about, such as `+A:3` (live) or `-A:2` (removed).
+    pub dots: Vec<String>,
 }
 
 /// What kind of thing a [`Moment`] is.
@@ -54,8 +72,14 @@ pub struct Moment {
 pub enum MomentKind {
     /// An add or a remove.
     Write,
-    /// A peer stopped, whatever became of its disk.
-    Crash,
+    /// A peer told its caller that a write had succeeded.
+    Acknowledged,
+    /// A commit began, reached the disk, or failed.
+    Commit,
+    /// A mishap struck.
+    Mishap(Mishap),
+    /// Every peer's faults were replaced.
+    Faults,
     /// Any other step.
     Step,
     /// The faults stopped for good.

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod command;
+mod endings;
 mod files;
 mod group;
 mod guests;

@@ -279,9 +279,17 @@ impl Author {
         PeerId(self.setup.members() + self.below(self.setup.grants.len()))
     }
 
+    /// Most runs spare the peers that hold the group together, so that all survivors are compared.
     fn kill_a_third(&mut self) {
-        for _ in 0..self.setup.peers / 3 {
-            let victim = self.running_peer();
+        let (may_split, peers) = (self.setup.seed % 8 == 7, self.setup.peers);
+        for _ in 0..peers / 3 {
+            let drawn = self.running_peer();
+            let lives = |peer: PeerId| self.up_at[peer.0] < Duration::MAX;
+            let splits = |gone| self.setup.pieces(|peer| lives(peer) && peer != gone).len() > 1;
+            let victim = (drawn.0..drawn.0 + peers)
+                .map(|index| PeerId(index % peers))
+                .find(|&peer| lives(peer) && (may_split || !splits(peer)))
+                .unwrap_or(drawn);
             self.act(Duration::ZERO, victim, Act::Kill);
             self.up_at[victim.0] = Duration::MAX;
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{World, buffer::time_for};
 use crate::{
     chaos::{
-        Invariant, Topology, Violation,
+        Invariant, Violation,
         outcome::Verdict,
         step::{PeerId, Skew},
     },
@@ -35,7 +35,11 @@ impl World {
         }
 
         self.run_to(Self::check_agreement)?;
-        self.stats.slowest_convergence = self.stats.slowest_convergence.max(self.now - calm_at);
+        let pieces = self.setup.pieces(|peer| self.is_up(peer));
+        self.stats.count_agreement(&pieces, self.now - calm_at);
+        if let Some(trace) = &mut self.trace {
+            trace.agreed(self.now, &pieces);
+        }
         self.sample();
         self.drain()?;
 
@@ -93,19 +97,8 @@ impl World {
         self.peers().filter(|&peer| self.is_up(peer))
     }
 
-    /// Members that must agree. Peers that were killed may have left a chain in pieces.
     fn partners(&self) -> Vec<(PeerId, PeerId)> {
-        let members = || self.running().filter(|&peer| !self.setup.is_guest(peer));
-        if self.setup.topology == Topology::Mesh {
-            return members().zip(members().skip(1)).collect();
-        }
-        let pairs = self
-            .setup
-            .pairs()
-            .take_while(|&(_, b)| !self.setup.is_guest(b));
-        pairs
-            .filter(|&(a, b)| self.is_up(a) && self.is_up(b))
-            .collect()
+        self.setup.partners(|peer| self.is_up(peer))
     }
 
     /// The running members that a guest connects to.

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use super::{Planned, World};
 use crate::{
     chaos::{
-        Flaw, Invariant, Topology, Violation,
+        Flaw, Invariant, MomentKind, Topology, Violation,
         judge::{Call, Receipt},
         outcome::Verdict,
         schedule::Setup,
@@ -138,6 +138,7 @@ impl World {
         self.stats.unclosed_passes += process.engine.counts().unclosed_passes;
         if let Some(commit) = process.commit.filter(|_| machine.rng.bool()) {
             machine.disk.apply(commit);
+            self.note_commit(peer, "commit landed first");
             self.judge.commit_landed(peer);
         }
         self.judge.crashed(peer, &self.stored(peer)?)?;
@@ -159,20 +160,28 @@ impl World {
             return Ok(());
         };
         let fails = std::mem::take(&mut machine.fails_next_commit);
-        if let Some(commit) = process
+        let landed = process
             .commit
             .take()
-            .filter(|_| !fails || machine.rng.bool())
-        {
-            machine.disk.apply(commit);
-            self.judge.commit_landed(peer);
-        }
+            .filter(|_| !fails || machine.rng.bool());
         if fails {
             process.engine.handle_save_failed(now);
+            self.note_commit(peer, "commit fails");
         } else {
             process.engine.handle_saved(now);
         }
+        if let Some(commit) = landed {
+            self.machines[peer.0].disk.apply(commit);
+            self.note_commit(peer, "on disk");
+            self.judge.commit_landed(peer);
+        }
         self.pump(peer)
+    }
+
+    fn note_commit(&mut self, peer: PeerId, text: &str) {
+        self.note_dots(peer, MomentKind::Commit, text, |judge| {
+            judge.commit_dots(peer)
+        });
     }
 
     pub(super) fn wake(&mut self, peer: PeerId) -> Verdict {
@@ -216,6 +225,7 @@ impl World {
         }
         if commits {
             self.judge.commit_began(peer);
+            self.note_commit(peer, "commit begins");
             self.plan(self.setup.disk, Planned::Committed { peer, life });
         }
         Ok(())
@@ -239,10 +249,9 @@ impl World {
                 }
                 sync::Event::Saved(saved) => {
                     let waiting = &mut process.unacknowledged;
-                    while let Some((_, receipt)) =
-                        waiting.pop_front_if(|(ticket, _)| *ticket <= saved)
-                    {
-                        self.judge.acknowledged(peer, receipt);
+                    let count = waiting.partition_point(|(ticket, _)| *ticket <= saved);
+                    for (_, receipt) in waiting.drain(..count).collect::<Vec<_>>() {
+                        self.acknowledge(peer, receipt);
                     }
                 }
                 sync::Event::WaitOver(nonce, progress) => {

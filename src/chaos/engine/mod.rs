@@ -118,7 +118,9 @@ impl Subject for Engines {
     }
 
     fn distances(world: &World) -> Vec<usize> {
-        let survivors = world.peers().filter(|peer| !world.machines[peer.0].killed);
+        // A guest holds what it may not read as removed, which no member must catch up with.
+        let members = PeerId::all(world.setup.members());
+        let survivors = members.filter(|peer| !world.machines[peer.0].killed);
         world.judge.distances(survivors)
     }
 

@@ -3,8 +3,8 @@
 use super::World;
 use crate::{
     chaos::{
-        Flaw, Violation,
-        judge::WriteClock,
+        Flaw, MomentKind, Violation,
+        judge::{Judge, Receipt, WriteClock},
         outcome::Verdict,
         step::{Act, Batch, PeerId},
     },
@@ -56,15 +56,28 @@ impl World {
             &clock,
             process.engine.replica(),
         )?;
+        if let Some(write) = self
+            .trace
+            .as_mut()
+            .and_then(|trace| trace.moments.last_mut())
+        {
+            write.dots = self.judge.receipt_dots(&receipt);
+        }
         if let Ok(ticket) = result {
             if process.engine.is_saved(ticket) || self.setup.flaw == Some(Flaw::EarlyAck) {
-                self.judge.acknowledged(peer, receipt);
+                self.acknowledge(peer, receipt);
             } else {
                 process.unacknowledged.push_back((ticket, receipt));
             }
         }
         self.pump(peer)?;
         Ok(result.err())
+    }
+
+    pub(super) fn acknowledge(&mut self, peer: PeerId, receipt: Receipt) {
+        let dots = |judge: &Judge| judge.receipt_dots(&receipt);
+        self.note_dots(peer, MomentKind::Acknowledged, "acknowledges", dots);
+        self.judge.acknowledged(peer, receipt);
     }
 
     pub(super) fn begin_wait(&mut self, peer: PeerId) -> Verdict {

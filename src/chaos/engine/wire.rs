@@ -9,8 +9,6 @@ use crate::{
     sync::{CLOCK_TOLERANCE, FRAME_HEADER, Frame, LinkId, Made, Message},
 };
 
-/// A trace takes no more messages once it has this many moments.
-const MAX_MOMENTS: usize = 20_000;
 /// A peer that has this many messages for one link at one moment will never stop.
 const MAX_BURST: usize = 1_000_000;
 
@@ -94,19 +92,15 @@ impl World {
         let is_idle = matches!(made.message, Message::Digest(_) | Message::Neighbours(_));
         self.subject.busy_messages += u64::from(!is_idle);
 
-        let traced = self
-            .trace
-            .as_ref()
-            .is_some_and(|trace| trace.moments.len() < MAX_MOMENTS);
-        let shown = delta_of(&made.message).filter(|delta| traced && !delta.is_empty());
+        let shown = delta_of(&made.message).filter(|delta| !delta.is_empty());
         let kind = if made.message.is_push() {
             "push"
         } else {
             "repair"
         };
         let sent = shown.and_then(|delta| {
-            self.note(Some(peer), MomentKind::Sent, |judge| {
-                format!("{kind} {}", judge.caption(delta))
+            self.note_dots(peer, MomentKind::Sent, kind, |judge| {
+                judge.delta_dots(delta)
             })
         });
         if let Some(process) = &mut self.machines[peer.0].process {
@@ -252,7 +246,7 @@ impl World {
 
     fn note_fate(&mut self, to: PeerId, fate: Option<MomentKind>) {
         if let Some(fate) = fate {
-            self.note(Some(to), fate, |_| String::new());
+            self.note(Some(to), fate, "");
         }
     }
 }

@@ -5,6 +5,7 @@
 //! every input, the peer's replica must match that account, dot by dot.
 
 mod audit;
+mod captions;
 mod gate;
 mod guests;
 mod maps;
@@ -172,20 +173,6 @@ impl Judge {
         }
         self.retire_spent_stamps(peer);
         self.check(peer, [].into_iter(), replica)
-    }
-
-    /// The names of the dots in `delta`, such as `+A:3 -A:2`.
-    pub fn caption(&self, delta: &Delta) -> String {
-        const SHOWN: usize = 4;
-        let live = delta.live().map(|(dot, _)| ('+', dot));
-        let removed = delta.removed().runs().iter().flat_map(|run| run.dots());
-        let mut dots = live.chain(removed.map(|dot| ('-', dot)));
-        let shown = dots.by_ref().take(SHOWN);
-        let mut words: Vec<_> = shown
-            .map(|(sign, dot)| format!("{sign}{}", self.record.name(dot)))
-            .collect();
-        words.extend(dots.next().map(|_| "…".into()));
-        words.join(" ")
     }
 
     fn retire(&mut self, peer: PeerId, id: FactId) {

@@ -308,7 +308,8 @@ impl<'a> Rig<'a> {
             }
             sleep(CHECK_EVERY).await;
         }
-        self.stats.slowest_convergence = calm_at.elapsed();
+        let pieces = self.setup.pieces(|id| self.is_up(id));
+        self.stats.count_agreement(&pieces, calm_at.elapsed());
         let running = self.running();
         for (id, peer) in &running {
             self.check_members(*id, peer)?;
@@ -409,9 +410,10 @@ impl<'a> Rig<'a> {
     }
 
     fn partners(&self) -> impl Iterator<Item = (PeerId, PeerId)> {
-        let is_up = |id: PeerId| self.devices[id.0].peer.is_some();
-        self.setup
-            .pairs()
-            .filter(move |&(a, b)| is_up(a) && is_up(b))
+        self.setup.partners(|id| self.is_up(id)).into_iter()
+    }
+
+    fn is_up(&self, id: PeerId) -> bool {
+        self.devices[id.0].peer.is_some()
     }
 }

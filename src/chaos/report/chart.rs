@@ -140,7 +140,7 @@ impl<'a> Chart<'a> {
             base - 14.0
         )?;
         self.bands(page, peer, base, "cut", |sample| {
-            sample.partitioned && !sample.down
+            (sample.side.is_some() || sample.link_cut) && !sample.down
         })?;
         self.bands(page, peer, base, "down", |sample| sample.down)?;
 
@@ -210,7 +210,7 @@ impl<'a> Chart<'a> {
                     r#"<path class="write" d="M{x:.1} {}v4"/>"#,
                     base + 1.5
                 )?,
-                MomentKind::Crash => write!(
+                MomentKind::Mishap(_) => write!(
                     page,
                     r#"<path class="crash" d="M{x:.1} {}m-4 -4l8 8m0 -8l-8 8"><title>{text}</title></path>"#,
                     base - PLOT + 6.0

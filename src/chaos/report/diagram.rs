@@ -170,7 +170,7 @@ impl<'a> Diagram<'a> {
         }
         let (class, text) = match moment.kind {
             MomentKind::Write => ("did-write", moment.text.clone()),
-            MomentKind::Crash => ("did-crash", moment.text.clone()),
+            MomentKind::Mishap(_) => ("did-crash", moment.text.clone()),
             MomentKind::Sent => ("got", String::new()),
             MomentKind::Arrived { sent } => ("got", self.moments[sent].text.clone()),
             MomentKind::Lost { sent } => ("missed", format!("lost: {}", self.moments[sent].text)),

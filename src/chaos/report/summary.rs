@@ -3,7 +3,7 @@
 use super::{Findings, Shrunk};
 use crate::{
     chaos::Stats,
-    words::{HumanCount, count, span, table},
+    words::{HumanCount, count, table},
 };
 
 /// A shrunk schedule with more steps than this is for `--save`, not for the terminal.
@@ -115,18 +115,37 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             ("unclosed passes", HumanCount(stats.unclosed_passes).to_string()),
         ]);
     }
-    if findings.violations < findings.runs {
-        rows.push((
-            "converged",
-            format!(
-                "within {} of the last fault",
-                span(stats.slowest_convergence)
-            ),
-        ));
-    }
+    rows.extend(endings(stats, findings.runs));
     rows.into_iter()
         .map(|(name, text)| [name.into(), text])
         .collect()
+}
+
+/// How far the check of convergence got in each run.
+fn endings(stats: &Stats, runs: u64) -> impl Iterator<Item = (&'static str, String)> {
+    // Rounded up, so that it stays a bound.
+    let millis = stats.slowest_convergence.as_nanos().div_ceil(1_000_000);
+    let within = format!("within {} ms of the last fault", HumanCount(millis as u64));
+    let endings = [
+        ("converged", stats.converged_runs, within.clone()),
+        (
+            "split",
+            stats.split_runs,
+            format!("cut in pieces by kills; each piece agreed {within}"),
+        ),
+        (
+            "not compared",
+            stats.uncompared_runs,
+            "since kills left no two peers connected".into(),
+        ),
+    ];
+    let some = endings.into_iter().filter(|&(_, number, _)| number > 0);
+    some.map(move |(name, number, how)| {
+        (
+            name,
+            format!("{} of {}, {how}", HumanCount(number), count(runs, "run")),
+        )
+    })
 }
 
 fn tally<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> String {

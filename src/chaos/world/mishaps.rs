@@ -35,7 +35,7 @@ impl<S: Subject> World<S> {
 
     /// Stops the faults, ends the partitions and starts the peers that are down.
     pub fn calm(&mut self) -> Verdict {
-        self.note(None, MomentKind::Calm, |_| "the faults stop".into());
+        self.note(None, MomentKind::Calm, "the faults stop");
         self.apply(&Step::Faults(FaultSpec::default()))?;
         self.apply(&Step::Heal)?;
         self.start_all()
@@ -115,21 +115,14 @@ impl<S: Subject> World<S> {
     }
 
     fn note_step(&mut self, step: &Step) {
-        let Step::At(peer, act) = step else {
-            self.note(None, MomentKind::Step, |_| step.to_string());
-            return;
+        let kind = match step {
+            Step::At(peer, Act::Write(_)) if self.is_up(*peer) => MomentKind::Write,
+            Step::Faults(_) => MomentKind::Faults,
+            _ => step.mishap().map_or(MomentKind::Step, MomentKind::Mishap),
         };
-        let kind = match act {
-            Act::Write(_) if self.is_up(*peer) => MomentKind::Write,
-            Act::Crash
-            | Act::Kill
-            | Act::Restore
-            | Act::Clone(_)
-            | Act::Wipe
-            | Act::LoseRoster
-            | Act::Regrant(_) => MomentKind::Crash,
-            _ => MomentKind::Step,
+        match step {
+            Step::At(peer, act) => self.note(Some(*peer), kind, act),
+            _ => self.note(None, kind, step),
         };
-        self.note(Some(*peer), kind, |_| act.to_string());
     }
 }

@@ -6,6 +6,7 @@ mod mishaps;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt::Display,
     panic::{self, AssertUnwindSafe},
     time::Duration,
 };
@@ -27,6 +28,8 @@ use crate::{
 
 /// The true time at which every run begins: the start of 2026.
 const EPOCH: Timestamp = Timestamp::from_millis(1_767_225_600_000);
+/// A trace takes nothing but steps once it has this many moments.
+const MAX_MOMENTS: usize = 20_000;
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
 /// What is under test.
@@ -237,33 +240,56 @@ impl<S: Subject> World<S> {
         &mut self,
         peer: Option<PeerId>,
         kind: MomentKind,
-        text: impl FnOnce(&S::Judge) -> String,
+        text: impl Display,
     ) -> Option<usize> {
         let moments = &mut self.trace.as_mut()?.moments;
         moments.push(Moment {
             at: self.now,
             peer: peer.map(|peer| peer.0),
             kind,
-            text: text(&self.judge),
+            text: text.to_string(),
+            dots: Vec::new(),
         });
         Some(moments.len() - 1)
+    }
+
+    /// As [`note`](Self::note), for what happens so often that a long trace leaves it out.
+    pub fn note_dots(
+        &mut self,
+        peer: PeerId,
+        kind: MomentKind,
+        text: &str,
+        dots: impl FnOnce(&S::Judge) -> Vec<String>,
+    ) -> Option<usize> {
+        self.trace
+            .as_ref()
+            .filter(|trace| trace.moments.len() < MAX_MOMENTS)?;
+        let place = self.note(Some(peer), kind, text)?;
+        self.trace.as_mut()?.moments[place].dots = dots(&self.judge);
+        Some(place)
     }
 
     pub fn sample(&mut self) {
         if self.trace.is_none() {
             return;
         }
+        let is_apart = |a, b| self.partitioned.contains(&Pair::of(a, b));
         let peers = self
             .peers()
             .zip(S::distances(self))
             .map(|(peer, behind)| PeerSample {
                 behind,
                 down: !self.is_up(peer),
-                partitioned: self.peers().any(|other| {
+                side: self
+                    .peers()
+                    .position(|other| !is_apart(peer, other))
+                    .filter(|_| !self.partitioned.is_empty()),
+                link_cut: self.peers().any(|other| {
                     let muted =
                         self.muted.contains(&(peer, other)) || self.muted.contains(&(other, peer));
                     other != peer
                         && self.setup.joins(peer, other)
+                        && !is_apart(peer, other)
                         && (muted || self.is_cut(peer, other))
                 }),
             });
