@@ -98,5 +98,7 @@ pub(crate) use dot::Span;
 pub(crate) use policy::check_alone;
 pub(crate) use ranges::ExactState;
 pub(crate) use seen::Seen;
-pub(crate) use snapshot::{Snapshot, WholeSnapshot};
+pub(crate) use snapshot::Snapshot;
+#[cfg(feature = "peer-base")]
+pub(crate) use snapshot::WholeSnapshot;
 pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode, encode_live};

@@ -32,9 +32,12 @@ impl Settings {
     /// A simulation shrinks the frame to this, so that a few members exercise what a million would.
     pub(crate) const FRAME_BYTES: RangeInclusive<usize> = 100..=MAX_FRAME - 1;
 
-    /// What a push is filled to. A neighbour that passes it on adds the name of its origin.
+    /// A neighbour that passes a push on adds the name of its origin.
+    pub(crate) const MAX_PUSH_BYTES: usize = MAX_FRAME - 2 * DeviceName::MAX_LEN;
+
+    /// What a push is filled to.
     pub(crate) fn push_bytes(&self) -> usize {
-        self.frame_bytes.min(MAX_FRAME - 2 * DeviceName::MAX_LEN)
+        self.frame_bytes.min(Self::MAX_PUSH_BYTES)
     }
 
     /// The most entries that one push retires as it arrives: the largest batch that shares a commit.

@@ -127,7 +127,9 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         let violation = replayed.run().violation.unwrap();
         assert!(replayed.step_count() <= 20, "{saved}");
         assert_eq!(violation.invariant, invariant, "{saved}");
-        assert!(violation.dot.is_some(), "{violation}");
+        // A write that the grant forbids is blamed before it has a dot.
+        let names_dot = violation.dot.is_some() || flaw == Flaw::GuestRetiresOthers;
+        assert!(names_dot, "{violation}");
 
         let mended: Schedule = saved.replace(&format!("flaw {flaw}"), "").parse().unwrap();
         assert_eq!(mended.run().violation, None, "{saved}");

@@ -89,7 +89,10 @@ impl World {
         };
         self.stats.bytes += made.bytes.ok_or_else(too_long)? as u64;
         self.stats.messages += 1;
-        let is_idle = matches!(made.message, Message::Digest(_) | Message::Neighbours(_));
+        let is_idle = matches!(
+            made.message,
+            Message::Digest(_) | Message::Neighbours(_) | Message::TakenBack(_)
+        );
         self.subject.busy_messages += u64::from(!is_idle);
 
         let shown = delta_of(&made.message).filter(|delta| !delta.is_empty());

@@ -1,6 +1,6 @@
 //! Holding replicas, reads and watchers to the judge's account.
 
-use super::{Judge, Knowledge, LIE, Shown, State, record::FactId};
+use super::{Judge, Knowledge, Shown, State, gate::is_forged, record::FactId};
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
     crdt::{Change, ChangeKind, DotSet, Replica, Timestamp},
@@ -93,7 +93,7 @@ impl Judge {
 
     /// A watcher at `peer` heard of `change`.
     pub fn heard(&mut self, peer: PeerId, change: Change) -> Verdict {
-        if change.member.starts_with(LIE) {
+        if is_forged(&change.member) {
             return Ok(());
         }
         let subject = (change.set, change.member);
@@ -128,7 +128,7 @@ impl Judge {
             pairs.map(|(key, value)| ((map.id.as_ref().clone(), key), Some(value)))
         }));
         let (forged, listed): (Shown, Shown) =
-            listed.partition(|((_, member), _)| member.starts_with(LIE));
+            listed.partition(|((_, member), _)| is_forged(member));
         let watched = &self.accounts[peer.0].watched;
         self.check_shown(peer, &listed, "lists", now)?;
         self.check_shown(peer, watched, "watchers", now)?;

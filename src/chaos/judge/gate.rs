@@ -12,8 +12,13 @@ use crate::{
     crdt::{Delta, Dot, Entry, Mark, MarkKind, Member, Policy, Replica, Right, SetId},
 };
 
-/// The members and keys of forged entries begin so. They are judged by their dots, not by reads.
+/// The members and keys of forged entries hold this. They are judged by their dots, not by reads.
 pub const LIE: &[u8] = b"\0lie";
+
+/// A forged put under a set's code reads as a member with the key inside it.
+pub(super) fn is_forged(member: &[u8]) -> bool {
+    member.windows(LIE.len()).any(|part| part == LIE)
+}
 
 impl Judge {
     /// `guest` is about to send a forged message with `delta`. The dots in it that are under its own

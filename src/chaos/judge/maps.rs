@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Judge, LIE, Shown, State,
+    Judge, Shown, State,
+    gate::is_forged,
     policy::Retires,
     record::{Content, FactId, Subject},
     writes::Deed,
@@ -70,7 +71,7 @@ impl Judge {
 
     /// A watcher at `peer` heard of `change`.
     pub fn heard_of_key(&mut self, peer: PeerId, change: MapChange) -> Verdict {
-        if change.key.starts_with(LIE) {
+        if is_forged(&change.key) {
             return Ok(());
         }
         let subject = (change.map.as_ref().clone(), change.key);

@@ -6,7 +6,7 @@ use super::{Engine, LinkId};
 use crate::{
     crdt::{Author, Delta, DotSet, Write, WriteError},
     sync::{
-        DeviceName, Event, Features, Grant, Guest, Message, Now, Origin, Refusals,
+        DeviceName, Event, Features, Grant, Guest, Message, Now, Origin, Refusals, Settings,
         guests::{Gate, Route, Usage, check_quota, check_rights},
         message::Source,
     },
@@ -110,7 +110,7 @@ impl Engine {
                 .retain(|&dot| self.replica.live_entry(dot).is_some());
         }
         link.over_quota.extend(passed.over_quota);
-        self.take_from_guest(from, passed.delta, passed.refused, passed.taken_back);
+        self.take_from_guest(from, passed.delta, route, passed.refused, passed.taken_back);
     }
 
     /// A pass has applied its removals, so now the quota holds.
@@ -138,12 +138,35 @@ impl Engine {
         self.take_from_guest(
             name,
             Delta::new([], dots.into_iter().collect::<DotSet>()),
+            Route::Repair,
             count,
             count,
         );
     }
 
-    fn take_from_guest(&mut self, name: &DeviceName, delta: Delta, refused: u64, taken_back: u64) {
+    /// The pushes that pass a guest's delta on. A push stays whole. Of anything else, a piece might
+    /// arrive alone and retire a key's value without its successor, so those removals are left to repair.
+    fn pushes_for(&self, delta: &Delta, route: Route) -> Vec<Delta> {
+        if route == Route::Push && delta.to_bytes().len() <= Settings::MAX_PUSH_BYTES {
+            return vec![delta.clone()];
+        }
+        let runs = delta.removed().runs().iter();
+        let of_sets = runs
+            .flat_map(|run| self.replica.live_entries(run.span()))
+            .filter(|(_, entry)| !entry.set().is_map());
+        let removed = of_sets.map(|(dot, _)| dot).collect();
+        (delta.clone().with_removed(removed)).split(self.settings.push_bytes())
+    }
+
+    fn take_from_guest(
+        &mut self,
+        name: &DeviceName,
+        delta: Delta,
+        route: Route,
+        refused: u64,
+        taken_back: u64,
+    ) {
+        let pushes = self.pushes_for(&delta, route);
         let merged = self.replica.merge(&delta);
         let is_new = self.absorb(merged);
         self.publish(|| Origin::Device(name.clone()));
@@ -151,7 +174,7 @@ impl Engine {
             self.written_at = Some(self.now.monotonic);
             // The guest itself hears only of what was taken back.
             let skipped = (taken_back == 0).then_some(name);
-            for piece in delta.split(self.settings.push_bytes()) {
+            for piece in pushes {
                 self.push(Source::Device(name.clone()), Arc::new(piece), |to| {
                     Some(to) != skipped
                 });
