@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io,
+    io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown, lchown},
     path::Path,
 };
@@ -28,6 +28,17 @@ pub(crate) fn create(path: &Path) -> io::Result<File> {
 pub(crate) fn create_draft(path: &Path) -> io::Result<File> {
     fs::remove_file(path).ok();
     create(path)
+}
+
+/// Gives the file these bytes, all at once or not at all, and returns once they are on disk.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    // Always the same name, so that kills leave at most one draft behind.
+    let draft = path.with_extension("new");
+    let mut file = create_draft(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
 }
 
 /// Makes a directory inside a peer's directory, durably, unless it is there.

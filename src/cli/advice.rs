@@ -42,7 +42,11 @@ pub fn for_code(code: &str) -> Option<&'static str> {
         "unknown_device" => {
             "`dotset revoke NAME --unseen` shuts out a name that has never connected"
         }
-        "key_replaced" => "`dotset init --join INVITE` takes it, and keeps the sets",
+        "key_replaced" => "`dotset init --join INVITE` takes it, and keeps this device's writes",
+        "beyond_grant" => {
+            "`dotset status` shows the grant; the right to add also allows `remove --mine`"
+        }
+        "over_quota" => "`dotset remove --mine` makes room, and an admin can give another --quota",
         "other_policy" => "`dotset drop` removes a set that was made by mistake",
         "no_history" => {
             "`dotset serve` starts one, unless it has --history off; another device may have one"

@@ -7,7 +7,7 @@ use dotset::{
     crdt::Member,
     socket::{JsonMember, JsonPair},
 };
-use serde::Serialize;
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{
@@ -119,6 +119,9 @@ impl Follower {
 
     fn watch(&mut self) -> Result<()> {
         if self.ask_status()?.catching_up && self.start == Start::OnceCaughtUp {
+            // A set that cannot be read is refused before the wait, and not after it.
+            let probe = json!({ "op": "contains", "set": self.set, "member": "" });
+            self.client.call::<IgnoredAny>(probe)?;
             note(
                 "this device has joined or lost its store, so nothing is written until it has caught up with another; if there is no other, use --at-once",
             );

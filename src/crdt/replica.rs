@@ -24,7 +24,7 @@ pub struct Replica {
     /// The writer's birth, until its first dot.
     pub(super) unborn: Option<Entry>,
     /// Whether the device that writes is a guest.
-    pub(super) is_guest: bool,
+    pub(crate) is_guest: bool,
     /// The writers of guests, each with its key.
     pub(super) guest_writers: BTreeSet<([u8; 32], Writer)>,
     pub(super) own_removals: Seen,
@@ -96,6 +96,9 @@ impl Replica {
     }
 
     /// Everything that this replica knows, as one delta.
+    ///
+    /// With a guest for its [author](Self::set_author) it gives the entries alone, since all that
+    /// a guest may not read counts as removed there.
     pub fn state(&self) -> Delta {
         self.state_snapshot().to_delta()
     }

@@ -74,7 +74,7 @@ impl Replica {
 
     pub(crate) fn state_snapshot(&self) -> StateSnapshot {
         StateSnapshot {
-            seen: self.seen().collect(),
+            seen: self.seen().take_while(|_| !self.is_guest).collect(),
             blocks: self.blocks(Span::ALL).collect(),
         }
     }

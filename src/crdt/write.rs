@@ -92,6 +92,21 @@ impl Write {
         self.stamp.as_ref()
     }
 
+    /// The write that makes an entry like `entry`; `None` if that is no mark and no put.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn repeating(entry: &super::Entry) -> Option<Self> {
+        let lasting = |deadline: Option<_>| deadline.map_or(Action::Add, Action::AddUntil);
+        if let Some(put) = entry.put() {
+            let write = Self::new(entry.set(), put.key, lasting(put.deadline));
+            return Some(write.with_value(entry.share(put.value)));
+        }
+        let action = match entry.mark()? {
+            mark if mark.kind == super::MarkKind::Remove => Action::Remove,
+            mark => lasting(mark.deadline),
+        };
+        Some(Self::new(entry.set(), entry.member()?, action))
+    }
+
     pub(crate) fn shares_stamp(&self, other: &Self) -> bool {
         self.stamp == other.stamp && (self.stamp.is_none() || self.set == other.set)
     }

@@ -208,9 +208,10 @@ impl Builder {
             ..self.settings
         };
         let peer = Peer::new(Shared::start(opened, network, links, settings, self.faults));
+        let pending = peer.shared.unsent_settled.clone().drop_guard();
         if let Some(dir) = peer.dir().filter(|dir| unsent::exists(dir)) {
             peer.shared
-                .spawn(unsent::write_again(peer.for_task(), dir.into()));
+                .spawn(unsent::write_again(peer.for_task(), dir.into(), pending));
         }
         Ok(peer)
     }

@@ -28,7 +28,7 @@ pub enum Error {
     /// A batch of one peer has a write to a set or map of another. Nothing was written.
     #[error("{0} belongs to another peer than the batch does")]
     OtherPeer(SetId),
-    /// This device is a guest, and no grant allows a merge, a sweep or a drop.
+    /// This device is a guest, and no grant allows a merge, a sweep, a drop or a forget.
     #[error("this device is a guest, and only a member can do that")]
     MembersOnly,
     /// The store cannot be opened, or the disk refused a commit. A write that fails so may still

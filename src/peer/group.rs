@@ -49,8 +49,9 @@ impl Peer {
     }
 
     /// Makes the whole group stop dialling and listing the device `name`, until it connects again.
-    /// It keeps its access. Any device may do this, but not to one that it is connected to.
+    /// It keeps its access. Any member may do this, but not to one that it is connected to.
     pub async fn forget(&self, name: &str) -> Result<(), Error> {
+        self.check_member()?;
         // A link that a fault blocks is open all the same.
         let mut devices = self.status().peers.into_iter();
         let is_connected =

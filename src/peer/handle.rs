@@ -3,6 +3,7 @@
 use std::{fmt, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::{Builder, Error, Set, codec::Codec, shared::Shared};
@@ -127,11 +128,7 @@ impl Peer {
         if self.shared.with(|core, _| core.panicked) {
             return Delta::default();
         }
-        let state = self.read(Replica::state_snapshot).to_delta();
-        match self.check_member() {
-            Ok(()) => state,
-            Err(_) => state.with_removed(Default::default()),
-        }
+        self.read(Replica::state_snapshot).to_delta()
     }
 
     /// Returns once every connected device, and at least one, has on disk all that this peer
@@ -226,6 +223,11 @@ impl Peer {
         needed: Option<usize>,
         timeout: Duration,
     ) -> Result<Vec<DeviceName>, Error> {
+        let (started, settled) = (Instant::now(), self.shared.unsent_settled.cancelled());
+        if needed != Some(0) {
+            tokio::time::timeout(timeout, settled).await.ok();
+        }
+        let timeout = timeout.saturating_sub(started.elapsed());
         let (nonce, mut news) = self.shared.with(|core, now| core.begin_wait(needed, now))?;
         let wait = OpenWait {
             shared: &self.shared,

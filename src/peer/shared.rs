@@ -40,6 +40,8 @@ pub(super) struct Shared {
     pub identity_change: IdentityChange,
     pub warned_of_revocation: AtomicBool,
     pub starts_behind: bool,
+    /// Cancelled once the writes of an earlier key are made again, if there are any.
+    pub unsent_settled: CancellationToken,
     pub roster: Roster,
     pub network: Option<Network>,
     pub dir: Option<PathBuf>,
@@ -94,6 +96,7 @@ impl Shared {
             identity,
             identity_change,
             warned_of_revocation: AtomicBool::new(false),
+            unsent_settled: CancellationToken::new(),
             starts_behind,
             roster,
             network,

@@ -149,7 +149,9 @@ impl Peer {
             conflicts: core.engine.counts().conflicts,
             unclosed_passes: core.engine.counts().unclosed_passes,
             catching_up: self.shared.starts_behind && !core.engine.has_caught_up(),
-            overdue: core.engine.has_overdue() && !core.engine.has_second_clock(),
+            overdue: identity.grant().is_none()
+                && core.engine.has_overdue()
+                && !core.engine.has_second_clock(),
             fault_spec: core.engine.faults().spec().clone(),
             faults: core.engine.faults().counts(),
             disk_error: core.disk_error.as_ref().map(ToString::to_string),

@@ -5,26 +5,26 @@
 //! again that its neighbour did not have, under its new key.
 
 use std::{
-    fs,
-    io::{self, Write as _},
+    fs, io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
+use tokio_util::sync::DropGuard;
+
 use super::{
-    Error, Peer, catch_up,
+    Error, Peer, catch_up, history,
     setup::{blocking, random},
 };
 use crate::{
-    crdt::{Action, Delta, Dot, DotSet, Entry, MarkKind, Replica, Span, Write, Writer},
+    crdt::{self, Delta, Dot, DotSet, Entry, Replica, Span, Write, Writer},
     private_files,
     store::{GuestKey, Owner, Store},
     sync::Engine,
-    trust::Identity,
+    trust::{self, Identity},
 };
 
 const FILE_NAME: &str = "unsent";
-const DRAFT_NAME: &str = "unsent.new";
 const VERSION: u8 = 1;
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// The entries that are looked up under one hold of the lock.
@@ -45,6 +45,11 @@ pub(super) fn set_store_aside(dir: &Path, identity: &Identity) -> Result<(), Err
     else {
         return Ok(());
     };
+    if let (Some(old), Some(new)) = (previous.guest, owner.guest)
+        && old.key_id() == new.key_id()
+    {
+        return Err(trust::Error::SecondGrant.into());
+    }
     let (store, replica) = Store::open(dir, previous, Writer::new(random()))?;
     let name = identity.name().as_str();
     let own = replica
@@ -52,9 +57,31 @@ pub(super) fn set_store_aside(dir: &Path, identity: &Identity) -> Result<(), Err
         .filter(|(dot, _)| replica.author_name(dot.writer) == Some(name));
     let own = Delta::new(own, replica.own_removals().within(Span::ALL).collect());
     let unsent: Delta = load(dir)?.into_iter().chain([own]).collect();
-    save(dir, &unsent).map_err(|cause| failure(dir, cause))?;
+    // The history has entries that the new grant may hide.
+    private_files::replace(&dir.join(FILE_NAME), &encode(&unsent))
+        .and_then(|()| history::erase(dir))
+        .map_err(|cause| failure(dir, cause))?;
     catch_up::mark(dir);
-    Ok(store.delete()?)
+    store.delete()?;
+    report(&unsent, identity);
+    Ok(())
+}
+
+fn report(unsent: &Delta, identity: &Identity) {
+    let entries = || (unsent.live()).filter(|(_, entry)| !entry.set().is_bookkeeping());
+    let is_forbidden = |&(dot, entry): &(Dot, &Entry)| {
+        (identity.grant()).is_some_and(|grant| !grant.may_make(dot, entry))
+    };
+    tracing::warn!(
+        own_entries = entries().count(),
+        "with this key the device starts from an empty store and history; once it has caught up, it makes again those of its own writes that the group lacks"
+    );
+    if let count @ 1.. = entries().filter(is_forbidden).count() {
+        tracing::warn!(
+            count,
+            "the new grant forbids some of this device's own entries, and those that no member has yet will be lost"
+        );
+    }
 }
 
 pub(super) fn exists(dir: &Path) -> bool {
@@ -62,7 +89,8 @@ pub(super) fn exists(dir: &Path) -> bool {
 }
 
 /// Waits until the peer has caught up, and makes the writes again. After a failure the file stays.
-pub(super) async fn write_again(peer: Peer, dir: PathBuf) {
+/// Waits begin once `_pending` is dropped, so that they cover these writes.
+pub(super) async fn write_again(peer: Peer, dir: PathBuf, _pending: DropGuard) {
     while !peer.shared.with(|core, _| core.engine.has_caught_up()) {
         tokio::time::sleep(CHECK_INTERVAL).await;
     }
@@ -85,7 +113,7 @@ pub(super) async fn write_again(peer: Peer, dir: PathBuf) {
         Ok((kept, lost)) => tracing::warn!(
             kept,
             lost,
-            "some writes that this device's earlier key had not sent are no longer allowed, and are lost"
+            "some writes that this device's earlier key had not sent are beyond its new grant or quota, and are lost"
         ),
         Err(error) => {
             tracing::warn!(%error, "the writes that this device's earlier key had not sent wait in the file `unsent` for the next start")
@@ -96,18 +124,24 @@ pub(super) async fn write_again(peer: Peer, dir: PathBuf) {
 #[derive(Default)]
 struct Plan {
     writes: Vec<Write>,
-    /// Those that the grant or a policy now forbids.
+    /// What they add to a guest's count of entries.
+    growth: i64,
+    /// Those that the grant, the quota or a policy now forbids.
     lost: usize,
 }
 
 impl Plan {
     fn add(&mut self, engine: &Engine, write: Write) {
         let alone = std::slice::from_ref(&write);
-        match engine
-            .check_rights(alone)
-            .and_then(|()| engine.replica().check_all(alone))
-        {
-            Ok(()) => self.writes.push(write),
+        let allowed = engine.growth(alone).and_then(|growth| {
+            engine.replica().check_all(alone)?;
+            engine.check_quota(self.growth + growth).map(|()| growth)
+        });
+        match allowed {
+            Ok(growth) => {
+                self.growth += growth;
+                self.writes.push(write);
+            }
             Err(_) => self.lost += 1,
         }
     }
@@ -132,7 +166,7 @@ fn plan(peer: &Peer, unsent: &Delta) -> Plan {
                 core.engine.replica().seen_run(*dot).is_none() && !entry.has_expired(now.wall)
             };
             for (dot, entry) in entries.iter().filter(is_news) {
-                match (write_for(entry), earlier.stamp_of(*dot)) {
+                match (Write::repeating(entry), earlier.stamp_of(*dot)) {
                     (Some(write), Some(stamp)) => plan.add(&core.engine, write.stamped(&stamp)),
                     (Some(write), None) => plan.add(&core.engine, write),
                     (None, _) => plan.lost += 1,
@@ -143,43 +177,25 @@ fn plan(peer: &Peer, unsent: &Delta) -> Plan {
     plan
 }
 
-fn write_for(entry: &Entry) -> Option<Write> {
-    let lasting = |deadline: Option<_>| deadline.map_or(Action::Add, Action::AddUntil);
-    if let Some(put) = entry.put() {
-        let write = Write::new(entry.set(), put.key, lasting(put.deadline));
-        return Some(write.with_value(entry.share(put.value)));
-    }
-    let action = match entry.mark()? {
-        mark if mark.kind == MarkKind::Remove => Action::Remove,
-        mark => lasting(mark.deadline),
-    };
-    Some(Write::new(entry.set(), entry.member()?, action))
+fn encode(unsent: &Delta) -> Vec<u8> {
+    crdt::encode(&(VERSION, unsent))
 }
 
-fn save(dir: &Path, unsent: &Delta) -> io::Result<()> {
-    let mut draft = private_files::create_draft(&dir.join(DRAFT_NAME))?;
-    draft.write_all(&crate::crdt::encode(&(VERSION, unsent)))?;
-    draft.sync_all()?;
-    fs::rename(dir.join(DRAFT_NAME), dir.join(FILE_NAME))?;
-    #[cfg(unix)]
-    fs::File::open(dir)?.sync_all()?;
-    Ok(())
+fn decode(bytes: &[u8]) -> io::Result<Delta> {
+    match bytes {
+        [VERSION, delta @ ..] => Delta::from_bytes(delta).map_err(io::Error::other),
+        _ => Err(io::Error::other("its version is unknown")),
+    }
 }
 
 fn load(dir: &Path) -> Result<Option<Delta>, Error> {
-    let malformed = |cause: String| {
-        failure(
-            dir,
-            io::Error::other(format!("its file `{FILE_NAME}` {cause}")),
-        )
-    };
-    match fs::read(dir.join(FILE_NAME)).as_deref() {
-        Ok([VERSION, delta @ ..]) => Delta::from_bytes(delta)
-            .map(Some)
-            .map_err(|error| malformed(format!("is damaged: {error}"))),
-        Ok(_) => Err(malformed("is of an unknown version".into())),
+    match fs::read(dir.join(FILE_NAME)).and_then(|bytes| decode(&bytes)) {
+        Ok(unsent) => Ok(Some(unsent)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(malformed(format!("cannot be read: {error}"))),
+        Err(error) => {
+            let cause = format!("its file `{FILE_NAME}` cannot be read: {error}");
+            Err(failure(dir, io::Error::other(cause)))
+        }
     }
 }
 
@@ -187,5 +203,23 @@ fn failure(dir: &Path, cause: io::Error) -> Error {
     Error::Directory {
         dir: dir.into(),
         cause,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_keeps_its_bytes() {
+        let (mut replica, set) = (Replica::new(Writer::new(1)), "s".parse().unwrap());
+        replica.add(&set, "gone").unwrap();
+        replica.remove(&set, "gone").unwrap();
+        replica.add(&set, "x").unwrap();
+        let golden = b"\x01\x01\x01s\0\x01\x01\0\0\0\0\0\0\0\x01\x02\0\x01\x02\0x\
+            \x01\x01\0\0\0\0\0\0\0\0\x01\x01\0";
+        assert_eq!(encode(&replica.state()), golden);
+        assert_eq!(decode(golden).unwrap(), replica.state());
+        assert!(decode(b"\x02\0\0\0").is_err());
     }
 }

@@ -129,11 +129,16 @@ impl Peer {
     /// Makes untyped `writes` as one [`Batch`].
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
         let writes = writes.as_ref();
-        self.warn_if_revoked();
-        self.check_grant(writes)?;
-        if writes.len() > SLICE || chunks(writes).nth(1).is_some() {
-            self.check_all(writes)?;
+        match writes.len() > SLICE || chunks(writes).nth(1).is_some() {
+            true => self.check_all(writes)?,
+            false => self.check_grant(writes)?,
         }
+        self.write_checked(writes).await
+    }
+
+    /// Makes writes that have passed [`check_all`](Self::check_all), alone or with others.
+    pub(super) async fn write_checked(&self, writes: &[Write]) -> Result<(), Error> {
+        self.warn_if_revoked();
         let mut unsaved = VecDeque::new();
         for chunk in chunks(writes) {
             if !unsaved.is_empty() {
@@ -156,18 +161,23 @@ impl Peer {
 
     /// A refusal that `writes` would meet if they were made now.
     pub(super) fn check_all(&self, writes: &[Write]) -> Result<(), Error> {
+        self.check_grant(writes)?;
         for adds in check_alone(writes)?.chunks(SLICE) {
             self.read(|replica| adds.iter().try_for_each(|add| replica.check_add(add)))?;
         }
         Ok(())
     }
 
-    fn check_grant(&self, writes: &[Write]) -> Result<(), Error> {
-        if self.shared.identity.grant().is_some() {
-            self.shared
-                .with(|core, _| core.engine.check_grant(writes))?;
+    /// On a guest, the refusal that `writes` would meet for its rights or its quota.
+    pub(super) fn check_grant(&self, writes: &[Write]) -> Result<(), Error> {
+        if self.shared.identity.grant().is_none() {
+            return Ok(());
         }
-        Ok(())
+        let growth = |slice| self.shared.with(|core, _| core.engine.growth(slice));
+        let growth = writes.chunks(SLICE).map(growth).sum::<Result<_, _>>()?;
+        Ok(self
+            .shared
+            .with(|core, _| core.engine.check_quota(growth))?)
     }
 
     /// Makes writes that share a commit, and lets others have the lock between slices of them.

@@ -23,4 +23,8 @@ impl GuestKey {
         both[32..].copy_from_slice(&Sha256::digest(grant.to_bytes()));
         Self(both)
     }
+
+    pub fn key_id(&self) -> &[u8] {
+        &self.0[..32]
+    }
 }

@@ -45,9 +45,9 @@ pub enum Error {
     /// The authority's key would let a guest give itself any right.
     #[error("a guest cannot be an admin, nor hold the authority's key")]
     GuestAsAdmin,
-    /// Members ignore what a guest says of other devices.
-    #[error("this device is a guest, so the group would not hear of it: do this on a member")]
-    NotMember,
+    /// A guest's key has one grant for good, since what it has written is judged by that.
+    #[error("that certificate gives this guest's key another grant: issue it for a new key")]
+    SecondGrant,
     /// A device that is connected cannot be forgotten.
     #[error("{0:?} is connected, so it would be listed again at once: stop it first, or revoke it")]
     StillConnected(DeviceName),

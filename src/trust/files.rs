@@ -1,11 +1,6 @@
 //! Versioned JSON files that only their owner reads, and that change all at once or not at all.
 
-use std::{
-    fmt::Display,
-    fs::{self, File},
-    io::{self, Write},
-    path::Path,
-};
+use std::{fmt::Display, fs, io, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -66,11 +61,5 @@ fn replace(path: &Path, content: &impl Serialize) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     private_files::create_dir(dir)?;
-    // Always the same name, so that kills leave at most one draft behind.
-    let draft = path.with_extension("new");
-    let mut file = private_files::create_draft(&draft)?;
-    file.write_all(&serde_json::to_vec_pretty(content)?)?;
-    file.sync_all()?;
-    fs::rename(draft, &path)?;
-    File::open(dir)?.sync_all()
+    private_files::replace(&path, &serde_json::to_vec_pretty(content)?)
 }

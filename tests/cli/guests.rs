@@ -5,7 +5,9 @@ use std::{fs, path::Path};
 use serde_json::json;
 
 use crate::{
+    hosts,
     keys::{entry, has_notice},
+    lines,
     support::{Device, eventually},
 };
 
@@ -35,7 +37,8 @@ fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
     let admins_peer = admin.serve(&[]);
     let member = admin.invite("member");
     let members_peer = member.serve(&[]);
-    admin.ok(&["add", "keys", "hidden-member"]);
+    admin.ok(&["add", "keys", "hidden-member", "--note", "hidden-note"]);
+    admin.ok(&["put", "keys", "hidden-key", "hidden-value"]);
     admin.ok(&["add", "dns", "nas.example"]);
     admin.ok(&["add", "bans", "198.51.100.1"]);
     admin.ok(&["wait", "--peers", "1"]);
@@ -52,7 +55,13 @@ fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
     guest.run(&["add", "dns", "evil.example"]).fails_with("add");
     guest.run(&["forget", "admin"]).fails_with("guest");
 
-    member.ok(&["add", "keys", "hidden-later"]);
+    member.ok(&[
+        "add",
+        "keys:add-wins",
+        "hidden-later",
+        "--note",
+        "hidden-too",
+    ]);
     member.ok(&["add", "dns", "later.example"]);
     eventually("a push arrives", || guest.list("dns").len() == 2);
     let grant = json!({ "read": ["dns"], "add": ["bans"], "write": [], "quota": 100_000 });
@@ -186,4 +195,93 @@ fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
             && admin.ok(&["status"]).contains("g: refused 2 writes")
     });
     assert_eq!(admin.list("bans"), ["a", "b"]);
+}
+
+#[test]
+fn each_command_that_the_grant_forbids_names_the_right() {
+    let admin = Device::found("admin");
+    let _admins_peer = admin.serve(&["--faults", "block=all"]);
+    let guest = Device::blank().join(&invite_guest(&admin, "g", &RIGHTS));
+    let _guests_peer = guest.serve(&[]);
+    let (list, mirror) = (guest.file("list", "x\n"), guest.file("mirror", "kept\n"));
+    let records = guest.file("records", r#"{"set":"dns","member":"x"}"#);
+    for (command, right) in [
+        (&["list", "keys"][..], "read keys"),
+        (&["list", "keys", "--long"], "read keys"),
+        (&["list", "keys:map"], "read keys"),
+        (&["contains", "keys", "x"], "read keys"),
+        (&["inspect", "keys", "x"], "read keys"),
+        (&["get", "keys", "x"], "read keys"),
+        (&["watch", "keys"], "read keys"),
+        (&["mirror", "keys", &mirror], "read keys"),
+        (&["export", "keys"], "read keys"),
+        (&["log", "keys"], "read keys"),
+        (&["clear", "keys"], "read keys"),
+        (&["add", "keys", "x"], "add keys"),
+        (&["replace", "dns", "--from", &list, "--dry-run"], "add dns"),
+        (&["import", &records, "--dry-run"], "add dns"),
+        (&["put", "bans", "key", "value"], "write bans"),
+        (&["remove", "bans:remove-wins", "x"], "write bans"),
+    ] {
+        guest
+            .run(command)
+            .fails_with(&format!("the right to {right}"));
+    }
+    for command in [&["sweep"][..], &["drop", "bans", "--force"]] {
+        guest.run(command).fails_with("only a member");
+    }
+    assert_eq!(fs::read_to_string(mirror).unwrap(), "kept\n");
+}
+
+#[test]
+fn a_guest_undoes_its_own_changes_and_nothing_of_an_undo_that_takes_in_others() {
+    let admin = Device::found("admin");
+    let _admins_peer = admin.serve(&[]);
+    let guest = Device::blank().join(&invite_guest(&admin, "g", &RIGHTS));
+    let _guests_peer = guest.serve(&[]);
+    // More than an undo makes at once, and all before the change that is another's.
+    let own = lines(&hosts(0..300));
+    guest
+        .run_with_input(&["add", "bans", "--from", "-"], own)
+        .ok();
+    admin.ok(&["add", "bans", "theirs"]);
+    guest.ok(&["wait"]);
+    for flags in [&["--dry-run"][..], &[]] {
+        guest
+            .run(&[&["undo", "--since", "1h"], flags].concat())
+            .fails_with("the right to write bans");
+    }
+    assert_eq!(guest.list("bans").len(), 301);
+    guest.ok(&["undo", "--since", "1h", "--by", "g"]);
+    guest.ok(&["wait"]);
+    assert_eq!(admin.list("bans"), ["theirs"]);
+}
+
+#[test]
+fn a_new_grant_keeps_the_unsent_writes_that_it_allows_and_counts_the_rest() {
+    let admin = Device::found("admin");
+    let _admins_peer = admin.serve(&[]);
+    admin.ok(&["add", "bans", "lifted"]);
+    let wide = ["--write", "bans", "--add", "dns"];
+    let guest = Device::blank().join(&invite_guest(&admin, "g", &wide));
+    let guests_peer = guest.serve(&[]);
+    guest.ok(&["wait"]);
+    guests_peer.stop();
+    guest.ok(&["remove", "bans", "lifted"]);
+    guest.ok(&["add", "bans", "a", "b", "c", "--note", "why"]);
+    guest.ok(&["add", "dns", "forbidden"]);
+
+    let narrow = ["--replace", "--write", "bans", "--quota", "2"];
+    let joined = guest.run(&["init", "--join", invite_guest(&admin, "g", &narrow).trim()]);
+    assert!(joined.stderr.contains("will be lost count=1"), "{joined:?}");
+    let guests_peer = guest.serve(&[]);
+    guest.ok(&["wait"]);
+    let rows = admin.json(&["list", "bans", "--long"]);
+    let rows = rows.as_array().unwrap().iter();
+    let rows: Vec<_> = rows
+        .map(|row| json!([row["member"], row["by"], row["note"]]))
+        .collect();
+    assert_eq!(rows, [json!(["a", "g", "why"]), json!(["b", "g", "why"])]);
+    assert!(admin.list("dns").is_empty() && !guest.dir.join("unsent").exists());
+    assert!(guests_peer.process.terminate().stderr.contains("lost=2"));
 }

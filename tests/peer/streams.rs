@@ -214,11 +214,9 @@ async fn a_guest_over_a_stream_gets_and_changes_only_what_it_may() {
     use dotset::{Grant, Right};
     let a = founder().await;
     for set in ["keys", "dns", "bans"] {
-        a.strings(set)
-            .unwrap()
-            .add(&format!("in-{set}"))
-            .await
-            .unwrap();
+        let text = format!("in-{set}");
+        let batch = a.batch().add(&a.strings(set).unwrap(), &text);
+        batch.note(&text).commit().await.unwrap();
     }
     let grant = Grant::default().with(Right::Add, "bans").unwrap();
     let invite = a.invite_guest("g", grant.with(Right::Read, "dns").unwrap());
@@ -232,7 +230,8 @@ async fn a_guest_over_a_stream_gets_and_changes_only_what_it_may() {
     guest.wait_for(1, DEADLINE).await.unwrap();
     assert!(bans.clear().await.is_err() && guest.strings("dns").unwrap().add("x").await.is_err());
     assert_eq!(a.strings("bans").unwrap().len(), 2);
-    a.merge(&guest.state()).await.ok();
+    assert!(guest.strings("keys").is_err() && guest.merge(&a.state()).await.is_err());
+    assert!(a.merge(&guest.state()).await.unwrap().is_empty());
     assert!(a.strings("keys").unwrap().contains("in-keys"));
 
     guest.shutdown().await.unwrap();

@@ -1,6 +1,6 @@
 //! What an entry says, in one shape for sets and maps.
 
-use crate::crdt::{Action, Dot, Entry, MarkKind, Member, Replica, Timestamp, Write};
+use crate::crdt::{Dot, Entry, MarkKind, Replica, Timestamp};
 
 /// A crowded member is not read through, so that removing it stays linear.
 const MOST_RIVALS: usize = 64;
@@ -51,17 +51,6 @@ impl<'a> Claim<'a> {
 
     pub fn lifetime(self) -> Timestamp {
         self.deadline.unwrap_or(Timestamp::from_millis(u64::MAX))
-    }
-}
-
-/// The write that would make `entry` again.
-pub(super) fn rewrite(entry: &Entry, claim: Claim<'_>) -> Write {
-    let add = claim.deadline.map_or(Action::Add, Action::AddUntil);
-    let write = |action| Write::new(entry.set(), claim.subject, action);
-    match claim.kind {
-        Kind::Add => write(add),
-        Kind::Remove => write(Action::Remove),
-        Kind::Put(value) => write(add).with_value(Member::new(value)),
     }
 }
 

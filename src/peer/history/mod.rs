@@ -64,6 +64,15 @@ impl Retention {
     }
 }
 
+/// Deletes the changes that a peer's directory has recorded, and leaves the limits.
+pub(super) fn erase(peer_dir: &Path) -> io::Result<()> {
+    let dir = peer_dir.join(DIR_NAME);
+    if dir.is_dir() {
+        segments::erase(&dir)?;
+    }
+    Ok(())
+}
+
 /// What a builder was told about history.
 #[derive(Clone, Copy)]
 pub(super) enum Choice {

@@ -58,6 +58,11 @@ fn list(dir: &Path) -> io::Result<BTreeMap<u64, Segment>> {
     Ok(fs::read_dir(dir)?.filter_map(segment).collect())
 }
 
+pub(super) fn erase(dir: &Path) -> io::Result<()> {
+    let mut numbers = list(dir)?.into_keys();
+    numbers.try_for_each(|number| fs::remove_file(path_of(dir, number)))
+}
+
 impl Segments {
     pub fn open(dir: PathBuf, retention: Retention) -> Self {
         let present = list(&dir).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use super::{
     Filter, Gap,
-    claim::{Claim, Kind, rewrite},
+    claim::{Claim, Kind},
     reader::{Event, Reader},
     survey::{Survey, Touched},
 };
@@ -14,6 +14,9 @@ use crate::{
 
 /// How many members or keys are put right under one hold of the peer's lock.
 const CHUNK: usize = 256;
+
+/// A member or key, and what the changes did to it.
+type Subject = ((SetId, Member), Touched);
 
 /// What an undo did, or would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -55,12 +58,13 @@ impl Peer {
             touched,
             mut undone,
         } = blocking(move || Ok(Survey::of(reader, &filter))).await?;
-        for chunk in Vec::from_iter(touched).chunks(CHUNK) {
+        let touched = Vec::from_iter(touched);
+        if self.shared.identity.grant().is_some() {
+            self.check_undo(&touched).await?;
+        }
+        for chunk in touched.chunks(CHUNK) {
             self.shared.with(|core, now| {
-                let mut plan = Plan::new(self.name(), now.wall, &mut undone);
-                for ((set, member), touched) in chunk {
-                    plan.add(set, member, touched, core.engine.replica())?;
-                }
+                let plan = Plan::of(chunk, self.name(), core, now, &mut undone)?;
                 if writes {
                     plan.carry_out(core, now)
                 } else {
@@ -74,6 +78,19 @@ impl Peer {
             self.saved().await?;
         }
         Ok(undone)
+    }
+
+    /// A guest's undo is refused as a whole, before any of it is made.
+    async fn check_undo(&self, touched: &[Subject]) -> Result<(), Error> {
+        let (mut writes, mut uncounted) = (Vec::new(), Undone::default());
+        for chunk in touched.chunks(CHUNK) {
+            writes.extend(self.shared.with(|core, now| {
+                let plan = Plan::of(chunk, self.name(), core, now, &mut uncounted)?;
+                Ok::<_, Error>([plan.retired_first, plan.restored, plan.retired_last].concat())
+            })?);
+            tokio::task::yield_now().await;
+        }
+        self.check_grant(&writes)
     }
 }
 
@@ -90,15 +107,25 @@ struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn new(this_device: &'a DeviceName, now: Timestamp, undone: &'a mut Undone) -> Self {
-        Self {
+    fn of(
+        subjects: &[Subject],
+        this_device: &'a DeviceName,
+        core: &Core,
+        now: Now,
+        undone: &'a mut Undone,
+    ) -> Result<Self, Error> {
+        let mut plan = Self {
             this_device,
-            now,
+            now: now.wall,
             undone,
             retired_first: Vec::new(),
             restored: Vec::new(),
             retired_last: Vec::new(),
+        };
+        for ((set, member), touched) in subjects {
+            plan.add(set, member, touched, core.engine.replica())?;
         }
+        Ok(plan)
     }
 
     fn add(
@@ -131,10 +158,10 @@ impl<'a> Plan<'a> {
             .filter_map(|(_, entry)| Claim::of(entry))
             .filter(|other| other.lifetime() > self.now);
         match wanted.filter(|&(_, wanted)| others.all(|other| fits_beside(wanted, other))) {
-            Some((old, claim)) => {
+            Some((old, _)) => {
                 let stamp = Stamp::new(self.now, Some(&note_for(old)))?;
                 self.restored
-                    .push(rewrite(&old.entry, claim).stamped(&stamp));
+                    .extend(Write::repeating(&old.entry).map(|write| write.stamped(&stamp)));
                 self.undone.restored += 1;
             }
             None => self.undone.left += usize::from(touched.took_any),

@@ -75,6 +75,8 @@ impl From<Error> for Failure {
             Error::Offline => Some("offline"),
             Error::NoHistory => Some("no_history"),
             Error::Revoked => Some("revoked"),
+            Error::Refused(WriteError::Forbidden { .. }) => Some("beyond_grant"),
+            Error::Refused(WriteError::OverQuota(_)) => Some("over_quota"),
             Error::Net(NetError::UnknownDevice { .. }) => Some("unknown_device"),
             Error::Net(NetError::OtherRights(_)) => Some("other_rights"),
             Error::Net(NetError::NotAdmin) => Some("not_admin"),

@@ -73,6 +73,7 @@ impl Session<'_> {
         if let Some(spelling) = set {
             // An emptied set is just what the history is asked about, so a bare name is not refused.
             let set = parse_set(&spelling)?;
+            self.peer.check_readable(&set)?;
             for twin in self
                 .twins_of(&set)
                 .iter()

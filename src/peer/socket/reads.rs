@@ -33,6 +33,7 @@ pub(super) fn holds(replica: &Replica, set: &SetId, member: &[u8]) -> bool {
 
 impl Session<'_> {
     pub fn get(&self, map: &MapId, key: &[u8]) -> Outcome {
+        self.peer.check_readable(map.as_ref())?;
         let values = self.peer.read(|replica| replica.get_all(map, key));
         let values: Vec<_> = values.into_iter().map(JsonMember).collect();
         Ok(json!({ "value": values.first(), "values": values }))

@@ -163,8 +163,15 @@ impl Session<'_> {
         }
     }
 
-    /// A bare name means add-wins, unless that would quietly start a twin of the set that was meant.
+    /// A set that this device may read. On a guest, any other would pass for an empty one.
     pub fn set(&self, spelling: &str) -> Result<SetId, Failure> {
+        let set = self.set_to_write(spelling)?;
+        self.peer.check_readable(&set)?;
+        Ok(set)
+    }
+
+    /// A bare name means add-wins, unless that would quietly start a twin of the set that was meant.
+    pub fn set_to_write(&self, spelling: &str) -> Result<SetId, Failure> {
         let set = parse_set(spelling)?;
         if spelling.contains(':') || self.peer.read(|replica| replica.has_set(&set)) {
             return Ok(set);

@@ -29,7 +29,7 @@ impl Session<'_> {
         let Add { members, more, .. } = request;
         let (members, _claim) = self.read_parts(MemberPart { members, more })?;
         let writes = plan(
-            &self.set(&request.set)?,
+            &self.set_to_write(&request.set)?,
             members,
             self.adding(request.ttl_ms)?,
         );
@@ -57,7 +57,7 @@ impl Session<'_> {
         }: Remove,
     ) -> Outcome {
         let (members, _claim) = self.read_parts(MemberPart { members, more })?;
-        let set = self.set(&spelling)?;
+        let set = self.set_to_write(&spelling)?;
         let writes = plan(
             &set,
             members,
@@ -169,8 +169,9 @@ impl Session<'_> {
             );
             return Err(Failure::new(Code::TooManyRemoved, message));
         }
-        if !request.dry_run {
-            self.write(&stamp(plan.writes, request.note)?)?;
+        match request.dry_run {
+            true => self.peer.check_grant(&plan.writes)?,
+            false => self.write(&stamp(plan.writes, request.note)?)?,
         }
         Ok(json!({ "added": added, "removed": removed, "kept": present.saturating_sub(removed) }))
     }
@@ -251,16 +252,14 @@ impl Session<'_> {
     fn write(&mut self, writes: &[Write]) -> Result<(), Failure> {
         self.warn_if_revoked()?;
         let total = writes.len();
-        if total > WRITES_PER_PROGRESS {
-            self.peer.check_all(writes)?;
-        }
+        self.peer.check_all(writes)?;
         for (index, chunk) in writes.chunks(WRITES_PER_PROGRESS).enumerate() {
             if total > WRITES_PER_PROGRESS {
                 // A write that has begun is finished, even if its client has left.
                 let progress = json!({ "done": index * WRITES_PER_PROGRESS, "total": total });
                 self.lines.send("progress", progress).ok();
             }
-            self.block_on(self.peer.write(chunk))?;
+            self.block_on(self.peer.write_checked(chunk))?;
         }
         Ok(())
     }

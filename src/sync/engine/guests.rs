@@ -7,7 +7,7 @@ use crate::{
     crdt::{Author, Delta, DotSet, Write, WriteError},
     sync::{
         DeviceName, Event, Features, Grant, Guest, Message, Now, Origin, Refusals, Settings,
-        guests::{Gate, Route, Usage, check_quota, check_rights},
+        guests::{Gate, Route, Usage, check_quota, check_rights, growth},
         message::Source,
     },
 };
@@ -49,13 +49,25 @@ impl Engine {
     /// On a guest, the refusal that `writes` would meet for its rights or its quota.
     /// [`write`](Self::write) checks the rights alone, so that a list can be swapped in parts.
     pub fn check_grant(&self, writes: &[Write]) -> Result<(), WriteError> {
+        self.check_quota(self.growth(writes)?)
+    }
+
+    /// About how many entries `writes` would add to a guest's count, if it has the rights for them.
+    pub(crate) fn growth(&self, writes: &[Write]) -> Result<i64, WriteError> {
         self.check_rights(writes)?;
+        Ok(self.as_guest().map_or(0, |(author, _)| {
+            let growth = |write| growth(&self.replica, author, write, self.now.wall);
+            writes.iter().map(growth).sum()
+        }))
+    }
+
+    pub(crate) fn check_quota(&self, growth: i64) -> Result<(), WriteError> {
         self.as_guest().map_or(Ok(()), |(author, grant)| {
-            check_quota(&self.replica, author, grant, writes, self.now.wall)
+            check_quota(&self.replica, author, grant, growth, self.now.wall)
         })
     }
 
-    pub(crate) fn check_rights(&self, writes: &[Write]) -> Result<(), WriteError> {
+    pub(super) fn check_rights(&self, writes: &[Write]) -> Result<(), WriteError> {
         self.as_guest().map_or(Ok(()), |(author, grant)| {
             writes
                 .iter()

@@ -105,6 +105,7 @@ impl Engine {
         settings.frame_bytes = settings.frame_bytes.clamp(least, most);
         replica.set_writer(Writer::new(entropy()));
         replica.set_time(now.wall);
+        replica.is_guest = settings.grant.is_some();
         Self {
             waits: Waits::new(entropy()),
             // At random, so that a stale Answer from an earlier run answers nothing.

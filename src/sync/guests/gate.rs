@@ -153,7 +153,9 @@ impl<'a> Gate<'a> {
             if dot.counter == 0 && is_unborn() {
                 self.take_birth(dot, entry);
             } else {
-                self.passed.left_out |= is_unborn();
+                // Another member may have passed on a later dot of this guest, and not the birth.
+                self.passed.left_out |= self.replica.author_name(dot.writer).is_none()
+                    && self.replica.seen_run(dot).is_none();
             }
         } else if let Some(held) = self.replica.live_entry(dot) {
             // Members that took one each would show different guests different things.
@@ -189,7 +191,7 @@ impl<'a> Gate<'a> {
     }
 
     fn take_unseen(&mut self, dot: Dot, entry: &Entry) {
-        if !self.guest.grant.allows(entry, rights::to_make(dot, entry)) {
+        if !self.guest.grant.may_make(dot, entry) {
             return self.take_back(dot);
         }
         let (quota, count) = (

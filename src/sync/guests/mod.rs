@@ -17,7 +17,7 @@ pub use self::grant::{Grant, InvalidGrant};
 pub(super) use self::{
     gate::{Gate, Route},
     offer::offer,
-    rights::{check_quota, check_rights},
+    rights::{check_quota, check_rights, growth},
     usage::Usage,
     view::{ViewId, Views},
 };

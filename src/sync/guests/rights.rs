@@ -6,7 +6,7 @@ use crate::crdt::{
 };
 
 /// The right that making `entry` needs; `None` if no guest may, or no write of this release would.
-pub(super) fn to_make(dot: Dot, entry: &Entry) -> Option<Right> {
+fn to_make(dot: Dot, entry: &Entry) -> Option<Right> {
     if entry.put().is_some() {
         return Some(Right::Write);
     }
@@ -39,6 +39,11 @@ pub(super) fn to_retire(
 }
 
 impl Grant {
+    /// Whether a guest with this grant may make an entry like `entry`.
+    pub(crate) fn may_make(&self, dot: Dot, entry: &Entry) -> bool {
+        self.allows(entry, to_make(dot, entry))
+    }
+
     pub(super) fn allows(&self, entry: &Entry, needed: Option<Right>) -> bool {
         needed.is_some() && self.right(entry.set().name()) >= needed
     }
@@ -93,40 +98,57 @@ pub(in crate::sync) fn check_rights(
     })
 }
 
-/// Refuses `writes` if they would take `guest` past its quota. It cannot tell exactly what a
+/// By how much `write` would change what counts towards the quota. It cannot tell exactly what a
 /// repeated add will retire, so a member may still take an entry back.
+pub(in crate::sync) fn growth(
+    replica: &Replica,
+    guest: &Author,
+    write: &Write,
+    now: Timestamp,
+) -> i64 {
+    let counts = |&dot: &Dot| {
+        replica.is_of_key(dot.writer, &guest.key_id)
+            && (replica.live_entry(dot)).is_some_and(|entry| !entry.has_expired(now))
+    };
+    let own = || {
+        replica
+            .dots_of(&write.set, &write.member)
+            .filter(counts)
+            .count() as i64
+    };
+    match write.action {
+        // A put replaces its key's entries, and from the third on an add replaces the one before.
+        Action::Add | Action::AddUntil(_) => {
+            i64::from(own() < if write.value().is_some() { 1 } else { 2 })
+        }
+        Action::Remove
+            if matches!(
+                write.set.policy(),
+                Some(Policy::RemoveWins | Policy::TwoPhase)
+            ) =>
+        {
+            1 - own()
+        }
+        Action::Remove | Action::RemoveMine => -own(),
+        Action::Retire(dot) => -i64::from(counts(&dot)),
+    }
+}
+
+/// Refuses `growth` if it would take `guest` past its quota.
 pub(in crate::sync) fn check_quota(
     replica: &Replica,
     guest: &Author,
     grant: &Grant,
-    writes: &[Write],
+    growth: i64,
     now: Timestamp,
 ) -> Result<(), WriteError> {
-    let adds = |write: &Write| matches!(write.action, Action::Add | Action::AddUntil(_));
-    let most = writes.iter().filter(|write| adds(write)).count() as u64;
-    if most == 0 || replica.dots_of_key(&guest.key_id).saturating_add(most) <= grant.quota() {
-        return Ok(());
-    }
-    let (mut made, mut freed) = (0, 0);
-    for write in writes {
-        let counts = |&dot: &Dot| {
-            replica.is_of_key(dot.writer, &guest.key_id)
-                && replica
-                    .live_entry(dot)
-                    .is_some_and(|entry| !entry.has_expired(now))
-        };
-        let own = replica
-            .dots_of(&write.set, &write.member)
-            .filter(counts)
-            .count() as u64;
-        // A put replaces its key's entries, and from the third on an add replaces the one before.
-        let replaces = own >= if write.value().is_some() { 1 } else { 2 };
-        made += u64::from(adds(write) && !replaces);
-        freed += if adds(write) { 0 } else { own };
-    }
-    let used = Usage::count(replica, &guest.key_id, now).unexpired;
-    if made > freed && used + made - freed > grant.quota() {
-        return Err(WriteError::OverQuota(grant.quota()));
-    }
-    Ok(())
+    let fits = |used: u64| used.saturating_add_signed(growth) <= grant.quota();
+    // The first two are upper bounds, which spare most writes the count.
+    let is_allowed = growth <= 0
+        || fits(replica.entry_count() as u64)
+        || fits(replica.dots_of_key(&guest.key_id))
+        || fits(Usage::count(replica, &guest.key_id, now).unexpired);
+    is_allowed
+        .then_some(())
+        .ok_or(WriteError::OverQuota(grant.quota()))
 }

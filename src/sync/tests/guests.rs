@@ -285,3 +285,35 @@ fn a_guests_commits_keep_its_removals_and_open_under_its_grant_alone() {
     bench.run(WHILE, |_| true);
     assert!(!bench.engines[B].replica().contains(&id("open"), "in open"));
 }
+
+#[test]
+fn a_guests_wait_goes_on_while_a_member_has_a_later_dot_of_its_own_and_not_the_birth() {
+    let mut bench = group(100);
+    bench.disconnect(A, B);
+    bench.write(C, &adds(0..1));
+    bench.run(WHILE, |_| true);
+    bench.disconnect(A, C);
+    bench.write(C, &adds(1..2));
+    let (writer, now) = (bench.engines[C].replica().writer(), bench.now(B));
+    let first = bench.engines[A]
+        .replica()
+        .entries()
+        .filter(|(dot, _)| dot.writer == writer);
+    let first = Delta::new(first, DotSet::default());
+    bench.engines[B].merge(&first, now);
+
+    bench.connect(B, C);
+    let wait = bench.begin_wait(C);
+    bench.run(WHILE, |_| true);
+    assert!(!bench.wait_is_over(C, wait));
+    bench.connect(A, B);
+    bench.run(WHILE, |_| true);
+    assert!(bench.wait_is_over(C, wait) && bench.members(B) == 3);
+}
+
+#[test]
+fn the_state_of_a_guests_engine_removes_nothing() {
+    let mut bench = group(100);
+    let (state, now) = (bench.engines[C].replica().state(), bench.now(A));
+    assert!(state.live().len() > 0 && bench.engines[A].merge(&state, now).is_empty());
+}

@@ -59,9 +59,6 @@ impl Roster {
     }
 
     pub(crate) fn forget(&self, name: &DeviceName) -> Result<(), Error> {
-        if self.identity().grant().is_some() {
-            return Err(Error::NotMember);
-        }
         self.check_not_own(name)?;
         self.check_known(name)?;
         self.change(|records| {
