@@ -63,6 +63,7 @@ mod tests {
     fn every_feature_is_listed_and_unknown_names_are_ignored() {
         let mut names: Vec<_> = Features::OURS.names().collect();
         assert_eq!(names.len(), Feature::NAMED.len());
+        assert_eq!(names[..3], ["sync-2", "roster-2", "guests-1"]);
         names.push("from-a-later-release");
         assert_eq!(Features::from_names(&names), Features::OURS);
         assert!(Features::from_names(&["sync-2"]).has(Feature::Sync2));

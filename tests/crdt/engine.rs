@@ -174,3 +174,19 @@ fn a_commit_has_fixed_bytes_and_another_version_is_refused() {
     let refusal = Engine::open([[9]], Settings::default(), || 1, now).unwrap_err();
     assert!(refusal.to_string().contains("version"), "{refusal}");
 }
+
+#[test]
+fn a_guests_commit_has_fixed_bytes() {
+    let (now, mut settings) = (at(Duration::ZERO), Settings::default());
+    let grant = dotset::Grant::default().with(dotset::Right::Write, "set");
+    settings.grant = Some(grant.unwrap().with_quota(5));
+    let mut engine = Engine::new(settings.clone(), || 1, now);
+    engine
+        .write(&[Write::add(&set(), "x"), Write::remove(&set(), "x")], now)
+        .unwrap();
+    let one_dot = b"\x01\x01\0\0\0\0\0\0\0\0\x01\x01\0";
+    let golden = [&b"\x02\0\0\x01\x03set\x05"[..], one_dot, b"\0\0", one_dot].concat();
+    assert_eq!(engine.poll_commit().unwrap().to_bytes(), golden);
+    let reopened = Engine::open([&golden], settings, || 2, now).unwrap();
+    assert_eq!(reopened.snapshot().to_bytes(), golden);
+}

@@ -2,6 +2,7 @@
 
 mod floods;
 mod frames;
+mod golden;
 mod panics;
 
 use std::time::Duration;
