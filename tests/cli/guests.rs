@@ -1,6 +1,6 @@
 //! Guests, from the invite to their files.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use serde_json::json;
 
@@ -17,20 +17,6 @@ fn invite_guest(admin: &Device, name: &str, flags: &[&str]) -> String {
     admin.ok(&[&["invite", name], flags].concat())
 }
 
-fn any_file_holds(dir: &Path, text: &str) -> bool {
-    fs::read_dir(dir).unwrap().any(|each| {
-        let path = each.unwrap().path();
-        if path.is_dir() {
-            return any_file_holds(&path, text);
-        }
-        path.is_file()
-            && fs::read(path)
-                .unwrap()
-                .windows(text.len())
-                .any(|part| part == text.as_bytes())
-    })
-}
-
 #[test]
 fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
     let admin = Device::found("admin");
@@ -45,7 +31,7 @@ fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
     admins_peer.stop();
 
     // The member hears nothing of this guest but its certificate.
-    let guest = Device::blank().join(&invite_guest(&admin, "guest", &RIGHTS));
+    let guest = admin.invite_with("guest", &RIGHTS);
     guest.ok(&["add", "bans", "203.0.113.7"]);
     let guests_peer = guest.serve(&["--peer", &members_peer.address.to_string()]);
     guest.ok(&["wait", "--peers", "1"]);
@@ -73,7 +59,7 @@ fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
     assert!(guest.ok(&["status"]).contains("add bans, read dns"));
 
     guests_peer.stop();
-    assert!(any_file_holds(&guest.dir, "later.example") && !any_file_holds(&guest.dir, "hidden-"));
+    assert!(guest.any_file_holds("later.example") && !guest.any_file_holds("hidden-"));
     assert_eq!(
         (member.list("bans").len(), member.list("keys").len()),
         (2, 2)
@@ -129,7 +115,7 @@ fn a_grant_is_kept_by_any_admin_and_changes_only_by_replacing_the_key() {
     guest.ok(&["init", "--join", narrowed.trim()]);
     let _guests_peer = guest.serve(&[]);
     guest.ok(&["wait", "--peers", "2"]);
-    assert!(guest.list("dns") == ["x"] && !any_file_holds(&guest.dir, "not sent yet"));
+    assert!(guest.list("dns") == ["x"] && !guest.any_file_holds("not sent yet"));
     assert_eq!((first.list("keys").len(), first.list("bans").len()), (1, 1));
 }
 
@@ -201,7 +187,7 @@ fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
 fn each_command_that_the_grant_forbids_names_the_right() {
     let admin = Device::found("admin");
     let _admins_peer = admin.serve(&["--faults", "block=all"]);
-    let guest = Device::blank().join(&invite_guest(&admin, "g", &RIGHTS));
+    let guest = admin.invite_with("g", &RIGHTS);
     let _guests_peer = guest.serve(&[]);
     let (list, mirror) = (guest.file("list", "x\n"), guest.file("mirror", "kept\n"));
     let records = guest.file("records", r#"{"set":"dns","member":"x"}"#);
@@ -237,7 +223,7 @@ fn each_command_that_the_grant_forbids_names_the_right() {
 fn a_guest_undoes_its_own_changes_and_nothing_of_an_undo_that_takes_in_others() {
     let admin = Device::found("admin");
     let _admins_peer = admin.serve(&[]);
-    let guest = Device::blank().join(&invite_guest(&admin, "g", &RIGHTS));
+    let guest = admin.invite_with("g", &RIGHTS);
     let _guests_peer = guest.serve(&[]);
     // More than an undo makes at once, and all before the change that is another's.
     let own = lines(&hosts(0..300));
@@ -255,6 +241,8 @@ fn a_guest_undoes_its_own_changes_and_nothing_of_an_undo_that_takes_in_others() 
     guest.ok(&["undo", "--since", "1h", "--by", "g"]);
     guest.ok(&["wait"]);
     assert_eq!(admin.list("bans"), ["theirs"]);
+    let waited = admin.run(&["wait", "--timeout", "100ms"]);
+    assert!(waited.code == Some(1) && waited.stderr.contains("guests do not count"));
 }
 
 #[test]
@@ -263,7 +251,7 @@ fn a_new_grant_keeps_the_unsent_writes_that_it_allows_and_counts_the_rest() {
     let _admins_peer = admin.serve(&[]);
     admin.ok(&["add", "bans", "lifted"]);
     let wide = ["--write", "bans", "--add", "dns"];
-    let guest = Device::blank().join(&invite_guest(&admin, "g", &wide));
+    let guest = admin.invite_with("g", &wide);
     let guests_peer = guest.serve(&[]);
     guest.ok(&["wait"]);
     guests_peer.stop();

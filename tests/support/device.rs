@@ -88,7 +88,25 @@ impl Device {
 
     /// A new device of this one's group. It knows this one's address if this one is running.
     pub fn invite(&self, name: &str) -> Self {
-        Self::blank().join(&self.ok(&["invite", name]))
+        self.invite_with(name, &[])
+    }
+
+    /// The same, with flags such as a guest's rights.
+    pub fn invite_with(&self, name: &str, flags: &[&str]) -> Self {
+        Self::blank().join(&self.ok(&[&["invite", name], flags].concat()))
+    }
+
+    /// Whether any file in its directory has `text` in it.
+    pub fn any_file_holds(&self, text: &str) -> bool {
+        fn holds(path: &Path, text: &str) -> bool {
+            match fs::read_dir(path) {
+                Ok(mut inside) => inside.any(|each| holds(&each.unwrap().path(), text)),
+                Err(_) => {
+                    fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+                }
+            }
+        }
+        holds(&self.dir, text)
     }
 
     /// Sets this blank device up from an invite.

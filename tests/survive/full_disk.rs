@@ -11,7 +11,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::support::{Device, eventually};
+use crate::support::{Device, Outcome, eventually};
 
 const NO_SPACE: &str = "No space left on device";
 
@@ -136,5 +136,83 @@ fn commands_without_a_peer_fail_on_a_full_disk_and_work_once_there_is_room() {
         ballast_file.set_len(0).unwrap();
         add().ok();
         assert!(device.ok(&["list", "long"]) == long_list("own"));
+    });
+}
+
+/// More pairs than the store has spare room for, with a note.
+fn put_long_list(device: &Device) -> Outcome {
+    let pairs = long_list("key").replace('\n', "\tvalue\n");
+    device.run_with_input(&["put", "pairs", "--from", "-", "--note", "why"], pairs)
+}
+
+#[track_caller]
+fn assert_has_long_list(device: &Device) {
+    let rows = device.json(&["list", "pairs:map", "--long"]);
+    let rows = rows.as_array().unwrap();
+    assert!(
+        rows.len() == 1_000
+            && rows
+                .iter()
+                .all(|row| row["by"] == "guest" && row["note"] == "why")
+    );
+}
+
+#[test]
+#[ignore = "needs root and release 1"]
+fn a_full_member_between_a_guest_and_release_1_promises_nothing_and_loses_nothing() {
+    on_a_small_disk(|disk| {
+        let full = device_on(disk);
+        let fulls_peer = full.serve(&["--name", "full"]);
+        let old = Device::blank()
+            .under_release1()
+            .join(&full.ok(&["invite", "old"]));
+        let guest = full.invite_with("guest", &["--write", "pairs", "--read", "dns"]);
+        let (olds_peer, guests_peer) = (old.serve(&[]), guest.serve(&[]));
+        old.ok(&["add", "keys", "hidden"]);
+        old.ok(&["wait"]);
+        guest.ok(&["wait"]);
+
+        let ballast = fill(disk);
+        put_long_list(&guest).ok();
+        eventually("status says so", || full.ok(&["status"]).contains(NO_SPACE));
+        old.ok(&["add", "dns", "unsaved"]);
+        eventually("reads go on", || full.list("dns") == ["unsaved"]);
+        assert_eq!(guest.run(&["wait", "--timeout", "2s"]).code, Some(1));
+        assert!(guest.list("dns").is_empty());
+
+        drop((fulls_peer, guests_peer));
+        fs::remove_file(ballast).unwrap();
+        let fulls_peer = full.serve(&[]);
+        let _guests_peer = guest.serve(&["--peer", &fulls_peer.address.to_string()]);
+        for device in [&full, &guest, &old] {
+            device.ok(&["wait", "--timeout", "50s"]);
+        }
+        olds_peer.stop();
+        for member in [&full, &old.under_this_release()] {
+            assert_has_long_list(member);
+            assert_eq!(member.list("keys"), ["hidden"]);
+        }
+        assert_eq!(guest.list("dns"), ["unsaved"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_guest_on_a_full_disk_takes_no_new_grant_until_its_writes_are_set_aside() {
+    on_a_small_disk(|disk| {
+        let admin = Device::found("admin");
+        let _admins_peer = admin.serve(&[]);
+        let guest = device_on(disk).join(&admin.ok(&["invite", "guest", "--write", "pairs"]));
+        put_long_list(&guest).ok();
+        let invite = admin.ok(&["invite", "guest", "--replace", "--write", "*"]);
+
+        let ballast = fill(disk);
+        guest.run(&["init", "--join", &invite]).fails_with(NO_SPACE);
+        assert_has_long_list(&guest);
+
+        fs::remove_file(ballast).unwrap();
+        let _guests_peer = guest.serve(&["--join", &invite]);
+        guest.ok(&["wait", "--timeout", "50s"]);
+        assert_has_long_list(&admin);
     });
 }

@@ -17,7 +17,7 @@ use crate::{
     support::{Device, Process},
 };
 
-const TESTS: usize = 9;
+const TESTS: usize = 13;
 const ATTEMPTS_PER_KILL: usize = 100;
 /// More than one commit's worth.
 const BULK: usize = 12_000;
@@ -68,45 +68,128 @@ fn bulk(device: &Device) -> (BTreeSet<String>, String) {
     (members, file)
 }
 
-/// Adds and removes until the peer is gone. Returns the member whose write was left unanswered.
+/// An admin with a set that no guest here may read, and which must outlast all that one does.
+fn admin_with_keys(name: &str) -> Device {
+    let admin = Device::found(name);
+    admin.ok(&["add", "keys", "hidden"]);
+    admin
+}
+
+/// The members of `set` and the keys of `set:map`. Each must have itself for its note and its value.
+fn noted(device: &Device) -> BTreeSet<String> {
+    let rows = ["set:add-wins", "set:map"].map(|set| device.json(&["list", set, "--long"]));
+    let member = |row: &Value| {
+        let is_whole =
+            row["note"] == row["member"] && row.get("value").is_none_or(|it| *it == row["note"]);
+        assert!(is_whole && row["by"].is_string(), "{row}");
+        row["member"].as_str().unwrap().to_owned()
+    };
+    rows.iter()
+        .flat_map(|rows| rows.as_array().unwrap())
+        .map(member)
+        .collect()
+}
+
+/// Adds, puts and removes until the peer is gone. Returns the member whose write was left unanswered.
 fn write_until_cut(device: &Device, round: u32, record: &mut BTreeSet<String>) -> Option<String> {
     let mut socket = BufReader::new(dotset::socket::connect(&device.dir).ok()?);
     (0..).find_map(|number| {
         let (op, member) = match record.first() {
             Some(oldest) if number % 3 == 2 => ("remove", oldest.clone()),
+            _ if number % 3 == 1 => ("put", format!("{round}/{number}/key")),
             _ => ("add", format!("{round}/{number}")),
         };
-        let request = json!({ "op": op, "set": "set", "members": [member] }).to_string();
+        let set = if member.ends_with("key") { "set:map" } else { "set:add-wins" };
+        let request = match op {
+            "add" => json!({ "op": op, "set": set, "members": [member], "note": member }),
+            "put" => json!({ "op": op, "set": set, "pairs": [{ "key": member, "value": member }], "note": member }),
+            _ => json!({ "op": op, "set": set, "members": [member] }),
+        };
         let mut reply = String::new();
-        let sent = writeln!(socket.get_mut(), "{request}");
+        let sent = socket.get_mut().write_all(format!("{request}\n").as_bytes());
         if sent.and_then(|()| socket.read_line(&mut reply)).is_err() || !reply.ends_with('\n') {
             return Some(member);
         }
         assert!(reply.parse::<Value>().unwrap()["ok"].is_object(), "{reply}");
         match op {
-            "add" => record.insert(member),
-            _ => record.remove(&member),
+            "remove" => record.remove(&member),
+            _ => record.insert(member),
         };
         None
     })
 }
 
-#[test]
-fn a_peer_killed_amid_writes_keeps_every_acknowledged_one() {
-    let (device, mut record, mut round) = (Device::found("a"), BTreeSet::new(), 0);
+/// `check` is given what the device holds after each kill.
+fn kill_amid_writes(device: &Device, mut check: impl FnMut(&BTreeSet<String>)) {
+    let (mut record, mut round) = (BTreeSet::new(), 0);
     at_random_moments(Duration::from_millis(300), |moment| {
         let peer = device.serve(&[]);
         round += 1;
         let unanswered = thread::scope(|scope| {
             scope.spawn(|| kill_after(moment, peer.process));
-            write_until_cut(&device, round, &mut record)
+            write_until_cut(device, round, &mut record)
         });
-        let found = members(&device, "set");
+        let found = noted(device);
         for member in found.symmetric_difference(&record) {
             assert_eq!(Some(member), unanswered.as_ref());
         }
         record = found;
+        check(&record);
         unanswered.is_some() && !record.is_empty()
+    });
+}
+
+#[test]
+fn a_peer_killed_amid_writes_keeps_every_acknowledged_one() {
+    kill_amid_writes(&Device::found("a"), |_| {});
+}
+
+/// The link is cut while it writes, so its removals reach the admin only by its own record of them.
+#[test]
+fn a_guest_killed_amid_writes_hands_every_acknowledged_one_to_a_member() {
+    let admin = admin_with_keys("admin");
+    let _admins_peer = admin.serve(&["--faults", "block=all"]);
+    let guest = admin.invite_with("guest", &["--write", "set"]);
+    kill_amid_writes(&guest, |record| {
+        admin.ok(&["faults", "off"]);
+        let guests_peer = guest.serve(&[]);
+        guest.ok(&["wait", "--timeout", "50s"]);
+        guests_peer.stop();
+        admin.ok(&["faults", "block=all"]);
+        assert_eq!((&noted(&admin), admin.list("keys").len()), (record, 1));
+    });
+}
+
+#[test]
+fn a_member_killed_while_it_becomes_a_guest_keeps_its_writes_and_nothing_hidden() {
+    let (admin, mut own) = (admin_with_keys("admin"), BTreeSet::new());
+    let _admins_peer = admin.serve(&[]);
+    let mut prepare = || {
+        let name = format!("device-{}", own.len());
+        let device = admin.invite(&name);
+        let peer = device.serve(&[]);
+        device.ok(&["wait", "--timeout", "50s"]);
+        peer.stop();
+        device.ok(&["add", "set", &name, "--note", &name]);
+        let invite = admin.ok(&["invite", &name, "--replace", "--add", "set"]);
+        own.insert(name);
+        (device, invite, own.clone())
+    };
+    let finish = |device: &Device, invite: &str| {
+        let peer = device.serve(&["--join", invite]);
+        device.ok(&["wait", "--timeout", "50s"]);
+        peer.stop();
+    };
+    let (rehearsal, invite, _) = prepare();
+    let length = timed(|| rehearsal.ok(&["init", "--join", &invite]));
+    finish(&rehearsal, &invite);
+    at_random_moments(length, |moment| {
+        let (device, invite, own) = prepare();
+        let killed = kill_after(moment, device.spawn(&["init", "--join", &invite]));
+        finish(&device, &invite);
+        assert_eq!((noted(&admin), admin.list("keys").len()), (own, 1));
+        assert!(!device.any_file_holds("hidden"));
+        killed.is_some()
     });
 }
 
@@ -158,19 +241,20 @@ fn an_import_whose_peer_is_killed_either_fails_or_is_whole() {
     });
 }
 
-#[test]
-fn a_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
-    let source = Device::found("source");
+/// `invite` makes a newcomer of the source's group, by its name.
+fn kill_first_syncs(invite: impl Fn(&Device, &str) -> Device) {
+    let source = admin_with_keys("source");
+    source.ok(&["put", "set", "key", "key", "--note", "key"]);
     let (all, file) = bulk(&source);
     source.ok(&["import", &file]);
     let (mut serving, mut newcomers) = (Some(source.serve(&[])), BTreeSet::new());
     let finish_sync = |device: &Device| device.ok(&["wait", "--timeout", "50s"]);
-    let rehearsal = source.invite("rehearsal");
+    let rehearsal = invite(&source, "rehearsal");
     let length = timed(|| (rehearsal.serve(&[]), finish_sync(&rehearsal)));
 
     at_random_moments(length, |moment| {
         let name = format!("newcomer-{}", newcomers.len());
-        let newcomer = source.invite(&name);
+        let newcomer = invite(&source, &name);
         newcomer.ok(&["add", "newcomers", &name]);
         newcomers.insert(name);
         let syncing = newcomer.serve(&[]);
@@ -189,8 +273,31 @@ fn a_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
         for device in [&source, &newcomer] {
             assert!(members(device, "bulk") == all);
             assert_eq!(members(device, "newcomers"), newcomers);
+            assert_eq!(Vec::from_iter(noted(&device.under_this_release())), ["key"]);
         }
+        assert_eq!(source.list("keys"), ["hidden"]);
         cut_short
+    });
+}
+
+#[test]
+fn a_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
+    kill_first_syncs(Device::invite);
+}
+
+#[test]
+fn a_guests_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
+    let rights = ["--read", "bulk", "--read", "set", "--add", "newcomers"];
+    kill_first_syncs(|source, name| source.invite_with(name, &rights));
+}
+
+#[test]
+#[ignore = "needs release 1"]
+fn a_first_sync_of_release_1_with_either_end_killed_loses_nothing_on_either_side() {
+    kill_first_syncs(|source, name| {
+        Device::blank()
+            .under_release1()
+            .join(&source.ok(&["invite", name]))
     });
 }
 

@@ -1,14 +1,16 @@
-//! Five peers under faults, churn and restarts, for as long as `DOTSET_SOAK` says.
+//! Four members, one of release 1 and a guest, under faults, churn and restarts, for as long as
+//! `DOTSET_SOAK` says.
 //!
 //! ```sh
+//! export DOTSET_RELEASE1=$(.ci/release1 build)
 //! DOTSET_SOAK=20m cargo test --release --test survive soak -- --ignored --nocapture
 //! ```
 //!
 //! `DOTSET_SOAK_BINARY` names another build to run.
 
 use std::{
-    collections::BTreeSet,
-    fs,
+    collections::{BTreeMap, BTreeSet},
+    env, fs,
     path::PathBuf,
     process::Command,
     thread,
@@ -16,13 +18,19 @@ use std::{
 };
 
 use fastrand::Rng;
+use serde_json::{Value, json};
 
 use crate::{
     seeded, setting,
     support::{Device, Process, Serving, eventually},
 };
 
-const PEERS: usize = 5;
+const PEERS: usize = 6;
+const RELEASE_1: usize = 4;
+const GUEST: usize = 5;
+const RIGHTS: &str = "--write owned* --write contested --add expiring --write pairs";
+/// Each peer but that of release 1 has this many keys of its own in a map.
+const OWN_PAIRS: u32 = 20;
 /// Each peer has this many keys of its own, so the last write to one decides it. They are few
 /// enough to be all in use within the first quarter of a long run.
 const OWN_KEYS: u32 = 200;
@@ -45,13 +53,13 @@ const FAULTS: [&str; 5] = [
 
 struct Peer {
     device: Device,
+    binary: PathBuf,
     serving: Option<Serving>,
 }
 
 impl Peer {
     fn command(&self, args: &[&str]) -> Command {
-        let binary: PathBuf = setting("DOTSET_SOAK_BINARY", env!("CARGO_BIN_EXE_dotset"));
-        let mut command = Command::new(binary);
+        let mut command = Command::new(&self.binary);
         command.arg("--dir").arg(&self.device.dir).args(args);
         command
     }
@@ -64,7 +72,21 @@ impl Peer {
         self.ok(&["list", set]).lines().map(String::from).collect()
     }
 
-    fn status(&self) -> serde_json::Value {
+    fn wait(&self) {
+        self.ok(&["wait", "--peers", "4", "--timeout", "50s"]);
+    }
+
+    /// Each entry has the author and the note of the peer that its member names.
+    fn check_notes(&self, set: &str) {
+        let rows: Value = self.ok(&["list", set, "--long", "--json"]).parse().unwrap();
+        for row in rows.as_array().unwrap() {
+            let owner = row["member"].as_str().unwrap().split('/').nth(1).unwrap();
+            let name = (owner != RELEASE_1.to_string()).then(|| format!("peer-{owner}"));
+            assert_eq!(json!([row["by"], row["note"]]), json!([name, name]));
+        }
+    }
+
+    fn status(&self) -> Value {
         self.ok(&["status", "--json"]).parse().unwrap()
     }
 
@@ -110,6 +132,7 @@ struct Soak {
     peers: Vec<Peer>,
     rng: Rng,
     owned: BTreeSet<String>,
+    pairs: BTreeMap<String, u32>,
     ever_contested: BTreeSet<String>,
     writes: u32,
     stops: u32,
@@ -123,18 +146,28 @@ impl Soak {
             let name = format!("peer-{number}");
             let mut peer = Peer {
                 device: Device::blank(),
+                binary: match number {
+                    RELEASE_1 => env::var_os("DOTSET_RELEASE1")
+                        .expect("DOTSET_RELEASE1")
+                        .into(),
+                    _ => setting("DOTSET_SOAK_BINARY", env!("CARGO_BIN_EXE_dotset")),
+                },
                 serving: None,
             };
+            let mut invite = vec!["invite", &name];
+            invite.extend(RIGHTS.split(' ').filter(|_| number == GUEST));
             match peers.first() {
                 None => peer.start(&["--name", &name]),
-                Some(founder) => peer.start(&["--join", founder.ok(&["invite", &name]).trim()]),
+                Some(founder) => peer.start(&["--join", founder.ok(&invite).trim()]),
             }
             peers.push(peer);
         }
+        peers[0].ok(&["add", "keys", "hidden", "--note", "hidden"]);
         Self {
             peers,
             rng: seeded(),
             owned: BTreeSet::new(),
+            pairs: BTreeMap::new(),
             ever_contested: BTreeSet::new(),
             writes: 0,
             stops: 0,
@@ -146,24 +179,49 @@ impl Soak {
     fn write(&mut self) {
         let at = self.rng.usize(..PEERS);
         let verb = if self.rng.bool() { "add" } else { "remove" };
-        let (command, prefix, keys) = match self.rng.u8(..4) {
+        let name = format!("peer-{at}");
+        self.writes += 1;
+        if at != RELEASE_1 && self.rng.u8(..5) == 0 {
+            return self.write_pair(at, &name);
+        }
+        let (mut command, prefix, keys) = match self.rng.u8(..4) {
             0 => (vec![verb, "owned"], at, OWN_KEYS),
             1 => (vec![verb, "owned-rw:remove-wins"], at, OWN_KEYS),
             2 => (vec![verb, "contested"], 0, CONTESTED_KEYS),
             _ => (vec!["add", "expiring", "--ttl", "2s"], 0, EXPIRING_KEYS),
         };
         let set = command[1];
+        if command[0] == "add" && at != RELEASE_1 {
+            command.extend(["--note", &name]);
+        }
         let members: Vec<_> = (0..MEMBERS_PER_WRITE)
             .map(|_| format!("{set}/{prefix}/{}", self.rng.u32(..keys)))
             .collect();
         let mut command = self.peers[at].command(&command);
         Process::spawn(command.args(&members)).finish().ok();
-        self.writes += 1;
         match (set, verb) {
             ("expiring", _) | ("contested", "remove") => {}
             ("contested", _) => self.ever_contested.extend(members),
             (_, "add") => self.owned.extend(members),
             _ => self.owned.retain(|member| !members.contains(member)),
+        }
+    }
+
+    fn write_pair(&mut self, at: usize, name: &str) {
+        let key = format!("pairs/{at}/{}", self.rng.u32(..OWN_PAIRS));
+        if self.rng.u8(..4) == 0 {
+            self.peers[at].ok(&["remove", "pairs:map", &key]);
+            self.pairs.remove(&key);
+        } else {
+            self.peers[at].ok(&[
+                "put",
+                "pairs",
+                &key,
+                &self.writes.to_string(),
+                "--note",
+                name,
+            ]);
+            self.pairs.insert(key, self.writes);
         }
     }
 
@@ -190,9 +248,9 @@ impl Soak {
             }
             peer.ok(&["faults", "off"]);
         }
-        for peer in &self.peers {
-            peer.ok(&["wait", "--peers", "4", "--timeout", "50s"]);
-        }
+        // No member waits for the guest, so it waits before them for its writes, and after for theirs.
+        let (members, guest) = (&self.peers[..GUEST], &self.peers[GUEST]);
+        [guest].into_iter().chain(&self.peers).for_each(Peer::wait);
         let contested = self.peers[0].list("contested");
         assert!(contested.is_subset(&self.ever_contested));
         for peer in &self.peers {
@@ -202,16 +260,42 @@ impl Soak {
             assert_eq!(peer.status()["conflicts"], 0);
             eventually("all has expired", || peer.list("expiring").is_empty());
         }
-        eventually("the digests are equal", || {
+        let pairs = self
+            .pairs
+            .iter()
+            .map(|(key, value)| format!("{key}\t{value}"));
+        let pairs = BTreeSet::from_iter(pairs);
+        for peer in self.of_this_release() {
+            assert_eq!(peer.list("pairs:map"), pairs);
+            peer.check_notes("pairs:map");
+            peer.check_notes("owned");
+        }
+        eventually("the digests are equal, and the guest has its view", || {
             let digest = |peer: &Peer| peer.status()["digest"].to_string();
-            self.peers.iter().map(digest).collect::<BTreeSet<_>>().len() == 1
+            let status = guest.status();
+            let in_sync = status["peers"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|it| it["in_sync"] == true);
+            in_sync.count() == 4 && members.iter().map(digest).collect::<BTreeSet<_>>().len() == 1
         });
+        assert!(members.iter().all(|member| member.list("keys").len() == 1));
+        assert!(!guest.device.any_file_holds("hidden") && guest.status()["taken_back"] == 0);
+
+        // The first peer was never stopped, so its history has each put that still stands.
+        let log = self.peers[0].ok(&["log", "pairs:map", "--since", "7d"]);
+        assert!(pairs.iter().all(|pair| log.contains(&format!("{pair}\t"))));
+    }
+
+    fn of_this_release(&self) -> impl Iterator<Item = &Peer> {
+        self.peers[..RELEASE_1].iter().chain([&self.peers[GUEST]])
     }
 }
 
 #[test]
-#[ignore = "needs Linux, and time"]
-fn five_peers_level_off_and_lose_nothing() {
+#[ignore = "needs Linux, release 1 and time"]
+fn six_peers_level_off_and_lose_nothing() {
     let length: Duration = setting::<humantime::Duration>("DOTSET_SOAK", "5s").into();
     let disturb_every = (length / 20).min(Duration::from_secs(3));
     let (mut soak, started) = (Soak::start(), Instant::now());
@@ -226,7 +310,11 @@ fn five_peers_level_off_and_lose_nothing() {
             thread::sleep(PACE);
         }
         let steady = soak.peers[0].usage().expect("the first peer is running");
-        let peak = Usage::peak(soak.peers.iter().filter_map(Peer::usage).chain([steady]));
+        let peak = Usage::peak(
+            soak.of_this_release()
+                .filter_map(Peer::usage)
+                .chain([steady]),
+        );
         println!(
             "{:5.0?}: first {steady:?}, peak {peak:?}",
             started.elapsed()
