@@ -65,6 +65,11 @@ impl InviteArgs {
         ] {
             for set in sets {
                 grant = grant.with(right, set)?;
+                if set.strip_suffix('*').unwrap_or(set).contains('*') {
+                    note(format_args!(
+                        "warning: only a * at the end matches other names, so in {set} it stands for itself"
+                    ));
+                }
             }
         }
         let has_rights = grant.patterns().next().is_some();
@@ -252,6 +257,9 @@ pub fn wait(
                     "only neighbours count, and a peer has at most {}; writes reach the other devices through them",
                     Peer::MAX_NEIGHBOURS
                 ));
+            }
+            if status.has_connected_guests() {
+                note("guests do not count, since they hold only part of the sets");
             }
             status.troubles().into_iter().for_each(note);
             (false, refusal.details.clone())

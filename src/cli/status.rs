@@ -139,6 +139,11 @@ impl StatusReply {
         problems.any(|problem| problem.code == "not_neighbour")
     }
 
+    pub fn has_connected_guests(&self) -> bool {
+        let mut devices = self.peers.iter();
+        devices.any(|device| device.connected && device.grant.is_some())
+    }
+
     fn own_lines(&self) -> Vec<String> {
         let role = match &self.grant {
             Some(grant) => format!(" (guest: {grant})"),

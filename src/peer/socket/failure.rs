@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     NetError,
-    crdt::{InvalidSetId, WriteError},
+    crdt::{InvalidSetId, Right, WriteError},
     peer::Error,
     sync::DeviceName,
 };
@@ -75,6 +75,10 @@ impl From<Error> for Failure {
             Error::Offline => Some("offline"),
             Error::NoHistory => Some("no_history"),
             Error::Revoked => Some("revoked"),
+            Error::Refused(WriteError::Forbidden {
+                needs: Right::Write,
+                ref set,
+            }) if !set.is_map() => Some("needs_write"),
             Error::Refused(WriteError::Forbidden { .. }) => Some("beyond_grant"),
             Error::Refused(WriteError::OverQuota(_)) => Some("over_quota"),
             Error::Net(NetError::UnknownDevice { .. }) => Some("unknown_device"),

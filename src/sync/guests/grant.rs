@@ -31,7 +31,7 @@ pub struct Grant {
 pub enum InvalidGrant {
     /// The pattern is no set's name.
     #[error("a grant names sets without their policy, and {0}")]
-    Name(#[from] InvalidSetId),
+    Name(InvalidSetId),
     /// It would have too many patterns.
     #[error("a grant has at most {} names: let some end in *", Grant::MAX_PATTERNS)]
     TooMany,
@@ -63,7 +63,7 @@ impl Grant {
 
     /// Also gives `right` for the name `pattern`, or if that ends in `*`, for each name that starts so.
     pub fn with(mut self, right: Right, pattern: &str) -> Result<Self, InvalidGrant> {
-        SetId::new(pattern, Policy::AddWins)?;
+        SetId::new(pattern, Policy::AddWins).map_err(InvalidGrant::Name)?;
         let held = self.rights.entry(pattern.into()).or_insert(right);
         *held = right.max(*held);
         if self.rights.len() > Self::MAX_PATTERNS {
@@ -140,13 +140,13 @@ impl TryFrom<Listed> for Grant {
     }
 }
 
-/// Such as `add bans, read dns, 100000 entries`.
+/// Such as `add bans, read dns, up to 100000 entries`.
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (pattern, right) in self.patterns() {
             write!(f, "{right} {pattern}, ")?;
         }
-        write!(f, "{} entries", self.quota)
+        write!(f, "up to {} entries", self.quota)
     }
 }
 
