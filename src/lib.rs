@@ -76,6 +76,16 @@ pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, InviteOption
 #[doc(hidden)]
 pub use sync::internals;
 
+/// For the fuzzers: each decodes a private format and encodes it again. No part of the API.
+#[cfg(feature = "peer-base")]
+#[doc(hidden)]
+pub mod recode {
+    pub use crate::{
+        net::{recode_control, recode_farewell},
+        peer::{recode_history, recode_unsent},
+    };
+}
+
 #[cfg(all(doctest, feature = "peer-base"))]
 #[doc = include_str!("../README.md")]
 struct Readme;

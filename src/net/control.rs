@@ -129,3 +129,18 @@ impl Farewell {
 pub(super) fn shortened(reason: &str) -> String {
     reason.chars().take(MAX_REASON).collect()
 }
+
+pub fn recode_control(frame: &[u8]) -> Option<Vec<u8>> {
+    Some(ControlMessage::decode(frame).ok()??.encode())
+}
+
+/// The first byte is the close code, and the rest the reason.
+pub fn recode_farewell(bytes: &[u8]) -> Option<Vec<u8>> {
+    let (&code, reason) = bytes.split_first()?;
+    let close = ApplicationClose {
+        error_code: code.into(),
+        reason: reason.to_vec().into(),
+    };
+    let (code, reason) = Farewell::decode(&close).encode();
+    Some([vec![code.into_inner() as u8], reason].concat())
+}

@@ -25,6 +25,7 @@ mod tests;
 mod tls;
 mod tunnel;
 
+pub use control::{recode_control, recode_farewell};
 pub(crate) use link::{Closed, FrameReceiver, FrameSender, Link, LinkControl};
 pub(crate) use network::{NetConfig, Network};
 pub(crate) use report::DeviceReport;

@@ -41,12 +41,15 @@ pub use codec::Undecodable;
 pub use error::Error;
 pub use feed::{Contents, Feed, FeedItem};
 pub use handle::Peer;
-pub use history::{Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone};
+pub use history::{
+    Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone, recode_history,
+};
 pub use map::Map;
 pub use map_watch::{MapEvent, MapWatch};
 pub use set::{Replaced, Replacement, Set};
 pub use setup::IdentityChange;
 pub use status::{DeviceStatus, Status};
 pub use status_watch::StatusWatch;
+pub use unsent::recode_unsent;
 pub use watch::{Event, Watch};
 pub use write::Batch;

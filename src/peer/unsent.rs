@@ -188,6 +188,10 @@ fn decode(bytes: &[u8]) -> io::Result<Delta> {
     }
 }
 
+pub fn recode_unsent(file: &[u8]) -> Option<Vec<u8>> {
+    Some(encode(&decode(file).ok()?))
+}
+
 fn load(dir: &Path) -> Result<Option<Delta>, Error> {
     match fs::read(dir.join(FILE_NAME)).and_then(|bytes| decode(&bytes)) {
         Ok(unsent) => Ok(Some(unsent)),

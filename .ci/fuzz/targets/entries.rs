@@ -1,4 +1,4 @@
-//! Deltas with any entries: merged in both orders, read, expired, written over and repaired.
+//! Deltas with any entries, puts, births and stamps: merged in both orders, read, expired, written over and repaired.
 #![no_main]
 
 use dotset::{
@@ -31,6 +31,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         a.export(&set.id)
             .iter()
             .for_each(|write| drop(a.write(write)));
+    }
+    for map in a.maps() {
+        let pairs = a.pairs(&map.id, "");
+        assert_eq!(pairs.len(), map.keys);
+        for (key, value) in pairs {
+            assert_eq!(a.get(&map.id, &key), Some(value));
+            a.remove_key(&map.id, &key).ok();
+        }
+    }
+    for (dot, entry) in b.entries() {
+        drop((b.author_of(dot.writer), b.stamp_of(dot), b.attributed(entry.set())));
     }
     a.retire_expired(now, usize::MAX);
     repair(&mut b, &mut a);

@@ -6,11 +6,21 @@ use std::time::Duration;
 
 use dotset::{
     Grant, Right,
-    crdt::{Author, Delta, Dot, Entry, Replica, Role, Run, Timestamp, Write, Writer},
+    crdt::{Author, Dot, Entry, MarkKind, Replica, Role, Run, SetId, Stamp, Timestamp, Write},
     engine::{Engine, Guest, Now, Settings},
 };
 
 const SECRET: &[u8] = b"a secret that no fuzzer guesses";
+const SETS: [&str; 8] = [
+    "bans",
+    "bans:remove-wins",
+    "bans:two-phase",
+    "own",
+    "own:grow-only",
+    "dns",
+    "dns:remove-wins",
+    "keys",
+];
 const KEY_ID: [u8; 32] = [7; 32];
 
 fn at(millis: u64) -> Now {
@@ -22,7 +32,7 @@ fn member() -> Engine {
     let mut settings = Settings::default();
     (settings.frame_bytes, settings.durable) = (200, false);
     let mut member = Engine::new(settings, || 1, at(0));
-    for name in ["bans", "own", "dns", "keys", "dns:remove-wins", "own:grow-only"] {
+    for name in SETS {
         let (set, start) = (name.parse().unwrap(), if name == "keys" { SECRET } else { b"" });
         let adds = (0..5).map(|number| Write::add(&set, [start, &[number]].concat()));
         member.write(&adds.collect::<Vec<_>>(), at(0)).unwrap();
@@ -32,11 +42,36 @@ fn member() -> Engine {
     member
 }
 
-/// A true birth and one add. A fuzzer could not find the hash that a birth needs.
-fn first_write() -> Delta {
-    let mut guest = Replica::new(Writer::new(0));
-    guest.set_author(&Author::new("fuzzer", Role::Guest, KEY_ID), 0);
-    guest.add(&"bans".parse().unwrap(), "first").unwrap()
+/// A copy of the member's replica that writes as the guest, and checks no right. A fuzzer could
+/// not find the hash that a birth needs.
+fn forger(member: &Engine, nonce: u8) -> Replica {
+    let mut forger = member.replica().clone();
+    forger.set_author(&Author::new("fuzzer", Role::Guest, KEY_ID), nonce.into());
+    forger
+}
+
+/// A push or an Answer with one write of any kind, and then pairs of a place and a byte to change.
+fn forged(forger: &mut Replica, recipe: &[u8]) -> Option<Vec<u8>> {
+    let (&[route, set, kind, number], edits) = recipe.split_first_chunk()?;
+    let set: SetId = SETS[usize::from(set) % SETS.len()].parse().unwrap();
+    let write = match kind % 6 {
+        0 => Write::add(&set, [number]),
+        1 => Write::add_until(&set, [number], Timestamp::from_millis(number.into())),
+        2 => Write::remove(&set, [number]),
+        3 => Write::put(&set.name().parse().unwrap(), [number], []),
+        4 => Write::add(&set, [number]).stamped(&Stamp::new(Timestamp::default(), None).unwrap()),
+        _ => {
+            let (dot, entry) = forger.entries().nth(number.into())?;
+            Write::retire(entry.set(), dot)
+        }
+    };
+    let start: &[u8] = if route < 128 { &[1] } else { &[3, route % 16, 0, 0, 0] };
+    let mut frame = [start, &forger.write(&write).ok()?.0.to_bytes()].concat();
+    for &[place, byte] in edits.as_chunks().0 {
+        let place = usize::from(place) % frame.len();
+        frame[place] = byte;
+    }
+    Some(frame)
 }
 
 /// The entries that the guest may neither make nor remove, and the dots of other writers.
@@ -45,7 +80,10 @@ fn protected(member: &Replica) -> (Vec<(Dot, Entry)>, Vec<Run>) {
     let entries = member.entries().filter(|(dot, entry)| match entry.set().to_string().as_str() {
         "own:grow-only" => !is_guests(dot.writer),
         _ if entry.set().name() == "own" => false,
-        _ if entry.set().name() == "bans" => !is_guests(dot.writer) || entry.put().is_some(),
+        _ if entry.set().name() == "bans" => {
+            let hides = entry.mark().is_some_and(|mark| mark.kind == MarkKind::Remove);
+            !is_guests(dot.writer) || hides || entry.put().is_some()
+        }
         _ => true,
     });
     let seen = member.seen().filter(|run| !is_guests(run.writer));
@@ -57,7 +95,9 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, &[u8])>| {
     let grant = rights.iter().try_fold(Grant::default().with_quota(5), |grant, (right, name)| {
         grant.with(*right, name)
     });
-    let (mut member, first) = (member(), first_write());
+    let mut member = member();
+    let mut forgers = [0, 1].map(|nonce| forger(&member, nonce));
+    let first = forgers[0].add(&"bans".parse().unwrap(), "first").unwrap();
     let before = protected(member.replica());
     let guest = Guest::new("fuzzer".parse().unwrap(), KEY_ID, grant.unwrap());
     let link = member.open_guest_link(guest, at(0));
@@ -65,14 +105,13 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, &[u8])>| {
     member.handle_frame(&link, &push, at(0)).unwrap();
     assert!(member.replica().contains(&"bans".parse().unwrap(), "first"));
 
-    // In a frame, eight bytes of 0xaa stand for the guest's own writer.
-    let own = first.live().next().unwrap().0.writer.bits().to_le_bytes();
     let mut millis = 0;
-    for (pause, frame) in steps {
-        let mut frame = frame.to_vec();
-        while let Some(at) = frame.windows(8).position(|bytes| bytes == [0xaa; 8]) {
-            frame[at..at + 8].copy_from_slice(&own);
-        }
+    for (pause, bytes) in steps {
+        let frame = match bytes {
+            [which @ 128.., recipe @ ..] => forged(&mut forgers[usize::from(which % 2)], recipe),
+            _ => None,
+        };
+        let frame = frame.unwrap_or_else(|| bytes.to_vec());
         let result = member.handle_frame(&link, &frame, at(millis));
         millis += 10 * u64::from(pause);
         member.handle_timeout(at(millis));

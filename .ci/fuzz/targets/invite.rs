@@ -1,4 +1,5 @@
-//! An invite: as any text, and as any body under a right length and checksum.
+//! An invite: as any text, and under a right length and checksum as any body, and as a guest's
+//! with some bytes changed, which reaches the grant and the generation in its certificate.
 #![no_main]
 
 use dotset::Invite;
@@ -10,8 +11,21 @@ fn wrap(body: &[u8]) -> String {
     format!("dotset1-{}", data_encoding::BASE64URL_NOPAD.encode(&bytes))
 }
 
+/// Each three bytes are a place in the body, and its new value.
+fn edited_guest(edits: &[u8]) -> Vec<u8> {
+    let text = include_str!("../../../tests/golden/guest/invite").trim();
+    let bytes = data_encoding::BASE64URL_NOPAD.decode(text["dotset2-".len()..].as_bytes());
+    let mut body = bytes.unwrap().split_off(3);
+    let len = body.len() - 4;
+    body.truncate(len);
+    for &[high, low, byte] in edits.as_chunks().0 {
+        body[usize::from(u16::from_be_bytes([high, low])) % len] = byte;
+    }
+    body
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for text in [String::from_utf8_lossy(bytes).into_owned(), wrap(bytes)] {
+    for text in [String::from_utf8_lossy(bytes).into_owned(), wrap(bytes), wrap(&edited_guest(bytes))] {
         match text.parse::<Invite>() {
             Ok(invite) => assert_eq!(
                 invite.to_string().parse::<Invite>().unwrap().name(),

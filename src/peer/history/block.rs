@@ -126,3 +126,7 @@ impl Block {
         })
     }
 }
+
+pub fn recode_history(block: &[u8]) -> Option<Vec<u8>> {
+    Some(Block::from_bytes(block, Timestamp::default())?.into_bytes())
+}
