@@ -150,7 +150,7 @@ fn release_1_refuses_a_guests_invite_identity_store_and_certificate() {
         .fails_with("newer");
     let guests_peer = guest.serve(&["--peer", &olds_peer.address.to_string()]);
     eventually("the certificate is refused", || has_notice(&old, "refused"));
-    assert!(old.list("bans").is_empty() && old.status()["entries"] == 1);
+    assert!(old.list("bans").is_empty() && old.status()["digest"] == admin.status()["digest"]);
     guests_peer.stop();
 
     olds_peer.stop();
