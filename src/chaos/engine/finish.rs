@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{World, buffer::time_for};
+use super::{World, buffer::time_for, links::DIAL_TIMEOUT};
 use crate::{
     chaos::{
         Invariant, Violation,
@@ -20,6 +20,8 @@ const ENTRY_BYTES: usize = 50;
 const CHECK_EVERY: Duration = Duration::from_millis(50);
 /// Time for the repair that the last messages set off to end, and for dead links to close.
 const COOL_DOWN: Duration = Duration::from_secs(2);
+/// A guest may differ from a member for good. Each then pulls once more, a few digests later.
+const COOL_DOWN_WITH_GUESTS: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(6);
 /// How many peers make the last wait.
 const WAITERS: usize = 3;
@@ -81,7 +83,11 @@ impl World {
             .setup
             .bandwidth
             .map(|rate| time_for(bytes * hops, rate));
-        let deadline = self.buffers_empty_at() + BUDGET + crossings + transfer.unwrap_or_default();
+        // Those whom the killed had joined may never have met, and look for each other among the departed.
+        let any_killed = self.machines.iter().any(|machine| machine.killed);
+        let search = DIAL_TIMEOUT * (self.setup.departed as u32 / 2) * u32::from(any_killed);
+        let deadline =
+            self.buffers_empty_at() + BUDGET + crossings + transfer.unwrap_or_default() + search;
         while goal(self).is_err() && self.now < deadline {
             self.run_until(self.now + CHECK_EVERY)?;
         }
@@ -197,7 +203,11 @@ impl World {
                     .and_then(|()| world.check_reclaimed())
             })?;
             let expired = self.judge.stats.expired;
-            self.run_until(self.buffers_empty_at() + COOL_DOWN.max(self.setup.notice))?;
+            let cool_down = match self.setup.members() < self.setup.peers {
+                true => COOL_DOWN_WITH_GUESTS,
+                false => COOL_DOWN,
+            };
+            self.run_until(self.buffers_empty_at() + cool_down.max(self.setup.notice))?;
             let (sent, busy, made) = (
                 self.stats.messages,
                 self.subject.busy_messages,

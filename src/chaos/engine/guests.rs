@@ -44,6 +44,7 @@ impl World {
     /// The old key is void at once, at every member.
     pub(super) fn regrant(&mut self, peer: PeerId, grant: &Grant) -> Verdict {
         self.crash(peer)?;
+        PeerId::all(self.setup.members()).try_for_each(|member| self.notice(member, peer))?;
         let (machine, device) = (
             &mut self.machines[peer.0],
             &mut self.subject.devices[peer.0],

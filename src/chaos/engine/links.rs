@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// How long a dial to a peer that cannot answer takes to fail.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl World {
     fn can_connect(&self, a: PeerId, b: PeerId) -> bool {

@@ -97,6 +97,9 @@ impl Judge {
             }
         }
         for &run in delta.removed().runs() {
+            if self.has_lied(guest) {
+                self.accounts[member.0].lied_runs.push((guest, run));
+            }
             for id in self.record.ids_in(run).collect::<Vec<_>>() {
                 self.offered_removal(member, guest, id);
                 spoken_of.push(id);
@@ -118,6 +121,19 @@ impl Judge {
             }
         }
         self.check(member, [].into_iter(), replica)
+    }
+
+    pub(super) fn note_applied_lies(&mut self, member: PeerId, replica: &Replica) {
+        let account = &self.accounts[member.0];
+        let claims = (account.lied_runs.iter())
+            .flat_map(|&(guest, run)| self.record.ids_in(run).map(move |id| (guest, id)));
+        let applied = claims.filter(|&(_, id)| {
+            account.memory.state(id) == State::Live
+                && self.record.facts[id].state_in(replica) == State::Removed
+        });
+        for (guest, id) in applied.collect::<Vec<_>>() {
+            self.offered_removal(member, guest, id);
+        }
     }
 
     fn blame_gate(&self, member: PeerId, guest: PeerId, verb: &str, dot: Dot) -> Verdict {

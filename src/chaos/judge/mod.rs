@@ -28,7 +28,7 @@ use self::{
     record::{FactId, Subject},
 };
 use super::{Invariant, Stats, Violation, outcome::Verdict, step::PeerId};
-use crate::crdt::{Delta, Dot, Replica, Timestamp};
+use crate::crdt::{Delta, Dot, Replica, Run, Timestamp};
 
 /// What the judge holds one peer to.
 #[derive(Default)]
@@ -38,6 +38,8 @@ struct Account {
     held: BTreeSet<FactId>,
     /// Removals that a guest has sent it, which it may apply only to live dots.
     held_if_live: BTreeSet<FactId>,
+    /// Runs that a liar has sent it as removed. They may name dots that are made while it holds them.
+    lied_runs: Vec<(PeerId, Run)>,
     /// What the commit in progress will put on the disk.
     saving: Knowledge,
     disk: Knowledge,
@@ -126,8 +128,9 @@ impl Judge {
     /// Finds the held removals that `peer` has now applied.
     fn note_applied(&mut self, peer: PeerId, replica: &Replica) {
         self.retire_spent_stamps(peer);
-        let account = &mut self.accounts[peer.0];
-        if !account.memory.tallies_with(replica) {
+        if !self.accounts[peer.0].memory.tallies_with(replica) {
+            self.note_applied_lies(peer, replica);
+            let account = &mut self.accounts[peer.0];
             let is_applied =
                 |&id: &FactId| self.record.facts[id].state_in(replica) == State::Removed;
             let was_live = |id: &FactId| account.memory.state(*id) == State::Live && is_applied(id);

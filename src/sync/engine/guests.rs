@@ -122,7 +122,12 @@ impl Engine {
                 .retain(|&dot| self.replica.live_entry(dot).is_some());
         }
         link.over_quota.extend(passed.over_quota);
-        self.take_from_guest(from, passed.delta, route, passed.refused, passed.taken_back);
+        let mut delta = passed.delta;
+        if route == Route::Repair && link.left_out {
+            link.usage = None;
+            delta = self.keep_removals_of_sets(delta);
+        }
+        self.take_from_guest(from, delta, route, passed.refused, passed.taken_back);
     }
 
     /// A pass has applied its removals, so now the quota holds.
@@ -156,18 +161,23 @@ impl Engine {
         );
     }
 
-    /// The pushes that pass a guest's delta on. A push stays whole. Of anything else, a piece might
-    /// arrive alone and retire a key's value without its successor, so those removals are left to repair.
-    fn pushes_for(&self, delta: &Delta, route: Route) -> Vec<Delta> {
-        if route == Route::Push && delta.to_bytes().len() <= Settings::MAX_PUSH_BYTES {
-            return vec![delta.clone()];
-        }
+    /// Any other removal may retire a key's value, so it must not come without the next value.
+    fn keep_removals_of_sets(&self, delta: Delta) -> Delta {
         let runs = delta.removed().runs().iter();
         let of_sets = runs
             .flat_map(|run| self.replica.live_entries(run.span()))
             .filter(|(_, entry)| !entry.set().is_map());
         let removed = of_sets.map(|(dot, _)| dot).collect();
-        (delta.clone().with_removed(removed)).split(self.settings.push_bytes())
+        delta.with_removed(removed)
+    }
+
+    /// The pushes that pass a guest's delta on. A push stays whole. Anything else goes in pieces,
+    /// of which any may be lost.
+    fn pushes_for(&self, delta: Delta, route: Route) -> Vec<Delta> {
+        if route == Route::Push && delta.to_bytes().len() <= Settings::MAX_PUSH_BYTES {
+            return vec![delta];
+        }
+        (self.keep_removals_of_sets(delta)).split(self.settings.push_bytes())
     }
 
     fn take_from_guest(
@@ -178,7 +188,7 @@ impl Engine {
         refused: u64,
         taken_back: u64,
     ) {
-        let pushes = self.pushes_for(&delta, route);
+        let pushes = self.pushes_for(delta.clone(), route);
         let merged = self.replica.merge(&delta);
         let is_new = self.absorb(merged);
         self.publish(|| Origin::Device(name.clone()));

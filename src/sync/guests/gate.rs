@@ -2,7 +2,7 @@
 //!
 //! | the dot, at the member | is taken |
 //! | --- | --- |
-//! | a birth, of a writer that is wholly unseen | if it is the one that this guest has with its nonce, and it may add anything |
+//! | an unseen birth | if it is the one that this guest has with its nonce, and the guest could have made all that is live of its writer |
 //! | unseen, of a writer born to this guest's key | live if the grant and the limits allow, and otherwise as removed |
 //! | live, and sent as removed | if the grant and the set's policy allow |
 //! | live, of this key, and sent with another entry | as removed |
@@ -143,19 +143,12 @@ impl<'a> Gate<'a> {
     }
 
     fn take_entry(&mut self, dot: Dot, entry: &Entry) {
-        let is_unborn = || {
-            self.replica
-                .seen_in(Span::of_writer(dot.writer))
-                .next()
-                .is_none()
-        };
         if !self.is_own(dot.writer) {
-            if dot.counter == 0 && is_unborn() {
+            let is_unborn = self.replica.seen_run(Dot::new(dot.writer, 0)).is_none();
+            if dot.counter == 0 && is_unborn {
                 self.take_birth(dot, entry);
             } else {
-                // Another member may have passed on a later dot of this guest, and not the birth.
-                self.passed.left_out |= self.replica.author_name(dot.writer).is_none()
-                    && self.replica.seen_run(dot).is_none();
+                self.passed.left_out |= is_unborn && self.replica.seen_run(dot).is_none();
             }
         } else if let Some(held) = self.replica.live_entry(dot) {
             // Members that took one each would show different guests different things.
@@ -176,8 +169,12 @@ impl<'a> Gate<'a> {
             .grant
             .patterns()
             .any(|(_, right)| right >= Right::Add);
+        // Other members may have brought its dots, and then lost the birth with their disks.
+        let could_have_made =
+            |(dot, entry)| self.guest.grant.allows(entry, rights::to_make(dot, entry));
         if may_write
             && entry.birth().is_some_and(is_derived)
+            && (self.replica.live_entries(Span::of_writer(dot.writer))).all(could_have_made)
             && self.passed.usage.births < MAX_BIRTHS
         {
             self.passed.usage.births += 1;
