@@ -53,6 +53,9 @@ pub fn for_code(code: &str) -> Option<&'static str> {
             "`dotset serve` starts one, unless it has --history off; another device may have one"
         }
         "other_rights" => "add --replace",
+        "unknown_op" | "bad_request" => {
+            "if the running peer is of an older release than this command, restart it"
+        }
         "not_admin" => "`dotset invite NAME --admin` makes an admin",
         _ => return None,
     })

@@ -87,6 +87,8 @@ struct UndoReply {
     restored: u64,
     left: u64,
     unattributed: u64,
+    neighbours: Vec<DeviceName>,
+    from_first_sync: u64,
     gaps: Vec<GapReply>,
 }
 
@@ -235,10 +237,25 @@ pub fn undo(
         ));
     }
     if reply.unattributed > 0 {
+        let flags = reply.neighbours.iter().map(|name| format!("--via {name}"));
+        let advice = match Vec::from_iter(flags).join(" or ") {
+            flags if flags.is_empty() => "an undo without --by".into(),
+            flags => flags,
+        };
         note(format_args!(
-            "warning: left {} of unknown author; `dotset log --summary` shows which neighbour brought them, and --via takes them back",
+            "warning: left {} of unknown author; {advice} takes them back, so read `dotset log` first",
             count(reply.unattributed, "change")
         ));
+    }
+    if reply.from_first_sync > 0 {
+        note(format_args!(
+            "warning: left {} that came with this device's first sync, of any age; undo on a device that was in the group before",
+            count(reply.from_first_sync, "entry")
+        ));
+    }
+    if reply.retired + reply.restored + reply.left + reply.unattributed + reply.from_first_sync == 0
+    {
+        note("note: nothing matches; `dotset log --summary` names the devices and sets");
     }
     reply.gaps.iter().for_each(GapReply::report);
     if scope.json {

@@ -41,12 +41,12 @@ pub struct Args {
     /// Put the group's socket here [default: systemd's RuntimeDirectory, or else the peer's directory]
     #[arg(long, value_name = "DIR", requires = "socket_group")]
     socket_dir: Option<PathBuf>,
-    /// How long to keep the history for `log` and `undo`; off deletes it
-    #[arg(long, value_name = "TIME|off", default_value = "30d", value_parser = history_age)]
-    history: HistoryAge,
-    /// The most that the history may take on disk
-    #[arg(long, value_name = "SIZE", default_value = "256MB")]
-    history_size: ByteSize,
+    /// How long to keep the history for `log` and `undo`; off deletes it [default: as last time, or 30d]
+    #[arg(long, value_name = "TIME|off", value_parser = history_age)]
+    history: Option<HistoryAge>,
+    /// The most that the history may take on disk, from 1MB [default: as last time, or 256MB]
+    #[arg(long, value_name = "SIZE", value_parser = history_size)]
+    history_size: Option<u64>,
     /// Start with these faults; see `dotset help faults`
     #[arg(long, value_name = "SPEC")]
     faults: Option<FaultSpec>,
@@ -64,9 +64,17 @@ fn history_age(text: &str) -> Result<HistoryAge> {
     Ok(HistoryAge(age.transpose()?))
 }
 
+fn history_size(text: &str) -> Result<u64> {
+    let size: ByteSize = text.parse().map_err(anyhow::Error::msg)?;
+    if size < ByteSize::mb(1) {
+        bail!("write a size from 1MB, such as 256MB; --history off keeps none");
+    }
+    Ok(size.as_u64())
+}
+
 pub fn run(dir: &Directory, args: Args) -> Result<()> {
     let (runtime, path) = (Runtime::new()?, dir.path()?);
-    let builder = args.builder()?;
+    let builder = args.builder(Retention::in_dir(&path))?;
     let Holder::ThisProcess(peer) = dir.take(&runtime, builder)? else {
         bail!(
             "a peer already runs in {}: stop that one, or use another --dir",
@@ -110,7 +118,7 @@ async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
 }
 
 impl Args {
-    fn builder(&self) -> Result<Builder> {
+    fn builder(&self, kept: Retention) -> Result<Builder> {
         let mut builder = self
             .peers
             .iter()
@@ -118,13 +126,11 @@ impl Args {
         if let Some(address) = self.listen {
             builder = builder.listen(address);
         }
-        builder = match self.history.0 {
-            Some(age) => builder.history(
-                Retention::default()
-                    .max_age(age)
-                    .max_bytes(self.history_size.as_u64()),
-            ),
-            None => builder.no_history(),
+        let kept = kept.max_bytes(self.history_size.unwrap_or(kept.max_bytes));
+        builder = match self.history {
+            None => builder.history(kept),
+            Some(HistoryAge(Some(age))) => builder.history(kept.max_age(age)),
+            Some(HistoryAge(None)) => builder.no_history(),
         };
         if let Some(seed) = self.seed {
             builder = builder.seed(seed);

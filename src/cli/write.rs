@@ -160,6 +160,7 @@ struct ChangeReply {
     kept: Option<u64>,
     absent: Option<u64>,
     remaining: Option<u64>,
+    expired: Option<u64>,
 }
 
 impl ChangeReply {
@@ -292,7 +293,12 @@ pub fn drop_set(dir: &Directory, DropArgs { set, force }: DropArgs) -> Result<()
         "nothing was written: this retires every entry of {set} on every device, and what it remembers of removals, whatever its policy; if that is meant, use --force"
     );
     let CountReply { count: retired } = dir.open()?.call(json!({ "op": "drop", "set": set }))?;
-    note(format_args!("retired {} of {set}", count(retired, "entry")));
+    match retired {
+        0 => note(format_args!(
+            "note: {set} has no entries; `dotset sets` names the sets"
+        )),
+        _ => note(format_args!("retired {} of {set}", count(retired, "entry"))),
+    }
     Ok(())
 }
 
@@ -312,6 +318,9 @@ pub fn import(dir: &Directory, Import { file, dry_run }: Import) -> Result<()> {
         .describe(dry_run)
         .map(|changes| format!(", which {changes}"));
     note(format_args!("read {read}{}", changes.unwrap_or_default()));
+    if let Some(expired @ 1..) = reply.expired {
+        note(format_args!("skipped {}", count(expired, "expired record")));
+    }
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use super::{
     Error,
     disk::DiskThread,
-    history::{Cut, Recorder},
+    history::{Cut, Recorder, Source},
     watchers::Watchers,
 };
 use crate::{
@@ -183,6 +183,25 @@ impl Core {
         self.deliver_events(now);
     }
 
+    /// Has the history record what `change` does on this device as coming from `source`.
+    pub fn record_as<T>(
+        &mut self,
+        source: Source,
+        now: Now,
+        change: impl FnOnce(&mut Engine) -> T,
+    ) -> T {
+        let set = |core: &mut Self, source| {
+            core.deliver_events(now);
+            if let Some(recorder) = &mut core.recorder {
+                recorder.local = source;
+            }
+        };
+        set(self, source);
+        let outcome = change(&mut self.engine);
+        set(self, Source::Local);
+        outcome
+    }
+
     pub fn deliver_events(&mut self, now: Now) {
         while let Some(event) = self.engine.poll_event() {
             match event {
@@ -222,6 +241,9 @@ impl Core {
                     );
                 }
             }
+        }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.is_catching_up &= !self.engine.has_caught_up();
         }
     }
 

@@ -1,6 +1,6 @@
 //! Changes of any size that are no writes. They go a slice at a time, so that reads go on.
 
-use super::{Error, Peer};
+use super::{Error, Peer, history::Source};
 use crate::{
     crdt::{Delta, DotSet, Merged},
     sync::{Engine, Now, Removals, Settings},
@@ -46,7 +46,7 @@ impl Peer {
     async fn change<T>(&self, change: impl FnOnce(&mut Engine, Now) -> T) -> Result<T, Error> {
         let outcome = self.shared.with(|core, now| {
             core.check_writable()
-                .map(|()| change(&mut core.engine, now))
+                .map(|()| core.record_as(Source::Merge, now, |engine| change(engine, now)))
         });
         tokio::task::yield_now().await;
         outcome

@@ -78,7 +78,10 @@ impl Shared {
             disk,
             history,
         } = opened;
-        let (recorder, history) = history.unzip();
+        let (mut recorder, history) = history.unzip();
+        if let Some(recorder) = &mut recorder {
+            recorder.is_catching_up = starts_behind;
+        }
         let epoch = Instant::now();
         let settings = Settings {
             durable: disk.is_some(),

@@ -218,3 +218,26 @@ fn log_follows_keeps_text_harmless_and_goes_on_without_a_peer() {
         .run(&["undo", "--since", "1h"])
         .fails_with("--history off");
 }
+
+#[test]
+fn a_plain_serve_keeps_the_historys_limits() {
+    let device = Device::found("a");
+    let flags = ["--history", "90d", "--history-size", "1GB"];
+    device.serve(&flags).stop();
+    device.serve(&[]).stop();
+    let kept = dotset::Retention::in_dir(&device.dir);
+    assert_eq!((kept.max_age.as_secs(), kept.max_bytes), (90 * 86_400, 1_000_000_000));
+    let tiny = ["serve", "--listen", "127.0.0.1:0", "--history-size", "256"];
+    device.run(&tiny).fails_with("from 1MB");
+}
+
+#[test]
+fn a_bare_name_covers_its_map_and_a_mistyped_one_is_named() {
+    let device = Device::found("a");
+    let _peer = device.serve(&[]);
+    device.ok(&["put", "roles", "k", "v"]);
+    let stderr = |args: &[&str]| device.run(&[&["undo", "--since", "1h"], args].concat()).stderr;
+    assert!(stderr(&["--by", "aa"]).contains("no device called aa"));
+    assert!(stderr(&["rolse"]).contains("nothing matches"));
+    assert!(stderr(&["roles"]).contains("took back 1 entry"));
+}

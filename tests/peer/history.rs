@@ -236,9 +236,10 @@ async fn a_device_that_slept_knows_who_added_and_by_whom_the_removes_came() {
         .undo(since.clone().by(name("culprit")))
         .await
         .unwrap();
-    assert_eq!(counts(undone), [5002, 1, 0, 2002]);
+    assert_eq!(undone.neighbours, [name("honest")].into());
+    assert_eq!(counts(undone), [5002, 0, 0, 2004]);
     let undone = fleet.witness.undo(since.via(name("honest"))).await.unwrap();
-    assert_eq!(counts(undone), [0, 2002, 0, 0]);
+    assert_eq!(counts(undone), [0, 2003, 0, 0]);
     fleet.settle().await;
     assert!(held(&fleet.honest) == honest);
 }
@@ -333,4 +334,87 @@ async fn history_is_off_until_asked_for_and_turning_it_off_deletes_it() {
         assert_eq!(dir.path().join("history").exists(), has_history);
         peer.shutdown().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn an_undo_whose_window_holds_only_an_earlier_undo_changes_nothing() {
+    let dir = TempDir::new().unwrap();
+    let peer = alone(&dir).await;
+    let set = peer.strings("s").unwrap();
+    set.add("mistake").await.unwrap();
+    let later = boundary().await;
+    peer.undo(always()).await.unwrap();
+    assert_eq!(counts(peer.undo(later).await.unwrap()), [0; 4]);
+    assert!(set.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wider_undo_takes_back_what_a_narrower_one_restored() {
+    let fleet = Fleet::start(false).await;
+    let (honest, wide) = (held(&fleet.honest), boundary().await);
+    let bans = fleet.culprit.strings("bans").unwrap();
+    let roles = fleet.culprit.string_map("roles").unwrap();
+    bans.add("evil").await.unwrap();
+    roles.put("overwritten", "evil").await.unwrap();
+    fleet.settle().await;
+    let narrow = boundary().await;
+    bans.remove("evil").await.unwrap();
+    roles.put("overwritten", "worse").await.unwrap();
+    fleet.settle().await;
+    for since in [narrow, wide] {
+        fleet.witness.undo(since.by(name("culprit"))).await.unwrap();
+    }
+    assert!(held(&fleet.witness) == honest);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_ban_that_was_lifted_does_not_keep_a_long_one_from_coming_back() {
+    let fleet = Fleet::start(false).await;
+    let member = numbered(0..1).next().unwrap();
+    let (honest, since) = (held(&fleet.honest), boundary().await);
+    let [culprits, bans] = [&fleet.culprit, &fleet.honest].map(|it| it.strings("bans").unwrap());
+    culprits.remove(&member).await.unwrap();
+    fleet.settle().await;
+    bans.add_for(&member, DAY / 24).await.unwrap();
+    fleet.settle().await;
+    bans.remove_mine(&member).await.unwrap();
+    fleet.settle().await;
+    fleet.witness.undo(since.by(name("culprit"))).await.unwrap();
+    assert!(held(&fleet.witness) == honest);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_newcomer_does_not_undo_its_first_sync() {
+    let founder = on_loopback().name("founder").start().await.unwrap();
+    let bans = founder.strings("bans").unwrap();
+    bans.add_all(["old", "older"]).await.unwrap();
+    let dir = TempDir::new().unwrap();
+    let newcomer = on_loopback().join(founder.invite("newcomer").await.unwrap());
+    let newcomer = newcomer.dir(dir.path()).history(Retention::default());
+    let newcomer = newcomer.start().await.unwrap();
+    newcomer.wait_for(1, DEADLINE).await.unwrap();
+    bans.add("new").await.unwrap();
+    founder.wait_for(1, DEADLINE).await.unwrap();
+    let undone = newcomer.undo(always()).await.unwrap();
+    assert_eq!((undone.retired, undone.from_first_sync), (1, 2));
+}
+
+#[tokio::test]
+async fn a_merged_remove_has_no_author_and_a_dropped_mark_is_logged() {
+    let dir = TempDir::new().unwrap();
+    let peer = alone(&dir).await;
+    let (set, keys) = (peer.strings("s").unwrap(), peer.strings("k:two-phase").unwrap());
+    set.add("x").await.unwrap();
+    keys.remove("revoked").await.unwrap();
+    let mut elsewhere = dotset::crdt::Replica::new(dotset::crdt::Writer::new(1));
+    elsewhere.merge(&peer.state());
+    let since = boundary().await;
+    let (removal, _) = elsewhere.write(&dotset::crdt::Write::remove(set.id(), "x")).unwrap();
+    peer.merge(&removal).await.unwrap();
+    peer.drop_set(keys.id()).await.unwrap();
+    let logged = changes(&peer, since).await.into_iter();
+    assert_eq!(
+        Vec::from_iter(logged.map(|logged| (logged.change, logged.by))),
+        [(LoggedChange::Removed, None), (LoggedChange::Unmarked, Some(name("a")))]
+    );
 }

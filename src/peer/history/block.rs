@@ -25,13 +25,17 @@ pub(super) struct Block {
 
 /// How a batch came here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Source {
+pub(in crate::peer) enum Source {
     Local,
-    /// Local too. Its removals are no objection to a later undo.
+    /// Local too. A later undo does not take it back, and is not stopped by it.
     Undo,
     Device(DeviceName),
     Via(DeviceName),
     Expiry,
+    /// By `Peer::merge`, so nobody is known to have made its removals.
+    Merge,
+    /// From that neighbour, before this device had caught up once. It may be of any age.
+    FirstSync(DeviceName),
 }
 
 /// The entries that one batch moved.

@@ -29,9 +29,16 @@ const READ_AHEAD: usize = 1024;
 #[must_use]
 pub struct Filter {
     pub(super) since: Timestamp,
-    set: Option<SetId>,
+    sets: Sets,
     by: Option<DeviceName>,
     via: Option<DeviceName>,
+}
+
+#[derive(Clone, Debug)]
+enum Sets {
+    All,
+    One(SetId),
+    Named(String),
 }
 
 impl Filter {
@@ -39,7 +46,7 @@ impl Filter {
     pub fn since(moment: impl Into<Timestamp>) -> Self {
         Self {
             since: moment.into(),
-            set: None,
+            sets: Sets::All,
             by: None,
             via: None,
         }
@@ -48,7 +55,15 @@ impl Filter {
     /// Only those to this set or map.
     pub fn set(self, set: SetId) -> Self {
         Self {
-            set: Some(set),
+            sets: Sets::One(set),
+            ..self
+        }
+    }
+
+    /// Only those to the sets of this name, under any policy, and to the map of this name.
+    pub fn name(self, name: &str) -> Self {
+        Self {
+            sets: Sets::Named(name.into()),
             ..self
         }
     }
@@ -71,7 +86,11 @@ impl Filter {
     }
 
     pub(super) fn takes_set_of(&self, event: &Event) -> bool {
-        self.set.as_ref().is_none_or(|set| set == event.entry.set())
+        match &self.sets {
+            Sets::All => true,
+            Sets::One(set) => set == event.entry.set(),
+            Sets::Named(name) => name == event.entry.set().name(),
+        }
     }
 
     pub(super) fn takes_device_of(&self, event: &Event) -> bool {
@@ -131,6 +150,9 @@ pub enum LoggedChange {
     Expired,
     /// It was given a value in a map.
     Put,
+    /// The mark that kept it out of a remove-wins or two-phase set was retired, as by
+    /// [`Peer::drop_set`].
+    Unmarked,
 }
 
 /// A time in which something changed that the history does not have: it was off, or past its
@@ -200,7 +222,8 @@ fn item(found: Found, filter: &Filter) -> Option<LogItem> {
             LoggedChange::Removed
         }
         (Step::Expired, _) => LoggedChange::Expired,
-        (Step::Replaced, _) | (Step::Removed, Kind::Remove) => return None,
+        (Step::Removed, Kind::Remove) => LoggedChange::Unmarked,
+        (Step::Replaced, _) => return None,
     };
     Some(LogItem::Change(Logged {
         at: event.at,

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use archive::{Archive, History, is_full};
 pub use block::recode_history;
+pub(super) use block::Source;
 pub use log::{Filter, Gap, Log, LogItem, Logged, LoggedChange};
 pub(super) use recorder::{Cut, Recorder};
 pub use undo::Undone;
@@ -52,6 +53,13 @@ impl Default for Retention {
 }
 
 impl Retention {
+    /// The limits that the history in a peer's directory was last given, or else the defaults.
+    pub fn in_dir(peer_dir: impl AsRef<Path>) -> Self {
+        let path = peer_dir.as_ref().join(DIR_NAME).join(RETENTION_NAME);
+        let stored = files::read(&path, RETENTION_VERSION).ok().flatten();
+        stored.unwrap_or_default()
+    }
+
     /// The same, with another limit on age.
     #[must_use]
     pub fn max_age(self, max_age: Duration) -> Self {
@@ -88,15 +96,10 @@ impl Choice {
     pub fn apply(self, peer_dir: &Path) -> Option<Retention> {
         let dir = peer_dir.join(DIR_NAME);
         let path = dir.join(RETENTION_NAME);
-        let stored = || {
-            files::read::<Retention>(&path, RETENTION_VERSION)
-                .ok()
-                .flatten()
-        };
         match self {
-            Self::AsBefore => dir.is_dir().then(|| stored().unwrap_or_default()),
+            Self::AsBefore => dir.is_dir().then(|| Retention::in_dir(peer_dir)),
             Self::Keep(retention) => {
-                if stored() != Some(retention)
+                if (!path.exists() || Retention::in_dir(peer_dir) != retention)
                     && let Err(error) = files::write(&path, RETENTION_VERSION, &retention)
                 {
                     tracing::warn!(%error, "the history's limits cannot be saved");

@@ -1,6 +1,9 @@
 //! From blocks to events: one for each entry that came or went, with who did it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use super::{
     Gap, History,
@@ -17,6 +20,8 @@ use crate::{
 
 /// How many entries get their authors under one hold of the peer's lock.
 const LOOKUPS: usize = 1024;
+/// A sweep of an entry with longer than this to live, by this clock, counts as a removal.
+const CLOCK_SLACK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
@@ -39,6 +44,7 @@ pub(super) struct Event {
     pub by: Option<DeviceName>,
     pub via: Option<DeviceName>,
     pub is_undo: bool,
+    pub is_first_sync: bool,
 }
 
 pub(super) enum Found {
@@ -104,7 +110,7 @@ impl Reader {
     }
 
     fn blocks(&self) -> Blocks {
-        Blocks::between(&self.history.dir, self.from, self.to.end)
+        Blocks::between(&self.history.dir, self.from, self.to.end, self.since)
     }
 
     /// A stamp may come or go before or after its entries, so all are collected first.
@@ -155,8 +161,8 @@ impl Reader {
         let (origin, neighbour) = match &source {
             Source::Local | Source::Undo => (Some(self.peer.name().clone()), None),
             Source::Device(name) => (Some(name.clone()), None),
-            Source::Via(name) => (None, Some(name.clone())),
-            Source::Expiry => (None, None),
+            Source::Via(name) | Source::FirstSync(name) => (None, Some(name.clone())),
+            Source::Expiry | Source::Merge => (None, None),
         };
         let steps = [
             (Step::Inserted, inserted),
@@ -176,7 +182,9 @@ impl Reader {
                         continue;
                     };
                     let author = author.and_then(|author| author.name.parse().ok());
-                    let is_over = source == Source::Expiry || claim.lifetime() <= at;
+                    let is_over = claim.lifetime() <= at
+                        || source == Source::Expiry
+                            && claim.lifetime() <= at.saturating_add(CLOCK_SLACK);
                     let step = if step == Step::Removed && is_over {
                         Step::Expired
                     } else {
@@ -200,6 +208,7 @@ impl Reader {
                             .filter(|_| by.is_none() && step != Step::Expired),
                         by,
                         is_undo: source == Source::Undo,
+                        is_first_sync: matches!(source, Source::FirstSync(_)),
                     }));
                 }
             }

@@ -22,8 +22,10 @@ pub(in crate::peer) struct Recorder {
     records: Option<Vec<Record>>,
     room: Arc<Semaphore>,
     taken: Option<OwnedSemaphorePermit>,
-    /// Local batches are an undo's while this is set.
-    pub(super) undoing: bool,
+    /// What the batches that are made on this device count as.
+    pub local: Source,
+    /// Whether the device has joined, or lost its store, and has not caught up since.
+    pub is_catching_up: bool,
 }
 
 /// What a commit changed, on its way to the history.
@@ -41,7 +43,8 @@ impl Recorder {
             records: Some(Vec::new()),
             room: Arc::new(Semaphore::new(WAITING_BYTES)),
             taken: None,
-            undoing: false,
+            local: Source::Local,
+            is_catching_up: false,
         }
     }
 
@@ -51,9 +54,9 @@ impl Recorder {
             return;
         };
         let source = match origin {
-            Origin::Local if self.undoing => Source::Undo,
-            Origin::Local => Source::Local,
+            Origin::Local => self.local.clone(),
             Origin::Device(name) => Source::Device(name.clone()),
+            Origin::Via(name) if self.is_catching_up => Source::FirstSync(name.clone()),
             Origin::Via(name) => Source::Via(name.clone()),
             Origin::Expiry => Source::Expiry,
         };

@@ -12,7 +12,7 @@ use std::{
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Retention;
-use crate::private_files;
+use crate::{crdt::Timestamp, private_files};
 
 const HEADER: &[u8] = b"dotset history 1\n";
 /// A block's length and checksum.
@@ -219,8 +219,13 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    pub fn between(dir: &Path, from: Position, to: Position) -> Self {
-        let numbers = list(dir).unwrap_or_default().into_keys();
+    /// Of the first segments, which ended before `since`, it reads only the last. That shows
+    /// whether a gap follows.
+    pub fn between(dir: &Path, from: Position, to: Position, since: Timestamp) -> Self {
+        let present = list(dir).unwrap_or_default();
+        let is_old = |segment: &&Segment| Timestamp::from(segment.written) < since;
+        let old = present.values().take_while(is_old).count();
+        let numbers = present.into_keys().skip(old.saturating_sub(1));
         let wanted = numbers.filter(|number| (from.segment..=to.segment).contains(number));
         Self {
             dir: dir.into(),

@@ -7,7 +7,7 @@ use super::{
     claim::{Claim, Kind},
     reader::{Event, Found, Reader, Step},
 };
-use crate::crdt::{Dot, Member, SetId};
+use crate::crdt::{Dot, Entry, Member, SetId};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -20,6 +20,8 @@ pub(super) struct Survey {
 pub(super) struct Touched {
     /// The entries that they made, and did not retire again.
     pub made: BTreeSet<Dot>,
+    /// Every entry that they made. A narrower undo may have written one of them again.
+    ever_made: Vec<Entry>,
     /// The entries from before them that they retired.
     pub taken: Vec<Event>,
     /// Whether they took any entry, even if someone else has since had the last word.
@@ -45,38 +47,58 @@ impl Survey {
             return;
         };
         let key = (event.entry.set().clone(), Member::new(claim.subject));
-        let is_picked = match event.step {
-            // Repair names no author for it, but the write that replaced it has one.
-            Step::Replaced if event.by.is_none() => self
-                .touched
-                .get(&key)
-                .is_some_and(|touched| touched.wrote_last),
-            _ => filter.takes_device_of(&event),
-        };
-        if is_picked {
-            return self.touched.entry(key).or_default().note_picked(event);
-        }
-        let is_unattributed = event.by.is_none() && event.step != Step::Replaced;
-        self.undone.unattributed += usize::from(is_unattributed && filter.names_an_author());
-        let Some(touched) = self.touched.get_mut(&key) else {
+        if !event.is_undo && filter.takes_device_of(&event) {
+            match event.is_first_sync {
+                true => self.undone.from_first_sync += 1,
+                false => self.touched.entry(key).or_default().note_picked(event),
+            }
             return;
-        };
-        touched.wrote_last &= event.step != Step::Inserted;
-        let overrules = match event.step {
-            Step::Inserted => claim.kind != Kind::Add,
-            Step::Removed => !event.is_undo,
-            Step::Replaced | Step::Expired => false,
-        };
-        if overrules {
-            touched.taken.clear();
+        }
+        let touched = self.touched.get_mut(&key);
+        // Repair names nobody for an old value. The write that came with its end may have replaced
+        // it, or another device may have removed it before.
+        let is_suspect =
+            event.step != Step::Replaced || touched.as_ref().is_some_and(|it| it.wrote_last);
+        if event.by.is_none() && is_suspect && filter.names_an_author() && !event.is_first_sync {
+            self.undone.unattributed += 1;
+            self.undone.neighbours.extend(event.via.clone());
+        }
+        if let Some(touched) = touched {
+            touched.note_other(&event, claim);
         }
     }
 }
 
 impl Touched {
+    fn note_other(&mut self, event: &Event, claim: Claim<'_>) {
+        if event.is_undo {
+            let says_the_same = |entry: &Entry| Claim::of(entry) == Some(claim);
+            if event.step == Step::Inserted
+                && self.ever_made.iter().any(says_the_same)
+                && !self.taken.iter().any(|old| says_the_same(&old.entry))
+            {
+                self.made.insert(event.dot);
+            }
+            return;
+        }
+        self.wrote_last &= event.step != Step::Inserted;
+        // A device that lifts its own timed add says nothing about an earlier one of another.
+        let lifts_own =
+            claim.kind == Kind::Add && claim.deadline.is_some() && event.by == event.author;
+        let overrules = match event.step {
+            Step::Inserted => claim.kind != Kind::Add,
+            Step::Removed => !lifts_own || event.by.is_none(),
+            Step::Replaced | Step::Expired => false,
+        };
+        if overrules {
+            self.taken.clear();
+        }
+    }
+
     fn note_picked(&mut self, event: Event) {
         if event.step == Step::Inserted {
             self.made.insert(event.dot);
+            self.ever_made.push(event.entry);
             self.wrote_last = true;
         } else if !self.made.remove(&event.dot) {
             self.took_any = true;

@@ -1,13 +1,15 @@
 //! Taking changes back, with ordinary writes.
 
+use std::collections::BTreeSet;
+
 use super::{
-    Filter, Gap,
+    Filter, Gap, Source,
     claim::{Claim, Kind},
     reader::{Event, Reader},
     survey::{Survey, Touched},
 };
 use crate::{
-    crdt::{Dot, Entry, Member, Policy, Replica, SetId, Stamp, Timestamp, Write},
+    crdt::{Member, Policy, Replica, SetId, Stamp, Timestamp, Write},
     peer::{Error, Peer, core::Core, setup::blocking},
     sync::{DeviceName, Now},
 };
@@ -32,13 +34,19 @@ pub struct Undone {
     /// The changes that may have been the named device's, but whose author is unknown.
     /// [`Filter::via`] takes them back by the neighbour that brought them.
     pub unattributed: usize,
+    /// The neighbours that brought those.
+    pub neighbours: BTreeSet<DeviceName>,
+    /// The entries that were left because they came with this device's first sync, and so may be
+    /// far older than the filter's moment.
+    pub from_first_sync: usize,
     /// The times of which the history knows nothing.
     pub gaps: Vec<Gap>,
 }
 
 impl Peer {
     /// Takes back the changes in the [history](crate::Builder::history) that `filter` picks, on
-    /// every device, and returns once that is on disk. Repeating it changes nothing.
+    /// every device, and returns once that is on disk. Repeating it changes nothing, since
+    /// it never takes back the writes of an undo that ran on this device.
     ///
     /// It retires the entries that they made, so other devices' adds stay. What they removed or
     /// overwrote is written again by this device, with its deadline, and with its old author and
@@ -64,7 +72,7 @@ impl Peer {
         }
         for chunk in touched.chunks(CHUNK) {
             self.shared.with(|core, now| {
-                let plan = Plan::of(chunk, self.name(), core, now, &mut undone)?;
+                let plan = Plan::of(chunk, core, now, &mut undone)?;
                 if writes {
                     plan.carry_out(core, now)
                 } else {
@@ -85,7 +93,7 @@ impl Peer {
         let (mut writes, mut uncounted) = (Vec::new(), Undone::default());
         for chunk in touched.chunks(CHUNK) {
             writes.extend(self.shared.with(|core, now| {
-                let plan = Plan::of(chunk, self.name(), core, now, &mut uncounted)?;
+                let plan = Plan::of(chunk, core, now, &mut uncounted)?;
                 Ok::<_, Error>([plan.retired_first, plan.restored, plan.retired_last].concat())
             })?);
             tokio::task::yield_now().await;
@@ -96,7 +104,6 @@ impl Peer {
 
 /// The writes for some members and keys.
 struct Plan<'a> {
-    this_device: &'a DeviceName,
     now: Timestamp,
     undone: &'a mut Undone,
     /// In a two-phase or grow-only set, an entry must be gone before another can take its place.
@@ -109,13 +116,11 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn of(
         subjects: &[Subject],
-        this_device: &'a DeviceName,
         core: &Core,
         now: Now,
         undone: &'a mut Undone,
     ) -> Result<Self, Error> {
         let mut plan = Self {
-            this_device,
             now: now.wall,
             undone,
             retired_first: Vec::new(),
@@ -136,15 +141,9 @@ impl<'a> Plan<'a> {
         replica: &Replica,
     ) -> Result<(), Error> {
         let wanted = prevailing(&touched.taken, self.now);
-        // An earlier undo's own write, which this one would only make again.
-        let is_restored = |dot: Dot, entry: &Entry| {
-            wanted.is_some_and(|(_, wanted)| Claim::of(entry) == Some(wanted))
-                && (replica.author_of(dot.writer))
-                    .is_some_and(|author| *author.name == *self.this_device.as_str())
-        };
         let (unwanted, kept): (Vec<_>, Vec<_>) = replica
             .unsorted_entries_of(set, member)
-            .partition(|&(dot, entry)| touched.made.contains(&dot) && !is_restored(dot, entry));
+            .partition(|(dot, _)| touched.made.contains(dot));
 
         self.undone.retired += unwanted.len();
         let retired = match set.policy() {
@@ -177,18 +176,10 @@ impl<'a> Plan<'a> {
             (&a.set, note(a)).cmp(&(&b.set, note(b)))
         });
         self.restored.append(&mut self.retired_last);
-        let set_undoing = |core: &mut Core, undoing| {
-            core.recorder
-                .iter_mut()
-                .for_each(|recorder| recorder.undoing = undoing);
-        };
-        set_undoing(core, true);
-        let written = [self.retired_first, self.restored]
-            .iter()
-            .try_for_each(|writes| core.engine.write(writes, now).map(drop));
-        core.deliver_events(now);
-        set_undoing(core, false);
-        Ok(written?)
+        let batches = [self.retired_first, self.restored];
+        Ok(core.record_as(Source::Undo, now, |engine| {
+            (batches.iter()).try_for_each(|writes| engine.write(writes, now).map(drop))
+        })?)
     }
 }
 

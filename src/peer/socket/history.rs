@@ -13,6 +13,7 @@ use super::{
 use crate::{
     crdt::{Member, Timestamp},
     peer::{Error, Filter, Gap, LogItem, Logged, LoggedChange},
+    sync::DeviceName,
 };
 
 impl Session<'_> {
@@ -58,6 +59,8 @@ impl Session<'_> {
             "restored": undone.restored,
             "left": undone.left,
             "unattributed": undone.unattributed,
+            "neighbours": undone.neighbours,
+            "from_first_sync": undone.from_first_sync,
             "gaps": undone.gaps.iter().map(gap).collect::<Vec<_>>(),
         }))
     }
@@ -71,28 +74,33 @@ impl Session<'_> {
     ) -> Result<Filter, Failure> {
         let mut filter = Filter::since(since);
         if let Some(spelling) = set {
-            // An emptied set is just what the history is asked about, so a bare name is not refused.
             let set = parse_set(&spelling)?;
             self.peer.check_readable(&set)?;
-            for twin in self
-                .twins_of(&set)
-                .iter()
-                .filter(|_| !spelling.contains(':'))
-            {
-                self.warn(
-                    "other_policy",
-                    format_args!("{twin} is another set, and is left out"),
-                )?;
-            }
-            filter = filter.set(set);
+            filter = match spelling.contains(':') {
+                true => filter.set(set),
+                false => filter.name(set.name()),
+            };
         }
         if let Some(device) = by {
-            filter = filter.by(device.parse().map_err(Error::InvalidName)?);
+            filter = filter.by(self.device(&device)?);
         }
         if let Some(neighbour) = via {
-            filter = filter.via(neighbour.parse().map_err(Error::InvalidName)?);
+            filter = filter.via(self.device(&neighbour)?);
         }
         Ok(filter)
+    }
+
+    /// A device that was forgotten may still be in the history, so an unknown name only warns.
+    pub fn device(&mut self, name: &str) -> Result<DeviceName, Failure> {
+        let name: DeviceName = name.parse().map_err(Error::InvalidName)?;
+        let devices = self.peer.status().peers;
+        if name != *self.peer.name() && devices.iter().all(|device| device.name != name) {
+            self.warn(
+                "no_such_device",
+                format_args!("no device called {name} is known here"),
+            )?;
+        }
+        Ok(name)
     }
 }
 
@@ -106,6 +114,7 @@ fn change(logged: Logged) -> Value {
             LoggedChange::Removed => "removed",
             LoggedChange::Expired => "expired",
             LoggedChange::Put => "put",
+            LoggedChange::Unmarked => "unmarked",
         },
         "expires_ms": logged.expires,
         "by": logged.by,

@@ -47,6 +47,7 @@ impl Session<'_> {
     }
 
     pub fn entries(&mut self, set: &SetId, by: Option<&str>, prefix: &[u8]) -> Outcome {
+        by.map(|name| self.device(name)).transpose()?;
         let size = self
             .peer
             .read(|replica| replica.copy_size(set, size_of::<Attributed>() + MEMBER_OVERHEAD));

@@ -12,6 +12,7 @@ use super::{
     budget::{Claim, MEMBER_OVERHEAD},
     failure::{Code, Failure},
     lines::STALL,
+    parse_set,
     reads::holds,
     request::{Add, Import, Item, MemberPart, PairPart, Part, Put, RecordPart, Remove, Replace},
     session::{Outcome, Session},
@@ -28,11 +29,8 @@ impl Session<'_> {
     pub fn add(&mut self, request: Add) -> Outcome {
         let Add { members, more, .. } = request;
         let (members, _claim) = self.read_parts(MemberPart { members, more })?;
-        let writes = plan(
-            &self.set_to_write(&request.set)?,
-            members,
-            self.adding(request.ttl_ms)?,
-        );
+        let set = self.set_to_add_to(&request.set)?;
+        let writes = plan(&set, members, self.adding(request.ttl_ms)?);
         let writes = stamp(writes, request.note)?;
         self.write(&writes)?;
         Ok(json!({ "count": writes.len()  }))
@@ -186,14 +184,13 @@ impl Session<'_> {
         }: Import,
     ) -> Outcome {
         let (records, _claim) = self.read_parts(RecordPart { records, more })?;
-        let writes: Vec<_> = stamp(records.into_iter().map(|record| record.0).collect(), note)?;
-        let now = Timestamp::from(SystemTime::now());
-        let is_live_add = |write: &Write| match write.action {
-            Action::AddUntil(deadline) => deadline > now,
-            action => action == Action::Add,
-        };
+        let (count, now) = (records.len(), Timestamp::from(SystemTime::now()));
+        // An expired put would still retire the key's present value.
+        let has_expired = |write: &Write| matches!(write.action, Action::AddUntil(at) if at <= now);
+        let writes = records.into_iter().map(|record| record.0);
+        let writes = stamp(writes.filter(|write| !has_expired(write)).collect(), note)?;
         let added = self.count(&writes, |replica, write| {
-            is_live_add(write)
+            write.action != Action::Remove
                 && match write.set.as_map() {
                     Some(map) => replica.get(&map, &write.member).as_deref() != write.value(),
                     None => !replica.contains(&write.set, &write.member),
@@ -206,7 +203,20 @@ impl Session<'_> {
             true => self.peer.check_all(&writes)?,
             false => self.write(&writes)?,
         }
-        Ok(json!({ "count": writes.len(), "added": added, "removed": removed }))
+        let expired = count - writes.len();
+        Ok(json!({ "count": count, "added": added, "removed": removed, "expired": expired }))
+    }
+
+    /// No add can mean a map, so a map of the same name does not stop it.
+    fn set_to_add_to(&mut self, spelling: &str) -> Result<SetId, Failure> {
+        let set = parse_set(spelling)?;
+        match (self.set_to_write(spelling), &self.twins_of(&set)[..]) {
+            (Err(_), [map]) if map.is_map() => {
+                self.warn("other_policy", format_args!("{set} is a set, apart from {map}"))?;
+                Ok(set)
+            }
+            (found, _) => found,
+        }
     }
 
     /// Reads the rest of a write. Nothing is written until all of it is here.
