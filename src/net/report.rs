@@ -195,6 +195,13 @@ impl fmt::Display for Problem {
                 "the device at {} speaks another protocol version: run the same release of dotset on both",
                 place(address)
             ),
+            Self::Certificate { address, reason } if reason.contains("extended key usage") => {
+                write!(
+                    f,
+                    "a certificate's usage was refused in the handshake with {}: release 1 refuses every guest, so upgrade it, or else check the extended key usage of your own certificates",
+                    place(address)
+                )
+            }
             Self::Certificate { address, reason } => write!(
                 f,
                 "a certificate was refused in the handshake with {} ({reason:?}): check both devices' certificates and clocks",

@@ -94,3 +94,60 @@ fn init_takes_a_later_certificate_and_the_authoritys_key_and_never_an_earlier_on
     }
     device.ok(&["invite", "laptop"]);
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_guest_of_your_own_authority_syncs_and_takes_a_new_grant_only_with_a_new_key() {
+    let (pki, nas, kiosk) = (
+        tempfile::tempdir().unwrap(),
+        Device::blank(),
+        Device::blank(),
+    );
+    let issue = |recipe: &str, name: &str, grant: &str| {
+        let mut sh = Command::new("sh");
+        sh.args(["-c", recipe, "sh"]).arg(pki.path()).arg(name);
+        Process::spawn(sh.env("GRANT", grant)).finish().ok();
+    };
+    let reading =
+        |set| format!(r#"{{"read": ["{set}"], "add": ["bans"], "write": [], "quota": 9}}"#);
+    let join = || {
+        init(
+            &kiosk,
+            pki.path(),
+            "--ca ca.pem --cert kiosk.pem --key kiosk.key",
+        )
+    };
+    let recipe = include_str!("../../certs/issue.sh");
+    issue(recipe, "nas", "");
+    issue(recipe, "kiosk", &reading("old"));
+    init(&nas, pki.path(), "--ca ca.pem --cert nas.pem --key nas.key").ok();
+    join().ok();
+    nas.ok(&["add", "old", "in-old"]);
+    nas.ok(&["add", "new", "in-new"]);
+    let nas_peer = nas.serve(&[]);
+    let sync = || {
+        let peer = kiosk.serve(&["--peer", &nas_peer.address.to_string()]);
+        kiosk.ok(&["wait"]);
+        peer.stop();
+    };
+    sync();
+    assert!(kiosk.list("old") == ["in-old"] && !kiosk.any_file_holds("in-new"));
+    kiosk.ok(&["add", "bans", "unsent"]);
+
+    let later = recipe.replace("-days 3650", "-days 3651");
+    issue(
+        &later.replace(r#"new_key "./$name.key""#, ""),
+        "kiosk",
+        &reading("new"),
+    );
+    join().fails_with("for a new key");
+    std::fs::remove_file(pki.path().join("kiosk.key")).unwrap();
+    issue(&later, "kiosk", &reading("new"));
+    join().ok();
+    sync();
+    assert!(kiosk.list("new") == ["in-new"] && !kiosk.any_file_holds("in-old"));
+    assert_eq!(
+        [nas.list("bans"), nas.list("old")],
+        [["unsent"], ["in-old"]]
+    );
+}

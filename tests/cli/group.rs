@@ -199,17 +199,7 @@ fn metrics_tell_of_sets_and_peers() {
     let ([a, _b], [peer, _]) = &pair(&["--metrics", "127.0.0.1:0"]);
     a.ok(&["add", r#"odd"name"#, "x", "y"]);
     a.ok(&["put", "roles", "k", "v"]);
-    eventually("the address is logged", || {
-        peer.process.stderr().contains("metrics at")
-    });
-    let log = peer.process.stderr();
-    let address = log
-        .split("http://")
-        .nth(1)
-        .unwrap()
-        .split('/')
-        .next()
-        .unwrap();
+    let address = peer.metrics_address();
     let idle: Vec<_> = (0..40)
         .map(|_| TcpStream::connect(address).unwrap())
         .collect();

@@ -150,6 +150,11 @@ fn release_1_refuses_a_guests_invite_identity_store_and_certificate() {
         .fails_with("newer");
     let guests_peer = guest.serve(&["--peer", &olds_peer.address.to_string()]);
     eventually("the certificate is refused", || has_notice(&old, "refused"));
+    eventually("the guest says why", || {
+        guest
+            .ok(&["status"])
+            .contains("release 1 refuses every guest")
+    });
     assert!(old.list("bans").is_empty() && old.status()["digest"] == admin.status()["digest"]);
     guests_peer.stop();
 
@@ -164,12 +169,13 @@ fn release_1_refuses_a_guests_invite_identity_store_and_certificate() {
 #[test]
 fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
     let admin = Device::found("admin");
-    let _admins_peer = admin.serve(&[]);
+    let admins_peer = admin.serve(&["--metrics", "127.0.0.1:0"]);
     let invite = invite_guest(&admin, "g", &["--add", "bans", "--quota", "2"]);
     // Two directories with one key each keep to the quota, and together do not.
     let copies = [["a", "b"], ["c", "d"]].map(|[one, other]| {
         let copy = Device::blank().join(&invite);
         copy.ok(&["add", "bans", one, other]);
+        copy.run(&["add", "bans", "third"]).fails_with("quota of 2");
         copy
     });
     let firsts_peer = copies[0].serve(&[]);
@@ -181,6 +187,18 @@ fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
             && admin.ok(&["status"]).contains("g: refused 2 writes")
     });
     assert_eq!(admin.list("bans"), ["a", "b"]);
+    eventually("the log names it", || {
+        admins_peer
+            .process
+            .stderr()
+            .contains("were refused guest=g")
+    });
+    let page = ureq::get(format!("http://{}/metrics", admins_peer.metrics_address()));
+    let page = page.config().proxy(None).build().call().unwrap();
+    let page = page.into_body().read_to_string().unwrap();
+    let is_count =
+        |line: &str| line.contains("peer_refused_writes") && line.ends_with(r#"{peer="g"} 2"#);
+    assert!(page.lines().any(is_count), "{page}");
 }
 
 #[test]
@@ -272,4 +290,26 @@ fn a_new_grant_keeps_the_unsent_writes_that_it_allows_and_counts_the_rest() {
     assert_eq!(rows, [json!(["a", "g", "why"]), json!(["b", "g", "why"])]);
     assert!(admin.list("dns").is_empty() && !guest.dir.join("unsent").exists());
     assert!(guests_peer.process.terminate().stderr.contains("lost=2"));
+}
+
+#[test]
+fn a_guest_watches_and_mirrors_what_it_may_read() {
+    let (admin, guest) = (Device::found("admin"), Device::blank());
+    let _admins_peer = admin.serve(&[]);
+    admin.ok(&["add", "dns", "first"]);
+    let _guests_peer = guest.serve(&["--join", &invite_guest(&admin, "g", &RIGHTS)]);
+    let file = guest.file("mirror", "");
+    let (watch, _mirror) = (
+        guest.spawn(&["watch", "dns"]),
+        guest.spawn(&["mirror", "dns", &file]),
+    );
+    assert_eq!(watch.line(), "+first");
+    admin.ok(&["add", "keys", "hidden"]);
+    admin.ok(&["add", "dns", "second"]);
+    assert_eq!(watch.line(), "+second");
+    admin.ok(&["remove", "dns", "first"]);
+    assert_eq!(watch.line(), "-first");
+    eventually("the file follows", || {
+        fs::read_to_string(&file).unwrap() == "second\n"
+    });
 }

@@ -12,7 +12,7 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Outcome, Process};
+use super::{Outcome, Process, eventually};
 
 const THIS_RELEASE: &str = env!("CARGO_BIN_EXE_dotset");
 
@@ -190,6 +190,16 @@ impl Serving {
             address: address.unwrap_or_else(|| panic!("{line:?} is not the readiness line")),
             process,
         }
+    }
+
+    /// Where it serves metrics, once it has logged that.
+    pub fn metrics_address(&self) -> SocketAddr {
+        eventually("the address is logged", || {
+            self.process.stderr().contains("metrics at")
+        });
+        let log = self.process.stderr();
+        let url = log.split("http://").nth(1).unwrap();
+        url.split('/').next().unwrap().parse().unwrap()
     }
 
     /// Stops the peer cleanly.
