@@ -26,7 +26,7 @@
 //! | sync them over a transport and a disk of your own | [`engine`] |
 //! | use the CRDT alone | [`crdt`] |
 //! | drop, repeat and delay your own messages | [`faults`] |
-//! | test an app, or a merge of your own, through faults | [`chaos`], [`lab`] |
+//! | test an app, a protocol or a merge of your own, through faults | [`chaos`], [`lab`] |
 //!
 //! Both features, `peer` (network and disk) and `cli` (the binary), are on by default. An app
 //! wants `default-features = false, features = ["peer"]`.

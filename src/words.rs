@@ -40,6 +40,14 @@ pub fn span(time: Duration) -> String {
         .join(" ")
 }
 
+/// `text`, cut off after `most` characters.
+pub fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
 /// `rows` as lines, with their columns aligned. An empty column is left out, and one long cell
 /// does not widen every row.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {

@@ -143,10 +143,42 @@ named! {
         Secrecy = "secrecy",
         /// Once the faults stop, each guest holds what the members do, less what it may not read.
         Views = "views",
+        /// A check of your own, in a [`Trial`](super::Trial).
+        Check = "check",
+    }
+}
+
+/// Whose code a schedule is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tested {
+    /// dotset's own sync.
+    Sync,
+    Protocol,
+    App,
+}
+
+impl Tested {
+    pub fn can_suffer(self, mishap: Mishap) -> bool {
+        self == Self::Sync || !(mishap.needs_guests() || mishap == Mishap::LostRoster)
+    }
+}
+
+impl std::fmt::Display for Tested {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Sync => "sync",
+            Self::Protocol => "protocol",
+            Self::App => "app",
+        })
     }
 }
 
 impl Mishap {
+    /// Whether even correct code may lose to it what it had saved.
+    pub(super) fn loses_disks(self) -> bool {
+        matches!(self, Self::Kill | Self::Restore | Self::Clone | Self::Wipe)
+    }
+
     pub(super) fn needs_guests(self) -> bool {
         matches!(self, Self::Regrant | Self::Lie)
     }

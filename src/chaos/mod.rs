@@ -4,6 +4,8 @@
 //! Time is virtual, so a minute takes milliseconds and a seed always gives the same run. A judge
 //! follows every write and every message in a record of its own, and holds each peer to it.
 //!
+//! To put a protocol of your own through the same faults and mishaps, implement [`Protocol`].
+//!
 //! Use a [`Group`] to tell a story by hand:
 //!
 //! ```
@@ -45,8 +47,10 @@ mod format;
 mod group;
 mod judge;
 mod kinds;
+mod operation;
 mod outcome;
 mod plan;
+mod protocol;
 #[cfg(feature = "peer-base")]
 mod quic;
 // The binary prints its findings with this. It is no part of the API.
@@ -56,17 +60,22 @@ mod schedule;
 mod shrink;
 mod step;
 mod trace;
+mod trial;
 mod world;
 
 pub use crate::named::UnknownName;
+/// The seeded random numbers that a [`Trial`] hands out.
+pub use fastrand::Rng;
 pub use format::InvalidSchedule;
 pub use group::Group;
 pub use kinds::{Flaw, Invariant, Maps, Mishap, Topology, Workload};
 pub use outcome::{Outcome, Stats, Violation};
 pub use plan::{InvalidPlan, Plan};
+pub use protocol::{Call, History, Io, Protocol, Rules, Ticket};
 #[cfg(feature = "peer-base")]
 pub use quic::QuicError;
 pub use schedule::Schedule;
+pub use trial::{Report, Trial};
 
 // What the binary draws its report from. It is no part of the API.
 #[doc(hidden)]

@@ -78,6 +78,8 @@ impl std::error::Error for Violation {}
 pub struct Stats {
     /// Adds, puts and removes. A batch counts once, and so does one that its policy refused.
     pub operations: u64,
+    /// The operations that a [`Protocol`](super::Protocol) of your own acknowledged.
+    pub acknowledged: u64,
     /// Waits that ended, and were found truthful.
     pub waits: u64,
     /// How often each mishap struck.
@@ -150,6 +152,7 @@ impl Stats {
 impl AddAssign for Stats {
     fn add_assign(&mut self, other: Self) {
         self.operations += other.operations;
+        self.acknowledged += other.acknowledged;
         self.waits += other.waits;
         for (mishap, count) in other.mishaps {
             *self.mishaps.entry(mishap).or_default() += count;

@@ -1,6 +1,10 @@
 //! Which runs to draw: everything that is not pinned is left to the seed.
 
-use super::{Flaw, Maps, Mishap, Schedule, Topology, Workload, draw::draw, step::PeerId};
+use super::{
+    Flaw, Maps, Mishap, Schedule, Topology, Workload,
+    draw::{Operations, draw},
+    step::PeerId,
+};
 use crate::{
     crdt::Policy,
     faults::FaultSpec,
@@ -74,6 +78,15 @@ impl Plan {
     ///
     /// Another release may draw another run from the same seed: to keep one, save the schedule.
     pub fn schedule(&self, seed: u64) -> Result<Schedule, InvalidPlan> {
+        self.schedule_of(seed, None)
+    }
+
+    /// The same, with a user's `operations` in place of dotset's writes.
+    pub(super) fn schedule_of(
+        &self,
+        seed: u64,
+        operations: Option<Operations>,
+    ) -> Result<Schedule, InvalidPlan> {
         let fewest_peers = self.peers.unwrap_or(2);
         check_group(fewest_peers, self.topology.unwrap_or(Topology::Mesh))?;
         if let Some(spec) = &self.faults {
@@ -88,7 +101,7 @@ impl Plan {
         if self.policies.as_ref().is_some_and(Vec::is_empty) {
             return Err(InvalidPlan::NoPolicy);
         }
-        Ok(draw(self, seed))
+        Ok(draw(self, seed, operations))
     }
 }
 

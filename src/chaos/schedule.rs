@@ -5,6 +5,7 @@ use std::{num::NonZeroU64, time::Duration};
 use super::{
     Flaw, Outcome, Topology, Trace,
     engine::World,
+    kinds::Tested,
     step::{PeerId, Timed},
 };
 use crate::sync::{DeviceName, Grant, Settings};
@@ -22,6 +23,7 @@ pub struct Schedule {
 /// What stays the same throughout a run.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Setup {
+    pub tested: Tested,
     /// Decides the writers, and what the faults do to each message.
     pub seed: u64,
     /// The members, and then the guests.
@@ -51,6 +53,7 @@ impl Setup {
     pub fn plain(peers: usize, seed: u64) -> Self {
         let shipped = Settings::default();
         Self {
+            tested: Tested::Sync,
             seed,
             peers,
             grants: Vec::new(),

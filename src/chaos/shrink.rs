@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Invariant, Schedule, Topology,
+    Invariant, Outcome, Schedule, Topology,
     plan::LARGEST_FIXED,
+    report::Shrunk,
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Step},
 };
@@ -19,18 +20,18 @@ impl Schedule {
     /// A schedule that breaks the same invariant with as few steps, peers and faults as can be
     /// found. One that passes is returned as it is.
     pub fn shrink(&self) -> Self {
-        self.shrink_with_names().0
+        Shrunk::of(self, &Self::run).map_or_else(|| self.clone(), |shrunk| shrunk.schedule)
     }
+}
 
-    /// The same, with the name that each of the remaining peers had before.
-    #[doc(hidden)]
-    pub fn shrink_with_names(&self) -> (Self, Vec<DeviceName>) {
-        let Some(violation) = self.run().violation else {
-            return (self.clone(), self.peers());
-        };
+impl Shrunk {
+    /// Shrinks what fails under `run`. `None` if it passes, or the failure does not repeat.
+    pub fn of(failing: &Schedule, run: &dyn Fn(&Schedule) -> Outcome) -> Option<Self> {
+        let violation = run(failing).violation?;
         let mut shrinker = Shrinker {
-            best: self.clone(),
-            former_names: self.peers(),
+            run,
+            best: failing.clone(),
+            former_names: failing.peers(),
             invariant: violation.invariant,
             budget: MESSAGE_BUDGET,
         };
@@ -43,20 +44,25 @@ impl Schedule {
             shrinker.simplify_steps();
             shrinker.close_gaps();
             if shrinker.best == before {
-                return (before, shrinker.former_names);
+                return Some(Self {
+                    violation: run(&before).violation?,
+                    schedule: before,
+                    former_names: shrinker.former_names,
+                });
             }
         }
     }
 }
 
-struct Shrinker {
+struct Shrinker<'a> {
+    run: &'a dyn Fn(&Schedule) -> Outcome,
     best: Schedule,
     former_names: Vec<DeviceName>,
     invariant: Invariant,
     budget: u64,
 }
 
-impl Shrinker {
+impl Shrinker<'_> {
     /// Keeps the change if it is one and the failure survives it.
     fn attempt(&mut self, change: impl FnOnce(&mut Schedule)) -> bool {
         if self.budget == 0 {
@@ -67,7 +73,7 @@ impl Shrinker {
         if candidate == self.best {
             return false;
         }
-        let outcome = candidate.run();
+        let outcome = (self.run)(&candidate);
         self.budget = self
             .budget
             .saturating_sub(outcome.stats.messages + RUN_COST);

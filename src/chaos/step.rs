@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::Mishap;
+use super::{Mishap, operation::Operation};
 use crate::{
     crdt::{Action, Member, SetId, Stamp, Timestamp, Write},
     faults::FaultSpec,
@@ -65,6 +65,8 @@ pub(super) enum Step {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Act {
     Write(Batch),
+    /// An operation of a user's own protocol or app.
+    Do(Operation),
     Wait,
     Faults(FaultSpec),
     /// What it sends to that peer is lost.

@@ -7,10 +7,13 @@ mod files;
 mod group;
 mod guests;
 mod maps;
+mod orswot;
+mod protocol;
 mod provenance;
 #[cfg(feature = "peer")]
 mod quic;
 mod seeds;
+mod trial;
 
 use dotset::chaos::Plan;
 

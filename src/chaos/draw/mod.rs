@@ -9,6 +9,8 @@ use fastrand::Rng;
 use self::setup::{draw_faults, draw_grant, draw_policies, draw_setup, sets};
 use super::{
     Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
+    kinds::Tested,
+    operation::Operation,
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
 };
@@ -21,10 +23,18 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// However many operations there are, they take about this long at most.
 const LONGEST_MILLIS: u64 = 60_000;
 
-pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
+/// Where a user's own operations come from.
+#[derive(Clone, Copy)]
+pub(super) struct Operations<'a> {
+    pub tested: Tested,
+    pub draw: &'a dyn Fn(&mut Rng) -> Operation,
+}
+
+pub(super) fn draw(plan: &Plan, seed: u64, operations: Option<Operations>) -> Schedule {
     let rng = &mut Rng::with_seed(seed);
     // Everything is drawn, pinned or not, so that pinning one thing leaves the others as they were.
-    let setup = draw_setup(plan, seed, rng);
+    let tested = operations.map_or(Tested::Sync, |own| own.tested);
+    let setup = draw_setup(plan, tested, seed, rng);
     let ops = plan.ops.unwrap_or(rng.u32(20..=200) as usize);
     let policies = plan.policies.clone().unwrap_or(draw_policies(rng));
     let maps = match pick(rng, &[Maps::None, Maps::Some, Maps::Some, Maps::Only]) {
@@ -44,8 +54,14 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
         now: Duration::ZERO,
         steps: Vec::new(),
         rng: rng.fork(),
+        operations,
         setup,
     };
+    if plan.mishaps.is_none() && operations.is_some() {
+        author
+            .mishaps
+            .retain(|&mishap| tested.can_suffer(mishap) && !mishap.loses_disks());
+    }
     if plan.mishaps.is_none() && plan.flaw.is_some_and(Flaw::needs_guests) {
         author.mishaps.retain(|mishap| !mishap.needs_guests());
         author.mishaps.extend([Mishap::Regrant, Mishap::Lie]);
@@ -58,7 +74,8 @@ pub(super) fn draw(plan: &Plan, seed: u64) -> Schedule {
     }
 }
 
-struct Author {
+struct Author<'a> {
+    operations: Option<Operations<'a>>,
     setup: Setup,
     sets: Vec<SetId>,
     workload: Workload,
@@ -79,7 +96,7 @@ struct Author {
     rng: Rng,
 }
 
-impl Author {
+impl Author<'_> {
     fn write_story(&mut self, ops: usize) {
         if !self.faults.is_off() {
             self.push(Duration::ZERO, Step::Faults(self.faults.clone()));
@@ -91,10 +108,13 @@ impl Author {
         for op in 0..ops {
             self.pause(ops);
             let writer = self.running_peer();
-            let batch = self.batch();
-            self.act(Duration::ZERO, writer, Act::Write(batch));
+            let write = match self.operations {
+                Some(own) => Act::Do((own.draw)(&mut self.rng.fork())),
+                None => Act::Write(self.batch()),
+            };
+            self.act(Duration::ZERO, writer, write);
             if self.rng.f64() < 3.0 / ops.max(30) as f64 {
-                self.act(Duration::ZERO, writer, Act::Wait);
+                self.wait(Duration::ZERO, writer);
             }
             while let Some((_, mishap)) = mishaps.pop_if(|(after, _)| *after == op) {
                 // Trouble is most telling just after a write, at the peer that made it.
@@ -239,7 +259,14 @@ impl Author {
         // A wait is likeliest to lie at a peer that has fallen far behind.
         if self.rng.bool() {
             let recovers = matches!(mishap, Mishap::Partition | Mishap::Crash);
-            self.act(if recovers { later } else { at_once }, victim, Act::Wait);
+            self.wait(if recovers { later } else { at_once }, victim);
+        }
+    }
+
+    /// A user's code waits only as its own operations say.
+    fn wait(&mut self, after: Duration, peer: PeerId) {
+        if self.operations.is_none() {
+            self.act(after, peer, Act::Wait);
         }
     }
 

@@ -6,13 +6,13 @@ use fastrand::Rng;
 
 use super::{millis, pick, some_of, spec};
 use crate::{
-    chaos::{Flaw, Maps, Plan, Topology, plan::LARGEST_FIXED, schedule::Setup},
+    chaos::{Flaw, Maps, Plan, Topology, kinds::Tested, plan::LARGEST_FIXED, schedule::Setup},
     crdt::{MapId, Policy, Right, SetId},
     faults::FaultSpec,
     sync::Grant,
 };
 
-pub fn draw_setup(plan: &Plan, seed: u64, rng: &mut Rng) -> Setup {
+pub fn draw_setup(plan: &Plan, tested: Tested, seed: u64, rng: &mut Rng) -> Setup {
     let peers = plan.peers.unwrap_or(rng.u32(2..=7) as usize);
     let topology = match pick(rng, Topology::ALL) {
         _ if peers > LARGEST_FIXED => Topology::Mesh,
@@ -22,7 +22,8 @@ pub fn draw_setup(plan: &Plan, seed: u64, rng: &mut Rng) -> Setup {
     let topology = plan.topology.unwrap_or(topology);
     let departed = pick(rng, &[0, 0, 20, 200]);
     let grants = draw_guests(plan, rng);
-    Setup {
+    let drawn = Setup {
+        tested,
         peers: peers + grants.len(),
         grants,
         topology,
@@ -40,7 +41,17 @@ pub fn draw_setup(plan: &Plan, seed: u64, rng: &mut Rng) -> Setup {
         queue_bytes: pick(rng, &[500, plain.queue_bytes, plain.queue_bytes]),
         grace: millis(pick(rng, &[500, 3000])),
         flaw: plan.flaw,
-        ..plain
+        ..plain.clone()
+    };
+    match tested {
+        Tested::Protocol => Setup {
+            tested,
+            topology,
+            latency: drawn.latency,
+            disk: drawn.disk,
+            ..plain
+        },
+        Tested::Sync | Tested::App => drawn,
     }
 }
 

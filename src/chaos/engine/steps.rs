@@ -31,7 +31,7 @@ impl World {
             Act::Regrant(grant) => self.regrant(peer, grant)?,
             Act::Lie(seed) => self.lie(peer, *seed)?,
             Act::Clock(_) => self.read_clock(peer)?,
-            Act::Mute(_) | Act::Crash | Act::Start | Act::FailCommit => {}
+            Act::Mute(_) | Act::Crash | Act::Start | Act::FailCommit | Act::Do(_) => {}
         }
         Ok(())
     }

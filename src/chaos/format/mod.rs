@@ -10,6 +10,8 @@ use std::{
 use self::spell::spell;
 use super::{
     Plan, Schedule,
+    kinds::Tested,
+    operation::Operation,
     plan::{check_faults, check_group},
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
@@ -46,10 +48,32 @@ pub struct InvalidSchedule {
 
 type Parsed<T> = Result<T, String>;
 
+/// Reads what follows `do`.
+pub(super) type ReadOperation = fn(&str) -> Parsed<Operation>;
+
+/// The other settings are those of dotset's own sync.
+const PROTOCOL_SETTINGS: [&str; 6] = ["tests", "seed", "peers", "topology", "latency", "disk"];
+
 impl FromStr for Schedule {
     type Err = InvalidSchedule;
 
     fn from_str(text: &str) -> Result<Self, InvalidSchedule> {
+        Self::read(text, Tested::Sync, |_| {
+            Err(
+                "`do` is for a protocol or an app of your own: use `Trial::replay` in its test"
+                    .into(),
+            )
+        })
+    }
+}
+
+impl Schedule {
+    /// Reads a schedule that is for `tested`.
+    pub(super) fn read(
+        text: &str,
+        tested: Tested,
+        read_operation: ReadOperation,
+    ) -> Result<Self, InvalidSchedule> {
         let mut lines = (1..)
             .zip(text.trim_start_matches('\u{feff}').lines())
             .map(|(number, line)| (number, words(line)))
@@ -60,7 +84,10 @@ impl FromStr for Schedule {
         let (mut last, header) = lines.next().unwrap_or((1, Vec::new()));
         check_header(&header).map_err(fail_at(last))?;
 
-        let mut setup = Setup::plain(0, 0);
+        let mut setup = Setup {
+            tested,
+            ..Setup::plain(0, 0)
+        };
         let mut given = BTreeSet::new();
         let is_setting = |words: &[&str]| words[0].starts_with(char::is_alphabetic);
         while let Some((line, words)) = lines.next_if(|(_, words)| is_setting(words)) {
@@ -79,6 +106,8 @@ impl FromStr for Schedule {
         setup.peers += setup.grants.len();
 
         let mut reader = Reader {
+            tested,
+            read_operation,
             first_guest,
             peers: setup.peers,
             steps: Vec::new(),
@@ -90,10 +119,14 @@ impl FromStr for Schedule {
     }
 }
 
-/// The words before any comment.
+/// The words before any comment. All that follows a step's `do` is one word.
 fn words(line: &str) -> Vec<&str> {
     let words = line.split_whitespace();
-    words.take_while(|word| !word.starts_with('#')).collect()
+    let words: Vec<_> = words.take_while(|word| !word.starts_with('#')).collect();
+    match (&words[..], line.split_once("do")) {
+        (&[at, peer, "do", ..], Some((_, rest))) => vec![at, peer, "do", rest.trim()],
+        _ => words,
+    }
 }
 
 fn check_header(words: &[&str]) -> Parsed<()> {
@@ -109,9 +142,34 @@ fn check_header(words: &[&str]) -> Parsed<()> {
     }
 }
 
+fn check_tested(name: &str, reader: Tested) -> Parsed<()> {
+    let mut all = [Tested::Sync, Tested::Protocol, Tested::App].into_iter();
+    match all.find(|tested| tested.to_string() == name) {
+        Some(tested) if tested == reader => Ok(()),
+        Some(Tested::Sync) => {
+            Err("this schedule tests dotset's own sync: use `dotset chaos --replay`".into())
+        }
+        Some(tested) => Err(format!(
+            "this schedule tests your own {tested}: use `Trial::replay` in that {tested}'s test"
+        )),
+        None => Err(format!(
+            "{} cannot be tested: use sync, protocol or app",
+            quote(name)
+        )),
+    }
+}
+
 fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
     let shipped = Settings::default();
     match *words {
+        ["tests", name] => check_tested(name, setup.tested)?,
+        [name, ..] if setup.tested == Tested::Protocol && !PROTOCOL_SETTINGS.contains(&name) => {
+            let known = PROTOCOL_SETTINGS.join(", ");
+            return Err(format!(
+                "{} is no setting of a protocol's schedule: use {known}",
+                quote(name)
+            ));
+        }
         ["seed", seed] => setup.seed = number(seed, 0..=u64::MAX)?,
         ["peers", peers] => setup.peers = number(peers, 2..=Plan::MAX_PEERS)?,
         ["guest", _] if setup.grants.len() == Plan::MAX_GUESTS => {
@@ -142,6 +200,8 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
 }
 
 struct Reader {
+    tested: Tested,
+    read_operation: ReadOperation,
     first_guest: usize,
     peers: usize,
     steps: Vec<Timed>,
@@ -172,6 +232,14 @@ impl Reader {
             }
             [peer, ref act @ ..] => Step::At(self.peer(peer)?, self.act(act)?),
         };
+        if let Step::At(_, Act::Write(_) | Act::Wait | Act::LoseRoster) = step
+            && self.tested != Tested::Sync
+        {
+            return Err(format!(
+                "that is no step for your own {}: an operation is `do JSON`",
+                self.tested
+            ));
+        }
         if let Step::At(peer, Act::Regrant(_) | Act::Lie(_)) = step
             && peer.0 < self.first_guest
         {
@@ -212,6 +280,7 @@ impl Reader {
                     ..batch
                 })
             }
+            ["do", json] => Act::Do((self.read_operation)(json)?),
             ["wait"] => Act::Wait,
             ["faults", spec] => Act::Faults(self.faults(spec)?),
             ["mute", other] => Act::Mute(self.peer(other)?),
@@ -232,13 +301,17 @@ impl Reader {
                 _ => return Err("a clock's error has a sign, as in +365d or -10s".into()),
             }),
             _ => {
+                let own = match self.tested {
+                    Tested::Sync => {
+                        "add SET MEMBER..., add-for TIME SET MEMBER..., put MAP KEY... VALUE, \
+                         put-for TIME MAP KEY... VALUE, remove SET MEMBER..., remove-mine SET \
+                         MEMBER..., note WORD WRITE, wait, lose-roster, regrant GRANT, lie SEED"
+                    }
+                    Tested::Protocol | Tested::App => "do JSON",
+                };
                 return Err(format!(
-                    "{} is nothing that a peer can do: use add SET MEMBER..., add-for TIME SET \
-                     MEMBER..., put MAP KEY... VALUE, put-for TIME MAP KEY... VALUE, remove SET \
-                     MEMBER..., remove-mine SET MEMBER..., note WORD WRITE, wait, faults SPEC, \
-                     mute PEER, crash, start, \
-                     kill, backup, restore, clone PEER, wipe, lose-roster, fail-commit, regrant GRANT, \
-                     lie SEED or clock +TIME",
+                    "{} is nothing that a peer can do: use {own}, faults SPEC, mute PEER, crash, \
+                     start, kill, backup, restore, clone PEER, wipe, fail-commit or clock +TIME",
                     quote(&words.join(" "))
                 ));
             }

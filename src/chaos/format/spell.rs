@@ -9,6 +9,7 @@ use super::{MAGIC, VERSION};
 use crate::{
     chaos::{
         Schedule,
+        kinds::Tested,
         step::{Act, Batch, Op, Skew, Step, Timed},
     },
     sync::Grant,
@@ -18,6 +19,9 @@ impl Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let setup = &self.setup;
         writeln!(f, "{MAGIC} {VERSION}")?;
+        if setup.tested != Tested::Sync {
+            writeln!(f, "tests {}", setup.tested)?;
+        }
         writeln!(f, "seed {}", setup.seed)?;
         writeln!(f, "peers {}", setup.members())?;
         for grant in &setup.grants {
@@ -32,11 +36,13 @@ impl Display for Schedule {
             writeln!(f, "departed {}", setup.departed)?;
         }
         writeln!(f, "disk {}", spell(setup.disk))?;
-        writeln!(f, "notice {}", spell(setup.notice))?;
-        writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
-        writeln!(f, "exact-bytes {}", setup.exact_bytes)?;
-        writeln!(f, "queue-bytes {}", setup.queue_bytes)?;
-        writeln!(f, "grace {}", spell(setup.grace))?;
+        if setup.tested != Tested::Protocol {
+            writeln!(f, "notice {}", spell(setup.notice))?;
+            writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
+            writeln!(f, "exact-bytes {}", setup.exact_bytes)?;
+            writeln!(f, "queue-bytes {}", setup.queue_bytes)?;
+            writeln!(f, "grace {}", spell(setup.grace))?;
+        }
         if let Some(flaw) = setup.flaw {
             writeln!(f, "flaw {flaw}")?;
         }
@@ -64,6 +70,7 @@ impl Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Write(batch) => batch.fmt(f),
+            Self::Do(operation) => write!(f, "do {operation}"),
             Self::Wait => f.write_str("wait"),
             Self::Faults(spec) => write!(f, "faults {spec}"),
             Self::Mute(other) => write!(f, "mute {other}"),

@@ -1,6 +1,12 @@
 //! What a report is made from.
 
-use crate::chaos::{Schedule, Stats, Violation};
+use crate::{
+    DeviceName,
+    chaos::{Outcome, Schedule, Stats, Trace, Violation},
+};
+
+/// Runs a schedule on whatever was tested, and keeps a record.
+pub type Tracer<'a> = &'a dyn Fn(&Schedule) -> (Outcome, Trace);
 
 /// What all the runs came to.
 #[derive(Debug)]
@@ -25,4 +31,19 @@ pub struct Failure {
 pub struct Shrunk {
     pub schedule: Schedule,
     pub violation: Violation,
+    /// What each of its peers was called before.
+    pub former_names: Vec<DeviceName>,
+}
+
+impl Findings {
+    /// The smallest schedule that shows the finding, and what it breaks.
+    pub fn smallest(&self) -> (&Schedule, Option<&Violation>) {
+        match &self.failure {
+            None => (&self.shown, None),
+            Some(failure) => match &failure.shrunk {
+                Some(shrunk) => (&shrunk.schedule, Some(&shrunk.violation)),
+                None => (&self.shown, Some(&failure.violation)),
+            },
+        }
+    }
 }

@@ -7,7 +7,7 @@ pub mod summary;
 
 use std::fmt::{self, Display, Write};
 
-pub use self::findings::{Failure, Findings, Shrunk};
+pub use self::findings::{Failure, Findings, Shrunk, Tracer};
 use super::Stats;
 use crate::words::{HumanCount, count};
 
@@ -25,7 +25,11 @@ impl<T: Display> Display for Escaped<T> {
     }
 }
 
-pub fn page(findings: &Findings, command: Option<&str>) -> Result<String, fmt::Error> {
+pub fn page(
+    findings: &Findings,
+    command: Option<&str>,
+    tracer: Tracer,
+) -> Result<String, fmt::Error> {
     let mut page = String::new();
     let verdict = summary::verdict(findings);
     write!(
@@ -42,13 +46,13 @@ pub fn page(findings: &Findings, command: Option<&str>) -> Result<String, fmt::E
 "#
     )?;
     header(&mut page, findings, &verdict, command)?;
-    convergence(&mut page, findings)?;
+    convergence(&mut page, findings, tracer)?;
     if let Some(shrunk) = findings
         .failure
         .as_ref()
         .and_then(|failure| failure.shrunk.as_ref())
     {
-        history(&mut page, findings, shrunk)?;
+        history(&mut page, findings, shrunk, tracer)?;
     }
     page.push_str(r#"<div class="halves">"#);
     messages(&mut page, &findings.stats, findings.runs)?;
@@ -86,9 +90,9 @@ fn header(
     writeln!(page, "</header>")
 }
 
-fn convergence(page: &mut String, findings: &Findings) -> fmt::Result {
+fn convergence(page: &mut String, findings: &Findings, tracer: Tracer) -> fmt::Result {
     let shown = &findings.shown;
-    let (outcome, trace) = shown.trace();
+    let (outcome, trace) = tracer(shown);
     let (peers, operations) = (shown.peers(), count(outcome.stats.operations, "operation"));
     write!(
         page,
@@ -102,14 +106,14 @@ fn convergence(page: &mut String, findings: &Findings) -> fmt::Result {
     writeln!(page, "</section>")
 }
 
-fn history(page: &mut String, findings: &Findings, shrunk: &Shrunk) -> fmt::Result {
+fn history(page: &mut String, findings: &Findings, shrunk: &Shrunk, tracer: Tracer) -> fmt::Result {
     write!(
         page,
         "<section><h2>The smallest history that fails</h2><p>The run was {}. \
          Time runs down. Arrows carry dots: + live, − removed.</p>",
         summary::shrinkage(findings, shrunk)
     )?;
-    let (_, trace) = shrunk.schedule.trace();
+    let (_, trace) = tracer(&shrunk.schedule);
     diagram::draw(page, &shrunk.schedule.peers(), &trace, &shrunk.violation)?;
     writeln!(
         page,

@@ -2,7 +2,7 @@
 
 use super::{Findings, Shrunk};
 use crate::{
-    chaos::Stats,
+    chaos::{Stats, kinds::Tested},
     words::{HumanCount, count, table},
 };
 
@@ -75,19 +75,26 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
         (faults.replayed, "replayed"),
         (faults.blocked, "blocked"),
     ];
-    let mut rows = vec![
-        (
-            "checked",
-            format!(
-                "{}, {}",
-                count(stats.operations, "operation"),
-                count(stats.waits, "wait")
-            ),
+    let (tested, operations) = (
+        findings.shown.setup.tested,
+        count(stats.operations, "operation"),
+    );
+    let checked = match tested {
+        Tested::Sync => format!("{operations}, {}", count(stats.waits, "wait")),
+        Tested::Protocol => format!(
+            "{operations}, {} acknowledged",
+            HumanCount(stats.acknowledged)
         ),
+        Tested::App => operations,
+    };
+    let mut rows = vec![
+        ("checked", checked),
         ("mishaps", tally(mishaps)),
         ("faults", tally(fates)),
     ];
-    if !findings.over_quic {
+    if tested != Tested::Sync {
+        rows.push(("messages", tally([(stats.messages, "sent")])));
+    } else if !findings.over_quic {
         let (hops, copies) = spread(stats);
         let (most_hops, links) = (stats.most_hops, count(stats.most_connections, "connection"));
         let merges = [
@@ -168,12 +175,8 @@ pub fn spread(stats: &Stats) -> (f64, f64) {
 
 /// The smallest schedule that shows the finding, with the finding as a comment.
 pub fn saved_schedule(findings: &Findings) -> String {
-    let (schedule, violation) = match &findings.failure {
-        None => return findings.shown.to_string(),
-        Some(failure) => match &failure.shrunk {
-            Some(shrunk) => (&shrunk.schedule, &shrunk.violation),
-            None => (&findings.shown, &failure.violation),
-        },
+    let (schedule, Some(violation)) = findings.smallest() else {
+        return findings.shown.to_string();
     };
     let comment: String = violation
         .to_string()

@@ -116,7 +116,7 @@ impl<S: Subject> World<S> {
 
     fn note_step(&mut self, step: &Step) {
         let kind = match step {
-            Step::At(peer, Act::Write(_)) if self.is_up(*peer) => MomentKind::Write,
+            Step::At(peer, Act::Write(_) | Act::Do(_)) if self.is_up(*peer) => MomentKind::Write,
             Step::Faults(_) => MomentKind::Faults,
             _ => step.mishap().map_or(MomentKind::Step, MomentKind::Mishap),
         };

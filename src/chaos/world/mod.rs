@@ -212,6 +212,10 @@ impl<S: Subject> World<S> {
         self.agenda.insert((self.now + after, self.planned), event);
     }
 
+    pub fn agenda_len(&self) -> usize {
+        self.agenda.len()
+    }
+
     pub fn peers(&self) -> impl Iterator<Item = PeerId> + use<S> {
         PeerId::all(self.setup.peers)
     }

@@ -118,7 +118,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         write(path, summary::saved_schedule(&findings))?;
     }
     if let Some(path) = &args.report {
-        write(path, report::page(&findings, command.as_deref())?)?;
+        write(
+            path,
+            report::page(&findings, command.as_deref(), &Schedule::trace)?,
+        )?;
     }
     match printed {
         // A reader that has had enough must not turn a violation into a pass.

@@ -85,12 +85,7 @@ pub fn run_all(source: &Source, over_quic: bool) -> Result<Findings> {
 
 fn shrink(failing: &Schedule) -> Option<Shrunk> {
     let _progress = Progress::new("shrinking");
-    let schedule = failing.shrink();
-    let violation = schedule.run().violation?;
-    Some(Shrunk {
-        schedule,
-        violation,
-    })
+    Shrunk::of(failing, &Schedule::run)
 }
 
 impl Tally {

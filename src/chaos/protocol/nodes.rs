@@ -1,0 +1,294 @@
+//! A protocol's peers as a [`Subject`]: their inputs, their saves and their crashes.
+
+use std::{collections::VecDeque, rc::Rc, time::Duration};
+
+use super::{
+    Call, History, Io, Protocol, Rules, Ticket,
+    io::{Held, Output},
+    network::{Letter, Network},
+};
+use crate::{
+    chaos::{
+        MomentKind, Outcome, Schedule, Stats, Trace,
+        operation::Operation,
+        outcome::Verdict,
+        step::{Act, PeerId},
+        trial::checked,
+        world::{self, Subject},
+    },
+    faults::{FaultSpec, Faults},
+};
+
+pub(super) type World<'a, P> = world::World<Nodes<'a, P>>;
+
+pub(super) struct Nodes<'a, P: Protocol> {
+    pub rules: &'a Rules<P>,
+    pub network: Network<P::Message>,
+}
+
+pub(super) struct Process<P: Protocol> {
+    pub node: P,
+    io: Io<P>,
+    /// How many saves the commit in progress holds, or zero. Later ones share the next.
+    committing: usize,
+    /// What an ordered network delivers again after a crash, unless the disk has what came of it.
+    unsaved: VecDeque<Held<Rc<Letter<P::Message>>>>,
+}
+
+pub(super) enum Event<M> {
+    Tick { peer: PeerId, life: u32 },
+    Committed { peer: PeerId, life: u32 },
+    Arrive(Rc<Letter<M>>),
+    Resend(Rc<Letter<M>>),
+}
+
+pub(super) fn play<P: Protocol>(
+    rules: &Rules<P>,
+    schedule: &Schedule,
+    trace: Option<Trace>,
+) -> (Outcome, Trace) {
+    let setup = schedule.setup.clone();
+    let mut seeds = fastrand::Rng::with_seed(setup.seed);
+    let faults = (0..setup.peers).map(|_| Faults::new(FaultSpec::default(), seeds.u64(..)));
+    let network = Network::new(rules.delivery, faults.collect());
+    World::new(setup, Nodes { rules, network }, History(Vec::new()), trace).play(&schedule.steps)
+}
+
+pub(super) fn tick_of<P: Protocol>() -> Duration {
+    P::TICK.max(Duration::from_millis(1))
+}
+
+impl<'a, P: Protocol> Subject for Nodes<'a, P> {
+    type Process = Process<P>;
+    type Disk = P::Disk;
+    type Event = Event<P::Message>;
+    type Judge = History<P::Op>;
+
+    fn start(world: &mut World<'a, P>, peer: PeerId) -> Verdict {
+        let joined = |&other: &PeerId| other != peer && world.setup.joins(peer, other);
+        let mut io = Io {
+            me: peer.0,
+            peers: world.setup.peers,
+            neighbours: world.peers().filter(joined).map(|other| other.0).collect(),
+            now: world.clocks(peer),
+            rng: world.machines[peer.0].rng.fork(),
+            saves: VecDeque::new(),
+            landed: 0,
+            is_ticking: false,
+            outputs: VecDeque::new(),
+        };
+        let machine = &mut world.machines[peer.0];
+        machine.process = Some(Process {
+            node: P::start(machine.disk.clone(), &mut io),
+            io,
+            committing: 0,
+            unsaved: VecDeque::new(),
+        });
+        let (life, phase) = (machine.life, machine.rng.u32(1..=100));
+        world.plan(tick_of::<P>() / 100 * phase, Event::Tick { peer, life });
+        world.settle(peer)?;
+        world.deliver_in_order(peer)
+    }
+
+    /// Of the saves in a commit, the first few land: maybe none, and maybe all. Whatever came
+    /// before the last of those has happened too.
+    fn crashed(world: &mut World<'a, P>, peer: PeerId, mut process: Process<P>) -> Verdict {
+        let machine = &mut world.machines[peer.0];
+        let count = machine.rng.u32(..=process.committing as u32) as usize;
+        if let Some(disk) = process.land(count) {
+            machine.disk = disk;
+            world.remark(peer, MomentKind::Commit, "save landed first");
+        }
+        for letter in process.unsaved.into_iter().rev() {
+            world.subject.network.put_back(letter.item);
+        }
+        world.let_out(peer, process.io.outputs_before_save(process.io.landed))
+    }
+
+    fn handle(world: &mut World<'a, P>, event: Self::Event) -> Verdict {
+        match event {
+            Event::Tick { peer, life } if world.machines[peer.0].life == life => {
+                world.plan(tick_of::<P>(), Event::Tick { peer, life });
+                world.input(peer, |Process { node, io, .. }| {
+                    io.is_ticking = true;
+                    node.tick(io);
+                    io.is_ticking = false;
+                })
+            }
+            Event::Committed { peer, life } if world.machines[peer.0].life == life => {
+                world.committed(peer)
+            }
+            Event::Tick { .. } | Event::Committed { .. } => Ok(()),
+            Event::Arrive(letter) => world.arrive(letter),
+            Event::Resend(letter) => {
+                world.resend(letter);
+                Ok(())
+            }
+        }
+    }
+
+    fn act(world: &mut World<'a, P>, peer: PeerId, act: &Act) -> Verdict {
+        match act {
+            Act::Do(operation) if world.is_up(peer) => world.operate(peer, operation)?,
+            Act::Faults(spec) => world.subject.network.faults[peer.0].set_spec(spec.clone()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn finish(world: &mut World<'a, P>) -> Verdict {
+        world.finish()
+    }
+
+    fn distances(world: &World<'a, P>) -> Vec<usize> {
+        world.dissenters()
+    }
+
+    fn stats(world: &World<'a, P>) -> Stats {
+        let mut stats = Stats {
+            operations: world.judge.calls().len() as u64,
+            acknowledged: world.judge.acknowledged().count() as u64,
+            ..Stats::default()
+        };
+        for faults in &world.subject.network.faults {
+            stats.faults += faults.counts();
+        }
+        stats
+    }
+}
+
+impl<P: Protocol> Process<P> {
+    /// Counts the oldest saves as landed, and gives the last of them.
+    fn land(&mut self, count: usize) -> Option<P::Disk> {
+        self.committing = 0;
+        self.io.landed += count;
+        self.forget_saved_letters();
+        self.io.saves.drain(..count).next_back()
+    }
+
+    fn forget_saved_letters(&mut self) {
+        let landed = self.io.landed;
+        while self
+            .unsaved
+            .pop_front_if(|held| held.after <= landed)
+            .is_some()
+        {}
+    }
+}
+
+impl<P: Protocol> World<'_, P> {
+    fn operate(&mut self, peer: PeerId, operation: &Operation) -> Verdict {
+        let op: P::Op = operation.read();
+        let ticket = Ticket(self.judge.0.len());
+        self.judge.0.push(Call {
+            op: op.clone(),
+            peer: peer.0,
+            at: self.now,
+            acknowledged_at: None,
+        });
+        self.input(peer, |Process { node, io, .. }| {
+            node.operate(op, ticket, io)
+        })
+    }
+
+    pub(super) fn deliver_in_order(&mut self, peer: PeerId) -> Verdict {
+        while self.is_up(peer)
+            && let Some(letter) = self.subject.network.next_in_order(peer)
+        {
+            self.deliver(&letter)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn deliver(&mut self, letter: &Rc<Letter<P::Message>>) -> Verdict {
+        if let Some(sent) = letter.sent {
+            self.note(Some(letter.to), MomentKind::Arrived { sent }, "");
+        }
+        let is_ordered = self.subject.network.is_ordered();
+        self.input(letter.to, |process| {
+            let Process {
+                node, io, unsaved, ..
+            } = process;
+            node.receive(letter.from.0, letter.message.clone(), io);
+            unsaved.extend(is_ordered.then(|| io.hold(Rc::clone(letter))));
+            process.forget_saved_letters();
+        })
+    }
+
+    fn input(&mut self, peer: PeerId, give: impl FnOnce(&mut Process<P>)) -> Verdict {
+        let now = self.clocks(peer);
+        if let Some(process) = &mut self.machines[peer.0].process {
+            process.io.now = now;
+            give(process);
+        }
+        self.settle(peer)
+    }
+
+    /// A peer cannot know what a failed save left on its disk, so it starts again.
+    fn committed(&mut self, peer: PeerId) -> Verdict {
+        let machine = &mut self.machines[peer.0];
+        if std::mem::take(&mut machine.fails_next_commit) {
+            self.remark(peer, MomentKind::Commit, "save fails; restarts");
+            self.crash(peer)?;
+            return self.start(peer);
+        }
+        if let Some(process) = &mut machine.process
+            && let Some(disk) = process.land(process.committing)
+        {
+            machine.disk = disk;
+            self.remark(peer, MomentKind::Commit, "on disk");
+        }
+        self.settle(peer)
+    }
+
+    fn let_out(&mut self, peer: PeerId, outputs: Vec<Output<P::Message>>) -> Verdict {
+        self.begin_sending(peer);
+        for output in outputs {
+            match output {
+                Output::Send {
+                    to,
+                    message,
+                    is_repair,
+                } => self.post(peer, PeerId(to), message, is_repair)?,
+                Output::Acknowledge(Ticket(index)) => {
+                    self.judge.0[index].acknowledged_at.get_or_insert(self.now);
+                    self.remark(peer, MomentKind::Acknowledged, "acknowledges");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets out what no longer waits for the disk, begins a commit if one is due, and checks the invariants.
+    fn settle(&mut self, peer: PeerId) -> Verdict {
+        if let Some(Process { io, .. }) = &mut self.machines[peer.0].process {
+            let outputs = io.outputs_before_save(io.landed + 1);
+            self.let_out(peer, outputs)?;
+        }
+        let machine = &mut self.machines[peer.0];
+        if let (life, Some(process)) = (machine.life, &mut machine.process)
+            && process.committing == 0
+            && !process.io.saves.is_empty()
+        {
+            process.committing = process.io.saves.len();
+            self.remark(peer, MomentKind::Commit, "save begins");
+            self.plan(self.setup.disk, Event::Committed { peer, life });
+        }
+        self.subject
+            .rules
+            .invariants
+            .iter()
+            .try_for_each(|invariant| {
+                let nodes: Vec<_> = self.peers().map(|peer| self.node(peer)).collect();
+                checked(|| invariant(&nodes, &self.judge))
+            })
+    }
+
+    pub(super) fn remark(&mut self, peer: PeerId, kind: MomentKind, text: &str) -> Option<usize> {
+        self.note_dots(peer, kind, text, |_| Vec::new())
+    }
+
+    pub(super) fn node(&self, peer: PeerId) -> Option<&P> {
+        Some(&self.machines[peer.0].process.as_ref()?.node)
+    }
+}

@@ -1,0 +1,236 @@
+//! A user's code through many seeds, inside a test.
+
+mod panics;
+mod report;
+
+use std::{
+    fmt, fs,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub(super) use self::panics::checked;
+pub use self::report::Report;
+use super::{
+    Mishap, Outcome, Plan, Rng, Schedule, Topology, Trace,
+    draw::Operations,
+    format::ReadOperation,
+    kinds::Tested,
+    operation::Operation,
+    report::{Failure, Findings, Shrunk},
+};
+use crate::faults::FaultSpec;
+
+/// Runs one schedule on a subject.
+type Play<S> = fn(&S, &Schedule, Option<Trace>) -> (Outcome, Trace);
+
+/// A chaos test of your own code. [`Protocol::trial`](super::Protocol::trial) begins one.
+///
+/// Each seed draws a run: the peers, the operations, the faults and the mishaps, except what is
+/// pinned here. The first run that fails is shrunk to a few steps.
+#[must_use = "a trial does nothing until `assert` or `run` is called"]
+pub struct Trial<S> {
+    pub(super) subject: S,
+    pub(super) plan: Plan,
+    tested: Tested,
+    draw: Box<dyn Fn(&mut Rng) -> Operation>,
+    read: ReadOperation,
+    play: Play<S>,
+    seeds: Range<u64>,
+    saved: Option<PathBuf>,
+    output: Option<PathBuf>,
+}
+
+impl<S> Trial<S> {
+    pub(super) fn new<Op: Serialize + DeserializeOwned>(
+        tested: Tested,
+        subject: S,
+        draw: impl Fn(&mut Rng) -> Op + 'static,
+        play: Play<S>,
+    ) -> Self {
+        Self {
+            subject,
+            plan: Plan {
+                guests: Some(0),
+                ..Plan::default()
+            },
+            tested,
+            draw: Box::new(move |rng| Operation::of(&draw(rng))),
+            read: Operation::parse::<Op>,
+            play,
+            seeds: 0..100,
+            saved: None,
+            output: None,
+        }
+    }
+
+    /// Which seeds to run. The default is `0..100`.
+    pub fn seeds(mut self, seeds: Range<u64>) -> Self {
+        self.seeds = seeds;
+        self
+    }
+
+    /// Pins the number of peers, of which a seed draws 2 to 7.
+    pub fn peers(mut self, peers: usize) -> Self {
+        self.plan.peers = Some(peers);
+        self
+    }
+
+    /// Pins the number of operations in a run, of which a seed draws 20 to 200.
+    pub fn ops(mut self, ops: usize) -> Self {
+        self.plan.ops = Some(ops);
+        self
+    }
+
+    /// Pins which peers connect.
+    pub fn topology(mut self, topology: Topology) -> Self {
+        self.plan.topology = Some(topology);
+        self
+    }
+
+    /// Pins what happens to messages, as a [`FaultSpec`] such as `drop=0.3,delay=0ms..200ms`, or `off`.
+    ///
+    /// # Panics
+    ///
+    /// If `spec` is no such thing.
+    #[track_caller]
+    pub fn faults(mut self, spec: &str) -> Self {
+        self.plan.faults = Some(or_panic(spec.parse::<FaultSpec>()));
+        self
+    }
+
+    /// Pins the mishaps: each of these strikes in every run, and no other does.
+    ///
+    /// By default a seed draws some of those that leave every disk as it is: partitions, one-way
+    /// and slow links, crashes, disk errors and wrong clocks.
+    ///
+    /// # Panics
+    ///
+    /// If one of them means nothing to what is tested, as a lying guest does to a protocol.
+    #[track_caller]
+    pub fn mishaps(mut self, mishaps: impl IntoIterator<Item = Mishap>) -> Self {
+        let mishaps: Vec<_> = mishaps.into_iter().collect();
+        if let Some(mishap) = mishaps.iter().find(|&&it| !self.tested.can_suffer(it)) {
+            panic!("the mishap {mishap} cannot strike your own {}", self.tested);
+        }
+        self.plan.mishaps = Some(mishaps);
+        self
+    }
+
+    /// Runs the schedule in this file, in place of the seeds and all that is pinned.
+    pub fn replay(mut self, file: impl AsRef<Path>) -> Self {
+        self.saved = Some(file.as_ref().into());
+        self
+    }
+
+    /// Where [`assert`](Self::assert) puts a failure's files. The default is `chaos`, beside the
+    /// test's executable in cargo's target directory.
+    pub fn output_dir(mut self, dir: impl AsRef<Path>) -> Self {
+        self.output = Some(dir.as_ref().into());
+        self
+    }
+
+    /// Calls [`run`](Self::run), and panics if a run failed.
+    ///
+    /// The message has the seed and the shrunk steps. It also names two files, which are called
+    /// after the test: the schedule, for [`replay`](Self::replay), and the report as a page.
+    #[track_caller]
+    pub fn assert(&self) {
+        let report = self.run();
+        let Some(smallest) = report.smallest_failure() else {
+            return;
+        };
+        // If the failure is a panic, this shows its place in the user's code.
+        let _ = (self.play)(&self.subject, smallest, None);
+        let files = report.keep(self.output.as_deref());
+        panic!("{report}\n\n{files}\n");
+    }
+
+    /// Runs the seeds until one fails, and shrinks that one. It writes no file.
+    ///
+    /// # Panics
+    ///
+    /// If there are no seeds, a pinned value is out of range, or the file to replay cannot be read.
+    #[track_caller]
+    pub fn run(&self) -> Report {
+        let (mut shown, mut seeds) = (or_panic(self.first_schedule()), self.seeds.clone().skip(1));
+        let play = |schedule: &Schedule, trace| {
+            panics::quietly(|| (self.play)(&self.subject, schedule, trace))
+        };
+        let run = |schedule: &Schedule| play(schedule, None).0;
+        let Outcome {
+            mut violation,
+            mut stats,
+        } = run(&shown);
+        let mut runs = 1;
+        while violation.is_none()
+            && self.saved.is_none()
+            && let Some(seed) = seeds.next()
+        {
+            let schedule = or_panic(self.schedule(seed));
+            let outcome = run(&schedule);
+            runs += 1;
+            stats += outcome.stats;
+            violation = outcome.violation;
+            if violation.is_some() {
+                shown = schedule;
+            }
+        }
+        let failure = violation.map(|violation| Failure {
+            violation,
+            shrunk: Shrunk::of(&shown, &run),
+        });
+        let findings = Findings {
+            runs,
+            violations: failure.is_some().into(),
+            stats,
+            over_quic: false,
+            shown,
+            failure,
+        };
+        let traced = |schedule: &Schedule| play(schedule, Some(Trace::default()));
+        Report::new(findings, self.saved.as_deref(), &traced)
+    }
+
+    fn first_schedule(&self) -> Result<Schedule, String> {
+        let Some(file) = &self.saved else {
+            let seed = self.seeds.clone().next();
+            return self.schedule(seed.ok_or(format!("there are no seeds in {:?}", self.seeds))?);
+        };
+        let text = fs::read_to_string(file).map_err(|error| error.to_string());
+        let read = |text: String| {
+            Schedule::read(&text, self.tested, self.read).map_err(|error| error.to_string())
+        };
+        text.and_then(read)
+            .map_err(|cause| format!("cannot replay {}: {cause}", file.display()))
+    }
+
+    fn schedule(&self, seed: u64) -> Result<Schedule, String> {
+        let operations = Operations {
+            tested: self.tested,
+            draw: &self.draw,
+        };
+        let schedule = self.plan.schedule_of(seed, Some(operations));
+        schedule.map_err(|error| error.to_string())
+    }
+}
+
+/// For a mistake in the test itself.
+#[track_caller]
+fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+impl<S> fmt::Debug for Trial<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trial")
+            .field("plan", &self.plan)
+            .field("seeds", &self.seeds)
+            .finish_non_exhaustive()
+    }
+}
