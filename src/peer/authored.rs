@@ -1,6 +1,6 @@
 //! Who made each entry, when and why; and taking entries back by device, or all at once.
 
-use super::{Error, Map, Peer, Set, setup::blocking};
+use super::{Error, Map, Peer, Set};
 use crate::crdt::{Action, Attributed, Author, Dot, SetId, Stamp, Timestamp, Write};
 
 /// One add or put that still counts, from [`Set::entries`] or [`Map::entries`].
@@ -56,8 +56,8 @@ impl Peer {
         self.check_member()?;
         let (snapshot, set) = (self.read(|replica| replica.snapshot(set)), set.clone());
         let retire = move |dot| Write::retire(&set, dot);
-        let writes: Vec<_> =
-            blocking(move || Ok(snapshot.dots().into_iter().map(retire).collect())).await?;
+        let plan = move || Ok(snapshot.dots().into_iter().map(retire).collect());
+        let writes: Vec<_> = self.shared.compute(plan).await?;
         self.write(&writes).await.map(|()| writes.len())
     }
 }

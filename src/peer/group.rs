@@ -1,6 +1,6 @@
 //! Inviting devices, and shutting them out.
 
-use super::{Error, Peer, setup::blocking};
+use super::{Error, Peer};
 use crate::{
     sync::{DeviceName, Grant},
     trust::{self, Invite, InviteOptions, Roster},
@@ -69,6 +69,6 @@ impl Peer {
         change: impl FnOnce(Roster, DeviceName) -> Result<T, trust::Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (name, roster) = (name.parse()?, self.running()?.roster.clone());
-        blocking(move || Ok(change(roster, name)?)).await
+        self.shared.compute(move || Ok(change(roster, name)?)).await
     }
 }

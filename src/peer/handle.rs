@@ -8,7 +8,7 @@ use tokio_util::sync::DropGuard;
 
 use super::{Builder, Error, Set, codec::Codec, shared::Shared};
 use crate::{
-    crdt::{Delta, Fingerprint, Replica, SetId, SetSummary, Write},
+    crdt::{Delta, Fingerprint, Replica, SetId, SetSummary, Timestamp, Write},
     faults::FaultSpec,
     net::Network,
     sync::{DeviceName, WaitId, WaitProgress},
@@ -64,6 +64,12 @@ impl Peer {
     /// Where it listens, if it has a UDP socket.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.shared.network.as_ref().and_then(Network::local_addr)
+    }
+
+    /// The time on this device's clock, which deadlines and stamps go by. An app that asks this,
+    /// and not the system, gets the simulated clock in a simulation.
+    pub fn now(&self) -> Timestamp {
+        self.shared.now().wall
     }
 
     /// The set `NAME` (add-wins) or `NAME:POLICY`, with text for members. The command line sees
@@ -211,7 +217,7 @@ impl Peer {
     }
 
     async fn until_unable_to_sync(&self) -> Error {
-        if self.shared.network.is_none() {
+        if self.shared.network.is_none() && self.shared.simulator.is_none() {
             return Error::Offline;
         }
         self.shared.roster.until_excluded().await;

@@ -98,7 +98,7 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
     /// Gives `key` this value until `ttl` has passed. The key then goes: what it replaced is gone.
     pub async fn put_for(&self, key: &K, value: &V, ttl: Duration) -> Result<(), Error> {
         self.peer
-            .write([self.plan_put(key, value, for_a_while(ttl))?])
+            .write([self.plan_put(key, value, for_a_while(&self.peer, ttl))?])
             .await
     }
 
@@ -141,32 +141,34 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
     ) -> Result<Replacement, Error> {
         let mut puts = self.plan_puts(pairs)?;
         let map = self.as_bytes();
-        super::setup::blocking(move || {
-            puts.reverse();
-            puts.sort_by(|a, b| a.member.cmp(&b.member));
-            puts.dedup_by(|a, b| a.member == b.member);
-            let snapshot = map.peer.read(|replica| replica.snapshot(map.id.as_ref()));
-            let (present, values): (Vec<_>, Vec<_>) = (snapshot.winners())
-                .map(|(dot, entry, put)| ((entry.share(put.key), dot), put.value))
-                .unzip();
-            let wanted = puts.iter().map(|put| &put.member);
-            let unwanted = in_dot_order(difference(&present, |(key, _)| key, wanted));
-            let removes: Vec<_> = unwanted
-                .map(|key| Write::remove_key(&map.id, key))
-                .collect();
-            puts.retain(|put| {
-                let at = present.binary_search_by(|(key, _)| key.cmp(&put.member));
-                at.ok().map(|at| values[at]) != put.value()
-            });
-            let (added, removed) = (puts.len(), removes.len());
-            puts.extend(removes);
-            Ok(Replacement {
-                peer: map.peer,
-                writes: puts,
-                replaced: Replaced { added, removed },
+        self.peer
+            .shared
+            .compute(move || {
+                puts.reverse();
+                puts.sort_by(|a, b| a.member.cmp(&b.member));
+                puts.dedup_by(|a, b| a.member == b.member);
+                let snapshot = map.peer.read(|replica| replica.snapshot(map.id.as_ref()));
+                let (present, values): (Vec<_>, Vec<_>) = (snapshot.winners())
+                    .map(|(dot, entry, put)| ((entry.share(put.key), dot), put.value))
+                    .unzip();
+                let wanted = puts.iter().map(|put| &put.member);
+                let unwanted = in_dot_order(difference(&present, |(key, _)| key, wanted));
+                let removes: Vec<_> = unwanted
+                    .map(|key| Write::remove_key(&map.id, key))
+                    .collect();
+                puts.retain(|put| {
+                    let at = present.binary_search_by(|(key, _)| key.cmp(&put.member));
+                    at.ok().map(|at| values[at]) != put.value()
+                });
+                let (added, removed) = (puts.len(), removes.len());
+                puts.extend(removes);
+                Ok(Replacement {
+                    peer: map.peer,
+                    writes: puts,
+                    replaced: Replaced { added, removed },
+                })
             })
-        })
-        .await
+            .await
     }
 
     /// Removes every key that this peer sees, and returns how many that was.

@@ -23,6 +23,7 @@ mod merge;
 mod set;
 mod setup;
 mod shared;
+mod simulator;
 #[cfg(unix)]
 pub mod socket;
 mod status;
@@ -48,6 +49,8 @@ pub use map::Map;
 pub use map_watch::{MapEvent, MapWatch};
 pub use set::{Replaced, Replacement, Set};
 pub use setup::IdentityChange;
+#[cfg(feature = "sim")]
+pub(crate) use simulator::Simulator;
 pub use status::{DeviceStatus, Status};
 pub use status_watch::StatusWatch;
 pub use unsent::recode_unsent;

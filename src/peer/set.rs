@@ -1,13 +1,9 @@
 //! One set, with a type for its members.
 
-use std::{
-    borrow::Borrow,
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::{borrow::Borrow, fmt, time::Duration};
 
 use super::{Error, Peer, Undecodable, Watch, codec::Codec, write::stamp_all};
-use crate::crdt::{Action, Dot, LiveMark, Member, SetId, Stamp, Timestamp, Write};
+use crate::crdt::{Action, Dot, LiveMark, Member, SetId, Stamp, Write};
 
 /// A handle to one of a peer's sets, from [`Peer::strings`], [`Peer::bytes`] or [`Peer::typed`].
 ///
@@ -57,8 +53,8 @@ impl Replacement {
     }
 }
 
-pub(super) fn for_a_while(ttl: Duration) -> Action {
-    Action::AddUntil(Timestamp::from(SystemTime::now()).saturating_add(ttl))
+pub(super) fn for_a_while(peer: &Peer, ttl: Duration) -> Action {
+    Action::AddUntil(peer.now().saturating_add(ttl))
 }
 
 impl<T: ?Sized + ToOwned> Set<T> {
@@ -84,7 +80,7 @@ impl<T: ?Sized + ToOwned> Set<T> {
     /// Adds `member` until `ttl` has passed. A shorter add never cuts a longer one short.
     pub async fn add_for(&self, member: &T, ttl: Duration) -> Result<(), Error> {
         self.peer
-            .write([self.plan(member, for_a_while(ttl))?])
+            .write([self.plan(member, for_a_while(&self.peer, ttl))?])
             .await
     }
 
@@ -130,26 +126,30 @@ impl<T: ?Sized + ToOwned> Set<T> {
             .map(|member| self.codec.encode(member.borrow()))
             .collect::<Result<Vec<_>, _>>()?;
         let set = self.as_bytes();
-        let (writes, replaced) = super::setup::blocking(move || {
-            wanted.sort_unstable();
-            wanted.dedup();
-            let snapshot = set.peer.read(|replica| replica.snapshot(&set.id));
-            let present = snapshot.members_with_dots();
-            drop(snapshot);
-            let plan = |member: &Member, action| Write::planned(&set.id, member.clone(), action);
-            let missing = difference(
-                &wanted,
-                |member| member,
-                present.iter().map(|(member, _)| member),
-            );
-            let mut writes: Vec<_> = missing.map(|member| plan(member, Action::Add)).collect();
-            let added = writes.len();
-            let unwanted = in_dot_order(difference(&present, |(member, _)| member, &wanted));
-            writes.extend(unwanted.map(|member| plan(member, Action::Remove)));
-            let removed = writes.len() - added;
-            Ok((writes, Replaced { added, removed }))
-        })
-        .await?;
+        let (writes, replaced) = self
+            .peer
+            .shared
+            .compute(move || {
+                wanted.sort_unstable();
+                wanted.dedup();
+                let snapshot = set.peer.read(|replica| replica.snapshot(&set.id));
+                let present = snapshot.members_with_dots();
+                drop(snapshot);
+                let plan =
+                    |member: &Member, action| Write::planned(&set.id, member.clone(), action);
+                let missing = difference(
+                    &wanted,
+                    |member| member,
+                    present.iter().map(|(member, _)| member),
+                );
+                let mut writes: Vec<_> = missing.map(|member| plan(member, Action::Add)).collect();
+                let added = writes.len();
+                let unwanted = in_dot_order(difference(&present, |(member, _)| member, &wanted));
+                writes.extend(unwanted.map(|member| plan(member, Action::Remove)));
+                let removed = writes.len() - added;
+                Ok((writes, Replaced { added, removed }))
+            })
+            .await?;
         Ok(Replacement {
             peer: self.peer.clone(),
             writes,

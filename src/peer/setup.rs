@@ -4,6 +4,7 @@ use std::{
     fs::DirBuilder,
     io::ErrorKind,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,6 +16,7 @@ use super::{
     catch_up,
     disk::DiskThread,
     history::{Archive, History, Recorder},
+    simulator::Simulator,
     unsent,
 };
 use crate::{
@@ -54,6 +56,7 @@ pub(super) struct Opened {
     pub dir: Option<PathBuf>,
     pub disk: Option<DiskThread>,
     pub history: Option<(Recorder, History)>,
+    pub simulator: Option<Arc<dyn Simulator>>,
 }
 
 /// Bits from the system, afresh at each call.
@@ -90,6 +93,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
                 dir: None,
                 disk: None,
                 history: None,
+                simulator: None,
             })
         })
         .await;
@@ -148,6 +152,7 @@ pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
             dir: Some(dir),
             disk: Some(disk),
             history,
+            simulator: None,
         })
     })
     .await

@@ -15,10 +15,12 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
+    Error,
     core::Core,
     history::History,
     link,
-    setup::{IdentityChange, Opened, random},
+    setup::{IdentityChange, Opened, blocking, random},
+    simulator::Simulator,
 };
 use crate::{
     faults::FaultSpec,
@@ -46,6 +48,7 @@ pub(super) struct Shared {
     pub network: Option<Network>,
     pub dir: Option<PathBuf>,
     pub history: Option<History>,
+    pub simulator: Option<Arc<dyn Simulator>>,
     /// Whatever is spawned here must end once `stopping` is cancelled.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -53,10 +56,10 @@ pub(super) struct Shared {
     pub stopped: CancellationToken,
 }
 
-fn now_since(epoch: Instant) -> Now {
+fn now_since(epoch: Instant, simulator: Option<&dyn Simulator>) -> Now {
     Now {
         monotonic: epoch.elapsed(),
-        wall: SystemTime::now().into(),
+        wall: simulator.map_or_else(|| SystemTime::now().into(), Simulator::wall_clock),
     }
 }
 
@@ -77,6 +80,7 @@ impl Shared {
             dir,
             disk,
             history,
+            simulator,
         } = opened;
         let (mut recorder, history) = history.unzip();
         if let Some(recorder) = &mut recorder {
@@ -84,14 +88,15 @@ impl Shared {
         }
         let epoch = Instant::now();
         let settings = Settings {
-            durable: disk.is_some(),
+            durable: disk.is_some() || simulator.is_some(),
             grant: identity.grant().cloned(),
             ..settings
         };
-        let mut engine =
-            Engine::with_replica(replica, settings, Box::new(random), now_since(epoch));
+        let (source, now) = (simulator.clone(), now_since(epoch, simulator.as_deref()));
+        let entropy = Box::new(move || source.as_deref().map_or_else(random, Simulator::random));
+        let mut engine = Engine::with_replica(replica, settings, entropy, now);
         engine.set_author(identity.author());
-        engine.set_faults(faults, now_since(epoch));
+        engine.set_faults(faults, now);
         let shared = Arc::new(Self {
             core: Mutex::new(Core::new(engine, disk, recorder)),
             epoch,
@@ -105,6 +110,7 @@ impl Shared {
             network,
             dir,
             history,
+            simulator,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -129,12 +135,27 @@ impl Shared {
             .spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 
+    pub fn now(&self) -> Now {
+        now_since(self.epoch, self.simulator.as_deref())
+    }
+
+    /// Runs long `work` on another thread. In a simulation that would be a race, so it runs here.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        match self.simulator {
+            Some(_) => work(),
+            None => blocking(work).await,
+        }
+    }
+
     /// The only way to the state: locks it, brings it up to the present, runs `act`, and then
     /// sets going whatever that made due.
     pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Core, Now) -> T) -> T {
         let asked = Instant::now();
         let mut core = self.core.lock();
-        let now = now_since(self.epoch);
+        let now = self.now();
         if core.panicked {
             return act(&mut core, now);
         }
@@ -168,6 +189,9 @@ impl Shared {
         }
         if core.bring_timer_forward() {
             self.timer.notify_one();
+        }
+        if let Some(simulator) = &self.simulator {
+            simulator.handle_activity();
         }
     }
 

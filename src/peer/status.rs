@@ -124,10 +124,11 @@ impl Peer {
     /// How this peer and the devices that it knows are doing.
     pub fn status(&self) -> Status {
         let (identity, network) = (&self.shared.identity, self.shared.network.as_ref());
-        let devices = network.map_or_else(
-            || DeviceReport::from_roster(&self.shared.roster),
-            Network::devices,
-        );
+        let devices = match (network, &self.shared.simulator) {
+            (Some(network), _) => network.devices(),
+            (None, Some(simulator)) => simulator.devices(),
+            (None, None) => DeviceReport::from_roster(&self.shared.roster),
+        };
         let notices = network.map_or_else(
             || Notice::from_roster(&self.shared.roster),
             Network::notices,

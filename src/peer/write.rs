@@ -1,10 +1,6 @@
 //! Many writes at once.
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{Error, Map, Peer, Set, core::Acknowledgement, set::for_a_while};
 use crate::crdt::{Action, Policy, Stamp, Write, check_alone};
@@ -39,7 +35,7 @@ impl Batch {
 
     /// Adds `member` to `set` until `ttl` has passed.
     pub fn add_for<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T, ttl: Duration) -> Self {
-        self.with(&set.peer, set.plan(member, for_a_while(ttl)))
+        self.with(&set.peer, set.plan(member, for_a_while(&set.peer, ttl)))
     }
 
     /// Removes `member` from `set`.
@@ -65,7 +61,10 @@ impl Batch {
         value: &V,
         ttl: Duration,
     ) -> Self {
-        self.with(&map.peer, map.plan_put(key, value, for_a_while(ttl)))
+        self.with(
+            &map.peer,
+            map.plan_put(key, value, for_a_while(&map.peer, ttl)),
+        )
     }
 
     /// Removes `key` from `map`.
@@ -96,7 +95,7 @@ impl Batch {
     }
 
     fn with_stamp(mut self, note: Option<&str>) -> Self {
-        match Stamp::new(SystemTime::now().into(), note) {
+        match Stamp::new(self.peer.now(), note) {
             Ok(stamp) => self.stamp = Some(stamp),
             Err(error) => self.writes = Err(error.into()),
         }

@@ -194,7 +194,10 @@ pub(crate) struct Certified {
 
 impl Certified {
     pub fn new_authority() -> Result<Self, Error> {
-        let key = new_key()?;
+        Self::authority_with(new_key()?)
+    }
+
+    pub(super) fn authority_with(key: KeyPair) -> Result<Self, Error> {
         // A subject of its own lets TLS tell another group from a bad signature.
         let group = GroupId(short_hash(&key.subject_public_key_info()));
         let mut params = timeless_params(&format!("dotset {group}"));
@@ -246,7 +249,16 @@ impl Signer {
         generation: u64,
         grant: Option<&Grant>,
     ) -> Result<Certified, Error> {
-        let key = new_key()?;
+        self.certify_key(new_key()?, name, generation, grant)
+    }
+
+    pub(super) fn certify_key(
+        &self,
+        key: KeyPair,
+        name: &DeviceName,
+        generation: u64,
+        grant: Option<&Grant>,
+    ) -> Result<Certified, Error> {
         let mut params = timeless_params(name.as_str());
         if generation > 0 {
             let qualifier = DnType::CustomDnType(GENERATION.into());

@@ -14,6 +14,8 @@ mod identity;
 mod invite;
 mod pki;
 mod roster;
+#[cfg(feature = "sim")]
+mod simulated;
 #[cfg(test)]
 pub(crate) mod tests;
 mod verify;
