@@ -26,9 +26,10 @@
 //! | sync them over a transport and a disk of your own | [`engine`] |
 //! | use the CRDT alone | [`crdt`] |
 //! | drop, repeat and delay your own messages | [`faults`] |
-//! | test an app, a protocol or a merge of your own, through faults | [`chaos`], [`lab`] |
+//! | test your app through partitions and crashes | `sim`, with the feature `sim` |
+//! | test a protocol or a merge of your own, through faults | [`chaos`], [`lab`] |
 //!
-//! Both features, `peer` (network and disk) and `cli` (the binary), are on by default. An app
+//! The features `peer` (network and disk) and `cli` (the binary) are on by default. An app
 //! wants `default-features = false, features = ["peer"]`.
 
 pub mod chaos;
@@ -37,6 +38,8 @@ pub mod engine;
 pub mod faults;
 pub mod lab;
 mod named;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod sync;
 #[doc(hidden)]
 pub mod words;

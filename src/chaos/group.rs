@@ -193,12 +193,7 @@ impl Group {
 
     #[track_caller]
     fn id(&self, peer: usize) -> PeerId {
-        assert!(
-            peer < self.peers,
-            "there is no peer {peer} in a group of {}",
-            self.peers
-        );
-        PeerId(peer)
+        PeerId::among(peer, self.peers)
     }
 
     #[track_caller]

@@ -40,6 +40,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "sim")]
+pub(crate) mod app;
+mod captions;
 mod disk;
 mod draw;
 mod engine;

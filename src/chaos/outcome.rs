@@ -78,7 +78,7 @@ impl std::error::Error for Violation {}
 pub struct Stats {
     /// Adds, puts and removes. A batch counts once, and so does one that its policy refused.
     pub operations: u64,
-    /// The operations that a [`Protocol`](super::Protocol) of your own acknowledged.
+    /// The operations that a [`Protocol`](super::Protocol) or an app of your own acknowledged.
     pub acknowledged: u64,
     /// Waits that ended, and were found truthful.
     pub waits: u64,

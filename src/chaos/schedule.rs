@@ -81,6 +81,11 @@ impl Setup {
         }
     }
 
+    pub fn add_guest(&mut self, grant: Grant) {
+        self.grants.push(grant);
+        self.peers += 1;
+    }
+
     pub fn members(&self) -> usize {
         self.peers - self.grants.len()
     }

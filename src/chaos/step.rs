@@ -18,6 +18,16 @@ impl PeerId {
         (0..peers).map(Self)
     }
 
+    /// For a number that a test gives.
+    #[track_caller]
+    pub fn among(peer: usize, peers: usize) -> Self {
+        assert!(
+            peer < peers,
+            "there is no peer {peer} in a group of {peers}"
+        );
+        Self(peer)
+    }
+
     pub fn named(name: &str, peers: usize) -> Option<Self> {
         let number = name.bytes().try_fold(0usize, |number, byte| {
             let digit = byte.is_ascii_uppercase().then(|| byte - b'A' + 1)?;

@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     store,
-    sync::{Commit, Engine, Event, LinkId, Now, Ticket, WaitId, WaitProgress},
+    sync::{
+        Commit, DeviceName, Engine, Event, Features, Guest, LinkId, Now, Ticket, WaitId,
+        WaitProgress,
+    },
 };
 
 type Saved = Result<(), store::Error>;
@@ -40,7 +43,7 @@ impl Acknowledgement {
 pub(super) struct Core {
     pub engine: Engine,
     /// Wakes each link's sending task.
-    pub senders: BTreeMap<LinkId, Arc<Notify>>,
+    senders: BTreeMap<LinkId, Arc<Notify>>,
     pub watchers: Watchers,
     pub recorder: Option<Recorder>,
     /// Why the latest commit failed, until one succeeds.
@@ -106,6 +109,28 @@ impl Core {
             self.writers.push_back((ticket, writer));
         }
         Acknowledgement::Pending(news)
+    }
+
+    /// `sender` is woken whenever the link has a frame.
+    pub fn open_link(
+        &mut self,
+        name: DeviceName,
+        features: Features,
+        guest: Option<Guest>,
+        sender: Arc<Notify>,
+        now: Now,
+    ) -> LinkId {
+        let id = match guest {
+            Some(guest) => self.engine.open_guest_link(guest, now),
+            None => self.engine.open_link_with(name, features, now),
+        };
+        self.senders.insert(id.clone(), sender);
+        id
+    }
+
+    pub fn close_link(&mut self, id: &LinkId, now: Now) {
+        self.senders.remove(id);
+        self.engine.close_link(id, now);
     }
 
     pub fn begin_wait(

@@ -27,14 +27,7 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
         span,
     } = link;
     let wake = Arc::new(Notify::new());
-    let id = shared.with(|core, now| {
-        let id = match guest {
-            Some(guest) => core.engine.open_guest_link(guest, now),
-            None => core.engine.open_link_with(name, features, now),
-        };
-        core.senders.insert(id.clone(), wake.clone());
-        id
-    });
+    let id = shared.with(|core, now| core.open_link(name, features, guest, wake.clone(), now));
     let peer = shared.clone();
     let carry = async move {
         tokio::select! {
@@ -44,10 +37,7 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
                 control.close_for_misbehaviour(&error.to_string());
             }
         }
-        peer.with(|core, now| {
-            core.senders.remove(&id);
-            core.engine.close_link(&id, now);
-        });
+        peer.with(|core, now| core.close_link(&id, now));
     };
     shared.spawn(carry.instrument(span));
 }

@@ -23,6 +23,8 @@ mod merge;
 mod set;
 mod setup;
 mod shared;
+#[cfg(feature = "sim")]
+mod simulated;
 mod simulator;
 #[cfg(unix)]
 pub mod socket;

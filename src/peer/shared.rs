@@ -150,7 +150,7 @@ impl Shared {
         }
     }
 
-    /// The only way to the state: locks it, brings it up to the present, runs `act`, and then
+    /// The only way to change the state: locks it, brings it up to the present, runs `act`, and then
     /// sets going whatever that made due.
     pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Core, Now) -> T) -> T {
         let asked = Instant::now();
@@ -177,6 +177,11 @@ impl Shared {
         outcome
     }
 
+    #[cfg(feature = "sim")]
+    pub fn peek<T>(&self, look: impl FnOnce(&Engine) -> T) -> T {
+        look(&self.core.lock().engine)
+    }
+
     fn follow_up(self: &Arc<Self>, core: &mut Core, now: Now) {
         core.dispatch(now);
         if let Some((disk, commit, cut)) = core.poll_commit(now) {
@@ -187,11 +192,14 @@ impl Shared {
                 }
             });
         }
+        if let Some(simulator) = &self.simulator
+            && core.open_batches == 0
+            && let Some(commit) = core.engine.poll_commit()
+        {
+            simulator.save(commit);
+        }
         if core.bring_timer_forward() {
             self.timer.notify_one();
-        }
-        if let Some(simulator) = &self.simulator {
-            simulator.handle_activity();
         }
     }
 

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     crdt::{Member, Policy, SetId},
     faults::FaultSpec,
+    sync::Grant,
 };
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -27,6 +28,7 @@ const LONGEST_MILLIS: u64 = 60_000;
 #[derive(Clone, Copy)]
 pub(super) struct Operations<'a> {
     pub tested: Tested,
+    pub grants: &'a [Grant],
     pub draw: &'a dyn Fn(&mut Rng) -> Operation,
 }
 
@@ -34,7 +36,10 @@ pub(super) fn draw(plan: &Plan, seed: u64, operations: Option<Operations>) -> Sc
     let rng = &mut Rng::with_seed(seed);
     // Everything is drawn, pinned or not, so that pinning one thing leaves the others as they were.
     let tested = operations.map_or(Tested::Sync, |own| own.tested);
-    let setup = draw_setup(plan, tested, seed, rng);
+    let mut setup = draw_setup(plan, tested, seed, rng);
+    for grant in operations.iter().flat_map(|own| own.grants) {
+        setup.add_guest(grant.clone());
+    }
     let ops = plan.ops.unwrap_or(rng.u32(20..=200) as usize);
     let policies = plan.policies.clone().unwrap_or(draw_policies(rng));
     let maps = match pick(rng, &[Maps::None, Maps::Some, Maps::Some, Maps::Only]) {

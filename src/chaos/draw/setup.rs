@@ -44,14 +44,20 @@ pub fn draw_setup(plan: &Plan, tested: Tested, seed: u64, rng: &mut Rng) -> Setu
         ..plain.clone()
     };
     match tested {
-        Tested::Protocol => Setup {
+        Tested::Sync => drawn,
+        // An app's peers keep the shipped sizes, which decide what a neighbour sees of a batch.
+        Tested::Protocol | Tested::App => Setup {
             tested,
             topology,
             latency: drawn.latency,
             disk: drawn.disk,
+            notice: if tested == Tested::App {
+                drawn.notice
+            } else {
+                plain.notice
+            },
             ..plain
         },
-        Tested::Sync | Tested::App => drawn,
     }
 }
 

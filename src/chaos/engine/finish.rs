@@ -37,11 +37,7 @@ impl World {
         }
 
         self.run_to(Self::check_agreement)?;
-        let pieces = self.setup.pieces(|peer| self.is_up(peer));
-        self.stats.count_agreement(&pieces, self.now - calm_at);
-        if let Some(trace) = &mut self.trace {
-            trace.agreed(self.now, &pieces);
-        }
+        self.note_agreement(calm_at, self.now);
         self.sample();
         self.drain()?;
 

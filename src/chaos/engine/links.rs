@@ -12,14 +12,6 @@ use crate::{
 pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl World {
-    fn can_connect(&self, a: PeerId, b: PeerId) -> bool {
-        a != b
-            && self.is_up(a)
-            && self.is_up(b)
-            && self.setup.joins(a, b)
-            && !self.partitioned.contains(&Pair::of(a, b))
-    }
-
     pub(super) fn update_links(&mut self) -> Verdict {
         let pairs: Vec<_> = self.setup.pairs().collect();
         pairs

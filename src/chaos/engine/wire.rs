@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::{ConnectionId, Pair, Planned, World};
 use crate::{
-    chaos::{Flaw, Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
+    chaos::{
+        Flaw, Invariant, Violation, captions::delta_of, judge::Judge, outcome::Verdict,
+        step::PeerId,
+    },
     crdt::{DecodeError, Delta},
     sync::{CLOCK_TOLERANCE, FRAME_HEADER, Frame, LinkId, Made, Message},
 };
@@ -29,14 +32,6 @@ impl Flight {
     fn rejected(&self, error: &DecodeError) -> Violation {
         let deed = format!("rejected a message from {}: {error}", self.from);
         Violation::by(self.to, Invariant::Conduct, deed)
-    }
-}
-
-fn delta_of(message: &Message) -> Option<&Delta> {
-    match message {
-        Message::Push(_, delta) => Some(delta),
-        Message::Answer(answer) => Some(&answer.delta),
-        _ => None,
     }
 }
 
@@ -95,25 +90,10 @@ impl World {
         );
         self.subject.busy_messages += u64::from(!is_idle);
 
-        let shown = delta_of(&made.message).filter(|delta| !delta.is_empty());
-        let kind = if made.message.is_push() {
-            "push"
-        } else {
-            "repair"
-        };
-        let sent = shown.and_then(|delta| {
-            self.note_dots(peer, MomentKind::Sent, kind, |judge| {
-                judge.delta_dots(delta)
-            })
-        });
+        let sent = self.note_made((peer, to), made, Judge::writers);
         if let Some(process) = &mut self.machines[peer.0].process {
             process.traced.extend(sent.map(|sent| (made.number, sent)));
         }
-        self.note_fate(
-            to,
-            sent.filter(|_| made.lost)
-                .map(|sent| MomentKind::Lost { sent }),
-        );
         Ok(())
     }
 
@@ -222,14 +202,7 @@ impl World {
                     .merged(to, from, carried, process.engine.replica())?;
             }
         }
-        self.stats.faults.blocked += u64::from(carried.is_none());
-        self.note_fate(
-            to,
-            flight.sent.map(|sent| match carried {
-                Some(_) => MomentKind::Arrived { sent },
-                None => MomentKind::Lost { sent },
-            }),
-        );
+        self.note_arrival(to, flight.sent, carried.is_some());
         self.check_clock_report(to, from)?;
         self.pump(to)
     }
@@ -244,12 +217,6 @@ impl World {
                 Err(Violation::by(peer, Invariant::SlowLinks, deed))
             }
             _ => Ok(()),
-        }
-    }
-
-    fn note_fate(&mut self, to: PeerId, fate: Option<MomentKind>) {
-        if let Some(fate) = fate {
-            self.note(Some(to), fate, "");
         }
     }
 }

@@ -51,8 +51,11 @@ type Parsed<T> = Result<T, String>;
 /// Reads what follows `do`.
 pub(super) type ReadOperation = fn(&str) -> Parsed<Operation>;
 
-/// The other settings are those of dotset's own sync.
-const PROTOCOL_SETTINGS: [&str; 6] = ["tests", "seed", "peers", "topology", "latency", "disk"];
+/// The settings of a schedule for a user's code. The others are those of dotset's own sync.
+const PROTOCOL_SETTINGS: &[&str] = &["tests", "seed", "peers", "topology", "latency", "disk"];
+const APP_SETTINGS: &[&str] = &[
+    "tests", "seed", "peers", "guest", "topology", "latency", "disk", "notice",
+];
 
 impl FromStr for Schedule {
     type Err = InvalidSchedule;
@@ -161,13 +164,21 @@ fn check_tested(name: &str, reader: Tested) -> Parsed<()> {
 
 fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
     let shipped = Settings::default();
+    let own = match setup.tested {
+        Tested::Sync => None,
+        Tested::Protocol => Some(("a protocol's", PROTOCOL_SETTINGS)),
+        Tested::App => Some(("an app's", APP_SETTINGS)),
+    };
     match *words {
         ["tests", name] => check_tested(name, setup.tested)?,
-        [name, ..] if setup.tested == Tested::Protocol && !PROTOCOL_SETTINGS.contains(&name) => {
-            let known = PROTOCOL_SETTINGS.join(", ");
+        [name, ..]
+            if let Some((whose, known)) = own
+                && !known.contains(&name) =>
+        {
             return Err(format!(
-                "{} is no setting of a protocol's schedule: use {known}",
-                quote(name)
+                "{} is no setting of {whose} schedule: use {}",
+                quote(name),
+                known.join(", ")
             ));
         }
         ["seed", seed] => setup.seed = number(seed, 0..=u64::MAX)?,
@@ -232,7 +243,10 @@ impl Reader {
             }
             [peer, ref act @ ..] => Step::At(self.peer(peer)?, self.act(act)?),
         };
-        if let Step::At(_, Act::Write(_) | Act::Wait | Act::LoseRoster) = step
+        if let Step::At(
+            _,
+            Act::Write(_) | Act::Wait | Act::LoseRoster | Act::Regrant(_) | Act::Lie(_),
+        ) = step
             && self.tested != Tested::Sync
         {
             return Err(format!(

@@ -38,6 +38,8 @@ impl Display for Schedule {
         writeln!(f, "disk {}", spell(setup.disk))?;
         if setup.tested != Tested::Protocol {
             writeln!(f, "notice {}", spell(setup.notice))?;
+        }
+        if setup.tested == Tested::Sync {
             writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
             writeln!(f, "exact-bytes {}", setup.exact_bytes)?;
             writeln!(f, "queue-bytes {}", setup.queue_bytes)?;

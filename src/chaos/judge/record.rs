@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fmt, ops::Range, time::Duration};
 
 use crate::{
-    chaos::step::PeerId,
-    crdt::{Dot, Entry, Mark, MarkKind, Member, Replica, Run, SetId, Stamp, Timestamp, Writer},
+    chaos::{captions::Writers, step::PeerId},
+    crdt::{Dot, Entry, Mark, MarkKind, Member, Replica, Run, SetId, Stamp, Timestamp},
 };
 
 /// A dot's place in the record.
@@ -166,9 +166,7 @@ pub struct Record {
     /// How many entries each key has made, without honest births and stamps.
     pub made: BTreeMap<(PeerId, usize), u64>,
     ids: BTreeMap<Dot, FactId>,
-    /// Whose each writer is, and which of that peer's, from 1.
-    writers: BTreeMap<Writer, (PeerId, usize)>,
-    writer_counts: BTreeMap<PeerId, usize>,
+    pub writers: Writers,
 }
 
 impl Record {
@@ -194,11 +192,7 @@ impl Record {
         content: Content,
         lead: Duration,
     ) -> FactId {
-        self.writers.entry(dot.writer).or_insert_with(|| {
-            let count = self.writer_counts.entry(author).or_default();
-            *count += 1;
-            (author, *count)
-        });
+        self.writers.meet(author, dot.writer);
         let id = self.facts.len();
         self.ids.insert(dot, id);
         let counts = !matches!(content, Content::Birth(_) | Content::Stamp(..));
@@ -249,13 +243,8 @@ impl Record {
         facts.into_iter().filter_map(Fact::value).cloned().collect()
     }
 
-    /// Such as `A:3`, or `A2:3` for A's second writer.
     pub fn name(&self, dot: Dot) -> String {
-        match self.writers.get(&dot.writer) {
-            Some((peer, 1)) => format!("{peer}:{}", dot.counter),
-            Some((peer, nth)) => format!("{peer}{nth}:{}", dot.counter),
-            None => dot.to_string(),
-        }
+        self.writers.name(dot)
     }
 
     /// Such as `A:3 (an add of "m1" in s)`.

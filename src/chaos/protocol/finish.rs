@@ -21,10 +21,8 @@ impl<P: Protocol> World<'_, P> {
         let calm_at = self.now;
         self.calm()?;
         let agreed_at = self.converge()?;
-        let pieces = self.setup.pieces(|peer| self.is_up(peer));
-        self.stats.count_agreement(&pieces, agreed_at - calm_at);
+        self.note_agreement(calm_at, agreed_at);
         if let Some(trace) = &mut self.trace {
-            trace.agreed(agreed_at, &pieces);
             // Gossip that changes nothing would bury the rest.
             trace.moments.retain(|moment| moment.at <= agreed_at);
         }

@@ -8,7 +8,7 @@ pub struct Ticket(pub(super) usize);
 
 /// The operations of a run so far, in order of time.
 #[derive(Clone, Debug)]
-pub struct History<Op>(pub(super) Vec<Call<Op>>);
+pub struct History<Op>(pub(in crate::chaos) Vec<Call<Op>>);
 
 /// One operation that a running peer was given.
 #[derive(Clone, Debug)]

@@ -150,6 +150,6 @@ impl<P: Protocol> fmt::Debug for Rules<P> {
 }
 
 /// A user's value, on one line that is short enough for a report.
-fn brief(value: &impl fmt::Debug) -> String {
+pub(super) fn brief(value: &impl fmt::Debug) -> String {
     crate::words::shortened(&format!("{value:?}"), 300)
 }

@@ -284,10 +284,6 @@ impl<P: Protocol> World<'_, P> {
             })
     }
 
-    pub(super) fn remark(&mut self, peer: PeerId, kind: MomentKind, text: &str) -> Option<usize> {
-        self.note_dots(peer, kind, text, |_| Vec::new())
-    }
-
     pub(super) fn node(&self, peer: PeerId) -> Option<&P> {
         Some(&self.machines[peer.0].process.as_ref()?.node)
     }

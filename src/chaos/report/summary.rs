@@ -81,11 +81,10 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
     );
     let checked = match tested {
         Tested::Sync => format!("{operations}, {}", count(stats.waits, "wait")),
-        Tested::Protocol => format!(
+        Tested::Protocol | Tested::App => format!(
             "{operations}, {} acknowledged",
             HumanCount(stats.acknowledged)
         ),
-        Tested::App => operations,
     };
     let mut rows = vec![
         ("checked", checked),

@@ -12,6 +12,8 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 
 pub(super) use self::panics::checked;
+#[cfg(feature = "sim")]
+pub(super) use self::panics::take_unnoticed_panic;
 pub use self::report::Report;
 use super::{
     Mishap, Outcome, Plan, Rng, Schedule, Topology, Trace,
@@ -21,12 +23,12 @@ use super::{
     operation::Operation,
     report::{Failure, Findings, Shrunk},
 };
-use crate::faults::FaultSpec;
+use crate::{faults::FaultSpec, sync::Grant};
 
 /// Runs one schedule on a subject.
 type Play<S> = fn(&S, &Schedule, Option<Trace>) -> (Outcome, Trace);
 
-/// A chaos test of your own code. [`Protocol::trial`](super::Protocol::trial) begins one.
+/// A chaos test of your own code. [`Protocol::trial`](super::Protocol::trial) or `sim::App::trial` begins one.
 ///
 /// Each seed draws a run: the peers, the operations, the faults and the mishaps, except what is
 /// pinned here. The first run that fails is shrunk to a few steps.
@@ -34,6 +36,8 @@ type Play<S> = fn(&S, &Schedule, Option<Trace>) -> (Outcome, Trace);
 pub struct Trial<S> {
     pub(super) subject: S,
     pub(super) plan: Plan,
+    /// One for each guest.
+    pub(super) grants: Vec<Grant>,
     tested: Tested,
     draw: Box<dyn Fn(&mut Rng) -> Operation>,
     read: ReadOperation,
@@ -56,6 +60,7 @@ impl<S> Trial<S> {
                 guests: Some(0),
                 ..Plan::default()
             },
+            grants: Vec::new(),
             tested,
             draw: Box::new(move |rng| Operation::of(&draw(rng))),
             read: Operation::parse::<Op>,
@@ -140,6 +145,12 @@ impl<S> Trial<S> {
     pub fn assert(&self) {
         let report = self.run();
         let Some(smallest) = report.smallest_failure() else {
+            let (stats, is_drawn) = (report.stats(), self.saved.is_none());
+            let all_failed = stats.operations > 0 && stats.acknowledged == 0;
+            assert!(
+                !(self.tested == Tested::App && is_drawn && all_failed),
+                "no operation succeeded, so nothing was tested; `run().html()` shows the errors"
+            );
             return;
         };
         // If the failure is a panic, this shows its place in the user's code.
@@ -194,6 +205,13 @@ impl<S> Trial<S> {
         Report::new(findings, self.saved.as_deref(), &traced)
     }
 
+    /// The first run, with all that happened in it.
+    #[doc(hidden)]
+    pub fn trace(&self) -> (Outcome, Trace) {
+        let schedule = or_panic(self.first_schedule());
+        (self.play)(&self.subject, &schedule, Some(Trace::default()))
+    }
+
     fn first_schedule(&self) -> Result<Schedule, String> {
         let Some(file) = &self.saved else {
             let seed = self.seeds.clone().next();
@@ -210,6 +228,7 @@ impl<S> Trial<S> {
     fn schedule(&self, seed: u64) -> Result<Schedule, String> {
         let operations = Operations {
             tested: self.tested,
+            grants: &self.grants,
             draw: &self.draw,
         };
         let schedule = self.plan.schedule_of(seed, Some(operations));
@@ -219,7 +238,7 @@ impl<S> Trial<S> {
 
 /// For a mistake in the test itself.
 #[track_caller]
-fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
+pub(super) fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error}"),

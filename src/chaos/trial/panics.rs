@@ -6,6 +6,8 @@ use crate::chaos::{Invariant, Violation, outcome::Verdict, world::caught};
 
 thread_local! {
     static IS_QUIET: Cell<bool> = const { Cell::new(false) };
+    /// The message of the first panic since it was last taken.
+    static UNNOTICED: Cell<Option<String>> = const { Cell::new(None) };
 }
 
 /// Runs a user's check.
@@ -13,18 +15,32 @@ pub fn checked(check: impl FnOnce()) -> Verdict {
     caught(check).map_err(|message| Violation::new(Invariant::Check, message))
 }
 
-/// Prints nothing for the panics that `work` catches. Other threads' panics go to the hook that
-/// was there before.
-pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+/// The message of a panic on this thread since the last call. A runtime swallows those of its tasks.
+#[cfg(feature = "sim")]
+pub fn take_unnoticed_panic() -> Option<String> {
+    listen();
+    UNNOTICED.take()
+}
+
+/// Panics go on to the hook that was there before, unless their thread is quiet.
+fn listen() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let earlier = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
+            let message = || Some(info.payload_as_str().unwrap_or("no message").into());
+            // It is gone if the thread is ending.
+            let _ = UNNOTICED.try_with(|first| first.set(first.take().or_else(message)));
             if !IS_QUIET.get() {
                 earlier(info);
             }
         }));
     });
+}
+
+/// Prints nothing for the panics that `work` catches.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    listen();
     let was_quiet = IS_QUIET.replace(true);
     let result = caught(work);
     IS_QUIET.set(was_quiet);

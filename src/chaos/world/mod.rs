@@ -207,6 +207,19 @@ impl<S: Subject> World<S> {
         self.partitioned.contains(&Pair::of(a, b)) || blocks(a, b) || blocks(b, a)
     }
 
+    pub fn can_connect(&self, a: PeerId, b: PeerId) -> bool {
+        a != b
+            && self.is_up(a)
+            && self.is_up(b)
+            && self.setup.joins(a, b)
+            && !self.partitioned.contains(&Pair::of(a, b))
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn next_event_at(&self) -> Option<Duration> {
+        self.agenda.first_key_value().map(|(&(at, _), _)| at)
+    }
+
     pub fn plan(&mut self, after: Duration, event: S::Event) {
         self.planned += 1;
         self.agenda.insert((self.now + after, self.planned), event);
@@ -271,6 +284,20 @@ impl<S: Subject> World<S> {
         let place = self.note(Some(peer), kind, text)?;
         self.trace.as_mut()?.moments[place].dots = dots(&self.judge);
         Some(place)
+    }
+
+    /// The same, with no dots.
+    pub fn remark(&mut self, peer: PeerId, kind: MomentKind, text: &str) -> Option<usize> {
+        self.note_dots(peer, kind, text, |_| Vec::new())
+    }
+
+    /// Counts the run as one in which the running peers came to agree.
+    pub fn note_agreement(&mut self, calm_at: Duration, agreed_at: Duration) {
+        let pieces = self.setup.pieces(|peer| self.is_up(peer));
+        self.stats.count_agreement(&pieces, agreed_at - calm_at);
+        if let Some(trace) = &mut self.trace {
+            trace.agreed(agreed_at, &pieces);
+        }
     }
 
     pub fn sample(&mut self) {

@@ -1,0 +1,42 @@
+//! A simulated machine, as the peer that runs on it sees it.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{chaos::step::Skew, crdt::Timestamp, net::DeviceReport, peer::Simulator, sync::Commit};
+
+/// It lasts as long as one process.
+pub(super) struct Host {
+    pub started: Instant,
+    /// The true time at that moment.
+    pub started_at: Timestamp,
+    pub skew: Mutex<Skew>,
+    pub rng: Mutex<Rng>,
+    pub devices: Vec<DeviceReport>,
+    /// A commit that the world has yet to hear of.
+    pub commit: Mutex<Option<Commit>>,
+    pub wake_world: Arc<Notify>,
+}
+
+impl Simulator for Host {
+    fn wall_clock(&self) -> Timestamp {
+        let truth = self.started_at.saturating_add(self.started.elapsed());
+        self.skew.lock().reading(truth)
+    }
+
+    fn random(&self) -> u64 {
+        self.rng.lock().u64(..)
+    }
+
+    fn devices(&self) -> Vec<DeviceReport> {
+        self.devices.clone()
+    }
+
+    fn save(&self, commit: Commit) {
+        *self.commit.lock() = Some(commit);
+        self.wake_world.notify_one();
+    }
+}

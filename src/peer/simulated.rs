@@ -1,0 +1,81 @@
+//! What a [`Simulator`] does to a peer that it runs.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::{Error, IdentityChange, Peer, Simulator, setup::Opened, shared::Shared};
+use crate::{
+    crdt::Replica,
+    faults::FaultSpec,
+    store,
+    sync::{DeviceName, Engine, Features, Guest, LinkId, Now, Settings},
+    trust::{Identity, Roster},
+};
+
+impl Peer {
+    /// Starts on the current runtime, from what a simulated disk holds.
+    pub(crate) fn simulated(
+        simulator: Arc<dyn Simulator>,
+        identity: Identity,
+        replica: Replica,
+        starts_behind: bool,
+        settings: Settings,
+        faults: FaultSpec,
+    ) -> Result<Self, Error> {
+        let opened = Opened {
+            roster: Roster::open(identity.clone(), None)?,
+            identity,
+            identity_change: IdentityChange::Unchanged,
+            replica,
+            starts_behind,
+            dir: None,
+            disk: None,
+            history: None,
+            simulator: Some(simulator),
+        };
+        let shared = Shared::start(opened, None, None, settings, faults);
+        Ok(Self::new(shared))
+    }
+
+    pub(crate) fn with_engine<T>(&self, act: impl FnOnce(&mut Engine, Now) -> T) -> T {
+        self.shared.with(|core, now| act(&mut core.engine, now))
+    }
+
+    /// Looks at the engine with no effect, so that a run with a trace is the same as one without.
+    pub(crate) fn peek<T>(&self, look: impl FnOnce(&Engine) -> T) -> T {
+        self.shared.peek(look)
+    }
+
+    /// `wake` is notified whenever the link has a frame.
+    pub(crate) fn open_link(
+        &self,
+        name: DeviceName,
+        guest: Option<Guest>,
+        wake: Arc<Notify>,
+    ) -> LinkId {
+        self.shared
+            .with(|core, now| core.open_link(name, Features::OURS, guest, wake, now))
+    }
+
+    pub(crate) fn close_link(&self, link: &LinkId) {
+        self.shared.with(|core, now| core.close_link(link, now));
+    }
+
+    pub(crate) fn handle_commit(&self, result: Result<(), store::Error>) {
+        self.shared
+            .with(|core, now| core.handle_commit(result, now));
+    }
+
+    /// Stops as after a panic: nothing more is saved, sent or acknowledged.
+    pub(crate) fn crash(&self) {
+        if !self.has_stopped() {
+            self.shared.with(|core, _| core.handle_panic());
+            self.shared.stopping.cancel();
+        }
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.shared.stopped.is_cancelled()
+    }
+}
