@@ -136,3 +136,48 @@ fn what_cannot_be_run_is_an_error_that_names_the_cause() {
         assert!(stderr.contains(cause), "{args}: {stderr}");
     }
 }
+
+#[test]
+fn the_summary_says_how_many_runs_converged_and_rounds_no_time_down() {
+    let dir = tempfile::tempdir().unwrap();
+    let args = "--runs 8 --peers 3 --ops 10 --faults drop=0.2 --mishaps none --flaw no-repair";
+    let found = json(&chaos(dir.path(), &format!("{args} --json"), 1));
+    assert!(found["converged_runs"].as_u64() < Some(8), "{found}");
+
+    let args = "--runs 3 --peers 3 --ops 10 --faults drop=1 --mishaps none --topology chain";
+    let millis = &json(&chaos(dir.path(), &format!("{args} --json"), 0))["slowest_convergence_ms"];
+    let text = String::from_utf8(chaos(dir.path(), args, 0).stdout).unwrap();
+    let claim = format!("3 of 3 runs within {millis} ms");
+    assert!(text.replace(',', "").contains(&claim), "{claim}: {text}");
+}
+
+#[test]
+fn a_report_never_overwrites_a_schedule_and_shows_how_to_replay_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let schedule = "dotset-chaos 1\npeers 2\n";
+    fs::write(dir.path().join("it's"), schedule).unwrap();
+    for args in [
+        "--replay it's --report ./it's",
+        "--seed 1 --save new --report ./new",
+    ] {
+        let stderr = String::from_utf8(chaos(dir.path(), args, 2).stderr).unwrap();
+        assert!(stderr.contains("would overwrite"), "{args}: {stderr}");
+    }
+    assert_eq!(
+        fs::read_to_string(dir.path().join("it's")).unwrap(),
+        schedule
+    );
+
+    for flag in ["", " --quic"] {
+        chaos(dir.path(), &format!("--replay it's --report page{flag}"), 0);
+        let page = fs::read_to_string(dir.path().join("page"))
+            .unwrap()
+            .replace("&#39;", "'");
+        assert!(
+            page.contains(&format!(r"dotset chaos --replay 'it'\''s'{flag}<")),
+            "{page}"
+        );
+        assert!(page.contains("1 run passed") && page.contains(r#"id="messages""#));
+        assert_eq!(page.contains(r#"id="chart""#), flag.is_empty());
+    }
+}

@@ -1,115 +1,147 @@
 //! Each peer's distance from convergence over time, a row a peer.
+//!
+//! Everything is placed in percent of a row's width, so the whole run fits any screen.
 
 use std::{
+    collections::BTreeSet,
     fmt::{self, Write},
     time::Duration,
 };
 
+use super::{Escaped, Run};
 use crate::{
-    DeviceName,
-    chaos::{MomentKind, PeerSample, Sample, Trace, Violation},
+    chaos::{Mishap, MomentKind, PeerSample, Sample},
+    words::count,
 };
 
-use super::Escaped;
-
-const WIDTH: f64 = 1000.0;
-const LEFT: f64 = 34.0;
-const RIGHT: f64 = WIDTH - 64.0;
-const TOP: f64 = 24.0;
-const ROW: f64 = 52.0;
-/// The height of a row's shading, and of the greatest distance, which leaves some of it in view.
-const PLOT: f64 = 42.0;
-const PEAK: f64 = 34.0;
-const AXIS: f64 = 26.0;
 const MAX_ROWS: usize = 17;
+/// The height of the greatest distance, in percent of a row. It leaves room for the marks.
+const PEAK: f64 = 60.0;
+/// The most names in one side of a partition, or one piece of a group.
+const MAX_NAMES: usize = 8;
 
-const LEGEND: &str = r#"<ul class="legend"><li><i class="behind"></i>dots behind<li><i class="cut"></i>partitioned<li><i class="down"></i>down<li><i class="crash">✕</i>crash, restore, clone or wipe<li><i class="write"></i>write</ul>"#;
+/// What keeps a peer from its neighbours.
+#[derive(Clone, Copy, PartialEq)]
+enum Band {
+    Down,
+    /// The first peer on its side.
+    Side(usize),
+    LinkCut,
+}
+
+impl Band {
+    fn of(sample: PeerSample) -> Option<Self> {
+        let down = sample.down.then_some(Self::Down);
+        down.or(sample.side.map(Self::Side))
+            .or(sample.link_cut.then_some(Self::LinkCut))
+    }
+}
 
 struct Chart<'a> {
-    trace: &'a Trace,
-    /// Those up to `end`.
+    run: &'a Run,
+    rows: Vec<usize>,
+    /// Those up to the violation, or else to the agreement. The long quiet after it is left off.
     samples: &'a [Sample],
     end: Duration,
     greatest: usize,
-    bottom: f64,
 }
 
-pub fn draw(
-    page: &mut String,
-    peers: &[DeviceName],
-    trace: &Trace,
-    violation: Option<&Violation>,
-) -> fmt::Result {
-    let rows = &peers[..peers.len().min(MAX_ROWS)];
-    let chart = Chart::new(trace, rows.len(), violation);
-    write!(
-        page,
-        r#"<div class="scroll"><svg id="chart" viewBox="0 0 {WIDTH} {}" role="img" aria-label="Each peer's distance from convergence over time">"#,
-        chart.bottom + AXIS
-    )?;
+pub fn draw(page: &mut String, run: &Run) -> fmt::Result {
+    let chart = Chart::new(run);
+    page.push_str(r#"<div id="chart" role="img" aria-label="Each peer's distance from convergence over time"><div class="rules">"#);
     chart.axis(page)?;
-    for (peer, name) in rows.iter().enumerate() {
-        chart.row(page, peer, name)?;
-    }
-    if let Some(calm) = calm_at(trace) {
+    if let Some(calm) = run.calm_at() {
         chart.rule(page, calm, "calm", "faults stop")?;
     }
-    if let Some(violation) = violation {
+    if let Some(violation) = &run.violation {
         chart.rule(page, violation.at, "violation", violation.invariant.name())?;
     }
-    write!(page, "</svg></div>{LEGEND}")?;
-    if rows.len() < peers.len() {
+    page.push_str("</div>");
+    chart
+        .rows
+        .iter()
+        .try_for_each(|&peer| chart.row(page, peer))?;
+    page.push_str("</div>");
+    chart.legend(page)?;
+    if chart.rows.len() < run.peers.len() {
         write!(
             page,
-            "<p>These are the first {} of {} peers.</p>",
-            rows.len(),
-            peers.len()
+            "<p>These are {MAX_ROWS} of the {} peers: any that is blamed, then those that met a mishap.</p>",
+            run.peers.len()
         )?;
     }
-    Ok(())
+    chart.ending(page)
 }
 
-fn calm_at(trace: &Trace) -> Option<Duration> {
-    trace
-        .moments
-        .iter()
-        .find(|moment| moment.kind == MomentKind::Calm)
-        .map(|moment| moment.at)
+fn symbol(mishap: Mishap) -> char {
+    match mishap {
+        Mishap::Partition => '‖',
+        Mishap::OneWay => '→',
+        Mishap::SlowLink => '≈',
+        Mishap::Crash => '✕',
+        Mishap::Kill => '†',
+        Mishap::Restore => '↺',
+        Mishap::Clone => '=',
+        Mishap::Wipe => '∅',
+        Mishap::DiskError => '!',
+        Mishap::Clock => '◷',
+        Mishap::LostRoster => '?',
+        Mishap::Regrant => '±',
+        Mishap::Lie => '≠',
+    }
+}
+
+/// A peer that is down holds nothing that could be compared.
+fn distance(sample: &Sample, peer: usize) -> usize {
+    let PeerSample { behind, down, .. } = sample.peers[peer];
+    if down { 0 } else { behind }
 }
 
 impl<'a> Chart<'a> {
-    /// The long quiet at the end of a run that passes is left off.
-    fn new(trace: &'a Trace, rows: usize, violation: Option<&Violation>) -> Self {
-        let calm = calm_at(trace).unwrap_or_default();
-        let agree = |sample: &&Sample| {
-            sample.at >= calm
-                && sample
-                    .peers
-                    .iter()
-                    .all(|peer| peer.down || peer.behind == 0)
-        };
-        let converged = trace.samples.iter().find(agree).or(trace.samples.last());
-        let settled = converged.map(|sample| sample.at.mul_f64(1.04));
-        let end = violation
-            .map(|violation| violation.at)
-            .or(settled)
+    fn new(run: &'a Run) -> Self {
+        let trace = &run.trace;
+        let struck: BTreeSet<_> = run
+            .mishaps()
+            .filter_map(|(moment, _)| moment.peer)
+            .collect();
+        let (mut rows, blamed): (Vec<_>, _) = ((0..run.peers.len()).collect(), run.blamed());
+        rows.sort_by_key(|peer| (Some(*peer) != blamed, !struck.contains(peer)));
+        rows.truncate(MAX_ROWS);
+        rows.sort();
+
+        let failed_at = run.violation.as_ref().map(|violation| violation.at);
+        let mut times = trace.samples.iter().map(|sample| sample.at);
+        let settled_at = trace
+            .agreed_at
+            .and_then(|agreed| times.find(|&at| at >= agreed));
+        let last = failed_at
+            .or(settled_at)
+            .or(times.next_back())
             .unwrap_or_default();
-        let samples = &trace.samples[..trace.samples.partition_point(|sample| sample.at <= end)];
+        let samples = &trace.samples[..trace.samples.partition_point(|sample| sample.at <= last)];
         let distances = samples
             .iter()
-            .flat_map(|sample| &sample.peers[..rows])
-            .map(|peer| peer.behind);
+            .flat_map(|sample| rows.iter().map(|&peer| distance(sample, peer)));
         Self {
-            trace,
+            run,
             samples,
-            end: end.max(Duration::from_millis(1)),
+            end: last.mul_f64(1.03).max(Duration::from_millis(1)),
             greatest: distances.fold(1, usize::max),
-            bottom: TOP + ROW * rows as f64,
+            rows,
         }
     }
 
     fn x(&self, at: Duration) -> f64 {
-        LEFT + (RIGHT - LEFT) * at.div_duration_f64(self.end)
+        100.0 * at.div_duration_f64(self.end)
+    }
+
+    fn names(&self, peers: impl Iterator<Item = usize>) -> String {
+        let mut names = peers.map(|peer| self.run.peers[peer].as_str());
+        let first = names.by_ref().take(MAX_NAMES).collect::<Vec<_>>().join(" ");
+        match names.count() {
+            0 => first,
+            more => format!("{first} and {more} more"),
+        }
     }
 
     fn axis(&self, page: &mut String) -> fmt::Result {
@@ -118,102 +150,111 @@ impl<'a> Chart<'a> {
         let step = steps
             .find(|&step| step * 10 >= self.end)
             .unwrap_or(self.end);
-        for at in (0..)
-            .map(|tick| step * tick)
-            .take_while(|&at| at <= self.end)
-        {
-            let (x, bottom, seconds) = (self.x(at), self.bottom, at.as_millis() as f64 / 1000.0);
+        let ticks = (0..).map(|tick| step * tick);
+        ticks.take_while(|&at| at <= self.end).try_for_each(|at| {
+            let (x, seconds) = (self.x(at), at.as_millis() as f64 / 1000.0);
             write!(
                 page,
-                r#"<path class="grid" d="M{x:.1} {TOP}V{bottom}"/><text class="tick" x="{x:.1}" y="{}">{seconds} s</text>"#,
-                bottom + 20.0
+                r#"<div class="tick" style="left:{x:.2}%"><span>{seconds} s</span></div>"#
+            )
+        })
+    }
+
+    /// A line across all rows, labelled on the side that has more room.
+    fn rule(&self, page: &mut String, at: Duration, class: &str, label: &str) -> fmt::Result {
+        let x = self.x(at);
+        let side = if x > 50.0 { "right" } else { "left" };
+        write!(
+            page,
+            r#"<div class="{class}" style="left:{x:.2}%"><span style="{side}:6px">{label}</span></div>"#
+        )
+    }
+
+    fn row(&self, page: &mut String, peer: usize) -> fmt::Result {
+        let blamed = if self.run.blamed() == Some(peer) {
+            " blamed"
+        } else {
+            ""
+        };
+        write!(
+            page,
+            r#"<div class="peer{blamed}"><b class="name">{}</b><div class="plot">"#,
+            self.run.peers[peer]
+        )?;
+        self.bands(page, peer)?;
+
+        let mut line = String::from("M0 100");
+        for alike in self
+            .samples
+            .chunk_by(|a, b| distance(a, peer) == distance(b, peer))
+        {
+            let height = PEAK * distance(&alike[0], peer) as f64 / self.greatest as f64;
+            write!(line, "H{:.2}V{:.1}", self.x(alike[0].at), 100.0 - height)?;
+        }
+        write!(
+            page,
+            r#"<svg viewBox="0 0 100 100" preserveAspectRatio="none"><path class="area" d="{line}H100V100Z"/><path class="line" d="{line}H100"/></svg>"#
+        )?;
+        self.marks(page, peer)?;
+
+        let peak = self.samples.iter().map(|sample| distance(sample, peer));
+        let last = self.samples.last().map(|sample| sample.peers[peer]);
+        let last = last.filter(|last| !last.down);
+        write!(
+            page,
+            r#"</div><span class="figures">peak {}<br><span class="last">{}</span></span></div>"#,
+            peak.fold(0, usize::max),
+            last.map_or("down".into(), |last| format!("ends {}", last.behind))
+        )
+    }
+
+    fn bands(&self, page: &mut String, peer: usize) -> fmt::Result {
+        // A partition that moves some other peer starts a new band too, since its label changes.
+        let sides = |sample: &'a Sample| sample.peers.iter().map(|other| other.side);
+        let band = |sample: &Sample| Band::of(sample.peers[peer]);
+        let mut rest = self.samples;
+        while let Some(first) = rest.first() {
+            let is_apart = matches!(band(first), Some(Band::Side(_)));
+            let lasts = |it: &&'a Sample| {
+                band(it) == band(first) && (!is_apart || sides(it).eq(sides(first)))
+            };
+            rest = &rest[rest.iter().take_while(lasts).count()..];
+            let (class, label) = match band(first) {
+                None => continue,
+                Some(Band::Down) => ("down", String::new()),
+                Some(Band::LinkCut) => ("link-cut", String::new()),
+                Some(Band::Side(side)) => {
+                    let together =
+                        (0..first.peers.len()).filter(|&it| first.peers[it].side == Some(side));
+                    (
+                        if side == 0 { "cut" } else { "cut far" },
+                        self.names(together),
+                    )
+                }
+            };
+            let (from, to) = (
+                self.x(first.at),
+                rest.first().map_or(100.0, |next| self.x(next.at)),
+            );
+            write!(
+                page,
+                r#"<i class="band {class}" style="left:{from:.2}%;width:{:.2}%" title="{label}">{label}</i>"#,
+                to - from
             )?;
         }
         Ok(())
     }
 
-    fn row(&self, page: &mut String, peer: usize, name: &DeviceName) -> fmt::Result {
-        let base = TOP + ROW * (peer + 1) as f64 - 5.0;
-        write!(
-            page,
-            r#"<g class="peer"><text class="name" x="2" y="{}">{name}</text>"#,
-            base - 14.0
-        )?;
-        self.bands(page, peer, base, "cut", |sample| {
-            (sample.side.is_some() || sample.link_cut) && !sample.down
-        })?;
-        self.bands(page, peer, base, "down", |sample| sample.down)?;
-
-        let mut line = format!("M{LEFT} {base}");
-        for alike in self
-            .samples
-            .chunk_by(|a, b| a.peers[peer].behind == b.peers[peer].behind)
-        {
-            let height = PEAK * alike[0].peers[peer].behind as f64 / self.greatest as f64;
-            write!(line, "H{:.1}V{:.1}", self.x(alike[0].at), base - height)?;
-        }
-        let peak = self
-            .samples
-            .iter()
-            .map(|sample| sample.peers[peer].behind)
-            .fold(0, usize::max);
-        write!(
-            page,
-            r#"<path class="area" d="{line}H{RIGHT}V{base}Z"/><path class="line" d="{line}H{RIGHT}"/><text class="peak" x="{}" y="{}">peak {peak}</text>"#,
-            RIGHT + 8.0,
-            base - 14.0
-        )?;
-        self.marks(page, peer, base)?;
-        page.write_str("</g>")
-    }
-
-    /// Shades the times at which `holds` is true of the peer.
-    fn bands(
-        &self,
-        page: &mut String,
-        peer: usize,
-        base: f64,
-        class: &str,
-        holds: fn(PeerSample) -> bool,
-    ) -> fmt::Result {
-        let mut spells = self
-            .samples
-            .chunk_by(|a, b| holds(a.peers[peer]) == holds(b.peers[peer]))
-            .peekable();
-        while let Some(spell) = spells.next() {
-            let (from, to) = (
-                self.x(spell[0].at),
-                spells.peek().map_or(RIGHT, |next| self.x(next[0].at)),
-            );
-            if holds(spell[0].peers[peer]) {
-                let (y, width) = (base - PLOT, to - from);
-                write!(
-                    page,
-                    r#"<rect class="{class}" x="{from:.1}" y="{y}" width="{width:.1}" height="{PLOT}"/>"#
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    fn marks(&self, page: &mut String, peer: usize, base: f64) -> fmt::Result {
-        for moment in self
-            .trace
-            .moments
-            .iter()
-            .filter(|moment| moment.peer == Some(peer))
-        {
+    fn marks(&self, page: &mut String, peer: usize) -> fmt::Result {
+        let moments = self.run.trace.moments.iter();
+        for moment in moments.filter(|moment| moment.peer == Some(peer)) {
             let (x, text) = (self.x(moment.at), Escaped(&moment.text));
             match moment.kind {
-                MomentKind::Write => write!(
+                MomentKind::Write => write!(page, r#"<i class="write" style="left:{x:.2}%"></i>"#)?,
+                MomentKind::Mishap(mishap) => write!(
                     page,
-                    r#"<path class="write" d="M{x:.1} {}v4"/>"#,
-                    base + 1.5
-                )?,
-                MomentKind::Mishap(_) => write!(
-                    page,
-                    r#"<path class="crash" d="M{x:.1} {}m-4 -4l8 8m0 -8l-8 8"><title>{text}</title></path>"#,
-                    base - PLOT + 6.0
+                    r#"<i class="mishap" data-mishap="{mishap}" style="left:{x:.2}%" title="{text}">{}</i>"#,
+                    symbol(mishap)
                 )?,
                 _ => {}
             }
@@ -221,14 +262,71 @@ impl<'a> Chart<'a> {
         Ok(())
     }
 
-    /// A line across all rows, labelled to its left if there is room.
-    fn rule(&self, page: &mut String, at: Duration, class: &str, label: &str) -> fmt::Result {
-        let (x, bottom) = (self.x(at), self.bottom);
-        let side = if x > LEFT + 160.0 { "end" } else { "start" };
-        write!(
-            page,
-            r#"<g class="{class}"><path d="M{x:.1} 4V{bottom}"/><text x="{x:.1}" y="15" dx="{}" text-anchor="{side}">{label}</text></g>"#,
-            if side == "end" { -6 } else { 6 }
-        )
+    /// Only what this chart shows.
+    fn legend(&self, page: &mut String) -> fmt::Result {
+        page.push_str(
+            r#"<ul class="legend"><li><i class="behind"></i>behind<li><i class="write"></i>write"#,
+        );
+        let bands = || {
+            let samples = self.samples.iter();
+            samples.flat_map(|sample| {
+                self.rows
+                    .iter()
+                    .filter_map(|&peer| Band::of(sample.peers[peer]))
+            })
+        };
+        if bands().any(|band| matches!(band, Band::Side(_))) {
+            page.push_str(r#"<li><i class="cut"></i><i class="cut far"></i>a partition’s sides, each with its peers"#);
+        }
+        if bands().any(|band| band == Band::LinkCut) {
+            page.push_str(r#"<li><i class="link-cut"></i>one link is cut"#);
+        }
+        if bands().any(|band| band == Band::Down) {
+            page.push_str(r#"<li><i class="down"></i>down"#);
+        }
+        let marked = self.run.mishaps();
+        let marked =
+            marked.filter(|(moment, _)| moment.peer.is_some_and(|peer| self.rows.contains(&peer)));
+        for mishap in marked.map(|(_, mishap)| mishap).collect::<BTreeSet<_>>() {
+            write!(
+                page,
+                r#"<li><i class="mishap">{}</i>{mishap}"#,
+                symbol(mishap)
+            )?;
+        }
+        page.write_str("</ul>")
+    }
+
+    /// Who was compared in a run that passed, and so why a line may end above zero.
+    fn ending(&self, page: &mut String) -> fmt::Result {
+        if self.run.violation.is_some() || self.run.trace.agreed_at.is_none() {
+            return Ok(());
+        }
+        let pieces = &self.run.trace.pieces;
+        let text = match &pieces[..] {
+            [] => "Every peer was killed, so nobody was compared.".into(),
+            [piece] if piece.len() == 1 => "Only one peer survived, so nobody was compared.".into(),
+            [piece] => format!(
+                "At the end all {} agreed.",
+                count(piece.len() as u64, "running peer")
+            ),
+            _ => {
+                let named = pieces.iter().take(MAX_NAMES);
+                let mut named: Vec<_> = named
+                    .map(|piece| self.names(piece.iter().copied()))
+                    .collect();
+                named.extend(pieces.get(MAX_NAMES).map(|_| "…".into()));
+                let compared = match pieces.iter().any(|piece| piece.len() > 1) {
+                    true => "Only peers of the same piece were compared",
+                    false => "Nobody was compared",
+                };
+                format!(
+                    "Kills left {} pieces that cannot reach each other: {}. {compared}, and a line can end above zero.",
+                    pieces.len(),
+                    named.join(" | ")
+                )
+            }
+        };
+        write!(page, r#"<p id="ending">{text}</p>"#)
     }
 }

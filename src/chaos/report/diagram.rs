@@ -1,192 +1,259 @@
-//! A space-time diagram: a column a peer, and a row for each thing that happened.
+//! A space-time diagram: a line for each peer that matters, and a row for each thing that happened.
+//!
+//! The rows' words stand in one column beside the lines, so the diagram fits any screen.
 
 use std::{
+    collections::BTreeMap,
     fmt::{self, Write},
-    time::Duration,
 };
 
+use super::{Escaped, Run};
 use crate::{
-    DeviceName,
-    chaos::{Moment, MomentKind, Trace, Violation},
+    chaos::{Moment, MomentKind, Violation},
+    sync::DeviceName,
+    words::count,
 };
 
-use super::Escaped;
-
-const MIN_WIDTH: usize = 1000;
-const MIN_COLUMN: usize = 260;
-/// Room for the times, and for the labels to the left of the first peer.
-const LEFT: usize = 290;
-const TIMES: usize = 70;
-const TOP: usize = 48;
-const ROW: usize = 30;
-const MAX_ROWS: usize = 200;
-const MAX_LABEL: usize = 27;
+/// A row's height in pixels, which the style sheet gets as `--row`.
+const ROW: usize = 32;
+/// A longer history keeps this many rows at each end.
+const ROWS_AT_EACH_END: usize = 60;
+const MAX_LINES: usize = 8;
+/// Peers that only exchange messages get a line while there are fewer than this.
+const ENOUGH_LINES: usize = 4;
 
 const ARROWHEAD: &str = r#"<defs><marker id="head" viewBox="0 0 10 10" refX="15" refY="5" markerWidth="7" markerHeight="7" orient="auto"><path d="M0 0L10 5L0 10z"/></marker></defs>"#;
 
-struct Diagram<'a> {
-    /// Those that fit, and the row of each.
-    moments: &'a [Moment],
-    rows: Vec<usize>,
-    column: usize,
-    width: usize,
+enum Row {
+    /// A place in the trace.
+    Moment(usize),
+    /// So many rows are left out.
+    Gap(usize),
 }
 
+struct Diagram<'a> {
+    run: &'a Run,
+    /// The peers that have a line, in order.
+    lines: Vec<usize>,
+    rows: Vec<Row>,
+}
+
+/// `former_names` are the peers' names before shrinking.
 pub fn draw(
     page: &mut String,
-    peers: &[DeviceName],
-    trace: &Trace,
+    run: &Run,
     violation: &Violation,
+    former_names: &[DeviceName],
 ) -> fmt::Result {
-    let diagram = Diagram::new(&trace.moments, peers.len());
-    let last = y(diagram.rows.last().map_or(0, |row| row + 1));
-    let width = diagram.width;
+    let diagram = Diagram::new(run);
     write!(
         page,
-        r#"<div class="scroll"><svg id="diagram" viewBox="0 0 {width} {}" style="min-width:{}px" role="img" aria-label="A space-time diagram of the shrunk history">{ARROWHEAD}"#,
-        last + ROW / 2,
-        width * 3 / 4
+        r#"<div id="diagram" style="--lines:{};--row:{ROW}px"><div class="names">"#,
+        diagram.lines.len()
     )?;
-    for (peer, name) in peers.iter().enumerate() {
-        let x = diagram.x(peer);
+    for &peer in &diagram.lines {
+        let name = &run.peers[peer];
+        let former = former_names.get(peer).filter(|&former| former != name);
+        let former = former.map(|former| format!("<small>was {former}</small>"));
         write!(
             page,
-            r#"<text class="name" x="{x}" y="16" text-anchor="middle">{name}</text><path class="life" d="M{x} 26V{last}"/>"#
+            r#"<span>{}<b class="name">{name}</b></span>"#,
+            former.unwrap_or_default()
         )?;
     }
-    // Arrows go first, under the labels.
-    for index in 0..diagram.moments.len() {
-        diagram.arrow(page, index)?;
+    page.push_str("</div>");
+    diagram.drawing(page)?;
+    page.push_str("<ol>");
+    for row in &diagram.rows {
+        match *row {
+            Row::Moment(place) => diagram.words(page, diagram.moment(place))?,
+            Row::Gap(rows) => write!(
+                page,
+                r#"<li class="gap"><time></time><span>{rows} events are left out</span>"#
+            )?,
+        }
     }
-    for index in 0..diagram.moments.len() {
-        diagram.label(page, index)?;
-    }
-    let x = diagram.x(peers
-        .iter()
-        .position(|name| Some(name) == violation.peer.as_ref())
-        .unwrap_or(0));
-    time(page, violation.at, last)?;
     write!(
         page,
-        r#"<g class="violation"><circle cx="{x}" cy="{last}" r="7"/><text x="{}" y="{}">{} is violated</text></g></svg></div>"#,
-        x + 14,
-        last + 4,
+        r#"<li class="violation"><time>{:.3} s</time><span>{} is violated</span></ol></div>"#,
+        violation.at.as_secs_f64(),
         violation.invariant
     )?;
-    if diagram.moments.len() < trace.moments.len() {
-        write!(page, "<p>Only the first {MAX_ROWS} events are drawn.</p>")?;
+    match run.peers.len() - diagram.lines.len() {
+        0 => Ok(()),
+        rest => write!(
+            page,
+            "<p>There is no line for {}.</p>",
+            count(rest as u64, "other peer")
+        ),
     }
-    Ok(())
 }
 
 fn y(row: usize) -> usize {
-    TOP + ROW * row
+    ROW * row + ROW / 2
 }
 
-fn time(page: &mut String, at: Duration, y: usize) -> fmt::Result {
-    write!(
-        page,
-        r#"<text class="time" x="{TIMES}" y="{}">{:.3} s</text>"#,
-        y + 4,
-        at.as_secs_f64()
+fn is_step(kind: MomentKind) -> bool {
+    matches!(
+        kind,
+        MomentKind::Write | MomentKind::Mishap(_) | MomentKind::Step
     )
 }
 
-fn shortened(text: &str, most: usize) -> Escaped<String> {
-    let cut = text
-        .char_indices()
-        .nth(most)
-        .map(|(at, _)| format!("{}…", &text[..at]));
-    Escaped(cut.unwrap_or_else(|| text.into()))
+fn class(moment: &Moment) -> &'static str {
+    match moment.kind {
+        _ if moment.peer.is_none() => "everyone",
+        MomentKind::Write => "did-write",
+        MomentKind::Mishap(_) => "did-mishap",
+        MomentKind::Acknowledged => "acknowledged",
+        MomentKind::Commit => "commit",
+        MomentKind::Sent | MomentKind::Arrived { .. } => "message",
+        MomentKind::Lost { .. } => "missed",
+        _ => "did",
+    }
+}
+
+/// The blamed peer and those that take a step, and then all that get a line.
+fn cast(run: &Run) -> (Vec<usize>, Vec<usize>) {
+    let enlist = |peers: &mut Vec<usize>, most, takes: fn(MomentKind) -> bool| {
+        let moments = run.trace.moments.iter().filter(|moment| takes(moment.kind));
+        for peer in moments.filter_map(|moment| moment.peer) {
+            if peers.len() < most && !peers.contains(&peer) {
+                peers.push(peer);
+            }
+        }
+    };
+    let mut actors = Vec::from_iter(run.blamed());
+    enlist(&mut actors, MAX_LINES, is_step);
+    let mut lines = actors.clone();
+    enlist(&mut lines, ENOUGH_LINES, |_| true);
+    lines.sort();
+    (actors, lines)
 }
 
 impl<'a> Diagram<'a> {
-    /// A message leaves from the row of whatever set it off.
-    fn new(moments: &'a [Moment], peers: usize) -> Self {
-        let mut rows = vec![0; moments.len().min(1)];
-        for (index, pair) in moments.windows(2).enumerate() {
-            let shares = pair[1].kind == MomentKind::Sent
-                && (pair[0].at, pair[0].peer) == (pair[1].at, pair[1].peer);
-            let row = rows[index] + usize::from(!shares);
-            if row == MAX_ROWS {
-                break;
+    fn new(run: &'a Run) -> Self {
+        let (actors, lines) = cast(run);
+        let mut rows = Vec::new();
+        let mut previous = None;
+        for (place, moment) in run.trace.moments.iter().enumerate() {
+            let is_at = |peers: &[usize]| moment.peer.is_none_or(|peer| peers.contains(&peer));
+            let has_row = match moment.kind {
+                // A message leaves from the row of whatever set it off.
+                MomentKind::Sent => is_at(&lines) && previous != Some((moment.at, moment.peer)),
+                MomentKind::Acknowledged | MomentKind::Commit => is_at(&actors),
+                kind => is_step(kind) || is_at(&lines),
+            };
+            if has_row {
+                rows.push(Row::Moment(place));
+                previous = Some((moment.at, moment.peer));
             }
-            rows.push(row);
         }
-        let column = ((MIN_WIDTH - LEFT) / peers).max(MIN_COLUMN);
-        Self {
-            moments: &moments[..rows.len()],
-            rows,
-            column,
-            width: LEFT + column * peers,
+        if rows.len() > 2 * ROWS_AT_EACH_END + 1 {
+            let middle = ROWS_AT_EACH_END..rows.len() - ROWS_AT_EACH_END;
+            rows.splice(middle.clone(), [Row::Gap(middle.len())]);
         }
+        Self { run, lines, rows }
     }
 
-    fn x(&self, peer: usize) -> usize {
-        LEFT + self.column * peer
+    fn moment(&self, place: usize) -> &Moment {
+        &self.run.trace.moments[place]
     }
 
-    fn point(&self, index: usize) -> (usize, usize) {
-        (
-            self.x(self.moments[index].peer.unwrap_or(0)),
-            y(self.rows[index]),
-        )
+    /// In percent, if the peer has a line.
+    fn x(&self, peer: Option<usize>) -> Option<f64> {
+        let line = self.lines.iter().position(|&line| Some(line) == peer)?;
+        Some(100.0 * (line as f64 + 0.5) / self.lines.len() as f64)
     }
 
-    fn arrow(&self, page: &mut String, index: usize) -> fmt::Result {
-        let (class, sent) = match self.moments[index].kind {
-            MomentKind::Arrived { sent } => ("message", sent),
-            MomentKind::Lost { sent } => ("message lost", sent),
-            _ => return Ok(()),
-        };
-        let ((from_x, from_y), (x, y)) = (self.point(sent), self.point(index));
+    fn drawing(&self, page: &mut String) -> fmt::Result {
+        let last = y(self.rows.len());
         write!(
             page,
-            r#"<path class="{class}" d="M{from_x} {from_y}L{x} {y}"/>"#
-        )
-    }
-
-    /// An arrival's label goes on the side away from its arrow.
-    fn comes_from_right(&self, moment: &Moment) -> bool {
-        matches!(moment.kind, MomentKind::Arrived { sent } | MomentKind::Lost { sent } if self.moments[sent].peer > moment.peer)
-    }
-
-    fn label(&self, page: &mut String, index: usize) -> fmt::Result {
-        let (moment, (x, y)) = (&self.moments[index], self.point(index));
-        if index > 0 && self.rows[index - 1] == self.rows[index] {
-            return Ok(());
-        }
-        time(page, moment.at, y)?;
-        if moment.peer.is_none() {
-            let (left, width) = (TIMES + 14, self.width - TIMES - 14);
-            let text = shortened(&moment.text, 3 * MAX_LABEL);
-            return write!(
+            r#"<svg height="{}" aria-hidden="true">{ARROWHEAD}"#,
+            last + ROW / 2
+        )?;
+        for x in self.lines.iter().filter_map(|&peer| self.x(Some(peer))) {
+            write!(
                 page,
-                r#"<g class="everyone"><rect x="{left}" y="{}" width="{width}" height="22" rx="5"/><text x="{}" y="{}">{text}</text></g>"#,
-                y - 11,
-                x + 14,
-                y + 4
-            );
+                r#"<line class="life" x1="{x:.1}%" x2="{x:.1}%" y2="{last}"/>"#
+            )?;
         }
-        let (class, text) = match moment.kind {
-            MomentKind::Write => ("did-write", moment.text.clone()),
-            MomentKind::Mishap(_) => ("did-crash", moment.text.clone()),
-            MomentKind::Sent => ("got", String::new()),
-            MomentKind::Arrived { sent } => ("got", self.moments[sent].text.clone()),
-            MomentKind::Lost { sent } => ("missed", format!("lost: {}", self.moments[sent].text)),
-            _ => ("did", moment.text.clone()),
-        };
-        let (side, beside) = if moment.peer == Some(0) || self.comes_from_right(moment) {
-            ("end", x - 14)
-        } else {
-            ("start", x + 14)
+        // Circles go last, on top of the arrows.
+        let (mut drawn, mut circles) = (BTreeMap::new(), String::new());
+        for (row, place) in self.rows.iter().enumerate() {
+            let Row::Moment(place) = *place else { continue };
+            let (moment, y) = (self.moment(place), y(row));
+            drawn.insert(place, y);
+            let Some(x) = self.x(moment.peer) else {
+                continue;
+            };
+            write!(
+                circles,
+                r#"<circle class="{}" cx="{x:.1}%" cy="{y}" r="4.5"/>"#,
+                class(moment)
+            )?;
+            if let MomentKind::Arrived { sent } | MomentKind::Lost { sent } = moment.kind
+                && let Some(from_x) = self.x(self.moment(sent).peer)
+                && let Some((&origin, from_y)) = drawn.range(..=sent).next_back()
+                && self.moment(origin).at == self.moment(sent).at
+            {
+                write!(
+                    page,
+                    r#"<line class="{}" x1="{from_x:.1}%" y1="{from_y}" x2="{x:.1}%" y2="{y}"/>"#,
+                    class(moment)
+                )?;
+            }
+        }
+        if let Some(x) = self.x(self.run.blamed()) {
+            write!(
+                circles,
+                r#"<circle class="fault" cx="{x:.1}%" cy="{last}" r="7"/>"#
+            )?;
+        }
+        write!(page, "{circles}</svg>")
+    }
+
+    fn words(&self, page: &mut String, moment: &Moment) -> fmt::Result {
+        let name = |moment: &Moment| moment.peer.map_or("", |peer| self.run.peers[peer].as_str());
+        let (text, about) = match moment.kind {
+            MomentKind::Sent => (format!("sends {}", moment.text), moment),
+            MomentKind::Arrived { sent } | MomentKind::Lost { sent } => {
+                let verb = if class(moment) == "missed" {
+                    "misses"
+                } else {
+                    "gets"
+                };
+                let sent = self.moment(sent);
+                (format!("{verb} {}’s {}", name(sent), sent.text), sent)
+            }
+            _ => (moment.text.clone(), moment),
         };
         write!(
             page,
-            r#"<g class="{class}"><title>{}</title><circle cx="{x}" cy="{y}" r="4.5"/><text x="{beside}" y="{}" text-anchor="{side}">{}</text></g>"#,
-            Escaped(&text),
-            y + 4,
-            shortened(&text, MAX_LABEL)
-        )
+            r#"<li class="{}"><time>{:.3} s</time><span title="{text} {}"><b>{}</b> {text}"#,
+            class(moment),
+            moment.at.as_secs_f64(),
+            about.dots.join(" "),
+            name(moment),
+            text = Escaped(text),
+        )?;
+        let blamed = self
+            .run
+            .violation
+            .as_ref()
+            .and_then(|found| found.dot.as_deref());
+        for dot in &about.dots {
+            let tag = if dot
+                .strip_prefix(['+', '-'])
+                .is_some_and(|dot| Some(dot) == blamed)
+            {
+                "mark"
+            } else {
+                "small"
+            };
+            write!(page, " <{tag}>{dot}</{tag}>")?;
+        }
+        page.write_str("</span>")
     }
 }

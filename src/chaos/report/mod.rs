@@ -3,15 +3,19 @@
 mod chart;
 mod diagram;
 mod findings;
+mod run;
 pub mod summary;
 
 use std::fmt::{self, Display, Write};
 
 pub use self::findings::{Failure, Findings, Shrunk, Tracer};
-use super::Stats;
+use self::run::Run;
+use super::{MomentKind, Schedule, kinds::Tested};
 use crate::words::{HumanCount, count};
 
 const STYLE: &str = include_str!("report.css");
+/// Each guest has a setting of its own, and there may be a thousand.
+const MAX_SETTINGS: usize = 40;
 
 /// Text that stays text in a page.
 struct Escaped<T>(T);
@@ -45,8 +49,9 @@ pub fn page(
 <main>
 "#
     )?;
+    // Real peers leave no trace, and would not run the same way again.
+    let shown = (!findings.over_quic).then(|| Run::of(&findings.shown, tracer));
     header(&mut page, findings, &verdict, command)?;
-    convergence(&mut page, findings, tracer)?;
     if let Some(shrunk) = findings
         .failure
         .as_ref()
@@ -54,8 +59,11 @@ pub fn page(
     {
         history(&mut page, findings, shrunk, tracer)?;
     }
+    if let Some(run) = &shown {
+        convergence(&mut page, &findings.shown, run)?;
+    }
     page.push_str(r#"<div class="halves">"#);
-    messages(&mut page, &findings.stats, findings.runs)?;
+    messages(&mut page, findings)?;
     coverage(&mut page, findings)?;
     page.push_str("</div></main></html>\n");
     Ok(page)
@@ -67,54 +75,107 @@ fn header(
     verdict: &str,
     command: Option<&str>,
 ) -> fmt::Result {
-    let class = if findings.failure.is_some() {
-        "failed"
-    } else {
-        "passed"
+    let class = match findings.failure {
+        Some(_) => "failed",
+        None if findings.stats.converged_runs == 0 => "partial",
+        None => "passed",
     };
     write!(
         page,
-        r#"<header class="{class}"><p class="brand">dotset chaos</p><h1 id="verdict">{verdict}</h1><p>"#
+        r#"<header class="{class}"><p class="brand">dotset chaos</p><h1 id="verdict">{verdict}</h1><p id="finding">"#
     )?;
     match &findings.failure {
-        Some(failure) => {
-            let violation = &failure.violation;
-            write!(page, r#"<b id="invariant">{}</b> {}."#, violation.invariant, Escaped(&violation.detail))?;
+        Some(Failure { violation, .. }) => {
+            write!(
+                page,
+                r#"<b id="invariant">{}</b> {}."#,
+                violation.invariant,
+                Escaped(&violation.detail)
+            )?;
         }
-        None => page.push_str("Every peer matched the checker’s own record, dot by dot. When the faults stopped they converged and fell silent."),
+        None => {
+            page.push_str("No invariant broke.");
+            for (name, how) in summary::endings(&findings.stats, findings.runs) {
+                write!(page, r#"<br><b class="ending">{name}:</b> {how}."#)?;
+            }
+        }
     }
     page.push_str("</p>");
+    if findings.over_quic {
+        page.push_str("<p>These were real peers over QUIC. Their messages cannot be seen, so nothing is drawn.</p>");
+    }
     if let Some(command) = command {
         write!(page, r#"<code id="repeat">{}</code>"#, Escaped(command))?;
     }
     writeln!(page, "</header>")
 }
 
-fn convergence(page: &mut String, findings: &Findings, tracer: Tracer) -> fmt::Result {
-    let shown = &findings.shown;
-    let (outcome, trace) = tracer(shown);
-    let (peers, operations) = (shown.peers(), count(outcome.stats.operations, "operation"));
+fn convergence(page: &mut String, schedule: &Schedule, run: &Run) -> fmt::Result {
+    let measure = match schedule.setup.tested {
+        Tested::Sync => {
+            "how many dots a peer lacks, or has not heard to be removed. A dot is the name of one write"
+        }
+        Tested::Protocol => "how many other running peers read something else",
+        Tested::App => "how far a peer is behind the others",
+    };
     write!(
         page,
-        "<section><h2>Distance from convergence</h2><p>Seed {}: {} peers, {} topology, {operations}. \
-         Each row counts the dots of which another peer knows more.</p>",
-        shown.seed(),
-        peers.len(),
-        shown.topology(),
+        "<section><h2>Distance from convergence</h2><p>Seed {}: {} peers, {} topology, {}. Each row shows {measure}.</p>",
+        schedule.seed(),
+        run.peers.len(),
+        schedule.topology(),
+        count(run.operations, "operation"),
     )?;
-    chart::draw(page, &peers, &trace, outcome.violation.as_ref())?;
+    chart::draw(page, run)?;
+    conditions(page, schedule, run)?;
     writeln!(page, "</section>")
 }
 
+/// The faults and settings that the seed drew, and each mishap.
+fn conditions(page: &mut String, schedule: &Schedule, run: &Run) -> fmt::Result {
+    let faults = run
+        .trace
+        .moments
+        .iter()
+        .filter(|moment| moment.kind == MomentKind::Faults);
+    let mut faults: Vec<_> = faults.map(|moment| moment.text.as_str()).collect();
+    if faults.is_empty() {
+        faults.push("faults off");
+    }
+    let text = schedule.to_string();
+    let settings = text.lines().skip(1).take_while(|line| !line.is_empty());
+    page.push_str(r#"<p id="settings">"#);
+    for setting in faults.into_iter().chain(settings).take(MAX_SETTINGS) {
+        write!(page, "<code>{}</code> ", Escaped(setting))?;
+    }
+    page.push_str("</p>");
+    if run.mishaps().next().is_none() {
+        return Ok(());
+    }
+    page.push_str(r#"<details><summary>Each mishap, in order</summary><pre id="mishaps">"#);
+    for (moment, _) in run.mishaps() {
+        let peer = moment.peer.map(|peer| format!("{} ", run.peers[peer]));
+        let (millis, text) = (moment.at.as_millis(), Escaped(&moment.text));
+        writeln!(page, "{millis}ms {}{text}", peer.unwrap_or_default())?;
+    }
+    page.write_str("</pre></details>")
+}
+
 fn history(page: &mut String, findings: &Findings, shrunk: &Shrunk, tracer: Tracer) -> fmt::Result {
+    let run = Run::of(&shrunk.schedule, tracer);
     write!(
         page,
-        "<section><h2>The smallest history that fails</h2><p>The run was {}. \
-         Time runs down. Arrows carry dots: + live, − removed.</p>",
+        "<section><h2>The smallest history that fails</h2><p>The run was {}. Time runs down, and arrows are messages.",
         summary::shrinkage(findings, shrunk)
     )?;
-    let (_, trace) = tracer(&shrunk.schedule);
-    diagram::draw(page, &shrunk.schedule.peers(), &trace, &shrunk.violation)?;
+    if run.has_dots() {
+        page.push_str(" A dot is the name of one write: B:3 is B’s third, and B2:3 its third after a restart. It is + while live, and − once removed.");
+    }
+    if let Some(dot) = &shrunk.violation.dot {
+        write!(page, " The one to follow is <mark>{}</mark>.", Escaped(dot))?;
+    }
+    page.push_str("</p>");
+    diagram::draw(page, &run, &shrunk.violation, &shrunk.former_names)?;
     writeln!(
         page,
         r#"<p class="finding">{}.</p><details><summary>The schedule, for <code>--replay</code></summary><pre id="schedule">{}</pre></details></section>"#,
@@ -123,17 +184,22 @@ fn history(page: &mut String, findings: &Findings, shrunk: &Shrunk, tracer: Trac
     )
 }
 
-fn messages(page: &mut String, stats: &Stats, runs: u64) -> fmt::Result {
-    let rows = [
-        ("sent", stats.messages),
+fn messages(page: &mut String, findings: &Findings) -> fmt::Result {
+    let (stats, runs) = (&findings.stats, findings.runs);
+    let mut rows = vec![
         ("dropped", stats.faults.dropped),
         ("duplicated", stats.faults.duplicated),
         ("delayed", stats.faults.delayed),
         ("replayed late", stats.faults.replayed),
         ("lost to a cut link", stats.faults.blocked),
-        ("merged", stats.merged),
-        ("merged to no effect", stats.merged_to_no_effect),
     ];
+    if !findings.over_quic {
+        rows.insert(0, ("sent", stats.messages));
+    }
+    if !findings.over_quic && findings.shown.setup.tested == Tested::Sync {
+        rows.push(("merged", stats.merged));
+        rows.push(("merged to no effect", stats.merged_to_no_effect));
+    }
     let most = rows.iter().map(|&(_, number)| number).fold(1, u64::max);
     write!(
         page,

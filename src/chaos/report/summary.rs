@@ -8,6 +8,7 @@ use crate::{
 
 /// A shrunk schedule with more steps than this is for `--save`, not for the terminal.
 const MAX_STEPS_PRINTED: usize = 40;
+const MAX_RENAMED: usize = 8;
 
 pub fn verdict(findings: &Findings) -> String {
     match (findings.violations, findings.runs) {
@@ -50,10 +51,20 @@ pub fn lines(findings: &Findings, command: Option<&str>) -> Vec<String> {
 
 pub fn shrinkage(findings: &Findings, shrunk: &Shrunk) -> String {
     let steps = count(shrunk.schedule.step_count() as u64, "step");
-    let (from, peers) = (findings.shown.step_count(), shrunk.schedule.peers().len());
+    let (from, peers) = (findings.shown.step_count(), shrunk.schedule.peers());
+    let renamed = peers
+        .iter()
+        .zip(&shrunk.former_names)
+        .filter(|(name, former)| name != former);
+    let mut renamed = renamed.map(|(name, former)| format!("{name} was {former}"));
+    let mut names: Vec<_> = renamed.by_ref().take(MAX_RENAMED).collect();
+    names.extend(renamed.next().map(|_| "and so on".into()));
+    let names = Some(format!(" ({})", names.join(", "))).filter(|_| !names.is_empty());
     format!(
-        "shrunk from {} to {steps}, on {peers} peers",
-        HumanCount(from as u64)
+        "shrunk from {} to {steps}, on {} peers{}",
+        HumanCount(from as u64),
+        peers.len(),
+        names.unwrap_or_default()
     )
 }
 
@@ -128,7 +139,7 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
 }
 
 /// How far the check of convergence got in each run.
-fn endings(stats: &Stats, runs: u64) -> impl Iterator<Item = (&'static str, String)> {
+pub(super) fn endings(stats: &Stats, runs: u64) -> impl Iterator<Item = (&'static str, String)> {
     // Rounded up, so that it stays a bound.
     let millis = stats.slowest_convergence.as_nanos().div_ceil(1_000_000);
     let within = format!("within {} ms of the last fault", HumanCount(millis as u64));

@@ -6,7 +6,7 @@ use dotset::chaos::{
 };
 use serde_json::{Value, json};
 
-pub fn json(findings: &Findings, command: Option<&str>) -> Value {
+pub fn json(findings: &Findings, command: &str) -> Value {
     let stats = &findings.stats;
     let (hops, copies) = spread(stats);
     let mishaps = stats

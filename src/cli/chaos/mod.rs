@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "N", conflicts_with = "replay", value_parser = value_parser!(u64).range(1..=MAX_RUNS))]
     runs: Option<u64>,
     /// Use real peers, with real stores, over QUIC on loopback
-    #[arg(long, conflicts_with_all = ["flaw", "report"])]
+    #[arg(long, conflicts_with = "flaw")]
     quic: bool,
     /// Save the first failure's shrunk schedule, or else the first run's
     #[arg(long, value_name = "FILE")]
@@ -99,6 +99,7 @@ struct Pins {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.check_report_path()?;
     let source = args.source()?;
     let began = Instant::now();
     let findings = runs::run_all(&source, args.quic)?;
@@ -108,11 +109,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::note(format_args!("took {seconds:.1}s, {rate:.1} seeds a second"));
     }
 
-    let command = args.replay.is_none().then(|| args.command(&findings));
+    let command = args.command(&findings);
     let printed = if args.json {
-        output::print_json(&json::json(&findings, command.as_deref()))
+        output::print_json(&json::json(&findings, &command))
     } else {
-        output::print_lines(summary::lines(&findings, command.as_deref()))
+        output::print_lines(summary::lines(&findings, Some(&command)))
     };
     if let Some(path) = &args.save {
         write(path, summary::saved_schedule(&findings))?;
@@ -120,7 +121,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(path) = &args.report {
         write(
             path,
-            report::page(&findings, command.as_deref(), &Schedule::trace)?,
+            report::page(&findings, Some(&command), &Schedule::trace)?,
         )?;
     }
     match printed {
@@ -131,6 +132,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Args {
+    fn check_report_path(&self) -> Result<()> {
+        let Some(report) = &self.report else {
+            return Ok(());
+        };
+        for (flag, schedule) in [("--replay", &self.replay), ("--save", &self.save)] {
+            ensure!(
+                schedule.as_deref().map(resolved) != Some(resolved(report)),
+                "--report would overwrite the schedule that {flag} names, {}: choose another file",
+                report.display()
+            );
+        }
+        Ok(())
+    }
+
     fn source(&self) -> Result<Source> {
         if let Some(path) = &self.replay {
             let schedule =
@@ -149,8 +164,12 @@ impl Args {
         Ok(Source::Drawn(self.pins.plan(), first..=last))
     }
 
-    /// The command that repeats the run that `findings` shows. No word of it needs quoting.
+    /// The command that repeats the run that `findings` shows.
     fn command(&self, findings: &Findings) -> String {
+        let quic = if self.quic { " --quic" } else { "" };
+        if let Some(path) = &self.replay {
+            return format!("dotset chaos --replay {}{quic}", shell_word(path));
+        }
         let pins = &self.pins;
         let mishaps = pins
             .mishaps
@@ -168,10 +187,9 @@ impl Args {
             flag("maps", pins.maps),
             flag("workload", pins.workload),
             flag("flaw", pins.flaw),
-            self.quic.then(|| " --quic".into()),
         ];
         format!(
-            "dotset chaos{}",
+            "dotset chaos{}{quic}",
             flags.into_iter().flatten().collect::<String>()
         )
     }
@@ -198,6 +216,29 @@ impl Pins {
 fn flag(name: &str, values: impl IntoIterator<Item: Display>) -> Option<String> {
     let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
     (!values.is_empty()).then(|| format!(" --{name} {}", values.join(",")))
+}
+
+/// The path as one word of a shell's command, which no program takes for a flag.
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let here = if text.starts_with('-') { "./" } else { "" };
+    match text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+    {
+        true => format!("{here}{text}"),
+        false => format!("'{here}{}'", text.replace('\'', r"'\''")),
+    }
+}
+
+/// The path without links or detours, whether or not the file exists yet.
+fn resolved(path: &Path) -> PathBuf {
+    let path = Path::new(".").join(path);
+    let in_its_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize()
+        .ok()
+        .or_else(in_its_folder)
+        .unwrap_or(path)
 }
 
 fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
