@@ -73,7 +73,7 @@ pub struct QueuedMessage {
     pub from: String,
     /// Its recipient.
     pub to: String,
-    /// Its write, and the tags which that made and retired.
+    /// Its write, the tags which that made and retired, and whatever else it carries.
     pub summary: String,
     /// Whether a partition is in its way.
     pub blocked: bool,
@@ -188,12 +188,15 @@ impl Run<'_> {
             retired += &format!(" and {} more", did.retired.len() - MAX_TAGS);
         }
         let made = did.made.first().map(|entry| self.names.tag(entry.tag));
-        let effect = match (made, retired.is_empty()) {
+        let mut effect = match (made, retired.is_empty()) {
             (Some(made), true) => format!("makes {made}"),
             (Some(made), false) => format!("makes {made}, retires {retired}"),
             (None, false) => format!("retires {retired}"),
-            (None, true) => "changes nothing".into(),
+            (None, true) => format!("changes nothing at {}", self.names[*from]),
         };
+        if let Some(more) = self.replicas.also_carried(envelope.message) {
+            effect += &format!("; it also carries {more}");
+        }
         QueuedMessage {
             message: envelope.label(),
             is_copy: envelope.copy > 0,

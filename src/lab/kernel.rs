@@ -109,6 +109,11 @@ pub trait Kernel: Clone + Eq + Hash + 'static {
         self.live().len() + self.removed().len()
     }
 
+    /// What a write's message carries besides that write, in a few words, for display.
+    fn also_carried(_delta: &Self::Delta) -> Option<String> {
+        Self::SENDS_STATE.then(|| "its author's whole state".into())
+    }
+
     /// The replica has gone back to a snapshot. Here is a writer that nobody has used.
     fn restored(&mut self, _fresh: Writer) {}
 

@@ -121,6 +121,7 @@ pub(super) trait Replicas {
     fn stored(&self, replica: usize) -> usize;
     /// What the write behind `message` made and retired.
     fn did(&self, message: usize) -> &Facts;
+    fn also_carried(&self, message: usize) -> Option<String>;
     fn violations(&self) -> &BTreeMap<Invariant, Violation>;
 }
 
@@ -254,6 +255,10 @@ impl<K: Kernel> Replicas for World<K> {
 
     fn did(&self, message: usize) -> &Facts {
         &self.writes[message].did
+    }
+
+    fn also_carried(&self, message: usize) -> Option<String> {
+        K::also_carried(&self.writes[message].message.delta)
     }
 
     fn violations(&self) -> &BTreeMap<Invariant, Violation> {

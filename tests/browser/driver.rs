@@ -13,18 +13,11 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const DEADLINE: Duration = Duration::from_secs(120);
+use crate::engine::Engine;
 
-/// Chromium has no business on the network while it shows a local page.
-const FLAGS: [&str; 7] = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-];
+/// The key under which WebDriver gives an element's id.
+const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+const DEADLINE: Duration = Duration::from_secs(120);
 
 /// A child process that ends with the test.
 pub struct Process(Child);
@@ -46,6 +39,12 @@ impl Process {
         });
         (process, wait.recv_timeout(DEADLINE).expect(marker))
     }
+
+    #[cfg(unix)]
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        let pid = nix::unistd::Pid::from_raw(self.0.id().try_into().unwrap());
+        nix::sys::signal::kill(pid, signal).unwrap();
+    }
 }
 
 impl Drop for Process {
@@ -65,6 +64,7 @@ pub fn http() -> ureq::Agent {
 }
 
 pub struct Browser {
+    engine: Engine,
     session: String,
     _driver: Process,
     /// Holds the profile, and the downloads.
@@ -72,41 +72,61 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub fn open(url: &str) -> Self {
-        let mut command = Command::new("chromedriver");
-        let (driver, port) = Process::start(command.arg("--port=0"), "successfully on port ");
-        let sessions = format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
+    pub fn open(engine: Engine, url: &str) -> Self {
         let home = TempDir::new().unwrap();
-        let mut flags = FLAGS.map(String::from).to_vec();
-        flags.push(format!("--user-data-dir={}", home.path().display()));
-        #[cfg(unix)]
-        if nix::unistd::geteuid().is_root() {
-            flags.push("--no-sandbox".into());
-        }
-        let binary = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .flat_map(|dir| ["chromium", "chromium-browser", "google-chrome"].map(|n| dir.join(n)))
-            .find(|path| path.is_file())
-            .expect("no chromium on PATH");
-        let prefs = json!({ "download.default_directory": home.path() });
-        let capabilities = json!({ "capabilities": { "alwaysMatch": {
-            "goog:chromeOptions": { "binary": binary, "args": flags, "prefs": prefs },
-            "goog:loggingPrefs": { "browser": "SEVERE" },
-        }}});
+        let (driver, port) = engine.start_driver(home.path());
+        let sessions = format!("http://127.0.0.1:{port}/session");
+        let capabilities =
+            json!({ "capabilities": { "alwaysMatch": engine.options(home.path()) } });
         let session = post(&sessions, capabilities);
         let browser = Self {
+            engine,
             session: format!("{sessions}/{}", session["sessionId"].as_str().unwrap()),
             _driver: driver,
             home,
         };
         browser.resize(1200, 900);
-        browser.command("url", json!({ "url": url }));
+        browser.go_to(url);
         browser
     }
 
+    pub fn go_to(&self, url: &str) {
+        self.command("url", json!({ "url": url }));
+    }
+
+    pub fn reload(&self) {
+        self.command("refresh", json!({}));
+    }
+
+    pub fn go_back(&self) {
+        self.command("back", json!({}));
+    }
+
+    /// Firefox comes as near as its smallest window allows.
     pub fn resize(&self, width: u32, height: u32) {
         let size =
             json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
-        self.devtools("Emulation.setDeviceMetricsOverride", size);
+        match self.engine {
+            Engine::Chromium => self.devtools("Emulation.setDeviceMetricsOverride", size),
+            Engine::Firefox => self.command("window/rect", size),
+        };
+    }
+
+    pub fn fits_its_window(&self) -> bool {
+        self.eval("document.documentElement.scrollWidth - document.documentElement.clientWidth")
+            == 0
+    }
+
+    /// Whether the middle of the element is on the screen, with nothing on top of it.
+    pub fn is_in_view(&self, selector: &str) -> bool {
+        let test = "(node => {
+            const { x, y, width, height } = node.getBoundingClientRect();
+            return node.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+        })";
+        self.eval(&format!(
+            "{test}(document.querySelector({}))",
+            json!(selector)
+        )) == true
     }
 
     /// The value of a JavaScript expression. It fails if the page has opened a dialog.
@@ -129,6 +149,33 @@ impl Browser {
         self.command(&format!("element/{}/click", self.find(selector)), json!({}));
     }
 
+    /// Two clicks at one place, with time between them for the page to change.
+    pub fn double_click(&self, selector: &str) {
+        self.eval(&format!(
+            "document.querySelector({}).scrollIntoView({{ block: 'center' }})",
+            json!(selector)
+        ));
+        let origin = json!({ ELEMENT: self.find(selector) });
+        let [down, up] =
+            ["pointerDown", "pointerUp"].map(|way| json!({ "type": way, "button": 0 }));
+        let actions = json!([
+            { "type": "pointerMove", "origin": origin, "x": 0, "y": 0 },
+            down, up, { "type": "pause", "duration": 100 }, down, up,
+        ]);
+        let mouse = json!({ "type": "pointer", "id": "mouse", "actions": actions });
+        self.command("actions", json!({ "actions": [mouse] }));
+    }
+
+    /// Gives a file with this content to a file input.
+    pub fn upload(&self, selector: &str, content: &[u8]) {
+        let path = self.home.path().join("upload.lab");
+        fs::write(&path, content).unwrap();
+        self.command(
+            &format!("element/{}/value", self.find(selector)),
+            json!({ "text": path }),
+        );
+    }
+
     /// Presses keys, at whatever has the focus. Special keys go by their WebDriver codes.
     pub fn press(&self, keys: &str) {
         let stroke =
@@ -144,32 +191,50 @@ impl Browser {
         eventually(name, || read().filter(|text| !text.is_empty()))
     }
 
-    /// The errors on the console since the last call: exceptions, failed and blocked requests.
-    pub fn errors(&self) -> Vec<Value> {
-        serde_json::from_value(self.command("se/log", json!({ "type": "browser" }))).unwrap()
+    /// Fails on an exception, or a failed or blocked request. Only Chromium's driver reports them.
+    #[track_caller]
+    pub fn assert_no_errors(&self) {
+        if self.engine == Engine::Chromium {
+            assert_eq!(
+                self.command("se/log", json!({ "type": "browser" })),
+                json!([])
+            );
+        }
     }
 
-    /// Saves the whole page as `name`.png, if `DOTSET_SCREENSHOTS` names a directory.
+    /// Saves Chromium's whole page in both themes, if `DOTSET_SCREENSHOTS` names a directory.
     pub fn screenshot(&self, name: &str) {
-        let Some(dir) = env::var_os("DOTSET_SCREENSHOTS") else {
+        let Some(dir) =
+            env::var_os("DOTSET_SCREENSHOTS").filter(|_| self.engine == Engine::Chromium)
+        else {
             return;
         };
         let clip = self.eval(
             "{ x: 0, y: 0, scale: 1, width: innerWidth, height: document.documentElement.offsetHeight }",
         );
-        let request = json!({ "captureBeyondViewport": true, "clip": clip });
-        let picture = self.devtools("Page.captureScreenshot", request);
-        let png = data_encoding::BASE64.decode(picture["data"].as_str().unwrap().as_bytes());
-        fs::write(Path::new(&dir).join(format!("{name}.png")), png.unwrap()).unwrap();
+        for theme in ["dark", "light"] {
+            let features = json!([{ "name": "prefers-color-scheme", "value": theme }]);
+            self.devtools(
+                "Emulation.setEmulatedMedia",
+                json!({ "features": features }),
+            );
+            let request = json!({ "captureBeyondViewport": true, "clip": clip });
+            let picture = self.devtools("Page.captureScreenshot", request);
+            let png = data_encoding::BASE64.decode(picture["data"].as_str().unwrap().as_bytes());
+            fs::write(
+                Path::new(&dir).join(format!("{name}-{theme}.png")),
+                png.unwrap(),
+            )
+            .unwrap();
+        }
     }
 
     fn find(&self, selector: &str) -> String {
-        let found = self.command(
-            "element",
-            json!({ "using": "css selector", "value": selector }),
-        );
-        let id = found.as_object().and_then(|found| found.values().next());
-        id.and_then(Value::as_str).unwrap().into()
+        let query = json!({ "using": "css selector", "value": selector });
+        self.command("element", query)[ELEMENT]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     fn devtools(&self, method: &str, params: Value) -> Value {
@@ -185,7 +250,7 @@ impl Browser {
 }
 
 impl Drop for Browser {
-    /// Chromium would outlive a driver that was only killed.
+    /// A browser would outlive a driver that was only killed.
     fn drop(&mut self) {
         let _ = http().delete(&self.session).call();
     }

@@ -1,87 +1,18 @@
 //! `dotset lab`, and the server behind it.
 
-use std::process::Command;
-
 use dotset::lab::{Lab, Script};
 use serde_json::Value;
 
-use crate::driver::{Browser, Process, http};
+use crate::{
+    driver::http,
+    engine::{Engine, in_both_browsers},
+    page::{ENTER, LEFT, Page, RIGHT, TAB, serve},
+};
 
-const TAB: &str = "\u{e004}";
-const ENTER: &str = "\u{e007}";
-const LEFT: &str = "\u{e012}";
-const RIGHT: &str = "\u{e014}";
+in_both_browsers!(the_beacon_story_shows_the_right_tags_at_each_of_its_ten_steps);
 
-fn serve() -> (Process, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_dotset"));
-    Process::start(command.arg("lab"), "listening on ")
-}
-
-struct Page {
-    browser: Browser,
-    _server: Process,
-}
-
-impl Page {
-    fn open() -> Self {
-        let (_server, url) = serve();
-        let browser = Browser::open(&url);
-        let page = Self { browser, _server };
-        page.settle();
-        page
-    }
-
-    fn settle(&self) {
-        let is_idle = "document.querySelector('main').ariaBusy === 'false'";
-        self.browser.wait_for(is_idle);
-    }
-
-    fn click(&self, selector: &str) {
-        self.browser.click(selector);
-        self.settle();
-    }
-
-    fn press(&self, keys: &str) {
-        self.browser.press(keys);
-        self.settle();
-    }
-
-    /// Clicks the control for a line of script.
-    fn take(&self, step: &str) {
-        self.click(&format!("[data-key='{step}']"));
-    }
-
-    fn choose(&self, menu: &str, value: &str) {
-        self.click(&format!("#{menu} option[value='{value}']"));
-    }
-
-    fn text(&self, selector: &str) -> String {
-        self.browser.texts(selector).join(" ")
-    }
-
-    fn live(&self) -> [String; 2] {
-        ["A", "B"].map(|name| self.text(&format!("#replica-{name} .live .tag")))
-    }
-
-    fn members(&self) -> [String; 2] {
-        ["A", "B"].map(|name| self.text(&format!("#replica-{name} .members bdi")))
-    }
-
-    fn invariants(&self) -> String {
-        self.text("#invariants .badge")
-    }
-
-    fn fits_its_window(&self) -> bool {
-        let overflow =
-            "document.documentElement.scrollWidth - document.documentElement.clientWidth";
-        self.browser.eval(overflow) == 0
-    }
-}
-
-#[test]
-#[ignore = "needs chromium and chromedriver"]
-fn the_beacon_story_shows_the_right_tags_at_each_of_its_ten_steps() {
-    let page = Page::open();
+fn the_beacon_story_shows_the_right_tags_at_each_of_its_ten_steps(engine: Engine) {
+    let page = Page::open(engine);
     let live_after_each_step = [
         ["A:1", ""],
         ["A:1", ""],
@@ -111,13 +42,13 @@ fn the_beacon_story_shows_the_right_tags_at_each_of_its_ten_steps() {
     assert_eq!(page.text("#queue .tag"), "m1 copy1");
     page.click("#reset");
     assert_eq!(page.live(), ["", ""]);
-    assert_eq!(page.browser.errors(), [] as [Value; 0]);
+    page.browser.assert_no_errors();
 }
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn discarding_tombstones_revives_a_dot_while_the_members_stay_the_same() {
-    let page = Page::open();
+    let page = Page::open(Engine::Chromium);
     page.choose("flaw", "discard-tombstones");
     (0..9).for_each(|_| page.click("#next"));
     assert_eq!(page.text("#invariant-4 .badge"), "yes");
@@ -128,7 +59,7 @@ fn discarding_tombstones_revives_a_dot_while_the_members_stay_the_same() {
     assert_eq!(page.members(), ["beacon", "beacon"]);
     assert_eq!(page.live(), ["B:2", "A:1 B:2"]);
     let verdict = page.text("#invariant-4");
-    assert!(verdict.contains("Removed dots stay removed"), "{verdict}");
+    assert!(verdict.contains("Removed tags stay removed"), "{verdict}");
     assert!(verdict.contains("Step 10: A:1"), "{verdict}");
     page.browser.screenshot("lab-flaw");
 }
@@ -136,12 +67,10 @@ fn discarding_tombstones_revives_a_dot_while_the_members_stay_the_same() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn a_member_that_looks_like_markup_stays_text_and_survives_a_download() {
-    let page = Page::open();
+    let page = Page::open(Engine::Chromium);
     for member in ["<img src=x onerror=alert(1)>", r#"a "b" \ # c"#] {
         page.click("#reset");
-        page.take("member A");
-        page.browser.eval("document.activeElement.select()");
-        page.press(&format!("{member}{ENTER}"));
+        page.add("A", &[member]);
         page.take("deliver m1 to B");
         assert_eq!(page.members(), [member, member]);
         assert!(page.browser.texts("main img").is_empty());
@@ -155,13 +84,13 @@ fn a_member_that_looks_like_markup_stays_text_and_survives_a_download() {
     while run.advance().unwrap() {}
     assert_eq!(run.frame().step, 3);
     assert_eq!(run.frame().replicas[0].members, [r#"a "b" \ # c"#]);
-    assert_eq!(page.browser.errors(), [] as [Value; 0]);
+    page.browser.assert_no_errors();
 }
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn the_keyboard_alone_steps_a_story_and_keeps_its_place() {
-    let page = Page::open();
+    let page = Page::open(Engine::Chromium);
     page.press(&[RIGHT, RIGHT, RIGHT, LEFT].concat());
     assert_eq!(page.text("#progress"), "step 2 of 10");
 
@@ -179,17 +108,19 @@ fn the_keyboard_alone_steps_a_story_and_keeps_its_place() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn free_play_works_at_phone_width_and_a_refusal_loses_nothing() {
-    let page = Page::open();
-    page.browser.resize(360, 740);
+    let page = Page::open(Engine::Chromium);
+    page.browser.resize(390, 740);
     page.choose("story", "free-3");
     page.choose("policy", "remove-wins");
-    page.take("member A");
-    page.press(&format!("{}{ENTER}", "long".repeat(20)));
+    page.add("A", &[&"long".repeat(20)]);
     page.take("duplicate m1 to B");
     page.take("drop m1 to B");
     page.take("link A B");
     page.take("deliver m1 copy1 to B");
-    assert!(page.text("#error").contains("A and B are partitioned"));
+    assert_eq!(
+        page.text("#error"),
+        "Refused: A and B are partitioned: heal A B first."
+    );
     assert_eq!(page.live(), ["A:1", ""]);
 
     page.take("link A B");
@@ -198,36 +129,34 @@ fn free_play_works_at_phone_width_and_a_refusal_loses_nothing() {
     page.take("merge B into A");
     assert_eq!(page.text("#error"), "");
     assert_eq!(page.live(), ["B:1 remove", "B:1 remove"]);
-    assert!(page.fits_its_window());
+    assert!(page.browser.fits_its_window());
     page.browser.screenshot("lab-phone");
 
     page.choose("policy", "grow-only");
-    assert!(page.text("#error").contains("grow-only"));
-    assert_eq!(
-        page.browser.eval("document.querySelector('#policy').value"),
-        "remove-wins"
-    );
+    assert!(page.text("#error").ends_with("go back to before step 7."));
+    assert_eq!(page.value("#policy"), "remove-wins");
 }
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn every_story_plays_to_its_end_at_phone_width() {
-    let page = Page::open();
+    let page = Page::open(Engine::Chromium);
     page.browser.resize(360, 740);
     page.press(&RIGHT.repeat(6));
     page.browser.screenshot("lab-phone-story");
-    for story in 1..=page.browser.texts("#story option").len() {
+    for story in 1..=page.browser.texts("#story option:enabled").len() {
         page.click(&format!("#story option:nth-child({story})"));
-        page.browser.eval("document.activeElement.blur()");
+        page.browser
+            .eval("document.querySelector('#story').focus()");
         page.press(&RIGHT.repeat(12));
         let title = page.text("#title");
-        assert!(page.fits_its_window(), "{title}");
+        assert!(page.browser.fits_its_window(), "{title}");
         assert!(
             title.starts_with("Free play") || page.text("#next") == "The end",
             "{title}"
         );
     }
-    assert_eq!(page.browser.errors(), [] as [Value; 0]);
+    page.browser.assert_no_errors();
 }
 
 #[test]

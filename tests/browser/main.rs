@@ -1,8 +1,12 @@
-//! The pages, in headless Chromium: `cargo test --test browser -- --ignored`.
+//! The pages, in headless Chromium and Firefox: `cargo test --test browser -- --ignored`.
 //!
 //! With `DOTSET_SCREENSHOTS` set to a directory, the tests leave pictures there.
 #![cfg(feature = "cli")]
 
 mod driver;
+mod engine;
 mod lab;
+mod lab_controls;
+mod lab_history;
+mod page;
 mod report;

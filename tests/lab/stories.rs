@@ -14,7 +14,7 @@ fn load(path: impl AsRef<Path>) -> Script {
 }
 
 #[test]
-fn every_example_passes_and_prints_as_a_script_that_means_the_same() {
+fn every_example_tells_each_step_passes_and_prints_as_a_script_that_means_the_same() {
     let paths = fs::read_dir(EXAMPLES)
         .unwrap()
         .map(|entry| entry.unwrap().path());
@@ -24,6 +24,12 @@ fn every_example_passes_and_prints_as_a_script_that_means_the_same() {
     assert!(scripts.len() >= 14);
     for path in scripts {
         let script = load(&path);
+        for step in script.steps() {
+            assert!(
+                step.before.ends_with('?') && !step.after.is_empty(),
+                "{path:?}: {step:?}"
+            );
+        }
         let printed: Script = script.to_string().parse().unwrap();
         assert_eq!(printed.to_string(), script.to_string());
         for script in [script, printed] {
@@ -78,5 +84,45 @@ fn only_compact_stores_the_same_after_each_round_of_adding_and_removing() {
         let frames = frames(&lab(kernel, Policy::AddWins, None), &load("growth.lab"));
         let stored = [2, 4, 6, 9].map(|step| frames[step - 1].replicas[0].stored);
         assert_eq!(stored, expected, "{kernel}");
+    }
+}
+
+#[test]
+fn each_flaws_story_names_the_invariant_that_it_breaks_first() {
+    for flaw in Flaw::ALL {
+        let script = load(format!("flaw-{flaw}.lab"));
+        let frames = frames(&Lab::builtin(script.setup()).unwrap(), &script);
+        let mut verdicts = frames.iter().flat_map(|frame| &frame.invariants[..4]);
+        let broken = verdicts.find(|verdict| !verdict.holds).unwrap().number;
+        assert!(
+            script
+                .intro()
+                .ends_with(&format!("Watch invariant {broken}.")),
+            "{flaw}"
+        );
+    }
+}
+
+#[test]
+fn a_queued_message_says_what_it_carries_beyond_its_write() {
+    let script = "replicas A B\nadd x at A\nremove y at A".parse().unwrap();
+    for (kernel, flaw, more) in [
+        (KernelKind::Compact, None, ""),
+        (
+            KernelKind::State,
+            None,
+            "; it also carries its author's whole state",
+        ),
+        (
+            KernelKind::Tombstone,
+            Some(Flaw::RemoveByValue),
+            "; it also carries the member y, and erases every tag for it where it arrives",
+        ),
+    ] {
+        let frames = frames(&lab(kernel, Policy::AddWins, flaw), &script);
+        assert_eq!(
+            frames[1].queue[1].summary,
+            format!("remove y: changes nothing at A{more}")
+        );
     }
 }

@@ -16,34 +16,26 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use dotset::lab::{Event, Flaw, Frame, KernelKind, Lab, Policy, Script, ScriptError};
+use dotset::lab::{Event, Flaw, Frame, KernelKind, Lab, Policy, Run, Script, ScriptError};
 use serde::Serialize;
 use serde_json::json;
 use tokio::{net::TcpListener, runtime, task::spawn_blocking};
 
-use super::stories;
+use super::stories::{self, Story};
+
+macro_rules! assets {
+    ($($media_type:literal: $($name:literal),+;)*) => {
+        &[$($((concat!("/", $name), $media_type, include_str!(concat!("assets/", $name)))),+),*]
+    };
+}
 
 /// Each asset's path, media type and text.
-const ASSETS: [(&str, &str, &str); 6] = [
-    ("/", "text/html", include_str!("assets/index.html")),
-    ("/lab.css", "text/css", include_str!("assets/lab.css")),
-    ("/lab.js", "text/javascript", include_str!("assets/lab.js")),
-    (
-        "/view.js",
-        "text/javascript",
-        include_str!("assets/view.js"),
-    ),
-    (
-        "/diagram.js",
-        "text/javascript",
-        include_str!("assets/diagram.js"),
-    ),
-    (
-        "/icon.svg",
-        "image/svg+xml",
-        include_str!("assets/icon.svg"),
-    ),
-];
+const ASSETS: &[(&str, &str, &str)] = assets! {
+    "text/html": "index.html";
+    "text/css": "lab.css";
+    "image/svg+xml": "icon.svg";
+    "text/javascript": "lab.js", "state.js", "server.js", "dom.js", "guide.js", "view.js", "diagram.js";
+};
 
 /// How many scripts run at once. The rest wait.
 const MAX_RUNNING: usize = 2;
@@ -86,12 +78,18 @@ fn router() -> Result<Router, ScriptError> {
         "kernels": KernelKind::ALL,
         "policies": Policy::ALL,
         "flaws": Flaw::ALL,
+        "max_bytes": Script::MAX_BYTES,
         "stories": stories::all()?,
     }));
     let mut router = Router::new()
         .route("/catalog", get(catalog))
-        .route("/run", post(run));
-    for (path, media_type, text) in ASSETS {
+        .route("/run", post(|body| play(body, Outcome::of)))
+        .route(
+            "/story",
+            post(|body| play(body, |script, _| Story::loaded(script))),
+        );
+    for &(path, media_type, text) in ASSETS {
+        let path = path.trim_end_matches("index.html");
         let content_type = (header::CONTENT_TYPE, format!("{media_type}; charset=utf-8"));
         router = router.route(path, get(([content_type], text)));
     }
@@ -117,17 +115,38 @@ struct Outcome {
     script: String,
 }
 
-struct Refusal(StatusCode, String);
+#[derive(Serialize)]
+struct Refusal {
+    #[serde(skip)]
+    status: StatusCode,
+    error: String,
+    /// The line of the script that it is about.
+    line: Option<usize>,
+}
 
 impl Refusal {
-    fn bad_script(cause: String) -> Self {
-        Self(StatusCode::UNPROCESSABLE_ENTITY, cause)
+    fn new(status: StatusCode, error: String) -> Self {
+        let line = None;
+        Self {
+            status,
+            error,
+            line,
+        }
+    }
+
+    fn at(line: usize, error: String) -> Self {
+        let (status, line) = (StatusCode::UNPROCESSABLE_ENTITY, Some(line));
+        Self {
+            status,
+            error,
+            line,
+        }
     }
 }
 
 impl From<ScriptError> for Refusal {
     fn from(error: ScriptError) -> Self {
-        Self::bad_script(error.cause)
+        Self::at(error.line, error.cause)
     }
 }
 
@@ -137,33 +156,50 @@ impl From<StringRejection> for Refusal {
             "a script is UTF-8 text of at most {} bytes",
             Script::MAX_BYTES
         );
-        Self(rejection.status(), cause)
+        Self::new(rejection.status(), cause)
     }
 }
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, Json(json!({ "error": self.1 }))).into_response()
+        (self.status, Json(self)).into_response()
     }
 }
 
-async fn run(body: Result<String, StringRejection>) -> Result<Json<Outcome>, Refusal> {
+/// Plays the script in `body` to its end, and answers with what `tell` makes of that.
+async fn play<T: Send + 'static>(
+    body: Result<String, StringRejection>,
+    tell: fn(&Script, &Run) -> T,
+) -> Result<Json<T>, Refusal> {
     let text = body?;
-    let outcome = spawn_blocking(move || play(&text)).await;
-    let failed = |error: _| Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}"));
-    outcome.map_err(failed)?.map(Json)
+    let answer = spawn_blocking(move || {
+        let script: Script = text.parse()?;
+        let lab = Lab::builtin(script.setup());
+        let lab = lab.map_err(|error| Refusal::at(script.setup_line(), error.to_string()))?;
+        let mut run = lab.start(&script);
+        while run.advance()? {}
+        Ok(Json(tell(&script, &run)))
+    });
+    let failed = |error: _| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}"));
+    answer.await.map_err(failed)?
 }
 
-fn play(text: &str) -> Result<Outcome, Refusal> {
-    let script: Script = text.parse()?;
-    let lab = Lab::builtin(script.setup()).map_err(|e| Refusal::bad_script(e.to_string()))?;
-    let mut run = lab.start(&script);
-    while run.advance()? {}
-    Ok(Outcome {
-        frame: run.frame(),
-        events: run.events(),
-        script: script.to_string(),
-    })
+impl Outcome {
+    /// The script says which invariants it breaks, so that `dotset lab run` passes it.
+    fn of(script: &Script, run: &Run) -> Self {
+        let broken = run
+            .violations()
+            .map(|found| format!(" {}", found.invariant.number()));
+        let (broken, mut script) = (broken.collect::<String>(), script.to_string());
+        if !broken.is_empty() {
+            script += &format!("expect violated:{broken}\n");
+        }
+        Self {
+            frame: run.frame(),
+            events: run.events(),
+            script,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -30,7 +30,6 @@ const EXAMPLES: &[(&str, &str)] = examples![
 #[derive(Serialize)]
 pub struct Story {
     name: &'static str,
-    /// The first sentence of the script's opening comment.
     title: String,
     intro: String,
     replicas: Vec<String>,
@@ -38,18 +37,33 @@ pub struct Story {
     steps: Vec<NarratedStep>,
 }
 
-pub fn all() -> Result<Vec<Story>, ScriptError> {
-    let story = |&(name, text): &(&'static str, &str)| {
-        let script: Script = text.parse()?;
-        let (title, intro) = script.intro().split_once(". ").unwrap_or((name, ""));
-        Ok(Story {
+impl Story {
+    fn new(name: &'static str, title: &str, intro: &str, script: &Script) -> Self {
+        Self {
             name,
             title: title.into(),
             intro: intro.into(),
             replicas: script.replicas().to_vec(),
             setup: script.setup(),
             steps: script.steps(),
-        })
+        }
+    }
+
+    /// A script of the reader's own.
+    pub fn loaded(script: &Script) -> Self {
+        let note =
+            "The page takes the script’s steps. `dotset lab run` also checks its `expect` lines.";
+        let intro = format!("{} {note}", script.intro());
+        Self::new("loaded", "Your script", intro.trim_start(), script)
+    }
+}
+
+/// An example's title is the first sentence of its opening comment.
+pub fn all() -> Result<Vec<Story>, ScriptError> {
+    let story = |&(name, text): &(&'static str, &str)| {
+        let script: Script = text.parse()?;
+        let (title, intro) = script.intro().split_once(". ").unwrap_or((name, ""));
+        Ok(Story::new(name, title, intro, &script))
     };
     EXAMPLES.iter().map(story).collect()
 }

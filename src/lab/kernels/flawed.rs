@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::tombstone::{Tags, Tombstone};
 use crate::{
     crdt::{Dot, Writer},
-    lab::{Entry, Flaw, Kernel, Kind, Word, Write, Written, kernel::View},
+    lab::{Entry, Flaw, Kernel, Kind, Word, Write, Written, kernel::View, script::Quoted},
 };
 
 /// Where the two-bit counter of `wrap-counter` returns to zero.
@@ -82,6 +82,13 @@ impl Kernel for Flawed {
 
     fn removed(&self) -> BTreeSet<Dot> {
         self.sound.removed()
+    }
+
+    fn also_carried(delta: &Delta) -> Option<String> {
+        let member = Quoted(delta.erase.as_ref()?);
+        Some(format!(
+            "the member {member}, and erases every tag for it where it arrives"
+        ))
     }
 
     fn agreed(&mut self) {

@@ -1,10 +1,12 @@
 // The space-time diagram: a line for each replica, a column for each step, an arrow for each
 // message that arrived.
 
-import { byId, fill, hue } from "./view.js";
+import { byId, fill, hue } from "./dom.js";
+import { moodOf } from "./view.js";
 
 const COLUMN = 92;
 const LANE = 92;
+const BAR = 22;
 const LEFT = 6;
 const TOP = 62;
 const LABEL_LENGTH = 14;
@@ -20,16 +22,19 @@ export function drawDiagram(frame, events) {
   const names = frame.replicas.map((replica) => replica.name);
   const now = events.length + 1;
   const width = Math.max(x(now) + COLUMN / 2, container.clientWidth);
-  const height = y(names.length - 1) + 36;
   const steps = events.map((event, i) => ({ ...event, step: i + 1, verb: event.text.split(" ")[0] }));
   const writes = steps.filter((event) => event.message && event.from === event.to);
   const sentAt = new Map(writes.map((event) => [event.message, event.step]));
-  const broken = frame.invariants.filter((v) => !v.holds && v.name !== "Converged");
+  const broken = frame.invariants.filter((invariant) => moodOf(invariant) === "no");
+  const cutLinks = [...new Set(steps.filter((event) => event.verb === "partition").map(linkOf))];
+  const barsTop = y(names.length - 1) + 36;
+  const height = barsTop + BAR * cutLinks.length;
   const scene = { names, sentAt, height, broken: broken.map((verdict) => verdict.step) };
 
   // The names have a drawing of their own, so that they stay while the steps scroll.
-  const label = (name, i) => shape("text", { class: `name ${hue(i)}`, x: 8, y: y(i) + 5 }, name);
-  byId("lanes").replaceChildren(shape("svg", { width: 24, height }, names.map(label)));
+  const label = (name, i) => shape("text", { class: `name ${hue(i)}`, x: 2, y: y(i) + 5 }, shorten(name));
+  const margin = 12 + 11 * Math.max(...names.map((name) => shorten(name).length));
+  byId("lanes").replaceChildren(shape("svg", { width: margin, height }, names.map(label)));
   const lanes = names.map((_, i) =>
     shape("line", { class: `lane ${hue(i)}`, x1: 0, x2: width, y1: y(i), y2: y(i) }),
   );
@@ -44,28 +49,30 @@ export function drawDiagram(frame, events) {
     shape(
       "svg",
       { width, height, role: "img", "aria-label": description },
-      partitions(steps, now),
+      cutLinks.flatMap((link, i) => partitions(names, steps, link, barsTop + BAR * i)),
       lanes,
       pending,
       // Latest first, so that each write lies on top of the arrows that leave it.
-      steps.toReversed().map((event) => drawEvent(scene, event)),
+      steps.map((event) => drawEvent(scene, event)).reverse(),
     ),
   );
   container.scrollLeft = width;
 }
 
-/** A band between two replicas for as long as their link is closed. */
-function partitions(steps, now) {
-  const linkOf = ({ from, to }) => [Math.min(from, to), Math.max(from, to)];
-  return steps
-    .filter((event) => event.verb === "partition")
-    .map((cut) => {
-      const [upper, lower] = linkOf(cut);
-      const heals = (event) => event.verb === "heal" && `${linkOf(event)}` === `${linkOf(cut)}`;
-      const end = steps.slice(cut.step).find(heals)?.step ?? now;
-      const size = { width: x(end) - x(cut.step), height: y(lower) - y(upper) - 16 };
-      return shape("rect", { class: "cut", x: x(cut.step), y: y(upper) + 8, rx: 6, ...size });
-    });
+const linkOf = ({ from, to }) => `${Math.min(from, to)} ${Math.max(from, to)}`;
+
+/** A bar for each time that one link was closed. Each link has a row, below all the replicas. */
+function partitions(names, steps, link, top) {
+  const ofLink = (verb) => steps.filter((event) => event.verb === verb && linkOf(event) === link);
+  return ofLink("partition").map(({ step, from, to }) => {
+    const end = ofLink("heal").find((heal) => heal.step > step)?.step ?? steps.length + 1;
+    return shape(
+      "g",
+      { class: "cut" },
+      shape("rect", { x: x(step), y: top, width: x(end) - x(step), height: BAR - 4, rx: 5 }),
+      shape("text", { x: x(step) + 6, y: top + 13 }, shorten(`${names[from]} ↔ ${names[to]} cut`)),
+    );
+  });
 }
 
 function drawEvent(scene, event) {
@@ -99,7 +106,10 @@ function marks({ sentAt }, { verb, text, message, from, to, step }) {
       return [arrow([x(step), y(from)], here, "state"), label("merge", clear)];
     case "partition":
     case "heal":
-      return [shape("text", { x: x(step), y: (y(from) + y(to)) / 2 + 4 }, verb)];
+      return [from, to].flatMap((end) => [
+        shape("path", { class: verb, d: `M${x(step)} ${y(end) - 7}v14` }),
+        shape("text", { x: x(step), y: y(end) + (end === 0 ? -13 : 22) }, verb),
+      ]);
     default:
       return [
         shape("circle", { class: verb, cx: here[0], cy: here[1], r: 6 }),

@@ -1,10 +1,29 @@
-// The page's state is a script: replicas, a setup and steps. Every control proposes a changed
-// script, and it becomes the state only if the server can run it. No set logic lives here.
+// Every control proposes a changed state, which is adopted only if the server can run its script.
 
 import { drawDiagram } from "./diagram.js";
-import { byId, drawFrame, element } from "./view.js";
+import { byId, prose } from "./dom.js";
+import { drawGuide, drawMenus } from "./guide.js";
+import { fetchCatalog, readStory, readText, run } from "./server.js";
+import {
+  addressOf,
+  firstSteps,
+  opening,
+  scriptOf,
+  setupOf,
+  stateAt,
+  stepOnLine,
+  upcoming,
+  withSteps,
+  withWish,
+} from "./state.js";
+import { clearFields, drawFrame } from "./view.js";
 
-const catalog = await (await fetch("/catalog")).json();
+const main = document.querySelector("main");
+
+const catalog = await fetchCatalog().catch((error) => {
+  showError(error.message);
+  throw error;
+});
 
 const freePlay = (...replicas) => ({
   name: `free-${replicas.length}`,
@@ -16,120 +35,141 @@ const freePlay = (...replicas) => ({
 });
 const stories = [...catalog.stories, freePlay("A", "B"), freePlay("A", "B", "C")];
 
-const opening = (story) => ({ story, setup: story.setup, steps: [] });
 let state = opening(stories[0]);
 
 // Changes wait their turn, so that quick clicks each build on the one before.
 let turn = Promise.resolve();
 let waiting = 0;
 
-/** Runs the state that `change` makes of the current one, and shows it or the refusal. */
-function propose(change, advice = "") {
-  const main = document.querySelector("main");
+/**
+ * Adopts the state that `change` makes of the current one, or shows why not, and says which.
+ * `record` is the method of `history` that keeps it in the address, if any.
+ */
+function propose(change, record = "replaceState") {
   waiting += 1;
   main.ariaBusy = "true";
-  turn = turn
-    .then(() => adopt(change(state)))
-    .then(() => "", (error) => error.message + advice)
-    .then((refusal) => {
-      byId("error").textContent = refusal;
-      drawChoices();
+  turn = turn.then(async () => {
+    try {
+      await adopt(await change(state));
+      showError("");
+      if (record) keepInAddress(record);
+      return true;
+    } catch (error) {
+      showError(error.message);
+      return false;
+    } finally {
+      drawMenus(state);
       waiting -= 1;
       main.ariaBusy = String(waiting > 0);
-    });
+    }
+  });
+  return turn;
 }
 
 async function adopt(proposed) {
-  const { story, setup, steps } = proposed;
-  const heading = Object.entries(setup).map(([key, name]) => `${key} ${name ?? "none"}`);
-  const body = [`replicas ${story.replicas.join(" ")}`, ...heading, ...steps].join("\n");
-  const response = await fetch("/run", { method: "POST", body }).catch(() => {
-    throw new Error("The lab has stopped. Run `dotset lab` again.");
+  const { frame, events, script } = await run(scriptOf(proposed)).catch((error) => {
+    throw explained(error, proposed);
   });
-  const outcome = await response.json();
-  if (!response.ok) throw new Error(`Refused: ${outcome.error}.`);
-  state = { story, setup, steps: outcome.events.map((event) => event.text) };
-  draw(outcome);
-}
-
-function draw({ frame, events, script }) {
-  drawGuide();
-  drawFrame(frame, state.setup.policy, take);
+  if (proposed.story !== state.story) clearFields();
+  state = withSteps(proposed, events.map((event) => event.text));
+  drawGuide(state);
+  drawFrame(frame, setupOf(state), take);
   drawDiagram(frame, events);
   byId("script").textContent = script;
   URL.revokeObjectURL(byId("download").href);
   byId("download").href = URL.createObjectURL(new Blob([script], { type: "text/plain" }));
 }
 
-function drawChoices() {
-  byId("story").value = state.story.name;
-  for (const [key, name] of Object.entries(state.setup)) byId(key).value = name ?? "none";
+/** Going back is advised only when a step that was already taken is in the way. */
+function explained(error, proposed) {
+  if (!error.line) return error;
+  const step = stepOnLine(error.line);
+  if (step < 1 || proposed.steps !== state.steps) return new Error(`Refused: ${error.message}`);
+  return new Error(`Refused: ${error.message}. To make this choice, go back to before step ${step}`);
 }
 
-const isOnStory = ({ story, steps }) => steps.every((step, i) => step === story.steps[i]?.text);
-const upcoming = (state) => (isOnStory(state) ? state.story.steps[state.steps.length] : undefined);
-
-function drawGuide() {
-  const { story, steps } = state;
-  const next = upcoming(state);
-  const isTold = story.steps.length > 0 && isOnStory(state);
-  byId("title").textContent = story.title;
-  byId("progress").textContent = `step ${steps.length}${isTold ? ` of ${story.steps.length}` : ""}`;
-  byId("happened").replaceChildren(...narration(state));
-  byId("predict").textContent = next?.before ?? "";
-  byId("next").replaceChildren(
-    ...(next ? ["Next: ", element("code", {}, next.text)] : [isTold ? "The end" : "Next"]),
-  );
-  byId("next").hidden = story.steps.length === 0;
-  // Unlike `disabled`, this keeps the keyboard's focus on the button.
-  byId("next").ariaDisabled = String(!next);
-  byId("back").ariaDisabled = byId("reset").ariaDisabled = String(steps.length === 0);
+function keepInAddress(record) {
+  const address = addressOf(state);
+  try {
+    if (location.hash !== address) history[record](null, "", address);
+  } catch {
+    // A browser refuses an address that is very long or changes very often, some in silence.
+  }
+  if (location.hash !== address) showError("The address cannot keep this step: download the script");
 }
 
-function narration({ story, setup, steps }) {
-  if (steps.length === 0 || story.steps.length === 0) return [story.intro];
-  if (!isOnStory({ story, steps })) return ["You have left the story. Back or Reset returns."];
-  const isAsWritten = Object.keys(setup).every((key) => setup[key] === story.setup[key]);
-  const { before, after } = story.steps[steps.length - 1];
-  const answer = isAsWritten ? after : "The setup is not the story’s own, so see for yourself.";
-  return [element("span", { class: "asked" }, before), " ", answer];
+async function stateInAddress() {
+  const parts = new URLSearchParams(location.hash.slice(1));
+  const name = parts.get("story") ?? stories[0].name;
+  const story = parts.has("script")
+    ? await readStory(parts.get("script"))
+    : stories.find((story) => story.name === name);
+  if (!story) throw new Error(`The address names the story ${name}, which this lab lacks`);
+  return stateAt(parts, story);
 }
 
-const withStep = (state, step) => ({ ...state, steps: [...state.steps, step] });
+function showError(text) {
+  byId("error").replaceChildren(...(text ? prose(`${text}.`) : []));
+  byId("toast").hidden = !text;
+}
+
+const withStep = (state, step) => withSteps(state, [...state.steps, step]);
 const take = (step) => propose((state) => withStep(state, step));
-const back = () => propose((state) => ({ ...state, steps: state.steps.slice(0, -1) }));
+const back = () => propose((state) => withSteps(state, state.steps.slice(0, -1)));
 const forward = () =>
   propose((state) => (upcoming(state) ? withStep(state, upcoming(state).text) : state));
 
-/** Replays the history with one choice changed, and the others bent to fit it. */
-function choose(state, key, name) {
-  const setup = { ...state.setup, [key]: name === "none" ? null : name };
-  if (key === "flaw" && setup.flaw) setup.kernel = "tombstone";
-  if (key === "policy" && setup.policy !== "add-wins") setup.kernel = "compact";
-  if (setup.kernel !== "tombstone") setup.flaw = null;
-  if (setup.kernel !== "compact") setup.policy = "add-wins";
-  // Registers and sets have no write in common, so a history cannot carry over.
-  const isRegister = ({ policy }) => policy === "multi-value";
-  const steps = isRegister(setup) === isRegister(state.setup) ? state.steps : [];
-  return { ...state, setup, steps };
+const menus = { kernel: catalog.kernels, policy: catalog.policies, flaw: ["none", ...catalog.flaws] };
+for (const [menu, names] of Object.entries(menus)) {
+  byId(menu).append(...names.map((name) => new Option(name, name)));
+  byId(menu).onchange = ({ target: { value } }) => propose((state) => withWish(state, menu, value));
 }
 
-const menus = { kernel: catalog.kernels, policy: catalog.policies, flaw: ["none", ...catalog.flaws] };
-for (const [key, names] of Object.entries(menus)) {
-  byId(key).append(...names.map((name) => new Option(name, name)));
-  byId(key).onchange = ({ target: { value } }) =>
-    propose((state) => choose(state, key, value), " Reset the history first.");
-}
-byId("story").append(...stories.map((story) => new Option(story.title, story.name)));
+// What discards a history leaves its address behind, for the browser's Back button.
+byId("story").prepend(...stories.map((story) => new Option(story.title, story.name)));
 byId("story").onchange = ({ target: { selectedIndex } }) =>
-  propose(() => opening(stories[selectedIndex]));
-byId("next").onclick = forward;
-byId("back").onclick = back;
-byId("reset").onclick = () => propose((state) => ({ ...state, steps: [] }));
-document.onkeydown = (event) => {
-  const isModified = event.altKey || event.ctrlKey || event.metaKey || event.shiftKey;
-  if (isModified || event.target.closest("input, select, #diagram")) return;
-  ({ ArrowRight: forward, ArrowLeft: back })[event.key]?.();
+  propose(() => opening(stories[selectedIndex]), "pushState");
+byId("reset").onclick = () => {
+  clearFields();
+  propose((state) => withSteps(state, []), "pushState");
+};
+byId("load").onclick = () => byId("file").click();
+byId("file").onchange = ({ target }) => {
+  const [file] = target.files;
+  const load = async () => {
+    const story = await readStory(await readText(file, catalog.max_bytes));
+    return withSteps(opening(story), firstSteps(story, Infinity));
+  };
+  // Emptied, so that choosing the same file again is a change.
+  if (file) propose(load, "pushState").then(() => (target.value = ""));
 };
 
-propose((state) => state);
+byId("next").onclick = forward;
+byId("back").onclick = back;
+byId("dismiss").onclick = () => showError("");
+
+document.onkeydown = (event) => {
+  if (event.key === "Escape") showError("");
+  const move = { ArrowRight: forward, ArrowLeft: back }[event.key];
+  const isModified = event.altKey || event.ctrlKey || event.metaKey || event.shiftKey;
+  if (!move || isModified || event.target.closest("input, #diagram")) return;
+  // A menu would take the key to pick its next option.
+  event.preventDefault();
+  move();
+};
+
+// The first click moves another button under the pointer or the focus, which a repeat must not press.
+for (const type of ["click", "keydown"]) {
+  const ignoreRepeat = (event) => {
+    const isRepeat = event.detail > 1 || (event.repeat && event.key === "Enter");
+    if (!isRepeat || !event.target.closest("[data-key]")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  main.addEventListener(type, ignoreRepeat, { capture: true });
+}
+
+// The opening is drawn first, so that a bad address leaves a page that works.
+window.onhashchange = () => propose(stateInAddress, null);
+propose((state) => state, null);
+if (location.hash) propose(stateInAddress, null);

@@ -1,50 +1,36 @@
-// Draws a frame. Text reaches the page only as text nodes and attribute values, never as markup.
+// Draws a frame: the replicas, the queue, the links and the invariants.
 
-export const byId = (id) => document.getElementById(id);
+import { byId, element, hue, redraw } from "./dom.js";
+import { isRegister } from "./state.js";
 
-export function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node[name] = value;
-    else node.setAttribute(name, value);
-  }
-  node.append(...children.flat().filter((child) => child !== null));
-  return node;
-}
+const MOST_QUEUED = 200;
 
-export const element = (tag, attributes, ...children) =>
-  fill(document.createElement(tag), attributes, children);
-
-/** The class that gives a replica, and all that it writes, its colour. */
-export const hue = (index) => `hue-${index % 3}`;
+/** Each invariant's name, in the page's word for a dot, and what it claims. */
+const INVARIANTS = [
+  ["Unique tags", "No tag names two writes."],
+  ["Remove targets only observed tags", "A write retires only tags that its replica has received."],
+  ["Concurrent add survives", "A tag stays live until a write that saw it retires it."],
+  ["Removed tags stay removed", "No late message makes a removed tag live again."],
+  ["Converged", "All replicas have the same tags, and no message is on its way."],
+];
 
 /** Any text as one word of a script. */
 const quote = (text) => `"${text.replace(/["\\]/g, "\\$&")}"`;
 
-/** What is typed into each field, so that it outlasts a redraw. */
-const drafts = new Map();
-
-/** Shows `frame`. Its controls call `take` with a line of script. */
-export function drawFrame(frame, policy, take) {
-  const focused = document.activeElement?.dataset.key;
+/** Shows `frame`. Its controls call `take` with a line of script, and learn whether it was taken. */
+export function drawFrame(frame, setup, take) {
   const names = frame.replicas.map((replica) => replica.name);
-  const view = { frame, policy, take, names };
+  const view = { frame, setup, take, names };
   const pairs = names.flatMap((a, i) => names.slice(i + 1).map((b) => [a, b]));
-  const queue = frame.queue.map((message) => queued(view, message));
-  byId("replicas").replaceChildren(...frame.replicas.map((replica) => card(view, replica)));
-  byId("queue").replaceChildren(...queue);
-  if (!queue.length) byId("queue").append(element("li", { class: "none" }, "The queue is empty."));
-  byId("links").replaceChildren(...pairs.map((pair) => link(view, pair)));
+  drawReplicas(view);
+  drawQueue(view);
+  redraw(byId("links"), pairs.map((pair) => link(view, pair)));
   byId("invariants").replaceChildren(...frame.invariants.map(verdict));
-  if (focused) refocus(focused);
+  byId("lights").replaceChildren(...frame.invariants.map(light));
 }
 
-/** Returns the focus to the same control, or to the nearest useful one if that has gone. */
-function refocus(key) {
-  const find = (selector) => document.querySelector(selector);
-  const nearest = key.startsWith("remove ")
-    ? find(`[data-key="member ${key.split(" ").at(-1)}"]`)
-    : (find("#queue button") ?? byId("queue-title"));
-  (find(`[data-key="${CSS.escape(key)}"]`) ?? nearest).focus({ preventScroll: true });
+export function clearFields() {
+  for (const form of document.forms) form.reset();
 }
 
 function stepButton({ take }, label, step, attributes = {}) {
@@ -52,20 +38,30 @@ function stepButton({ take }, label, step, attributes = {}) {
   return element("button", { ...defaults, onclick: () => take(step), ...attributes }, label);
 }
 
+/** A restored replica writes under its name and a number. */
 function tag({ names }, text, kind = "") {
-  const writer = names.findIndex((name) => text.startsWith(name));
-  return element("span", { class: `tag ${hue(writer)} ${kind}` }, text);
+  const [writer] = text.split(":");
+  const owner = [writer, writer.replace(/\d+$/, "")].find((name) => names.includes(name));
+  return element("span", { class: `tag ${hue(Math.max(names.indexOf(owner), 0))} ${kind}` }, text);
 }
 
-function card(view, { name, members, live, removed, maxima, stored }) {
-  const isRegister = view.policy === "multi-value";
-  const row = (label, kind, items) => [
-    element("dt", {}, label),
-    element("dd", { class: kind }, items.length ? items : element("span", { class: "none" }, "none")),
-  ];
-  const shown = isRegister
-    ? live.map(({ member, values }) => chip(`${member} = ${values.join(", ")}`, null))
-    : members.map((member) => chip(member, removeButton(view, member, name)));
+/** The cards outlast a step, so that typing is never disturbed. */
+function drawReplicas(view) {
+  const cards = byId("replicas");
+  const shape = `${view.names} ${isRegister(view.setup)}`;
+  if (cards.dataset.shape !== shape) cards.replaceChildren(...view.names.map((name) => card(view, name)));
+  cards.dataset.shape = shape;
+  view.frame.replicas.forEach((replica, i) => {
+    const stored = `stores ${replica.stored} ${replica.stored === 1 ? "record" : "records"}`;
+    cards.children[i].querySelector(".stored").textContent = stored;
+    redraw(cards.children[i].querySelector("dl"), contents(view, replica));
+  });
+}
+
+function card(view, name) {
+  const extra = (label, step, title) => stepButton(view, label, step, { title });
+  const mergeIn = (from) =>
+    extra(`Merge in ${from}`, `merge ${from} into ${name}`, `${name} takes the whole state of ${from}`);
   return element(
     "article",
     { class: `panel replica ${hue(view.names.indexOf(name))}`, id: `replica-${name}` },
@@ -73,33 +69,43 @@ function card(view, { name, members, live, removed, maxima, stored }) {
       "div",
       { class: "heading" },
       element("h2", {}, `Replica ${name}`),
-      element("span", {}, `stores ${stored} ${stored === 1 ? "record" : "records"}`),
+      element("span", { class: "stored" }),
     ),
-    element(
-      "dl",
-      {},
-      row(isRegister ? "Values" : "Members", "members", shown),
-      row("Live tags", "live", live.map((entry) => liveMember(view, entry))),
-      row("Removed", "removed", removed.map((text) => tag(view, text, "gone"))),
-      row("Maxima", "maxima", maxima.map((text) => tag(view, text, "plain"))),
-    ),
-    writeForm(view, name, isRegister),
+    element("dl", { tabindex: -1 }),
+    writeForm(view, name),
     element(
       "div",
       { class: "extras" },
-      view.names
-        .filter((from) => from !== name)
-        .map((from) => stepButton(view, `Merge in ${from}`, `merge ${from} into ${name}`)),
-      stepButton(view, "Save", `save ${name}`),
-      stepButton(view, "Restore", `restore ${name}`),
+      view.names.filter((from) => from !== name).map(mergeIn),
+      extra("Save", `save ${name}`, `Takes a backup of ${name}`),
+      extra("Restore", `restore ${name}`, `Returns ${name} to its backup`),
     ),
   );
+}
+
+function contents(view, { name, members, live, removed, maxima }) {
+  const row = (label, kind, items) => [
+    element("dt", {}, label),
+    element("dd", { class: kind }, items.length ? items : element("span", { class: "none" }, "none")),
+  ];
+  const value = ({ member, values }) => chip(`${member} = ${values.join(", ")}`, null);
+  const member = (text) => chip(text, removeButton(view, text, name));
+  return [
+    isRegister(view.setup)
+      ? row("Values", "members", live.map(value))
+      : row("Members", "members", members.map(member)),
+    row("Live tags", "live", live.map((entry) => liveMember(view, entry))),
+    row("Removed", "removed", removed.map((text) => tag(view, text, "gone"))),
+    row("Maxima", "maxima", maxima.map((text) => tag(view, text, "plain"))),
+  ].flat();
 }
 
 const chip = (text, button) => element("span", { class: "chip" }, element("bdi", {}, text), button);
 
 const removeButton = (view, member, name) =>
-  view.policy === "grow-only" ? null : stepButton(view, "×", `remove ${quote(member)} at ${name}`);
+  view.setup.policy === "grow-only"
+    ? null
+    : stepButton(view, "×", `remove ${quote(member)} at ${name}`);
 
 function liveMember(view, { member, tags, remove_marks }) {
   const mark = (text) =>
@@ -107,35 +113,43 @@ function liveMember(view, { member, tags, remove_marks }) {
   return element("span", { class: "entry" }, element("bdi", {}, member), tags.map(mark));
 }
 
-function writeForm({ take }, name, isRegister) {
-  const field = (role, placeholder) => {
-    const key = `${role} ${name}`;
-    return element("input", {
-      "data-key": key,
-      "aria-label": `${placeholder} at ${name}`,
-      placeholder,
-      value: drafts.get(key) ?? "",
+function writeForm({ setup, take }, name) {
+  const field = (role) =>
+    element("input", {
+      "data-key": `${role} ${name}`,
+      "aria-label": `${role} at ${name}`,
+      placeholder: role,
       required: "",
       pattern: ".*\\S.*",
       autocomplete: "off",
       autocapitalize: "off",
       spellcheck: "false",
-      oninput: (event) => drafts.set(key, event.target.value),
     });
-  };
-  const fields = isRegister
-    ? [field("member", "key"), field("value", "value")]
-    : [field("member", "member")];
   const button = (label) => {
     const value = label.toLowerCase();
     return element("button", { value, "data-key": `${value} ${name}` }, label);
   };
-  const onsubmit = (event) => {
+  const fields = (isRegister(setup) ? ["key", "value"] : ["member"]).map(field);
+  const buttons = (isRegister(setup) ? ["Put"] : ["Add", "Remove"]).map(button);
+  const onsubmit = async (event) => {
     event.preventDefault();
-    const words = fields.map((field) => quote(field.value.trim()));
-    take(`${event.submitter.value} ${words.join(" ")} at ${name}`);
+    const typed = fields.map((field) => field.value.trim());
+    event.target.reset();
+    if (fields.includes(document.activeElement)) fields[0].focus();
+    const isTaken = await take(`${event.submitter.value} ${typed.map(quote).join(" ")} at ${name}`);
+    if (isTaken || fields.some((field) => field.value)) return;
+    fields.forEach((field, i) => (field.value = typed[i]));
   };
-  return element("form", { onsubmit }, fields, (isRegister ? ["Put"] : ["Add", "Remove"]).map(button));
+  return element("form", { onsubmit }, fields, buttons);
+}
+
+function drawQueue(view) {
+  const { queue } = view.frame;
+  const rows = queue.slice(0, MOST_QUEUED).map((message) => queued(view, message));
+  const note = (text) => rows.push(element("li", { class: "none" }, text));
+  if (queue.length === 0) note("The queue is empty.");
+  if (queue.length > MOST_QUEUED) note(`${queue.length - MOST_QUEUED} more wait behind these.`);
+  redraw(byId("queue"), rows);
 }
 
 function queued(view, { message, is_copy, from, to, summary, blocked }) {
@@ -178,18 +192,30 @@ function link(view, [a, b]) {
   );
 }
 
-function verdict({ number, name, holds, step, cause }) {
-  // Only the last invariant may be a no without anything being wrong.
-  const mood = holds ? "yes" : name === "Converged" ? "wait" : "no";
+/** Only the last invariant may be a no without anything being wrong. */
+export const moodOf = ({ number, holds }) =>
+  holds ? "yes" : number === INVARIANTS.length ? "wait" : "no";
+
+function verdict(invariant) {
+  const { number, holds, step, cause } = invariant;
+  const [name, claim] = INVARIANTS[number - 1];
   return element(
     "li",
-    { id: `invariant-${number}`, class: mood },
+    { id: `invariant-${number}`, class: moodOf(invariant) },
     element(
       "div",
       { class: "about" },
       `${number}. ${name}`,
-      holds ? null : element("small", {}, `Step ${step}: ${cause}.`),
+      element("small", {}, holds ? claim : `Step ${step}: ${cause}.`),
     ),
-    element("span", { class: `badge ${mood}` }, holds ? "yes" : "no"),
+    element("span", { class: `badge ${moodOf(invariant)}` }, holds ? "yes" : "no"),
   );
+}
+
+/** An invariant in brief, beside the Next button. */
+function light(invariant) {
+  const { number, holds } = invariant;
+  const title = `${INVARIANTS[number - 1][0]}: ${holds ? "yes" : "no"}`;
+  const attributes = { class: `badge ${moodOf(invariant)}`, title, role: "img", "aria-label": title };
+  return element("span", attributes, `${number} ${holds ? "✓" : "✕"}`);
 }

@@ -1,0 +1,39 @@
+// Text reaches the page only as text nodes and attribute values, never as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node[name] = value;
+    else node.setAttribute(name, value);
+  }
+  node.append(...children.flat().filter((child) => child !== null));
+  return node;
+}
+
+export const element = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+
+/** The class that gives a replica, and all that it writes, its colour. */
+export const hue = (index) => `hue-${index % 3}`;
+
+/** The text, with what stands between backticks set as code. */
+export const prose = (text) =>
+  text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? element("code", {}, part) : part));
+
+/**
+ * Replaces the children of `list`. If one of its buttons had the focus and has gone, the focus goes
+ * to the like button that took its place, or else to the list.
+ */
+export function redraw(list, children) {
+  const focused = list.contains(document.activeElement) ? document.activeElement : null;
+  const buttons = () => [...list.querySelectorAll("button")];
+  const alike = () => buttons().filter((button) => button.textContent === focused?.textContent);
+  const place = alike().indexOf(focused);
+  list.replaceChildren(...children);
+  if (place < 0) return;
+  const same = buttons().find((button) => button.dataset.key === focused.dataset.key);
+  const next = same ?? alike()[place] ?? alike().at(-1) ?? list;
+  next.focus({ preventScroll: true });
+  next.scrollIntoView({ block: "nearest" });
+}

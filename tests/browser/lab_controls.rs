@@ -1,0 +1,121 @@
+//! The lab's controls, used in haste.
+
+use crate::{
+    engine::{Engine, in_both_browsers},
+    page::{ENTER, ESCAPE, Page, RIGHT},
+};
+
+in_both_browsers!(
+    members_typed_in_a_row_stay_apart,
+    a_double_click_acts_once,
+    the_arrow_key_steps_the_story_that_was_just_picked,
+);
+
+const FIELD: &str = "[data-key='member A']";
+
+fn members_typed_in_a_row_stay_apart(engine: Engine) {
+    let page = Page::open(engine);
+    page.choose("story", "free-2");
+    page.add("A", &["apple", "pear"]);
+    assert_eq!(
+        page.browser.texts("#replica-A .members bdi"),
+        ["apple", "pear"]
+    );
+    assert_eq!(page.value(FIELD), "");
+
+    let too_long = "x".repeat(257);
+    page.browser
+        .eval("document.activeElement.value = 'x'.repeat(257)");
+    page.press(ENTER);
+    assert_eq!(page.value(FIELD), too_long, "a refusal gives the text back");
+    page.click("#reset");
+    assert_eq!(page.value(FIELD), "");
+}
+
+fn a_double_click_acts_once(engine: Engine) {
+    let page = Page::open(engine);
+    page.choose("story", "free-2");
+    page.add("A", &["a", "b", "c", "d"]);
+    for (taken, control) in (5..).zip([
+        "drop m1 to B",
+        "deliver m2 to B",
+        r#"remove "a" at A"#,
+        "link A B",
+    ]) {
+        page.browser
+            .double_click(&format!("[data-key='{control}']"));
+        page.settle();
+        assert_eq!(page.text("#progress"), format!("step {taken}"), "{control}");
+        assert_eq!(page.text("#error"), "", "{control}");
+    }
+}
+
+fn the_arrow_key_steps_the_story_that_was_just_picked(engine: Engine) {
+    let page = Page::open(engine);
+    page.choose("story", "growth");
+    page.browser
+        .eval("document.querySelector('#story').focus()");
+    page.press(RIGHT);
+    assert_eq!(page.value("#story"), "growth");
+    assert_eq!(page.text("#progress"), "step 1 of 10");
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn on_a_phone_the_invariants_stay_beside_next_and_the_focus_stays_in_view() {
+    let page = Page::open(Engine::Chromium);
+    page.browser.resize(390, 740);
+    page.choose("story", "flaw-wrap-counter");
+    page.press(&RIGHT.repeat(6));
+    assert_eq!(page.text("#lights .no"), "1 ✕");
+
+    page.browser
+        .eval("document.querySelector(\"[data-key='drop m5 to B']\").focus()");
+    page.press(ENTER);
+    for selector in ["#next", "#lights", "[data-key='drop m6 to B']:focus"] {
+        assert!(page.browser.is_in_view(selector), "{selector}");
+    }
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_partition_is_drawn_for_its_own_link_alone() {
+    let page = Page::open(Engine::Chromium);
+    page.choose("story", "free-3");
+    page.take("link A C");
+    page.add("B", &["x"]);
+    page.take("deliver m1 to C");
+    page.click("#glossary summary");
+    page.browser.screenshot("lab-three");
+    assert_eq!(page.text("#diagram .cut"), "A ↔ C cut");
+    let top = |selector| {
+        page.browser
+            .eval(&format!("document.querySelector('{selector}').getBBox().y"))
+            .as_f64()
+    };
+    assert!(top("#diagram .cut") > top("#diagram .lane.hue-2"));
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn an_error_can_be_dismissed_and_a_slow_or_stopped_server_shows() {
+    use nix::sys::signal::Signal;
+
+    let page = Page::open(Engine::Chromium);
+    page.take("restore A");
+    assert_eq!(page.text("#error code"), "save A");
+    page.click("#dismiss");
+    assert!(!page.browser.is_in_view("#toast"));
+
+    page.server.signal(Signal::SIGSTOP);
+    page.browser.click("#next");
+    page.browser
+        .wait_for("getComputedStyle(document.querySelector('#slow')).visibility === 'visible'");
+    page.server.signal(Signal::SIGKILL);
+    page.settle();
+    assert!(page.browser.is_in_view("#toast") && !page.browser.is_in_view("#slow"));
+    assert!(page.text("#error").starts_with("The lab has stopped."));
+    page.press(ESCAPE);
+    assert_eq!(page.text("#error"), "");
+}
