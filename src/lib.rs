@@ -67,7 +67,7 @@ pub use peer::{
     Peer, Replaced, Replacement, Set, Status, Undecodable, Watch,
 };
 #[cfg(feature = "peer-base")]
-pub use peer::{Contents, Feed, FeedItem, StatusWatch};
+pub use peer::{Backup, BackupError, Contents, FailingHook, Feed, FeedItem, StatusWatch};
 #[cfg(feature = "peer-base")]
 pub use peer::{Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone};
 #[cfg(feature = "peer-base")]

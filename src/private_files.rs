@@ -30,15 +30,18 @@ pub(crate) fn create_draft(path: &Path) -> io::Result<File> {
     create(path)
 }
 
-/// Gives the file these bytes, all at once or not at all, and returns once they are on disk.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// Gives a file new contents all at once, durably. The caller is the only writer of `path`.
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_dir(dir)?;
     // Always the same name, so that kills leave at most one draft behind.
     let draft = path.with_extension("new");
     let mut file = create_draft(&draft)?;
-    file.write_all(bytes)?;
+    file.write_all(contents)?;
     file.sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(path.with_file_name("."))?.sync_all()
+    fs::rename(draft, &path)?;
+    File::open(dir)?.sync_all()
 }
 
 /// Makes a directory inside a peer's directory, durably, unless it is there.

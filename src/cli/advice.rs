@@ -37,6 +37,7 @@ pub fn for_code(code: &str) -> Option<&'static str> {
         "no_address" | "another_device" | "discovery_failed" => {
             "`dotset serve --peer HOST:PORT` gives an address"
         }
+        "not_heard" => "if it has left for good, `dotset forget` it",
         "another_group" | "another_group_nearby" => TWO_GROUPS,
         "too_many_removed" => "if the list is whole, allow it with --max-remove 100%",
         "unknown_device" => {

@@ -44,6 +44,8 @@ pub struct Reply {
     pub put: Option<JsonPair>,
     pub records: Vec<Record>,
     pub sets: Vec<Value>,
+    /// A part of one, in base64.
+    pub backup: String,
     pub change: Option<ChangeRow>,
     pub gap: Option<GapReply>,
     pub entries: Vec<EntryReply>,

@@ -15,7 +15,7 @@ use axum::{
     routing::get,
     serve::ListenerExt,
 };
-use dotset::{DeviceStatus, Peer, Status};
+use dotset::{DeviceStatus, Notice, Peer, Problem, Status};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, text},
@@ -124,6 +124,17 @@ impl Page<'_> {
             gauge(status.disk_error.is_some().into()),
         )?;
         self.single(
+            "needs_attention",
+            "Whether this device or one that it knows needs attention.",
+            gauge(status.needs_attention.into()),
+        )?;
+        let is_hook = |notice: &&Notice| matches!(notice, Notice::HookFailing { .. });
+        self.single(
+            "hooks_failing",
+            "Mirrors and other hooks of this device that are failing.",
+            gauge(status.notices.iter().filter(is_hook).count()),
+        )?;
+        self.single(
             "notices",
             "Troubles that belong to no one device.",
             gauge(status.notices.len()),
@@ -173,7 +184,9 @@ impl Page<'_> {
 
     fn devices(&mut self, devices: &[DeviceStatus]) -> fmt::Result {
         let mut each = |name, help, value: fn(&DeviceStatus) -> Option<f64>| {
-            let values = devices.iter().filter_map(|device| {
+            let devices = devices.iter();
+            let devices = devices.filter(|device| device.problem != Some(Problem::Revoked));
+            let values = devices.filter_map(|device| {
                 Some((device.name.to_string(), ConstGauge::new(value(device)?)))
             });
             self.family(name, help, MetricType::Gauge, "peer", values)
@@ -182,6 +195,26 @@ impl Page<'_> {
             "peer_connected",
             "Whether the device is connected.",
             |device| Some(device.connected.into()),
+        )?;
+        each(
+            "peer_reached",
+            "Whether it is connected, or current news of it comes through a neighbour.",
+            |device| Some((device.connected || device.via.is_some()).into()),
+        )?;
+        each(
+            "peer_needs_attention",
+            "Whether it has a trouble that someone should mend.",
+            |device| Some(device.needs_attention.into()),
+        )?;
+        each(
+            "peer_disk_failing",
+            "Whether its disk is refusing writes.",
+            |device| device.disk_failing.map(f64::from),
+        )?;
+        each(
+            "peer_hook_failing",
+            "Whether a mirror or another hook is failing there.",
+            |device| device.hook_failing.map(f64::from),
         )?;
         each(
             "peer_in_sync",

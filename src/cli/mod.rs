@@ -4,6 +4,7 @@
 //! running it starts one of its own, offline, and is that one's client (`directory`).
 
 mod advice;
+mod backup;
 mod chaos;
 mod client;
 mod demo;
@@ -66,7 +67,7 @@ struct Cli {
 enum Command {
     /// Run a peer; in a new directory, found or join a group first
     Serve(serve::Args),
-    /// Found or join a group, without running a peer
+    /// Found or join a group, or restore a backup, without running a peer
     Init(setup::Init),
     /// Print the invite for a new device
     Invite(group::InviteArgs),
@@ -114,6 +115,8 @@ enum Command {
     Export(read::Export),
     /// Write what `export` printed into this peer's sets
     Import(write::Import),
+    /// Write one private file with this device's keys and sets, for `init --restore`
+    Backup(backup::Args),
     /// Make the running peer drop, repeat, delay or block its messages
     Faults(group::FaultsArgs),
     /// Step through an observed-remove set, in a browser or in a script
@@ -183,7 +186,8 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Invite(args) => group::invite(dir, args)?,
         Command::Revoke(args) => group::revoke(dir, args)?,
         Command::Forget(args) => group::forget(dir, args)?,
-        Command::Status(args) => status::run(dir, args)?,
+        Command::Status(args) => return status::run(dir, args).map(yes_or_no),
+        Command::Backup(args) => backup::take(dir, args)?,
         Command::Wait(args) => return group::wait(dir, args).map(yes_or_no),
         Command::Add(args) => write::add(dir, args)?,
         Command::Put(args) => maps::put(dir, args)?,

@@ -7,6 +7,7 @@ use dotset::{Builder, DeviceName, IdentityChange, Invite, Peer, Pki};
 use tokio::runtime::Runtime;
 
 use super::{
+    backup,
     directory::{Directory, Holder},
     input,
     output::note,
@@ -31,6 +32,9 @@ pub struct Membership {
 pub struct Init {
     #[command(flatten)]
     membership: Membership,
+    /// Set an empty directory up from what `dotset backup` wrote, or - for stdin
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["join", "name", "ca"])]
+    restore: Option<PathBuf>,
     #[command(flatten)]
     certificates: Certificates,
 }
@@ -96,9 +100,13 @@ pub fn init(
     dir: &Directory,
     Init {
         membership,
+        restore,
         certificates,
     }: Init,
 ) -> Result<()> {
+    if let Some(file) = restore {
+        return backup::restore(dir, &file);
+    }
     let mut builder = membership.builder()?.offline();
     if let Some(pki) = certificates.read()? {
         builder = builder.pki(pki);

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
-use dotset::{FaultSpec, Grant, faults::FaultCounts};
+use dotset::{FaultSpec, Grant, crdt::Timestamp, faults::FaultCounts};
 use indicatif::HumanBytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     client::Explained,
     directory::Directory,
-    output::{count, print_json, print_lines, span, table},
+    output::{count, is_closed_pipe, moment, print_json, print_lines, span, table},
 };
 
 #[derive(clap::Args)]
@@ -19,11 +19,17 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Exit with 1 if this device, or one that it knows, needs attention
+    #[arg(long)]
+    check: bool,
 }
 
 #[derive(Deserialize)]
 pub struct StatusReply {
     name: String,
+    version: Option<String>,
+    /// Release 1 does not say.
+    needs_attention: Option<bool>,
     group: String,
     admin: bool,
     grant: Option<Grant>,
@@ -62,27 +68,40 @@ struct DeviceReply {
     problem: Option<Explained>,
     blocked: bool,
     clock_ahead_ms: Option<i64>,
+    via: Option<String>,
+    last_seen_ms: Option<Timestamp>,
+    version: Option<String>,
+    disk_failing: Option<bool>,
+    hook_failing: Option<bool>,
+    needs_attention: Option<bool>,
 }
 
-pub fn run(dir: &Directory, Args { json }: Args) -> Result<()> {
-    let status: Value = dir.open()?.call(json!({ "op": "status" }))?;
-    if json {
-        return print_json(&status);
+/// Returns false if `--check` finds that something needs attention.
+pub fn run(dir: &Directory, Args { json, check }: Args) -> Result<bool> {
+    let reply: Value = dir.open()?.call(json!({ "op": "status" }))?;
+    let status = StatusReply::deserialize(&reply)?;
+    let printed = match json {
+        true => print_json(&reply),
+        false => print_lines(status.lines()),
+    };
+    let needs_attention = status.needs_attention;
+    match printed {
+        Err(error) if !is_closed_pipe(&error) => Err(error),
+        _ => Ok(!check || !needs_attention.unwrap_or_else(|| !status.troubles().is_empty())),
     }
-    let status = StatusReply::deserialize(status)?;
-    let troubles = status
-        .troubles()
-        .iter()
-        .map(|trouble| format!("! {trouble}"))
-        .collect();
-    let paragraphs: Vec<_> = [status.own_lines(), status.device_lines(), troubles]
-        .into_iter()
-        .filter(|lines| !lines.is_empty())
-        .collect();
-    print_lines(paragraphs.join(&String::new()))
 }
 
 impl StatusReply {
+    fn lines(&self) -> Vec<String> {
+        let troubles = self.troubles().into_iter();
+        let troubles = troubles.map(|trouble| format!("! {trouble}")).collect();
+        let paragraphs: Vec<_> = [self.own_lines(), self.device_lines(), troubles]
+            .into_iter()
+            .filter(|lines| !lines.is_empty())
+            .collect();
+        paragraphs.join(&String::new())
+    }
+
     pub fn notice(&self, code: &str) -> Option<String> {
         let notice = self.notices.iter().find(|notice| notice.code == code)?;
         Some(notice.to_string())
@@ -136,7 +155,7 @@ impl StatusReply {
     /// Whether the group is too large for every device to be a neighbour.
     pub fn has_distant_devices(&self) -> bool {
         let mut problems = self.peers.iter().flat_map(|device| &device.problem);
-        problems.any(|problem| problem.code == "not_neighbour")
+        problems.any(|problem| ["not_neighbour", "not_heard"].contains(&&*problem.code))
     }
 
     pub fn has_connected_guests(&self) -> bool {
@@ -158,6 +177,11 @@ impl StatusReply {
                 format!("{}, digest {}", count(self.entries, "entry"), self.digest),
             ],
         ];
+        rows.extend(
+            self.version
+                .clone()
+                .map(|version| ["version".into(), version]),
+        );
         if let Some(listen) = &self.listen {
             let traffic = format!(
                 "{} sent, {} received",
@@ -195,7 +219,7 @@ impl StatusReply {
             };
             return vec![format!("No other device is known yet{way_out}.")];
         }
-        let heading = ["DEVICE", "STATE", "ADDRESS", "ROUND TRIP"].map(String::from);
+        let heading = ["DEVICE", "STATE", "VERSION", "ADDRESS", "ROUND TRIP"].map(String::from);
         table(
             &[heading]
                 .into_iter()
@@ -206,16 +230,30 @@ impl StatusReply {
 }
 
 impl DeviceReply {
-    fn row(&self) -> [String; 4] {
-        let state = match self.out_of_sync_ms {
+    fn state(&self) -> String {
+        let problem = self.problem.as_ref().map(|problem| problem.code.as_str());
+        let reach = match (&self.via, self.last_seen_ms) {
             _ if self.blocked => "blocked".into(),
-            _ if !self.connected => self.expected_absence().unwrap_or("not connected").into(),
+            _ if self.connected && self.disk_failing == Some(true) => "connected".into(),
             _ if self.in_sync => "in sync".into(),
-            apart => format!(
+            _ if self.connected => format!(
                 "out of sync for {}",
-                span(Duration::from_millis(apart.unwrap_or(0)))
+                span(Duration::from_millis(self.out_of_sync_ms.unwrap_or(0)))
             ),
+            _ if problem == Some("revoked") => "revoked".into(),
+            (Some(via), _) => format!("reached through {via}"),
+            (None, Some(at)) => format!("not heard from since {}", moment(at)),
+            (None, None) if problem == Some("connecting") => "connecting".into(),
+            (None, None) => "not connected".into(),
         };
+        let failing = [(self.disk_failing, "disk"), (self.hook_failing, "hook")];
+        let failing = failing
+            .iter()
+            .filter(|(is_failing, _)| *is_failing == Some(true));
+        failing.fold(reach, |state, (_, part)| format!("{state}, {part} failing"))
+    }
+
+    fn row(&self) -> [String; 5] {
         let round_trip = self
             .round_trip_us
             .filter(|_| self.connected)
@@ -226,29 +264,31 @@ impl DeviceReply {
                 self.name,
                 self.grant.as_ref().map_or("", |_| " (guest)")
             ),
-            state,
+            self.state(),
+            self.version.clone().unwrap_or_default(),
             self.address.clone().unwrap_or_default(),
             round_trip.unwrap_or_default(),
         ]
     }
 
-    /// Why it is not connected, if that is nothing to mend.
-    fn expected_absence(&self) -> Option<&'static str> {
-        match self.problem.as_ref()?.code.as_str() {
-            "connecting" => Some("connecting"),
-            "revoked" => Some("revoked"),
-            "guest_away" => Some("not connected"),
-            "not_neighbour" => Some("reached through others"),
-            _ => None,
-        }
-    }
-
     fn troubles(&self) -> impl Iterator<Item = String> {
-        let problem = self
-            .problem
-            .as_ref()
-            .filter(|_| self.expected_absence().is_none());
+        const HARMLESS: [&str; 5] = [
+            "connecting",
+            "revoked",
+            "guest_away",
+            "not_neighbour",
+            "indirect",
+        ];
+        let problem = self.problem.as_ref().filter(|problem| {
+            self.needs_attention != Some(false) && !HARMLESS.contains(&&*problem.code)
+        });
         let problem = problem.map(ToString::to_string);
+        let disk = (self.disk_failing == Some(true)).then(|| {
+            "its disk is failing, so it refuses writes and keeps others' in memory only; `dotset status` there says why".into()
+        });
+        let hook = (self.hook_failing == Some(true)).then(|| {
+            "a mirror or another hook is failing there; `dotset status` there says which".into()
+        });
         let blocked = self.blocked.then(|| {
             "a fault cuts the link; run `dotset faults off` on whichever end set it".into()
         });
@@ -267,7 +307,7 @@ impl DeviceReply {
                 count(self.refused, "write")
             )
         });
-        [problem, blocked, clock, refused]
+        [problem, disk, hook, blocked, clock, refused]
             .into_iter()
             .flatten()
             .map(|trouble| format!("{}: {trouble}", self.name))

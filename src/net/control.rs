@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
+use super::fleet::Sighting;
 use crate::trust::{
     Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation, address::Contact,
 };
@@ -41,10 +42,11 @@ pub(super) enum ControlMessage {
     Replacement(Replacement),
     Forgetting(Forgetting),
     Access(KnownAccess),
+    Sighting(Sighting),
 }
 
 impl ControlMessage {
-    const KINDS: u8 = 10;
+    const KINDS: u8 = 11;
 
     /// Those that go before `Ready`, and the rest.
     pub fn from_gossip(gossip: Gossip) -> (Vec<Self>, Vec<Self>) {

@@ -14,7 +14,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{Link, Notice, control::RunId, diagnosis::Topic, neighbours::Neighbours};
+use super::{Link, Notice, control::RunId, diagnosis::Topic, fleet::Fleet, neighbours::Neighbours};
 use crate::{
     sync::DeviceName,
     trust::{Error, Explain, Roster},
@@ -44,8 +44,11 @@ pub(super) struct Local {
 impl Local {
     pub fn new(roster: Roster, seed: u64, links: mpsc::Sender<Link>) -> Result<Arc<Self>, Error> {
         let run = getrandom::u64().explain("the system has no randomness")?;
+        let own = roster.identity();
+        // Neighbours tell a restart by the serial, and a low one only costs a second sighting.
+        let fleet = Fleet::new(own.name().clone(), own.grant().is_some(), run >> 40);
         Ok(Arc::new(Self {
-            neighbours: Mutex::new(Neighbours::new(seed, &roster.latest_neighbours())),
+            neighbours: Mutex::new(Neighbours::new(seed, &roster.latest_neighbours(), fleet)),
             roster,
             run: run.to_be_bytes(),
             hellos: AtomicU64::new(0),

@@ -3,13 +3,14 @@
 //! A [`Network`] dials and accepts the group's devices, and hands each connection over as a `Link`
 //! once both sides have said hello and exchanged revocations. `dial`, `accept`, `discovery` and
 //! `tunnel` make connections, `session` runs each one, and `local` holds what the sessions share.
-//! `docs/trust.md` has the formats.
+//! `fleet` knows which devices are running. `docs/formats.md` has the formats.
 
 mod accept;
 mod control;
 mod diagnosis;
 mod dial;
 mod discovery;
+mod fleet;
 mod link;
 mod local;
 mod neighbours;
@@ -26,6 +27,7 @@ mod tls;
 mod tunnel;
 
 pub use control::{recode_control, recode_farewell};
+pub(crate) use fleet::{Health, TICK};
 pub(crate) use link::{Closed, FrameReceiver, FrameSender, Link, LinkControl};
 pub(crate) use network::{NetConfig, Network};
 pub(crate) use report::DeviceReport;

@@ -10,6 +10,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::{sync::Notify, time::Instant};
@@ -18,8 +19,10 @@ use super::{
     DeviceReport, LinkControl, Problem,
     control::{Farewell, RunId},
     diagnosis::Diagnoses,
+    fleet::{Fleet, Health, Part, Parting, Sighting},
     link::Ending,
     report::NO_ADDRESS,
+    tls::IDLE_TIMEOUT_MS,
 };
 use crate::sync::{DeviceName, Mesh, MeshAction};
 
@@ -37,6 +40,8 @@ pub(super) struct Neighbour {
     pub is_guest: bool,
     /// Makes the session tell the device that it runs twice.
     pub twin_seen: Arc<Notify>,
+    /// Makes the session send the sightings that are due.
+    pub sightings_due: Arc<Notify>,
 }
 
 pub(super) struct Neighbours {
@@ -45,11 +50,12 @@ pub(super) struct Neighbours {
     mesh: Mesh<Neighbour>,
     /// Guests take no place in the mesh.
     guests: BTreeMap<DeviceName, Neighbour>,
+    fleet: Fleet,
     started: Instant,
 }
 
 impl Neighbours {
-    pub fn new(seed: u64, latest: &[DeviceName]) -> Self {
+    pub fn new(seed: u64, latest: &[DeviceName], fleet: Fleet) -> Self {
         let mut mesh = Mesh::new(seed);
         mesh.recall(latest);
         Self {
@@ -57,6 +63,7 @@ impl Neighbours {
             replaced: BTreeMap::new(),
             guests: BTreeMap::new(),
             mesh,
+            fleet,
             started: Instant::now(),
         }
     }
@@ -113,8 +120,14 @@ impl Neighbours {
         Ok(())
     }
 
-    pub fn admit(&mut self, name: &DeviceName, newcomer: Neighbour) -> Result<(), Farewell> {
+    pub fn admit(
+        &mut self,
+        name: &DeviceName,
+        newcomer: Neighbour,
+        part: Part,
+    ) -> Result<(), Farewell> {
         self.check_newcomer(name, &newcomer)?;
+        self.fleet.handle_connected(name, part);
         let run = newcomer.run;
         let older = self.connection(name).cloned();
         if newcomer.is_guest {
@@ -151,6 +164,7 @@ impl Neighbours {
             return;
         }
         let now = self.started.elapsed();
+        self.fleet.handle_disconnected(name, parting(ending), now);
         match ending {
             _ if self.guests.remove(name).is_some() => {}
             Ending::Said(Farewell::Misbehaved(_))
@@ -201,6 +215,47 @@ impl Neighbours {
         Some(self.started + self.mesh.next_deadline()?)
     }
 
+    pub fn handle_sighting(&mut self, from: &DeviceName, sighting: Sighting) {
+        (self.fleet).handle_sighting(from, sighting, self.started.elapsed());
+    }
+
+    pub fn take_sightings(&mut self, to: &DeviceName) -> Vec<Sighting> {
+        self.fleet.take_due(to, self.started.elapsed())
+    }
+
+    /// Makes the sightings that are due, and has the sessions send them.
+    pub fn share_health(
+        &mut self,
+        health: Health,
+        blocked: &BTreeMap<DeviceName, bool>,
+        is_listed: impl Fn(&DeviceName) -> bool,
+    ) {
+        let now = self.started.elapsed();
+        for (name, &is_blocked) in blocked {
+            self.fleet.set_blocked(name, is_blocked, now);
+        }
+        self.fleet.handle_tick(health, is_listed, now);
+        let due = self.fleet.links_with_due();
+        for neighbour in due.filter_map(|name| self.get(name)) {
+            neighbour.sightings_due.notify_one();
+        }
+    }
+
+    /// Adds what the group knows of a device, after [`complete`](Self::complete).
+    pub fn add_news(&self, report: &mut DeviceReport) {
+        let now = self.started.elapsed();
+        report.news = self.fleet.news_of(&report.name, now);
+        match (&report.problem, &report.news.via) {
+            (Some(Problem::NotNeighbour), None) if self.fleet.misses(&report.name, now) => {
+                report.problem = Some(Problem::NotHeard)
+            }
+            (Some(problem), Some(_)) if problem.is_not_found() => {
+                report.problem = Some(Problem::Indirect)
+            }
+            _ => {}
+        }
+    }
+
     /// Adds what the network knows to what the roster does.
     pub fn complete(&self, report: &mut DeviceReport) {
         if report.problem == Some(Problem::Revoked) {
@@ -233,6 +288,7 @@ impl Neighbours {
 
     fn evict(&mut self, name: &DeviceName, evicted: Neighbour) {
         evicted.control.close(Farewell::Evicted);
+        (self.fleet).handle_disconnected(name, Parting::Swapped, self.started.elapsed());
         self.diagnoses.note_problem(name, Problem::NotNeighbour);
     }
 
@@ -252,4 +308,14 @@ fn is_of_note(report: &DeviceReport, problem: &Problem) -> bool {
         Problem::Unreachable { .. } | Problem::NoAddress | Problem::NoStream
     );
     !(is_absence && report.problem == Some(Problem::GuestAway))
+}
+
+fn parting(ending: &Ending) -> Parting {
+    let silent_for = match ending {
+        Ending::Heard(Farewell::Evicted | Farewell::Redundant) => return Parting::Swapped,
+        Ending::Failed(quinn::ConnectionError::TimedOut) => IDLE_TIMEOUT_MS,
+        _ => 0,
+    };
+    let silent_for = Duration::from_millis(silent_for.into());
+    Parting::Lost { silent_for }
 }

@@ -1,6 +1,6 @@
 //! Starting and stopping the network.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rustls::time_provider::TimeProvider;
@@ -12,12 +12,12 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use super::{
-    DeviceReport, Link, Notice, Problem, StreamLink, accept, control::Farewell, dial::Dialler,
-    discovery, link::GOODBYE_TIMEOUT, local::Local, peer_address::PeerAddress, report::NO_ADDRESS,
-    socket::Socket, tls, tunnel,
+    DeviceReport, Health, Link, Notice, Problem, StreamLink, accept, control::Farewell,
+    dial::Dialler, discovery, link::GOODBYE_TIMEOUT, local::Local, peer_address::PeerAddress,
+    report::NO_ADDRESS, socket::Socket, tls, tunnel,
 };
 use crate::{
-    sync::MAX_NEIGHBOURS,
+    sync::{DeviceName, MAX_NEIGHBOURS},
     trust::{Error, Roster, address},
 };
 
@@ -146,9 +146,17 @@ impl Network {
                     (report.address, report.problem) = (None, Some(Problem::NoStream));
                 }
                 neighbours.complete(report);
+                neighbours.add_news(report);
             }
         }
         reports
+    }
+
+    /// Tells the group how this device is doing, and passes on what others told. Call it every
+    /// [`TICK`](super::TICK). `blocked` says of each neighbour whether a fault cuts the link.
+    pub(crate) fn share_health(&self, health: Health, blocked: &BTreeMap<DeviceName, bool>) {
+        let is_listed = |name: &DeviceName| self.local.roster.lists(name);
+        (self.local.neighbours()).share_health(health, blocked, is_listed);
     }
 
     pub(crate) fn notices(&self) -> Vec<Notice> {

@@ -8,6 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::fleet::News;
 use crate::{
     sync::DeviceName,
     trust::{Access, Exclusion, GroupId, Roster, listed},
@@ -30,6 +31,7 @@ pub(crate) struct DeviceReport {
     pub rtt: Option<Duration>,
     /// Why it is not connected, or why it is suspect although it is.
     pub problem: Option<Problem>,
+    pub news: News,
 }
 
 impl DeviceReport {
@@ -41,6 +43,7 @@ impl DeviceReport {
             connected: false,
             address,
             rtt: None,
+            news: News::default(),
             problem,
         };
         let members = (roster.devices().into_iter()).map(|(name, at)| {
@@ -130,7 +133,7 @@ pub enum Problem {
         /// Its own words, which may hold anything.
         reason: String,
     },
-    /// The group is too large for a full mesh. Writes reach the device through others.
+    /// The group is too large for a full mesh. Nothing is wrong.
     NotNeighbour,
     /// The route from this host carries only packets that are too small for QUIC.
     #[non_exhaustive]
@@ -148,9 +151,37 @@ pub enum Problem {
     GuestAway,
     /// Both are guests, which sync with members only.
     BothGuests,
+    /// It cannot be dialled, as behind NAT, but others reach it and pass writes on.
+    Indirect,
+    /// It is no neighbour, and no current news of it has come through one.
+    NotHeard,
 }
 
 impl Problem {
+    /// Whether it only says that the device is not where this one looked.
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(
+            self,
+            Self::NoAddress
+                | Self::NoStream
+                | Self::Unreachable { .. }
+                | Self::AnotherDevice { .. }
+                | Self::AnotherGroup { .. }
+        )
+    }
+
+    /// Whether there is nothing to mend.
+    pub(crate) fn is_harmless(&self) -> bool {
+        matches!(
+            self,
+            Self::Connecting
+                | Self::Revoked
+                | Self::GuestAway
+                | Self::NotNeighbour
+                | Self::Indirect
+        )
+    }
+
     /// What `exclusion` means for a connection to `other`.
     pub(super) fn from_exclusion(exclusion: &Exclusion, other: &DeviceName) -> Self {
         match (exclusion, exclusion.is_of(other)) {
@@ -253,7 +284,15 @@ impl fmt::Display for Problem {
             ),
             Self::NotNeighbour => write!(
                 f,
-                "not chosen as a neighbour: in a large group, writes reach it through other devices"
+                "not chosen as a neighbour: in a large group, each device connects to only a few"
+            ),
+            Self::Indirect => write!(
+                f,
+                "it cannot be dialled from here, as behind NAT or a firewall, so other devices pass writes on"
+            ),
+            Self::NotHeard => write!(
+                f,
+                "no neighbour has current news of it: check that it is running and can reach a member; news does not pass through release 1"
             ),
         }
     }
@@ -313,6 +352,13 @@ pub enum Notice {
         /// Those that this device has met.
         devices: Vec<DeviceName>,
     },
+    /// A program that acts on this device's sets cannot, and has
+    /// [said so](crate::Peer::report_failing_hook).
+    #[non_exhaustive]
+    HookFailing {
+        /// Its own words, which may hold anything.
+        reason: String,
+    },
 }
 
 impl Notice {
@@ -340,6 +386,7 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::PeerFailed { peer, problem } => write!(f, "peer {peer}: {problem}"),
+            Self::HookFailing { reason } => write!(f, "a hook is failing: {reason}"),
             Self::Refused { problem } => write!(f, "refused a connection: {problem}"),
             Self::AnotherGroupNearby { group, address } => {
                 write!(f, "another group ({group}) is nearby, at {address}")

@@ -16,6 +16,7 @@ use super::{
     Closed, FrameReceiver, FrameSender, Link, LinkControl, Notice, Problem,
     control::{ControlMessage, Farewell, Hello},
     diagnosis::{Topic, refusal},
+    fleet::Part,
     link::Ending,
     local::Local,
     neighbours::{Neighbour, Neighbours},
@@ -49,6 +50,7 @@ struct Sent {
     cursor: Cursor,
     addresses: watch::Receiver<Vec<SocketAddr>>,
     twin_seen: Arc<Notify>,
+    sightings_due: Arc<Notify>,
 }
 
 impl Session {
@@ -141,8 +143,13 @@ impl Session {
         let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
         // Under one lock, so that links are handed over in the order in which they were admitted.
         let mut neighbours = self.local.neighbours();
-        self.admit(&mut neighbours, neighbour.clone(), theirs)?;
         let release_1 = !features.has(Feature::Roster2);
+        let part = match self.grant {
+            Some(_) => Part::Guest,
+            None if release_1 => Part::Release1,
+            None => Part::Member,
+        };
+        self.admit(&mut neighbours, neighbour.clone(), theirs, part)?;
         self.local.roster.note_release_1(&self.key.name, release_1);
         slot.send(Link {
             name: self.key.name.clone(),
@@ -158,6 +165,7 @@ impl Session {
             cursor,
             addresses,
             twin_seen: neighbour.twin_seen,
+            sightings_due: neighbour.sightings_due,
         };
         Ok((sender, receiver, sent))
     }
@@ -181,6 +189,7 @@ impl Session {
             serial: if we_count { ours.serial } else { theirs.serial },
             is_guest: self.grant.is_some(),
             twin_seen: Arc::default(),
+            sightings_due: Arc::default(),
         };
         let verdict = self
             .local
@@ -209,12 +218,13 @@ impl Session {
         neighbours: &mut Neighbours,
         neighbour: Neighbour,
         hello: Hello,
+        part: Part,
     ) -> Result<(), Closed> {
         self.check_exclusions()?;
         if !self.control.is_open() {
             return Err(Closed);
         }
-        let verdict = neighbours.admit(&self.key.name, neighbour);
+        let verdict = neighbours.admit(&self.key.name, neighbour, part);
         verdict.map_err(|farewell| self.control.close(farewell))?;
         let (roster, address) = (&self.local.roster, self.control.address());
         roster.note_connected(&self.key.name);
@@ -262,6 +272,11 @@ impl Session {
             |_| self.misbehaved("a revocation or replacement was not signed by the authority");
         let exclude = |exclusion| roster.merge_exclusion(exclusion).map_err(forged);
         match message {
+            ControlMessage::Sighting(sighting) => {
+                if sighting.name == *roster.identity().name() || roster.lists(&sighting.name) {
+                    (self.local.neighbours()).handle_sighting(&self.key.name, sighting);
+                }
+            }
             _ if self.grant.is_some() => {}
             ControlMessage::Access(known) => roster.merge_access(known),
             ControlMessage::Revocation(proof) => exclude(Exclusion::Revoked(proof))?,
@@ -287,12 +302,21 @@ impl Session {
 
     async fn send_gossip(&self, sender: &mut FrameSender, mut sent: Sent) -> Result<(), Closed> {
         let mut changes = self.local.roster.changes();
+        let mut sightings = self.local.neighbours().take_sightings(&self.key.name);
         loop {
+            // The roster goes first, since a sighting of a name that is not listed is dropped.
             let (first, later) = self.gossip_since(&mut sent.cursor);
-            sender.send_control(first.into_iter().chain(later)).await?;
+            let last = sightings.drain(..).map(ControlMessage::Sighting);
+            sender
+                .send_control(first.into_iter().chain(later).chain(last))
+                .await?;
             tokio::time::sleep(GOSSIP_PAUSE).await;
             let message = tokio::select! {
                 () = changes.next() => continue,
+                () = sent.sightings_due.notified() => {
+                    sightings = self.local.neighbours().take_sightings(&self.key.name);
+                    continue;
+                }
                 () = sent.twin_seen.notified() => ControlMessage::Twin,
                 Ok(()) = sent.addresses.changed() => ControlMessage::Moved(sent.addresses.borrow().clone()),
             };

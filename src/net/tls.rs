@@ -23,7 +23,7 @@ const SETUP_FAILED: &str = "cannot set up TLS";
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// QUIC restarts this timer at the first unanswered packet, so a dead peer shows after at most
 /// this and [`KEEP_ALIVE`] together.
-const IDLE_TIMEOUT_MS: u32 = 8_000;
+pub(super) const IDLE_TIMEOUT_MS: u32 = 8_000;
 /// Longer than the gap between idle digests, so that it usually costs nothing.
 const KEEP_ALIVE: Duration = Duration::from_millis(2_500);
 const STREAM_WINDOW: u32 = 1 << 20;

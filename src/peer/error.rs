@@ -38,6 +38,9 @@ pub enum Error {
     /// A certificate, an invite, a revocation or the network.
     #[error(transparent)]
     Net(#[from] trust::Error),
+    /// A backup cannot be restored.
+    #[error(transparent)]
+    Backup(#[from] super::BackupError),
     /// The directory, or a thread for it, cannot be made.
     #[error("cannot set up {}: {cause}", dir.display())]
     #[non_exhaustive]

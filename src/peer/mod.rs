@@ -4,6 +4,7 @@
 //! a task that reads and one that writes (`link`), and commits go to a thread (`disk`).
 
 mod authored;
+mod backup;
 mod builder;
 mod catch_up;
 mod codec;
@@ -15,6 +16,7 @@ mod feed;
 mod group;
 mod guest;
 mod handle;
+mod health;
 mod history;
 mod link;
 mod map;
@@ -39,11 +41,13 @@ mod watchers;
 mod write;
 
 pub use authored::Authored;
+pub use backup::{Backup, BackupError};
 pub use builder::Builder;
 pub use codec::Undecodable;
 pub use error::Error;
 pub use feed::{Contents, Feed, FeedItem};
 pub use handle::Peer;
+pub use health::FailingHook;
 pub use history::{
     Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone, recode_history,
 };

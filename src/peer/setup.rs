@@ -167,6 +167,10 @@ fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
             Error::NotSetUp(dir.into())
         });
     }
+    make_dir(dir)
+}
+
+pub(super) fn make_dir(dir: &Path) -> Result<(), Error> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

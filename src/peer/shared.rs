@@ -17,6 +17,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     Error,
     core::Core,
+    health::{self, FailingHooks},
     history::History,
     link,
     setup::{IdentityChange, Opened, blocking, random},
@@ -44,6 +45,7 @@ pub(super) struct Shared {
     pub starts_behind: bool,
     /// Cancelled once the writes of an earlier key are made again, if there are any.
     pub unsent_settled: CancellationToken,
+    pub failing_hooks: FailingHooks,
     pub roster: Roster,
     pub network: Option<Network>,
     pub dir: Option<PathBuf>,
@@ -105,6 +107,7 @@ impl Shared {
             identity_change,
             warned_of_revocation: AtomicBool::new(false),
             unsent_settled: CancellationToken::new(),
+            failing_hooks: FailingHooks::default(),
             starts_behind,
             roster,
             network,
@@ -117,6 +120,7 @@ impl Shared {
         });
         shared.spawn(shared.clone().keep_time());
         if let Some(links) = links {
+            shared.spawn(health::keep_sharing(shared.clone()));
             shared.spawn(shared.clone().accept(links));
             shared.spawn(shared.clone().follow_members());
         }

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{IdentityChange, Peer, core::Core};
+use super::{IdentityChange, Peer, core::Core, health::VERSION};
 use crate::{
     crdt::{Fingerprint, Role, Timestamp},
     faults::{FaultCounts, FaultSpec},
@@ -19,6 +19,12 @@ use crate::{
 pub struct Status {
     /// This device.
     pub name: DeviceName,
+    /// The version of dotset that it runs.
+    #[serde(default)]
+    pub version: String,
+    /// Whether this device, or one that it knows, has a trouble that someone should mend.
+    #[serde(default)]
+    pub needs_attention: bool,
     /// Its group.
     pub group: GroupId,
     /// Whether it may invite and revoke.
@@ -97,6 +103,19 @@ pub struct DeviceStatus {
     /// What its clock shows, if that is more than 30 seconds from this one's. Sync goes on, but
     /// members expire at different moments, and expired entries may not be reclaimed.
     pub differing_clock: Option<Timestamp>,
+    /// The neighbour through which current news of it comes, unless it is connected.
+    pub via: Option<DeviceName>,
+    /// When it was last known to be running, by this device's clock.
+    pub last_seen: Option<Timestamp>,
+    /// The version of dotset that it last ran. Release 1 does not say.
+    pub version: Option<String>,
+    /// Whether its disk refuses writes. `None` without current news, or for release 1.
+    pub disk_failing: Option<bool>,
+    /// Whether a [hook](Peer::report_failing_hook) is failing there. `None` in the same cases.
+    pub hook_failing: Option<bool>,
+    /// Whether it has a trouble that someone should mend. A revoked device never has.
+    #[serde(default)]
+    pub needs_attention: bool,
 }
 
 impl Peer {
@@ -129,12 +148,15 @@ impl Peer {
             (None, Some(simulator)) => simulator.devices(),
             (None, None) => DeviceReport::from_roster(&self.shared.roster),
         };
-        let notices = network.map_or_else(
+        let mut notices = network.map_or_else(
             || Notice::from_roster(&self.shared.roster),
             Network::notices,
         );
+        notices.extend(self.shared.failing_hooks.notices());
         let udp_bytes_sent = network.map_or(0, Network::udp_bytes_sent);
-        self.shared.with(|core, now| Status {
+        let mut status = self.shared.with(|core, now| Status {
+            version: VERSION.into(),
+            needs_attention: false,
             name: identity.name().clone(),
             group: identity.group(),
             admin: identity.is_admin(),
@@ -161,7 +183,47 @@ impl Peer {
                 .into_iter()
                 .map(|device| device_status(device, core, now.wall))
                 .collect(),
-        })
+        });
+        // A guest hears only of its neighbours, and needs only one.
+        let excuses_absence =
+            status.grant.is_some() && status.peers.iter().any(|device| device.connected);
+        for device in &mut status.peers {
+            device.needs_attention = device.has_trouble(excuses_absence);
+        }
+        status.needs_attention = network.is_none() || status.has_trouble();
+        status
+    }
+}
+
+impl Status {
+    fn has_trouble(&self) -> bool {
+        // Anyone nearby can cause these two.
+        let is_ours = |notice: &Notice| {
+            !matches!(
+                notice,
+                Notice::Refused { .. } | Notice::AnotherGroupNearby { .. }
+            )
+        };
+        self.disk_error.is_some()
+            || self.conflicts > 0
+            || !self.fault_spec.is_off()
+            || (self.catching_up && !self.peers.is_empty())
+            || self.notices.iter().any(is_ours)
+            || self.peers.iter().any(|device| device.needs_attention)
+    }
+}
+
+impl DeviceStatus {
+    fn has_trouble(&self, excuses_absence: bool) -> bool {
+        let is_excused = |problem: &Problem| {
+            problem.is_harmless() || (excuses_absence && problem.is_not_found())
+        };
+        self.problem != Some(Problem::Revoked)
+            && (!self.problem.iter().all(is_excused)
+                || self.blocked
+                || self.backing_off
+                || self.differing_clock.is_some()
+                || [self.disk_failing, self.hook_failing].contains(&Some(true)))
     }
 }
 
@@ -171,7 +233,16 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
         .link_status(&device.name)
         .filter(|_| device.connected);
     let refusals = core.engine.refusals(&device.name);
+    let news = device.news;
+    let is_reached = link.is_some() || news.via.is_some();
+    let current = news.health.as_ref().filter(|_| is_reached);
     DeviceStatus {
+        disk_failing: current.map(|health| health.disk_failing),
+        hook_failing: current.map(|health| health.hook_failing),
+        version: news.health.map(|health| health.version),
+        via: news.via,
+        last_seen: news.silent_for.map(|time| now.saturating_sub(time)),
+        needs_attention: false,
         role: device.access.as_ref().map(Access::role),
         grant: device.access.as_ref().and_then(Access::grant).cloned(),
         refused: refusals.map_or(0, |refusals| refusals.count),

@@ -51,6 +51,7 @@ fn looks_the_same(a: &Status, b: &Status) -> bool {
             device.in_sync,
             device.last_in_sync.is_some(),
             device.blocked,
+            device.via.is_some(),
             device.differing_clock.is_some(),
         ];
         (
@@ -58,6 +59,11 @@ fn looks_the_same(a: &Status, b: &Status) -> bool {
             device.address,
             device.problem.clone(),
             flags,
+            (
+                device.version.clone(),
+                device.disk_failing,
+                device.hook_failing,
+            ),
         )
     };
     (a.overdue, a.catching_up) == (b.overdue, b.catching_up)

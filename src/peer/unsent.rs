@@ -57,10 +57,9 @@ pub(super) fn set_store_aside(dir: &Path, identity: &Identity) -> Result<(), Err
         .filter(|(dot, _)| replica.author_name(dot.writer) == Some(name));
     let own = Delta::new(own, replica.own_removals().within(Span::ALL).collect());
     let unsent: Delta = load(dir)?.into_iter().chain([own]).collect();
+    write(dir, &encode(&unsent))?;
     // The history has entries that the new grant may hide.
-    private_files::replace(&dir.join(FILE_NAME), &encode(&unsent))
-        .and_then(|()| history::erase(dir))
-        .map_err(|cause| failure(dir, cause))?;
+    history::erase(dir).map_err(|cause| failure(dir, cause))?;
     catch_up::mark(dir);
     store.delete()?;
     report(&unsent, identity);
@@ -181,6 +180,18 @@ fn encode(unsent: &Delta) -> Vec<u8> {
     crdt::encode(&(VERSION, unsent))
 }
 
+pub(super) fn write(dir: &Path, bytes: &[u8]) -> Result<(), Error> {
+    private_files::replace(&dir.join(FILE_NAME), bytes).map_err(|cause| failure(dir, cause))
+}
+
+pub(super) fn read(dir: &Path) -> Result<Option<Vec<u8>>, Error> {
+    match fs::read(dir.join(FILE_NAME)) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(unusable(dir, &format!("cannot be read: {error}"))),
+    }
+}
+
 fn decode(bytes: &[u8]) -> io::Result<Delta> {
     match bytes {
         [VERSION, delta @ ..] => Delta::from_bytes(delta).map_err(io::Error::other),
@@ -193,14 +204,15 @@ pub fn recode_unsent(file: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn load(dir: &Path) -> Result<Option<Delta>, Error> {
-    match fs::read(dir.join(FILE_NAME)).and_then(|bytes| decode(&bytes)) {
-        Ok(unsent) => Ok(Some(unsent)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => {
-            let cause = format!("its file `{FILE_NAME}` cannot be read: {error}");
-            Err(failure(dir, io::Error::other(cause)))
-        }
-    }
+    let unsent = read(dir)?.as_deref().map(decode).transpose();
+    unsent.map_err(|error| unusable(dir, &format!("cannot be read: {error}")))
+}
+
+fn unusable(dir: &Path, cause: &str) -> Error {
+    failure(
+        dir,
+        io::Error::other(format!("its file `{FILE_NAME}` {cause}")),
+    )
 }
 
 fn failure(dir: &Path, cause: io::Error) -> Error {

@@ -84,10 +84,18 @@ impl Identity {
     /// `None` when the directory was never set up.
     pub(crate) fn load(dir: &Path) -> Result<Option<Self>, Error> {
         let path = identity_path(dir);
-        files::read(&path, GUEST_VERSION)?
-            .map(|file: IdentityFile| Self::parse(file.credentials, file.founder))
-            .transpose()
-            .map_err(|error| files::damaged(&path, error))
+        let decode = |bytes: Vec<u8>| Self::decode(&path, &bytes);
+        files::read_bytes(&path)?.map(decode).transpose()
+    }
+
+    /// Reads what [`to_file`](Self::to_file) gave.
+    pub(crate) fn from_file(bytes: &[u8]) -> Result<Self, Error> {
+        Self::decode(&identity_path(Path::new("")), bytes)
+    }
+
+    fn decode(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
+        let file: IdentityFile = files::decode(path, bytes, GUEST_VERSION)?;
+        Self::parse(file.credentials, file.founder).map_err(|error| files::damaged(path, error))
     }
 
     /// Whether the directory was set up. Unlike `load`, it reads and checks no key.
@@ -136,12 +144,16 @@ impl Identity {
     }
 
     pub(crate) fn save(&self, dir: &Path) -> Result<(), Error> {
+        files::write_bytes(&identity_path(dir), &self.to_file())
+    }
+
+    pub(crate) fn to_file(&self) -> Vec<u8> {
         let file = IdentityFile {
             founder: self.0.founder,
             credentials: self.0.credentials.clone(),
         };
         let version = self.grant().map_or(MEMBER_VERSION, |_| GUEST_VERSION);
-        files::write(&identity_path(dir), version, &file)
+        files::encode(version, &file)
     }
 
     pub(crate) fn name(&self) -> &DeviceName {

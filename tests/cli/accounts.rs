@@ -55,6 +55,7 @@ fn a_socket_group_reaches_the_peer_and_never_the_keys() {
     let peer = serve(&["--socket-group", &OPERATORS.to_string()]);
     run(OPERATOR, &["add", "set", "x"]).ok();
     run(OPERATOR, &["invite", "b", "--admin"]).fails_with("use sudo");
+    run(OPERATOR, &["backup", "-"]).fails_with("use sudo");
     run(STRANGER, &["list", "set"]).fails_with("--socket-group");
     assert_eq!(device.list("set"), ["x"]);
     assert_eq!(fs::metadata(&device.dir).unwrap().mode() & 0o777, 0o710);

@@ -1,7 +1,7 @@
 //! Several peers.
 
 use std::{
-    io::{Read, Write},
+    io::Read,
     net::TcpStream,
     sync::atomic::{AtomicBool, Ordering},
     thread,
@@ -210,10 +210,7 @@ fn metrics_tell_of_sets_and_peers() {
         "idle connections do not pile up"
     );
 
-    let (mut http, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    http.set_read_timeout(Some(DEADLINE)).unwrap();
-    http.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    http.read_to_string(&mut page).unwrap();
+    let page = peer.metrics();
     for line in [
         "dotset_entries 3",
         "dotset_peers_connected 1",

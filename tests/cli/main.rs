@@ -4,10 +4,12 @@
 
 mod accounts;
 mod authors;
+mod backup;
 mod certificates;
 mod demo;
 mod directory;
 mod files;
+mod fleet;
 mod follow;
 mod group;
 mod guests;

@@ -2,8 +2,8 @@ use std::{
     env,
     ffi::OsStr,
     fs,
-    io::Cursor,
-    net::SocketAddr,
+    io::{self, Cursor, Write},
+    net::{SocketAddr, TcpStream},
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -12,7 +12,7 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Outcome, Process, eventually};
+use super::{DEADLINE, Outcome, Process, eventually};
 
 const THIS_RELEASE: &str = env!("CARGO_BIN_EXE_dotset");
 
@@ -192,14 +192,23 @@ impl Serving {
         }
     }
 
-    /// Where it serves metrics, once it has logged that.
+    /// Where a peer that was started with `--metrics` serves them.
+    #[track_caller]
     pub fn metrics_address(&self) -> SocketAddr {
         eventually("the address is logged", || {
-            self.process.stderr().contains("metrics at")
+            self.process.stderr().contains("/metrics")
         });
         let log = self.process.stderr();
-        let url = log.split("http://").nth(1).unwrap();
-        url.split('/').next().unwrap().parse().unwrap()
+        let (_, rest) = log.split_once("http://").unwrap();
+        rest.split_once('/').unwrap().0.parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn metrics(&self) -> String {
+        let mut http = TcpStream::connect(self.metrics_address()).unwrap();
+        http.set_read_timeout(Some(DEADLINE)).unwrap();
+        http.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        io::read_to_string(http).unwrap()
     }
 
     /// Stops the peer cleanly.

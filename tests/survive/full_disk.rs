@@ -75,6 +75,10 @@ fn a_peer_on_a_full_disk_refuses_writes_says_so_restarts_and_recovers() {
         let assert_full = || {
             eventually("reads go on", || full.ok(&["list", "theirs"]) == list);
             eventually("status says so", || full.ok(&["status"]).contains(NO_SPACE));
+            eventually("the other device knows", || {
+                let checked = roomy.run(&["status", "--check"]);
+                checked.code == Some(1) && checked.stdout.contains("connected, disk failing")
+            });
             full.run(&["add", "set", "refused"]).fails_with(NO_SPACE);
             assert_eq!(full.list("set"), ["before"]);
             let waited = full.run(&["wait"]);
@@ -96,6 +100,9 @@ fn a_peer_on_a_full_disk_refuses_writes_says_so_restarts_and_recovers() {
         fs::remove_file(ballast).unwrap();
         roomy.ok(&["wait", "--timeout", "50s"]);
         assert!(full.status()["disk_error"].is_null());
+        eventually("the other device knows", || {
+            roomy.status()["peers"][0]["disk_failing"] == false
+        });
         full.ok(&["add", "set", "later"]);
         drop(peer);
         assert_eq!(full.list("set"), ["before", "later"]);

@@ -13,9 +13,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 
 use self::formats::{Contents, Layout};
 use super::{
+    client::Client,
     directory::Directory,
     follow::{Follower, Rows, SetUpdate, Start},
     output::{note, span},
@@ -74,6 +76,8 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
     let mut mirror = Mirror {
         sets: vec![Rows::new(); 1 + args.except.len()],
         args: &args,
+        dir,
+        complaint: None,
         port: None,
         remarks: Vec::new(),
         retry: None,
@@ -105,6 +109,9 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
 
 struct Mirror<'a> {
     args: &'a Args,
+    dir: &'a Directory,
+    /// While writing or the command fails, the connection that keeps that in the peer's status.
+    complaint: Option<Client>,
     /// The set, and then those of `--except`.
     sets: Vec<Rows>,
     port: Option<u16>,
@@ -175,6 +182,10 @@ impl Mirror<'_> {
     }
 
     fn plan_retry(&mut self, outcome: Result<()>) {
+        self.complaint = outcome
+            .as_ref()
+            .err()
+            .and_then(|error| self.complain(error));
         self.retry = outcome.err().map(|error| {
             let pause = self
                 .retry
@@ -182,6 +193,15 @@ impl Mirror<'_> {
             note(format_args!("{error:#}; trying again in {}", span(pause)));
             pause
         });
+    }
+
+    /// On a new connection each time, since the peer may have restarted.
+    fn complain(&self, error: &anyhow::Error) -> Option<Client> {
+        let Args { set, file, .. } = self.args;
+        let failure = format!("the mirror of {set} to {}: {error:#}", file.display());
+        let mut client = self.dir.find_running().ok()??;
+        let request = json!({ "op": "hook", "failure": failure });
+        client.call::<Value>(request).ok().map(|_| client)
     }
 
     fn render(&self) -> formats::Rendered {

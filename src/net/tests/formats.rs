@@ -1,6 +1,7 @@
 use super::*;
 use crate::net::{
     control::{ControlMessage, Farewell, Hello},
+    fleet::{Health, Sighting},
     peer_address::PeerAddress,
 };
 
@@ -28,7 +29,31 @@ fn control_messages_keep_their_bytes_and_may_grow() {
         farewell.encode(),
         (6u32.into(), b"\x01\x01a\x02\x01\x09\x02\x07\x08".into())
     );
-    let golden: [(_, &[u8]); 10] = [
+    let sighting = Sighting {
+        name: name("a"),
+        serial: 300,
+        lost: false,
+        age_seconds: 3,
+        period_seconds: 10,
+        health: Some(Health {
+            version: "0.2.0".into(),
+            disk_failing: true,
+            hook_failing: false,
+        }),
+    };
+    let golden: [(_, &[u8]); 12] = [
+        (
+            ControlMessage::Sighting(sighting.clone()),
+            b"\x0a\x01a\xac\x02\x00\x03\x0a\x01\x050.2.0\x01\x00",
+        ),
+        (
+            ControlMessage::Sighting(Sighting {
+                lost: true,
+                health: None,
+                ..sighting
+            }),
+            b"\x0a\x01a\xac\x02\x01\x03\x0a\x00",
+        ),
         (
             ControlMessage::Hello(hello),
             b"\x0012345678\x02\x01\x00\xc0\x00\x02\x01\xd4\x39",

@@ -19,7 +19,7 @@ pub(super) const STALL: Duration = Duration::from_secs(30);
 /// How often a read that waits asks whether to go on waiting.
 const READ_TICK: Duration = Duration::from_secs(1);
 /// Members per line of a reply, in bytes. Escapes can make a line six times as long.
-const PART_BYTES: usize = 64 << 10;
+pub(super) const PART_BYTES: usize = 64 << 10;
 
 pub(super) struct Lines<'a> {
     reader: BufReader<&'a UnixStream>,

@@ -38,7 +38,8 @@ impl Peer {
 
     /// As [`open_socket`](Self::open_socket), in any directory, which is made if it is missing.
     ///
-    /// The accounts of the Unix `group` may connect too, and do all but invite and revoke. If they
+    /// The accounts of the Unix `group` may connect too, and do all but invite, revoke, forget and
+    /// back up. If they
     /// could not pass through `dir`, it is given to that group with the right to do only that.
     pub async fn open_socket_in(
         &self,

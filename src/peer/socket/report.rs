@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{JsonMember, request::Item};
 use crate::{
     crdt::{Attributed, MarkKind, Member, Policy, SetId, SetSummary, Stamp, Timestamp},
-    peer::{DeviceStatus, Peer, Status},
+    peer::{DeviceStatus, Peer, Status, health::VERSION},
 };
 
 const PROTOCOL: u32 = 1;
@@ -21,7 +21,7 @@ pub(super) fn hello(peer: &Peer) -> Value {
     let dir = peer.dir().and_then(|dir| std::path::absolute(dir).ok());
     json!({
         "protocol": PROTOCOL,
-        "version": env!("CARGO_PKG_VERSION"),
+        "version": VERSION,
         "name": peer.name(),
         "dir": dir.as_ref().and_then(|dir| dir.to_str()),
     })
@@ -124,6 +124,8 @@ pub(super) fn status(status: &Status) -> Value {
     };
     json!({
         "name": status.name,
+        "version": status.version,
+        "needs_attention": status.needs_attention,
         "role": role,
         "grant": status.grant,
         "taken_back": status.taken_back,
@@ -163,6 +165,12 @@ fn device(device: &DeviceStatus) -> Value {
         "round_trip_us": device.round_trip.map(|time| time.as_micros() as u64),
         "problem": device.problem.as_ref().map(explained),
         "blocked": device.blocked,
+        "via": device.via,
+        "last_seen_ms": device.last_seen,
+        "version": device.version,
+        "disk_failing": device.disk_failing,
+        "hook_failing": device.hook_failing,
+        "needs_attention": device.needs_attention,
         "clock_ahead_ms": device.differing_clock.map(ahead),
     })
 }

@@ -61,6 +61,10 @@ pub(super) enum Request {
         sets: Option<Vec<String>>,
     },
     Status {},
+    Hook {
+        failure: Option<String>,
+    },
+    Backup {},
     Wait {
         peers: Option<usize>,
         timeout_ms: Option<u64>,

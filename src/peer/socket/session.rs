@@ -7,12 +7,13 @@ use std::{
     time::Duration,
 };
 
+use data_encoding::BASE64;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     failure::{Code, Failure},
-    lines::Lines,
+    lines::{Lines, PART_BYTES},
     parse_set,
     reads::holds,
     report,
@@ -22,7 +23,7 @@ use super::{
 use crate::{
     InviteOptions,
     crdt::{MapId, Policy, SetId},
-    peer::Peer,
+    peer::{FailingHook, Peer},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -47,6 +48,7 @@ pub(super) fn run(server: &Server, client: &Connection) {
         peer: &server.peer,
         client,
         lines,
+        failing_hook: None,
     };
     while session.answer_next() {}
     session.lines.abandon();
@@ -57,6 +59,8 @@ pub(super) struct Session<'a> {
     pub peer: &'a Peer,
     client: &'a Connection,
     pub lines: Lines<'a>,
+    /// The client's report, which ends with its connection.
+    failing_hook: Option<FailingHook>,
 }
 
 impl Session<'_> {
@@ -119,6 +123,11 @@ impl Session<'_> {
             Request::Sets {} => self.sets(),
             Request::Export { sets } => self.export(sets),
             Request::Status {} => Ok(report::status(&self.peer.status())),
+            Request::Hook { failure } => {
+                self.failing_hook = failure.map(|reason| self.peer.report_failing_hook(&reason));
+                Ok(json!({}))
+            }
+            Request::Backup {} => self.backup(),
             Request::Wait { peers, timeout_ms } => self.wait(
                 peers,
                 timeout_ms.map_or(DEFAULT_WAIT, Duration::from_millis),
@@ -238,10 +247,19 @@ impl Session<'_> {
         Ok(json!({ "invite": invite.to_string(), "known": known, "grant": invite.grant() }))
     }
 
-    /// An invite holds keys, which the socket's group is not trusted with.
+    fn backup(&mut self) -> Outcome {
+        self.check_owner()?;
+        let backup = self.block_on(self.peer.backup())?;
+        for part in backup.as_bytes().chunks(PART_BYTES) {
+            self.lines.queue("backup", BASE64.encode(part))?;
+        }
+        Ok(json!({ "bytes": backup.as_bytes().len() }))
+    }
+
+    /// An invite and a backup hold keys, which the socket's group is not trusted with.
     fn check_owner(&self) -> Result<(), Failure> {
         let refusal =
-            "only the peer's own account and root may invite, revoke and forget: use sudo";
+            "only the peer's own account and root may invite, revoke, forget and back up: use sudo";
         self.client
             .is_owner
             .then_some(())

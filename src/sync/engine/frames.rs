@@ -20,6 +20,13 @@ pub struct LinkId {
     serial: u64,
 }
 
+impl LinkId {
+    /// The neighbour at its other end.
+    pub fn name(&self) -> &DeviceName {
+        &self.name
+    }
+}
+
 /// An open link. While the faults at either end block it, the protocol takes it for closed.
 pub(super) struct Connection {
     serial: u64,

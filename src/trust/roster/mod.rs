@@ -26,6 +26,7 @@ use crate::sync::DeviceName;
 pub(crate) const MAX_DEVICES: usize = 1024;
 /// Past this many, what gossip says of the access of further names is ignored.
 const MAX_ACCESS_RECORDS: usize = 4 * MAX_DEVICES;
+const FILE_NAME: &str = "roster.json";
 const MAX_SEEN_ADDRESSES: usize = 3;
 
 /// A handle to the roster. It works with no network running.
@@ -41,6 +42,7 @@ struct Inner {
 }
 
 /// What the group should hear of.
+#[derive(Default)]
 pub(crate) struct Gossip {
     pub revocations: Vec<Revocation>,
     pub replacements: Vec<Replacement>,
@@ -82,11 +84,33 @@ pub(crate) struct Forged;
 impl Roster {
     /// Blocks on the disk.
     pub(crate) fn open(identity: Identity, dir: Option<&Path>) -> Result<Self, Error> {
-        let path = dir.map(|dir| dir.join("roster.json"));
-        let stored = match &path {
-            Some(path) => Records::load(path, &identity)?,
-            None => None,
-        };
+        let path = dir.map(|dir| dir.join(FILE_NAME));
+        let mut stored = None;
+        if let Some(path) = &path
+            && let Some(bytes) = files::read_bytes(path)?
+        {
+            stored = Some(Records::decode(path, &bytes, &identity)?);
+        }
+        Ok(Self::new(identity, path, stored))
+    }
+
+    /// A roster in memory, from what [`to_file`](Self::to_file) gave.
+    pub(crate) fn from_file(identity: Identity, bytes: &[u8]) -> Result<Self, Error> {
+        let records = Records::decode(Path::new(FILE_NAME), bytes, &identity)?;
+        Ok(Self::new(identity, None, Some(records)))
+    }
+
+    pub(crate) fn to_file(&self) -> Vec<u8> {
+        let records = self.records().clone();
+        files::encode(FILE_VERSION, &records)
+    }
+
+    /// Saves a copy, for a peer that is yet to start in `dir`.
+    pub(crate) fn save_in(&self, dir: &Path) -> Result<(), Error> {
+        files::write_bytes(&dir.join(FILE_NAME), &self.to_file())
+    }
+
+    fn new(identity: Identity, path: Option<PathBuf>, stored: Option<Records>) -> Self {
         let records = stored.unwrap_or_else(|| Records::new(identity.group()));
         let roster = Self(Arc::new(Inner {
             identity,
@@ -99,7 +123,7 @@ impl Roster {
                 roster.merge_contact(contact.clone());
             }
         }
-        Ok(roster)
+        roster
     }
 
     pub(crate) fn identity(&self) -> &Identity {
@@ -118,6 +142,11 @@ impl Roster {
         (records.devices.iter())
             .map(|(name, device)| (name.clone(), address(name, device)))
             .collect()
+    }
+
+    /// Whether `name` is one of [`devices`](Self::devices).
+    pub(crate) fn lists(&self, name: &DeviceName) -> bool {
+        self.records().devices.contains_key(name)
     }
 
     pub(crate) fn access_of(&self, name: &DeviceName) -> Option<Access> {
@@ -199,6 +228,9 @@ impl Roster {
 
     pub(crate) fn gossip_since(&self, cursor: &mut Cursor) -> Gossip {
         let records = self.records();
+        if cursor.revision == records.revision {
+            return Gossip::default();
+        }
         let is_news = |name, revision| {
             revision > cursor.revision && !(cursor.for_guest && records.is_guest(name))
         };

@@ -95,10 +95,9 @@ impl Records {
         }
     }
 
-    pub fn load(path: &Path, identity: &Identity) -> Result<Option<Self>, Error> {
-        let Some(mut records) = files::read::<Self>(path, FILE_VERSION)? else {
-            return Ok(None);
-        };
+    /// Errors name `path` as the place of `bytes`.
+    pub fn decode(path: &Path, bytes: &[u8], identity: &Identity) -> Result<Self, Error> {
+        let mut records: Self = files::decode(path, bytes, FILE_VERSION)?;
         if records.group != identity.group() {
             return Err(files::damaged(path, "it belongs to another group"));
         }
@@ -119,7 +118,7 @@ impl Records {
             return Err(files::damaged(path, "a replacement has a bad signature"));
         }
         records.devices.remove(identity.name());
-        Ok(Some(records))
+        Ok(records)
     }
 
     pub fn revocation_of(&self, name: &DeviceName) -> Option<&Revocation> {

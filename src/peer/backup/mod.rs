@@ -1,0 +1,208 @@
+//! One file with a device's keys, roster and sets, taken while it runs.
+
+mod error;
+mod format;
+
+use std::{
+    fmt,
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::Path,
+    time::{Duration, UNIX_EPOCH},
+};
+
+pub use error::BackupError;
+use format::{Contents, MAGIC};
+
+use super::{
+    Error, Peer, catch_up,
+    setup::{blocking, make_dir, random},
+    unsent,
+};
+use crate::{
+    crdt::Writer,
+    store::{DirLock, Store},
+    sync::{Commit, DeviceName, Engine, Now, Settings},
+    trust::{GroupId, Identity, Roster},
+};
+
+const BATCH_CHECK: Duration = Duration::from_millis(1);
+
+/// A device's keys, known devices, sets and maps at one moment, from [`Peer::backup`]. Whoever has
+/// it can act as that device, so keep it secret. It holds no history.
+pub struct Backup {
+    bytes: Vec<u8>,
+    identity: Identity,
+}
+
+/// A backup whose every part has been checked.
+struct Unpacked<'a> {
+    contents: Contents<'a>,
+    identity: Identity,
+    roster: Roster,
+    state: Commit,
+}
+
+impl Peer {
+    /// Takes a backup, while writes and sync go on. It has every write that had returned, and
+    /// works even if the disk is failing.
+    pub async fn backup(&self) -> Result<Backup, Error> {
+        let shared = self.shared.clone();
+        // Before the state, which may come to hold these writes, whereupon the file goes.
+        let dir = shared.dir.clone();
+        let unsent = blocking(move || dir.map(|dir| unsent::read(&dir)).transpose()).await?;
+        let (state, has_caught_up) = loop {
+            self.running()?;
+            let whole = shared.with(|core, _| {
+                (core.open_batches == 0 && !core.panicked)
+                    .then(|| (core.engine.snapshot(), core.engine.has_caught_up()))
+            });
+            match whole {
+                Some(whole) => break whole,
+                None => tokio::time::sleep(BATCH_CHECK).await,
+            }
+        };
+        blocking(move || {
+            let contents = Contents {
+                identity: &shared.identity.to_file(),
+                roster: &shared.roster.to_file(),
+                catching_up: shared.starts_behind && !has_caught_up,
+                unsent: &unsent.flatten().unwrap_or_default(),
+                state: &state.to_bytes(),
+            };
+            Ok(Backup {
+                bytes: contents.to_bytes(),
+                identity: shared.identity.clone(),
+            })
+        })
+        .await
+    }
+}
+
+impl Backup {
+    /// Takes the bytes of a backup, and checks all of them.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, BackupError> {
+        let identity = unpack(&bytes)?.identity;
+        Ok(Self { bytes, identity })
+    }
+
+    /// What to store.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The device that it is of.
+    pub fn name(&self) -> &DeviceName {
+        self.identity.name()
+    }
+
+    /// That device's group.
+    pub fn group(&self) -> GroupId {
+        self.identity.group()
+    }
+
+    /// Writes a file that only this account can read, and blocks until it is on disk. An earlier
+    /// backup at `path` is replaced all at once, and any other file is refused.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), BackupError> {
+        let path = path.as_ref();
+        let failed = |cause| BackupError::Write {
+            path: path.into(),
+            cause,
+        };
+        if !may_replace(path).map_err(failed)? {
+            return Err(BackupError::WouldReplace(path.into()));
+        }
+        let write = || {
+            let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+            let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+            let mut draft = tempfile::NamedTempFile::with_prefix_in(".dotset-", dir)?;
+            draft.as_file_mut().write_all(&self.bytes)?;
+            draft.as_file().sync_all()?;
+            draft.persist(&path)?;
+            File::open(dir)?.sync_all()
+        };
+        write().map_err(failed)
+    }
+
+    /// Sets `dir` up as the device that was backed up, and blocks until that is on disk. It
+    /// refuses a directory that holds a device. Start a peer there with
+    /// [`Builder::dir`](crate::Builder::dir), once the original has stopped for good.
+    pub fn restore(&self, dir: impl AsRef<Path>) -> Result<(), Error> {
+        let (dir, unpacked) = (dir.as_ref(), unpack(&self.bytes)?);
+        let check_empty = || match Identity::exists(dir)? || Store::exists(dir) {
+            true => Err(Error::from(BackupError::NotEmpty(dir.into()))),
+            false => Ok(()),
+        };
+        check_empty()?;
+        make_dir(dir)?;
+        let _lock = DirLock::try_acquire(dir)?;
+        check_empty()?;
+        let owner = unsent::owner_of(&unpacked.identity);
+        let (mut store, _) = Store::open(dir, owner, Writer::new(random()))?;
+        unpacked.write(&mut store, dir).inspect_err(|_| {
+            // So that it can be tried again. The first error is the one to tell.
+            store.delete().ok();
+        })
+    }
+}
+
+impl Unpacked<'_> {
+    /// The identity goes last, since no peer starts without it.
+    fn write(&self, store: &mut Store, dir: &Path) -> Result<(), Error> {
+        store.commit(&self.state)?;
+        self.roster.save_in(dir)?;
+        if !self.contents.unsent.is_empty() {
+            unsent::write(dir, self.contents.unsent)?;
+        }
+        if self.contents.catching_up {
+            catch_up::mark(dir);
+        }
+        Ok(self.identity.save(dir)?)
+    }
+}
+
+fn unpack(bytes: &[u8]) -> Result<Unpacked<'_>, BackupError> {
+    let contents = Contents::from_bytes(bytes)?;
+    let unreadable = |part| move |_| BackupError::damaged(format!("its {part} cannot be read"));
+    let identity = Identity::from_file(contents.identity).map_err(unreadable("keys"))?;
+    let roster =
+        Roster::from_file(identity.clone(), contents.roster).map_err(unreadable("roster"))?;
+    // The engine refuses a state of another grant, so a guest's never becomes a member's.
+    let settings = Settings {
+        grant: identity.grant().cloned(),
+        ..Settings::default()
+    };
+    let before_any_deadline = Now {
+        monotonic: Duration::ZERO,
+        wall: UNIX_EPOCH.into(),
+    };
+    let engine = Engine::open([contents.state], settings, random, before_any_deadline);
+    Ok(Unpacked {
+        state: engine.map_err(BackupError::damaged)?.snapshot(),
+        contents,
+        identity,
+        roster,
+    })
+}
+
+/// Whether there is nothing at `path`, an empty file, or a backup.
+fn may_replace(path: &Path) -> io::Result<bool> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
+        Ok(old) if !old.is_file() => Ok(false),
+        _ => {
+            let mut start = Vec::new();
+            (File::open(path)?.take(MAGIC.len() as u64)).read_to_end(&mut start)?;
+            Ok(MAGIC.starts_with(&start))
+        }
+    }
+}
+
+impl fmt::Debug for Backup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Backup")
+            .field("name", self.name())
+            .field("group", &self.group())
+            .finish_non_exhaustive()
+    }
+}
