@@ -13,7 +13,9 @@ mod machine;
 mod network;
 
 mod discovery;
+mod fleet;
 mod hosts;
+mod lists;
 mod nat;
 mod outages;
 mod recipes;

@@ -263,11 +263,11 @@ fn start_fail2ban(machine: &Machine) -> Process {
 
 #[test]
 #[ignore = "needs root and fail2ban"]
-fn a_line_in_one_hosts_log_blocks_the_address_everywhere_and_unbans_go_both_ways() {
+fn a_line_in_one_guests_log_blocks_the_address_everywhere_and_unbans_go_both_ways() {
     const OFFENDER: &str = "203.0.113.7";
     let lan = Lan::new(Addressing::DualStack);
     let (founder, server) = founder_and_server(&lan);
-    let web = install(&lan, &founder, "web", &[]);
+    let web = install(&lan, &founder, "web", &["--add", "bans"]);
     let firewall = format!("exec {}", command_of("dotset-bans.service"));
     let _firewalls =
         [&server, &web].map(|host| Process::spawn(&mut as_account(host, MIRROR, &firewall)));
