@@ -31,7 +31,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// Starts 2 to 256 peers, connected as real ones would be. The seed decides everything random.
+    /// Starts 2 to 1,000 peers, connected as real ones would be. The seed decides everything random.
     #[track_caller]
     pub fn new(peers: usize, seed: u64) -> Self {
         let mut setup = Setup::plain(peers, seed);

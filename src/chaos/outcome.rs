@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, ops::AddAssign, time::Duration};
 
 use super::{Invariant, Mishap, step::PeerId};
-use crate::{faults::FaultCounts, sync::DeviceName};
+use crate::{faults::FaultCounts, sync::{DeviceName, Message, TreeMessage}};
 
 /// The result of one run.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,6 +88,14 @@ pub struct Stats {
     pub messages: u64,
     /// Their bytes.
     pub bytes: u64,
+    /// Of those, the bytes of Asks and Answers.
+    pub repair_bytes: u64,
+    /// And of all else but pushes: digests, lists of neighbours, and the messages that keep the tree.
+    pub control_bytes: u64,
+    /// Names of pushes that were sent in their place, in a group with a tree.
+    pub announced: u64,
+    /// Times that such a push was missed, and asked for.
+    pub asked_for: u64,
     /// What the faults did to them. `blocked` counts those lost to partitions and crashes too.
     pub faults: FaultCounts,
     /// Messages that arrived with dots in them.
@@ -147,6 +155,24 @@ impl Stats {
         }
         self.slowest_convergence = self.slowest_convergence.max(time);
     }
+
+    /// Counts a message that was sent, and says whether peers that agree may send it.
+    pub(super) fn count_message(&mut self, message: &Message, bytes: u64) -> bool {
+        self.messages += 1;
+        self.bytes += bytes;
+        match message {
+            Message::Push(..) => {}
+            Message::Ask(_) | Message::Answer(_) => self.repair_bytes += bytes,
+            _ => self.control_bytes += bytes,
+        }
+        match message {
+            Message::Tree(TreeMessage::Have(names)) => self.announced += names.len() as u64,
+            Message::Tree(TreeMessage::Want(names)) => self.asked_for += names.len() as u64,
+            Message::Digest(_) | Message::Neighbours(_) | Message::TakenBack(_) | Message::Tree(_) => return true,
+            _ => {}
+        }
+        false
+    }
 }
 
 impl AddAssign for Stats {
@@ -159,6 +185,10 @@ impl AddAssign for Stats {
         }
         self.messages += other.messages;
         self.bytes += other.bytes;
+        self.repair_bytes += other.repair_bytes;
+        self.control_bytes += other.control_bytes;
+        self.announced += other.announced;
+        self.asked_for += other.asked_for;
         self.faults += other.faults;
         self.merged += other.merged;
         self.merged_to_no_effect += other.merged_to_no_effect;

@@ -68,7 +68,7 @@ pub(super) const LARGEST_FIXED: usize = MAX_NEIGHBOURS + 1;
 
 impl Plan {
     /// The largest group.
-    pub const MAX_PEERS: usize = 256;
+    pub const MAX_PEERS: usize = 1000;
     /// The most guests.
     pub const MAX_GUESTS: usize = 1000;
     /// The most operations in one run.

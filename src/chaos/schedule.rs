@@ -44,6 +44,8 @@ pub(super) struct Setup {
     pub frame_bytes: usize,
     pub exact_bytes: usize,
     pub queue_bytes: usize,
+    /// A group with more members than this pushes along a tree.
+    pub tree_above: usize,
     pub grace: Duration,
     pub flaw: Option<Flaw>,
 }
@@ -66,6 +68,7 @@ impl Setup {
             frame_bytes: shipped.frame_bytes,
             exact_bytes: shipped.exact_bytes,
             queue_bytes: shipped.push_queue_bytes,
+            tree_above: shipped.largest_without_tree,
             grace: shipped.expiry_grace,
             flaw: None,
         }
@@ -76,6 +79,7 @@ impl Setup {
             frame_bytes: self.frame_bytes,
             exact_bytes: self.exact_bytes,
             push_queue_bytes: self.queue_bytes,
+            largest_without_tree: self.tree_above,
             expiry_grace: self.grace,
             ..Settings::default()
         }

@@ -122,6 +122,7 @@ impl Shrinker<'_> {
         self.attempt(|schedule| schedule.setup.frame_bytes = plain.frame_bytes);
         self.attempt(|schedule| schedule.setup.exact_bytes = plain.exact_bytes);
         self.attempt(|schedule| schedule.setup.queue_bytes = plain.queue_bytes);
+        self.attempt(|schedule| schedule.setup.tree_above = plain.tree_above);
         self.attempt(|schedule| schedule.setup.grace = plain.grace);
     }
 

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
-use super::{Dot, Entry, Run};
+use super::{Delta, Dot, Entry, Run};
 
 /// 128 bits that are equal when two replicas hold the same state, however they came by it.
 ///
@@ -31,6 +31,15 @@ impl HashSum {
     pub fn of_seen(run: Run) -> Self {
         let hash = |dot| Self(xxh3_128(&dot_bytes(dot)));
         hash(run.span().end) - hash(run.span().start)
+    }
+}
+
+impl Delta {
+    /// 64 bits that depend on the content alone, and not on how it is encoded.
+    pub(crate) fn short_hash(&self) -> u64 {
+        let live = self.live().map(|(dot, entry)| HashSum::of_entry(dot, entry));
+        let removed = self.removed.runs().iter().copied().map(HashSum::of_seen);
+        live.chain(removed).sum::<HashSum>().0 as u64
     }
 }
 

@@ -19,6 +19,8 @@ const ANSWER_HEADER: usize = 16;
 
 /// An Answer whose delta may take more bytes than this is not sent twice.
 const LARGE: usize = 900;
+/// Nor is one that names more busy writers than this.
+const MANY_SPANS: usize = 48;
 
 /// One neighbour's Asks. Each is answered when the link has room, from the state at that time.
 #[derive(Default)]
@@ -77,6 +79,10 @@ impl Responder {
             .iter()
             .any(|id| id.number == ask.id.number)
         {
+            // A closing Ask with no items would take an empty `rest` for its end.
+            if ask.since.is_some() && !(1..=MANY_SPANS).contains(&ask.items.len()) {
+                return Answer::walk_again(ask.id);
+            }
             return Answer {
                 rest: spans.collect(),
                 ..Answer::empty(ask.id)
@@ -86,10 +92,7 @@ impl Responder {
             .since
             .map_or(Some(Vec::new()), |rank| gains.since(rank, replica))
         else {
-            return Answer {
-                again: vec![Span::ALL],
-                ..Answer::empty(ask.id)
-            };
+            return Answer::walk_again(ask.id);
         };
         let mut answer = answer_items(replica, ask, settings);
         if ask.since.is_some() {
@@ -98,7 +101,8 @@ impl Responder {
                 .filter(|&busy| !spans.clone().any(|span| span == busy))
                 .collect();
         }
-        if answer.delta.size_bound() > LARGE {
+        let names_many = ask.since.is_some() && answer.again.len() > MANY_SPANS;
+        if answer.delta.size_bound() > LARGE || names_many {
             self.answered_at_length.truncate(4 * WINDOW);
             self.answered_at_length.push_front(ask.id);
         }
@@ -107,6 +111,13 @@ impl Responder {
 }
 
 impl Answer {
+    fn walk_again(id: AskId) -> Self {
+        Self {
+            again: vec![Span::ALL],
+            ..Self::empty(id)
+        }
+    }
+
     fn empty(id: AskId) -> Self {
         Self {
             id,

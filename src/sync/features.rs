@@ -12,6 +12,8 @@ pub(crate) enum Feature {
     Roster2,
     /// Knows of guests. A guest that does not would take its view for the whole state.
     Guests1,
+    /// Takes a place in the tree of a large group.
+    Tree1,
 }
 
 impl Feature {
@@ -20,6 +22,7 @@ impl Feature {
         (Self::Sync2, "sync-2"),
         (Self::Roster2, "roster-2"),
         (Self::Guests1, "guests-1"),
+        (Self::Tree1, "tree-1"),
     ];
 
     const fn bit(self) -> u32 {

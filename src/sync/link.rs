@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    DeviceName, Feature, Features, Now, Settings, WaitId,
+    DeviceName, Feature, Features, Settings, WaitId,
     answer::Responder,
     clock::RemoteClock,
     guests::{GuestLink, ViewId, Views},
@@ -11,6 +11,8 @@ use super::{
     message::Digest,
     pass::{Context, Pace, Pass},
     push::PushQueue,
+    steady::Flow,
+    tree::{Edge, Role},
     wait::WaitState,
 };
 use crate::crdt::{Fingerprint, Replica, Timestamp};
@@ -18,8 +20,9 @@ use crate::crdt::{Fingerprint, Replica, Timestamp};
 /// The time between digests while the two sides differ or someone waits, and while they agree.
 pub(crate) const BUSY_TICK: Duration = Duration::from_millis(200);
 pub(crate) const IDLE_TICK: Duration = Duration::from_secs(2);
-/// While writes keep coming, digests differ by what is in flight. Passes are then this far apart.
-const STEADY_PASS_INTERVAL: Duration = Duration::from_secs(1);
+/// While writes keep coming, digests differ by what is in flight. Passes are then this far
+/// apart, and so are digests within a tree.
+pub(super) const STEADY_PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// The side with the higher rank lets the other pull first, for this many digests.
 const HEAD_START: u32 = 3;
 /// A neighbour whose rank is this far ahead, or a quarter, has much to give.
@@ -49,6 +52,8 @@ pub(super) struct Link {
     pub taken_back: u64,
     /// Whom the neighbour pushes to itself.
     pub reaches: Arc<BTreeSet<DeviceName>>,
+    /// If both ends are members that can be in a tree.
+    pub edge: Option<Edge>,
     pub pushes: PushQueue,
     pub responder: Responder,
     pub pass: Option<Pass>,
@@ -59,6 +64,7 @@ pub(super) struct Link {
     pub digest_due: bool,
     /// The digest has been due for a whole tick.
     digest_late: bool,
+    digest_sent_at: Duration,
     next_tick: Duration,
     ticks_since_change: u32,
     /// The fingerprints in the latest digest each way.
@@ -75,14 +81,17 @@ pub(super) struct Link {
     apart_since: Option<Duration>,
     /// The last time at which the two were known to agree.
     pub in_sync_at: Option<Duration>,
-    differing_digests: u32,
+    /// Since the last pass, or the last equal one.
+    pub differing_digests: u32,
     wants_pass: bool,
     last_pass_at: Option<Duration>,
 }
 
 impl Link {
-    pub fn new(features: Features, guest: Option<GuestLink>, now: Duration) -> Self {
+    pub fn new(features: Features, guest: Option<GuestLink>, settings: &Settings, now: Duration) -> Self {
+        let joins_members = guest.is_none() && settings.grant.is_none();
         Self {
+            edge: (joins_members && features.has(Feature::Tree1)).then(Edge::default),
             features,
             taken_back: 0,
             pass_for: None,
@@ -101,6 +110,7 @@ impl Link {
             announcement_due: true,
             digest_due: true,
             digest_late: false,
+            digest_sent_at: now,
             next_tick: now + BUSY_TICK,
             ticks_since_change: 0,
             heard: None,
@@ -111,6 +121,19 @@ impl Link {
             wants_pass: false,
             last_pass_at: None,
         }
+    }
+
+    pub fn is_in_tree(&self) -> bool {
+        (self.edge.as_ref()).is_some_and(|edge| edge.role() != Role::Outside)
+    }
+
+    /// Whether the two have yet to agree, or to finish a pass.
+    pub fn is_new(&self) -> bool {
+        self.in_sync_at.or(self.last_pass_at).is_none()
+    }
+
+    pub fn is_pulling(&self) -> bool {
+        self.wants_pass || self.pass.is_some()
     }
 
     pub fn view(&self) -> Option<ViewId> {
@@ -140,29 +163,24 @@ impl Link {
             || self.ticks_since_change.is_multiple_of(ANNOUNCE_EVERY)
     }
 
-    /// Decides whether the digest calls for a pass. `written_at` is the time of the last write,
-    /// made here or pushed here.
-    pub fn handle_digest(
-        &mut self,
-        digest: &Digest,
-        replica: &Replica,
-        written_at: Option<Duration>,
-        now: Now,
-    ) {
+    /// Decides whether the digest calls for a pass, and says so.
+    pub fn handle_digest(&mut self, digest: &Digest, replica: &Replica, flow: Flow, now: Duration) -> bool {
         self.heard = Some(digest.fingerprint);
         self.their_rank = Some(digest.rank);
         if digest.fingerprint == replica.fingerprint() {
             self.differing_digests = 0;
-            return;
+            return false;
         }
         self.differing_digests = self.differing_digests.saturating_add(1);
-        let within =
-            |moment: Option<Duration>, span| moment.is_some_and(|at| now.monotonic < at + span);
         let ahead = replica.rank() > digest.rank && self.differing_digests <= HEAD_START;
-        let steady =
-            within(written_at, BUSY_TICK) && within(self.last_pass_at, STEADY_PASS_INTERVAL);
-        self.wants_pass |=
-            self.pass.is_none() && !ahead && !steady && !self.has_pulled(replica.fingerprint());
+        let may_pull = match flow {
+            Flow::Quiet => true,
+            Flow::Steady => (self.last_pass_at).is_none_or(|at| at + STEADY_PASS_INTERVAL <= now),
+            Flow::Held => false,
+        };
+        let calls = !self.is_pulling() && !ahead && may_pull && !self.has_pulled(replica.fingerprint());
+        self.wants_pass |= calls;
+        calls
     }
 
     /// A guest and a member can differ for long, with nothing that either may give the other.
@@ -286,19 +304,30 @@ impl Link {
         (self.digest_due || self.wait.has_echo()) && (self.pushes.is_empty() || self.digest_late)
     }
 
-    pub fn handle_digest_sent(&mut self, own: Fingerprint) {
+    pub fn handle_digest_sent(&mut self, own: Fingerprint, now: Duration) {
+        self.digest_sent_at = now;
         (self.digest_due, self.digest_late, self.told) = (false, false, Some(own));
     }
 
-    pub fn handle_timeout(&mut self, now: Duration) {
+    /// `is_flowing` is whether writes keep coming, and no wait needs digests.
+    pub fn handle_timeout(&mut self, is_flowing: bool, now: Duration) {
         if self.next_tick <= now {
             self.next_tick = now + IDLE_TICK;
-            self.ticks_since_change = self.ticks_since_change.wrapping_add(1);
-            (self.digest_due, self.digest_late) = (true, self.digest_due);
-            self.announcement_due |= self.is_announcing();
+            if !(is_flowing && self.is_in_tree() && now < self.digest_sent_at + STEADY_PASS_INTERVAL) {
+                self.tick();
+            }
         }
         if let Some(pass) = &mut self.pass {
             pass.handle_timeout(self.pace, now);
+        }
+    }
+
+    fn tick(&mut self) {
+        self.ticks_since_change = self.ticks_since_change.wrapping_add(1);
+        (self.digest_due, self.digest_late) = (true, self.digest_due);
+        self.announcement_due |= self.is_announcing();
+        if let Some(edge) = &mut self.edge {
+            edge.handle_tick(self.ticks_since_change.is_multiple_of(ANNOUNCE_EVERY));
         }
     }
 

@@ -18,6 +18,7 @@ pub(crate) const FRAME_HEADER: usize = 2;
 pub(super) const MAX_ASK_ITEMS: usize = 256;
 pub(super) const MAX_ASK_BYTES: usize = 16 * 1024;
 const MAX_NEIGHBOURS: usize = 256;
+pub(super) const MAX_PUSH_NAMES: usize = 1024;
 /// Kinds that a later release may send to any neighbour but release 1. They are skipped.
 const OPTIONAL_KINDS: Range<u8> = 64..96;
 
@@ -38,6 +39,7 @@ pub(crate) enum Message {
     Blocked(bool),
     /// How many of a guest's entries the sender has taken back on this link.
     TakenBack(u64),
+    Tree(TreeMessage),
     /// One of the [`OPTIONAL_KINDS`].
     Later,
 }
@@ -51,6 +53,45 @@ pub(crate) enum Source {
     Unknown,
     /// Nobody: the entries had expired.
     Expiry,
+}
+
+/// What the members of a large group say to keep their tree.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum TreeMessage {
+    Place {
+        /// `None` once the sender takes the group for a small one again.
+        place: Option<Place>,
+        /// Whether the sender has the receiver for its parent.
+        is_child: bool,
+        /// In microseconds, by the sender's monotonic clock.
+        sent_at: u64,
+    },
+    /// Answers the `Place` with this time.
+    Heard { sent_at: u64 },
+    /// "These pushes have come to me."
+    Have(Vec<PushName>),
+    /// "Send me these, and whole pushes for a while."
+    Want(Vec<PushName>),
+}
+
+/// Where a member is in the tree. The lesser is the better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    #[serde(with = "postcard::fixint::le")]
+    pub root: u64,
+    /// How many links away that is.
+    pub depth: u8,
+}
+
+/// A hash of a push's content, since a remove has no dot to go by. It would let a guest test
+/// guesses at hidden content, so no guest is told one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct PushName(#[serde(with = "postcard::fixint::le")] pub u64);
+
+impl PushName {
+    pub fn of(delta: &Delta) -> Self {
+        Self(delta.short_hash())
+    }
 }
 
 /// The sender's state in brief.
@@ -151,6 +192,12 @@ impl Message {
             }
             Wire::Neighbours(names) => Self::Neighbours(names),
             Wire::TakenBack(count) => Self::TakenBack(count),
+            Wire::Tree(TreeMessage::Have(names) | TreeMessage::Want(names))
+                if names.len() > MAX_PUSH_NAMES =>
+            {
+                return Err(DecodeError::Invalid("too many names of pushes"));
+            }
+            Wire::Tree(message) => Self::Tree(message),
             Wire::Blocked(blocked) => Self::Blocked(blocked),
         })
     }
@@ -185,6 +232,8 @@ enum Wire<'a> {
     },
     PushFrom(Source, #[serde(borrow)] WireDelta<'a>),
     TakenBack(u64),
+    // Only for a neighbour with `Feature::Tree1`.
+    Tree(TreeMessage),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -262,6 +311,7 @@ impl<'a> Wire<'a> {
         Some(match message {
             Message::Later => return None,
             Message::TakenBack(count) => Self::TakenBack(*count),
+            Message::Tree(message) => Self::Tree(message.clone()),
             Message::Digest(digest) => Self::Digest(*digest),
             Message::Push(Source::Sender, delta) => Self::Push(delta.as_ref().into()),
             Message::Push(source, delta) => Self::PushFrom(source.clone(), delta.as_ref().into()),

@@ -1,8 +1,9 @@
 //! Push and repair, as a state machine without I/O.
 //!
-//! A write is *pushed* to every neighbour at once. Pushes may be lost, so neighbours also trade
-//! digests of their state, and one that sees a difference *repairs* it: it asks about ever
-//! smaller ranges of dots until it has pulled what it lacks. Repair alone is enough to converge.
+//! A write is *pushed* to every neighbour at once, or in a large group along a tree. Pushes may be
+//! lost, so neighbours also trade digests of their state, and one that sees a difference *repairs*
+//! it: it asks about ever smaller ranges of dots until it has pulled what it lacks. Repair alone is
+//! enough to converge.
 //!
 //! The [`Engine`] is handed time, randomness, messages and finished commits, and makes every
 //! decision. A running peer and the simulator are two drivers of it. `docs/protocol.md`
@@ -29,8 +30,10 @@ mod pass;
 mod push;
 mod removals;
 mod settings;
+mod steady;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod turns;
 mod wait;
 
@@ -40,7 +43,7 @@ pub(crate) use self::{
     features::{Feature, Features},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
-    message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Message, Source},
+    message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Message, Source, TreeMessage},
     removals::Removals,
 };
 pub use self::{

@@ -13,6 +13,9 @@ pub(super) struct Push {
     /// How many dots it removes. A run of any length takes only a few bytes.
     removals: u64,
     source: Source,
+    /// Relayed frames are never joined. A frame is passed on whole if any of it is new, so
+    /// joined ones would snowball, with old writes riding round the group on new ones.
+    can_join: bool,
 }
 
 impl Push {
@@ -21,15 +24,30 @@ impl Push {
         Self {
             bytes: delta.size_bound(),
             removals: lengths.fold(0, u64::saturating_add),
+            can_join: source == Source::Sender,
             delta,
             source,
         }
     }
 
-    /// Relayed frames are never joined. A frame is passed on whole if any of it is new, so
-    /// joined ones would snowball, with old writes riding round the group on new ones.
-    fn can_join(&self) -> bool {
-        self.source == Source::Sender
+    /// Makes it a frame of its own on every link.
+    pub fn sealed(self) -> Self {
+        Self {
+            can_join: false,
+            ..self
+        }
+    }
+
+    pub fn delta(&self) -> &Delta {
+        &self.delta
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_expiry(&self) -> bool {
+        self.source == Source::Expiry
     }
 }
 
@@ -100,8 +118,7 @@ impl PushQueue {
         let (mut bytes, mut removals) = (first.bytes, first.removals);
         let mut joined = Vec::new();
         while let Some(next) = self.pushes.pop_front_if(|next| {
-            first.can_join()
-                && next.can_join()
+            first.can_join && next.can_join
                 && bytes + next.bytes <= settings.push_bytes()
                 && removals + next.removals <= settings.slice_len() as u64
         }) {

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use super::{DeviceName, Grant, MAX_FRAME};
+use super::{DeviceName, Grant, MAX_FRAME, MAX_NEIGHBOURS};
 
 /// The choices for starting an [`Engine`](super::Engine). Set the fields of the default.
 #[derive(Clone, Debug)]
@@ -15,6 +15,8 @@ pub struct Settings {
     pub(crate) exact_bytes: usize,
     /// A neighbour with more pushes than this waiting loses them, and is caught up by repair.
     pub(crate) push_queue_bytes: usize,
+    /// A group with more members than this pushes along a tree.
+    pub(crate) largest_without_tree: usize,
     /// How long an expired entry is kept before it is retired. The default is five minutes.
     pub expiry_grace: Duration,
     /// Whether the caller stores commits, as by default. If not, there are none, and everything
@@ -58,6 +60,7 @@ impl Default for Settings {
             frame_bytes: *Self::FRAME_BYTES.end(),
             exact_bytes: 512,
             push_queue_bytes: 4 << 20,
+            largest_without_tree: MAX_NEIGHBOURS + 1,
             expiry_grace: Duration::from_secs(300),
             durable: true,
             grant: None,

@@ -116,7 +116,7 @@ fn what_cannot_be_run_is_an_error_that_names_the_cause() {
     fs::write(dir.path().join("newer"), "dotset-chaos 2").unwrap();
     fs::write(dir.path().join("huge"), vec![b'\n'; 9 << 20]).unwrap();
     for (args, cause) in [
-        ("--peers 1000", "2 to 256 peers"),
+        ("--peers 1001", "2 to 1000 peers"),
         ("--ops 1000000", "at most 10000 operations"),
         ("--runs 0", "--runs"),
         ("--seed 18446744073709551615 --runs 2", "lower --seed"),

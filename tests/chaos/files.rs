@@ -82,7 +82,7 @@ fn a_bad_schedule_is_refused_with_its_line_and_cause() {
         ("dotset-chaos 1\n0ms heal".into(), "`peers 3` must follow"),
         (
             "dotset-chaos 1\npeers 1000000".into(),
-            "line 2: \"1000000\" is no whole number from 2 to 256",
+            "line 2: \"1000000\" is no whole number from 2 to 1000",
         ),
         (
             "dotset-chaos 1\npeers 100".into(),

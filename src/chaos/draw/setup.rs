@@ -39,6 +39,12 @@ pub fn draw_setup(plan: &Plan, tested: Tested, seed: u64, rng: &mut Rng) -> Setu
         frame_bytes: pick(rng, &[100, 300, 1000, plain.frame_bytes]),
         exact_bytes: pick(rng, &[16, 64, plain.exact_bytes]),
         queue_bytes: pick(rng, &[500, plain.queue_bytes, plain.queue_bytes]),
+        // A few members stand in for a large group. With 3, some may take it for a small one.
+        tree_above: match seed % 4 {
+            1 if plan.peers.is_none() => 1,
+            3 if plan.peers.is_none() => 3,
+            _ => plain.tree_above,
+        },
         grace: millis(pick(rng, &[500, 3000])),
         flaw: plan.flaw,
         ..plain.clone()

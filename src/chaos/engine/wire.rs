@@ -82,13 +82,8 @@ impl World {
                 "made a message too long for a frame",
             )
         };
-        self.stats.bytes += made.bytes.ok_or_else(too_long)? as u64;
-        self.stats.messages += 1;
-        let is_idle = matches!(
-            made.message,
-            Message::Digest(_) | Message::Neighbours(_) | Message::TakenBack(_)
-        );
-        self.subject.busy_messages += u64::from(!is_idle);
+        let bytes = made.bytes.ok_or_else(too_long)? as u64;
+        self.subject.busy_messages += u64::from(!self.stats.count_message(&made.message, bytes));
 
         let sent = self.note_made((peer, to), made, Judge::writers);
         if let Some(process) = &mut self.machines[peer.0].process {

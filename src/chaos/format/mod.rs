@@ -196,13 +196,14 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
         ["frame-bytes", size] => setup.frame_bytes = number(size, Settings::FRAME_BYTES)?,
         ["exact-bytes", size] => setup.exact_bytes = number(size, 16..=shipped.exact_bytes)?,
         ["queue-bytes", size] => setup.queue_bytes = number(size, 0..=shipped.push_queue_bytes)?,
+        ["tree-above", count] => setup.tree_above = number(count, 1..=Plan::MAX_PEERS)?,
         ["grace", word] => setup.grace = time(word, RUN_TIMES)?,
         ["flaw", name] => setup.flaw = Some(parse(name)?),
         _ => {
             return Err(format!(
                 "{} is neither a setting with one value (seed, peers, guest, topology, latency, bandwidth, \
-                 departed, disk, notice, frame-bytes, exact-bytes, queue-bytes, grace, flaw) nor a \
-                 step after its time",
+                 departed, disk, notice, frame-bytes, exact-bytes, queue-bytes, tree-above, grace, flaw) \
+                 nor a step after its time",
                 quote(&words.join(" "))
             ));
         }

@@ -43,6 +43,7 @@ impl Display for Schedule {
             writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
             writeln!(f, "exact-bytes {}", setup.exact_bytes)?;
             writeln!(f, "queue-bytes {}", setup.queue_bytes)?;
+            writeln!(f, "tree-above {}", setup.tree_above)?;
             writeln!(f, "grace {}", spell(setup.grace))?;
         }
         if let Some(flaw) = setup.flaw {

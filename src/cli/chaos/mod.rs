@@ -69,7 +69,7 @@ struct Pins {
     /// Plant a mistake, to see it caught
     #[arg(long, value_name = "NAME", value_parser = one_of(Flaw::ALL, Flaw::name))]
     flaw: Option<Flaw>,
-    /// The members of the group, from 2 to 256
+    /// The members of the group, from 2 to 1000
     #[arg(long, value_name = "N", help_heading = PINS)]
     peers: Option<usize>,
     /// Guests beside those members, up to 1000 [default with --peers: 0]

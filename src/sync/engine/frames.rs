@@ -290,16 +290,18 @@ impl Engine {
                 .guest
                 .clone()
                 .map(|(guest, view)| GuestLink::new(guest, view));
-            Link::new(open.features, guest, now.monotonic)
+            Link::new(open.features, guest, &self.settings, now.monotonic)
         });
         let old = self.links.remove(name);
         if let Some(at) = old.as_ref().and_then(|link| link.in_sync_at) {
             self.were_in_sync.insert(name.clone(), at);
         }
-        if old.iter().chain(&new).any(|link| link.guest.is_none()) {
-            self.links.values_mut().for_each(Link::announce);
-        }
+        let is_member = old.iter().chain(&new).any(|link| link.guest.is_none());
         self.links.extend(new.map(|link| (name.clone(), link)));
+        if is_member {
+            self.links.values_mut().for_each(Link::announce);
+            self.tree.handle_neighbours(&mut self.links, &self.settings);
+        }
         self.replan();
     }
 }

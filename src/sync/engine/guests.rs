@@ -193,7 +193,7 @@ impl Engine {
         let is_new = self.absorb(merged);
         self.publish(|| Origin::Device(name.clone()));
         if is_new {
-            self.written_at = Some(self.now.monotonic);
+            self.steady.handle_write(self.now.monotonic);
             // The guest itself hears only of what was taken back.
             let skipped = (taken_back == 0).then_some(name);
             for piece in pushes {

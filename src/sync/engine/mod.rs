@@ -2,6 +2,7 @@
 
 mod frames;
 mod guests;
+mod push;
 mod receive;
 mod saved;
 mod sweep;
@@ -29,7 +30,9 @@ use super::{
     journal::Journal,
     link::Link,
     message::Source,
-    push::{BatchFrames, Push},
+    push::BatchFrames,
+    steady::Steady,
+    tree::Tree,
     turns::Turns,
     wait::Waits,
 };
@@ -74,6 +77,7 @@ pub struct Engine {
     /// Numbers the connections and the messages.
     serials: u64,
     counts: Counts,
+    tree: Tree,
     turns: Turns,
     waits: Waits,
     journal: Journal,
@@ -87,7 +91,7 @@ pub struct Engine {
     next_ask: u64,
     next_sweep: Duration,
     own_sweep: OwnSweep,
-    written_at: Option<Duration>,
+    steady: Steady,
     /// Repair has brought news that the other neighbours have not been told of.
     repaired: bool,
     caught_up: bool,
@@ -110,6 +114,7 @@ impl Engine {
             waits: Waits::new(entropy()),
             // At random, so that a stale Answer from an earlier run answers nothing.
             next_ask: entropy() >> 24,
+            tree: Tree::new(replica.writer().bits()),
             gains: Gains::new(replica.rank()),
             own_sweep: OwnSweep::after(now.wall),
             faults: Faults::new(FaultSpec::default(), settings.fault_seed),
@@ -132,7 +137,7 @@ impl Engine {
             changed: Changes::none(),
             events: VecDeque::new(),
             next_sweep: now.monotonic + SWEEP_INTERVAL,
-            written_at: None,
+            steady: Steady::default(),
             repaired: false,
             caught_up: false,
         }
@@ -230,7 +235,7 @@ impl Engine {
         for frame in frames.finish() {
             self.push(Source::Sender, Arc::new(frame), |_| true);
         }
-        self.written_at = Some(now.monotonic);
+        self.steady.handle_write(now.monotonic);
         self.replan();
         let ticket = self.ticket();
         result.map(|()| ticket)
@@ -294,8 +299,10 @@ impl Engine {
     pub fn handle_timeout(&mut self, now: Now) {
         self.handle_time(now);
         self.journal.handle_timeout(now.monotonic);
+        self.tree.handle_timeout(&mut self.links, now.monotonic);
+        let is_flowing = self.steady.is_flowing(&self.tree, now.monotonic) && self.waits.latest().is_none();
         for link in self.links.values_mut() {
-            link.handle_timeout(now.monotonic);
+            link.handle_timeout(is_flowing, now.monotonic);
         }
         let releasing = self
             .links
@@ -326,6 +333,7 @@ impl Engine {
             self.faults_due(),
             self.views.is_building().then_some(Duration::ZERO),
             self.journal.poll_timeout(),
+            self.tree.poll_timeout(),
             self.turns.poll_timeout(&self.links),
         ];
         self.links
@@ -384,25 +392,6 @@ impl Engine {
         match &self.author {
             Some(author) => self.replica.set_author(author, random),
             None => self.replica.set_writer(Writer::new(random)),
-        }
-    }
-
-    /// Queues `delta` for the neighbours that `wanted` chooses, as each may see it.
-    fn push(&mut self, source: Source, delta: Arc<Delta>, wanted: impl Fn(&DeviceName) -> bool) {
-        let (mut whole, mut by_view) = (None, BTreeMap::new());
-        for (_, link) in self
-            .links
-            .iter_mut()
-            .filter(|(name, _)| !delta.is_empty() && wanted(name))
-        {
-            let push = match link.view() {
-                None => whole.get_or_insert_with(|| Push::new(source.clone(), delta.clone())),
-                Some(view) => by_view.entry(view).or_insert_with(|| {
-                    Push::new(source.clone(), Arc::new(self.views.get(view).show(&delta)))
-                }),
-            };
-            link.pushes
-                .push(push.clone(), self.settings.push_queue_bytes);
         }
     }
 

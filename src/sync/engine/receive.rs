@@ -45,26 +45,38 @@ impl Engine {
             Message::Push(source, delta) => self.handle_push(from, source, delta),
             Message::Ask(ask) => link.responder.handle_ask(ask, now.monotonic),
             Message::Answer(answer) => self.handle_answer(from, answer)?,
-            Message::Neighbours(names) => link.reaches = Arc::new(names.into_iter().collect()),
+            Message::Neighbours(names) if link.guest.is_none() => {
+                link.reaches = Arc::new(names.into_iter().collect());
+                self.tree.handle_neighbours(&mut self.links, &self.settings);
+            }
+            Message::Tree(message) => {
+                (self.tree).handle_message(from, message, &mut self.links, &self.settings, now.monotonic)
+            }
             Message::TakenBack(total)
                 if total > link.taken_back && self.settings.grant.is_some() =>
             {
                 let earlier = std::mem::replace(&mut link.taken_back, total);
                 self.events.push_back(Event::TakenBack(total - earlier));
             }
-            Message::TakenBack(_) | Message::Blocked(_) | Message::Later => {}
+            Message::Neighbours(_) | Message::TakenBack(_) | Message::Blocked(_) | Message::Later => {}
         }
         self.replan();
         Ok(())
     }
 
     fn handle_digest(&mut self, from: &DeviceName, digest: &Digest) {
-        let Some(link) = self.links.get_mut(from) else {
+        let now = self.now.monotonic;
+        let flow = (self.links.get(from)).map(|link| self.steady.flow(link, &self.links, &self.tree, now));
+        let Some((link, flow)) = self.links.get_mut(from).zip(flow) else {
             return;
         };
         let (shown, is_member) = (link.shown(&self.replica, &self.views), link.guest.is_none());
-        link.handle_digest(digest, shown, self.written_at, self.now);
         let in_sync = digest.fingerprint == shown.fingerprint();
+        if link.handle_digest(digest, shown, flow, now) && is_member {
+            self.steady.handle_pull(now);
+        } else if in_sync && is_member {
+            self.steady.handle_agreement();
+        }
         if let Some(nonce) = digest.nonce {
             link.wait.handle_nonce(nonce, in_sync, &self.journal);
         }
@@ -83,7 +95,6 @@ impl Engine {
         }
     }
 
-    /// Passes the frame on if any of it was new, to the neighbours that its sender does not reach.
     /// Removals beyond those of the largest batch are left to repair, which applies them in slices.
     fn handle_push(&mut self, from: &DeviceName, source: Source, delta: Arc<Delta>) {
         let mut removals = Removals::default();
@@ -101,20 +112,10 @@ impl Engine {
             Source::Expiry => Origin::Expiry,
             Source::Sender | Source::Unknown => Origin::Via(from.clone()),
         });
-        if !is_new {
-            return;
+        if is_new {
+            self.steady.handle_push(&delta, &self.replica, self.now.monotonic);
         }
-        self.written_at = Some(self.now.monotonic);
-        if let Some(link) = self
-            .links
-            .get(from)
-            .filter(|_| self.settings.grant.is_none())
-        {
-            let reached = link.reaches.clone();
-            self.push(source, delta, |name| {
-                name != from && !reached.contains(name)
-            });
-        }
+        self.relay(from, source, delta, is_new);
     }
 
     fn is_guest(&self, name: &DeviceName) -> bool {
@@ -131,6 +132,9 @@ impl Engine {
                 self.now.monotonic,
             );
             if let Some(pass) = &mut link.pass {
+                if link.guest.is_none() && pass.awaits(&answer) {
+                    self.steady.handle_answer(&answer.delta, &self.replica);
+                }
                 pass.handle_answer(&answer, &mut link.pace, cx)?;
             }
         }

@@ -28,12 +28,15 @@ impl Engine {
                 pass.has_ask(link.pace, link.guest.is_some() || self.turns.allow(to))
             });
             let telling = link.announcement_due || link.digest_due || link.wait.has_echo();
-            asking || telling || !link.pushes.is_empty() || link.responder.has_asks()
+            let for_tree = (link.edge.as_ref()).is_some_and(|edge| edge.has_message() || !self.tree.outbox.is_empty());
+            asking || telling || for_tree || !link.pushes.is_empty() || link.responder.has_asks()
         })
     }
 
     pub(super) fn poll_new_message(&mut self, to: &DeviceName) -> Option<Message> {
+        (self.tree).empty_outbox(&mut self.links, &self.settings, self.now.monotonic);
         self.poll_announcement(to)
+            .or_else(|| self.poll_tree(to))
             .or_else(|| self.poll_digest(to))
             .or_else(|| self.poll_ask(to))
             .or_else(|| self.poll_data(to))
@@ -56,6 +59,17 @@ impl Engine {
         ))
     }
 
+    fn poll_tree(&mut self, to: &DeviceName) -> Option<Message> {
+        let link = self.links.get_mut(to)?;
+        let is_digest_next = link.is_digest_next();
+        let edge = link.edge.as_mut()?;
+        // The names tell the neighbour that what the digest has more is on its way.
+        if is_digest_next {
+            edge.hurry_names();
+        }
+        edge.poll_message(self.now.monotonic).map(Message::Tree)
+    }
+
     fn poll_digest(&mut self, to: &DeviceName) -> Option<Message> {
         self.links.get(to).filter(|link| link.is_digest_next())?;
         // A neighbour that holds the same overdue entries needs a second clock to retire them.
@@ -72,7 +86,7 @@ impl Engine {
             echo: link.wait.poll_echo(),
             clock: (link.is_announcing() || has_overdue).then_some(self.now.wall),
         };
-        link.handle_digest_sent(digest.fingerprint);
+        link.handle_digest_sent(digest.fingerprint, self.now.monotonic);
         Some(Message::Digest(digest))
     }
 

@@ -157,6 +157,10 @@ impl Pass {
         })
     }
 
+    pub fn awaits(&self, answer: &Answer) -> bool {
+        self.unanswered.contains_key(&answer.id.number)
+    }
+
     /// Stacks what `answer` leaves open, and holds its removals. One that is late or repeated does
     /// neither. Its entries are the caller's to merge.
     pub fn handle_answer(
