@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt, ops::AddAssign, time::Duration};
 
 use super::{Invariant, Mishap, step::PeerId};
-use crate::{faults::FaultCounts, sync::{DeviceName, Message, TreeMessage}};
+use crate::{
+    faults::FaultCounts,
+    sync::{DeviceName, Message, TreeMessage},
+};
 
 /// The result of one run.
 #[derive(Clone, Debug, PartialEq)]

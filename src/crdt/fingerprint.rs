@@ -37,7 +37,9 @@ impl HashSum {
 impl Delta {
     /// 64 bits that depend on the content alone, and not on how it is encoded.
     pub(crate) fn short_hash(&self) -> u64 {
-        let live = self.live().map(|(dot, entry)| HashSum::of_entry(dot, entry));
+        let live = self
+            .live()
+            .map(|(dot, entry)| HashSum::of_entry(dot, entry));
         let removed = self.removed.runs().iter().copied().map(HashSum::of_seen);
         live.chain(removed).sum::<HashSum>().0 as u64
     }

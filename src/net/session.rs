@@ -31,6 +31,8 @@ use crate::{
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Changes that come within this time of each other share a write to each neighbour.
 const GOSSIP_PAUSE: Duration = Duration::from_millis(20);
+/// Neither side reads while it sends the greeting's gossip, so that must fit the stream's window.
+const GOSSIP_IN_GREETING: usize = 100;
 
 /// A connection whose other end has proved its name.
 #[derive(Clone)]
@@ -47,6 +49,8 @@ type Greeted = (FrameSender, FrameReceiver, Sent);
 
 /// What the other side has had from this one.
 struct Sent {
+    /// What the cursor has passed, and the greeting had no room for.
+    left_over: Vec<ControlMessage>,
     cursor: Cursor,
     addresses: watch::Receiver<Vec<SocketAddr>>,
     twin_seen: Arc<Notify>,
@@ -126,7 +130,7 @@ impl Session {
         let neighbour = self.check_hello(&ours, &theirs)?;
 
         let mut cursor = Cursor::new(self.grant.is_some());
-        let (mut first, later) = self.gossip_since(&mut cursor);
+        let (mut first, mut later) = self.gossip_since(&mut cursor);
         let features = Features::OURS.names().map(Into::into).collect();
         first.extend([ControlMessage::Features(features), ControlMessage::Ready]);
         // Both at once, or two long lists would each wait for the other to be read.
@@ -138,6 +142,7 @@ impl Session {
                 self.misbehaved("it has a guest's certificate, and does not know of guests")
             );
         }
+        let left_over = later.split_off(later.len().min(GOSSIP_IN_GREETING));
         sender.send_control(later).await?;
 
         let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
@@ -162,6 +167,7 @@ impl Session {
             span: span.clone(),
         });
         let sent = Sent {
+            left_over,
             cursor,
             addresses,
             twin_seen: neighbour.twin_seen,
@@ -301,6 +307,9 @@ impl Session {
     }
 
     async fn send_gossip(&self, sender: &mut FrameSender, mut sent: Sent) -> Result<(), Closed> {
+        sender
+            .send_control(std::mem::take(&mut sent.left_over))
+            .await?;
         let mut changes = self.local.roster.changes();
         let mut sightings = self.local.neighbours().take_sightings(&self.key.name);
         loop {

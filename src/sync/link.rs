@@ -88,7 +88,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(features: Features, guest: Option<GuestLink>, settings: &Settings, now: Duration) -> Self {
+    pub fn new(
+        features: Features,
+        guest: Option<GuestLink>,
+        settings: &Settings,
+        now: Duration,
+    ) -> Self {
         let joins_members = guest.is_none() && settings.grant.is_none();
         Self {
             edge: (joins_members && features.has(Feature::Tree1)).then(Edge::default),
@@ -164,7 +169,13 @@ impl Link {
     }
 
     /// Decides whether the digest calls for a pass, and says so.
-    pub fn handle_digest(&mut self, digest: &Digest, replica: &Replica, flow: Flow, now: Duration) -> bool {
+    pub fn handle_digest(
+        &mut self,
+        digest: &Digest,
+        replica: &Replica,
+        flow: Flow,
+        now: Duration,
+    ) -> bool {
         self.heard = Some(digest.fingerprint);
         self.their_rank = Some(digest.rank);
         if digest.fingerprint == replica.fingerprint() {
@@ -178,7 +189,8 @@ impl Link {
             Flow::Steady => (self.last_pass_at).is_none_or(|at| at + STEADY_PASS_INTERVAL <= now),
             Flow::Held => false,
         };
-        let calls = !self.is_pulling() && !ahead && may_pull && !self.has_pulled(replica.fingerprint());
+        let calls =
+            !self.is_pulling() && !ahead && may_pull && !self.has_pulled(replica.fingerprint());
         self.wants_pass |= calls;
         calls
     }
@@ -313,7 +325,10 @@ impl Link {
     pub fn handle_timeout(&mut self, is_flowing: bool, now: Duration) {
         if self.next_tick <= now {
             self.next_tick = now + IDLE_TICK;
-            if !(is_flowing && self.is_in_tree() && now < self.digest_sent_at + STEADY_PASS_INTERVAL) {
+            if !(is_flowing
+                && self.is_in_tree()
+                && now < self.digest_sent_at + STEADY_PASS_INTERVAL)
+            {
                 self.tick();
             }
         }

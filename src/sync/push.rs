@@ -118,7 +118,8 @@ impl PushQueue {
         let (mut bytes, mut removals) = (first.bytes, first.removals);
         let mut joined = Vec::new();
         while let Some(next) = self.pushes.pop_front_if(|next| {
-            first.can_join && next.can_join
+            first.can_join
+                && next.can_join
                 && bytes + next.bytes <= settings.push_bytes()
                 && removals + next.removals <= settings.slice_len() as u64
         }) {

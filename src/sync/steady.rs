@@ -106,7 +106,10 @@ impl Steady {
             Duration::ZERO
         };
         let has_waited_longest = || {
-            members().all(|other| other.is_pulling() || other.differing_digests <= link.differing_digests.saturating_add(1))
+            members().all(|other| {
+                other.is_pulling()
+                    || other.differing_digests <= link.differing_digests.saturating_add(1)
+            })
         };
         match self.pulled_at + interval <= now && has_waited_longest() {
             true => Flow::Steady,

@@ -44,6 +44,7 @@ fn short_runs_pass_and_meet_every_kind_of_trouble() {
         stats.waits > 500 && stats.expired > 0 && stats.merged_to_no_effect > 0,
         "{stats:?}"
     );
+    assert!(stats.announced > 100 && stats.asked_for > 10, "{stats:?}");
 }
 
 #[test]
@@ -86,6 +87,26 @@ fn a_group_too_large_for_a_full_mesh_converges_after_a_third_die() {
     assert_eq!(stats.mishaps[&Mishap::Kill], 16);
     assert!(
         stats.most_connections <= 16 && stats.most_hops > 1,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn a_large_group_gets_one_copy_of_each_write_and_names_on_its_other_links() {
+    let write = |number: u8| {
+        format!(
+            "{}ms {} add s m{number}\n",
+            500 + 5 * u32::from(number),
+            char::from(b'A' + number % 26)
+        )
+    };
+    let writes: String = (0..60).map(write).collect();
+    let stats = run(&format!(
+        "dotset-chaos 1\npeers 40\ntopology mesh\nlatency 20ms\n{writes}"
+    ));
+    assert_eq!((stats.arrivals, stats.asked_for), (60 * 39, 0));
+    assert!(
+        stats.copies < stats.arrivals * 3 / 2 && stats.announced > stats.arrivals,
         "{stats:?}"
     );
 }

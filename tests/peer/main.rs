@@ -6,6 +6,7 @@ mod batches;
 mod embedding;
 mod feed;
 mod history;
+mod large_group;
 mod lifecycle;
 mod maps;
 mod streams;

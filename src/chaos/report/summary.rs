@@ -106,6 +106,9 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
         rows.push(("messages", tally([(stats.messages, "sent")])));
     } else if !findings.over_quic {
         let (hops, copies) = spread(stats);
+        let pushes = stats.bytes - stats.control_bytes - stats.repair_bytes;
+        let [pushes, control, repair] = [pushes, stats.control_bytes, stats.repair_bytes]
+            .map(|bytes| bytes as f64 / stats.arrivals.max(1) as f64);
         let (most_hops, links) = (stats.most_hops, count(stats.most_connections, "connection"));
         let merges = [
             (stats.merged, "merged"),
@@ -124,6 +127,8 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
         rows.extend([
             ("messages", tally([(stats.messages, "sent")].into_iter().chain(merges))),
             ("a write", format!("{copies:.2} copies a peer, {hops:.2} hops (at most {most_hops}), over at most {links} a peer")),
+            ("its traffic", format!("{pushes:.0} bytes of pushes a peer, {control:.0} of control, {repair:.0} of repair")),
+            ("tree", tally([(stats.announced, "pushes announced by name"), (stats.asked_for, "asked for")])),
             ("expired", format!("{} retired", count(stats.expired, "entry"))),
             ("vanished", format!("{} for a while, though never removed", count(stats.vanished, "member"))),
             ("keys that lapsed", tally(keys)),

@@ -4,8 +4,9 @@ use rustls::{pki_types::UnixTime, time_provider::TimeProvider};
 
 use super::*;
 use crate::{
+    crdt::Right,
     net::{dial::Effort, testing::MockMember},
-    sync::Features,
+    sync::{Features, Grant},
 };
 
 #[tokio::test]
@@ -341,4 +342,35 @@ async fn clocks_at_1970_and_ten_years_ahead_connect() {
         let b = start(invited(&a.roster, "b"), second);
         until(|| a.is_connected("b") && b.is_connected("a")).await;
     }
+}
+
+#[tokio::test]
+async fn two_full_rosters_that_each_outgrow_the_window_are_exchanged() {
+    let a = founded("a");
+    let b = invited(&a, "b");
+    let grant = (0..10).try_fold(Grant::default(), |grant, n| {
+        grant.with(Right::Read, &format!("{n:050}"))
+    });
+    let access = Access::Guest(grant.unwrap());
+    for n in 0..4000usize {
+        let (roster, name) = ([&a, &b][n % 2], name(&format!("{n:064}")));
+        roster.merge_access(KnownAccess {
+            name: name.clone(),
+            generation: 0,
+            access: access.clone(),
+        });
+        roster.merge_contact(address::Contact {
+            name,
+            version: 1,
+            addresses: Vec::new(),
+        });
+    }
+    let a = Host::start(a, &[]).await;
+    let b = Host::start(b, &[a.address()]).await;
+    until(|| {
+        [&a, &b]
+            .iter()
+            .all(|host| host.roster.devices().len() == 4001)
+    })
+    .await;
 }

@@ -300,7 +300,8 @@ impl Engine {
         self.handle_time(now);
         self.journal.handle_timeout(now.monotonic);
         self.tree.handle_timeout(&mut self.links, now.monotonic);
-        let is_flowing = self.steady.is_flowing(&self.tree, now.monotonic) && self.waits.latest().is_none();
+        let is_flowing =
+            self.steady.is_flowing(&self.tree, now.monotonic) && self.waits.latest().is_none();
         for link in self.links.values_mut() {
             link.handle_timeout(is_flowing, now.monotonic);
         }

@@ -49,16 +49,23 @@ impl Engine {
                 link.reaches = Arc::new(names.into_iter().collect());
                 self.tree.handle_neighbours(&mut self.links, &self.settings);
             }
-            Message::Tree(message) => {
-                (self.tree).handle_message(from, message, &mut self.links, &self.settings, now.monotonic)
-            }
+            Message::Tree(message) => (self.tree).handle_message(
+                from,
+                message,
+                &mut self.links,
+                &self.settings,
+                now.monotonic,
+            ),
             Message::TakenBack(total)
                 if total > link.taken_back && self.settings.grant.is_some() =>
             {
                 let earlier = std::mem::replace(&mut link.taken_back, total);
                 self.events.push_back(Event::TakenBack(total - earlier));
             }
-            Message::Neighbours(_) | Message::TakenBack(_) | Message::Blocked(_) | Message::Later => {}
+            Message::Neighbours(_)
+            | Message::TakenBack(_)
+            | Message::Blocked(_)
+            | Message::Later => {}
         }
         self.replan();
         Ok(())
@@ -66,7 +73,8 @@ impl Engine {
 
     fn handle_digest(&mut self, from: &DeviceName, digest: &Digest) {
         let now = self.now.monotonic;
-        let flow = (self.links.get(from)).map(|link| self.steady.flow(link, &self.links, &self.tree, now));
+        let flow =
+            (self.links.get(from)).map(|link| self.steady.flow(link, &self.links, &self.tree, now));
         let Some((link, flow)) = self.links.get_mut(from).zip(flow) else {
             return;
         };
@@ -113,7 +121,8 @@ impl Engine {
             Source::Sender | Source::Unknown => Origin::Via(from.clone()),
         });
         if is_new {
-            self.steady.handle_push(&delta, &self.replica, self.now.monotonic);
+            self.steady
+                .handle_push(&delta, &self.replica, self.now.monotonic);
         }
         self.relay(from, source, delta, is_new);
     }

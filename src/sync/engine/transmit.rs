@@ -28,7 +28,8 @@ impl Engine {
                 pass.has_ask(link.pace, link.guest.is_some() || self.turns.allow(to))
             });
             let telling = link.announcement_due || link.digest_due || link.wait.has_echo();
-            let for_tree = (link.edge.as_ref()).is_some_and(|edge| edge.has_message() || !self.tree.outbox.is_empty());
+            let for_tree = (link.edge.as_ref())
+                .is_some_and(|edge| edge.has_message() || !self.tree.outbox.is_empty());
             asking || telling || for_tree || !link.pushes.is_empty() || link.responder.has_asks()
         })
     }

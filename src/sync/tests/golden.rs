@@ -7,7 +7,7 @@ use crate::{
     crdt::{DecodeError, Delta, Dot, ExactState, Replica, Span, Timestamp, Writer},
     sync::{
         Message, WaitId,
-        message::{Answer, Ask, AskId, Digest, Item, Source},
+        message::{Answer, Ask, AskId, Digest, Item, Place, PushName, Source, TreeMessage},
     },
 };
 
@@ -226,4 +226,42 @@ fn only_the_optional_kinds_of_a_later_release_are_skipped() {
 #[test]
 fn a_notice_to_a_guest() {
     assert_golden(Message::TakenBack(300), "08 ac02");
+}
+
+#[test]
+fn the_messages_of_the_tree() {
+    let place = |place, is_child| {
+        Message::Tree(TreeMessage::Place {
+            place,
+            is_child,
+            sent_at: 300,
+        })
+    };
+    let (root, depth) = (WRITER.bits(), 3);
+    assert_golden(
+        place(Some(Place { root, depth }), true),
+        "09 00 01 0102030405060708 03 01 ac02",
+    );
+    assert_golden(place(None, false), "09 00 00 00 ac02");
+    assert_golden(
+        Message::Tree(TreeMessage::Heard { sent_at: 300 }),
+        "09 01 ac02",
+    );
+    let names = vec![
+        PushName::of(&Delta::default()),
+        PushName::of(&sample().state()),
+    ];
+    assert_golden(
+        Message::Tree(TreeMessage::Have(names)),
+        "09 02 02 0000000000000000 NAME",
+    );
+    assert_golden(
+        Message::Tree(TreeMessage::Want(vec![PushName(1)])),
+        "09 03 01 0100000000000000",
+    );
+    assert_golden(Message::Tree(TreeMessage::Want(Vec::new())), "09 03 00");
+
+    let flood = Message::Tree(TreeMessage::Have(vec![PushName(0); 1025]));
+    let refusal = DecodeError::Invalid("too many names of pushes");
+    assert_eq!(Message::decode(&flood.encode().unwrap()), Err(refusal));
 }

@@ -7,6 +7,7 @@ mod removals;
 mod repair;
 mod slow_links;
 mod time;
+mod tree;
 mod waiting;
 
 use std::{collections::BTreeMap, time::Duration};

@@ -122,6 +122,52 @@ fn in_a_full_mesh_a_write_reaches_each_peer_once() {
     );
 }
 
+/// All of `bench` write at every step, for `steps` steps.
+fn write_steadily(
+    bench: &mut Bench,
+    steps: std::ops::Range<usize>,
+    mut passes: impl FnMut(&Sent) -> bool,
+) {
+    let count = bench.engines.len();
+    for step in steps {
+        for at in 0..count {
+            let first = 5 * (step * count + at);
+            bench.write(at, &adds(first..first + 5));
+        }
+        bench.step(&mut passes);
+    }
+}
+
+#[test]
+fn five_steady_writers_spend_under_a_tenth_of_their_traffic_on_repair() {
+    let mut bench = mesh(5, 5);
+    bench.log.clear();
+    write_steadily(&mut bench, 0..200, |_| true);
+    let bytes = |is_push| -> usize {
+        let sent = bench
+            .log
+            .iter()
+            .filter(|sent| sent.message.is_push() == is_push);
+        sent.map(|sent| sent.bytes).sum()
+    };
+    assert!(
+        9 * bytes(false) < bytes(true),
+        "{} beside {}",
+        bytes(false),
+        bytes(true)
+    );
+}
+
+#[test]
+fn a_lost_push_is_repaired_while_the_writes_go_on() {
+    let mut bench = mesh(5, 5);
+    write_steadily(&mut bench, 0..20, |_| true);
+    bench.write(A, &[Write::add(&set(), "lost")]);
+    bench.step(|sent| sent.to != B);
+    write_steadily(&mut bench, 20..44, |_| true);
+    assert!(bench.engines[B].replica().contains(&set(), "lost"));
+}
+
 #[test]
 fn a_newcomer_downloads_one_copy() {
     let mut bench = mesh(4, 5);

@@ -130,7 +130,11 @@ impl Edge {
     }
 
     pub fn has_message(&self) -> bool {
-        self.echo.is_some() || self.place_due || self.graft_due || !self.wanted.is_empty() || self.names_due
+        self.echo.is_some()
+            || self.place_due
+            || self.graft_due
+            || !self.wanted.is_empty()
+            || self.names_due
     }
 
     pub fn poll_message(&mut self, now: Duration) -> Option<TreeMessage> {

@@ -74,7 +74,11 @@ impl Missing {
 
     /// A push to ask for now, and whom to ask. The next announcer's turn comes at `again_at`.
     /// Once each has had one, the push is given up.
-    pub fn poll_due(&mut self, now: Duration, again_at: Duration) -> Option<(PushName, DeviceName)> {
+    pub fn poll_due(
+        &mut self,
+        now: Duration,
+        again_at: Duration,
+    ) -> Option<(PushName, DeviceName)> {
         while self.poll_timeout()? <= now {
             let (_, name) = self.agenda.pop_first()?;
             let lateness = self.lateness(now);
@@ -136,6 +140,9 @@ mod tests {
         missing.note(PushName(2), &from, ms(100), ms(0));
         missing.remove(PushName(1), ms(90));
         assert_eq!(missing.poll_due(ms(179), ms(500)), None);
-        assert_eq!(missing.poll_due(ms(180), ms(500)), Some((PushName(2), from)));
+        assert_eq!(
+            missing.poll_due(ms(180), ms(500)),
+            Some((PushName(2), from))
+        );
     }
 }

@@ -210,7 +210,9 @@ impl Tree {
             match edge.role() {
                 _ if Some(to) == from || announcers.contains(to) => {}
                 Role::Outside => {}
-                Role::Spare if !edge.is_grafted(now) => name.into_iter().for_each(|it| edge.announce(it)),
+                Role::Spare if !edge.is_grafted(now) => {
+                    name.into_iter().for_each(|it| edge.announce(it))
+                }
                 Role::Spare | Role::Branch => link.pushes.push(push.clone(), limit),
             }
         }
@@ -237,6 +239,9 @@ impl Tree {
     }
 
     pub fn poll_timeout(&self) -> Option<Duration> {
-        self.announce_at.into_iter().chain(self.missing.poll_timeout()).min()
+        self.announce_at
+            .into_iter()
+            .chain(self.missing.poll_timeout())
+            .min()
     }
 }

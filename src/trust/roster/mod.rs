@@ -22,8 +22,9 @@ use super::{
 };
 use crate::sync::DeviceName;
 
-/// Past this many, names that come by gossip alone are ignored.
-pub(crate) const MAX_DEVICES: usize = 1024;
+/// Past this many, names that come by gossip alone are ignored. It has room for 1,000 members,
+/// their guests, and those that have left.
+pub(crate) const MAX_DEVICES: usize = 4096;
 /// Past this many, what gossip says of the access of further names is ignored.
 const MAX_ACCESS_RECORDS: usize = 4 * MAX_DEVICES;
 const FILE_NAME: &str = "roster.json";

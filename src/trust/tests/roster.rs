@@ -6,7 +6,7 @@ use crate::trust::roster::MAX_DEVICES;
 #[test]
 fn gossip_cannot_grow_the_roster_without_bound_or_hide_a_name_from_revocation() {
     let roster = founded("a");
-    for n in 0..2000 {
+    for n in 0..5000 {
         let addresses = (1..100)
             .map(|port| SocketAddr::new([127, 0, 0, 1].into(), port))
             .collect();
@@ -21,8 +21,8 @@ fn gossip_cannot_grow_the_roster_without_bound_or_hide_a_name_from_revocation() 
         roster.addresses_of(&name("d0")).len(),
         address::MAX_ADDRESSES
     );
-    roster.revoke(&name("d1999")).unwrap();
-    assert!(roster.is_revoked(&name("d1999")));
+    roster.revoke(&name("d4999")).unwrap();
+    assert!(roster.is_revoked(&name("d4999")));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn forgettings_are_bounded_and_none_is_for_good() {
         name: name(&format!("d{n}")),
         version,
     };
-    (0..2000).for_each(|n| roster.merge_forgetting(forgetting(n, n)));
+    (0..5000).for_each(|n| roster.merge_forgetting(forgetting(n, n)));
     let mut cursor = Cursor::default();
     assert_eq!(
         roster.gossip_since(&mut cursor).forgettings.len(),
@@ -146,7 +146,7 @@ fn forgettings_are_bounded_and_none_is_for_good() {
     roster.merge_forgetting(forgetting(6, u64::MAX));
     assert_eq!(roster.gossip_since(&mut cursor).forgettings, []);
 
-    roster.note_advertised(&name("d1999"), Vec::new());
-    roster.merge_forgetting(forgetting(1999, 1999));
-    assert_eq!(roster.devices(), [(name("d1999"), None)]);
+    roster.note_advertised(&name("d4999"), Vec::new());
+    roster.merge_forgetting(forgetting(4999, 4999));
+    assert_eq!(roster.devices(), [(name("d4999"), None)]);
 }
