@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, time::Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use dotset_compare::{
     chart, machine,
     probe::Probe,
-    rows::{Bench, REPEATS, Topic},
+    rows::{Bench, ENOUGH, REPEATS, Topic},
     table::Row,
 };
 
@@ -22,6 +22,9 @@ struct Arguments {
     /// Use a fiftieth of each size, to check the benchmarks and not the targets
     #[arg(long)]
     quick: bool,
+    /// Say on stderr how long each group of rows took
+    #[arg(long)]
+    timings: bool,
     /// Where to draw the chart [default: docs/speed.svg, after a whole run only]
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -47,7 +50,7 @@ fn main() -> Result<()> {
     } else {
         &arguments.rows
     };
-    let rows = print_table(topics, arguments.quick)?;
+    let rows = print_table(topics, arguments.quick, arguments.timings)?;
     if let Some(path) = arguments.chart.or_else(|| whole.then(|| DOCS_CHART.into())) {
         svg::save(&path, &chart::draw(&rows))
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -55,25 +58,35 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Prints each row as soon as it is measured.
-fn print_table(topics: &[Topic], quick: bool) -> Result<Vec<Row>> {
+/// Prints each row as soon as it is measured. A failure does not keep the later rows from running.
+fn print_table(topics: &[Topic], quick: bool, timings: bool) -> Result<Vec<Row>> {
     let (bench, started) = (Bench::new(quick)?, Instant::now());
     println!("{}.", machine::describe()?);
-    println!("Times are the best of {REPEATS} interleaved runs, unless a row says median.");
+    println!(
+        "Times are the best of {REPEATS} interleaved runs, or of fewer once a contender has had {ENOUGH:?}, unless a row says otherwise."
+    );
     if quick {
         println!("This is a quick run: the targets are meant for larger sizes.");
     }
     println!("\n{}", Row::HEADER);
-    let mut rows = Vec::new();
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
     for topic in topics {
-        for row in topic
-            .measure(&bench)
-            .with_context(|| format!("cannot measure {topic:?}"))?
-        {
-            println!("{row}");
-            rows.push(row);
+        let started = Instant::now();
+        match topic.measure(&bench) {
+            Ok(measured) => {
+                measured.iter().for_each(|row| println!("{row}"));
+                rows.extend(measured);
+                if timings {
+                    eprintln!("{topic:?} took {:.1?}", started.elapsed());
+                }
+            }
+            Err(error) => {
+                eprintln!("cannot measure {topic:?}: {error:#}");
+                failed.push(topic);
+            }
         }
     }
+    ensure!(failed.is_empty(), "the table lacks {failed:?}");
     let count = |result| {
         rows.iter()
             .filter(|row| row.is_met() == Some(result))

@@ -1,14 +1,17 @@
 //! Counts heap bytes. It is a binary of its own so that counting slows nothing that is timed.
 
-use std::{alloc::System, collections::HashSet};
+use std::alloc::System;
 
 use anyhow::Result;
 use cap::Cap;
 use clap::Parser;
+use dotset::crdt::{Replica, Writer};
 use dotset_compare::{
-    members::{Churn, Members},
-    sets::{Kernel, Library, Set},
-    with_library,
+    churn::{BATCH, LIVE, Load, Writes},
+    members::Members,
+    sets::{SET_NAME, Set, Subject},
+    views::{Host, Layout, READABLE_SET},
+    with_set,
 };
 
 #[global_allocator]
@@ -16,54 +19,65 @@ static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 #[derive(Parser)]
 enum Measure {
-    /// Bytes a member, of a library or else of `HashSet<String>`.
-    Members {
-        count: usize,
-        library: Option<Library>,
-    },
-    /// dotset's largest size in the first half of the cycles, and then in the second.
-    Churn { cycles: usize },
+    /// Bytes a member.
+    Members(Subject),
+    /// dotset's largest heap and largest encoded state in the first half of the cycles, and then in
+    /// the second.
+    Churn { cycles: usize, load: Load },
+    /// Bytes of a view of the few members that guests may read, and of a view of all the rest.
+    Views { count: usize, layout: Layout },
 }
 
 fn main() -> Result<()> {
     match Measure::parse() {
-        Measure::Members {
-            count,
-            library: None,
-        } => per_member::<HashSet<String>>(count),
-        Measure::Members {
-            count,
-            library: Some(library),
-        } => with_library!(library, per_member(count)),
-        Measure::Churn { cycles } => churn(cycles),
+        Measure::Members(subject) => with_set!(subject, per_member(subject)),
+        Measure::Churn { cycles, load } => churn(cycles, load),
+        Measure::Views { count, layout } => views(count, layout),
     }
 }
 
-fn per_member<S: Set>(count: usize) -> Result<()> {
-    let members = Members::new(count);
+fn per_member<S: Set>(subject: Subject) -> Result<()> {
+    let members = subject.members(0);
     let before = HEAP.allocated();
     let set = S::of(&members)?;
     let bytes = HEAP.allocated() - before;
     set.check(members.iter())?;
     std::mem::forget(set);
-    println!("{}", bytes as f64 / count as f64);
+    println!("{}", bytes as f64 / subject.count as f64);
     Ok(())
 }
 
-fn churn(cycles: usize) -> Result<()> {
-    let members = Members::new(Churn::LIVE + cycles);
-    let mut churn = Churn::new(&members);
+fn churn(cycles: usize, load: Load) -> Result<()> {
+    let members = Members::new(LIVE + cycles);
+    let mut writes = Writes::new(load, &members)?;
     let before = HEAP.allocated();
-    let mut set = Kernel::of(&Members::new(Churn::LIVE))?;
-    let mut peaks = [0; 2];
-    for peak in &mut peaks {
-        for cycle in churn.by_ref().take(cycles / 2) {
-            set.add(cycle.added)?;
-            set.remove(cycle.removed)?;
-            *peak = (HEAP.allocated() - before).max(*peak);
+    let mut replica = Replica::new(Writer::new(1));
+    for write in writes.first_batch()? {
+        replica.write(&write)?;
+    }
+    let mut peaks = [(0, 0); 2];
+    for (heap, state) in &mut peaks {
+        for _ in 0..cycles / 2 / BATCH {
+            for write in writes.next_batch()? {
+                replica.write(&write)?;
+            }
+            *heap = (HEAP.allocated() - before).max(*heap);
+            *state = replica.state().to_bytes().len().max(*state);
         }
     }
-    set.check(churn.live().iter().copied())?;
-    println!("{}\n{}", peaks[0], peaks[1]);
+    writes.check(&replica)?;
+    for (heap, state) in peaks {
+        println!("{heap}\n{state}");
+    }
+    Ok(())
+}
+
+fn views(count: usize, layout: Layout) -> Result<()> {
+    let mut host = Host::new(count, layout)?;
+    for readable in [READABLE_SET, SET_NAME] {
+        let before = HEAP.allocated();
+        host.add_view(readable)?;
+        println!("{}", HEAP.allocated() - before);
+    }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The rows that have something to compare with, as bars on a logarithmic scale.
+//! The rows that have a target and something to compare with, as bars on a logarithmic scale.
 
 use svg::{
     Document,
@@ -7,10 +7,10 @@ use svg::{
 
 use crate::table::Row;
 
-const WIDTH: f64 = 1040.0;
+const WIDTH: f64 = 1140.0;
 const TOP: f64 = 56.0;
 const ROW_HEIGHT: f64 = 22.0;
-const PLOT_LEFT: f64 = 400.0;
+const PLOT_LEFT: f64 = 460.0;
 const DECADE_WIDTH: f64 = 70.0;
 /// The leads at the grid lines. A bar stops at the outermost, and its label has the figure.
 const GRID: [f64; 6] = [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0];
@@ -20,7 +20,7 @@ pub fn draw(rows: &[Row]) -> Document {
     let bars: Vec<_> = rows.iter().filter_map(bar).collect();
     let plot_height = bars.len() as f64 * ROW_HEIGHT;
     let height = TOP + plot_height + 12.0;
-    let title = "dotset against the best other figure: right is better, a black mark is the target, orange missed it";
+    let title = "dotset against the figure that each target names: right is better, a black mark is the target, orange missed it";
     let mut chart = Document::new()
         .set("viewBox", (0.0, 0.0, WIDTH, height))
         .set("font-family", "sans-serif")

@@ -28,15 +28,12 @@ use iroh_docs::{
 };
 use iroh_gossip::net::Gossip;
 use tempfile::TempDir;
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use crate::{
     machine,
     members::Members,
-    peers::{CALLERS, PATIENCE, median, scratch},
+    peers::{PATIENCE, concurrently, scratch},
 };
 
 const CONTENT: &[u8] = b"1";
@@ -71,17 +68,16 @@ impl Writer {
     }
 
     async fn add_concurrently(&self, members: &Arc<Members>) -> Result<()> {
-        let mut callers = JoinSet::new();
-        for caller in 0..CALLERS {
+        concurrently(members.count(), |_, indexes| {
             let (writer, members) = (self.clone(), members.clone());
-            callers.spawn(async move {
-                for index in (caller..members.count()).step_by(CALLERS) {
+            async move {
+                for index in indexes {
                     writer.add(members.get(index)).await?;
                 }
                 Ok(())
-            });
-        }
-        callers.join_all().await.into_iter().collect()
+            }
+        })
+        .await
     }
 }
 
@@ -218,8 +214,8 @@ async fn next_such(
     bail!("the events ended")
 }
 
-/// The median seconds from starting a write until a subscriber at the neighbour hears of it.
-pub async fn latency(members: &Members) -> Result<f64> {
+/// For each member, the time from starting its write until a subscriber at the neighbour hears of it.
+pub async fn latency(members: Arc<Members>) -> Result<Vec<Duration>> {
     let (source, neighbour) = Node::pair().await?;
     let mut events = neighbour.writer.doc.subscribe().await?;
     let mut samples = Vec::new();
@@ -235,11 +231,11 @@ pub async fn latency(members: &Members) -> Result<f64> {
     }
     drop(events);
     source.stop().await?;
-    neighbour.stop_and_check(members).await?;
-    Ok(median(samples))
+    neighbour.stop_and_check(&members).await?;
+    Ok(samples)
 }
 
-/// Writes a second, with [`CALLERS`] tasks writing `members` until the neighbour has them all.
+/// Seconds a write, with many tasks writing `members` until the neighbour has them all.
 pub async fn sustained(members: &Arc<Members>) -> Result<f64> {
     let (source, neighbour) = Node::pair().await?;
     let events = neighbour.writer.doc.subscribe().await?;
@@ -268,5 +264,5 @@ pub async fn sustained(members: &Arc<Members>) -> Result<f64> {
     let elapsed = started.elapsed();
     source.stop().await?;
     neighbour.stop_and_check(members).await?;
-    Ok(members.count() as f64 / elapsed.as_secs_f64())
+    Ok(elapsed.as_secs_f64() / members.count() as f64)
 }

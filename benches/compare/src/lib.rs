@@ -1,6 +1,8 @@
 //! Measures dotset beside its alternatives. `docs/speed.md` has each row's method.
 
+mod bare_quinn;
 pub mod chart;
+pub mod churn;
 #[cfg(feature = "alternatives")]
 mod iroh_nodes;
 pub mod machine;
@@ -10,3 +12,4 @@ pub mod probe;
 pub mod rows;
 pub mod sets;
 pub mod table;
+pub mod views;

@@ -1,7 +1,6 @@
 //! Measurements that each get a fresh process, so that none inherits another's heap.
 
 use std::{
-    collections::HashSet,
     hint::black_box,
     io::{BufRead, BufReader, Lines},
     path::PathBuf,
@@ -14,37 +13,38 @@ use anyhow::{Context, Result, ensure};
 use tokio::runtime::Runtime;
 
 use crate::{
+    churn::{self, Churn},
     machine,
-    members::{Churn, Members},
+    members::Members,
     peers::{self, PATIENCE},
-    rows::{adverse, growth},
-    sets::{Library, Replicated, SET_NAME, Set},
-    with_library,
+    rows::{adverse, growth, guests},
+    sets::{Repairable, Replicated, SET_NAME, Set, Subject},
+    with_repairable, with_replicated, with_set,
 };
 
-/// Each prints its figures, one a line. Without a library, it measures `HashSet<String>`.
+/// Each prints its figures, one a line.
 #[derive(clap::Subcommand)]
 pub enum Probe {
     /// Seconds an add.
-    Add {
-        count: usize,
-        library: Option<Library>,
-    },
+    Add(Subject),
     /// Seconds a merge of one remote add.
-    Merge { count: usize, library: Library },
+    Merge(Subject),
     /// Seconds a lookup.
-    Contains {
-        count: usize,
-        library: Option<Library>,
-    },
+    Contains(Subject),
     /// Bytes of encoded state after so many cycles.
-    Churn { count: usize, library: Library },
-    /// Seconds to start the peer in `dir`.
+    Churn(Subject),
+    /// Seconds to start the peer in `dir`, and make one durable write.
     Restart { count: usize, dir: PathBuf },
     /// Peak resident bytes after writing, an invite, and the peak after serving a first sync.
     Source { count: usize, dir: PathBuf },
     /// Peak resident bytes after a first sync. It then stays until its input closes.
     Newcomer {
+        count: usize,
+        dir: PathBuf,
+        invite: String,
+    },
+    /// Bytes received and peak resident bytes, for a guest that may read `count` members.
+    Guest {
         count: usize,
         dir: PathBuf,
         invite: String,
@@ -58,24 +58,13 @@ pub enum Probe {
 impl Probe {
     pub fn run(self) -> Result<()> {
         let figure = match self {
-            Self::Add {
-                count,
-                library: None,
-            } => add::<HashSet<String>>(count),
-            Self::Add {
-                count,
-                library: Some(library),
-            } => with_library!(library, add(count)),
-            Self::Merge { count, library } => with_library!(library, merge(count)),
-            Self::Contains {
-                count,
-                library: None,
-            } => contains::<HashSet<String>>(count),
-            Self::Contains {
-                count,
-                library: Some(library),
-            } => with_library!(library, contains(count)),
-            Self::Churn { count, library } => with_library!(library, churn(count)),
+            Self::Add(subject) => with_set!(subject, add(subject)),
+            Self::Merge(subject) => with_replicated!(subject, merge(subject)),
+            Self::Contains(subject) => with_set!(subject, contains(subject)),
+            Self::Churn(subject) => with_repairable!(subject.library, churn(subject.count)),
+            Self::Guest { count, dir, invite } => {
+                Runtime::new()?.block_on(guests::guest_probe(count, &dir, &invite))
+            }
             Self::Restart { count, dir } => Runtime::new()?.block_on(restart(count, dir)),
             Self::Source { count, dir } => return Runtime::new()?.block_on(source(count, dir)),
             Self::Newcomer { count, dir, invite } => {
@@ -93,8 +82,8 @@ impl Probe {
     }
 }
 
-fn add<S: Set>(count: usize) -> Result<f64> {
-    let members = Members::new(count);
+fn add<S: Set>(subject: Subject) -> Result<f64> {
+    let (members, count) = (subject.members(0), subject.count);
     let started = Instant::now();
     let set = S::of(&members)?;
     let elapsed = started.elapsed();
@@ -104,8 +93,8 @@ fn add<S: Set>(count: usize) -> Result<f64> {
     Ok(elapsed.as_secs_f64() / count as f64)
 }
 
-fn merge<S: Replicated>(count: usize) -> Result<f64> {
-    let members = Members::new(count);
+fn merge<S: Replicated>(subject: Subject) -> Result<f64> {
+    let (members, count) = (subject.members(0), subject.count);
     let (mut source, mut sink) = (S::new(0), S::new(1));
     let encoded = members
         .iter()
@@ -128,12 +117,9 @@ fn merge<S: Replicated>(count: usize) -> Result<f64> {
 }
 
 /// Looks up each member and as many strangers, in an order that is not that of the adds.
-fn contains<S: Set>(count: usize) -> Result<f64> {
-    let (members, strangers) = (Members::new(count), Members::seeded(1, count));
-    let set = S::of(&members)?;
-    let mut wanted: Vec<_> = members.iter().chain(strangers.iter()).collect();
-    fastrand::Rng::with_seed(0).shuffle(&mut wanted);
-    let wanted: Members = wanted.into_iter().collect();
+fn contains<S: Set>(subject: Subject) -> Result<f64> {
+    let (members, count) = (subject.members(0), subject.count);
+    let (set, wanted) = (S::of(&members)?, members.shuffled_with(&subject.members(1)));
     let started = Instant::now();
     let found = wanted
         .iter()
@@ -144,10 +130,10 @@ fn contains<S: Set>(count: usize) -> Result<f64> {
     Ok(elapsed.as_secs_f64() / wanted.count() as f64)
 }
 
-fn churn<S: Replicated>(cycles: usize) -> Result<f64> {
-    let members = Members::new(Churn::LIVE + cycles);
+fn churn<S: Repairable>(cycles: usize) -> Result<f64> {
+    let members = Members::new(churn::LIVE + cycles);
     let mut churn = Churn::new(&members);
-    let mut set = S::of(&Members::new(Churn::LIVE))?;
+    let mut set = S::of(&Members::new(churn::LIVE))?;
     for cycle in &mut churn {
         set.add(cycle.added)?;
         set.remove(cycle.removed)?;
@@ -163,7 +149,10 @@ fn churn<S: Replicated>(cycles: usize) -> Result<f64> {
 async fn restart(count: usize, dir: PathBuf) -> Result<f64> {
     let started = Instant::now();
     let peer = peers::builder(&dir).existing().start().await?;
+    let set = peer.strings(SET_NAME)?;
+    set.add("first write").await?;
     let elapsed = started.elapsed();
+    set.remove("first write").await?;
     peers::check(&peer, Members::new(count).iter())?;
     peer.shutdown().await?;
     Ok(elapsed.as_secs_f64())
@@ -214,6 +203,13 @@ impl Running {
             "compare",
             &[&["probe", name, &count.to_string()], rest].concat(),
         )
+    }
+
+    /// Starts `command` of one of this package's programs, for `subject`.
+    pub fn measuring(binary: &str, command: &[&str], subject: Subject) -> Result<Self> {
+        let arguments = subject.arguments();
+        let arguments = arguments.each_ref().map(String::as_str);
+        Self::start(binary, &[command, &arguments].concat())
     }
 
     /// As [`Self::probe`], in a new network namespace.

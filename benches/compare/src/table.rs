@@ -61,9 +61,11 @@ impl Figure {
     }
 }
 
-/// What dotset has to reach. The last three are against the best of the row's other figures.
+/// What dotset has to reach. The last three are against the best of the figures it is compared with.
 #[derive(Clone, Copy)]
 pub enum Target {
+    /// The figure is only reported.
+    None,
     AtMost(f64),
     Under(f64),
     AtMostTimes(f64),
@@ -78,11 +80,13 @@ pub struct Row {
     unit: Unit,
     dotset: f64,
     others: Vec<Figure>,
+    /// Shown after the others, and not compared with.
+    besides: Vec<Figure>,
 }
 
 impl Row {
     /// The columns' names, and the line under them.
-    pub const HEADER: &str = "| work | target | dotset | others | against the best other | result |\n\
+    pub const HEADER: &str = "| work | target | dotset | others | ratio | result |\n\
                               | --- | --- | --- | --- | --- | --- |";
 
     pub fn new(work: impl Into<String>, target: Target, unit: Unit, dotset: f64) -> Self {
@@ -92,6 +96,7 @@ impl Row {
             unit,
             dotset,
             others: Vec::new(),
+            besides: Vec::new(),
         }
     }
 
@@ -106,6 +111,12 @@ impl Row {
     /// The row, with one more figure to compare with.
     pub fn against(mut self, other: Figure) -> Self {
         self.others.push(other);
+        self
+    }
+
+    /// The row, with figures that are only shown.
+    pub fn beside(mut self, figures: &[Figure]) -> Self {
+        self.besides.extend_from_slice(figures);
         self
     }
 
@@ -124,6 +135,7 @@ impl Row {
     /// The lead at which the target is just met.
     pub fn lead_needed(&self) -> Option<f64> {
         Some(match self.target {
+            Target::None => return None,
             Target::AtMost(limit) | Target::Under(limit) => self.lead()?.0.value / limit,
             Target::AtMostTimes(factor) => 1.0 / factor,
             Target::TimesBetter(factor) => factor,
@@ -131,9 +143,10 @@ impl Row {
         })
     }
 
-    /// `None` if the target is against something that this build leaves out.
+    /// `None` if there is no target, or it is against something that this build leaves out.
     pub fn is_met(&self) -> Option<bool> {
         Some(match self.target {
+            Target::None => return None,
             Target::AtMost(limit) => self.dotset <= limit,
             Target::Under(limit) => self.dotset < limit,
             Target::Best => self.lead()?.1 > 1.0,
@@ -158,6 +171,7 @@ impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let show = |value| self.unit.show(value);
         let target = match self.target {
+            Target::None => String::new(),
             Target::AtMost(limit) => format!("at most {}", show(limit)),
             Target::Under(limit) => format!("under {}", show(limit)),
             Target::AtMostTimes(factor) => format!("at most {factor}× worse"),
@@ -167,11 +181,13 @@ impl fmt::Display for Row {
         let others: Vec<_> = self
             .others
             .iter()
+            .chain(&self.besides)
             .map(|other| format!("{} {}", other.name, show(other.value)))
             .collect();
         let result = match self.is_met() {
             Some(true) => "met",
             Some(false) => "**missed**",
+            None if matches!(self.target, Target::None) => "",
             None => "not compared",
         };
         let cells = [

@@ -184,7 +184,7 @@ async fn median_wait(device: &Device) -> Result<f64> {
         device.peer.wait_for(1, PATIENCE).await?;
         samples.push(started.elapsed());
     }
-    Ok(peers::median(samples))
+    Ok(peers::percentile(&mut samples, 50))
 }
 
 const SLOW_CLIENTS: usize = 32;

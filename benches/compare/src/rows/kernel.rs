@@ -2,48 +2,84 @@
 
 use anyhow::Result;
 
-use super::{Bench, Contender, HASH_SET, best_of, heap_per_member, label, probe};
+use super::{Bench, Contender, best_of, heap_per_member, label, probe};
 use crate::{
-    sets::Library,
+    sets::{Library, Shape, Subject},
     table::{Figure, Row, Target, Unit, short},
 };
 
-/// The probe `name` against a `HashSet` insert, and against the libraries.
-pub fn write(bench: &Bench, name: &str, work: &str, slow_divisor: usize) -> Result<Vec<Row>> {
+const NEAR_STD: Target = Target::AtMostTimes(1.5);
+
+/// The probe `name`, for `subject`, in a row whose size is `row_count`.
+fn contender(name: &str, subject: Subject, row_count: usize) -> Contender<'_> {
+    let label = label(&subject.name(), subject.count, row_count);
+    Contender::new(label, move || probe(name, subject))
+}
+
+/// The probe `name` against the libraries, and against an insert into each of std's collections.
+pub fn write(
+    bench: &Bench,
+    shape: Shape,
+    name: &str,
+    work: &str,
+    slow_divisor: usize,
+) -> Result<Vec<Row>> {
     let count = bench.size(1_000_000);
-    let libraries = Library::all().map(|library| {
-        let own_count = library.affordable(count, slow_divisor);
-        Contender::new(label(&library.name(), own_count, count), move || {
-            probe(name, own_count, Some(library))
-        })
-    });
-    let hash_set = Contender::new(HASH_SET, || probe("add", count, None));
-    let figures = best_of(std::iter::once(hash_set).chain(libraries))?;
-    let (hash_set, libraries) = (&figures[0], &figures[1..]);
+    let subject = Subject::new(shape, count);
+    let locals: &[_] = match shape {
+        Shape::Set => &[Library::Std, Library::Foldhash],
+        Shape::Map => &[Library::Std],
+    };
+    let inserts = (locals.iter()).map(|&local| contender("add", subject.of(local), count));
+    let libraries = Library::replicated()
+        .map(|library| contender(name, subject.of(library).affordable(slow_divisor), count));
+    let figures = best_of(inserts.chain(libraries))?;
+    let (inserts, libraries) = figures.split_at(locals.len());
     let work = format!("{work} at {}", short(count));
-    Ok(vec![
-        Row::of(&work, Target::Best, Unit::Seconds, libraries),
-        Row::of(
-            &work,
-            Target::AtMostTimes(1.5),
-            Unit::Seconds,
-            &[libraries[0].clone(), hash_set.clone()],
-        ),
-    ])
+    let mut rows = vec![Row::of(&work, Target::Best, Unit::Seconds, libraries)];
+    rows.extend(inserts.iter().map(|insert| {
+        Row::new(&work, NEAR_STD, Unit::Seconds, libraries[0].value).against(insert.clone())
+    }));
+    Ok(rows)
+}
+
+/// Members that are too long to be kept inline.
+pub fn add_long(bench: &Bench) -> Result<Vec<Row>> {
+    let (count, mut rows) = (bench.size(1_000_000), Vec::new());
+    for len in [64, 256] {
+        let subject = Subject {
+            len,
+            ..Subject::new(Shape::Set, count)
+        };
+        let subjects = [subject, subject.of(Library::Foldhash)];
+        let times = best_of(subjects.map(|subject| contender("add", subject, count)))?;
+        let at = format!("at {}, members of {len} B", short(count));
+        rows.extend([
+            Row::of(format!("kernel add {at}"), NEAR_STD, Unit::Seconds, &times),
+            Row::new(
+                format!("heap per member {at}"),
+                Target::None,
+                Unit::Bytes,
+                heap_per_member(subject)?,
+            )
+            .against(Figure::new(
+                subjects[1].name(),
+                heap_per_member(subjects[1])?,
+            )),
+        ]);
+    }
+    Ok(rows)
 }
 
 pub fn contains(bench: &Bench) -> Result<Vec<Row>> {
     let count = bench.size(1_000_000);
-    let figures = best_of([
-        Contender::new("dotset", || probe("contains", count, Some(Library::Dotset))),
-        Contender::new(HASH_SET, || probe("contains", count, None)),
-    ])?;
-    Ok(vec![Row::of(
-        format!("`contains` at {}", short(count)),
-        Target::AtMostTimes(1.5),
-        Unit::Seconds,
-        &figures,
-    )])
+    let subject = Subject::new(Shape::Set, count);
+    let libraries = [Library::Dotset, Library::Std, Library::Foldhash];
+    let figures = best_of(libraries.map(|it| contender("contains", subject.of(it), count)))?;
+    let work = format!("`contains` at {}", short(count));
+    Ok(vec![
+        Row::of(work, NEAR_STD, Unit::Seconds, &figures[..2]).beside(&figures[2..]),
+    ])
 }
 
 /// dotset against itself at a tenth of the size.
@@ -52,13 +88,13 @@ pub fn scale(bench: &Bench) -> Result<Vec<Row>> {
     let name = |count| format!("dotset at {}", short(count));
     let times = best_of(counts.map(|count| {
         Contender::new(name(count), move || {
-            probe("add", count, Some(Library::Dotset))
+            probe("add", Subject::new(Shape::Set, count))
         })
     }))?;
     let heap = |count| {
         anyhow::Ok(Figure::new(
             name(count),
-            heap_per_member(count, Some(Library::Dotset))?,
+            heap_per_member(Subject::new(Shape::Set, count))?,
         ))
     };
     let (large, target) = (short(counts[0]), Target::AtMostTimes(1.5));

@@ -1,32 +1,45 @@
 //! The room that a set takes: on the heap, resident, encoded and on disk.
 
-use anyhow::Result;
+use std::path::Path;
 
-use super::{Bench, HASH_SET, heap_per_member, label, probe};
+use anyhow::Result;
+use dotset::{
+    Retention,
+    crdt::{Replica, Writer},
+};
+
+use super::{Bench, heap_per_member, label, probe};
 use crate::{
-    members::{Churn, Members},
+    churn::{BATCH, LIVE, Load, Writes},
+    members::Members,
     peers::{self, Device},
     probe::Running,
-    sets::{Library, SET_NAME},
+    sets::{Library, Shape, Subject},
     table::{Figure, Row, Target, Unit, short},
 };
 
 /// Steady growth would make the second half's peak twice the first's.
 const LEVELS_OFF: Target = Target::AtMostTimes(1.1);
 
-pub fn heap(bench: &Bench) -> Result<Vec<Row>> {
-    let count = bench.size(1_000_000);
-    let mut figures = each_library(count, |count, library| {
-        heap_per_member(count, Some(library))
-    })?;
-    figures.insert(1, Figure::new(HASH_SET, heap_per_member(count, None)?));
-    let work = format!("heap per member at {}", short(count));
-    Ok(vec![Row::of(
+pub fn heap(bench: &Bench, shape: Shape) -> Result<Vec<Row>> {
+    let subject = Subject::new(shape, bench.size(1_000_000));
+    let (each, factor) = match shape {
+        Shape::Set => ("member", 1.2),
+        Shape::Map => ("key", 1.5),
+    };
+    let (figures, std) = (
+        each_library(subject, heap_per_member)?,
+        subject.of(Library::Std),
+    );
+    let work = format!("heap per {each} at {}", short(subject.count));
+    let row = Row::new(
         work,
-        Target::AtMostTimes(1.2),
+        Target::AtMostTimes(factor),
         Unit::Bytes,
-        &figures,
-    )])
+        figures[0].value,
+    );
+    let std = Figure::new(std.name(), heap_per_member(std)?);
+    Ok(vec![row.against(std).beside(&figures[1..])])
 }
 
 pub fn resident(bench: &Bench) -> Result<Vec<Row>> {
@@ -57,74 +70,95 @@ pub fn resident(bench: &Bench) -> Result<Vec<Row>> {
     ])
 }
 
-pub fn churn(bench: &Bench) -> Result<Vec<Row>> {
+pub fn churn(bench: &Bench, load: Load) -> Result<Vec<Row>> {
     let cycles = bench.size(1_000_000);
-    let states = each_library(cycles, |cycles, library| {
-        probe("churn", cycles, Some(library))
-    })?;
-    let mut heap = Running::start("heap", &["churn", &cycles.to_string()])?;
-    let heap = [heap.read()?, heap.figure()?];
-    let store = bench.runtime.block_on(store_peaks(cycles))?;
-    let work = format!("{} cycles over {} live", short(cycles), short(Churn::LIVE));
-    let levelling = |what, [first, second]: [f64; 2]| {
-        let halves = [
-            Figure::new("second half", second),
-            Figure::new("the first half", first),
-        ];
-        Row::of(
-            format!("{work}: {what}, second half"),
-            LEVELS_OFF,
-            Unit::Bytes,
-            &halves,
-        )
+    let name = format!("{load:?}").to_lowercase();
+    let mut kernel = Running::start("heap", &["churn", &cycles.to_string(), &name])?;
+    let first_half: (f64, f64) = (kernel.read()?, kernel.read()?);
+    let second_half = (kernel.read()?, kernel.figure()?);
+    // Low enough that the cycles fill it several times.
+    let history_limit = bench.size(32_000_000) as u64;
+    let history = (load == Load::Stamped).then(|| Retention::default().max_bytes(history_limit));
+    let disk = bench.runtime.block_on(disk_peaks(cycles, load, history))?;
+
+    let (count, live) = (short(cycles), short(LIVE));
+    let work = match load {
+        Load::Plain => format!("{count} cycles over {live} live"),
+        Load::Stamped => format!("{count} stamped cycles over {live} live"),
+        Load::Overwrites => format!("{count} overwrites of {live} keys"),
     };
-    Ok(vec![
-        Row::of(
-            format!("{work}: encoded state"),
-            Target::AtMost(38e3),
+    let levelling = |what, [first, second]: [f64; 2]| {
+        let work = format!("{work}: {what}, second half");
+        Row::new(work, LEVELS_OFF, Unit::Bytes, second)
+            .against(Figure::new("the first half", first))
+    };
+    let state = if load == Load::Plain {
+        let states = each_library(Subject::new(Shape::Set, cycles), |it| probe("churn", it))?;
+        let work = format!("{work}: encoded state");
+        Row::of(work, Target::AtMost(38e3), Unit::Bytes, &states)
+    } else {
+        levelling("encoded state", [first_half.1, second_half.1])
+    };
+    let mut rows = vec![
+        state,
+        levelling("heap", [first_half.0, second_half.0]),
+        levelling("store file", disk.store.map(|bytes| bytes as f64)),
+    ];
+    rows.extend(history.map(|history| {
+        let (work, limit) = (format!("{work}: history"), history.max_bytes as f64);
+        Row::new(
+            work,
+            Target::AtMost(limit),
             Unit::Bytes,
-            &states,
-        ),
-        levelling("heap", heap),
-        levelling("store file", store),
-    ])
+            disk.history as f64,
+        )
+    }));
+    Ok(rows)
 }
 
-/// The largest that a peer's store gets in each half of the cycles.
-async fn store_peaks(cycles: usize) -> Result<[f64; 2]> {
-    const BATCH: usize = 500;
-    let members = Members::new(Churn::LIVE + cycles);
-    let mut churn = Churn::new(&members);
-    let device = Device::found(&Members::new(Churn::LIVE)).await?;
-    let (set, store) = (
-        device.peer.strings(SET_NAME)?,
-        device.dir.path().join("store"),
-    );
-    let mut peaks = [0; 2];
-    for peak in &mut peaks {
+/// The largest that a peer's files get.
+#[derive(Default)]
+struct DiskPeaks {
+    /// In each half of the cycles.
+    store: [u64; 2],
+    history: u64,
+}
+
+async fn disk_peaks(cycles: usize, load: Load, history: Option<Retention>) -> Result<DiskPeaks> {
+    let members = Members::new(LIVE + cycles);
+    let mut writes = Writes::new(load, &members)?;
+    let Device { peer, dir, .. } = Device::found_with(history, &Members::new(0)).await?;
+    peer.write(writes.first_batch()?).await?;
+    let mut peaks = DiskPeaks::default();
+    for store in &mut peaks.store {
         for _ in 0..cycles / 2 / BATCH {
-            let batch: Vec<_> = churn.by_ref().take(BATCH).collect();
-            set.add_all(batch.iter().map(|cycle| cycle.added)).await?;
-            set.remove_all(batch.iter().map(|cycle| cycle.removed))
-                .await?;
-            *peak = store.metadata()?.len().max(*peak);
+            peer.write(writes.next_batch()?).await?;
+            *store = dir.path().join("store").metadata()?.len().max(*store);
+            if history.is_some() {
+                peaks.history = bytes_in(&dir.path().join("history"))?.max(peaks.history);
+            }
         }
     }
-    peers::check(&device.peer, churn.live().iter().copied())?;
-    device.peer.shutdown().await?;
-    Ok(peaks.map(|bytes| bytes as f64))
+    let mut copy = Replica::new(Writer::new(0));
+    copy.merge(&peer.state());
+    writes.check(&copy)?;
+    peer.shutdown().await?;
+    Ok(peaks)
 }
 
-fn each_library(
-    count: usize,
-    measure: impl Fn(usize, Library) -> Result<f64>,
-) -> Result<Vec<Figure>> {
-    let figure = |library: Library| {
-        let own_count = library.affordable(count, 10);
-        Ok(Figure::new(
-            label(&library.name(), own_count, count),
-            measure(own_count, library)?,
-        ))
+/// A file that is deleted meanwhile counts for nothing.
+fn bytes_in(dir: &Path) -> Result<u64> {
+    let files = dir
+        .read_dir()?
+        .filter_map(|file| file.ok()?.metadata().ok());
+    Ok(files.map(|file| file.len()).sum())
+}
+
+fn each_library(row: Subject, measure: impl Fn(Subject) -> Result<f64>) -> Result<Vec<Figure>> {
+    let figure = |library| {
+        let subject = row.of(library).affordable(10);
+        let name = label(&subject.name(), subject.count, row.count);
+        Ok(Figure::new(name, measure(subject)?))
     };
-    Library::all().map(figure).collect()
+    Library::replicated().map(figure).collect()
 }

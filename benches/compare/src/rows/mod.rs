@@ -2,44 +2,62 @@
 
 pub(crate) mod adverse;
 pub(crate) mod growth;
+pub(crate) mod guests;
 mod kernel;
+mod latency;
 mod memory;
 mod network;
 mod stalls;
 mod traffic;
+mod writes;
+
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::runtime::Runtime;
 
 use crate::{
+    churn::Load,
     probe::Running,
-    sets::Library,
-    table::{Figure, Row, short},
+    sets::{Library, Shape, Subject},
+    table::{Figure, Row, Target, Unit, short},
 };
 
 /// How often each timed contender runs.
 pub const REPEATS: usize = 3;
-const HASH_SET: &str = "`HashSet`";
+/// A contender whose runs have taken this long, with their setting up, gets no further one.
+pub const ENOUGH: Duration = Duration::from_secs(10);
 
 /// Rows that are measured together, in the table's order.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Topic {
     Add,
+    AddLong,
     Merge,
     Contains,
     Heap,
+    Put,
+    MergePut,
+    MapHeap,
     Resident,
     Delta,
     Churn,
+    Overwrites,
+    Stamped,
     Repair,
     RepairLarge,
     FirstSync,
     FirstSyncLarge,
     Latency,
     Sustained,
+    FiveWriters,
+    Removes,
     Restart,
     Scale,
     Idle,
+    Guests,
+    GuestDownload,
+    Views,
     SlowLink,
     Departed,
     BusyGroup,
@@ -54,22 +72,35 @@ pub enum Topic {
 impl Topic {
     pub fn measure(self, bench: &Bench) -> Result<Vec<Row>> {
         match self {
-            Self::Add => kernel::write(bench, "add", "kernel add", 10),
-            Self::Merge => kernel::write(bench, "merge", "merge of a remote add", 200),
+            Self::Add => kernel::write(bench, Shape::Set, "add", "kernel add", 10),
+            Self::AddLong => kernel::add_long(bench),
+            Self::Merge => kernel::write(bench, Shape::Set, "merge", "merge of a remote add", 200),
+            Self::Put => kernel::write(bench, Shape::Map, "add", "kernel put", 10),
+            Self::MergePut => {
+                kernel::write(bench, Shape::Map, "merge", "merge of a remote put", 200)
+            }
+            Self::MapHeap => memory::heap(bench, Shape::Map),
             Self::Contains => kernel::contains(bench),
-            Self::Heap => memory::heap(bench),
+            Self::Heap => memory::heap(bench, Shape::Set),
             Self::Resident => memory::resident(bench),
             Self::Delta => traffic::delta(bench),
-            Self::Churn => memory::churn(bench),
+            Self::Churn => memory::churn(bench, Load::Plain),
+            Self::Overwrites => memory::churn(bench, Load::Overwrites),
+            Self::Stamped => memory::churn(bench, Load::Stamped),
             Self::Repair => traffic::repair(bench),
             Self::RepairLarge => traffic::repair_large(bench),
             Self::FirstSync => network::first_sync(bench),
             Self::FirstSyncLarge => network::first_sync_large(bench),
-            Self::Latency => network::latency(bench),
-            Self::Sustained => network::sustained(bench),
+            Self::Latency => latency::latency(bench),
+            Self::Sustained => writes::sustained(bench),
+            Self::FiveWriters => writes::five_writers(bench),
+            Self::Removes => writes::removes(bench),
             Self::Restart => network::restart(bench),
             Self::Scale => kernel::scale(bench),
             Self::Idle => bench.runtime.block_on(network::idle(bench)),
+            Self::Guests => bench.runtime.block_on(guests::many(bench)),
+            Self::GuestDownload => guests::download(bench),
+            Self::Views => guests::views(bench),
             Self::SlowLink => adverse::slow_link(bench),
             Self::Departed => bench.runtime.block_on(adverse::departed(bench)),
             Self::BusyGroup => bench.runtime.block_on(adverse::busy_group(bench)),
@@ -120,19 +151,19 @@ impl<'a> Contender<'a> {
 
 /// Each contender's least figure. They take turns, so that a slow spell falls on them all.
 fn best_of<'a>(contenders: impl IntoIterator<Item = Contender<'a>>) -> Result<Vec<Figure>> {
-    let mut contenders: Vec<_> = contenders.into_iter().collect();
-    let mut best: Vec<_> = contenders
-        .iter()
-        .map(|contender| Figure::new(&contender.name, f64::INFINITY))
-        .collect();
+    let start = |contender: Contender<'a>| {
+        let best = Figure::new(contender.name, f64::INFINITY);
+        (contender.run, best, Duration::ZERO)
+    };
+    let mut turns: Vec<_> = contenders.into_iter().map(start).collect();
     for _ in 0..REPEATS {
-        for (contender, best) in contenders.iter_mut().zip(&mut best) {
-            best.value = (contender.run)()
-                .with_context(|| contender.name.clone())?
-                .min(best.value);
+        for (run, best, spent) in turns.iter_mut().filter(|(.., spent)| *spent < ENOUGH) {
+            let started = Instant::now();
+            best.value = run().with_context(|| best.name.clone())?.min(best.value);
+            *spent += started.elapsed();
         }
     }
-    Ok(best)
+    Ok(turns.into_iter().map(|(_, best, _)| best).collect())
 }
 
 /// The least of each figure, for a run that gives several.
@@ -154,27 +185,24 @@ fn label(name: &str, count: usize, row_count: usize) -> String {
     }
 }
 
-/// The figure of a probe, for a library or else for `HashSet`.
-fn probe(name: &str, count: usize, library: Option<Library>) -> Result<f64> {
-    Running::probe(
-        name,
-        count,
-        library.map(Library::name).as_deref().as_slice(),
-    )?
-    .figure()
+/// What keeping a history adds to `work`.
+fn with_history(work: &str, unit: Unit, with: &Figure, without: &Figure) -> Row {
+    let work = format!("{work}, with history");
+    Row::new(work, Target::AtMostTimes(1.15), unit, with.value)
+        .against(Figure::new("no history", without.value))
 }
 
-/// Heap bytes a member, for a library or else for `HashSet`.
-fn heap_per_member(count: usize, library: Option<Library>) -> Result<f64> {
-    let (count, library) = (count.to_string(), library.map(Library::name));
-    Running::start(
-        "heap",
-        &[&["members", &count], library.as_deref().as_slice()].concat(),
-    )?
-    .figure()
+/// The figure of the probe `name`.
+fn probe(name: &str, subject: Subject) -> Result<f64> {
+    Running::measuring("compare", &["probe", name], subject)?.figure()
 }
 
-/// Seconds to build a `HashSet` of `count` members.
-fn hash_set_build(count: usize) -> Result<f64> {
-    Ok(probe("add", count, None)? * count as f64)
+/// Heap bytes a member.
+fn heap_per_member(subject: Subject) -> Result<f64> {
+    Running::measuring("heap", &["members"], subject)?.figure()
+}
+
+/// Seconds for `library` to build a set of `count` members.
+fn build_time(library: Library, count: usize) -> Result<f64> {
+    Ok(probe("add", Subject::new(Shape::Set, count).of(library))? * count as f64)
 }

@@ -8,16 +8,18 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use dotset::Retention;
 use redb::{ReadableDatabase, ReadableTableMetadata};
 use tokio::time::sleep;
 
-use super::{Bench, Contender, HASH_SET, best_of, hash_set_build};
+use super::{Bench, Contender, best_of, build_time};
 #[cfg(feature = "alternatives")]
 use crate::iroh_nodes;
 use crate::{
     members::Members,
-    peers::{self, CALLERS, Device},
+    peers::{self, Device},
     probe::Running,
+    sets::Library,
     table::{Row, Target, Unit, short},
 };
 
@@ -27,7 +29,7 @@ pub fn first_sync(bench: &Bench) -> Result<Vec<Row>> {
     let source = bench.runtime.block_on(iroh_nodes::Node::found(&members))?;
     let figures = best_of([
         Contender::new("dotset", || {
-            bench.runtime.block_on(peers::first_sync(&members))
+            bench.runtime.block_on(peers::first_sync(None, &members))
         }),
         #[cfg(feature = "alternatives")]
         Contender::new("iroh-docs", || {
@@ -52,22 +54,29 @@ pub fn first_sync_large(bench: &Bench) -> Result<Vec<Row>> {
     let members = Members::new(bench.size(1_000_000));
     let figures = best_of([
         Contender::new("dotset", || {
-            bench.runtime.block_on(peers::first_sync(&members))
+            bench.runtime.block_on(peers::first_sync(None, &members))
         }),
-        Contender::new(format!("{HASH_SET} and redb"), || {
-            Ok(hash_set_build(members.count())? + redb_load(&members)?)
+        Contender::new("`HashSet` and redb", || {
+            Ok(build_time(Library::Std, members.count())? + redb_load(&members)?)
+        }),
+        Contender::new("with history", || {
+            let history = Some(Retention::default());
+            bench.runtime.block_on(peers::first_sync(history, &members))
         }),
     ])?;
     let work = format!(
         "first sync of {} over QUIC, to disk",
         short(members.count())
     );
-    Ok(vec![Row::of(
-        work,
-        Target::AtMostTimes(2.0),
-        Unit::Seconds,
-        &figures,
-    )])
+    Ok(vec![
+        Row::of(
+            &work,
+            Target::AtMostTimes(2.0),
+            Unit::Seconds,
+            &figures[..2],
+        ),
+        super::with_history(&work, Unit::Seconds, &figures[2], &figures[0]),
+    ])
 }
 
 /// Seconds to store `members` in redb's fastest way: ascending keys, and one durable commit.
@@ -89,74 +98,9 @@ fn redb_load(members: &Members) -> Result<f64> {
     Ok(elapsed.as_secs_f64())
 }
 
-pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
-    let members = Members::new(bench.size(2000));
-    let figures = best_of([
-        Contender::new("dotset", || {
-            bench.runtime.block_on(peers::latency(&members))
-        }),
-        #[cfg(feature = "alternatives")]
-        Contender::new("iroh-docs", || {
-            bench.runtime.block_on(iroh_nodes::latency(&members))
-        }),
-    ])?;
-    Ok(vec![Row::of(
-        "write to visible at a neighbour, p50",
-        Target::TimesBetter(5.0),
-        Unit::Seconds,
-        &figures,
-    )])
-}
-
-pub fn sustained(bench: &Bench) -> Result<Vec<Row>> {
-    let members = Arc::new(Members::new(bench.size(500_000)));
-    #[cfg(feature = "alternatives")]
-    let fewer = Arc::new(Members::new(bench.size(10_000)));
-    let mut repair_share = 0.0;
-    // Contenders give the time for a write, so that the least is the best.
-    let mut figures = best_of([
-        Contender::new("dotset", || {
-            let run = bench.runtime.block_on(peers::sustained(&members))?;
-            repair_share = run.repair_share.max(repair_share);
-            Ok(run.writes_per_second.recip())
-        }),
-        #[cfg(feature = "alternatives")]
-        Contender::new(
-            super::label("iroh-docs", fewer.count(), members.count()),
-            || {
-                bench
-                    .runtime
-                    .block_on(iroh_nodes::sustained(&fewer))
-                    .map(f64::recip)
-            },
-        ),
-    ])?;
-    figures
-        .iter_mut()
-        .for_each(|figure| figure.value = figure.value.recip());
-    let work = format!(
-        "{} durable, replicated writes by {CALLERS} callers",
-        short(members.count())
-    );
-    Ok(vec![
-        Row::of(
-            work,
-            Target::TimesBetter(50.0),
-            Unit::WritesPerSecond,
-            &figures,
-        ),
-        Row::new(
-            "repair's share of their traffic, worst run",
-            Target::Under(10.0),
-            Unit::Percent,
-            100.0 * repair_share,
-        ),
-    ])
-}
-
 pub fn restart(bench: &Bench) -> Result<Vec<Row>> {
     let count = bench.size(1_000_000);
-    let Device { peer, dir } = bench
+    let Device { peer, dir, .. } = bench
         .runtime
         .block_on(Device::found(&Members::new(count)))?;
     bench.runtime.block_on(peer.shutdown())?;
@@ -164,14 +108,12 @@ pub fn restart(bench: &Bench) -> Result<Vec<Row>> {
         Contender::new("dotset", || {
             Running::probe("restart", count, &[&dir.path().to_string_lossy()])?.figure()
         }),
-        Contender::new(HASH_SET, || hash_set_build(count)),
+        Contender::new("`HashSet`", || build_time(Library::Std, count)),
+        Contender::new("fast `HashSet`", || build_time(Library::Foldhash, count)),
     ])?;
-    Ok(vec![Row::of(
-        format!("restart with {} members", short(count)),
-        Target::AtMostTimes(2.0),
-        Unit::Seconds,
-        &figures,
-    )])
+    let work = format!("restart with {}, to a first durable write", short(count));
+    let row = Row::of(work, Target::AtMostTimes(2.0), Unit::Seconds, &figures[..2]);
+    Ok(vec![row.beside(&figures[2..])])
 }
 
 pub async fn idle(bench: &Bench) -> Result<Vec<Row>> {

@@ -3,23 +3,23 @@
 use std::{hint::black_box, time::Instant};
 
 use anyhow::{Context, Result, ensure};
-use dotset::crdt::Replica;
+use dotset::crdt::Delta;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::Bench;
 use crate::{
     members::{MEMBER_LEN, Members},
-    peers::median,
-    sets::{Kernel, Library, Replicated, SET_NAME, Set},
+    peers::percentile,
+    sets::{Kernel, Library, Repairable, SET_NAME, Set},
     table::{Figure, Row, Target, Unit, short},
-    with_library,
+    with_repairable,
 };
 
 const WRITERS: usize = 5;
 
 pub fn delta(bench: &Bench) -> Result<Vec<Row>> {
     let members = Members::new(bench.size(100_000));
-    let sizes = each_library(|library| with_library!(library, delta_sizes(&members)))?;
+    let sizes = each_library(|library| with_repairable!(library, delta_sizes(&members)))?;
     let given = SET_NAME.len() + MEMBER_LEN;
     let add = format!("add delta, with {given} B of name and member");
     Ok(vec![
@@ -34,7 +34,7 @@ pub fn delta(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 /// The bytes of one more add, and of its remove.
-fn delta_sizes<S: Replicated>(members: &Members) -> Result<[usize; 2]> {
+fn delta_sizes<S: Repairable>(members: &Members) -> Result<[usize; 2]> {
     let (mut source, mut sink) = (S::of(members)?, S::new(1));
     sink.merge_saved(&source.save()?)?;
     let extra = Members::seeded(1, 1);
@@ -52,7 +52,7 @@ fn delta_sizes<S: Replicated>(members: &Members) -> Result<[usize; 2]> {
 pub fn repair(bench: &Bench) -> Result<Vec<Row>> {
     let members = Members::new(bench.size(100_000));
     let (changes, limits) = ([1, 100, bench.size(10_000)], [250.0, 2e3, 171e3]);
-    let sizes = each_library(|library| with_library!(library, repair_sizes(&members, changes)))?;
+    let sizes = each_library(|library| with_repairable!(library, repair_sizes(&members, changes)))?;
     let row = |index: usize| {
         let work = format!(
             "repair at {}, {} changed",
@@ -70,7 +70,7 @@ pub fn repair(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 /// The bytes that it takes to catch up after each of three absences.
-fn repair_sizes<S: Replicated>(members: &Members, changes: [usize; 3]) -> Result<[usize; 3]> {
+fn repair_sizes<S: Repairable>(members: &Members, changes: [usize; 3]) -> Result<[usize; 3]> {
     let mut live: Vec<_> = members.iter().collect();
     let (mut ahead, mut behind) = (S::new(0), S::new(WRITERS as u8));
     let mut shares = live.chunks(live.len().div_ceil(WRITERS));
@@ -135,6 +135,7 @@ fn one_change(work: &str, mut ahead: Kernel, live: &[&str]) -> Result<Vec<Row>> 
     const CHANGES: usize = 20;
     let (mut behind, extra) = (ahead.clone(), Members::seeded(1, CHANGES));
     behind.set_writer(u64::MAX);
+    let state = ahead.replica.state();
     let (mut most_bytes, mut repairs, mut scans) = (0, Vec::new(), Vec::new());
     for change in 0..CHANGES {
         let adds = change % 2 == 0;
@@ -157,12 +158,12 @@ fn one_change(work: &str, mut ahead: Kernel, live: &[&str]) -> Result<Vec<Row>> 
         repairs.push(started.elapsed());
         ensure!(behind.contains(member) == adds, "the change did not arrive");
         let started = Instant::now();
-        black_box(scan(&ahead.replica));
+        black_box(scan(black_box(&state)));
         scans.push(started.elapsed());
     }
     let times = [
-        Figure::new("dotset", median(repairs)),
-        Figure::new("a scan", median(scans)),
+        Figure::new("dotset", percentile(&mut repairs, 50)),
+        Figure::new("a scan", percentile(&mut scans, 50)),
     ];
     Ok(vec![
         Row::new(
@@ -180,9 +181,10 @@ fn one_change(work: &str, mut ahead: Kernel, live: &[&str]) -> Result<Vec<Row>> 
     ])
 }
 
-/// What a fingerprint would cost with nothing cached.
-fn scan(replica: &Replica) -> u128 {
-    let hashes = replica.entries().map(|(dot, entry)| {
+/// What a fingerprint would cost with nothing cached, at best: the entries are in one array, and
+/// none is copied.
+fn scan(state: &Delta) -> u128 {
+    let hashes = state.live().map(|(dot, entry)| {
         xxh3_128_with_seed(
             entry.member().unwrap_or_default(),
             dot.writer.bits() ^ dot.counter,
@@ -196,7 +198,7 @@ fn each_library<const N: usize>(
     measure: impl Fn(Library) -> Result<[usize; N]>,
 ) -> Result<[Vec<Figure>; N]> {
     let mut rows = [const { Vec::new() }; N];
-    for library in Library::all() {
+    for library in Library::replicated() {
         for (row, size) in rows
             .iter_mut()
             .zip(measure(library).with_context(|| library.name())?)

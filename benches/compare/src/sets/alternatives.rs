@@ -1,113 +1,28 @@
-//! The other libraries. Three have no set, so a map with members for keys stands in.
+//! The libraries that have maps and no set. Unless `MAP`, each value is `true`, to stand in for one.
 
 use anyhow::{Context, Result};
 use automerge::{ReadDoc, sync::SyncDoc, transaction::Transactable};
-use crdts::{CmRDT, CvRDT};
 use yrs::{
     Map, ReadTxn, Transact,
     updates::{decoder::Decode, encoder::Encode},
 };
 
-use super::{Replicated, SET_NAME, Set};
-
-/// The observed-remove set of `crdts`, with one-byte actors, encoded with postcard.
-pub struct Orswot {
-    set: crdts::Orswot<String, u8>,
-    actor: u8,
-}
-
-type OrswotOp = crdts::orswot::Op<String, u8>;
-
-impl Orswot {
-    fn add_op(&self, member: &str) -> OrswotOp {
-        self.set.add(
-            member.to_owned(),
-            self.set.read_ctx().derive_add_ctx(self.actor),
-        )
-    }
-
-    fn remove_op(&self, member: &str) -> OrswotOp {
-        let member = member.to_owned();
-        let context = self.set.contains(&member).derive_rm_ctx();
-        self.set.rm(member, context)
-    }
-
-    fn apply_encoded(&mut self, op: OrswotOp) -> Result<Vec<u8>> {
-        let bytes = postcard::to_stdvec(&op)?;
-        self.set.apply(op);
-        Ok(bytes)
-    }
-}
-
-impl Set for Orswot {
-    fn new(actor: u8) -> Self {
-        Self {
-            set: crdts::Orswot::new(),
-            actor,
-        }
-    }
-
-    fn add(&mut self, member: &str) -> Result<()> {
-        self.merge(self.add_op(member))
-    }
-
-    fn remove(&mut self, member: &str) -> Result<()> {
-        self.merge(self.remove_op(member))
-    }
-
-    fn contains(&self, member: &str) -> bool {
-        self.set.contains(&member.to_owned()).val
-    }
-
-    fn count(&self) -> usize {
-        self.set.iter().count()
-    }
-}
-
-impl Replicated for Orswot {
-    type Delta = OrswotOp;
-
-    fn add_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
-        self.apply_encoded(self.add_op(member))
-    }
-
-    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
-        self.apply_encoded(self.remove_op(member))
-    }
-
-    fn decode(bytes: &[u8]) -> Result<OrswotOp> {
-        Ok(postcard::from_bytes(bytes)?)
-    }
-
-    fn merge(&mut self, op: OrswotOp) -> Result<()> {
-        self.set.apply(op);
-        Ok(())
-    }
-
-    fn save(&mut self) -> Result<Vec<u8>> {
-        Ok(postcard::to_stdvec(&self.set)?)
-    }
-
-    fn merge_saved(&mut self, saved: &[u8]) -> Result<()> {
-        self.set.merge(postcard::from_bytes(saved)?);
-        Ok(())
-    }
-
-    /// It keeps no log of operations, so the whole state is the only repair that it has.
-    fn catch_up(&mut self, ahead: &mut Self) -> Result<usize> {
-        let saved = ahead.save()?;
-        self.merge_saved(&saved)?;
-        Ok(saved.len())
-    }
-}
+use super::{Repairable, Replicated, SET_NAME, Set};
 
 /// A `yrs` map, in the v1 encoding that its sync protocol uses.
-pub struct Yrs {
+pub struct Yrs<const MAP: bool> {
     doc: yrs::Doc,
     map: yrs::MapRef,
 }
 
-impl Set for Yrs {
+impl<const MAP: bool> Yrs<MAP> {
+    fn insert(&self, transaction: &mut yrs::TransactionMut<'_>, member: &str) {
+        let value: yrs::Any = if MAP { member.into() } else { true.into() };
+        self.map.insert(transaction, member, value);
+    }
+}
+
+impl<const MAP: bool> Set for Yrs<MAP> {
     fn new(_writer: u8) -> Self {
         let doc = yrs::Doc::new();
         Self {
@@ -117,12 +32,7 @@ impl Set for Yrs {
     }
 
     fn add(&mut self, member: &str) -> Result<()> {
-        self.map.insert(&mut self.doc.transact_mut(), member, true);
-        Ok(())
-    }
-
-    fn remove(&mut self, member: &str) -> Result<()> {
-        self.map.remove(&mut self.doc.transact_mut(), member);
+        self.insert(&mut self.doc.transact_mut(), member);
         Ok(())
     }
 
@@ -135,18 +45,12 @@ impl Set for Yrs {
     }
 }
 
-impl Replicated for Yrs {
+impl<const MAP: bool> Replicated for Yrs<MAP> {
     type Delta = yrs::Update;
 
     fn add_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
         let mut transaction = self.doc.transact_mut();
-        self.map.insert(&mut transaction, member, true);
-        Ok(transaction.encode_update_v1())
-    }
-
-    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
-        let mut transaction = self.doc.transact_mut();
-        self.map.remove(&mut transaction, member);
+        self.insert(&mut transaction, member);
         Ok(transaction.encode_update_v1())
     }
 
@@ -156,6 +60,19 @@ impl Replicated for Yrs {
 
     fn merge(&mut self, update: yrs::Update) -> Result<()> {
         Ok(self.doc.transact_mut().apply_update(update)?)
+    }
+}
+
+impl Repairable for Yrs<false> {
+    fn remove(&mut self, member: &str) -> Result<()> {
+        self.map.remove(&mut self.doc.transact_mut(), member);
+        Ok(())
+    }
+
+    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
+        let mut transaction = self.doc.transact_mut();
+        self.map.remove(&mut transaction, member);
+        Ok(transaction.encode_update_v1())
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
@@ -181,12 +98,12 @@ impl Replicated for Yrs {
 }
 
 /// A `loro` map.
-pub struct Loro {
+pub struct Loro<const MAP: bool> {
     doc: loro::LoroDoc,
     map: loro::LoroMap,
 }
 
-impl Loro {
+impl<const MAP: bool> Loro<MAP> {
     fn encoded(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<u8>> {
         let before = self.doc.oplog_vv();
         write(self)?;
@@ -194,7 +111,7 @@ impl Loro {
     }
 }
 
-impl Set for Loro {
+impl<const MAP: bool> Set for Loro<MAP> {
     fn new(_writer: u8) -> Self {
         let doc = loro::LoroDoc::new();
         Self {
@@ -204,13 +121,8 @@ impl Set for Loro {
     }
 
     fn add(&mut self, member: &str) -> Result<()> {
-        self.map.insert(member, true)?;
-        self.doc.commit();
-        Ok(())
-    }
-
-    fn remove(&mut self, member: &str) -> Result<()> {
-        self.map.delete(member)?;
+        let value: loro::LoroValue = if MAP { member.into() } else { true.into() };
+        self.map.insert(member, value)?;
         self.doc.commit();
         Ok(())
     }
@@ -224,7 +136,7 @@ impl Set for Loro {
     }
 }
 
-impl Replicated for Loro {
+impl<const MAP: bool> Replicated for Loro<MAP> {
     /// It imports only bytes.
     type Delta = Vec<u8>;
 
@@ -232,16 +144,25 @@ impl Replicated for Loro {
         self.encoded(|set| set.add(member))
     }
 
-    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
-        self.encoded(|set| set.remove(member))
-    }
-
     fn decode(bytes: &[u8]) -> Result<Vec<u8>> {
         Ok(bytes.to_vec())
     }
 
     fn merge(&mut self, bytes: Vec<u8>) -> Result<()> {
-        self.merge_saved(&bytes)
+        self.doc.import(&bytes)?;
+        Ok(())
+    }
+}
+
+impl Repairable for Loro<false> {
+    fn remove(&mut self, member: &str) -> Result<()> {
+        self.map.delete(member)?;
+        self.doc.commit();
+        Ok(())
+    }
+
+    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
+        self.encoded(|set| set.remove(member))
     }
 
     /// Not a shallow snapshot: that could no longer merge with a replica that was away.
@@ -267,13 +188,13 @@ impl Replicated for Loro {
 }
 
 /// The root map of an `automerge` document.
-pub struct Automerge {
+pub struct Automerge<const MAP: bool> {
     doc: automerge::AutoCommit,
     /// What it knows of the one replica that it syncs with.
     partner: automerge::sync::State,
 }
 
-impl Automerge {
+impl<const MAP: bool> Automerge<MAP> {
     fn last_change(&mut self) -> Result<Vec<u8>> {
         let change = self
             .doc
@@ -303,7 +224,7 @@ impl Automerge {
     }
 }
 
-impl Set for Automerge {
+impl<const MAP: bool> Set for Automerge<MAP> {
     fn new(_writer: u8) -> Self {
         Self {
             doc: automerge::AutoCommit::new(),
@@ -312,13 +233,8 @@ impl Set for Automerge {
     }
 
     fn add(&mut self, member: &str) -> Result<()> {
-        self.doc.put(automerge::ROOT, member, true)?;
-        self.doc.commit();
-        Ok(())
-    }
-
-    fn remove(&mut self, member: &str) -> Result<()> {
-        self.doc.delete(automerge::ROOT, member)?;
+        let value: automerge::ScalarValue = if MAP { member.into() } else { true.into() };
+        self.doc.put(automerge::ROOT, member, value)?;
         self.doc.commit();
         Ok(())
     }
@@ -332,16 +248,11 @@ impl Set for Automerge {
     }
 }
 
-impl Replicated for Automerge {
+impl<const MAP: bool> Replicated for Automerge<MAP> {
     type Delta = automerge::Change;
 
     fn add_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
         self.add(member)?;
-        self.last_change()
-    }
-
-    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
-        self.remove(member)?;
         self.last_change()
     }
 
@@ -351,6 +262,19 @@ impl Replicated for Automerge {
 
     fn merge(&mut self, change: automerge::Change) -> Result<()> {
         Ok(self.doc.apply_changes([change])?)
+    }
+}
+
+impl Repairable for Automerge<false> {
+    fn remove(&mut self, member: &str) -> Result<()> {
+        self.doc.delete(automerge::ROOT, member)?;
+        self.doc.commit();
+        Ok(())
+    }
+
+    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
+        self.remove(member)?;
+        self.last_change()
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {

@@ -1,9 +1,9 @@
 //! dotset's kernel.
 
 use anyhow::{Result, ensure};
-use dotset::crdt::{Delta, Policy, Replica, SetId, Writer};
+use dotset::crdt::{Delta, MapId, Policy, Replica, SetId, Writer};
 
-use super::{Replicated, SET_NAME, Set};
+use super::{Repairable, Replicated, SET_NAME, Set};
 
 /// A replica, and the one add-wins set that is written to.
 #[derive(Clone)]
@@ -35,11 +35,6 @@ impl Set for Kernel {
         Ok(())
     }
 
-    fn remove(&mut self, member: &str) -> Result<()> {
-        self.replica.remove(&self.id, member)?;
-        Ok(())
-    }
-
     fn contains(&self, member: &str) -> bool {
         self.replica.contains(&self.id, member)
     }
@@ -56,10 +51,6 @@ impl Replicated for Kernel {
         Ok(self.replica.add(&self.id, member)?.to_bytes())
     }
 
-    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
-        Ok(self.replica.remove(&self.id, member)?.to_bytes())
-    }
-
     fn decode(bytes: &[u8]) -> Result<Delta> {
         Ok(Delta::from_bytes(bytes)?)
     }
@@ -67,6 +58,17 @@ impl Replicated for Kernel {
     fn merge(&mut self, delta: Delta) -> Result<()> {
         self.replica.merge(&delta);
         Ok(())
+    }
+}
+
+impl Repairable for Kernel {
+    fn remove(&mut self, member: &str) -> Result<()> {
+        self.replica.remove(&self.id, member)?;
+        Ok(())
+    }
+
+    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>> {
+        Ok(self.replica.remove(&self.id, member)?.to_bytes())
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
@@ -84,5 +86,50 @@ impl Replicated for Kernel {
             "repair left a difference"
         );
         Ok(cost.bytes)
+    }
+}
+
+/// A replica, and the one map that is written to.
+pub struct KernelMap {
+    kernel: Kernel,
+    id: MapId,
+}
+
+impl Set for KernelMap {
+    fn new(writer: u8) -> Self {
+        Self {
+            kernel: Kernel::new(writer),
+            id: MapId::new(SET_NAME).expect("the name is valid"),
+        }
+    }
+
+    fn add(&mut self, key: &str) -> Result<()> {
+        std::hint::black_box(self.kernel.replica.put(&self.id, key, key)?);
+        Ok(())
+    }
+
+    fn contains(&self, key: &str) -> bool {
+        let value = self.kernel.replica.get(&self.id, key);
+        value.is_some_and(|value| value.as_bytes() == key.as_bytes())
+    }
+
+    fn count(&self) -> usize {
+        self.kernel.replica.key_count(&self.id)
+    }
+}
+
+impl Replicated for KernelMap {
+    type Delta = Delta;
+
+    fn add_encoded(&mut self, key: &str) -> Result<Vec<u8>> {
+        Ok(self.kernel.replica.put(&self.id, key, key)?.to_bytes())
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Delta> {
+        Kernel::decode(bytes)
+    }
+
+    fn merge(&mut self, delta: Delta) -> Result<()> {
+        self.kernel.merge(delta)
     }
 }

@@ -1,20 +1,31 @@
-//! dotset's kernel, `HashSet` and the other libraries, behind one interface.
+//! dotset's kernel, std's collections and the other libraries, behind one interface.
+//!
+//! A map is measured as a set of its keys, in which each key has a copy of itself for its value.
 
 #[cfg(feature = "alternatives")]
 mod alternatives;
+#[cfg(feature = "alternatives")]
+mod crdts;
 mod kernel;
-
-use std::collections::HashSet;
+mod local;
+mod subject;
 
 use anyhow::{Result, ensure};
 
 #[cfg(feature = "alternatives")]
-pub use alternatives::{Automerge, Loro, Orswot, Yrs};
-pub use kernel::Kernel;
+pub use self::{
+    alternatives::{Automerge, Loro, Yrs},
+    crdts::{CrdtsMap, Orswot},
+};
+pub use self::{
+    kernel::{Kernel, KernelMap},
+    local::{FastHashSet, StdMap, StdSet},
+    subject::{Library, Shape, Subject},
+};
 
 use crate::members::Members;
 
-/// The name of the set, or of the map that stands in for one.
+/// The name of the set or the map.
 pub const SET_NAME: &str = "members";
 
 /// A set of strings.
@@ -23,7 +34,6 @@ pub trait Set: Sized {
     fn new(writer: u8) -> Self;
     /// Adds `member` as a write of its own, committed and not encoded.
     fn add(&mut self, member: &str) -> Result<()>;
-    fn remove(&mut self, member: &str) -> Result<()>;
     fn contains(&self, member: &str) -> bool;
     fn count(&self) -> usize;
 
@@ -57,89 +67,17 @@ pub trait Replicated: Set {
 
     /// Adds `member`, and returns the bytes to send.
     fn add_encoded(&mut self, member: &str) -> Result<Vec<u8>>;
-    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>>;
     fn decode(bytes: &[u8]) -> Result<Self::Delta>;
     fn merge(&mut self, delta: Self::Delta) -> Result<()>;
+}
+
+/// What the rows on bytes need, which are for sets only.
+pub trait Repairable: Replicated {
+    fn remove(&mut self, member: &str) -> Result<()>;
+    fn remove_encoded(&mut self, member: &str) -> Result<Vec<u8>>;
     /// The whole state, encoded.
     fn save(&mut self) -> Result<Vec<u8>>;
     fn merge_saved(&mut self, saved: &[u8]) -> Result<()>;
     /// Learns all that `ahead` knows, as on reconnecting. Returns the bytes sent both ways.
     fn catch_up(&mut self, ahead: &mut Self) -> Result<usize>;
-}
-
-impl Set for HashSet<String> {
-    fn new(_writer: u8) -> Self {
-        Self::default()
-    }
-
-    fn add(&mut self, member: &str) -> Result<()> {
-        self.insert(member.to_owned());
-        Ok(())
-    }
-
-    fn remove(&mut self, member: &str) -> Result<()> {
-        HashSet::remove(self, member);
-        Ok(())
-    }
-
-    fn contains(&self, member: &str) -> bool {
-        HashSet::contains(self, member)
-    }
-
-    fn count(&self) -> usize {
-        self.len()
-    }
-}
-
-/// Names an implementation of [`Replicated`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Library {
-    Dotset,
-    #[cfg(feature = "alternatives")]
-    Crdts,
-    #[cfg(feature = "alternatives")]
-    Yrs,
-    #[cfg(feature = "alternatives")]
-    Loro,
-    #[cfg(feature = "alternatives")]
-    Automerge,
-}
-
-impl Library {
-    /// Those in this build, dotset first.
-    pub fn all() -> impl Iterator<Item = Self> {
-        <Self as clap::ValueEnum>::value_variants().iter().copied()
-    }
-
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    /// `count`, or a `divisor`th of it for the one library that would take minutes.
-    pub fn affordable(self, count: usize, divisor: usize) -> usize {
-        if self.name() == "automerge" {
-            count / divisor
-        } else {
-            count
-        }
-    }
-}
-
-/// Calls a function that is generic over [`Replicated`], for the given [`Library`].
-#[macro_export]
-macro_rules! with_library {
-    ($library:expr, $function:ident($($argument:expr),*)) => {{
-        use $crate::sets::{self, Library};
-        match $library {
-            Library::Dotset => $function::<sets::Kernel>($($argument),*),
-            #[cfg(feature = "alternatives")]
-            Library::Crdts => $function::<sets::Orswot>($($argument),*),
-            #[cfg(feature = "alternatives")]
-            Library::Yrs => $function::<sets::Yrs>($($argument),*),
-            #[cfg(feature = "alternatives")]
-            Library::Loro => $function::<sets::Loro>($($argument),*),
-            #[cfg(feature = "alternatives")]
-            Library::Automerge => $function::<sets::Automerge>($($argument),*),
-        }
-    }};
 }
