@@ -10,6 +10,8 @@ use slab::Slab;
 use super::{Dot, Entry, Run, Span, fingerprint::HashSum, sum_map::SumMap};
 
 pub(crate) const BLOCK_LEN: u64 = u64::BITS as u64;
+/// The entries that a new block has room for.
+const LEAST_ROOM: usize = 4;
 
 /// Where an entry is, for as long as it is live. Packed, since a map has one for each key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +65,7 @@ impl Block {
     fn insert(&mut self, offset: u8, entry: Entry) {
         let (at, len) = (self.position(offset), self.len());
         if len == self.slots.len() {
-            self.resize((2 * len).clamp(4, BLOCK_LEN as usize));
+            self.resize((2 * len).clamp(LEAST_ROOM, BLOCK_LEN as usize));
         }
         let slots = Arc::make_mut(&mut self.slots);
         slots[len] = Some(entry);
@@ -169,10 +171,16 @@ impl Blocks {
             present.map(|_| hash)
         });
         let block = present.unwrap_or_else(|| {
+            // A writer that filled the block before will most likely fill this one too.
+            let room = if self.full_edges.contains(&first) {
+                BLOCK_LEN as usize
+            } else {
+                LEAST_ROOM
+            };
             let block = self.blocks.insert(Block {
                 first,
                 live: 0,
-                slots: Arc::default(),
+                slots: (0..room).map(|_| None).collect(),
             }) as u32;
             self.order.update(first, |_| Some((block, hash)));
             block

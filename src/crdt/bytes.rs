@@ -97,7 +97,12 @@ impl Eq for Bytes {}
 impl Ord for Bytes {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        (**self).cmp(other)
+        // Most pairs differ early, and then need no call to `memcmp`.
+        let start = |bytes: &Self| bytes.first_chunk().copied().map(u64::from_be_bytes);
+        match (start(self), start(other)) {
+            (Some(own), Some(theirs)) if own != theirs => own.cmp(&theirs),
+            _ => (**self).cmp(other),
+        }
     }
 }
 

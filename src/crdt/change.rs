@@ -54,8 +54,12 @@ impl Moves {
     }
 
     pub fn extend(&mut self, later: Self) {
-        self.inserted.extend(later.inserted);
-        self.retired.extend(later.retired);
+        if self.is_empty() {
+            *self = later;
+        } else {
+            self.inserted.extend(later.inserted);
+            self.retired.extend(later.retired);
+        }
     }
 }
 

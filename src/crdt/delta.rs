@@ -36,13 +36,19 @@ pub enum DecodeError {
 impl Delta {
     /// Brings any entries and removals into the form that a delta keeps.
     pub(crate) fn new(live: impl IntoIterator<Item = (Dot, Entry)>, removed: DotSet) -> Self {
-        let mut live: LiveEntries = live
-            .into_iter()
-            .filter(|(dot, _)| !removed.contains(*dot))
-            .collect();
-        live.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| b.1.cmp(&a.1)));
-        live.dedup_by_key(|(dot, _)| *dot);
-        Self { live, removed }
+        Self::sorted(live.into_iter().collect()).with_removed(removed)
+    }
+
+    /// It sorts in place. Of two entries for one dot, the greater stays.
+    fn sorted(mut live: LiveEntries) -> Self {
+        if !live.is_sorted_by(|a, b| a.0 < b.0) {
+            live.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| b.1.cmp(&a.1)));
+            live.dedup_by_key(|(dot, _)| *dot);
+        }
+        Self {
+            live,
+            removed: DotSet::default(),
+        }
     }
 
     /// Its entries, with `removed` in the place of its own removals.
@@ -182,7 +188,7 @@ impl Packer {
     }
 
     pub fn finish(self) -> Delta {
-        Delta::new(self.live, self.removed.into_iter().collect())
+        Delta::sorted(self.live).with_removed(self.removed.into_iter().collect())
     }
 
     fn cost<'a>(mut previous: Option<&'a (Dot, Entry)>, delta: &'a Delta) -> usize {

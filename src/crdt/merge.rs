@@ -93,6 +93,10 @@ impl Replica {
 
     fn insert_all(&mut self, dots: Run, entries: &[(Dot, Entry)], progress: &mut Progress) {
         progress.merged.changes.reserve(entries.len());
+        if self.records_moves {
+            let moves = progress.merged.moves.get_or_insert_default();
+            moves.inserted.reserve(entries.len());
+        }
         for (dot, entry) in entries {
             self.insert(*dot, entry, &mut progress.merged);
         }

@@ -17,8 +17,10 @@ const SHARDS: usize = 256;
 /// How many buckets in 1,024 the first shard fills before it grows. The last fills 191 more.
 const LEAST_LOAD: usize = 640;
 
-/// It keeps the member's hash, so that resizing the table reads no entry.
+/// It keeps the member's hash, so that resizing the table reads no entry. Packed, it takes 9 bytes
+/// and not 12, so more of the table stays in the cache.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed)]
 struct Posting {
     hash: NonZeroU32,
     place: Place,
@@ -116,7 +118,7 @@ impl Shard {
     fn find(&self, hash: NonZeroU32) -> impl Iterator<Item = Place> {
         self.probe(self.home(hash))
             .map_while(|bucket| self.buckets[bucket])
-            .filter(move |posting| posting.hash == hash)
+            .filter(move |posting| { posting.hash } == hash)
             .map(|posting| posting.place)
     }
 
@@ -218,7 +220,7 @@ mod tests {
             }
             for &hash in &hashes {
                 let found: Vec<_> = table.find(hash).collect();
-                let mut expected = model.iter().filter(|posting| posting.hash == hash);
+                let mut expected = model.iter().filter(|posting| { posting.hash } == hash);
                 assert_eq!(found.len(), expected.clone().count());
                 assert!(expected.all(|posting| found.contains(&posting.place)));
             }
