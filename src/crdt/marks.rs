@@ -146,6 +146,11 @@ impl Marks {
         observed.extend(marks(kind, false, lifetime).filter(&bear));
     }
 
+    #[inline]
+    pub fn prefetch(&self, key: Hashed<'_>) {
+        self.postings.prefetch(key.hash);
+    }
+
     /// The places of all marks, in no meaningful order.
     pub fn places(&self) -> impl Iterator<Item = Place> {
         let crowded = self.crowds.values().flat_map(|crowd| crowd.0.values());

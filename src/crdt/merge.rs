@@ -7,6 +7,9 @@ use super::{
     marks::Hashed,
 };
 
+/// How many entries have their buckets loaded together.
+const PREFETCHED: usize = 64;
+
 /// What one merge has done so far.
 #[derive(Default)]
 struct Progress {
@@ -97,10 +100,24 @@ impl Replica {
             let moves = progress.merged.moves.get_or_insert_default();
             moves.inserted.reserve(entries.len());
         }
-        for (dot, entry) in entries {
-            self.insert(*dot, entry, &mut progress.merged);
+        for entries in entries.chunks(PREFETCHED) {
+            if entries.len() > 1 {
+                self.prefetch(entries);
+            }
+            for (dot, entry) in entries {
+                self.insert(*dot, entry, &mut progress.merged);
+            }
         }
         progress.new.push(dots);
+    }
+
+    /// Each insert into a large set misses the cache once. Here those misses overlap.
+    fn prefetch(&self, entries: &[(Dot, Entry)]) {
+        for (_, entry) in entries {
+            if let Some((member, index)) = entry.member().zip(self.indexes.find(&entry.set)) {
+                index.marks.prefetch(Hashed::new(member, self.seed));
+            }
+        }
     }
 
     fn merge_removed(&mut self, run: Run, progress: &mut Progress) {

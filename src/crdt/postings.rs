@@ -46,6 +46,13 @@ impl Postings {
         self.shards[self.shard_of(hash)].find(hash)
     }
 
+    /// Starts to load the bucket where a search for `hash` begins.
+    #[inline]
+    pub fn prefetch(&self, hash: NonZeroU32) {
+        let shard = &self.shards[self.shard_of(hash)];
+        std::hint::black_box(shard.buckets[shard.home(hash)].is_some());
+    }
+
     /// All places, in hash order.
     pub fn places(&self) -> impl Iterator<Item = Place> {
         self.postings().map(|posting| posting.place)
