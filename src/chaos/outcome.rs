@@ -171,7 +171,10 @@ impl Stats {
         match message {
             Message::Tree(TreeMessage::Have(names)) => self.announced += names.len() as u64,
             Message::Tree(TreeMessage::Want(names)) => self.asked_for += names.len() as u64,
-            Message::Digest(_) | Message::Neighbours(_) | Message::TakenBack(_) | Message::Tree(_) => return true,
+            Message::Digest(_)
+            | Message::Neighbours(_)
+            | Message::TakenBack(_)
+            | Message::Tree(_) => return true,
             _ => {}
         }
         false

@@ -3,17 +3,15 @@
 use std::{collections::BTreeSet, io::Write, time::Duration};
 
 use anyhow::{Context, Result};
-use dotset::{
-    FaultSpec, Peer, Set,
-    crdt::{Delta, Writer},
-    faults::FaultCounts,
-};
+use dotset::{FaultSpec, Peer, Set, crdt::Writer, faults::FaultCounts};
 
 use super::output::VerdictOutput;
 
 const NAMES: [&str; 3] = ["A", "B", "C"];
 const BEACON: &str = "beacon";
 const PATIENCE: Duration = Duration::from_secs(120);
+/// Long enough for the story's first three steps.
+const HOLD_BACK: &str = "delay=5s,only=push";
 const STORM: &str = "drop=0.3,duplicate=0.2,delay=0ms..200ms";
 const ROUNDS: usize = 100;
 const ADDS_A_ROUND: usize = 10;
@@ -94,10 +92,11 @@ impl Demo {
     async fn beacon_story(&mut self) -> Result<()> {
         let beacons = self.sets("beacons")?;
 
-        say("\n1. A adds a beacon.")?;
+        say("\n1. A adds a beacon. Its message is held back, so B and C get it by repair.")?;
+        self.peers[0].set_faults(HOLD_BACK.parse()?);
         self.add_beacon(&beacons, 0).await?;
-        let first_message = self.peers[0].state().to_bytes();
         self.settle().await?;
+        self.peers[0].set_faults(FaultSpec::default());
         self.expect_dots(&beacons, ["A:1", "A:1", "A:1"], "everyone has it")?;
 
         say("\n2. B's links are cut. A removes the beacon, while B adds it again.")?;
@@ -116,19 +115,24 @@ impl Demo {
             "B's concurrent add survives",
         )?;
 
-        say(format!(
-            "\n4. A saved copy of the first message (\"A:1 is live\", {} bytes) is replayed to each.",
-            first_message.len()
-        ))?;
-        let mut changed = false;
-        for peer in &self.peers {
-            changed |= !peer
-                .merge(&Delta::from_bytes(&first_message)?)
-                .await?
-                .is_empty();
-        }
+        say("\n4. A's first message (\"A:1 is live\") at last goes over the wire to B and C.")?;
+        let digest = self.peers[0].digest();
+        let arrived = self.stale_message_arrives().await;
+        self.check(arrived, "both received it")?;
         self.expect_dots(&beacons, ["B:1", "B:1", "B:1"], "A:1 stays removed")?;
-        self.check(!changed, "no peer's state changed")
+        let unchanged = self.peers.iter().all(|peer| peer.digest() == digest);
+        self.check(unchanged, "no peer's state changed")
+    }
+
+    async fn stale_message_arrives(&self) -> bool {
+        let stale_pushes = |at: usize| self.peers[at].status().stale_pushes;
+        let before = [1, 2].map(|at| (at, stale_pushes(at)));
+        let arrival = async {
+            while before.iter().any(|&(at, count)| stale_pushes(at) == count) {
+                tokio::time::sleep(REPORT_EVERY).await;
+            }
+        };
+        tokio::time::timeout(PATIENCE, arrival).await.is_ok()
     }
 
     async fn storm(&mut self) -> Result<()> {

@@ -133,6 +133,10 @@ impl Core {
         self.engine.close_link(id, now);
     }
 
+    pub fn linked(&self) -> impl Iterator<Item = &DeviceName> {
+        self.senders.keys().map(LinkId::name)
+    }
+
     pub fn begin_wait(
         &mut self,
         needed: Option<usize>,

@@ -55,7 +55,7 @@ impl Peer {
 pub(super) async fn keep_sharing(shared: Arc<Shared>) {
     while let Some(network) = &shared.network {
         let (disk_failing, blocked): (_, BTreeMap<_, _>) = shared.with(|core, _| {
-            let names = core.senders.keys().map(|link| link.name());
+            let names = core.linked();
             let blocked = names.map(|name| (name.clone(), core.engine.is_blocked(name)));
             (core.disk_error.is_some(), blocked.collect())
         });

@@ -50,6 +50,9 @@ pub struct Status {
     pub udp_bytes_sent: u64,
     /// How often two entries claimed one dot since the start. It should be zero.
     pub conflicts: u64,
+    /// Pushes that brought nothing new since the start, such as repeated or late ones.
+    #[serde(default)]
+    pub stale_pushes: u64,
     /// How often repair applied removals before it had every entry, since the start. A key of a
     /// map may then have been missing for a moment.
     pub unclosed_passes: u64,
@@ -170,6 +173,7 @@ impl Peer {
             bytes_received: core.engine.counts().bytes_received,
             udp_bytes_sent,
             conflicts: core.engine.counts().conflicts,
+            stale_pushes: core.engine.counts().stale_pushes,
             unclosed_passes: core.engine.counts().unclosed_passes,
             catching_up: self.shared.starts_behind && !core.engine.has_caught_up(),
             overdue: identity.grant().is_none()

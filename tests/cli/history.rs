@@ -226,7 +226,10 @@ fn a_plain_serve_keeps_the_historys_limits() {
     device.serve(&flags).stop();
     device.serve(&[]).stop();
     let kept = dotset::Retention::in_dir(&device.dir);
-    assert_eq!((kept.max_age.as_secs(), kept.max_bytes), (90 * 86_400, 1_000_000_000));
+    assert_eq!(
+        (kept.max_age.as_secs(), kept.max_bytes),
+        (90 * 86_400, 1_000_000_000)
+    );
     let tiny = ["serve", "--listen", "127.0.0.1:0", "--history-size", "256"];
     device.run(&tiny).fails_with("from 1MB");
 }
@@ -236,7 +239,11 @@ fn a_bare_name_covers_its_map_and_a_mistyped_one_is_named() {
     let device = Device::found("a");
     let _peer = device.serve(&[]);
     device.ok(&["put", "roles", "k", "v"]);
-    let stderr = |args: &[&str]| device.run(&[&["undo", "--since", "1h"], args].concat()).stderr;
+    let stderr = |args: &[&str]| {
+        device
+            .run(&[&["undo", "--since", "1h"], args].concat())
+            .stderr
+    };
     assert!(stderr(&["--by", "aa"]).contains("no device called aa"));
     assert!(stderr(&["rolse"]).contains("nothing matches"));
     assert!(stderr(&["roles"]).contains("took back 1 entry"));

@@ -252,7 +252,10 @@ fn an_expired_record_is_skipped_and_leaves_the_present_value() {
     let record = r#"{"set":"m:map","member":"k","value":"old","expires_ms":1000}"#;
     let export = device.ok(&["export", "other"]) + record;
     let imported = device.run_with_input(&["import", "-"], export);
-    assert!(imported.stderr.contains("skipped 1 expired record"), "{imported:?}");
+    assert!(
+        imported.stderr.contains("skipped 1 expired record"),
+        "{imported:?}"
+    );
     assert_eq!(device.ok(&["get", "m", "k"]), "present\n");
 }
 
@@ -260,6 +263,11 @@ fn an_expired_record_is_skipped_and_leaves_the_present_value() {
 fn a_map_does_not_stop_an_add_to_the_set_of_its_name() {
     let device = Device::found("a");
     device.ok(&["put", "bans", "k", "v"]);
-    assert!(device.run(&["add", "bans", "x"]).stderr.contains("bans:map"));
+    assert!(
+        device
+            .run(&["add", "bans", "x"])
+            .stderr
+            .contains("bans:map")
+    );
     assert_eq!(device.list("bans"), ["x"]);
 }

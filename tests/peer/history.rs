@@ -403,18 +403,26 @@ async fn a_newcomer_does_not_undo_its_first_sync() {
 async fn a_merged_remove_has_no_author_and_a_dropped_mark_is_logged() {
     let dir = TempDir::new().unwrap();
     let peer = alone(&dir).await;
-    let (set, keys) = (peer.strings("s").unwrap(), peer.strings("k:two-phase").unwrap());
+    let (set, keys) = (
+        peer.strings("s").unwrap(),
+        peer.strings("k:two-phase").unwrap(),
+    );
     set.add("x").await.unwrap();
     keys.remove("revoked").await.unwrap();
     let mut elsewhere = dotset::crdt::Replica::new(dotset::crdt::Writer::new(1));
     elsewhere.merge(&peer.state());
     let since = boundary().await;
-    let (removal, _) = elsewhere.write(&dotset::crdt::Write::remove(set.id(), "x")).unwrap();
+    let (removal, _) = elsewhere
+        .write(&dotset::crdt::Write::remove(set.id(), "x"))
+        .unwrap();
     peer.merge(&removal).await.unwrap();
     peer.drop_set(keys.id()).await.unwrap();
     let logged = changes(&peer, since).await.into_iter();
     assert_eq!(
         Vec::from_iter(logged.map(|logged| (logged.change, logged.by))),
-        [(LoggedChange::Removed, None), (LoggedChange::Unmarked, Some(name("a")))]
+        [
+            (LoggedChange::Removed, None),
+            (LoggedChange::Unmarked, Some(name("a")))
+        ]
     );
 }

@@ -278,6 +278,7 @@ impl World {
             address: None,
             rtt: None,
             problem: None,
+            news: Default::default(),
         }
     }
 

@@ -21,8 +21,8 @@ use std::{fs, io, path::Path, time::Duration};
 use serde::{Deserialize, Serialize};
 
 pub(super) use archive::{Archive, History, is_full};
-pub use block::recode_history;
 pub(super) use block::Source;
+pub use block::recode_history;
 pub use log::{Filter, Gap, Log, LogItem, Logged, LoggedChange};
 pub(super) use recorder::{Cut, Recorder};
 pub use undo::Undone;

@@ -117,7 +117,12 @@ fn a_segment_has_these_bytes() {
         HEXLOWER.encode(&fs::read(&segments(&dir)[0]).unwrap()),
         golden
     );
-    let read = Blocks::between(&history, Position::default(), written.end(), Timestamp::default());
+    let read = Blocks::between(
+        &history,
+        Position::default(),
+        written.end(),
+        Timestamp::default(),
+    );
     let read: Vec<_> = read
         .map(|bytes| Block::from_bytes(&bytes, Timestamp::default()))
         .collect();

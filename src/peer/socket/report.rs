@@ -138,6 +138,7 @@ pub(super) fn status(status: &Status) -> Value {
         "bytes_received": status.bytes_received,
         "udp_bytes_sent": status.udp_bytes_sent,
         "conflicts": status.conflicts,
+        "stale_pushes": status.stale_pushes,
         "unclosed_passes": status.unclosed_passes,
         "overdue": status.overdue,
         "catching_up": status.catching_up,

@@ -212,7 +212,10 @@ impl Session<'_> {
         let set = parse_set(spelling)?;
         match (self.set_to_write(spelling), &self.twins_of(&set)[..]) {
             (Err(_), [map]) if map.is_map() => {
-                self.warn("other_policy", format_args!("{set} is a set, apart from {map}"))?;
+                self.warn(
+                    "other_policy",
+                    format_args!("{set} is a set, apart from {map}"),
+                )?;
                 Ok(set)
             }
             (found, _) => found,

@@ -54,6 +54,8 @@ pub(crate) struct Counts {
     pub repair_bytes: u64,
     pub bytes_received: u64,
     pub conflicts: u64,
+    /// Pushes from members that brought nothing new.
+    pub stale_pushes: u64,
     /// Passes that applied their removals though they could not close.
     pub unclosed_passes: u64,
 }

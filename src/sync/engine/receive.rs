@@ -115,6 +115,7 @@ impl Engine {
         }
         let merged = self.replica.merge(taken);
         let is_new = self.absorb(merged);
+        self.counts.stale_pushes += u64::from(!is_new);
         self.publish(|| match &source {
             Source::Device(name) => Origin::Device(name.clone()),
             Source::Expiry => Origin::Expiry,

@@ -6,7 +6,7 @@ use crate::crdt::{
 };
 
 /// The right that making `entry` needs; `None` if no guest may, or no write of this release would.
-fn to_make(dot: Dot, entry: &Entry) -> Option<Right> {
+pub(super) fn to_make(dot: Dot, entry: &Entry) -> Option<Right> {
     if entry.put().is_some() {
         return Some(Right::Write);
     }
