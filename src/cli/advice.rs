@@ -46,7 +46,7 @@ pub fn for_code(code: &str) -> Option<&'static str> {
         "key_replaced" => "`dotset init --join INVITE` takes it, and keeps this device's writes",
         "beyond_grant" => "`dotset status` shows the grant",
         "needs_write" => {
-            "with the right to add, `remove --mine` and `undo --by` take back its own entries"
+            "with the right to add, `remove --mine` and `undo --by NAME --since TIME` take back its own entries"
         }
         "over_quota" => "`dotset remove --mine` makes room, and an admin can give another --quota",
         "other_policy" => "`dotset drop` removes a set that was made by mistake",

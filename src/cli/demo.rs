@@ -115,20 +115,20 @@ impl Demo {
             "B's concurrent add survives",
         )?;
 
-        say("\n4. A's first message (\"A:1 is live\") at last goes over the wire to B and C.")?;
+        say("\n4. A's first message (\"A:1 is live\") at last goes over the wire to C.")?;
         let digest = self.peers[0].digest();
         let arrived = self.stale_message_arrives().await;
-        self.check(arrived, "both received it")?;
+        self.check(arrived, "C received it")?;
         self.expect_dots(&beacons, ["B:1", "B:1", "B:1"], "A:1 stays removed")?;
         let unchanged = self.peers.iter().all(|peer| peer.digest() == digest);
         self.check(unchanged, "no peer's state changed")
     }
 
     async fn stale_message_arrives(&self) -> bool {
-        let stale_pushes = |at: usize| self.peers[at].status().stale_pushes;
-        let before = [1, 2].map(|at| (at, stale_pushes(at)));
+        let stale_pushes = || self.peers[2].status().stale_pushes;
+        let before = stale_pushes();
         let arrival = async {
-            while before.iter().any(|&(at, count)| stale_pushes(at) == count) {
+            while stale_pushes() == before {
                 tokio::time::sleep(REPORT_EVERY).await;
             }
         };

@@ -65,6 +65,11 @@ impl InviteArgs {
         ] {
             for set in sets {
                 grant = grant.with(right, set)?;
+                if set.contains(',') {
+                    note(format_args!(
+                        "warning: {set} names one set; repeat the flag to name several"
+                    ));
+                }
                 if set.strip_suffix('*').unwrap_or(set).contains('*') {
                     note(format_args!(
                         "warning: only a * at the end matches other names, so in {set} it stands for itself"

@@ -114,7 +114,7 @@ pub fn init(
     let (runtime, path) = (Runtime::new()?, dir.path()?);
     let Holder::ThisProcess(peer) = dir.take(&runtime, builder)? else {
         bail!(
-            "{} is already set up, and its peer is running; to renew its certificate, stop the peer first, and for another device, use another --dir",
+            "{} is already set up, and its peer is running; to take a new certificate or invite, stop the peer first, and for another device, use another --dir",
             path.display()
         );
     };

@@ -132,6 +132,7 @@ pub(super) fn shortened(reason: &str) -> String {
     reason.chars().take(MAX_REASON).collect()
 }
 
+/// A frame of the control stream.
 pub fn recode_control(frame: &[u8]) -> Option<Vec<u8>> {
     Some(ControlMessage::decode(frame).ok()??.encode())
 }

@@ -35,6 +35,8 @@ impl Peer {
             simulator: Some(simulator),
         };
         let shared = Shared::start(opened, None, None, settings, faults);
+        // With no directory there are no writes of an earlier key.
+        shared.unsent_settled.cancel();
         Ok(Self::new(shared))
     }
 

@@ -199,6 +199,7 @@ fn decode(bytes: &[u8]) -> io::Result<Delta> {
     }
 }
 
+/// The file of a guest's unsent writes.
 pub fn recode_unsent(file: &[u8]) -> Option<Vec<u8>> {
     Some(encode(&decode(file).ok()?))
 }

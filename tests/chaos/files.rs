@@ -138,8 +138,8 @@ fn a_plan_beyond_the_limits_is_refused() {
     let refusal = |pin: fn(&mut Plan)| plan(pin).schedule(0).unwrap_err();
     assert_eq!(refusal(|plan| plan.peers = Some(1)), InvalidPlan::Peers(1));
     assert_eq!(
-        refusal(|plan| plan.peers = Some(257)),
-        InvalidPlan::Peers(257)
+        refusal(|plan| plan.peers = Some(1001)),
+        InvalidPlan::Peers(1001)
     );
     assert_eq!(
         refusal(|plan| plan.ops = Some(10_001)),

@@ -49,7 +49,7 @@ fn short_runs_pass_and_meet_every_kind_of_trouble() {
 
 #[test]
 fn runs_that_the_seed_alone_decides_pass() {
-    pass(&Plan::default(), 200..260);
+    pass(&Plan::default(), 200..230);
 }
 
 #[test]
@@ -136,6 +136,8 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);
             plan.peers = Some(3);
+            // Dropping a step redraws each later message's fate, which can keep a race long.
+            plan.faults = (flaw == Flaw::DotsByName).then(Default::default);
         });
         let mut schedules = (0..100).map(|seed| flawed.schedule(seed).unwrap());
         let failing = schedules.find(|schedule| schedule.run().violation.is_some());

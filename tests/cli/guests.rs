@@ -197,7 +197,7 @@ fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
     let page = page.config().proxy(None).build().call().unwrap();
     let page = page.into_body().read_to_string().unwrap();
     let is_count =
-        |line: &str| line.contains("peer_refused_writes") && line.ends_with(r#"{peer="g"} 2"#);
+        |line: &str| line.contains("peer_refused_writes") && line.ends_with(r#"{peer="g"} 2.0"#);
     assert!(page.lines().any(is_count), "{page}");
 }
 

@@ -101,12 +101,15 @@ fn every_mends_a_deleted_file_and_in_place_keeps_the_inode() {
 }
 
 #[test]
-fn a_mistyped_set_over_a_full_file_is_a_warning() {
+fn a_mistyped_set_is_a_warning_whether_or_not_the_file_is_full() {
     let (device, _peer) = device_with(&[], &["x"]);
-    let mirror = device.spawn(&["mirror", "bnas", &device.file("file", "x\n")]);
-    eventually("it warns", || {
-        mirror.stderr().contains("bnas has no members")
-    });
+    for (old, outcome) in [("x\n", "loses its lines"), ("", "lists nothing yet")] {
+        let mirror = device.spawn(&["mirror", "bnas", &device.file("file", old)]);
+        eventually("it warns", || {
+            let warning = mirror.stderr();
+            warning.contains("bnas has no members") && warning.contains(outcome)
+        });
+    }
 }
 
 #[test]

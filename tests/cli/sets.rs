@@ -4,6 +4,11 @@ use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Stdio};
 
 use serde_json::json;
 
+use dotset::{
+    Peer,
+    crdt::{Replica, Timestamp, Write, Writer},
+};
+
 use crate::{
     hosts, lines,
     support::{Device, Process, eventually},
@@ -224,8 +229,15 @@ fn a_closed_pipe_does_not_turn_a_no_into_a_yes() {
 fn status_points_a_lone_device_to_sweep_which_retires_what_has_expired() {
     let device = Device::found("a");
     device.ok(&["add", "set", "kept"]);
-    let record = r#"{"set":"set","member":"old","expires_ms":1000}"#;
-    device.run_with_input(&["import", "-"], record).ok();
+    let mut elsewhere = Replica::new(Writer::new(1));
+    let old = Write::add_until(&"set".parse().unwrap(), "old", Timestamp::from_millis(1000));
+    let (delta, _) = elsewhere.write(&old).unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let peer = Peer::builder().dir(&device.dir).offline().start();
+        let peer = peer.await.unwrap();
+        peer.merge(&delta).await.unwrap();
+        peer.shutdown().await.unwrap();
+    });
     assert!(device.ok(&["status"]).contains("`dotset sweep`"));
     assert_eq!(device.run(&["sweep"]).stderr, "retired 1 expired entry\n");
     assert!(!device.ok(&["status"]).contains("sweep"));

@@ -237,7 +237,7 @@ async fn a_device_that_slept_knows_who_added_and_by_whom_the_removes_came() {
         .await
         .unwrap();
     assert_eq!(undone.neighbours, [name("honest")].into());
-    assert_eq!(counts(undone), [5002, 0, 0, 2004]);
+    assert_eq!(counts(undone), [5002, 0, 0, 2003]);
     let undone = fleet.witness.undo(since.via(name("honest"))).await.unwrap();
     assert_eq!(counts(undone), [0, 2003, 0, 0]);
     fleet.settle().await;

@@ -13,8 +13,9 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{Collector, table::Field};
+use super::{Collector, excerpt, table::Field};
 use crate::cli::input::{MAX_LINE_LEN, Source, check_size};
+use crate::cli::output::note;
 
 pub(super) fn read(source: Source, field: Field, found: &mut Collector<'_>) -> Result<()> {
     let Source { name, mut text, .. } = source;
@@ -117,6 +118,12 @@ impl Items<'_, '_> {
         if let Field::Number(number) = self.field
             && let Some((name, _)) = fields.get(number.get() - 1)
         {
+            if self.found.args.field.is_none() && fields.len() > 1 {
+                note(format_args!(
+                    "note: the members are taken from the field {}; --field chooses another",
+                    excerpt(name)
+                ));
+            }
             self.field = Field::Name(name.clone());
         }
         let is_wanted =

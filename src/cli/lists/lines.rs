@@ -48,7 +48,11 @@ pub fn hosts(line: &str) -> Result<Vec<Member>> {
         "{} is not an address and then names, as in a hosts file",
         excerpt(line)
     );
-    let names = words.filter(|name| !OWN_NAMES.contains(name) && !name.starts_with("ip6-"));
+    let is_own = |name: &str| {
+        OWN_NAMES.iter().any(|own| own.eq_ignore_ascii_case(name))
+            || name.starts_with("ip6-") && !name.contains('.')
+    };
+    let names = words.filter(|name| !is_own(name));
     Ok(names.map(Member::new).collect())
 }
 

@@ -43,6 +43,9 @@ impl fmt::Display for Field {
 pub struct Column {
     field: Field,
     index: Option<usize>,
+    /// A comment may name the field without being the header, so until a member has been picked a
+    /// later row that names it takes over.
+    has_picked: bool,
 }
 
 impl Column {
@@ -51,7 +54,11 @@ impl Column {
             Field::Number(number) => Some(number.get() - 1),
             Field::Name(_) => None,
         };
-        Self { field, index }
+        Self {
+            field,
+            index,
+            has_picked: false,
+        }
     }
 
     pub fn lacks_header(&self) -> bool {
@@ -65,18 +72,20 @@ impl Column {
                 cell.trim_matches(['#', ' ', '"'])
                     .eq_ignore_ascii_case(name)
             };
+            let named = row.iter().filter(|cell| **cell != "#").position(is_name);
             match self.index {
-                None => {
-                    self.index = row.iter().filter(|cell| **cell != "#").position(is_name);
+                Some(index) if row.get(index).is_some_and(is_name) => return Ok(None),
+                Some(_) if self.has_picked || named.is_none() => {}
+                _ => {
+                    self.index = named;
                     return Ok(None);
                 }
-                Some(index) if row.get(index).is_some_and(is_name) => return Ok(None),
-                Some(_) => {}
             }
         }
         if row.iter().all(|cell| cell.is_empty()) {
             return Ok(None);
         }
+        self.has_picked = true;
         let cell = self.index.and_then(|index| row.get(index).copied());
         let cell = cell.filter(|cell| !cell.is_empty());
         cell.map(Some)

@@ -142,9 +142,13 @@ impl Mirror<'_> {
         let is_filled = || {
             fs::read(file).is_ok_and(|old| !old.is_empty() && old != self.render().text.as_bytes())
         };
-        if self.sets[0].is_empty() && is_filled() {
+        if self.sets[0].is_empty() {
+            let outcome = match is_filled() {
+                true => "loses its lines",
+                false => "lists nothing yet",
+            };
             note(format_args!(
-                "warning: {set} has no members, so {} loses its lines; `dotset sets` names the sets",
+                "warning: {set} has no members, so {} {outcome}; `dotset sets` names the sets",
                 file.display()
             ));
         }

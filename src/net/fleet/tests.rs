@@ -198,7 +198,8 @@ fn each_half_of_thirty_reaches_its_own_half_and_then_all_again() {
 
     let across: Vec<_> = links.iter().filter(|(a, b)| a / 15 != b / 15).collect();
     across.iter().for_each(|&&(a, b)| group.cut(a, b, GONE));
-    group.run(15);
+    // A sighting that was on its way outranks the news of the loss, and has to grow old.
+    group.run(41);
     assert_reach(&group, |a, b| a / 15 == b / 15);
     group.link(across[0].0, across[0].1);
     group.run(12);

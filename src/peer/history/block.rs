@@ -131,6 +131,7 @@ impl Block {
     }
 }
 
+/// A block of the history.
 pub fn recode_history(block: &[u8]) -> Option<Vec<u8>> {
     Some(Block::from_bytes(block, Timestamp::default())?.into_bytes())
 }

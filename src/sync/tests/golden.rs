@@ -253,7 +253,7 @@ fn the_messages_of_the_tree() {
     ];
     assert_golden(
         Message::Tree(TreeMessage::Have(names)),
-        "09 02 02 0000000000000000 NAME",
+        "09 02 02 0000000000000000 25b9b6ed4d1a36ba",
     );
     assert_golden(
         Message::Tree(TreeMessage::Want(vec![PushName(1)])),

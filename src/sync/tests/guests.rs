@@ -287,7 +287,7 @@ fn a_guests_commits_keep_its_removals_and_open_under_its_grant_alone() {
 }
 
 #[test]
-fn a_guests_wait_goes_on_while_a_member_has_a_later_dot_of_its_own_and_not_the_birth() {
+fn a_member_that_has_a_guests_later_dot_and_not_its_birth_takes_the_birth_from_the_guest() {
     let mut bench = group(100);
     bench.disconnect(A, B);
     bench.write(C, &adds(0..1));
@@ -305,10 +305,8 @@ fn a_guests_wait_goes_on_while_a_member_has_a_later_dot_of_its_own_and_not_the_b
     bench.connect(B, C);
     let wait = bench.begin_wait(C);
     bench.run(WHILE, |_| true);
-    assert!(!bench.wait_is_over(C, wait));
-    bench.connect(A, B);
-    bench.run(WHILE, |_| true);
-    assert!(bench.wait_is_over(C, wait) && bench.members(B) == 3);
+    assert!(bench.wait_is_over(C, wait));
+    assert_eq!(bench.members(B), 3);
 }
 
 #[test]
