@@ -15,16 +15,6 @@ const DOMAINS: [&str; 2] = ["ads.example", "t.example"];
 /// The flags that read a file, the file, and its members.
 const LISTS: [(&str, &str, [&str; 2]); 15] = [
     (
-        "--format columns --field ip",
-        "# source ip list\nip count\n203.0.113.0/24 5\n2001:db8::1 3\n",
-        ADDRESSES,
-    ),
-    (
-        "--format hosts",
-        "127.0.0.1 LOCALHOST\n0.0.0.0 ads.example ip6-t.example\n",
-        ["ads.example", "ip6-t.example"],
-    ),
-    (
         "--format plain",
         "; title\n203.0.113.0/24 ; REF1\n2001:db8::1 # why\n",
         ADDRESSES,
@@ -88,6 +78,16 @@ const LISTS: [(&str, &str, [&str; 2]); 15] = [
         "--format json --as domain",
         "[\"ADS.example.\", \"t.example\"]",
         DOMAINS,
+    ),
+    (
+        "--format columns --field ip",
+        "# source ip list\nip count\n203.0.113.0/24 5\n2001:db8::1 3\n",
+        ADDRESSES,
+    ),
+    (
+        "--format hosts",
+        "127.0.0.1 LOCALHOST\n0.0.0.0 ads.example ip6-t.example\n",
+        ["ads.example", "ip6-t.example"],
     ),
 ];
 
