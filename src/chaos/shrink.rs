@@ -36,6 +36,10 @@ impl Shrunk {
             budget: MESSAGE_BUDGET,
         };
         shrinker.attempt(|schedule| schedule.steps.retain(|timed| timed.at <= violation.at));
+        // An attempt that passes is run to its end, which is slow while the group is large.
+        if failing.setup.peers > LARGEST_FIXED {
+            shrinker.drop_peers();
+        }
         loop {
             let before = shrinker.best.clone();
             shrinker.simplify_setup();

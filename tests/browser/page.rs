@@ -76,6 +76,10 @@ impl Page {
 
     /// Types at the replica's field, with no pause after Enter.
     pub fn add(&self, replica: &str, members: &[&str]) {
+        // On a phone the field may be behind the controls, where the driver takes it to be in view.
+        let field = format!("document.querySelector(\"[data-key='member {replica}']\")");
+        self.browser
+            .eval(&format!("{field}.scrollIntoView({{ block: 'center' }})"));
         self.take(&format!("member {replica}"));
         self.press(&(members.join(ENTER) + ENTER));
     }

@@ -209,7 +209,7 @@ fn a_failure_shows_its_shrunk_history() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn markup_in_a_schedule_stays_text() {
-    let saved = "dotset-chaos 1\npeers 2\nflaw early-ack\n0s A add <u>s <u>x\n0s A add <u>s </svg><u>&amp;\n0s A crash";
+    let saved = "dotset-chaos 1\npeers 2\nflaw early-ack\n0s A add <u>s <u>x\n1s A add <u>s </svg><u>&amp;\n1s A crash";
     let report = Report::open(Engine::Chromium, "--replay saved", saved);
     assert_eq!(report.count("u"), 0);
     assert!(report.browser.texts("header p")[1].contains("<u>s"));

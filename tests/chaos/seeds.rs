@@ -131,13 +131,18 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         (Flaw::DotsByName, Invariant::Rights),
         (Flaw::TakeUnseenRemovals, Invariant::Rights),
         (Flaw::KeepStore, Invariant::Views),
-        (Flaw::KeepFirstEntry, Invariant::Convergence),
+        (Flaw::KeepFirstEntry, Invariant::Views),
     ] {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);
             plan.peers = Some(3);
             // Dropping a step redraws each later message's fate, which can keep a race long.
             plan.faults = (flaw == Flaw::DotsByName).then(Default::default);
+            // Only two lies that cross show this one, which about one seed in 40 draws by itself.
+            if flaw == Flaw::KeepFirstEntry {
+                plan.mishaps = Some(vec![Mishap::Lie]);
+                plan.faults = "delay=0ms..200ms".parse().ok();
+            }
         });
         let mut schedules = (0..100).map(|seed| flawed.schedule(seed).unwrap());
         let failing = schedules.find(|schedule| schedule.run().violation.is_some());

@@ -163,7 +163,7 @@ fn release_1_refuses_a_guests_invite_identity_store_and_certificate() {
         fs::copy(guest.dir.join("store"), member.dir.join("store")).unwrap();
     }
     old.run(&["list", "bans"]).fails_with("version");
-    admin.run(&["list", "bans"]).fails_with("guest");
+    admin.run(&["list", "bans"]).fails_with("another role");
 }
 
 #[test]
