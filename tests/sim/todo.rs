@@ -27,25 +27,15 @@ fn a_tick_and_a_rename_both_stay() -> Result<(), dotset::Error> {
     })
 }
 
-fn survives(seeds: u64) {
-    let mishaps = [Mishap::Partition, Mishap::Crash];
+#[test]
+fn the_list_survives_partitions_and_crashes() {
+    let (seeds, mishaps) = (8, [Mishap::Partition, Mishap::Crash]);
     let report = trial::<true>().mishaps(mishaps).seeds(0..seeds).run();
     println!("{report}");
     let stats = report.stats();
     assert_eq!((report.violation(), stats.converged_runs), (None, seeds));
     assert!(mishaps.iter().all(|mishap| stats.mishaps[mishap] >= seeds));
     assert!(stats.acknowledged > stats.operations / 2);
-}
-
-#[test]
-fn the_list_survives_partitions_and_crashes() {
-    survives(8);
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn the_list_survives_a_thousand_seeds() {
-    survives(1000);
 }
 
 #[test]

@@ -40,6 +40,9 @@ pub(in crate::sync) struct Edge {
     changed_after: u64,
     /// The neighbour may have missed that change, or had an older `Place` after it.
     is_unheard: bool,
+    /// The latest `Place` has not been answered. Changes then wait and share the next one, or the
+    /// offers of a root that has left would multiply faster than a slow link carries them.
+    is_in_flight: bool,
     echo: Option<u64>,
     grafted_until: Duration,
     graft_due: bool,
@@ -68,7 +71,8 @@ impl Edge {
 
     pub(super) fn set_place(&mut self, place: Option<Place>, is_child: bool) {
         if std::mem::replace(&mut self.ours, End { place, is_child }) != self.ours {
-            (self.place_due, self.is_unheard) = (true, true);
+            self.place_due |= !self.is_in_flight;
+            self.is_unheard = true;
             self.changed_after = self.sent_at;
         }
     }
@@ -80,6 +84,10 @@ impl Edge {
     /// Returns the round trip, unless this end has sent no such `Place`.
     pub(super) fn handle_heard(&mut self, sent_at: u64, now: Duration) -> Option<Duration> {
         self.is_unheard = !(self.changed_after + 1..=self.sent_at).contains(&sent_at);
+        if sent_at == self.sent_at {
+            self.is_in_flight = false;
+            self.place_due |= self.is_unheard;
+        }
         (!self.is_unheard).then(|| now.saturating_sub(Duration::from_micros(sent_at)))
     }
 
@@ -143,6 +151,7 @@ impl Edge {
             Some(TreeMessage::Heard { sent_at })
         } else if std::mem::take(&mut self.place_due) {
             self.sent_at = (now.as_micros() as u64).max(self.sent_at + 1);
+            self.is_in_flight = true;
             Some(TreeMessage::Place {
                 place: self.ours.place,
                 is_child: self.ours.is_child,
