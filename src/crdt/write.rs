@@ -157,7 +157,7 @@ pub enum WriteError {
     /// The set's policy is from a later release.
     #[error("{0} has a policy that this release does not know: upgrade to write to it")]
     UnknownPolicy(SetId),
-    /// See [`Replica::needs_writer`].
+    /// See [`Replica::needs_writer`](super::Replica::needs_writer).
     #[error("this replica's writer is spent or in use elsewhere: give it a new one")]
     NeedsWriter,
     /// The key has this many bytes, more than [`Put::MAX_KEY_LEN`].
