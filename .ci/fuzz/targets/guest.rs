@@ -108,7 +108,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, &[u8])>| {
     let mut millis = 0;
     for (pause, bytes) in steps {
         let frame = match bytes {
-            [which @ 128.., recipe @ ..] => forged(&mut forgers[usize::from(which % 2)], recipe),
+            [which @ 128..=255, recipe @ ..] => forged(&mut forgers[usize::from(which % 2)], recipe),
             _ => None,
         };
         let frame = frame.unwrap_or_else(|| bytes.to_vec());
