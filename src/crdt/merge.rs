@@ -17,12 +17,25 @@ struct Progress {
     merged: Merged,
 }
 
+/// The entries of `delta`, in runs of consecutive dots.
+fn consecutive(delta: &Delta) -> impl Iterator<Item = (Run, &[(Dot, Entry)])> {
+    let chunks = delta.live.chunk_by(|a, b| a.0.next() == b.0);
+    chunks.map(|entries| {
+        let first = entries[0].0;
+        let run = Run {
+            end: first.counter + entries.len() as u64,
+            ..first.into()
+        };
+        (run, entries)
+    })
+}
+
 impl Replica {
     /// Moves each dot to the larger of its state here and its state in `delta`.
     pub fn merge(&mut self, delta: &Delta) -> Merged {
         let mut progress = Progress::default();
-        for entries in delta.live.chunk_by(|a, b| a.0.next() == b.0) {
-            self.merge_live(entries, &mut progress);
+        for (run, entries) in consecutive(delta) {
+            self.merge_live(run, entries, &mut progress);
         }
         for &run in delta.removed.runs() {
             self.merge_removed(run, &mut progress);
@@ -52,11 +65,12 @@ impl Replica {
         self.guard_writer(run);
     }
 
-    /// A stamp is spent once its last dot is removed, or at once if it comes after that.
+    /// Any dot that moves may spend a stamp: one that it covers, or its own.
     fn retire_spent_stamps(&mut self, delta: &Delta, progress: &mut Progress) {
-        let arrived = delta
-            .live()
-            .filter_map(|(dot, entry)| entry.stamped_run(dot));
+        let arrived = consecutive(delta).map(|(run, _)| Run {
+            start: run.start.saturating_sub(1),
+            ..run
+        });
         for run in arrived.chain(delta.removed.runs().iter().copied()) {
             self.retire_stamps_of(run, progress);
         }
@@ -68,17 +82,8 @@ impl Replica {
         }
     }
 
-    /// Merges entries with consecutive dots, of which there is at least one.
-    fn merge_live(&mut self, entries: &[(Dot, Entry)], progress: &mut Progress) {
-        let Dot {
-            writer,
-            counter: start,
-        } = entries[0].0;
-        let run = Run {
-            writer,
-            start,
-            end: start + entries.len() as u64,
-        };
+    fn merge_live(&mut self, run: Run, entries: &[(Dot, Entry)], progress: &mut Progress) {
+        let start = run.start;
         if self.seen.append(run) {
             self.guard_writer(run);
             return self.insert_all(run, entries, progress);

@@ -118,16 +118,23 @@ impl Replica {
     }
 
     /// The stamps with a dot in `run` whose dots are all seen and removed.
+    ///
+    /// A forged stamp may cover entries of another set, which some guests hold as removed. They
+    /// would retire it alone, so it is spent too once such an entry is the first live one.
     pub(super) fn spent_stamps(&self, run: Run) -> impl Iterator<Item = Dot> {
-        let is_removed = |dots: Run| {
-            self.live.runs(dots.span()).next().is_none()
-                && self
-                    .seen
-                    .run_with(dots.first())
-                    .is_some_and(|seen| seen.end >= dots.end)
+        let is_spent = |own: Dot, dots: Run| {
+            let is_its_own = |(_, entry): (Dot, &Entry)| {
+                let stamp = self.live_entry(own).map(|stamp| stamp.set.name());
+                !entry.set.is_bookkeeping() && stamp == Some(entry.set.name())
+            };
+            (self.seen.run_with(dots.first())).is_some_and(|seen| seen.end >= dots.end)
+                && !self
+                    .live_entries(dots.span())
+                    .next()
+                    .is_some_and(is_its_own)
         };
         let stamps = self.stamps_over(run);
-        stamps.filter_map(move |(own, dots)| is_removed(dots).then_some(own))
+        stamps.filter_map(move |(own, dots)| is_spent(own, dots).then_some(own))
     }
 
     fn stamps_over(&self, run: Run) -> impl Iterator<Item = (Dot, Run)> {
