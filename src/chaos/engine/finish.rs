@@ -82,12 +82,48 @@ impl World {
         // Those whom the killed had joined may never have met, and look for each other among the departed.
         let any_killed = self.machines.iter().any(|machine| machine.killed);
         let search = DIAL_TIMEOUT * (self.setup.departed as u32 / 2) * u32::from(any_killed);
-        let deadline =
+        let mut deadline =
             self.buffers_empty_at() + BUDGET + crossings + transfer.unwrap_or_default() + search;
+        let mut taken = self.taken_while_backing_off();
         while goal(self).is_err() && self.now < deadline {
             self.run_until(self.now + CHECK_EVERY)?;
+            let taken_now = self.taken_while_backing_off();
+            if taken_now > taken {
+                (taken, deadline) = (taken_now, deadline.max(self.now + BUDGET));
+            }
         }
         goal(self)
+    }
+
+    /// The sum of the members' ranks, if one of them is ignoring a guest. Such a member takes only
+    /// a few of that guest's frames between two pauses, so the budget lasts while this grows.
+    fn taken_while_backing_off(&self) -> Option<u128> {
+        let (members, guests) = self.machines.split_at(self.setup.members());
+        let guests = &self.names[members.len()..][..guests.len()];
+        let engines = || {
+            members
+                .iter()
+                .flat_map(|it| &it.process)
+                .map(|it| &it.engine)
+        };
+        engines()
+            .any(|engine| guests.iter().any(|guest| engine.is_backing_off(guest)))
+            .then(|| engines().map(|it| u128::from(it.replica().rank())).sum())
+    }
+
+    /// Lets `time` pass, and afresh while the tree mends. That may begin late: a place that was lost
+    /// is repeated at the next tick, and a push is asked for even after repair has brought it.
+    fn cool_down(&mut self, time: Duration) -> Verdict {
+        let mut end = self.buffers_empty_at() + time;
+        let deadline = end + BUDGET;
+        while self.now < end.min(deadline) {
+            self.run_until(end.min(self.now + CHECK_EVERY))?;
+            let mut processes = self.machines.iter().flat_map(|machine| &machine.process);
+            if processes.any(|process| process.engine.is_mending_tree()) {
+                end = end.max(self.now + time);
+            }
+        }
+        Ok(())
     }
 
     fn buffers_empty_at(&self) -> Duration {
@@ -203,7 +239,7 @@ impl World {
                 true => COOL_DOWN_WITH_GUESTS,
                 false => COOL_DOWN,
             };
-            self.run_until(self.buffers_empty_at() + cool_down.max(self.setup.notice))?;
+            self.cool_down(cool_down.max(self.setup.notice))?;
             let (sent, busy, made) = (
                 self.stats.messages,
                 self.subject.busy_messages,

@@ -79,7 +79,7 @@ impl Engine {
         self.author.as_ref().zip(self.settings.grant.as_ref())
     }
 
-    pub(super) fn is_backing_off(&self, name: &DeviceName) -> bool {
+    pub(crate) fn is_backing_off(&self, name: &DeviceName) -> bool {
         self.refusals(name)
             .is_some_and(|refusals| refusals.backing_off)
     }

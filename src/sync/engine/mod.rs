@@ -166,6 +166,12 @@ impl Engine {
         self.replica.record_moves(on);
     }
 
+    /// Whether the tree still has a place to tell, or a push to wait for.
+    pub(crate) fn is_mending_tree(&self) -> bool {
+        let mut edges = self.links.values().flat_map(|link| &link.edge);
+        self.tree.expects_push() || edges.any(|edge| edge.is_unheard())
+    }
+
     pub(crate) fn into_replica(self) -> Replica {
         self.replica
     }

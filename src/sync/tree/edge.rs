@@ -137,6 +137,10 @@ impl Edge {
         }
     }
 
+    pub fn is_unheard(&self) -> bool {
+        self.is_unheard
+    }
+
     pub fn has_message(&self) -> bool {
         self.echo.is_some()
             || self.place_due
