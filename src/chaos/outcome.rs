@@ -119,19 +119,19 @@ pub struct Stats {
     pub expired: u64,
     /// Times that a member went missing at a peer, though nobody had removed it or given it a deadline.
     pub vanished: u64,
-    /// Times that such a key went missing, in a run in which a pass could not close.
+    /// Times that such a key went missing, after a pass that could not close, or one from a guest.
     pub keys_vanished: u64,
     /// Times that a peer started without such a key, since its own disk had gone back.
     pub keys_rolled_back: u64,
     /// Times that a key showed a value, though the peer knew of a put that had replaced it.
     pub older_values: u64,
-    /// Stamps that outlived their entries at a peer, since one of those was lost with its only disk.
+    /// Stamps and entries that outlived each other at a peer, since a dot or its removal was lost.
     pub stranded_stamps: u64,
     /// Entries and removals of guests that a member refused.
     pub refused: u64,
     /// Guests that ended equal to their views.
     pub equal_views: u64,
-    /// Guests that ended with more than their views, since the members that had it lost their disks.
+    /// Guests that ended with more than their views, since they lied or the members lost their disks.
     pub guests_ahead: u64,
     /// Passes that applied their removals before they had every entry.
     pub unclosed_passes: u64,

@@ -10,7 +10,7 @@ use crate::{
         step::{PeerId, Skew},
     },
     crdt::Replica,
-    sync::IDLE_TICK,
+    sync::{Engine, IDLE_TICK},
 };
 
 /// How long each of the three may take, beyond one crossing of the wire for each frame of state.
@@ -84,31 +84,34 @@ impl World {
         let search = DIAL_TIMEOUT * (self.setup.departed as u32 / 2) * u32::from(any_killed);
         let mut deadline =
             self.buffers_empty_at() + BUDGET + crossings + transfer.unwrap_or_default() + search;
-        let mut taken = self.taken_while_backing_off();
+        let mut rank = self.members_rank();
         while goal(self).is_err() && self.now < deadline {
-            self.run_until(self.now + CHECK_EVERY)?;
-            let taken_now = self.taken_while_backing_off();
-            if taken_now > taken {
-                (taken, deadline) = (taken_now, deadline.max(self.now + BUDGET));
+            // A member takes only a few of such a guest's frames between two pauses.
+            let is_pausing = self.is_ignoring_a_guest();
+            self.run_until(self.now + if is_pausing { IDLE_TICK } else { CHECK_EVERY })?;
+            if std::mem::replace(&mut rank, self.members_rank()) < rank
+                && self.is_ignoring_a_guest()
+            {
+                deadline = deadline.max(self.now + BUDGET);
             }
         }
         goal(self)
     }
 
-    /// The sum of the members' ranks, if one of them is ignoring a guest. Such a member takes only
-    /// a few of that guest's frames between two pauses, so the budget lasts while this grows.
-    fn taken_while_backing_off(&self) -> Option<u128> {
-        let (members, guests) = self.machines.split_at(self.setup.members());
-        let guests = &self.names[members.len()..][..guests.len()];
-        let engines = || {
-            members
-                .iter()
-                .flat_map(|it| &it.process)
-                .map(|it| &it.engine)
-        };
-        engines()
-            .any(|engine| guests.iter().any(|guest| engine.is_backing_off(guest)))
-            .then(|| engines().map(|it| u128::from(it.replica().rank())).sum())
+    fn member_engines(&self) -> impl Iterator<Item = &Engine> {
+        let members = self.machines[..self.setup.members()].iter();
+        members.flat_map(|it| &it.process).map(|it| &it.engine)
+    }
+
+    /// It grows with each dot that a member sees or retires.
+    fn members_rank(&self) -> u128 {
+        let ranks = self.member_engines().map(|engine| engine.replica().rank());
+        ranks.map(u128::from).sum()
+    }
+
+    fn is_ignoring_a_guest(&self) -> bool {
+        let guests = &self.names[self.setup.members()..];
+        (self.member_engines()).any(|engine| guests.iter().any(|it| engine.is_backing_off(it)))
     }
 
     /// Lets `time` pass, and afresh while the tree mends. That may begin late: a place that was lost
@@ -118,8 +121,7 @@ impl World {
         let deadline = end + BUDGET;
         while self.now < end.min(deadline) {
             self.run_until(end.min(self.now + CHECK_EVERY))?;
-            let mut processes = self.machines.iter().flat_map(|machine| &machine.process);
-            if processes.any(|process| process.engine.is_mending_tree()) {
+            if self.member_engines().any(Engine::is_mending_tree) {
                 end = end.max(self.now + time);
             }
         }
@@ -234,7 +236,7 @@ impl World {
                     .check_agreement()
                     .and_then(|()| world.check_reclaimed())
             })?;
-            let expired = self.judge.stats.expired;
+            let rank = self.members_rank();
             let cool_down = match self.setup.members() < self.setup.peers {
                 true => COOL_DOWN_WITH_GUESTS,
                 false => COOL_DOWN,
@@ -246,7 +248,7 @@ impl World {
                 self.subject.connections_made,
             );
             self.run_until(self.now + SILENCE)?;
-            if self.judge.stats.expired > expired {
+            if self.members_rank() > rank {
                 continue;
             }
             let (sent, busy) = (

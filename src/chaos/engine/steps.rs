@@ -38,6 +38,9 @@ impl World {
 
     /// Returns the policy's refusal, if there was one.
     pub fn write(&mut self, peer: PeerId, batch: &Batch) -> Result<Option<WriteError>, Violation> {
+        let moment = (self.trace.as_ref()).and_then(|trace| trace.moments.len().checked_sub(1));
+        // The judge must hear of what expires at this very time before it records the write.
+        self.read_clock(peer)?;
         let now = self.clocks(peer);
         let clock = WriteClock {
             reading: now.wall..=now.wall,
@@ -56,12 +59,8 @@ impl World {
             &clock,
             process.engine.replica(),
         )?;
-        if let Some(write) = self
-            .trace
-            .as_mut()
-            .and_then(|trace| trace.moments.last_mut())
-        {
-            write.dots = self.judge.receipt_dots(&receipt);
+        if let Some((trace, moment)) = self.trace.as_mut().zip(moment) {
+            trace.moments[moment].dots = self.judge.receipt_dots(&receipt);
         }
         if let Ok(ticket) = result {
             if process.engine.is_saved(ticket) || self.setup.flaw == Some(Flaw::EarlyAck) {

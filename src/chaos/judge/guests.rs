@@ -1,9 +1,6 @@
 //! What a guest may write, what it may be sent, and what it must end with.
 
-use super::{
-    Judge, Knowledge, State,
-    record::{Content, FactId},
-};
+use super::{Judge, Knowledge, State, record::FactId};
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
     crdt::{Action, Author, Delta, Entry, MarkKind, Policy, Replica, Right, SetId, Write},
@@ -98,6 +95,7 @@ impl Judge {
 
     /// Whether `guest` holds its view of `member`, and says whether it holds just that. It may also
     /// hold what members had and lost, or have beyond this one's reach, unless its own key made it.
+    /// A liar may hold anything more, since its lies took the place of what it offered.
     pub fn check_view(
         &self,
         member: PeerId,
@@ -116,9 +114,10 @@ impl Judge {
             if held == due {
                 continue;
             }
-            let is_forged = matches!(fact.content, Content::Forged(_));
-            let is_owed = there == State::Unseen && self.is_of_key(id, guest) && !is_forged;
-            if held < due || is_owed || !self.was_elsewhere(id, there, member) {
+            let is_owed = there == State::Unseen && self.is_of_key(id, guest);
+            let is_explained =
+                self.has_lied(guest) || !is_owed && self.was_elsewhere(id, there, member);
+            if held < due || !is_explained {
                 let rest = format!("as {held}, and {member} has it as {there}");
                 return Err(self.blame(guest, Invariant::Views, "holds", fact.dot, &rest));
             }
@@ -129,7 +128,7 @@ impl Judge {
 
     /// Whether another member, or a disk that is gone, has had more of a dot than `there`, or
     /// perhaps another entry under it.
-    fn was_elsewhere(&self, id: FactId, there: State, member: PeerId) -> bool {
+    pub(super) fn was_elsewhere(&self, id: FactId, there: State, member: PeerId) -> bool {
         let others = PeerId::all(self.accounts.len())
             .filter(|&peer| peer != member && !self.is_guest(peer))
             .map(|peer| &self.accounts[peer.0].memory);

@@ -92,7 +92,7 @@ impl Judge {
         if let Some(value) = &change.value {
             self.stats.older_values += u64::from(self.is_older(peer, &subject, value));
         } else if let Some(id) = self.must_stay(&subject, |id| self.has_seen(peer, id)) {
-            if !self.fell_back {
+            if !self.fell_back && !self.is_behind_a_guest(peer, &subject) {
                 let (dot, verb) = (self.record.facts[id].dot, "lost the key of");
                 let rest = "for a while, though nobody removed it";
                 return Err(self.blame(peer, Invariant::KeysStay, verb, dot, rest));
@@ -153,6 +153,17 @@ impl Judge {
                 && self.must_stay(subject, gave_it).is_some()
         });
         self.stats.keys_rolled_back += gone.count() as u64;
+    }
+
+    /// Whether a guest's put of this key was replaced by another device's, which `peer` lacks. The
+    /// guest then offers what its put retired, and cannot pass on the value that stands.
+    fn is_behind_a_guest(&self, peer: PeerId, subject: &Subject) -> bool {
+        let facts = &self.record.facts;
+        let puts = self.record.facts_of(subject).iter().map(|&id| &facts[id]);
+        puts.filter(|put| self.is_guest(put.author)).any(|put| {
+            let mut later = put.replaced_by.iter();
+            later.any(|&id| facts[id].author != put.author && !self.has_seen(peer, id))
+        })
     }
 
     fn has_seen(&self, peer: PeerId, id: FactId) -> bool {

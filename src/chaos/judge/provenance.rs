@@ -102,6 +102,7 @@ impl Judge {
     pub fn check_provenance(&mut self, peer: PeerId, replica: &Replica) -> Verdict {
         let memory = &self.accounts[peer.0].memory;
         let is_live = |id: FactId| memory.state(id) == State::Live;
+        let mut stranded = 0;
         for id in (0..self.record.facts.len()).filter(|&id| is_live(id)) {
             let fact = &self.record.facts[id];
             let blame = |verb, rest: &str| {
@@ -117,7 +118,10 @@ impl Judge {
             }
             let due = fact.stamp.clone().filter(|&(id, _)| is_live(id));
             if (fact.stamp.as_ref()).is_some_and(|&(id, _)| memory.state(id) == State::Removed) {
-                return blame("has retired the stamp of", "while that is live");
+                if !self.was_elsewhere(id, State::Live, peer) {
+                    return blame("has retired the stamp of", "while that is live");
+                }
+                stranded += 1;
             }
             let stamp = replica.stamp_of(fact.dot);
             if stamp != due.map(|(_, stamp)| stamp) {
@@ -126,11 +130,12 @@ impl Judge {
             if let Content::Stamp(stamped, _) = &fact.content {
                 match stamped.clone().map(|id| memory.state(id)).min() {
                     _ if stamped.clone().any(is_live) => {}
-                    Some(State::Unseen) => self.stats.stranded_stamps += 1,
+                    Some(State::Unseen) => stranded += 1,
                     _ => return blame("keeps", "though all its entries are removed"),
                 }
             }
         }
+        self.stats.stranded_stamps += stranded;
         Ok(())
     }
 }
