@@ -116,12 +116,14 @@ impl World {
 
     /// Lets `time` pass, and afresh while the tree mends. That may begin late: a place that was lost
     /// is repeated at the next tick, and a push is asked for even after repair has brought it.
+    /// So too while a member pulls from a guest, which may take all of a pass's tries to end.
     fn cool_down(&mut self, time: Duration) -> Verdict {
         let mut end = self.buffers_empty_at() + time;
         let deadline = end + BUDGET;
         while self.now < end.min(deadline) {
             self.run_until(end.min(self.now + CHECK_EVERY))?;
-            if self.member_engines().any(Engine::is_mending_tree) {
+            let is_busy = |it: &Engine| it.is_mending_tree() || it.is_pulling_from_a_guest();
+            if self.member_engines().any(is_busy) {
                 end = end.max(self.now + time);
             }
         }

@@ -95,7 +95,8 @@ impl Judge {
 
     /// Whether `guest` holds its view of `member`, and says whether it holds just that. It may also
     /// hold what members had and lost, or have beyond this one's reach, unless its own key made it.
-    /// A liar may hold anything more, since its lies took the place of what it offered.
+    /// A liar may hold more, since its lies took the place of what it offered, but a member must
+    /// still retire a dot that it was given two entries for.
     pub fn check_view(
         &self,
         member: PeerId,
@@ -115,8 +116,10 @@ impl Judge {
                 continue;
             }
             let is_owed = there == State::Unseen && self.is_of_key(id, guest);
+            let may_be_kept_back =
+                self.has_lied(guest) && (there == State::Unseen || !self.unstable.contains(&id));
             let is_explained =
-                self.has_lied(guest) || !is_owed && self.was_elsewhere(id, there, member);
+                may_be_kept_back || !is_owed && self.was_elsewhere(id, there, member);
             if held < due || !is_explained {
                 let rest = format!("as {held}, and {member} has it as {there}");
                 return Err(self.blame(guest, Invariant::Views, "holds", fact.dot, &rest));

@@ -84,6 +84,10 @@ impl Engine {
             .is_some_and(|refusals| refusals.backing_off)
     }
 
+    pub(crate) fn is_pulling_from_a_guest(&self) -> bool {
+        (self.links.values()).any(|link| link.guest.is_some() && link.pass.is_some())
+    }
+
     pub(super) fn build_views(&mut self) {
         if self.views.build(&self.replica, self.settings.slice_len()) {
             self.update_links(self.now);
