@@ -126,12 +126,14 @@ impl Engine {
                 .retain(|&dot| self.replica.live_entry(dot).is_some());
         }
         link.over_quota.extend(passed.over_quota);
+        // Entries that repair brought first are not in what passed, though their removals are.
+        let is_whole = route == Route::Push && !passed.had_some;
         let mut delta = passed.delta;
         if route == Route::Repair && link.left_out {
             link.usage = None;
             delta = self.keep_removals_of_sets(delta);
         }
-        self.take_from_guest(from, delta, route, passed.refused, passed.taken_back);
+        self.take_from_guest(from, delta, is_whole, passed.refused, passed.taken_back);
     }
 
     /// A pass has applied its removals, so now the quota holds.
@@ -159,7 +161,7 @@ impl Engine {
         self.take_from_guest(
             name,
             Delta::new([], dots.into_iter().collect::<DotSet>()),
-            Route::Repair,
+            false,
             count,
             count,
         );
@@ -175,10 +177,10 @@ impl Engine {
         delta.with_removed(removed)
     }
 
-    /// The pushes that pass a guest's delta on. A push stays whole. Anything else goes in pieces,
-    /// of which any may be lost.
-    fn pushes_for(&self, delta: Delta, route: Route) -> Vec<Delta> {
-        if route == Route::Push && delta.to_bytes().len() <= Settings::MAX_PUSH_BYTES {
+    /// The pushes that pass a guest's delta on. A whole push stays so. Anything else goes in
+    /// pieces, of which any may be lost.
+    fn pushes_for(&self, delta: Delta, is_whole: bool) -> Vec<Delta> {
+        if is_whole && delta.to_bytes().len() <= Settings::MAX_PUSH_BYTES {
             return vec![delta];
         }
         (self.keep_removals_of_sets(delta)).split(self.settings.push_bytes())
@@ -188,11 +190,11 @@ impl Engine {
         &mut self,
         name: &DeviceName,
         delta: Delta,
-        route: Route,
+        is_whole: bool,
         refused: u64,
         taken_back: u64,
     ) {
-        let pushes = self.pushes_for(delta.clone(), route);
+        let pushes = self.pushes_for(delta.clone(), is_whole);
         let merged = self.replica.merge(&delta);
         let is_new = self.absorb(merged);
         self.publish(|| Origin::Device(name.clone()));

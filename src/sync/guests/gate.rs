@@ -54,6 +54,8 @@ pub(in crate::sync) struct Passed {
     pub over_quota: Vec<Dot>,
     /// Whether an unseen dot was left out that may be the guest's own.
     pub left_out: bool,
+    /// Whether the member had already seen the dot of one of the entries.
+    pub had_some: bool,
 }
 
 impl<'a> Gate<'a> {
@@ -143,6 +145,7 @@ impl<'a> Gate<'a> {
     }
 
     fn take_entry(&mut self, dot: Dot, entry: &Entry) {
+        self.passed.had_some |= dot.counter > 0 && self.replica.seen_run(dot).is_some();
         if !self.is_own(dot.writer) {
             let is_unborn = self.replica.seen_run(Dot::new(dot.writer, 0)).is_none();
             if dot.counter == 0 && is_unborn {
