@@ -37,14 +37,16 @@ impl Shrunk {
         };
         shrinker.attempt(|schedule| schedule.steps.retain(|timed| timed.at <= violation.at));
         // An attempt that passes is run to its end, which is slow while the group is large.
-        if failing.setup.peers > LARGEST_FIXED {
-            shrinker.drop_peers();
+        for share in [2, 3, 4, 8] {
+            while shrinker.best.setup.peers > LARGEST_FIXED
+                && shrinker.drop_peers(shrinker.best.setup.peers / share)
+            {}
         }
         loop {
             let before = shrinker.best.clone();
             shrinker.simplify_setup();
             shrinker.drop_steps();
-            shrinker.drop_peers();
+            shrinker.drop_peers(1);
             shrinker.simplify_steps();
             shrinker.close_gaps();
             if shrinker.best == before {
@@ -104,13 +106,20 @@ impl Shrinker<'_> {
         }
     }
 
-    fn drop_peers(&mut self) {
-        for peer in PeerId::all(self.best.setup.peers).rev() {
-            let may_go = self.best.setup.members() > 2 || self.best.setup.is_guest(peer);
-            if may_go && self.attempt(|schedule| drop_peer(schedule, peer)) {
-                self.former_names.remove(peer.0);
+    /// Tries to do without each run of `size` peers, and says whether any went.
+    fn drop_peers(&mut self, size: usize) -> bool {
+        let peers: Vec<_> = PeerId::all(self.best.setup.peers).rev().collect();
+        for run in peers.chunks(size) {
+            let setup = &self.best.setup;
+            let members = run.iter().filter(|&&peer| !setup.is_guest(peer)).count();
+            if setup.members() >= members + 2
+                && self.attempt(|it| run.iter().for_each(|&peer| drop_peer(it, peer)))
+            {
+                run.iter()
+                    .for_each(|peer| drop(self.former_names.remove(peer.0)));
             }
         }
+        self.best.setup.peers < peers.len()
     }
 
     fn simplify_setup(&mut self) {
