@@ -149,12 +149,16 @@ impl Browser {
         self.command(&format!("element/{}/click", self.find(selector)), json!({}));
     }
 
-    /// Two clicks at one place, with time between them for the page to change.
-    pub fn double_click(&self, selector: &str) {
+    pub fn scroll_to(&self, selector: &str) {
         self.eval(&format!(
             "document.querySelector({}).scrollIntoView({{ block: 'center' }})",
             json!(selector)
         ));
+    }
+
+    /// Two clicks at one place, with time between them for the page to change.
+    pub fn double_click(&self, selector: &str) {
+        self.scroll_to(selector);
         let origin = json!({ ELEMENT: self.find(selector) });
         let [down, up] =
             ["pointerDown", "pointerUp"].map(|way| json!({ "type": way, "button": 0 }));

@@ -51,7 +51,10 @@ impl Page {
 
     /// Clicks the control for a line of script.
     pub fn take(&self, step: &str) {
-        self.click(&format!("[data-key='{step}']"));
+        let control = format!("[data-key='{step}']");
+        // The driver would take a control behind the phone's bar for one that is in view.
+        self.browser.scroll_to(&control);
+        self.click(&control);
     }
 
     pub fn choose(&self, menu: &str, value: &str) {
