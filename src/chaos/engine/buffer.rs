@@ -33,6 +33,11 @@ impl SendBuffer {
         self.empty_at
     }
 
+    /// The exchange has begun anew, so an Ask's number no longer names what it did.
+    pub fn forget_answers(&mut self) {
+        self.answers.clear();
+    }
+
     /// The frame that it took last was a large Answer to `ask`. Says whether it still holds another.
     pub fn is_second_answer(&mut self, ask: u64, frame: u64, now: Duration) -> bool {
         let earlier = self.answers.insert(ask, (frame, self.empty_at));

@@ -1,6 +1,9 @@
 //! What a guest may write, what it may be sent, and what it must end with.
 
-use super::{Judge, Knowledge, State, record::FactId};
+use super::{
+    Judge, Knowledge, State,
+    record::{Content, FactId},
+};
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
     crdt::{Action, Author, Delta, Entry, MarkKind, Policy, Replica, Right, SetId, Write},
@@ -118,8 +121,9 @@ impl Judge {
             let is_owed = there == State::Unseen && self.is_of_key(id, guest);
             let may_be_kept_back =
                 self.has_lied(guest) && (there == State::Unseen || !self.unstable.contains(&id));
-            let is_explained =
-                may_be_kept_back || !is_owed && self.was_elsewhere(id, there, member);
+            let is_explained = may_be_kept_back
+                || !is_owed && self.was_elsewhere(id, there, member)
+                || self.went_with_its_entries(id, member);
             if held < due || !is_explained {
                 let rest = format!("as {held}, and {member} has it as {there}");
                 return Err(self.blame(guest, Invariant::Views, "holds", fact.dot, &rest));
@@ -127,6 +131,17 @@ impl Judge {
             is_equal = false;
         }
         Ok(is_equal)
+    }
+
+    /// Whether this is a stamp of an entry that is live at `member`, and was removed elsewhere.
+    fn went_with_its_entries(&self, id: FactId, member: PeerId) -> bool {
+        let Content::Stamp(stamped, _) = &self.record.facts[id].content else {
+            return false;
+        };
+        stamped.clone().any(|id| {
+            self.accounts[member.0].memory.state(id) == State::Live
+                && self.was_elsewhere(id, State::Live, member)
+        })
     }
 
     /// Whether another member, or a disk that is gone, has had more of a dot than `there`, or
