@@ -170,6 +170,10 @@ impl World {
 
     fn deliver(&mut self, flight: &Flight, mut message: Message) -> Verdict {
         let (from, to, now) = (flight.from, flight.to, self.clocks(flight.to));
+        // The judge must hear of what expires at this very time before it records the merge.
+        if (self.replica(to).and_then(|it| it.next_deadline())).is_some_and(|at| at <= now.wall) {
+            self.read_clock(to)?;
+        }
         let gets_through = self.gets_through(flight, &message);
         if gets_through && !self.is_cut(from, to) && self.setup.flaw.is_some() {
             match &mut message {
