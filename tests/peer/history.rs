@@ -108,9 +108,13 @@ impl Fleet {
             .await
             .unwrap();
         fleet.honest.wait_for(2, DEADLINE).await.unwrap();
-        if !is_chain {
-            fleet.witness.wait_for(2, DEADLINE).await.unwrap();
+        // A pass that still ran could bring the culprit's removes ahead of their push, as "via".
+        fleet.settle().await;
+        for peer in [&fleet.witness, &fleet.culprit] {
+            let neighbours = if is_chain { 1 } else { 2 };
+            peer.wait_for(neighbours, DEADLINE).await.unwrap();
         }
+        fleet.honest.wait_for(2, DEADLINE).await.unwrap();
         fleet
     }
 

@@ -189,7 +189,8 @@ fn a_full_member_between_a_guest_and_release_1_promises_nothing_and_loses_nothin
 
         drop((fulls_peer, guests_peer));
         fs::remove_file(ballast).unwrap();
-        let fulls_peer = full.serve(&[]);
+        // The disk may have filled before it had saved that address.
+        let fulls_peer = full.serve(&["--peer", &olds_peer.address.to_string()]);
         let _guests_peer = guest.serve(&["--peer", &fulls_peer.address.to_string()]);
         for device in [&full, &guest, &old] {
             device.ok(&["wait", "--timeout", "50s"]);
