@@ -189,16 +189,16 @@ impl Link {
             Flow::Steady => (self.last_pass_at).is_none_or(|at| at + STEADY_PASS_INTERVAL <= now),
             Flow::Held => false,
         };
-        let calls =
-            !self.is_pulling() && !ahead && may_pull && !self.has_pulled(replica.fingerprint());
+        let calls = !self.is_pulling() && !ahead && may_pull && !self.has_pulled(digest, replica);
         self.wants_pass |= calls;
         calls
     }
 
-    /// A guest and a member can differ for long, with nothing that either may give the other.
-    fn has_pulled(&self, own: Fingerprint) -> bool {
-        self.heard
-            .is_some_and(|heard| self.pulled == Some((own, heard)))
+    /// A guest and a member can differ for long, with nothing that either may give the other. But
+    /// a member that is not behind has something to give, even if it went back in time for a pass.
+    fn has_pulled(&self, digest: &Digest, replica: &Replica) -> bool {
+        self.pulled == Some((replica.fingerprint(), digest.fingerprint))
+            && (self.guest.is_some() || digest.rank < replica.rank())
     }
 
     /// What its pass works with.
