@@ -118,7 +118,8 @@ impl Judge {
             }
             let due = fact.stamp.clone().filter(|&(id, _)| is_live(id));
             if (fact.stamp.as_ref()).is_some_and(|&(id, _)| memory.state(id) == State::Removed) {
-                if !self.was_elsewhere(id, State::Live, peer) {
+                // A liar may retire its own stamp, as it might have made none.
+                if !self.was_elsewhere(id, State::Live, peer) && !self.has_lied(fact.author) {
                     return blame("has retired the stamp of", "while that is live");
                 }
                 stranded += 1;
