@@ -94,7 +94,8 @@ impl Replica {
         theirs: &ExactState,
         packer: &mut Packer,
     ) -> Option<Dot> {
-        for seen in self.seen.within(span) {
+        // A closing Ask calls nearly all dots removed, and must not cost a walk over them.
+        for seen in (self.seen.within(span)).flat_map(|run| theirs.removed.missing(run)) {
             let mut start = seen.start;
             let last = Run {
                 start: seen.end,
@@ -107,12 +108,8 @@ impl Replica {
                     ..seen
                 };
                 start = live.end;
-                if let Some(left_out) = theirs
-                    .removed
-                    .missing(removed)
-                    .find(|&run| !packer.push_removed(run))
-                {
-                    return Some(left_out.first());
+                if removed.start < removed.end && !packer.push_removed(removed) {
+                    return Some(removed.first());
                 }
                 if let Some(left_out) = theirs
                     .seen
