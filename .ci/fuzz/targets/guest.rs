@@ -101,6 +101,10 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, &[u8])>| {
     let before = protected(member.replica());
     let guest = Guest::new("fuzzer".parse().unwrap(), KEY_ID, grant.unwrap());
     let link = member.open_guest_link(guest, at(0));
+    // The guest's view is made in slices, and its link is closed until the last.
+    while !member.has_frame(&link) {
+        member.handle_timeout(at(0));
+    }
     let push = [&[1], &first.to_bytes()[..]].concat();
     member.handle_frame(&link, &push, at(0)).unwrap();
     assert!(member.replica().contains(&"bans".parse().unwrap(), "first"));
