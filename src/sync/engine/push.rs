@@ -27,13 +27,15 @@ impl Engine {
     }
 
     /// Passes on a member's push. Outside the tree it goes only if it `was_new`, to the neighbours
-    /// that its sender does not reach.
+    /// that its sender does not reach. One that `was_cut` here goes to no guest,
+    /// which could end with a removal that no member has.
     pub(super) fn relay(
         &mut self,
         from: &DeviceName,
         source: Source,
         delta: Arc<Delta>,
         was_new: bool,
+        was_cut: bool,
     ) {
         let Some(link) = self
             .links
@@ -44,8 +46,13 @@ impl Engine {
         };
         let (reached, came_by_tree) = (link.reaches.clone(), link.is_in_tree());
         if was_new {
+            let guests = self
+                .links
+                .keys()
+                .filter(|name| was_cut && self.is_guest(name));
+            let skipped: Vec<_> = guests.cloned().collect();
             self.push_outside_tree(&source, &delta, |name| {
-                name != from && !reached.contains(name)
+                name != from && !reached.contains(name) && skipped.binary_search(name).is_err()
             });
         }
         if self.tree.is_on() && (was_new || came_by_tree) {

@@ -125,10 +125,10 @@ impl Engine {
             self.steady
                 .handle_push(&delta, &self.replica, self.now.monotonic);
         }
-        self.relay(from, source, delta, is_new);
+        self.relay(from, source, delta, is_new, cut.is_some());
     }
 
-    fn is_guest(&self, name: &DeviceName) -> bool {
+    pub(super) fn is_guest(&self, name: &DeviceName) -> bool {
         self.links
             .get(name)
             .is_some_and(|link| link.guest.is_some())
