@@ -26,16 +26,15 @@ impl Engine {
         }
     }
 
-    /// Passes on a member's push. Outside the tree it goes only if it `was_new`, to the neighbours
-    /// that its sender does not reach. One that `was_cut` here goes to no guest,
-    /// which could end with a removal that no member has.
+    /// Passes on a member's push, of which this engine applied `news`, or nothing new. The tree
+    /// names a push by its hash, so there it stays whole. Elsewhere only `news` goes on, to the
+    /// neighbours that the sender does not reach, so no guest gets a removal that its member lacks.
     pub(super) fn relay(
         &mut self,
         from: &DeviceName,
         source: Source,
         delta: Arc<Delta>,
-        was_new: bool,
-        was_cut: bool,
+        news: Option<&Arc<Delta>>,
     ) {
         let Some(link) = self
             .links
@@ -45,16 +44,12 @@ impl Engine {
             return;
         };
         let (reached, came_by_tree) = (link.reaches.clone(), link.is_in_tree());
-        if was_new {
-            let guests = self
-                .links
-                .keys()
-                .filter(|name| was_cut && self.is_guest(name));
-            let skipped: Vec<_> = guests.cloned().collect();
-            self.push_outside_tree(&source, &delta, |name| {
-                name != from && !reached.contains(name) && skipped.binary_search(name).is_err()
+        if let Some(news) = news {
+            self.push_outside_tree(&source, news, |name| {
+                name != from && !reached.contains(name)
             });
         }
+        let was_new = news.is_some();
         if self.tree.is_on() && (was_new || came_by_tree) {
             let (push, now) = (Push::new(source, delta), self.now.monotonic);
             (self.tree).spread(

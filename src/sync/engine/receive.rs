@@ -108,8 +108,10 @@ impl Engine {
         let mut removals = Removals::default();
         removals.extend(delta.removed());
         let slice = removals.take_slice(&self.replica, self.settings.push_removals());
-        let cut = (!removals.is_empty()).then(|| Delta::clone(&delta).with_removed(slice));
-        let taken = cut.as_ref().unwrap_or(&delta);
+        let taken = &match removals.is_empty() {
+            true => delta.clone(),
+            false => Arc::new(Delta::clone(&delta).with_removed(slice)),
+        };
         if self.is_guest(from) {
             return self.merge_from_guest(from, taken, Route::Push);
         }
@@ -125,10 +127,10 @@ impl Engine {
             self.steady
                 .handle_push(&delta, &self.replica, self.now.monotonic);
         }
-        self.relay(from, source, delta, is_new, cut.is_some());
+        self.relay(from, source, delta, is_new.then_some(taken));
     }
 
-    pub(super) fn is_guest(&self, name: &DeviceName) -> bool {
+    fn is_guest(&self, name: &DeviceName) -> bool {
         self.links
             .get(name)
             .is_some_and(|link| link.guest.is_some())
