@@ -97,9 +97,9 @@ impl Judge {
     }
 
     /// Whether `guest` holds its view of `member`, and says whether it holds just that. It may also
-    /// hold what members had and lost, or have beyond this one's reach, unless its own key made it.
-    /// A liar may hold more, since its lies took the place of what it offered, but a member must
-    /// still retire a dot that it was given two entries for.
+    /// hold what members had and lost, or have beyond this one's reach, unless a birth that it holds
+    /// shows the dot to be its own. A liar may hold more, since its lies took the place of what it
+    /// offered, but a member must still retire a dot that it was given two entries for.
     pub fn check_view(
         &self,
         member: PeerId,
@@ -118,7 +118,9 @@ impl Judge {
             if held == due {
                 continue;
             }
-            let is_owed = there == State::Unseen && self.is_of_key(id, guest);
+            let is_owed = there == State::Unseen
+                && self.is_of_key(id, guest)
+                && self.known_author(guest, id).is_some();
             let may_be_kept_back =
                 self.has_lied(guest) && (there == State::Unseen || !self.unstable.contains(&id));
             let is_explained = may_be_kept_back
