@@ -36,7 +36,8 @@ pub enum DecodeError {
 impl Delta {
     /// Brings any entries and removals into the form that a delta keeps.
     pub(crate) fn new(live: impl IntoIterator<Item = (Dot, Entry)>, removed: DotSet) -> Self {
-        Self::sorted(live.into_iter().collect()).with_removed(removed)
+        // By way of a `Vec`, so that entries which come in one are not copied.
+        Self::sorted(Vec::from_iter(live).into()).with_removed(removed)
     }
 
     /// It sorts in place. Of two entries for one dot, the greater stays.
