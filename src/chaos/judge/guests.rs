@@ -63,6 +63,12 @@ impl Judge {
         fact.author == peer && fact.key == self.record.key_of(peer)
     }
 
+    /// Whether `guest` can tell from what it has `held` that its key made this dot. One that it lost
+    /// and got back may have come without the birth that shows it.
+    fn knows_as_own(&self, id: FactId, guest: PeerId, held: &Knowledge) -> bool {
+        self.is_of_key(id, guest) && self.holds_birth(held, id)
+    }
+
     /// The right to add covers no write that hides, replaces or retires another device's entry.
     pub(super) fn has_right(&self, peer: PeerId, write: &Write) -> bool {
         let is_remove = write.action == Action::Remove;
@@ -97,15 +103,16 @@ impl Judge {
     }
 
     /// Whether `guest` holds its view of `member`, and says whether it holds just that. It may also
-    /// hold what members had and lost, or have beyond this one's reach, unless a birth that it holds
-    /// shows the dot to be its own. A liar may hold more, since its lies took the place of what it
-    /// offered, but a member must still retire a dot that it was given two entries for.
+    /// hold what members had and lost, or have beyond this one's reach, unless it knows that as its
+    /// own. A liar may hold more, since its lies took the place of what it offered, but a member
+    /// must still retire a dot that it was given two entries for.
     pub fn check_view(
         &self,
         member: PeerId,
         guest: PeerId,
         replica: &Replica,
     ) -> Result<bool, Violation> {
+        let memory = &self.accounts[guest.0].memory;
         let mut is_equal = true;
         for (id, fact) in self.record.facts.iter().enumerate() {
             let is_hidden = |entry: &Entry| !self.may_read(guest, entry.set());
@@ -114,13 +121,11 @@ impl Judge {
                 true => State::Removed,
                 false => there,
             };
-            let held = self.accounts[guest.0].memory.state(id);
+            let held = memory.state(id);
             if held == due {
                 continue;
             }
-            let is_owed = there == State::Unseen
-                && self.is_of_key(id, guest)
-                && self.known_author(guest, id).is_some();
+            let is_owed = there == State::Unseen && self.knows_as_own(id, guest, memory);
             let may_be_kept_back =
                 self.has_lied(guest) && (there == State::Unseen || !self.unstable.contains(&id));
             let is_explained = may_be_kept_back
@@ -157,7 +162,7 @@ impl Judge {
             || self.unstable.contains(&id) && self.lost.state(id) != State::Unseen
     }
 
-    /// The member has each dot that the guest had made, and the guest each that the member had stored.
+    /// The member has each dot that the guest knew as its own, and the guest each that the member had stored.
     pub(super) fn check_guests_wait(
         &self,
         guest: PeerId,
@@ -169,7 +174,7 @@ impl Judge {
             return Ok(());
         }
         let own = (offered.states())
-            .filter(|&(id, state)| state == State::Live && self.is_of_key(id, guest));
+            .filter(|&(id, state)| state == State::Live && self.knows_as_own(id, guest, offered));
         let mut due = Knowledge::default();
         for (id, state) in own {
             due.learn(id, state);

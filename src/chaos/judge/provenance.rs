@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Judge, State,
+    Judge, Knowledge, State,
     record::{Content, FactId},
     writes::Deed,
 };
@@ -15,9 +15,14 @@ use crate::{
 impl Judge {
     /// The device behind a dot, if its birth has reached `peer`.
     pub(super) fn known_author(&self, peer: PeerId, id: FactId) -> Option<PeerId> {
-        let fact = &self.record.facts[id];
-        let birth = self.record.id(Dot::new(fact.dot.writer, 0))?;
-        (self.accounts[peer.0].memory.state(birth) == State::Live).then_some(fact.author)
+        self.holds_birth(&self.accounts[peer.0].memory, id)
+            .then_some(self.record.facts[id].author)
+    }
+
+    /// Whether the birth of this dot's writer is live in `held`.
+    pub(super) fn holds_birth(&self, held: &Knowledge, id: FactId) -> bool {
+        let birth = Dot::new(self.record.facts[id].dot.writer, 0);
+        (self.record.id(birth)).is_some_and(|birth| held.state(birth) == State::Live)
     }
 
     /// A writer's first dot comes with a birth that names its device, and yields that writer.
