@@ -33,7 +33,10 @@
 //! wants `default-features = false, features = ["peer"]`.
 
 pub mod chaos;
+#[cfg(feature = "cli")]
+mod cli;
 pub mod crdt;
+mod device;
 pub mod engine;
 pub mod faults;
 pub mod lab;
@@ -41,26 +44,30 @@ mod named;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod sync;
-#[doc(hidden)]
-pub mod words;
+mod words;
 
+#[cfg(feature = "peer-base")]
+mod history;
 #[cfg(feature = "peer-base")]
 mod net;
 #[cfg(feature = "peer-base")]
 mod peer;
 #[cfg(feature = "peer-base")]
 mod private_files;
+#[cfg(all(feature = "peer-base", unix))]
+pub mod socket;
 #[cfg(feature = "peer-base")]
 mod store;
 #[cfg(feature = "peer-base")]
 mod trust;
 
 pub use crdt::{MapId, Policy, Right, SetId};
+pub use device::{DeviceName, Grant, InvalidDeviceName, InvalidGrant};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer-base")]
+pub use history::{Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone};
+#[cfg(feature = "peer-base")]
 pub use net::{Notice, Problem, StreamLink};
-#[cfg(all(feature = "peer-base", unix))]
-pub use peer::socket;
 #[cfg(feature = "peer-base")]
 pub use peer::{
     Authored, Batch, Builder, DeviceStatus, Error, Event, IdentityChange, Map, MapEvent, MapWatch,
@@ -69,13 +76,13 @@ pub use peer::{
 #[cfg(feature = "peer-base")]
 pub use peer::{Backup, BackupError, Contents, FailingHook, Feed, FeedItem, StatusWatch};
 #[cfg(feature = "peer-base")]
-pub use peer::{Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone};
-#[cfg(feature = "peer-base")]
 pub use store::Error as StoreError;
-pub use sync::{DeviceName, Grant, InvalidDeviceName, InvalidGrant};
 #[cfg(feature = "peer-base")]
 pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, InviteOptions, Pki};
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as run_command;
 #[doc(hidden)]
 pub use sync::internals;
 
@@ -84,8 +91,9 @@ pub use sync::internals;
 #[doc(hidden)]
 pub mod recode {
     pub use crate::{
+        history::recode_history,
         net::{recode_control, recode_farewell},
-        peer::{recode_history, recode_unsent},
+        peer::recode_unsent,
     };
 }
 

@@ -1,7 +1,5 @@
 //! The `dotset` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    dotset::run_command()
 }

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, fmt, ops::AddAssign, time::Duration};
 
 use super::{Invariant, Mishap, step::PeerId};
 use crate::{
+    device::DeviceName,
     faults::FaultCounts,
-    sync::{DeviceName, Message, TreeMessage},
+    sync::{Message, TreeMessage},
 };
 
 /// The result of one run.

@@ -5,11 +5,7 @@ use super::{
     draw::{Operations, draw},
     step::PeerId,
 };
-use crate::{
-    crdt::Policy,
-    faults::FaultSpec,
-    sync::{DeviceName, MAX_NEIGHBOURS},
-};
+use crate::{crdt::Policy, device::DeviceName, faults::FaultSpec, sync::MAX_NEIGHBOURS};
 
 /// A family of runs. Each field that is `None` is drawn from the seed, which also switches some
 /// kinds of trouble off entirely, so that the others can reach extremes.

@@ -8,7 +8,10 @@ use super::{
     kinds::Tested,
     step::{PeerId, Timed},
 };
-use crate::sync::{DeviceName, Grant, Settings};
+use crate::{
+    device::{DeviceName, Grant},
+    sync::Settings,
+};
 
 /// A group and the steps that it goes through. The same schedule always gives the same run.
 ///

@@ -9,7 +9,7 @@ use super::{
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Step},
 };
-use crate::{faults::FaultSpec, sync::DeviceName};
+use crate::{device::DeviceName, faults::FaultSpec};
 
 /// Shrinking stops after simulating this many messages. A limit in time would not repeat.
 const MESSAGE_BUDGET: u64 = 10_000_000;

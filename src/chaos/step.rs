@@ -5,8 +5,8 @@ use std::{fmt, time::Duration};
 use super::{Mishap, operation::Operation};
 use crate::{
     crdt::{Action, Member, SetId, Stamp, Timestamp, Write},
+    device::{DeviceName, Grant},
     faults::FaultSpec,
-    sync::{DeviceName, Grant},
 };
 
 /// A peer's place in its group. It is spelled as a spreadsheet's column is: A to Z, then AA.

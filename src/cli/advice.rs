@@ -3,7 +3,7 @@
 
 use std::io::ErrorKind;
 
-use dotset::{Error, NetError};
+use crate::{Error, NetError};
 
 const TWO_GROUPS: &str = "if they should sync, two machines each founded a group: run `dotset invite \
     NAME` on the one to keep, and on the other `dotset export` its sets, start again in an empty \

@@ -6,9 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::Backup;
 use anyhow::{Context, Result, ensure};
 use data_encoding::BASE64;
-use dotset::Backup;
 use indicatif::HumanBytes;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -78,7 +78,7 @@ fn read(file: &Path) -> Result<Backup> {
     };
     let mut bytes = Vec::new();
     source.by_ref().take(FIRST_BYTES).read_to_end(&mut bytes)?;
-    if let Err(error @ dotset::BackupError::NotABackup) = Backup::from_bytes(bytes.clone()) {
+    if let Err(error @ crate::BackupError::NotABackup) = Backup::from_bytes(bytes.clone()) {
         return Err(error.into());
     }
     source.read_to_end(&mut bytes)?;

@@ -7,12 +7,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
-use dotset::{
+use crate::{
     Peer,
     crdt::Member,
     socket::{JsonMember, JsonPair, Record},
 };
+use anyhow::{Context, Result, ensure};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, io::Write, time::Duration};
 
+use crate::{FaultSpec, Peer, Set, crdt::Writer, faults::FaultCounts};
 use anyhow::{Context, Result};
-use dotset::{FaultSpec, Peer, Set, crdt::Writer, faults::FaultCounts};
 
 use super::output::VerdictOutput;
 
@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Result<bool> {
             peer.shutdown().await?;
         }
         match outcome {
-            Err(error) if matches!(error.downcast_ref(), Some(dotset::Error::TimedOut { .. })) => {
+            Err(error) if matches!(error.downcast_ref(), Some(crate::Error::TimedOut { .. })) => {
                 demo.check(false, &format!("the peers converge ({error})"))?;
             }
             other => other?,
@@ -208,12 +208,12 @@ impl Demo {
         )
     }
 
-    fn sets(&self, name: &str) -> Result<Vec<Set<str>>, dotset::Error> {
+    fn sets(&self, name: &str) -> Result<Vec<Set<str>>, crate::Error> {
         self.peers.iter().map(|peer| peer.strings(name)).collect()
     }
 
     /// Returns once every peer has everything.
-    async fn settle(&self) -> Result<(), dotset::Error> {
+    async fn settle(&self) -> Result<(), crate::Error> {
         let others = NAMES.len() - 1;
         let waits = self
             .peers
@@ -222,7 +222,7 @@ impl Demo {
         futures_util::future::try_join_all(waits).await.map(drop)
     }
 
-    async fn add_beacon(&mut self, beacons: &[Set<str>], at: usize) -> Result<(), dotset::Error> {
+    async fn add_beacon(&mut self, beacons: &[Set<str>], at: usize) -> Result<(), crate::Error> {
         beacons[at].add(BEACON).await?;
         let writers = beacons[at]
             .inspect(BEACON)
@@ -245,7 +245,7 @@ impl Demo {
     ) -> Result<()> {
         let mut holds = true;
         for ((name, set), expected) in NAMES.iter().zip(beacons).zip(expected) {
-            let label = |live: dotset::crdt::LiveMark| {
+            let label = |live: crate::crdt::LiveMark| {
                 let author = self
                     .writers
                     .iter()
@@ -278,7 +278,7 @@ impl Demo {
 }
 
 /// Adds members of its own and removes some again, and returns those that should remain.
-async fn scribble(set: &Set<str>, prefix: &str) -> Result<Vec<String>, dotset::Error> {
+async fn scribble(set: &Set<str>, prefix: &str) -> Result<Vec<String>, crate::Error> {
     let mut remaining = Vec::new();
     for round in 0..ROUNDS {
         let added: Vec<_> = (0..ADDS_A_ROUND)

@@ -7,8 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::{Builder, Error, NetError, Peer, StoreError, socket};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dotset::{Builder, Error, NetError, Peer, StoreError, socket};
 use tokio::runtime::Runtime;
 
 use super::{

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, mem, thread, time::Duration};
 
-use anyhow::Result;
-use dotset::{
+use crate::{
     crdt::Member,
     socket::{JsonMember, JsonPair},
 };
+use anyhow::Result;
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::json;
 

@@ -5,8 +5,8 @@ use std::{
     time::Duration,
 };
 
+use crate::{DeviceName, FaultSpec, Grant, Peer, Right};
 use anyhow::Result;
-use dotset::{DeviceName, FaultSpec, Grant, Peer, Right};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, io::Write, mem};
 
+use crate::{DeviceName, crdt::Timestamp, socket::JsonMember};
 use anyhow::{Result, bail};
-use dotset::{DeviceName, crdt::Timestamp, socket::JsonMember};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -6,11 +6,11 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
-use dotset::{
+use crate::{
     crdt::{Member, Put, WriteError},
     socket::Record,
 };
+use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::{output::note, progress::Progress, quote::is_padding, upload::Upload};

@@ -5,8 +5,8 @@ use std::{
     time::SystemTime,
 };
 
+use crate::{crdt::Timestamp, socket::JsonMember};
 use anyhow::Result;
-use dotset::{crdt::Timestamp, socket::JsonMember};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

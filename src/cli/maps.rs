@@ -2,12 +2,12 @@
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf};
 
-use anyhow::{Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
-use dotset::{
+use crate::{
     crdt::{MapId, Member},
     socket::{JsonMember, JsonPair},
 };
+use anyhow::{Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 

@@ -6,6 +6,7 @@ use std::{
     net::{Shutdown, SocketAddr},
 };
 
+use crate::{DeviceStatus, Notice, Peer, Problem, Status};
 use anyhow::{Context, Result};
 use axum::{
     Router,
@@ -15,7 +16,6 @@ use axum::{
     routing::get,
     serve::ListenerExt,
 };
-use dotset::{DeviceStatus, Notice, Peer, Problem, Status};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, text},

@@ -37,10 +37,10 @@ use std::{
     process::ExitCode,
 };
 
+use crate::Invite;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use directory::Directory;
-use dotset::Invite;
 use output::note;
 use tracing_subscriber::EnvFilter;
 
@@ -136,6 +136,7 @@ enum Command {
 const NO: u8 = 1;
 const ERROR: u8 = 2;
 
+/// Runs the `dotset` command with this process's arguments.
 pub fn main() -> ExitCode {
     let Cli { directory, command } = match Cli::try_parse() {
         Ok(cli) => cli,

@@ -6,9 +6,9 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
+use crate::crdt::Timestamp;
+pub use crate::words::{count, span, table};
 use anyhow::{Context, Result};
-use dotset::crdt::Timestamp;
-pub use dotset::words::{count, span, table};
 use serde::Serialize;
 
 use super::quote::is_hazard;

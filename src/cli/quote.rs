@@ -6,8 +6,8 @@
 
 use std::fmt::{self, Write};
 
+use crate::crdt::Member;
 use anyhow::{Context, Result, bail};
-use dotset::crdt::Member;
 
 const OPENING: &str = "$'";
 

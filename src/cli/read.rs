@@ -9,8 +9,8 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
+use crate::{crdt::Member, socket::JsonMember};
 use anyhow::Result;
-use dotset::{crdt::Member, socket::JsonMember};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 

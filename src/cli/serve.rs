@@ -2,9 +2,9 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use crate::{Builder, FaultSpec, Peer, Retention};
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
-use dotset::{Builder, FaultSpec, Peer, Retention};
 use tokio::{
     runtime::Runtime,
     signal::unix::{SignalKind, signal},

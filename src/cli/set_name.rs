@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use dotset::{SetId, crdt::InvalidSetId, socket::parse_set};
+use crate::{SetId, crdt::InvalidSetId, socket::parse_set};
 use serde::Serialize;
 
 use super::output::note;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::{Builder, DeviceName, IdentityChange, Invite, Peer, Pki};
 use anyhow::{Context, Result, bail};
-use dotset::{Builder, DeviceName, IdentityChange, Invite, Peer, Pki};
 use tokio::runtime::Runtime;
 
 use super::{

@@ -2,8 +2,8 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use crate::{FaultSpec, Grant, crdt::Timestamp, faults::FaultCounts};
 use anyhow::Result;
-use dotset::{FaultSpec, Grant, crdt::Timestamp, faults::FaultCounts};
 use indicatif::HumanBytes;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{FaultSpec, spec::Kind};
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 const REPLAY_AFTER_MIN: Duration = Duration::from_secs(2);
 const REPLAY_AFTER_MAX: Duration = Duration::from_secs(20);

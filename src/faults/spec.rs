@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, num::NonZeroU64, str::FromStr, time::Durat
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 const MAX_DELAY: Duration = Duration::from_secs(3600);
 

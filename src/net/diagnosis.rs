@@ -16,7 +16,7 @@ use super::{
     link::Ending,
     report::NO_ADDRESS,
 };
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 /// Whatever is still wrong is found again well within this time, by the next try.
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);

@@ -16,7 +16,8 @@ use super::{
     tls::{self, HANDSHAKE_TIMEOUT},
 };
 use crate::{
-    sync::{Backoff, DeviceName},
+    device::DeviceName,
+    sync::Backoff,
     trust::{Cursor, Error, Exclusion, address},
 };
 

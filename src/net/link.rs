@@ -15,10 +15,7 @@ use super::{
     control::{ControlMessage, Farewell},
     report::NO_ADDRESS,
 };
-use crate::{
-    sync::{DeviceName, Features, Guest},
-    trust::address,
-};
+use crate::{device::DeviceName, sync::Guest, trust::address};
 
 /// The address that quinn is given for both ends of a byte stream. No host has it.
 pub(super) const INSIDE_STREAM: SocketAddr =
@@ -35,8 +32,6 @@ const STALL: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(crate) struct Link {
     pub name: DeviceName,
-    /// What the other side listed in its greeting.
-    pub features: Features,
     /// `None` for a member.
     pub guest: Option<Guest>,
     pub sender: FrameSender,

@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 use super::{Link, Notice, control::RunId, diagnosis::Topic, fleet::Fleet, neighbours::Neighbours};
 use crate::{
-    sync::DeviceName,
+    device::DeviceName,
     trust::{Error, Explain, Roster},
 };
 

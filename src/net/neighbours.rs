@@ -24,7 +24,10 @@ use super::{
     report::NO_ADDRESS,
     tls::IDLE_TIMEOUT_MS,
 };
-use crate::sync::{DeviceName, Mesh, MeshAction};
+use crate::{
+    device::DeviceName,
+    sync::{Mesh, MeshAction},
+};
 
 /// The most guests that are connected at once. The rest of the connections are kept for members.
 const MAX_GUESTS: usize = 768;

@@ -17,7 +17,8 @@ use super::{
     report::NO_ADDRESS, socket::Socket, tls, tunnel,
 };
 use crate::{
-    sync::{DeviceName, MAX_NEIGHBOURS},
+    device::DeviceName,
+    sync::MAX_NEIGHBOURS,
     trust::{Error, Roster, address},
 };
 

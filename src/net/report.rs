@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::News;
 use crate::{
-    sync::DeviceName,
+    device::DeviceName,
     trust::{Access, Exclusion, GroupId, Roster, listed},
 };
 

@@ -24,7 +24,8 @@ use super::{
     tls,
 };
 use crate::{
-    sync::{Feature, Features, Grant, Guest},
+    device::Grant,
+    sync::Guest,
     trust::{Access, Cursor, DeviceKey, Exclusion, KnownAccess},
 };
 
@@ -131,34 +132,24 @@ impl Session {
 
         let mut cursor = Cursor::new(self.grant.is_some());
         let (mut first, mut later) = self.gossip_since(&mut cursor);
-        let features = Features::OURS.names().map(Into::into).collect();
-        first.extend([ControlMessage::Features(features), ControlMessage::Ready]);
+        first.push(ControlMessage::Ready);
         // Both at once, or two long lists would each wait for the other to be read.
         let ready = self.receive_until_ready(&mut receiver);
-        let ((), features) = tokio::try_join!(sender.send_control(first), ready)?;
+        tokio::try_join!(sender.send_control(first), ready)?;
         self.check_exclusions()?;
-        if self.grant.is_some() && !features.has(Feature::Guests1) {
-            return Err(
-                self.misbehaved("it has a guest's certificate, and does not know of guests")
-            );
-        }
         let left_over = later.split_off(later.len().min(GOSSIP_IN_GREETING));
         sender.send_control(later).await?;
 
         let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
         // Under one lock, so that links are handed over in the order in which they were admitted.
         let mut neighbours = self.local.neighbours();
-        let release_1 = !features.has(Feature::Roster2);
         let part = match self.grant {
             Some(_) => Part::Guest,
-            None if release_1 => Part::Release1,
             None => Part::Member,
         };
         self.admit(&mut neighbours, neighbour.clone(), theirs, part)?;
-        self.local.roster.note_release_1(&self.key.name, release_1);
         slot.send(Link {
             name: self.key.name.clone(),
-            features,
             guest: (self.grant.clone())
                 .map(|grant| Guest::new(self.key.name.clone(), self.key.id_bytes(), grant)),
             sender: sync.0,
@@ -205,12 +196,10 @@ impl Session {
         Ok(neighbour)
     }
 
-    async fn receive_until_ready(&self, receiver: &mut FrameReceiver) -> Result<Features, Closed> {
-        let mut features = Features::NONE;
+    async fn receive_until_ready(&self, receiver: &mut FrameReceiver) -> Result<(), Closed> {
         loop {
             match receiver.recv_control().await? {
-                ControlMessage::Ready => return Ok(features),
-                ControlMessage::Features(names) => features = Features::from_names(&names),
+                ControlMessage::Ready => return Ok(()),
                 message @ (ControlMessage::Revocation(_) | ControlMessage::Replacement(_)) => {
                     self.handle(message)?
                 }

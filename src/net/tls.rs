@@ -11,8 +11,10 @@ use rustls::{
     sign::SingleCertAndKey, time_provider::TimeProvider, version::TLS13,
 };
 
-use crate::sync::Grant;
-use crate::trust::{DeviceKey, Error, Explain, Identity, Verifier, grant_in, provider};
+use crate::{
+    device::Grant,
+    trust::{DeviceKey, Error, Explain, Identity, Verifier, grant_in, provider},
+};
 
 /// Names the version of everything that is said over a connection.
 const ALPN: &[u8] = b"dotset/1";

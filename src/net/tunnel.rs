@@ -38,7 +38,7 @@ use super::{
     session::Session,
     tls::{self, STREAM_DATAGRAM},
 };
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 /// Longer than over UDP, since a carrier may still be finding its way when it is handed over.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);

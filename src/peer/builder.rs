@@ -2,9 +2,10 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use super::{Error, Peer, Retention, history, setup, shared::Shared, unsent};
+use super::{Error, Peer, setup, shared::Shared, unsent};
 use crate::{
     faults::FaultSpec,
+    history::{self, Retention},
     net::{NetConfig, Network},
     sync::Settings,
     trust::{Invite, Pki},
@@ -12,7 +13,7 @@ use crate::{
 
 /// How a new device gets its certificate.
 #[derive(Clone)]
-pub(super) enum Membership {
+pub(crate) enum Membership {
     Found,
     Join(Invite),
     Pki(Pki),
@@ -25,12 +26,12 @@ pub(super) enum Membership {
 #[derive(Clone)]
 #[must_use = "a builder does nothing until `start`"]
 pub struct Builder {
-    pub(super) dir: Option<PathBuf>,
-    pub(super) name: Option<String>,
-    pub(super) membership: Membership,
-    pub(super) existing: bool,
-    pub(super) lock_timeout: Duration,
-    pub(super) history: history::Choice,
+    pub(crate) dir: Option<PathBuf>,
+    pub(crate) name: Option<String>,
+    pub(crate) membership: Membership,
+    pub(crate) existing: bool,
+    pub(crate) lock_timeout: Duration,
+    pub(crate) history: history::Choice,
     listen: Option<SocketAddr>,
     peers: Vec<String>,
     discovery: bool,
@@ -42,7 +43,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             dir: None,
             name: None,
@@ -182,7 +183,7 @@ impl Builder {
         }
     }
 
-    pub(super) fn net_config(&self) -> Option<NetConfig> {
+    pub(crate) fn net_config(&self) -> Option<NetConfig> {
         (!self.offline).then(|| NetConfig {
             udp: self.udp,
             listen: self.listen,

@@ -18,16 +18,16 @@ const FILE_NAME: &str = "catching-up";
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// If the disk refuses the mark, the caller still knows in this run.
-pub(super) fn mark(dir: &Path) {
+pub(crate) fn mark(dir: &Path) {
     private_files::create(&dir.join(FILE_NAME)).ok();
 }
 
-pub(super) fn is_marked(dir: &Path) -> bool {
+pub(crate) fn is_marked(dir: &Path) -> bool {
     dir.join(FILE_NAME).exists()
 }
 
 /// Runs until the mark is gone or the peer stops.
-pub(super) async fn unmark_when_caught_up(shared: Arc<Shared>, dir: PathBuf) {
+pub(crate) async fn unmark_when_caught_up(shared: Arc<Shared>, dir: PathBuf) {
     loop {
         let pause = tokio::time::sleep(CHECK_INTERVAL);
         let is_stopping = shared.stopping.run_until_cancelled(pause).await.is_none();

@@ -18,7 +18,7 @@ pub struct Undecodable {
     pub cause: String,
 }
 
-pub(super) struct Codec<T: ?Sized + ToOwned> {
+pub(crate) struct Codec<T: ?Sized + ToOwned> {
     encode: fn(&T) -> Result<Member, String>,
     decode: fn(&[u8]) -> Result<T::Owned, String>,
 }
@@ -74,7 +74,7 @@ fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 }
 
 /// Compact, with sorted keys, so that equal values are equal bytes whatever a map's order.
-pub(super) fn to_json<T: Serialize>(value: &T) -> Result<Member, String> {
+pub(crate) fn to_json<T: Serialize>(value: &T) -> Result<Member, String> {
     let mut json = serde_json::to_value(value).map_err(|error| error.to_string())?;
     json.sort_all_objects();
     Ok(Member::new(json.to_string()))
@@ -107,7 +107,7 @@ impl<T: ?Sized + ToOwned> Codec<T> {
 }
 
 /// Parts what decoded from what did not.
-pub(super) fn sort_out<T>(
+pub(crate) fn sort_out<T>(
     results: impl ExactSizeIterator<Item = Result<T, Undecodable>>,
 ) -> (Vec<T>, Vec<Undecodable>) {
     let (mut values, mut undecodable) = (Vec::with_capacity(results.len()), Vec::new());

@@ -8,24 +8,18 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 
-use super::{
-    Error,
-    disk::DiskThread,
-    history::{Cut, Recorder, Source},
-    watchers::Watchers,
-};
+use super::{Error, disk::DiskThread, watchers::Watchers};
 use crate::{
+    device::DeviceName,
+    history::{Cut, Recorder, Source},
     store,
-    sync::{
-        Commit, DeviceName, Engine, Event, Features, Guest, LinkId, Now, Ticket, WaitId,
-        WaitProgress,
-    },
+    sync::{Commit, Engine, Event, Guest, LinkId, Now, Ticket, WaitId, WaitProgress},
 };
 
 type Saved = Result<(), store::Error>;
 
 /// The news that some writes are on disk, or could not be put there.
-pub(super) enum Acknowledgement {
+pub(crate) enum Acknowledgement {
     Known(Saved),
     Pending(oneshot::Receiver<Saved>),
 }
@@ -40,7 +34,7 @@ impl Acknowledgement {
     }
 }
 
-pub(super) struct Core {
+pub(crate) struct Core {
     pub engine: Engine,
     /// Wakes each link's sending task.
     senders: BTreeMap<LinkId, Arc<Notify>>,
@@ -115,14 +109,13 @@ impl Core {
     pub fn open_link(
         &mut self,
         name: DeviceName,
-        features: Features,
         guest: Option<Guest>,
         sender: Arc<Notify>,
         now: Now,
     ) -> LinkId {
         let id = match guest {
             Some(guest) => self.engine.open_guest_link(guest, now),
-            None => self.engine.open_link_with(name, features, now),
+            None => self.engine.open_link(name, now),
         };
         self.senders.insert(id.clone(), sender);
         id

@@ -4,8 +4,8 @@ use std::{io, sync::mpsc, thread};
 
 use tokio::sync::oneshot;
 
-use super::history::{Archive, Cut, is_full};
 use crate::{
+    history::{Archive, Cut, is_full},
     store::{self, DirLock, Store},
     sync::Commit,
 };
@@ -19,7 +19,7 @@ struct Job {
 }
 
 /// The way to the thread. Once this is dropped, the thread closes the store and frees the directory.
-pub(super) struct DiskThread {
+pub(crate) struct DiskThread {
     commits: mpsc::Sender<Job>,
     closed: oneshot::Receiver<()>,
 }

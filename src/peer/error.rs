@@ -4,8 +4,8 @@ use std::{io, path::PathBuf};
 
 use crate::{
     crdt::{InvalidSetId, SetId, WriteError},
+    device::{DeviceName, InvalidDeviceName},
     store,
-    sync::{DeviceName, InvalidDeviceName},
     trust::{self, GroupId},
 };
 

@@ -2,7 +2,7 @@
 
 use super::{Error, Peer};
 use crate::{
-    sync::{DeviceName, Grant},
+    device::{DeviceName, Grant},
     trust::{self, Invite, InviteOptions, Roster},
 };
 

@@ -17,12 +17,12 @@ impl Peer {
     }
 
     /// The set with this spelling, if this device may read it.
-    pub(super) fn readable(&self, set: &str) -> Result<SetId, Error> {
+    pub(crate) fn readable(&self, set: &str) -> Result<SetId, Error> {
         let set = set.parse()?;
         self.check_readable(&set).map(|()| set)
     }
 
-    pub(super) fn check_member(&self) -> Result<(), Error> {
+    pub(crate) fn check_member(&self) -> Result<(), Error> {
         match self.shared.identity.grant() {
             Some(_) => Err(Error::MembersOnly),
             None => Ok(()),

@@ -9,9 +9,10 @@ use tokio_util::sync::DropGuard;
 use super::{Builder, Error, Set, codec::Codec, shared::Shared};
 use crate::{
     crdt::{Delta, Fingerprint, Replica, SetId, SetSummary, Timestamp, Write},
+    device::DeviceName,
     faults::FaultSpec,
     net::Network,
-    sync::{DeviceName, WaitId, WaitProgress},
+    sync::{WaitId, WaitProgress},
     trust::GroupId,
 };
 
@@ -21,7 +22,7 @@ use crate::{
 /// the last clone, [`Set`] and [`Watch`](crate::Watch) is dropped.
 #[derive(Clone)]
 pub struct Peer {
-    pub(super) shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     _stop_on_drop: Option<Arc<DropGuard>>,
 }
 
@@ -31,7 +32,7 @@ impl Peer {
         Builder::new()
     }
 
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
         Self {
             _stop_on_drop: Some(Arc::new(shared.stopping.clone().drop_guard())),
             shared,
@@ -39,7 +40,7 @@ impl Peer {
     }
 
     /// A handle for the peer's own tasks, which must not keep it running.
-    pub(super) fn for_task(&self) -> Self {
+    pub(crate) fn for_task(&self) -> Self {
         Self {
             shared: self.shared.clone(),
             _stop_on_drop: None,
@@ -183,7 +184,7 @@ impl Peer {
         self.shared.stopped.cancelled().await;
     }
 
-    pub(super) fn read<T>(&self, read: impl FnOnce(&Replica) -> T) -> T {
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Replica) -> T) -> T {
         self.shared.with(|core, _| read(core.engine.replica()))
     }
 
@@ -196,7 +197,7 @@ impl Peer {
     }
 
     /// A stopped peer no longer owns its directory, and must not write there.
-    pub(super) fn running(&self) -> Result<&Shared, Error> {
+    pub(crate) fn running(&self) -> Result<&Shared, Error> {
         if self.shared.stopping.is_cancelled() {
             Err(Error::ShutDown)
         } else {

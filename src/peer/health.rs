@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{Peer, shared::Shared};
 use crate::net::{Health, Notice, TICK};
 
-pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The most of a reason that is kept, in characters.
 const MAX_REASON: usize = 500;
 
@@ -22,7 +22,7 @@ pub struct FailingHook {
 }
 
 #[derive(Default)]
-pub(super) struct FailingHooks(Mutex<Vec<Weak<Notice>>>);
+pub(crate) struct FailingHooks(Mutex<Vec<Weak<Notice>>>);
 
 impl FailingHooks {
     pub fn notices(&self) -> Vec<Notice> {
@@ -52,7 +52,7 @@ impl Peer {
     }
 }
 
-pub(super) async fn keep_sharing(shared: Arc<Shared>) {
+pub(crate) async fn keep_sharing(shared: Arc<Shared>) {
     while let Some(network) = &shared.network {
         let (disk_failing, blocked): (_, BTreeMap<_, _>) = shared.with(|core, _| {
             let names = core.linked();

@@ -16,10 +16,9 @@ use crate::{
 const BURST_BYTES: usize = 32 * 1024;
 
 /// Hands `link` to the engine, and carries its frames until it closes.
-pub(super) fn start(shared: &Arc<Shared>, link: Link) {
+pub(crate) fn start(shared: &Arc<Shared>, link: Link) {
     let Link {
         name,
-        features,
         guest,
         mut sender,
         mut receiver,
@@ -27,7 +26,7 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
         span,
     } = link;
     let wake = Arc::new(Notify::new());
-    let id = shared.with(|core, now| core.open_link(name, features, guest, wake.clone(), now));
+    let id = shared.with(|core, now| core.open_link(name, guest, wake.clone(), now));
     let peer = shared.clone();
     let carry = async move {
         tokio::select! {

@@ -19,13 +19,13 @@ use crate::crdt::{Action, LiveValue, MapId, MapSummary, Member, Replica, Write};
 /// [`get_all`](Self::get_all) gives each. Reads and writes otherwise behave as a
 /// [`Set`](crate::Set)'s do.
 pub struct Map<K: ?Sized + ToOwned, V: ?Sized + ToOwned> {
-    pub(super) peer: Peer,
+    pub(crate) peer: Peer,
     id: MapId,
-    pub(super) keys: Codec<K>,
+    pub(crate) keys: Codec<K>,
     values: Codec<V>,
 }
 
-pub(super) type Pair<K, V> = (<K as ToOwned>::Owned, <V as ToOwned>::Owned);
+pub(crate) type Pair<K, V> = (<K as ToOwned>::Owned, <V as ToOwned>::Owned);
 
 impl Peer {
     /// The map `NAME` or `NAME:map`, with text for keys and values. The command line sees them as
@@ -241,7 +241,7 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         MapWatch::new(self.clone())
     }
 
-    pub(super) fn plan(&self, key: &K, action: Action) -> Result<Write, Error> {
+    pub(crate) fn plan(&self, key: &K, action: Action) -> Result<Write, Error> {
         Ok(Write::planned(
             self.id.as_ref(),
             self.keys.encode(key)?,
@@ -249,18 +249,18 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         ))
     }
 
-    pub(super) fn plan_put(&self, key: &K, value: &V, action: Action) -> Result<Write, Error> {
+    pub(crate) fn plan_put(&self, key: &K, value: &V, action: Action) -> Result<Write, Error> {
         Ok(self
             .plan(key, action)?
             .with_value(self.values.encode(value)?))
     }
 
-    pub(super) fn stored_pairs(&self, prefix: &[u8]) -> Vec<(Member, Member)> {
+    pub(crate) fn stored_pairs(&self, prefix: &[u8]) -> Vec<(Member, Member)> {
         let snapshot = |replica: &Replica| replica.snapshot_with_prefix(self.id.as_ref(), prefix);
         self.peer.read(snapshot).pairs()
     }
 
-    pub(super) fn decode(&self, key: &Member, value: &Member) -> Result<Pair<K, V>, Undecodable> {
+    pub(crate) fn decode(&self, key: &Member, value: &Member) -> Result<Pair<K, V>, Undecodable> {
         let value = self.values.decode(value).map_err(|error| Undecodable {
             member: key.clone(),
             cause: format!("in its value, {}", error.cause),
@@ -268,7 +268,7 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         Ok((self.keys.decode(key)?, value?))
     }
 
-    pub(super) fn decode_all(
+    pub(crate) fn decode_all(
         &self,
         stored: Vec<(Member, Member)>,
     ) -> (Vec<Pair<K, V>>, Vec<Undecodable>) {

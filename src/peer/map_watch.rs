@@ -41,7 +41,7 @@ pub struct MapWatch<K: ?Sized + ToOwned, V: ?Sized + ToOwned> {
 }
 
 impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> MapWatch<K, V> {
-    pub(super) fn new(map: Map<K, V>) -> Self {
+    pub(crate) fn new(map: Map<K, V>) -> Self {
         let (subscription, snapshot) = Subscription::new(&map.peer, map.id().as_ref());
         let mut watch = Self {
             map,

@@ -1,8 +1,9 @@
 //! Changes of any size that are no writes. They go a slice at a time, so that reads go on.
 
-use super::{Error, Peer, history::Source};
+use super::{Error, Peer};
 use crate::{
     crdt::{Delta, DotSet, Merged},
+    history::Source,
     sync::{Engine, Now, Removals, Settings},
 };
 
@@ -52,7 +53,7 @@ impl Peer {
         outcome
     }
 
-    pub(super) async fn saved(&self) -> Result<(), Error> {
+    pub(crate) async fn saved(&self) -> Result<(), Error> {
         self.shared
             .with(|core, _| core.acknowledgement())
             .wait()

@@ -7,38 +7,35 @@ mod authored;
 mod backup;
 mod builder;
 mod catch_up;
-mod codec;
+pub(crate) mod codec;
 mod connect;
-mod core;
+pub(crate) mod core;
 mod disk;
 mod error;
 mod feed;
 mod group;
 mod guest;
 mod handle;
-mod health;
-mod history;
+pub(crate) mod health;
 mod link;
 mod map;
 mod map_watch;
 mod merge;
 mod set;
-mod setup;
-mod shared;
+pub(crate) mod setup;
+pub(crate) mod shared;
 #[cfg(feature = "sim")]
 mod simulated;
 mod simulator;
-#[cfg(unix)]
-pub mod socket;
 mod status;
 mod status_watch;
-mod subscription;
+pub(crate) mod subscription;
 #[cfg(test)]
 mod tests;
 mod unsent;
 mod watch;
-mod watchers;
-mod write;
+pub(crate) mod watchers;
+pub(crate) mod write;
 
 pub use authored::Authored;
 pub use backup::{Backup, BackupError};
@@ -48,9 +45,6 @@ pub use error::Error;
 pub use feed::{Contents, Feed, FeedItem};
 pub use handle::Peer;
 pub use health::FailingHook;
-pub use history::{
-    Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone, recode_history,
-};
 pub use map::Map;
 pub use map_watch::{MapEvent, MapWatch};
 pub use set::{Replaced, Replacement, Set};

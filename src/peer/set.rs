@@ -11,9 +11,9 @@ use crate::crdt::{Action, Dot, LiveMark, Member, SetId, Stamp, Write};
 /// soon as it starts, and returns once it is on this peer's disk. Concurrent writes share a commit.
 /// A write whose future is dropped before it returns may still take effect.
 pub struct Set<T: ?Sized + ToOwned> {
-    pub(super) peer: Peer,
-    pub(super) id: SetId,
-    pub(super) codec: Codec<T>,
+    pub(crate) peer: Peer,
+    pub(crate) id: SetId,
+    pub(crate) codec: Codec<T>,
 }
 
 /// What [`Set::replace`] or [`Map::replace`](crate::Map::replace) changed.
@@ -30,9 +30,9 @@ pub struct Replaced {
 #[derive(Debug)]
 #[must_use = "a replacement does nothing until `commit`"]
 pub struct Replacement {
-    pub(super) peer: Peer,
-    pub(super) writes: Vec<Write>,
-    pub(super) replaced: Replaced,
+    pub(crate) peer: Peer,
+    pub(crate) writes: Vec<Write>,
+    pub(crate) replaced: Replaced,
 }
 
 impl Replacement {
@@ -53,7 +53,7 @@ impl Replacement {
     }
 }
 
-pub(super) fn for_a_while(peer: &Peer, ttl: Duration) -> Action {
+pub(crate) fn for_a_while(peer: &Peer, ttl: Duration) -> Action {
     Action::AddUntil(peer.now().saturating_add(ttl))
 }
 
@@ -205,11 +205,11 @@ impl<T: ?Sized + ToOwned> Set<T> {
         Watch::new(self.clone())
     }
 
-    pub(super) fn plan(&self, member: &T, action: Action) -> Result<Write, Error> {
+    pub(crate) fn plan(&self, member: &T, action: Action) -> Result<Write, Error> {
         Ok(Write::planned(&self.id, self.codec.encode(member)?, action))
     }
 
-    pub(super) fn stored_members(&self) -> Vec<Member> {
+    pub(crate) fn stored_members(&self) -> Vec<Member> {
         self.peer
             .read(|replica| replica.snapshot(&self.id))
             .members()
@@ -228,7 +228,7 @@ impl<T: ?Sized + ToOwned> Set<T> {
 }
 
 /// The items of `these` whose member `those` lacks. Both are sorted by member.
-pub(super) fn difference<'a, T>(
+pub(crate) fn difference<'a, T>(
     these: &'a [T],
     member: impl Fn(&T) -> &Member,
     those: impl IntoIterator<Item = &'a Member>,
@@ -242,7 +242,7 @@ pub(super) fn difference<'a, T>(
 
 /// The disk keeps entries in the order of their dots. Removed in any other, a large set would
 /// have each of its pages written again by every commit.
-pub(super) fn in_dot_order<'a>(
+pub(crate) fn in_dot_order<'a>(
     members: impl Iterator<Item = &'a (Member, Dot)>,
 ) -> impl Iterator<Item = &'a Member> {
     let mut members: Vec<_> = members.map(|(member, dot)| (*dot, member)).collect();

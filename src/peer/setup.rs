@@ -11,19 +11,14 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    Builder, Error,
-    builder::Membership,
-    catch_up,
-    disk::DiskThread,
-    history::{Archive, History, Recorder},
-    simulator::Simulator,
-    unsent,
+    Builder, Error, builder::Membership, catch_up, disk::DiskThread, simulator::Simulator, unsent,
 };
 use crate::{
     crdt::{Replica, Writer},
+    device::DeviceName,
+    history::{Archive, History, Recorder},
     net::Network,
     store::{self, DirLock, Store},
-    sync::DeviceName,
     trust::{Identity, Roster},
 };
 
@@ -46,7 +41,7 @@ pub enum IdentityChange {
 }
 
 /// All that a peer starts from.
-pub(super) struct Opened {
+pub(crate) struct Opened {
     pub identity: Identity,
     pub identity_change: IdentityChange,
     pub roster: Roster,
@@ -60,12 +55,12 @@ pub(super) struct Opened {
 }
 
 /// Bits from the system, afresh at each call.
-pub(super) fn random() -> u64 {
+pub(crate) fn random() -> u64 {
     getrandom::u64().expect("the system has a source of randomness")
 }
 
 /// Runs `work` where it may block.
-pub(super) async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     match tokio::task::spawn_blocking(work)
@@ -78,7 +73,7 @@ pub(super) async fn blocking<T: Send + 'static>(
     }
 }
 
-pub(super) async fn open(choices: &Builder) -> Result<Opened, Error> {
+pub(crate) async fn open(choices: &Builder) -> Result<Opened, Error> {
     let choices = choices.clone();
     let Some(dir) = choices.dir.clone() else {
         return blocking(move || {
@@ -170,7 +165,7 @@ fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
     make_dir(dir)
 }
 
-pub(super) fn make_dir(dir: &Path) -> Result<(), Error> {
+pub(crate) fn make_dir(dir: &Path) -> Result<(), Error> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

@@ -18,13 +18,13 @@ use super::{
     Error,
     core::Core,
     health::{self, FailingHooks},
-    history::History,
     link,
     setup::{IdentityChange, Opened, blocking, random},
     simulator::Simulator,
 };
 use crate::{
     faults::FaultSpec,
+    history::History,
     net::{Link, Network},
     sync::{Engine, Now, Settings},
     trust::{Identity, Roster},
@@ -34,7 +34,7 @@ use crate::{
 /// itself the lock goes to whoever is running, so work in slices would keep it until the last.
 const FAIR_AFTER: Duration = Duration::from_micros(500);
 
-pub(super) struct Shared {
+pub(crate) struct Shared {
     core: Mutex<Core>,
     epoch: Instant,
     /// The engine's next timeout has moved closer.

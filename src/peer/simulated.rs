@@ -7,9 +7,10 @@ use tokio::sync::Notify;
 use super::{Error, IdentityChange, Peer, Simulator, setup::Opened, shared::Shared};
 use crate::{
     crdt::Replica,
+    device::DeviceName,
     faults::FaultSpec,
     store,
-    sync::{DeviceName, Engine, Features, Guest, LinkId, Now, Settings},
+    sync::{Engine, Guest, LinkId, Now, Settings},
     trust::{Identity, Roster},
 };
 
@@ -57,7 +58,7 @@ impl Peer {
         wake: Arc<Notify>,
     ) -> LinkId {
         self.shared
-            .with(|core, now| core.open_link(name, Features::OURS, guest, wake, now))
+            .with(|core, now| core.open_link(name, guest, wake, now))
     }
 
     pub(crate) fn close_link(&self, link: &LinkId) {

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{IdentityChange, Peer, core::Core, health::VERSION};
 use crate::{
     crdt::{Fingerprint, Role, Timestamp},
+    device::{DeviceName, Grant},
     faults::{FaultCounts, FaultSpec},
     net::{DeviceReport, Network, Notice, Problem},
-    sync::{CLOCK_TOLERANCE, DeviceName, Grant, MAX_NEIGHBOURS},
+    sync::{CLOCK_TOLERANCE, MAX_NEIGHBOURS},
     trust::{Access, GroupId},
 };
 
@@ -137,7 +138,7 @@ impl Peer {
     }
 
     /// Logs the first write that can never leave this device.
-    pub(super) fn warn_if_revoked(&self) {
+    pub(crate) fn warn_if_revoked(&self) {
         if self.is_revoked() && !self.shared.warned_of_revocation.swap(true, Relaxed) {
             tracing::warn!(target: "dotset::revoked", "this device was revoked or its key replaced, so its writes reach no other device");
         }

@@ -11,13 +11,13 @@ use super::{
 };
 use crate::crdt::{SetId, Snapshot};
 
-pub(super) struct Subscription {
+pub(crate) struct Subscription {
     peer: Peer,
     set: SetId,
     id: WatcherId,
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     Updates(VecDeque<Update>),
     /// In place of updates that were too many to keep.
     Snapshot(Snapshot),

@@ -43,7 +43,7 @@ pub struct Watch<T: ?Sized + ToOwned> {
 }
 
 impl<T: ?Sized + ToOwned> Watch<T> {
-    pub(super) fn new(set: Set<T>) -> Self {
+    pub(crate) fn new(set: Set<T>) -> Self {
         let (subscription, snapshot) = Subscription::new(&set.peer, &set.id);
         let mut watch = Self {
             set,

@@ -15,10 +15,10 @@ use crate::{
 const QUEUE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct WatcherId(u64);
+pub(crate) struct WatcherId(u64);
 
 /// One change, as the watchers of its set or map need it.
-pub(super) enum Update {
+pub(crate) enum Update {
     Added(Member),
     /// A key and its new value, which is boxed to keep the others small.
     Put(Member, Box<Member>),
@@ -55,14 +55,14 @@ struct Queue<T> {
 }
 
 /// What happened since a watcher last asked.
-pub(super) enum News<T> {
+pub(crate) enum News<T> {
     Nothing,
     Updates(VecDeque<T>),
     TooMuch,
 }
 
 #[derive(Default)]
-pub(super) struct Watchers {
+pub(crate) struct Watchers {
     queues: BTreeMap<SetId, BTreeMap<WatcherId, Queue<Update>>>,
     feeds: BTreeMap<WatcherId, Queue<Arc<Changes>>>,
     added: u64,

@@ -136,7 +136,7 @@ impl Peer {
     }
 
     /// Makes writes that have passed [`check_all`](Self::check_all), alone or with others.
-    pub(super) async fn write_checked(&self, writes: &[Write]) -> Result<(), Error> {
+    pub(crate) async fn write_checked(&self, writes: &[Write]) -> Result<(), Error> {
         self.warn_if_revoked();
         let mut unsaved = VecDeque::new();
         for chunk in chunks(writes) {
@@ -159,7 +159,7 @@ impl Peer {
     }
 
     /// A refusal that `writes` would meet if they were made now.
-    pub(super) fn check_all(&self, writes: &[Write]) -> Result<(), Error> {
+    pub(crate) fn check_all(&self, writes: &[Write]) -> Result<(), Error> {
         self.check_grant(writes)?;
         for adds in check_alone(writes)?.chunks(SLICE) {
             self.read(|replica| adds.iter().try_for_each(|add| replica.check_add(add)))?;
@@ -168,7 +168,7 @@ impl Peer {
     }
 
     /// On a guest, the refusal that `writes` would meet for its rights or its quota.
-    pub(super) fn check_grant(&self, writes: &[Write]) -> Result<(), Error> {
+    pub(crate) fn check_grant(&self, writes: &[Write]) -> Result<(), Error> {
         if self.shared.identity.grant().is_none() {
             return Ok(());
         }
@@ -207,7 +207,7 @@ impl Peer {
     }
 }
 
-pub(super) fn stamp_all(writes: Vec<Write>, stamp: Option<&Stamp>) -> Vec<Write> {
+pub(crate) fn stamp_all(writes: Vec<Write>, stamp: Option<&Stamp>) -> Vec<Write> {
     match stamp {
         Some(stamp) => writes
             .into_iter()

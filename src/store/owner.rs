@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::sync::Grant;
+use crate::device::Grant;
 
 /// A member's store belongs to its group. A guest's belongs to one key and grant as well: in it,
 /// all that the guest may not read counts as removed.

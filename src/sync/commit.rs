@@ -1,7 +1,9 @@
 //! What a disk must write to catch up with a replica.
 
-use super::Grant;
-use crate::crdt::{BLOCK_LEN, Block, Delta, Dot, DotSet, Entry, Replica, Run, encode_live};
+use crate::{
+    crdt::{BLOCK_LEN, Block, Delta, Dot, DotSet, Entry, Replica, Run, encode_live},
+    device::Grant,
+};
 
 /// An entry this long gets a row of its own, so that a write beside it need not store it again.
 const LARGE_ENTRY: usize = 1024;

@@ -1,7 +1,10 @@
 //! What an engine tells its caller.
 
-use super::{DeviceName, Ticket, WaitId, WaitProgress};
-use crate::crdt::{Change, MapChange, Merged, Moves};
+use super::{Ticket, WaitId, WaitProgress};
+use crate::{
+    crdt::{Change, MapChange, Merged, Moves},
+    device::DeviceName,
+};
 
 /// Something that an engine's caller should know.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,8 +71,7 @@ pub enum Origin {
     Local,
     /// A write on that device.
     Device(DeviceName),
-    /// That neighbour passed them on, and who made them is not known: they came by repair, or
-    /// through release 1.
+    /// That neighbour passed them on, and who made them is not known: they came by repair.
     Via(DeviceName),
     /// A deadline passed, or the clock was set back to before one.
     Expiry,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    DeviceName, Feature, Features, Settings, WaitId,
+    Settings, WaitId,
     answer::Responder,
     clock::RemoteClock,
     guests::{GuestLink, ViewId, Views},
@@ -15,7 +15,10 @@ use super::{
     tree::{Edge, Role},
     wait::WaitState,
 };
-use crate::crdt::{Fingerprint, Replica, Timestamp};
+use crate::{
+    crdt::{Fingerprint, Replica, Timestamp},
+    device::DeviceName,
+};
 
 /// The time between digests while the two sides differ or someone waits, and while they agree.
 pub(crate) const BUSY_TICK: Duration = Duration::from_millis(200);
@@ -45,7 +48,6 @@ pub struct LinkStatus {
 }
 
 pub(super) struct Link {
-    pub features: Features,
     /// If the neighbour is a guest.
     pub guest: Option<GuestLink>,
     /// If this engine is a guest: how many of its entries the neighbour has said that it took back.
@@ -88,16 +90,10 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(
-        features: Features,
-        guest: Option<GuestLink>,
-        settings: &Settings,
-        now: Duration,
-    ) -> Self {
+    pub fn new(guest: Option<GuestLink>, settings: &Settings, now: Duration) -> Self {
         let joins_members = guest.is_none() && settings.grant.is_none();
         Self {
-            edge: (joins_members && features.has(Feature::Tree1)).then(Edge::default),
-            features,
+            edge: joins_members.then(Edge::default),
             taken_back: 0,
             pass_for: None,
             pulled: None,
@@ -217,7 +213,6 @@ impl Link {
             } else {
                 MAX_HELD_RUNS
             },
-            names_busy_writers: self.features.has(Feature::Sync2),
             now,
         }
     }

@@ -1,12 +1,15 @@
 //! What neighbours say to each other, and its postcard form. `docs/protocol.md` has the bytes.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::DeviceName;
-use crate::crdt::{
-    self, DecodeError, Delta, Dot, ExactState, Fingerprint, Span, Timestamp, WireDelta, WireDots,
+use crate::{
+    crdt::{
+        self, DecodeError, Delta, Dot, ExactState, Fingerprint, Span, Timestamp, WireDelta,
+        WireDots,
+    },
+    device::DeviceName,
 };
 
 /// The most bytes in a frame: what its two-byte length can say.
@@ -19,8 +22,6 @@ pub(super) const MAX_ASK_ITEMS: usize = 256;
 pub(super) const MAX_ASK_BYTES: usize = 16 * 1024;
 const MAX_NEIGHBOURS: usize = 256;
 pub(super) const MAX_PUSH_NAMES: usize = 1024;
-/// Kinds that a later release may send to any neighbour but release 1. They are skipped.
-const OPTIONAL_KINDS: Range<u8> = 64..96;
 
 /// Names one call of `wait`. Later calls of one run have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,17 +41,13 @@ pub(crate) enum Message {
     /// How many of a guest's entries the sender has taken back on this link.
     TakenBack(u64),
     Tree(TreeMessage),
-    /// One of the [`OPTIONAL_KINDS`].
-    Later,
 }
 
 /// Who made the writes in a push.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Source {
-    /// From release 1 this means nothing, since it cannot say anything else.
     Sender,
     Device(DeviceName),
-    Unknown,
     /// Nobody: the entries had expired.
     Expiry,
 }
@@ -146,34 +143,22 @@ impl Message {
     /// The frame's content, or `None` if it is too long for one. Only a push of one enormous
     /// write can be, and repair carries that write in pieces.
     pub fn encode(&self) -> Option<Vec<u8>> {
-        Some(crdt::encode(&Wire::of(self)?)).filter(|bytes| bytes.len() <= MAX_FRAME)
+        Some(crdt::encode(&Wire::of(self))).filter(|bytes| bytes.len() <= MAX_FRAME)
     }
 
     /// Decodes and validates a frame's content.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        if bytes
-            .first()
-            .is_some_and(|kind| OPTIONAL_KINDS.contains(kind))
-        {
-            return Ok(Self::Later);
-        }
         Ok(match crdt::decode_whole(bytes)? {
             Wire::Digest(digest) => Self::Digest(digest),
-            Wire::Push(delta) => Self::Push(Source::Sender, Arc::new(delta.try_into()?)),
-            Wire::PushFrom(source, delta) => Self::Push(source, Arc::new(delta.try_into()?)),
-            Wire::Ask { items, .. } | Wire::AskSince { items, .. }
+            Wire::Push(source, delta) => Self::Push(source, Arc::new(delta.try_into()?)),
+            Wire::Ask { items, .. }
                 if items.len() > MAX_ASK_ITEMS || bytes.len() > MAX_ASK_BYTES =>
             {
                 return Err(DecodeError::Invalid("an oversize request"));
             }
-            Wire::Ask { id, items } => Self::Ask(Ask {
+            Wire::Ask { id, since, items } => Self::Ask(Ask {
                 id,
-                since: None,
-                items: decode_items(items)?,
-            }),
-            Wire::AskSince { id, since, items } => Self::Ask(Ask {
-                id,
-                since: Some(since),
+                since,
                 items: decode_items(items)?,
             }),
             Wire::Answer {
@@ -210,9 +195,10 @@ impl Message {
 #[derive(Serialize, Deserialize)]
 enum Wire<'a> {
     Digest(Digest),
-    Push(#[serde(borrow)] WireDelta<'a>),
+    Push(Source, #[serde(borrow)] WireDelta<'a>),
     Ask {
         id: AskId,
+        since: Option<u64>,
         items: Vec<WireItem>,
     },
     Answer {
@@ -224,15 +210,7 @@ enum Wire<'a> {
     },
     Neighbours(Vec<DeviceName>),
     Blocked(bool),
-    // From here on, only for a neighbour with `Feature::Sync2`.
-    AskSince {
-        id: AskId,
-        since: u64,
-        items: Vec<WireItem>,
-    },
-    PushFrom(Source, #[serde(borrow)] WireDelta<'a>),
     TakenBack(u64),
-    // Only for a neighbour with `Feature::Tree1`.
     Tree(TreeMessage),
 }
 
@@ -307,21 +285,17 @@ impl Cursor {
 }
 
 impl<'a> Wire<'a> {
-    fn of(message: &'a Message) -> Option<Self> {
-        Some(match message {
-            Message::Later => return None,
+    fn of(message: &'a Message) -> Self {
+        match message {
             Message::TakenBack(count) => Self::TakenBack(*count),
             Message::Tree(message) => Self::Tree(message.clone()),
             Message::Digest(digest) => Self::Digest(*digest),
-            Message::Push(Source::Sender, delta) => Self::Push(delta.as_ref().into()),
-            Message::Push(source, delta) => Self::PushFrom(source.clone(), delta.as_ref().into()),
-            Message::Ask(Ask { id, since, items }) => {
-                let (id, items) = (*id, encode_items(items));
-                match *since {
-                    Some(since) => Self::AskSince { id, since, items },
-                    None => Self::Ask { id, items },
-                }
-            }
+            Message::Push(source, delta) => Self::Push(source.clone(), delta.as_ref().into()),
+            Message::Ask(Ask { id, since, items }) => Self::Ask {
+                id: *id,
+                since: *since,
+                items: encode_items(items),
+            },
             Message::Answer(Answer {
                 id,
                 again,
@@ -335,7 +309,7 @@ impl<'a> Wire<'a> {
             },
             Message::Neighbours(names) => Self::Neighbours(names.clone()),
             Message::Blocked(blocked) => Self::Blocked(*blocked),
-        })
+        }
     }
 }
 

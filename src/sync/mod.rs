@@ -17,7 +17,6 @@ mod clock;
 mod commit;
 mod engine;
 mod event;
-mod features;
 mod gains;
 mod guests;
 pub mod internals;
@@ -25,7 +24,6 @@ mod journal;
 mod link;
 mod mesh;
 mod message;
-mod name;
 mod pass;
 mod push;
 mod removals;
@@ -40,7 +38,6 @@ mod wait;
 pub(crate) use self::{
     clock::CLOCK_TOLERANCE,
     engine::{Frame, Made},
-    features::{Feature, Features},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
     message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Message, Source, TreeMessage},
@@ -51,11 +48,10 @@ pub use self::{
     commit::Commit,
     engine::{Engine, LinkId},
     event::{Changes, Event, Origin},
-    guests::{Grant, Guest, InvalidGrant, Refusals},
+    guests::{Guest, Refusals},
     journal::Ticket,
     link::LinkStatus,
     message::WaitId,
-    name::{DeviceName, InvalidDeviceName},
     settings::Settings,
     wait::WaitProgress,
 };

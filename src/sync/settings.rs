@@ -2,7 +2,8 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use super::{DeviceName, Grant, MAX_FRAME, MAX_NEIGHBOURS};
+use super::{MAX_FRAME, MAX_NEIGHBOURS};
+use crate::device::{DeviceName, Grant};
 
 /// The choices for starting an [`Engine`](super::Engine). Set the fields of the default.
 #[derive(Clone, Debug)]

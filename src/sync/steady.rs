@@ -7,11 +7,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    DeviceName,
     link::{BUSY_TICK, Link, STEADY_PASS_INTERVAL},
     tree::Tree,
 };
-use crate::crdt::{Delta, Dot, Replica};
+use crate::{
+    crdt::{Delta, Dot, Replica},
+    device::DeviceName,
+};
 
 /// For each entry that a pass fetched in vain, pushes must bring this many before the next pass.
 const PUSHED_PER_WASTED: u64 = 50;

@@ -11,7 +11,8 @@ use std::{
     time::Duration,
 };
 
-use super::{DeviceName, WaitId, link::Link};
+use super::{WaitId, link::Link};
+use crate::device::DeviceName;
 
 const LEAST_SILENCE: Duration = Duration::from_secs(1);
 const LONGEST_TURN: Duration = Duration::from_secs(10);

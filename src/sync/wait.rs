@@ -7,7 +7,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{DeviceName, Ticket, WaitId, journal::Journal, link::Link};
+use super::{Ticket, WaitId, journal::Journal, link::Link};
+use crate::device::DeviceName;
 
 /// How far one neighbour and this engine are with each other's waits.
 #[derive(Default)]

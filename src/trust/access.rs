@@ -7,7 +7,7 @@ use x509_parser::der_parser::Oid;
 use super::{Error, Explain};
 use crate::{
     crdt::Role,
-    sync::{DeviceName, Grant},
+    device::{DeviceName, Grant},
 };
 
 /// dotset's own arc: a random GUID, under the arc that Microsoft sets aside for those.

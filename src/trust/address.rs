@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 pub(crate) const DEFAULT_PORT: u16 = 7380;
 pub(crate) const DEFAULT_LISTEN: SocketAddr =

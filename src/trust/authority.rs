@@ -22,7 +22,7 @@ use super::{
     error::{Error, Explain},
     exclusion::GENERATION,
 };
-use crate::sync::{DeviceName, Grant};
+use crate::device::{DeviceName, Grant};
 
 const UNREADABLE: &str = "the authority's certificate cannot be read";
 const CANNOT_SIGN: &str = "cannot sign a certificate";

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, io, net::SocketAddr, path::PathBuf};
 
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 /// A failure to set up a device, to invite or revoke one, or to listen.
 ///

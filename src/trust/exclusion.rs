@@ -6,7 +6,7 @@ use super::{
     Error, Explain, GroupId,
     authority::{Authority, Blob, Signer, short_hash},
 };
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 /// X.520's generationQualifier, in a certificate's subject. Release 1 ignores it.
 pub(super) const GENERATION: [u64; 4] = [2, 5, 4, 44];

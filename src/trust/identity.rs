@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     crdt::Author,
-    sync::{DeviceName, Grant},
+    device::{DeviceName, Grant},
 };
 
 /// The identity file's versions. Release 1 loads the first without checking the certificate.

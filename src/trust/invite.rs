@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use data_encoding::BASE64URL_NOPAD;
 
 use super::{Error, GroupId, Identity, authority::short_hash};
-use crate::sync::{DeviceName, Grant};
+use crate::device::{DeviceName, Grant};
 
 pub(super) const MEMBER_PREFIX: &str = "dotset1-";
 /// Release 1 says that it is too old for this one.

@@ -8,7 +8,7 @@ use super::{
     authority::{Certified, Signer, short_hash},
     identity::Credentials,
 };
-use crate::sync::{DeviceName, Grant};
+use crate::device::{DeviceName, Grant};
 
 impl Identity {
     /// A device of the one simulated group. It is no admin, so it cannot invite or revoke.

@@ -19,8 +19,6 @@ mod lists;
 mod maps;
 mod mirrors;
 mod mistakes;
-mod release1;
-mod release1_entries;
 mod sets;
 mod socket;
 #[path = "../support/mod.rs"]

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     crdt::{Member, Policy, SetId},
+    device::Grant,
     faults::FaultSpec,
-    sync::Grant,
 };
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);

@@ -8,8 +8,8 @@ use super::{millis, pick, some_of, spec};
 use crate::{
     chaos::{Flaw, Maps, Plan, Topology, kinds::Tested, plan::LARGEST_FIXED, schedule::Setup},
     crdt::{MapId, Policy, Right, SetId},
+    device::Grant,
     faults::FaultSpec,
-    sync::Grant,
 };
 
 pub fn draw_setup(plan: &Plan, tested: Tested, seed: u64, rng: &mut Rng) -> Setup {

@@ -4,7 +4,8 @@ use super::{World, machine::draw_key};
 use crate::{
     chaos::{Flaw, disk::MemoryDisk, outcome::Verdict, step::PeerId},
     crdt::{Author, Delta, DotSet, Right, Role},
-    sync::{Grant, Guest},
+    device::Grant,
+    sync::Guest,
 };
 
 impl World {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::{ConnectionId, Pair, Planned, SendBuffer, World};
 use crate::{
     chaos::{Invariant, Topology, Violation, outcome::Verdict, step::PeerId},
-    sync::{DeviceName, MAX_NEIGHBOURS, Mesh, MeshAction},
+    device::DeviceName,
+    sync::{MAX_NEIGHBOURS, Mesh, MeshAction},
 };
 
 /// How long a dial to a peer that cannot answer takes to fail.

@@ -18,7 +18,8 @@ use crate::{
         step::PeerId,
     },
     crdt::{DecodeError, Delta, Replica},
-    sync::{self, Commit, DeviceName, Engine, Grant, LinkId, Mesh, Settings, Ticket, WaitId},
+    device::{DeviceName, Grant},
+    sync::{self, Commit, Engine, LinkId, Mesh, Settings, Ticket, WaitId},
 };
 
 /// What outlasts a crash, beside the store.

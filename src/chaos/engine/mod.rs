@@ -28,7 +28,7 @@ use super::{
     step::{Act, PeerId},
     world::{self, Pair, Subject},
 };
-use crate::{crdt::Replica, sync::DeviceName};
+use crate::{crdt::Replica, device::DeviceName};
 
 /// More timers than this at one moment mean that some peer spins.
 const MAX_TIMERS_AT_ONCE: u32 = 100_000;

@@ -18,8 +18,9 @@ use super::{
 };
 use crate::{
     crdt::{MapId, Member, Right, SetId},
+    device::Grant,
     faults::FaultSpec,
-    sync::{Grant, Settings},
+    sync::Settings,
 };
 
 const MAGIC: &str = "dotset-chaos";

@@ -13,7 +13,7 @@ use crate::{
         schedule::Setup,
         step::{Act, Batch, Op, Skew, Step, Timed},
     },
-    sync::Grant,
+    device::Grant,
 };
 
 impl Display for Schedule {

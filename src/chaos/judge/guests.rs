@@ -7,7 +7,7 @@ use super::{
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
     crdt::{Action, Author, Delta, Entry, MarkKind, Policy, Replica, Right, SetId, Write},
-    sync::Grant,
+    device::Grant,
 };
 
 pub(super) struct GuestAccount {

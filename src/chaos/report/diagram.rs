@@ -10,7 +10,7 @@ use std::{
 use super::{Escaped, Run};
 use crate::{
     chaos::{Moment, MomentKind, Violation},
-    sync::DeviceName,
+    device::DeviceName,
     words::count,
 };
 

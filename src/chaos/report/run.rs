@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Tracer;
 use crate::{
     chaos::{Mishap, Moment, MomentKind, Schedule, Trace, Violation},
-    sync::DeviceName,
+    device::DeviceName,
 };
 
 pub struct Run {

@@ -23,7 +23,7 @@ use super::{
     operation::Operation,
     report::{Failure, Findings, Shrunk},
 };
-use crate::{faults::FaultSpec, sync::Grant};
+use crate::{device::Grant, faults::FaultSpec};
 
 /// Runs one schedule on a subject.
 type Play<S> = fn(&S, &Schedule, Option<Trace>) -> (Outcome, Trace);

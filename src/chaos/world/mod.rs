@@ -20,11 +20,7 @@ use super::{
     schedule::Setup,
     step::{Act, PeerId, Skew, Timed},
 };
-use crate::{
-    crdt::Timestamp,
-    faults::FaultSpec,
-    sync::{DeviceName, Now},
-};
+use crate::{crdt::Timestamp, device::DeviceName, faults::FaultSpec, sync::Now};
 
 /// The true time at which every run begins: the start of 2026.
 const EPOCH: Timestamp = Timestamp::from_millis(1_767_225_600_000);

@@ -1,6 +1,6 @@
 //! The findings as JSON.
 
-use dotset::chaos::{
+use crate::chaos::{
     Violation,
     report::{Findings, summary::spread},
 };

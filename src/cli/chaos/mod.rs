@@ -12,18 +12,18 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, ensure};
-use clap::{
-    builder::{PossibleValuesParser, TypedValueParser},
-    value_parser,
-};
-use dotset::{
+use crate::{
     chaos::{
         Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
         report::{self, Findings, summary},
     },
     crdt::Policy,
     faults::FaultSpec,
+};
+use anyhow::{Context, Result, ensure};
+use clap::{
+    builder::{PossibleValuesParser, TypedValueParser},
+    value_parser,
 };
 
 use self::runs::Source;

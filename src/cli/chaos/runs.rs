@@ -5,11 +5,11 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use anyhow::Result;
-use dotset::chaos::{
+use crate::chaos::{
     Plan, Schedule, Stats, Violation,
     report::{Failure, Findings, Shrunk},
 };
+use anyhow::Result;
 use rayon::prelude::*;
 
 use crate::cli::progress::Progress;

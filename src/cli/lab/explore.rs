@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::ensure;
-use dotset::{
+use crate::{
     faults::Delivery,
     lab::{Bounds, Exploration, KernelKind, Lab, Policy, Setup},
 };
+use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 

@@ -7,8 +7,8 @@ mod stories;
 
 use std::{net::SocketAddr, process::ExitCode};
 
+use crate::lab::{Flaw, KernelKind, Setup};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use dotset::lab::{Flaw, KernelKind, Setup};
 
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

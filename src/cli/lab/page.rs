@@ -7,6 +7,7 @@ use std::{
     process::ExitCode,
 };
 
+use crate::lab::{Event, Flaw, Frame, KernelKind, Lab, Policy, Run, Script, ScriptError};
 use anyhow::{Context, ensure};
 use axum::{
     Json, Router,
@@ -16,7 +17,6 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use dotset::lab::{Event, Flaw, Frame, KernelKind, Lab, Policy, Run, Script, ScriptError};
 use serde::Serialize;
 use serde_json::json;
 use tokio::{net::TcpListener, runtime, task::spawn_blocking};

@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use dotset::lab::{Failure, Frame, Lab, Run, Script, ScriptError, Setup};
+use crate::lab::{Failure, Frame, Lab, Run, Script, ScriptError, Setup};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::json;
 

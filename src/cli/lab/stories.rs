@@ -1,6 +1,6 @@
 //! The example scripts, built into the page.
 
-use dotset::lab::{NarratedStep, Script, ScriptError, Setup};
+use crate::lab::{NarratedStep, Script, ScriptError, Setup};
 use serde::Serialize;
 
 macro_rules! examples {

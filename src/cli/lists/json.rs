@@ -101,7 +101,7 @@ impl Items<'_, '_> {
         }
         match self.text_of(item).transpose() {
             Some(text) => {
-                let member = text.map(|text| vec![dotset::crdt::Member::new(text)]);
+                let member = text.map(|text| vec![crate::crdt::Member::new(text)]);
                 self.found.take(self.count, member)?;
             }
             None => self.lacking = Some(self.count),

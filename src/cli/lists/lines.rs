@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use crate::crdt::Member;
 use anyhow::{Context, Result, bail, ensure};
-use dotset::crdt::Member;
 
 use super::{excerpt, spelling};
 use crate::cli::quote::{is_padding, unquote};

@@ -9,9 +9,9 @@ mod table;
 
 use std::path::Path;
 
+use crate::{crdt::Member, socket::JsonMember};
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use dotset::{crdt::Member, socket::JsonMember};
 pub use pairs::read_pairs;
 pub use spelling::Spelling;
 

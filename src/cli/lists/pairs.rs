@@ -6,8 +6,8 @@ use std::{
     path::Path,
 };
 
+use crate::{crdt::Member, socket::JsonPair};
 use anyhow::{Context, Result, ensure};
-use dotset::{crdt::Member, socket::JsonPair};
 
 use super::{LeftOut, excerpt, lines, mistakes::check_not_an_error_page};
 use crate::cli::{

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use crate::crdt::Member;
 use anyhow::{Context, Result};
-use dotset::crdt::Member;
 use idna::AsciiDenyList;
 use ipnet::IpNet;
 

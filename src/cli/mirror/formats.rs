@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::crdt::Member;
 use anyhow::{Result, ensure};
-use dotset::crdt::Member;
 use ipnet::IpNet;
 
 use crate::cli::{

@@ -20,7 +20,7 @@ use std::{
 pub(crate) use sighting::Health;
 pub(super) use sighting::Sighting;
 
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 /// How often [`Fleet::handle_tick`] is called, and what is due is sent.
 pub(crate) const TICK: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 const MAX_VERSION_LEN: usize = 32;
 

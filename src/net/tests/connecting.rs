@@ -5,8 +5,8 @@ use rustls::{pki_types::UnixTime, time_provider::TimeProvider};
 use super::*;
 use crate::{
     crdt::Right,
+    device::Grant,
     net::{dial::Effort, testing::MockMember},
-    sync::{Features, Grant},
 };
 
 #[tokio::test]
@@ -34,20 +34,6 @@ async fn frames_of_every_size_cross_in_both_directions() {
             .unwrap();
     }
     assert!(a.network.udp_bytes_sent() > 21 * 65_535);
-}
-
-#[tokio::test]
-async fn a_link_has_the_features_that_the_other_side_listed() {
-    let mut a = Host::start(founded("a"), &[]).await;
-    let _b = a.invite("b").await;
-    assert_eq!(a.link().await.features, Features::OURS);
-
-    // The mock greets as release 1 does.
-    let old = invited(&a.roster, "old");
-    let _old = MockMember::connect(old.identity(), a.address())
-        .await
-        .unwrap();
-    assert_eq!(a.link().await.features, Features::NONE);
 }
 
 #[tokio::test]

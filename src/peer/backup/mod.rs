@@ -21,8 +21,9 @@ use super::{
 };
 use crate::{
     crdt::Writer,
+    device::DeviceName,
     store::{DirLock, Store},
-    sync::{Commit, DeviceName, Engine, Now, Settings},
+    sync::{Commit, Engine, Now, Settings},
     trust::{GroupId, Identity, Roster},
 };
 

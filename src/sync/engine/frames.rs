@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use super::Engine;
 use crate::{
     crdt::DecodeError,
+    device::DeviceName,
     faults::{FaultSpec, Faults, Traffic},
     sync::{
-        DeviceName, FRAME_HEADER, Features, Guest, Message, Now,
+        FRAME_HEADER, Guest, Message, Now,
         guests::{GuestLink, ViewId},
         link::Link,
     },
@@ -30,7 +31,6 @@ impl LinkId {
 /// An open link. While the faults at either end block it, the protocol takes it for closed.
 pub(super) struct Connection {
     serial: u64,
-    features: Features,
     guest: Option<(Arc<Guest>, ViewId)>,
     blocked_there: bool,
     /// What the other end was last told of the block here.
@@ -65,22 +65,12 @@ impl Engine {
     ///
     /// The engine believes whatever comes on a link, so authenticate the device first.
     pub fn open_link(&mut self, name: DeviceName, now: Now) -> LinkId {
-        self.open_link_with(name, Features::OURS, now)
-    }
-
-    pub(crate) fn open_link_with(
-        &mut self,
-        name: DeviceName,
-        features: Features,
-        now: Now,
-    ) -> LinkId {
-        self.connect(name, features, None, now)
+        self.connect(name, None, now)
     }
 
     pub(super) fn connect(
         &mut self,
         name: DeviceName,
-        features: Features,
         guest: Option<(Arc<Guest>, ViewId)>,
         now: Now,
     ) -> LinkId {
@@ -88,7 +78,6 @@ impl Engine {
         let serial = self.serials;
         let connection = Connection {
             serial,
-            features,
             guest,
             blocked_there: false,
             told_blocked: false,
@@ -290,7 +279,7 @@ impl Engine {
                 .guest
                 .clone()
                 .map(|(guest, view)| GuestLink::new(guest, view));
-            Link::new(open.features, guest, &self.settings, now.monotonic)
+            Link::new(guest, &self.settings, now.monotonic)
         });
         let old = self.links.remove(name);
         if let Some(at) = old.as_ref().and_then(|link| link.in_sync_at) {

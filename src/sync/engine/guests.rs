@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use super::{Engine, LinkId};
 use crate::{
     crdt::{Author, Delta, DotSet, Write, WriteError},
+    device::{DeviceName, Grant},
     sync::{
-        DeviceName, Event, Features, Grant, Guest, Message, Now, Origin, Refusals, Settings,
+        Event, Guest, Message, Now, Origin, Refusals, Settings,
         guests::{Gate, Route, Usage, check_quota, check_rights, growth},
         message::Source,
     },
@@ -26,12 +27,7 @@ impl Engine {
         let view = self
             .views
             .open(&guest.grant, (self.entropy)(), now.monotonic);
-        let link = self.connect(
-            guest.name.clone(),
-            Features::OURS,
-            Some((Arc::new(guest), view)),
-            now,
-        );
+        let link = self.connect(guest.name.clone(), Some((Arc::new(guest), view)), now);
         self.build_views();
         link
     }

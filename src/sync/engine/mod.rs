@@ -22,8 +22,7 @@ use self::{
     sweep::{OwnSweep, SWEEP_INTERVAL},
 };
 use super::{
-    Changes, Commit, DeviceName, Event, LinkStatus, Now, Origin, Settings, Ticket, WaitId,
-    WaitProgress,
+    Changes, Commit, Event, LinkStatus, Now, Origin, Settings, Ticket, WaitId, WaitProgress,
     clock::Clock,
     gains::Gains,
     guests::{Strikes, Views},
@@ -36,8 +35,11 @@ use super::{
     turns::Turns,
     wait::Waits,
 };
-use crate::crdt::{Author, Delta, Merged, Replica, Role, Timestamp, Write, WriteError, Writer};
-use crate::faults::{FaultSpec, Faults};
+use crate::{
+    crdt::{Author, Delta, Merged, Replica, Role, Timestamp, Write, WriteError, Writer},
+    device::DeviceName,
+    faults::{FaultSpec, Faults},
+};
 
 /// How many entries one input takes past their deadlines. The timer takes the rest.
 const EXPIRY_STEP: usize = 512;

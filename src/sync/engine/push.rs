@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::Engine;
 use crate::{
     crdt::Delta,
-    sync::{DeviceName, message::Source, push::Push},
+    device::DeviceName,
+    sync::{message::Source, push::Push},
 };
 
 impl Engine {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::Engine;
 use crate::{
     crdt::{DecodeError, Delta},
+    device::DeviceName,
     sync::{
-        DeviceName, Event, Feature, Message, Now, Origin,
+        Event, Message, Now, Origin,
         guests::Route,
         message::{Answer, Digest, Source},
         pass::Pass,
@@ -36,11 +37,7 @@ impl Engine {
         match message {
             Message::Digest(digest) => self.handle_digest(from, &digest),
             Message::Push(Source::Sender, delta) => {
-                let source = match link.features.has(Feature::Sync2) {
-                    true => Source::Device(from.clone()),
-                    false => Source::Unknown,
-                };
-                self.handle_push(from, source, delta);
+                self.handle_push(from, Source::Device(from.clone()), delta)
             }
             Message::Push(source, delta) => self.handle_push(from, source, delta),
             Message::Ask(ask) => link.responder.handle_ask(ask, now.monotonic),
@@ -62,10 +59,7 @@ impl Engine {
                 let earlier = std::mem::replace(&mut link.taken_back, total);
                 self.events.push_back(Event::TakenBack(total - earlier));
             }
-            Message::Neighbours(_)
-            | Message::TakenBack(_)
-            | Message::Blocked(_)
-            | Message::Later => {}
+            Message::Neighbours(_) | Message::TakenBack(_) | Message::Blocked(_) => {}
         }
         self.replan();
         Ok(())
@@ -121,7 +115,7 @@ impl Engine {
         self.publish(|| match &source {
             Source::Device(name) => Origin::Device(name.clone()),
             Source::Expiry => Origin::Expiry,
-            Source::Sender | Source::Unknown => Origin::Via(from.clone()),
+            Source::Sender => Origin::Device(from.clone()),
         });
         if is_new {
             self.steady

@@ -6,7 +6,8 @@
 use super::Engine;
 use crate::{
     crdt::{self, DecodeError, Delta, DotSet, Replica, WireDots, Writer},
-    sync::{Commit, Grant, Now, Settings},
+    device::Grant,
+    sync::{Commit, Now, Settings},
 };
 
 const OF_MEMBER: u8 = 1;

@@ -1,10 +1,9 @@
 //! What an engine says to a neighbour next.
 
 use super::Engine;
-use crate::sync::{
-    DeviceName, Feature, Message,
-    guests::offer,
-    message::{Digest, Source},
+use crate::{
+    device::DeviceName,
+    sync::{Message, guests::offer, message::Digest},
 };
 
 impl Engine {
@@ -133,10 +132,7 @@ impl Engine {
             None => link
                 .pushes
                 .pop_frame(&self.settings)
-                .map(|(source, delta)| {
-                    let can_tell = link.features.has(Feature::Sync2);
-                    Message::Push(if can_tell { source } else { Source::Sender }, delta)
-                }),
+                .map(|(source, delta)| Message::Push(source, delta)),
         }
     }
 }

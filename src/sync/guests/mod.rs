@@ -5,7 +5,6 @@
 //! *gate*. An honest guest also checks its own writes, and offers only what it did itself.
 
 mod gate;
-mod grant;
 mod offer;
 mod rights;
 mod usage;
@@ -13,7 +12,6 @@ mod view;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-pub use self::grant::{Grant, InvalidGrant};
 pub(super) use self::{
     gate::{Gate, Route},
     offer::offer,
@@ -21,8 +19,12 @@ pub(super) use self::{
     usage::Usage,
     view::{ViewId, Views},
 };
-use super::{DeviceName, Message, Ticket};
-use crate::crdt::{Author, Dot, Role};
+use super::{Message, Ticket};
+use crate::device::Grant;
+use crate::{
+    crdt::{Author, Dot, Role},
+    device::DeviceName,
+};
 
 /// A guest whose writes were refused in this many different seconds is ignored for a while.
 const FREE_STRIKES: u32 = 2;

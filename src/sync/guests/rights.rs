@@ -1,8 +1,11 @@
 //! Which right each entry, removal and write needs. The gate and an honest guest share these rules.
 
-use super::{Grant, Usage};
-use crate::crdt::{
-    Action, Author, Dot, Entry, MarkKind, Policy, Replica, Right, Timestamp, Write, WriteError,
+use super::Usage;
+use crate::{
+    crdt::{
+        Action, Author, Dot, Entry, MarkKind, Policy, Replica, Right, Timestamp, Write, WriteError,
+    },
+    device::Grant,
 };
 
 /// The right that making `entry` needs; `None` if no guest may, or no write of this release would.

@@ -5,9 +5,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::Grant;
 use crate::{
     crdt::{Delta, Dot, DotSet, Entry, Replica, Run, Span, Writer},
+    device::Grant,
     sync::gains::Gains,
 };
 

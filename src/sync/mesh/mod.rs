@@ -15,7 +15,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 
-use super::DeviceName;
+use crate::device::DeviceName;
 
 /// The most neighbours that a device keeps. A group with no more others than this is a full mesh.
 pub(crate) const MAX_NEIGHBOURS: usize = 16;

@@ -69,19 +69,9 @@ impl Held {
         named
     }
 
-    /// The closing Ask's one item for all dots, unless it is too long. To a neighbour that can be
-    /// asked about its busy writers alone, anything but a short one is.
-    pub fn describe_all(
-        &self,
-        replica: &Replica,
-        settings: &Settings,
-        has_choice: bool,
-    ) -> Option<Vec<Item>> {
-        let max_bytes = if has_choice {
-            2 * (settings.exact_bytes + FRAMING)
-        } else {
-            MAX_ASK_BYTES
-        };
+    /// The closing Ask's one item for all dots, if that is short.
+    pub fn describe_all(&self, replica: &Replica, settings: &Settings) -> Option<Vec<Item>> {
+        let max_bytes = 2 * (settings.exact_bytes + FRAMING);
         self.describe(replica, [Span::ALL].into_iter(), max_bytes)
     }
 

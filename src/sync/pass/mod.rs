@@ -39,8 +39,6 @@ pub(super) struct Context<'a> {
     pub their_rank: u64,
     /// With more runs held than this, it applies them without closing.
     pub max_held_runs: usize,
-    /// Whether the neighbour understands [`Ask::since`].
-    pub names_busy_writers: bool,
     pub now: Duration,
 }
 
@@ -263,17 +261,10 @@ impl Pass {
         if self.closings > MAX_CLOSINGS {
             return None;
         }
-        let (since, items) =
-            match self
-                .held
-                .describe_all(cx.replica, cx.settings, cx.names_busy_writers)
-            {
-                Some(items) => (None, items),
-                None if cx.names_busy_writers => {
-                    (Some(self.since), self.held.describe_busy(cx.replica)?)
-                }
-                None => return None,
-            };
+        let (since, items) = match self.held.describe_all(cx.replica, cx.settings) {
+            Some(items) => (None, items),
+            None => (Some(self.since), self.held.describe_busy(cx.replica)?),
+        };
         Some(Ask {
             id: AskId::default(),
             since,

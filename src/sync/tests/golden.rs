@@ -1,4 +1,4 @@
-//! The bytes of protocol version 1, as `docs/protocol.md` gives them. They may never change.
+//! The bytes of every message, as `docs/protocol.md` gives them.
 
 use std::sync::Arc;
 
@@ -92,7 +92,7 @@ fn digest() {
 fn push() {
     assert_golden(
         Message::Push(Source::Sender, Arc::new(sample().state())),
-        "01 02 0373657400 0361646d01 \
+        "01 00 02 0373657400 0361646d01 \
          01 0102030405060708 02 \
          020004 020061 0a04e80300000000000062 020161 0a05e80300000000000062 \
          000102 020263 020363 \
@@ -135,7 +135,7 @@ fn ask() {
             since: None,
             items,
         }),
-        "02 ac0201 02 \
+        "02 ac0201 00 02 \
          00 02010203040506070840 8522cddf113711684c302ffb430815f2 \
          01 010102030405060708 00010108 010102030405060708 0101021501 \
          00 03 8522cddf113711684c302ffb430815f2 00",
@@ -172,7 +172,7 @@ fn a_bad_frame_is_a_typed_error() {
         ("", DecodeError::Malformed),
         ("7f", DecodeError::Malformed),
         ("04 01 011b", DecodeError::Malformed),
-        ("01 ffffffffffffffff7f", DecodeError::Malformed),
+        ("01 00 ffffffffffffffff7f", DecodeError::Malformed),
         ("05 01 00", DecodeError::TrailingBytes(1)),
         (
             "03 0000 01 0109 0102 00 000000",
@@ -183,14 +183,14 @@ fn a_bad_frame_is_a_typed_error() {
             invalid("ranges that overlap or are out of order"),
         ),
         (
-            "01 00 00 01 0102030405060708 00 01 ffffffffffffffffff01 00",
+            "01 00 00 00 01 0102030405060708 00 01 ffffffffffffffffff01 00",
             invalid("a counter past the maximum"),
         ),
         (
-            "01 00 01 0102030405060708 01 010001 0100 00",
+            "01 00 00 01 0102030405060708 01 010001 0100 00",
             invalid("an unnamed set"),
         ),
-        ("01 01 013a00 00 00", invalid("a bad set name")),
+        ("01 00 01 013a00 00 00", invalid("a bad set name")),
     ] {
         assert_eq!(Message::decode(&bytes(hex)), Err(error), "{hex}");
     }
@@ -203,7 +203,7 @@ fn an_ask_since_a_rank() {
         since: Some(300),
         items: Vec::new(),
     };
-    assert_golden(Message::Ask(ask), "06 ac0201 ac02 00");
+    assert_golden(Message::Ask(ask), "02 ac0201 01ac02 00");
 }
 
 #[test]
@@ -211,21 +211,14 @@ fn a_push_that_names_its_origin() {
     let push = |source| Message::Push(source, Arc::default());
     assert_golden(
         push(Source::Device("ab".parse().unwrap())),
-        "07 01 026162 000000",
+        "01 01 026162 000000",
     );
-    assert_golden(push(Source::Unknown), "07 02 000000");
-    assert_golden(push(Source::Expiry), "07 03 000000");
-}
-
-#[test]
-fn only_the_optional_kinds_of_a_later_release_are_skipped() {
-    assert_eq!(Message::decode(&[64, 1, 2]), Ok(Message::Later));
-    assert_eq!(Message::decode(&[63]), Err(DecodeError::Malformed));
+    assert_golden(push(Source::Expiry), "01 02 000000");
 }
 
 #[test]
 fn a_notice_to_a_guest() {
-    assert_golden(Message::TakenBack(300), "08 ac02");
+    assert_golden(Message::TakenBack(300), "06 ac02");
 }
 
 #[test]
@@ -240,12 +233,12 @@ fn the_messages_of_the_tree() {
     let (root, depth) = (WRITER.bits(), 3);
     assert_golden(
         place(Some(Place { root, depth }), true),
-        "09 00 01 0102030405060708 03 01 ac02",
+        "07 00 01 0102030405060708 03 01 ac02",
     );
-    assert_golden(place(None, false), "09 00 00 00 ac02");
+    assert_golden(place(None, false), "07 00 00 00 ac02");
     assert_golden(
         Message::Tree(TreeMessage::Heard { sent_at: 300 }),
-        "09 01 ac02",
+        "07 01 ac02",
     );
     let names = vec![
         PushName::of(&Delta::default()),
@@ -253,13 +246,13 @@ fn the_messages_of_the_tree() {
     ];
     assert_golden(
         Message::Tree(TreeMessage::Have(names)),
-        "09 02 02 0000000000000000 25b9b6ed4d1a36ba",
+        "07 02 02 0000000000000000 25b9b6ed4d1a36ba",
     );
     assert_golden(
         Message::Tree(TreeMessage::Want(vec![PushName(1)])),
-        "09 03 01 0100000000000000",
+        "07 03 01 0100000000000000",
     );
-    assert_golden(Message::Tree(TreeMessage::Want(Vec::new())), "09 03 00");
+    assert_golden(Message::Tree(TreeMessage::Want(Vec::new())), "07 03 00");
 
     let flood = Message::Tree(TreeMessage::Have(vec![PushName(0); 1025]));
     let refusal = DecodeError::Invalid("too many names of pushes");

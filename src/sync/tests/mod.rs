@@ -12,11 +12,11 @@ mod waiting;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{
-    DeviceName, Engine, Event, FRAME_HEADER, Features, Grant, Guest, LinkId, Message, Now,
-    Settings, WaitId,
+use super::{Engine, Event, FRAME_HEADER, Guest, LinkId, Message, Now, Settings, WaitId};
+use crate::{
+    crdt::{DecodeError, Replica, SetId, Timestamp, Write, Writer},
+    device::{DeviceName, Grant},
 };
-use crate::crdt::{DecodeError, Replica, SetId, Timestamp, Write, Writer};
 
 const STEP: Duration = Duration::from_millis(50);
 const A: usize = 0;
@@ -36,8 +36,6 @@ struct Bench {
     clocks: Vec<Duration>,
     /// Whose commits hang.
     stalled_disks: Vec<usize>,
-    /// What links that open from now on speak.
-    features: Features,
     /// By the engine that has it, and the one at its other end.
     links: BTreeMap<(usize, usize), LinkId>,
     grants: Vec<Option<Grant>>,
@@ -100,7 +98,6 @@ impl Bench {
             engines,
             clocks: vec![Duration::ZERO; count],
             stalled_disks: Vec::new(),
-            features: Features::OURS,
             links: BTreeMap::new(),
             grants,
             elapsed: Duration::ZERO,
@@ -129,7 +126,7 @@ impl Bench {
             let link = match self.grants[other].clone() {
                 Some(grant) => self.engines[at]
                     .open_guest_link(Guest::new(name(other), [other as u8; 32], grant), now),
-                None => self.engines[at].open_link_with(name(other), self.features, now),
+                None => self.engines[at].open_link(name(other), now),
             };
             self.links.insert((at, other), link);
         }

@@ -13,10 +13,9 @@ fn heard(bench: &mut Bench, at: usize) -> Vec<(Origin, usize)> {
     changes.collect()
 }
 
-fn chain(first_link: Features) -> Bench {
+fn chain() -> Bench {
     let mut bench = Bench::new(3);
     bench.connect(B, C);
-    bench.features = first_link;
     bench.connect(A, B);
     bench.run(Duration::from_secs(1), |_| true);
     bench
@@ -24,7 +23,7 @@ fn chain(first_link: Features) -> Bench {
 
 #[test]
 fn a_push_keeps_its_origin_along_a_chain_and_repair_names_only_the_neighbour() {
-    let mut bench = chain(Features::OURS);
+    let mut bench = chain();
     bench.write(A, &adds(0..3));
     bench.converge(3, |_| true);
     assert_eq!(heard(&mut bench, A), [(Origin::Local, 3)]);
@@ -34,19 +33,6 @@ fn a_push_keeps_its_origin_along_a_chain_and_repair_names_only_the_neighbour() {
     bench.write(A, &removes(0..2));
     bench.converge(1, |sent| !sent.message.is_push());
     assert_eq!(heard(&mut bench, C), [(Origin::Via(name(B)), 2)]);
-}
-
-#[test]
-fn release_1_is_neither_told_an_origin_nor_taken_for_one() {
-    let mut bench = chain(Features::NONE);
-    bench.write(A, &adds(0..1));
-    bench.converge(1, |_| true);
-    assert_eq!(heard(&mut bench, B), [(Origin::Via(name(A)), 1)]);
-    assert_eq!(heard(&mut bench, C), [(Origin::Via(name(B)), 1)]);
-    bench.write(C, &adds(1..2));
-    bench.converge(2, |_| true);
-    let mut to_release_1 = bench.log.iter().filter(|sent| sent.to == A);
-    assert!(to_release_1.all(|sent| sent.message.encode().unwrap()[0] <= 5));
 }
 
 #[test]

@@ -4,9 +4,8 @@ use super::*;
 use crate::crdt::ChangeKind;
 
 /// A has `count` members, each of its own writer, and B has them too. Then they part.
-fn parted(count: usize, features: Features) -> Bench {
+fn parted(count: usize) -> Bench {
     let mut bench = Bench::new(2);
-    bench.features = features;
     for number in 0..count {
         // Each jump of the clock draws a writer.
         bench.clocks[A] += Duration::from_secs(10);
@@ -43,12 +42,8 @@ fn losses(bench: &mut Bench) -> (usize, u64) {
 
 #[test]
 fn a_replaced_entry_never_goes_before_its_successor_comes() {
-    for (writers, features) in [
-        (20, Features::OURS),
-        (400, Features::NONE),
-        (5000, Features::OURS),
-    ] {
-        let mut bench = parted(writers, features);
+    for writers in [20, 400, 5000] {
+        let mut bench = parted(writers);
         let mut rng = fastrand::Rng::with_seed(1);
         (0..400).for_each(|_| replace(&mut bench, rng.usize(..writers)));
         bench.connect(A, B);
@@ -62,23 +57,8 @@ fn a_replaced_entry_never_goes_before_its_successor_comes() {
 }
 
 #[test]
-fn release_1_cannot_close_behind_many_writers_so_the_removals_are_applied_and_counted() {
-    let mut bench = parted(2000, Features::NONE);
-    bench.write(A, &removes(0..1));
-    bench.connect(A, B);
-    bench.converge(1999, |_| true);
-    assert_eq!(losses(&mut bench), (1, 1));
-    assert!(
-        !bench
-            .log
-            .iter()
-            .any(|sent| matches!(&sent.message, Message::Ask(ask) if ask.since.is_some()))
-    );
-}
-
-#[test]
 fn an_abandoned_pass_applies_no_removal() {
-    let mut bench = parted(300, Features::OURS);
+    let mut bench = parted(300);
     bench.write(A, &removes(0..300));
     bench.connect(A, B);
     let is_closing =

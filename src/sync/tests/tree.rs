@@ -117,21 +117,6 @@ fn the_tree_forms_again_without_its_root_though_messages_are_lost() {
 }
 
 #[test]
-fn release_1_gets_whole_pushes_and_no_new_message() {
-    let mut bench = large_group(None);
-    bench.features = Features::NONE;
-    bench.connect(EXTRA, A);
-    bench.connect(EXTRA, 12);
-    bench.run(Duration::from_secs(1), |_| true);
-    bench.write(B, &adds(0..1));
-    bench.write(EXTRA, &adds(1..2));
-    bench.run(Duration::from_secs(2), is_no_repair);
-    assert_all_hold(&bench, 0..MEMBERS + 1, 2);
-    let is_new = |sent: &Sent| sent.to == EXTRA && sent.message.encode().unwrap()[0] > 5;
-    assert_eq!(count(&bench, is_new), 0);
-}
-
-#[test]
 fn a_guest_is_told_no_name_and_gets_nothing_for_one() {
     let mut bench = large_group(Some(Grant::default().with(Right::Read, "open").unwrap()));
     bench.connect(EXTRA, A);

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::sync::{DeviceName, message::PushName};
+use crate::{device::DeviceName, sync::message::PushName};
 
 /// Past this many, announcements are ignored, and what the tree loses is left to repair.
 const MAX_MISSING: usize = 8192;

@@ -18,11 +18,12 @@ use std::{
 pub(super) use self::edge::{Edge, Role};
 use self::{missing::Missing, recent::Recent};
 use super::{
-    DeviceName, Settings,
+    Settings,
     link::Link,
     message::{Place, PushName, TreeMessage},
     push::{Push, PushQueue},
 };
+use crate::device::DeviceName;
 
 /// When a root has left, the others go on offering it to each other, ever deeper. This ends that.
 const MAX_DEPTH: u8 = 16;

@@ -74,10 +74,7 @@ mod tests {
 
     #[test]
     fn names_are_bounded_by_count_and_pushes_by_size_and_age() {
-        let (mut recent, push) = (
-            Recent::default(),
-            Push::new(Source::Unknown, Arc::default()),
-        );
+        let (mut recent, push) = (Recent::default(), Push::new(Source::Sender, Arc::default()));
         let last = MAX_NAMES as u64;
         for number in 0..=last {
             assert!(recent.insert(PushName(number), &push, 3 * push.bytes(), Duration::ZERO));

@@ -3,7 +3,7 @@
 
 use super::{MAX_DEVICES, Roster, unix_seconds};
 use crate::{
-    sync::DeviceName,
+    device::DeviceName,
     trust::{
         Access, Error, Exclusion, Invite, InviteOptions, Replacement, Revocation,
         address::{self, Contact, DEFAULT_LISTEN},

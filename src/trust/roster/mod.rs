@@ -20,7 +20,7 @@ use super::{
     address::{self, Contact},
     files,
 };
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 /// Past this many, names that come by gossip alone are ignored. It has room for 1,000 members,
 /// their guests, and those that have left.
@@ -343,15 +343,6 @@ impl Roster {
     /// Keeps a device listed while it is connected, whatever others have forgotten.
     pub(crate) fn note_connected(&self, name: &DeviceName) {
         self.change_device(name, |records| records.list(name));
-    }
-
-    pub(crate) fn note_release_1(&self, name: &DeviceName, release_1: bool) {
-        self.change(|records| {
-            let known = records.devices.get_mut(name);
-            known.is_some_and(|known| {
-                std::mem::replace(&mut known.release_1, release_1) != release_1
-            })
-        });
     }
 
     /// Takes a device's own word for where it is, which outranks all earlier gossip.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_DEVICES;
 use crate::{
-    sync::DeviceName,
+    device::DeviceName,
     trust::{
         DeviceKey, Error, Exclusion, GroupId, Identity, KnownAccess, Replacement, Revocation,
         address::Contact, files,

@@ -8,7 +8,7 @@ pub(crate) use super::{
     authority::{Blob, Signer},
     identity::Credentials,
 };
-use crate::sync::DeviceName;
+use crate::device::DeviceName;
 
 pub(crate) fn name(text: &str) -> DeviceName {
     text.parse().unwrap()

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     crdt::{Dot, Entry, Fingerprint, Stamp, Timestamp},
+    device::DeviceName,
     peer::{Error, Peer},
-    sync::DeviceName,
 };
 
 /// How many entries get their authors under one hold of the peer's lock.

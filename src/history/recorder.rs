@@ -16,7 +16,7 @@ use crate::{
 /// The most that may wait for the disk. Past it the history gets a gap, and writes go on.
 const WAITING_BYTES: usize = 128 << 20;
 
-pub(in crate::peer) struct Recorder {
+pub(crate) struct Recorder {
     last_cut: Checkpoint,
     /// `None` once a record since the last cut has found no room.
     records: Option<Vec<Record>>,
@@ -29,7 +29,7 @@ pub(in crate::peer) struct Recorder {
 }
 
 /// What a commit changed, on its way to the history.
-pub(in crate::peer) struct Cut {
+pub(crate) struct Cut {
     pub(super) after: Checkpoint,
     /// `None` if it was too much to keep.
     pub(super) block: Option<Block>,

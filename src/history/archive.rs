@@ -37,13 +37,13 @@ pub(super) struct Progress {
 
 /// What readers need.
 #[derive(Clone)]
-pub(in crate::peer) struct History {
+pub(crate) struct History {
     pub(super) dir: PathBuf,
     pub(super) progress: watch::Receiver<Progress>,
 }
 
 /// The way to the thread, for the thread that commits.
-pub(in crate::peer) struct Archive {
+pub(crate) struct Archive {
     /// Held back until a commit succeeds, or a kill could leave changes that the store never had.
     unsaved: Vec<Cut>,
     cuts: mpsc::Sender<Cut>,
@@ -171,7 +171,7 @@ fn write_cuts(
 }
 
 /// Whether deleting files could cure an error of this kind.
-pub(in crate::peer) fn is_full(kind: io::ErrorKind) -> bool {
+pub(crate) fn is_full(kind: io::ErrorKind) -> bool {
     matches!(
         kind,
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded

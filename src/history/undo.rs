@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     crdt::{Member, Policy, Replica, SetId, Stamp, Timestamp, Write},
+    device::DeviceName,
     peer::{Error, Peer, core::Core, setup::blocking},
-    sync::{DeviceName, Now},
+    sync::Now,
 };
 
 /// How many members or keys are put right under one hold of the peer's lock.

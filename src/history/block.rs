@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     crdt::{Delta, Dot, DotSet, Entry, Fingerprint, Timestamp, decode_whole, encode},
-    sync::DeviceName,
+    device::DeviceName,
 };
 
 /// The replica's state at a moment.
@@ -25,7 +25,7 @@ pub(super) struct Block {
 
 /// How a batch came here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::peer) enum Source {
+pub(crate) enum Source {
     Local,
     /// Local too. A later undo does not take it back, and is not stopped by it.
     Undo,

@@ -7,8 +7,8 @@ use serde::Serialize;
 use crate::{
     NetError,
     crdt::{InvalidSetId, Right, WriteError},
+    device::DeviceName,
     peer::Error,
-    sync::DeviceName,
 };
 
 /// The spelling of each code is part of the protocol.

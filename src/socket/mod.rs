@@ -26,7 +26,7 @@ pub use address::connect;
 pub use json::{JsonMember, JsonPair, Record, parse_set};
 use server::Server;
 
-use super::{Error, Peer, setup::blocking};
+use crate::peer::{Error, Peer, setup::blocking};
 
 impl Peer {
     /// Opens the [local socket](self) in this peer's directory, so that `dotset --dir DIR ...`

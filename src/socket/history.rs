@@ -12,8 +12,9 @@ use super::{
 };
 use crate::{
     crdt::{Member, Timestamp},
-    peer::{Error, Filter, Gap, LogItem, Logged, LoggedChange},
-    sync::DeviceName,
+    device::DeviceName,
+    history::{Filter, Gap, LogItem, Logged, LoggedChange},
+    peer::Error,
 };
 
 impl Session<'_> {

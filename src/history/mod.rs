@@ -20,11 +20,11 @@ use std::{fs, io, path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use archive::{Archive, History, is_full};
-pub(super) use block::Source;
+pub(crate) use archive::{Archive, History, is_full};
+pub(crate) use block::Source;
 pub use block::recode_history;
 pub use log::{Filter, Gap, Log, LogItem, Logged, LoggedChange};
-pub(super) use recorder::{Cut, Recorder};
+pub(crate) use recorder::{Cut, Recorder};
 pub use undo::Undone;
 
 use crate::trust::files;
@@ -74,7 +74,7 @@ impl Retention {
 }
 
 /// Deletes the changes that a peer's directory has recorded, and leaves the limits.
-pub(super) fn erase(peer_dir: &Path) -> io::Result<()> {
+pub(crate) fn erase(peer_dir: &Path) -> io::Result<()> {
     let dir = peer_dir.join(DIR_NAME);
     if dir.is_dir() {
         segments::erase(&dir)?;
@@ -84,7 +84,7 @@ pub(super) fn erase(peer_dir: &Path) -> io::Result<()> {
 
 /// What a builder was told about history.
 #[derive(Clone, Copy)]
-pub(super) enum Choice {
+pub(crate) enum Choice {
     AsBefore,
     Keep(Retention),
     Delete,

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     crdt::{Member, SetId, Timestamp},
+    device::DeviceName,
     peer::{Error, Peer, setup::blocking},
-    sync::DeviceName,
 };
 
 /// How many events are read at a go.
