@@ -246,6 +246,7 @@ impl Core {
                         waiter.send(progress).ok();
                     }
                 }
+                Event::CaughtUp => {}
                 Event::Refused(guest, count) => {
                     tracing::warn!(%guest, count, "a guest's writes are beyond its grant, and were refused");
                 }

@@ -14,6 +14,8 @@ pub enum Event {
     Changed(Changes),
     /// This ticket and all before it are on disk: their writes may be acknowledged.
     Saved(Ticket),
+    /// For the first time in this run, the engine has had all that some neighbour held.
+    CaughtUp,
     /// A wait has ended, with these neighbours in sync.
     WaitOver(WaitId, WaitProgress),
     /// This many dots were each claimed by two entries, so some device reused a writer.

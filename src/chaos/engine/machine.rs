@@ -270,7 +270,7 @@ impl World {
                     self.stats.waits += 1;
                 }
                 sync::Event::Refused(_, count) => self.stats.refused += count,
-                sync::Event::TakenBack(_) => {}
+                sync::Event::TakenBack(_) | sync::Event::CaughtUp => {}
                 sync::Event::Conflicts(_) if self.judge.has_unstable_dots() => {}
                 sync::Event::Conflicts(_) => {
                     return Err(Violation::by(

@@ -91,9 +91,11 @@ impl Engine {
                 self.clock.handle_reading(theirs, self.now);
             }
         }
-        self.caught_up |= in_sync && (is_member || self.only_member);
         if in_sync && link.drop_pass(self.waits.latest()) {
             self.after_pass(from);
+        }
+        if in_sync && (is_member || self.only_member) {
+            self.note_caught_up();
         }
     }
 
@@ -178,8 +180,16 @@ impl Engine {
             && let Some(pass) = link.end_pass(own, &self.journal, self.now.monotonic)
         {
             self.counts.unclosed_passes += u64::from(pass.was_forced());
-            self.caught_up |= !is_guest || self.only_member;
+            if !is_guest || self.only_member {
+                self.note_caught_up();
+            }
             self.after_pass(source);
+        }
+    }
+
+    fn note_caught_up(&mut self) {
+        if !std::mem::replace(&mut self.caught_up, true) {
+            self.events.push_back(Event::CaughtUp);
         }
     }
 
