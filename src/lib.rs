@@ -40,6 +40,8 @@ mod device;
 pub mod engine;
 pub mod faults;
 pub mod lab;
+#[cfg(feature = "cli")]
+mod lists;
 mod named;
 #[cfg(feature = "sim")]
 pub mod sim;

@@ -1,0 +1,1 @@
+//! Published lists in, and other programs' files out.
