@@ -37,12 +37,13 @@
 //! ```
 
 // Some snapshots and checks serve only a running peer.
-#![cfg_attr(not(feature = "peer-base"), allow(dead_code))]
+#![cfg_attr(not(feature = "peer-base"), allow(dead_code, unused_imports))]
 
 mod author;
 mod blocks;
 mod bytes;
 mod change;
+mod claim;
 mod delta;
 mod dot;
 mod dot_set;
@@ -92,13 +93,11 @@ pub use write::{Action, Write, WriteError};
 
 pub(crate) use blocks::{BLOCK_LEN, Block};
 pub(crate) use change::Moves;
+pub(crate) use claim::{Claim, ClaimKind, Item};
 pub(crate) use delta::Packer;
 pub(crate) use dot::Span;
-#[cfg(feature = "peer-base")]
 pub(crate) use policy::check_alone;
 pub(crate) use ranges::ExactState;
 pub(crate) use seen::Seen;
 pub(crate) use snapshot::Snapshot;
-#[cfg(feature = "peer-base")]
-pub(crate) use snapshot::WholeSnapshot;
 pub(crate) use wire::{WireDelta, WireDots, decode_whole, encode, encode_live};

@@ -3,13 +3,14 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    Action, Block, Delta, Dot, Entry, LiveMark, MarkKind, Member, Put, Replica, Run, SetId, Span,
-    Write, entry::Content, expiry::Moment,
+    Action, Block, Claim, ClaimKind, Delta, Dot, Entry, Item, Member, Put, Replica, Run, SetId,
+    Span, Write, expiry::Moment,
 };
 
-/// One set or map, as it was at one moment.
+/// One set or map, or all of them, at one moment.
 pub(crate) struct Snapshot {
-    set: SetId,
+    /// `None` for all.
+    set: Option<SetId>,
     /// For a map, what its keys start with.
     prefix: Member,
     now: Moment,
@@ -24,9 +25,6 @@ pub(crate) struct StateSnapshot {
     seen: Vec<Run>,
     blocks: Vec<Block>,
 }
-
-/// Every set and map, as they were at one moment.
-pub(crate) struct WholeSnapshot(Snapshot);
 
 impl Replica {
     /// The set or map `set`. It costs the lesser of its entries and the replica's blocks.
@@ -47,7 +45,7 @@ impl Replica {
             (places.iter().map(copy).collect(), Vec::new())
         };
         Snapshot {
-            set: set.clone(),
+            set: Some(set.clone()),
             prefix: Member::new(prefix),
             now: Moment::end_of(self.now),
             picked,
@@ -55,21 +53,20 @@ impl Replica {
         }
     }
 
-    /// As [`snapshot`](Self::snapshot), for a watcher: it still has what has expired and has not
+    /// One set or map, or all of them, for a watcher. It still has what has expired and has not
     /// been reported yet, so the changes that follow fit it.
-    pub(crate) fn reported_snapshot(&self, set: &SetId) -> Snapshot {
-        Snapshot {
-            now: self.counted,
-            ..self.snapshot(set)
+    pub(crate) fn reported_snapshot(&self, set: Option<&SetId>) -> Snapshot {
+        let now = self.counted;
+        match set {
+            Some(set) => Snapshot {
+                now,
+                ..self.snapshot(set)
+            },
+            None => Snapshot {
+                blocks: self.blocks(Span::ALL).collect(),
+                ..Snapshot::empty(None, now)
+            },
         }
-    }
-
-    /// As [`reported_snapshot`](Self::reported_snapshot), for every set and map.
-    pub(crate) fn reported_whole(&self) -> WholeSnapshot {
-        WholeSnapshot(Snapshot {
-            blocks: self.blocks(Span::ALL).collect(),
-            ..Snapshot::empty(SetId::of_births(), self.counted)
-        })
     }
 
     pub(crate) fn state_snapshot(&self) -> StateSnapshot {
@@ -85,24 +82,8 @@ impl Replica {
     }
 }
 
-impl WholeSnapshot {
-    pub fn by_set(&self) -> BTreeMap<SetId, Snapshot> {
-        let mut sets = BTreeMap::new();
-        for (dot, entry) in self
-            .0
-            .all_entries()
-            .filter(|(_, entry)| !entry.set.is_bookkeeping())
-        {
-            let empty = |set: &SetId| Snapshot::empty(set.clone(), self.0.now);
-            let set = sets.entry(entry.set.clone()).or_insert_with_key(empty);
-            set.picked.push((dot, entry.clone()));
-        }
-        sets
-    }
-}
-
 impl Snapshot {
-    fn empty(set: SetId, now: Moment) -> Self {
+    fn empty(set: Option<SetId>, now: Moment) -> Self {
         Self {
             set,
             prefix: Member::new([]),
@@ -112,14 +93,39 @@ impl Snapshot {
         }
     }
 
+    /// Splits a snapshot of all sets and maps into one of each.
+    pub fn by_set(&self) -> BTreeMap<SetId, Self> {
+        let mut sets = BTreeMap::new();
+        for (dot, entry) in self.all_entries() {
+            if !entry.set.is_bookkeeping() {
+                let empty = |set: &SetId| Self::empty(Some(set.clone()), self.now);
+                let set = sets.entry(entry.set.clone()).or_insert_with_key(empty);
+                set.picked.push((dot, entry.clone()));
+            }
+        }
+        sets
+    }
+
     /// A set's visible members, sorted.
     pub fn members(&self) -> Vec<Member> {
         self.visible(|_, member| member, |member| member)
     }
 
-    /// The same, each with the dot of one of its adds.
-    pub fn members_with_dots(&self) -> Vec<(Member, Dot)> {
-        self.visible(|dot, member| (member, dot), |(member, _)| member)
+    /// What a reader sees of a set or map, sorted, each with the dot of an entry that says so.
+    pub fn items(&self) -> Vec<(Item, Dot)> {
+        if !self.is_map() {
+            return self.visible(
+                |dot, member| (Item::member(member), dot),
+                |(item, _)| &item.member,
+            );
+        }
+        let pair = |(dot, entry, put): (_, &Entry, Put<'_>)| {
+            (
+                Item::pair(entry.share(put.key), entry.share(put.value)),
+                dot,
+            )
+        };
+        self.winners().map(pair).collect()
     }
 
     /// A map's keys, sorted, each with its winning value.
@@ -131,28 +137,19 @@ impl Snapshot {
 
     /// See [`Replica::export`].
     pub fn export(&self) -> Vec<Write> {
-        let lasting = |deadline: Option<_>| deadline.map_or(Action::Add, Action::AddUntil);
-        if self.set.as_map().is_some() {
-            let write = |(_, entry, put): (_, &Entry, Put<'_>)| {
-                Write::planned(&self.set, entry.share(put.key), lasting(put.deadline))
-                    .with_value(entry.share(put.value))
-            };
-            return self.winners().map(write).collect();
+        if self.is_map() {
+            let winners = self.winners().map(|(_, entry, _)| entry);
+            return winners.filter_map(Write::repeating).collect();
         }
-        let write = |(live, member): (LiveMark, Member)| {
-            let action = match live.mark.kind {
-                MarkKind::Remove => Action::Remove,
-                MarkKind::Add if live.is_unexpired_add(self.now) => lasting(live.mark.deadline),
-                MarkKind::Add => return None,
-            };
-            Some(Write::planned(&self.set, member, action))
-        };
         let strength = |write: &Write| match write.action {
             Action::AddUntil(deadline) => (0, Some(deadline)),
             Action::Add => (1, None),
             _ => (2, None),
         };
-        let mut writes: Vec<_> = self.marks().filter_map(write).collect();
+        let mut writes: Vec<_> = self
+            .unexpired()
+            .filter_map(|(_, entry, _)| Write::repeating(entry))
+            .collect();
         writes.sort_unstable_by(|a, b| {
             (a.member.cmp(&b.member)).then_with(|| strength(b).cmp(&strength(a)))
         });
@@ -161,7 +158,7 @@ impl Snapshot {
     }
 
     /// The entry that wins each key of a map, by key.
-    pub fn winners(&self) -> impl Iterator<Item = (Dot, &Entry, Put<'_>)> {
+    fn winners(&self) -> impl Iterator<Item = (Dot, &Entry, Put<'_>)> {
         let puts = self.entries().filter_map(|(dot, entry)| {
             let put = entry
                 .put()
@@ -176,9 +173,7 @@ impl Snapshot {
 
     /// The dots of all the entries of the set or map that this release can read, in order.
     pub fn dots(&self) -> Vec<Dot> {
-        let readable = self
-            .entries()
-            .filter(|(_, entry)| !matches!(entry.content(), Content::Other));
+        let readable = self.entries().filter(|(_, entry)| entry.claim().is_some());
         let mut dots: Vec<_> = readable.map(|(dot, _)| dot).collect();
         dots.sort_unstable();
         dots
@@ -187,16 +182,10 @@ impl Snapshot {
     /// The unexpired adds of visible members, or the unexpired puts, by member and then by dot.
     pub(super) fn counting(&self) -> Vec<(Dot, &Entry)> {
         let (mut counting, mut opposed) = (Vec::new(), Vec::new());
-        for (dot, entry) in self.entries() {
-            match entry.content() {
-                content if self.now.is_past(content.deadline(), dot) => {}
-                Content::Mark(mark, member) if mark.kind == MarkKind::Remove => {
-                    opposed.push(member)
-                }
-                Content::Mark(_, key) | Content::Put(Put { key, .. }) => {
-                    counting.push((key, dot, entry))
-                }
-                Content::Other => {}
+        for (dot, entry, claim) in self.unexpired() {
+            match claim.kind {
+                ClaimKind::Remove => opposed.push(claim.subject),
+                ClaimKind::Add | ClaimKind::Put(_) => counting.push((claim.subject, dot, entry)),
             }
         }
         counting.sort_unstable_by_key(|&(key, dot, _)| (key, dot));
@@ -211,7 +200,7 @@ impl Snapshot {
     /// The entries of the set or map, in no meaningful order.
     fn entries(&self) -> impl Iterator<Item = (Dot, &Entry)> {
         self.all_entries()
-            .filter(|(_, entry)| entry.set == self.set)
+            .filter(|(_, entry)| Some(&entry.set) == self.set.as_ref())
     }
 
     /// With whatever others were copied alongside.
@@ -220,23 +209,24 @@ impl Snapshot {
         picked.chain(self.blocks.iter().flat_map(Block::entries))
     }
 
-    fn marks(&self) -> impl Iterator<Item = (LiveMark, Member)> {
-        self.entries()
-            .filter_map(|(dot, entry)| match entry.content() {
-                Content::Mark(mark, member) => Some((LiveMark { dot, mark }, entry.share(member))),
-                _ => None,
-            })
+    fn is_map(&self) -> bool {
+        self.set.as_ref().is_some_and(SetId::is_map)
+    }
+
+    fn unexpired(&self) -> impl Iterator<Item = (Dot, &Entry, Claim<'_>)> {
+        self.entries().filter_map(|(dot, entry)| {
+            let claim = entry.claim()?;
+            (!self.now.is_past(claim.deadline, dot)).then_some((dot, entry, claim))
+        })
     }
 
     fn visible<T>(&self, item: impl Fn(Dot, Member) -> T, key: impl Fn(&T) -> &Member) -> Vec<T> {
         let (mut added, mut opposed) = (Vec::new(), Vec::new());
-        self.marks()
-            .for_each(|(live, member)| match live.mark.kind {
-                MarkKind::Remove => opposed.push(member),
-                MarkKind::Add if live.is_unexpired_add(self.now) => {
-                    added.push(item(live.dot, member))
-                }
-                MarkKind::Add => {}
+        self.unexpired()
+            .for_each(|(dot, entry, claim)| match claim.kind {
+                ClaimKind::Add => added.push(item(dot, entry.share(claim.subject))),
+                ClaimKind::Remove => opposed.push(entry.share(claim.subject)),
+                ClaimKind::Put(_) => {}
             });
         added.sort_unstable_by(|a, b| key(a).cmp(key(b)));
         added.dedup_by(|a, b| key(a) == key(b));

@@ -1,6 +1,6 @@
 //! A write as a value, and the reasons to refuse one.
 
-use super::{Dot, MapId, Member, Put, Right, SetId, Stamp, Timestamp};
+use super::{ClaimKind, Dot, Entry, MapId, Member, Put, Right, SetId, Stamp, Timestamp};
 
 /// What a write does to its member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +30,7 @@ pub struct Write {
     /// What to do with it.
     pub action: Action,
     /// Boxed, since most writes have none.
-    value: Option<Box<Member>>,
+    pub(super) value: Option<Box<Member>>,
     stamp: Option<Stamp>,
 }
 
@@ -93,18 +93,16 @@ impl Write {
     }
 
     /// The write that makes an entry like `entry`; `None` if that is no mark and no put.
-    #[cfg(feature = "peer-base")]
-    pub(crate) fn repeating(entry: &super::Entry) -> Option<Self> {
-        let lasting = |deadline: Option<_>| deadline.map_or(Action::Add, Action::AddUntil);
-        if let Some(put) = entry.put() {
-            let write = Self::new(entry.set(), put.key, lasting(put.deadline));
-            return Some(write.with_value(entry.share(put.value)));
-        }
-        let action = match entry.mark()? {
-            mark if mark.kind == super::MarkKind::Remove => Action::Remove,
-            mark => lasting(mark.deadline),
+    pub(crate) fn repeating(entry: &Entry) -> Option<Self> {
+        let claim = entry.claim()?;
+        let action = match claim.kind {
+            ClaimKind::Remove => Action::Remove,
+            _ => claim.deadline.map_or(Action::Add, Action::AddUntil),
         };
-        Some(Self::new(entry.set(), entry.member()?, action))
+        Some(Self {
+            value: claim.value().map(|value| Box::new(entry.share(value))),
+            ..Self::planned(entry.set(), entry.share(claim.subject), action)
+        })
     }
 
     pub(crate) fn shares_stamp(&self, other: &Self) -> bool {

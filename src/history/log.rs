@@ -11,12 +11,9 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 
-use super::{
-    claim::{Claim, Kind},
-    reader::{Event, Found, Reader, Step},
-};
+use super::reader::{Event, Found, Reader, Step};
 use crate::{
-    crdt::{Member, SetId, Timestamp},
+    crdt::{ClaimKind, Member, SetId, Timestamp},
     device::DeviceName,
     peer::{Error, Peer, setup::blocking},
 };
@@ -214,15 +211,14 @@ fn item(found: Found, filter: &Filter) -> Option<LogItem> {
     if !filter.takes_set_of(&event) || !filter.takes_device_of(&event) {
         return None;
     }
-    let claim = Claim::of(&event.entry)?;
+    let claim = event.entry.claim()?;
     let change = match (event.step, claim.kind) {
-        (Step::Inserted, Kind::Add) => LoggedChange::Added,
-        (Step::Inserted, Kind::Put(_)) => LoggedChange::Put,
-        (Step::Inserted, Kind::Remove) | (Step::Removed, Kind::Add | Kind::Put(_)) => {
-            LoggedChange::Removed
-        }
+        (Step::Inserted, ClaimKind::Add) => LoggedChange::Added,
+        (Step::Inserted, ClaimKind::Put(_)) => LoggedChange::Put,
+        (Step::Inserted, ClaimKind::Remove)
+        | (Step::Removed, ClaimKind::Add | ClaimKind::Put(_)) => LoggedChange::Removed,
         (Step::Expired, _) => LoggedChange::Expired,
-        (Step::Removed, Kind::Remove) => LoggedChange::Unmarked,
+        (Step::Removed, ClaimKind::Remove) => LoggedChange::Unmarked,
         (Step::Replaced, _) => return None,
     };
     Some(LogItem::Change(Logged {

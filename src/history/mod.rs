@@ -6,7 +6,6 @@
 
 mod archive;
 mod block;
-mod claim;
 mod log;
 mod reader;
 mod recorder;

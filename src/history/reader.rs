@@ -9,7 +9,6 @@ use super::{
     Gap, History,
     archive::Progress,
     block::{Block, Checkpoint, Record, Source},
-    claim::Claim,
     segments::{Blocks, Position},
 };
 use crate::{
@@ -178,7 +177,7 @@ impl Reader {
                     entries.iter().map(look_up).collect()
                 });
                 for ((dot, entry), (author, stamp)) in entries.iter().zip(known) {
-                    let Some(claim) = Claim::of(entry) else {
+                    let Some(claim) = entry.claim() else {
                         continue;
                     };
                     let author = author.and_then(|author| author.name.parse().ok());

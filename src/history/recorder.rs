@@ -4,17 +4,16 @@ use std::{mem, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{
-    block::{Block, Checkpoint, Record, Source},
-    claim::is_replaced,
-};
+use super::block::{Block, Checkpoint, Record, Source};
 use crate::{
-    crdt::{Moves, Replica, Timestamp},
+    crdt::{ClaimKind, Dot, Entry, Moves, Replica, Timestamp},
     sync::Origin,
 };
 
 /// The most that may wait for the disk. Past it the history gets a gap, and writes go on.
 const WAITING_BYTES: usize = 128 << 20;
+/// Of a crowded member's entries only this many are read, so that removing it stays linear.
+const MOST_RIVALS: usize = 64;
 
 pub(crate) struct Recorder {
     last_cut: Checkpoint,
@@ -111,4 +110,24 @@ impl Recorder {
             _room: self.taken.take(),
         }
     }
+}
+
+/// Whether a live entry has taken the place of one that was just retired: another put of its key,
+/// a mark of the opposite kind, or a repeat that lasts as long. Only the replica can tell, since
+/// repair may bring the two in different batches.
+fn is_replaced(dot: Dot, entry: &Entry, replica: &Replica) -> bool {
+    let Some(old) = entry.claim() else {
+        return false;
+    };
+    let device = |dot: Dot| replica.author_of(dot.writer).map(|author| author.name);
+    let mut rivals = replica
+        .unsorted_entries_of(entry.set(), old.subject)
+        .take(MOST_RIVALS);
+    rivals.any(|(rival, entry)| match entry.claim() {
+        Some(new) if (old.kind, new.kind) == (ClaimKind::Add, ClaimKind::Add) => {
+            new.lifetime() >= old.lifetime()
+                && device(dot).is_none_or(|author| Some(author) == device(rival))
+        }
+        new => new.is_some(),
+    })
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Filter, Undone,
-    claim::{Claim, Kind},
     reader::{Event, Found, Reader, Step},
 };
-use crate::crdt::{Dot, Entry, Member, SetId};
+use crate::crdt::{Claim, ClaimKind, Dot, Entry, Member, SetId};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -43,7 +42,7 @@ impl Survey {
     }
 
     fn note(&mut self, event: Event, filter: &Filter) {
-        let Some(claim) = Claim::of(&event.entry).filter(|_| event.step != Step::Expired) else {
+        let Some(claim) = event.entry.claim().filter(|_| event.step != Step::Expired) else {
             return;
         };
         let key = (event.entry.set().clone(), Member::new(claim.subject));
@@ -72,7 +71,7 @@ impl Survey {
 impl Touched {
     fn note_other(&mut self, event: &Event, claim: Claim<'_>) {
         if event.is_undo {
-            let says_the_same = |entry: &Entry| Claim::of(entry) == Some(claim);
+            let says_the_same = |entry: &Entry| entry.claim() == Some(claim);
             if event.step == Step::Inserted
                 && self.ever_made.iter().any(says_the_same)
                 && !self.taken.iter().any(|old| says_the_same(&old.entry))
@@ -84,9 +83,9 @@ impl Touched {
         self.wrote_last &= event.step != Step::Inserted;
         // A device that lifts its own timed add says nothing about an earlier one of another.
         let lifts_own =
-            claim.kind == Kind::Add && claim.deadline.is_some() && event.by == event.author;
+            claim.kind == ClaimKind::Add && claim.deadline.is_some() && event.by == event.author;
         let overrules = match event.step {
-            Step::Inserted => claim.kind != Kind::Add,
+            Step::Inserted => claim.kind != ClaimKind::Add,
             Step::Removed => !lifts_own || event.by.is_none(),
             Step::Replaced | Step::Expired => false,
         };

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{
     Filter, Gap, Source,
-    claim::{Claim, Kind},
     reader::{Event, Reader},
     survey::{Survey, Touched},
 };
 use crate::{
-    crdt::{Member, Policy, Replica, SetId, Stamp, Timestamp, Write},
+    crdt::{Claim, ClaimKind, Member, Policy, Replica, SetId, Stamp, Timestamp, Write},
     device::DeviceName,
     peer::{Error, Peer, core::Core, setup::blocking},
     sync::Now,
@@ -155,7 +154,7 @@ impl<'a> Plan<'a> {
 
         let mut others = kept
             .iter()
-            .filter_map(|(_, entry)| Claim::of(entry))
+            .filter_map(|(_, entry)| entry.claim())
             .filter(|other| other.lifetime() > self.now);
         match wanted.filter(|&(_, wanted)| others.all(|other| fits_beside(wanted, other))) {
             Some((old, _)) => {
@@ -188,18 +187,19 @@ impl<'a> Plan<'a> {
 fn prevailing(taken: &[Event], now: Timestamp) -> Option<(&Event, Claim<'_>)> {
     let claims = taken
         .iter()
-        .filter_map(|old| Some((old, Claim::of(&old.entry)?)));
+        .filter_map(|old| Some((old, old.entry.claim()?)));
     claims
         .filter(|(_, claim)| claim.lifetime() > now)
         .max_by_key(|(old, claim)| {
             let order = old.entry.put().map(|put| (put.order, old.dot));
-            (order, claim.kind == Kind::Remove, claim.lifetime())
+            (order, claim.kind == ClaimKind::Remove, claim.lifetime())
         })
 }
 
 /// Whether writing `wanted` again would add to what `other` says, and overrule nothing.
 fn fits_beside(wanted: Claim<'_>, other: Claim<'_>) -> bool {
-    (wanted.kind, other.kind) == (Kind::Add, Kind::Add) && other.lifetime() < wanted.lifetime()
+    (wanted.kind, other.kind) == (ClaimKind::Add, ClaimKind::Add)
+        && other.lifetime() < wanted.lifetime()
 }
 
 fn note_for(old: &Event) -> String {

@@ -1,7 +1,7 @@
 //! Who made each entry, when and why; and taking entries back by device, or all at once.
 
 use super::{Error, Map, Peer, Set};
-use crate::crdt::{Action, Attributed, Author, Dot, SetId, Stamp, Timestamp, Write};
+use crate::crdt::{Action, Attributed, Author, Claim, Dot, Entry, SetId, Stamp, Timestamp, Write};
 
 /// One add or put that still counts, from [`Set::entries`] or [`Map::entries`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,22 +17,6 @@ pub struct Authored<T> {
     pub stamp: Option<Stamp>,
     /// When it stops counting.
     pub deadline: Option<Timestamp>,
-}
-
-impl<T> Authored<T> {
-    fn new(
-        item: T,
-        deadline: Option<Timestamp>,
-        Attributed { dot, by, stamp, .. }: Attributed,
-    ) -> Self {
-        Self {
-            item,
-            dot,
-            by,
-            stamp,
-            deadline,
-        }
-    }
 }
 
 impl Peer {
@@ -60,6 +44,24 @@ impl Peer {
         let writes: Vec<_> = self.shared.compute(plan).await?;
         self.write(&writes).await.map(|()| writes.len())
     }
+
+    fn authored<T>(
+        &self,
+        set: &SetId,
+        decode: impl Fn(&Entry, Claim<'_>) -> Option<T>,
+    ) -> Vec<Authored<T>> {
+        let authored = |live: Attributed| {
+            let claim = live.entry.claim()?;
+            Some(Authored {
+                item: decode(&live.entry, claim)?,
+                dot: live.dot,
+                by: live.by,
+                stamp: live.stamp,
+                deadline: claim.deadline,
+            })
+        };
+        self.entries(set).into_iter().filter_map(authored).collect()
+    }
 }
 
 impl<T: ?Sized + ToOwned> Set<T> {
@@ -67,19 +69,9 @@ impl<T: ?Sized + ToOwned> Set<T> {
     /// devices added has one for each, and a device that repeats an add has up to three. Members
     /// that do not decode are left out.
     pub fn entries(&self) -> Vec<Authored<T::Owned>> {
-        let decode = |live: Attributed| {
-            let member = self.codec.decode(&live.entry.share(live.entry.member()?));
-            Some(Authored::new(
-                member.ok()?,
-                live.entry.mark()?.deadline,
-                live,
-            ))
-        };
-        self.peer
-            .entries(&self.id)
-            .into_iter()
-            .filter_map(decode)
-            .collect()
+        self.peer.authored(&self.id, |entry, claim| {
+            self.codec.decode(&entry.share(claim.subject)).ok()
+        })
     }
 
     /// Takes back this device's adds of `member`, from any run. Other devices' adds stay, and so
@@ -95,16 +87,10 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
     /// Each value with its key, concurrent ones included, in the order of the keys' bytes. Those
     /// that do not decode are left out.
     pub fn entries(&self) -> Vec<Authored<(K::Owned, V::Owned)>> {
-        let decode = |live: Attributed| {
-            let (entry, put) = (&live.entry, live.entry.put()?);
-            let pair = self.decode(&entry.share(put.key), &entry.share(put.value));
-            Some(Authored::new(pair.ok()?, put.deadline, live))
-        };
-        self.peer
-            .entries(self.id().as_ref())
-            .into_iter()
-            .filter_map(decode)
-            .collect()
+        self.peer.authored(self.id().as_ref(), |entry, claim| {
+            self.decode(&entry.share(claim.subject), &entry.share(claim.value()?))
+                .ok()
+        })
     }
 
     /// Takes back the values of `key` that this device put. What they replaced does not return.

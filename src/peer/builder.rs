@@ -211,8 +211,7 @@ impl Builder {
         let peer = Peer::new(Shared::start(opened, network, links, settings, self.faults));
         let pending = peer.shared.unsent_settled.clone().drop_guard();
         if let Some(dir) = peer.dir().filter(|dir| unsent::exists(dir)) {
-            peer.shared
-                .spawn(unsent::write_again(peer.for_task(), dir.into(), pending));
+            peer.spawn(unsent::write_again(peer.for_task(), dir.into(), pending));
         }
         Ok(peer)
     }

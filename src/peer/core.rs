@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 
-use super::{Error, disk::DiskThread, watchers::Watchers};
+use super::{Error, disk::DiskThread, queues::Queues};
 use crate::{
     device::DeviceName,
     history::{Cut, Recorder, Source},
@@ -38,7 +38,8 @@ pub(crate) struct Core {
     pub engine: Engine,
     /// Wakes each link's sending task.
     senders: BTreeMap<LinkId, Arc<Notify>>,
-    pub watchers: Watchers,
+    /// The changes that wait for subscribers.
+    pub queues: Queues,
     pub recorder: Option<Recorder>,
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
@@ -62,7 +63,7 @@ impl Core {
         Self {
             engine,
             senders: BTreeMap::new(),
-            watchers: Watchers::default(),
+            queues: Queues::default(),
             recorder,
             disk_error: None,
             open_batches: 0,
@@ -232,7 +233,7 @@ impl Core {
                     if let Some(recorder) = self.recorder.as_mut().filter(|_| !moves.is_empty()) {
                         recorder.record(&changes.origin, moves, self.engine.replica(), now.wall);
                     }
-                    self.watchers.notify(changes);
+                    self.queues.publish(changes);
                 }
                 Event::Saved(saved) => {
                     while let Some((_, writer)) =
@@ -274,7 +275,7 @@ impl Core {
     pub fn close(&mut self) {
         self.closed = true;
         self.waiters.clear();
-        self.watchers.wake_all();
+        self.queues.wake_all();
     }
 
     pub fn handle_panic(&mut self) {

@@ -4,7 +4,7 @@ use std::{fmt, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Builder, Error, Set, codec::Codec, shared::Shared};
 use crate::{
@@ -194,6 +194,19 @@ impl Peer {
             id,
             codec,
         }
+    }
+
+    /// Runs `task` until it ends or the peer stops.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.shared.spawn(task);
+    }
+
+    /// Runs a task that must end by itself once its token is cancelled. A shutdown waits for it.
+    pub(crate) fn spawn_graceful<F>(&self, task: impl FnOnce(CancellationToken) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.shared.tasks.spawn(task(self.shared.stopping.clone()));
     }
 
     /// A stopped peer no longer owns its directory, and must not write there.

@@ -5,11 +5,11 @@ use std::{borrow::Borrow, fmt, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Error, MapWatch, Peer, Replaced, Replacement, Undecodable,
+    Error, Peer, Replaced, Replacement, Undecodable,
     codec::{Codec, sort_out},
-    set::{difference, for_a_while, in_dot_order},
+    set::for_a_while,
 };
-use crate::crdt::{Action, LiveValue, MapId, MapSummary, Member, Replica, Write};
+use crate::crdt::{Action, Item, LiveValue, MapId, MapSummary, Member, Replica, Write};
 
 /// A handle to one of a peer's maps, from [`Peer::string_map`], [`Peer::byte_map`] or
 /// [`Peer::typed_map`].
@@ -112,7 +112,9 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         &self,
         pairs: impl IntoIterator<Item = (A, B)>,
     ) -> Result<(), Error> {
-        self.peer.write(self.plan_puts(pairs)?).await
+        let plan = |(key, value): (A, B)| self.plan_put(key.borrow(), value.borrow(), Action::Add);
+        let writes = pairs.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
+        self.peer.write(writes).await
     }
 
     /// Removes all of `keys`, as one [`Batch`](crate::Batch).
@@ -139,36 +141,12 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         &self,
         pairs: impl IntoIterator<Item = (A, B)>,
     ) -> Result<Replacement, Error> {
-        let mut puts = self.plan_puts(pairs)?;
-        let map = self.as_bytes();
-        self.peer
-            .shared
-            .compute(move || {
-                puts.reverse();
-                puts.sort_by(|a, b| a.member.cmp(&b.member));
-                puts.dedup_by(|a, b| a.member == b.member);
-                let snapshot = map.peer.read(|replica| replica.snapshot(map.id.as_ref()));
-                let (present, values): (Vec<_>, Vec<_>) = (snapshot.winners())
-                    .map(|(dot, entry, put)| ((entry.share(put.key), dot), put.value))
-                    .unzip();
-                let wanted = puts.iter().map(|put| &put.member);
-                let unwanted = in_dot_order(difference(&present, |(key, _)| key, wanted));
-                let removes: Vec<_> = unwanted
-                    .map(|key| Write::remove_key(&map.id, key))
-                    .collect();
-                puts.retain(|put| {
-                    let at = present.binary_search_by(|(key, _)| key.cmp(&put.member));
-                    at.ok().map(|at| values[at]) != put.value()
-                });
-                let (added, removed) = (puts.len(), removes.len());
-                puts.extend(removes);
-                Ok(Replacement {
-                    peer: map.peer,
-                    writes: puts,
-                    replaced: Replaced { added, removed },
-                })
-            })
-            .await
+        let item = |(key, value): (A, B)| {
+            let key = self.keys.encode(key.borrow())?;
+            Ok(Item::pair(key, self.values.encode(value.borrow())?))
+        };
+        let wanted = pairs.into_iter().map(item).collect::<Result<_, Error>>()?;
+        self.peer.plan_replace(self.id.as_ref(), wanted).await
     }
 
     /// Removes every key that this peer sees, and returns how many that was.
@@ -236,11 +214,6 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         self.keys.encode(key).map(values).unwrap_or_default()
     }
 
-    /// The pairs as they are now, and then every change to them.
-    pub fn watch(&self) -> MapWatch<K, V> {
-        MapWatch::new(self.clone())
-    }
-
     pub(crate) fn plan(&self, key: &K, action: Action) -> Result<Write, Error> {
         Ok(Write::planned(
             self.id.as_ref(),
@@ -273,14 +246,6 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         stored: Vec<(Member, Member)>,
     ) -> (Vec<Pair<K, V>>, Vec<Undecodable>) {
         sort_out(stored.iter().map(|(key, value)| self.decode(key, value)))
-    }
-
-    fn plan_puts<A: Borrow<K>, B: Borrow<V>>(
-        &self,
-        pairs: impl IntoIterator<Item = (A, B)>,
-    ) -> Result<Vec<Write>, Error> {
-        let plan = |(key, value): (A, B)| self.plan_put(key.borrow(), value.borrow(), Action::Add);
-        pairs.into_iter().map(plan).collect()
     }
 
     fn decoded_pairs(&self, prefix: &[u8]) -> Vec<Pair<K, V>> {

@@ -12,15 +12,15 @@ mod connect;
 pub(crate) mod core;
 mod disk;
 mod error;
-mod feed;
 mod group;
 mod guest;
 mod handle;
-pub(crate) mod health;
+mod health;
 mod link;
 mod map;
-mod map_watch;
 mod merge;
+mod queues;
+mod replace;
 mod set;
 pub(crate) mod setup;
 pub(crate) mod shared;
@@ -29,30 +29,31 @@ mod simulated;
 mod simulator;
 mod status;
 mod status_watch;
-pub(crate) mod subscription;
+mod subscription;
 #[cfg(test)]
 mod tests;
 mod unsent;
 mod watch;
-pub(crate) mod watchers;
-pub(crate) mod write;
+mod write;
 
 pub use authored::Authored;
 pub use backup::{Backup, BackupError};
 pub use builder::Builder;
 pub use codec::Undecodable;
 pub use error::Error;
-pub use feed::{Contents, Feed, FeedItem};
 pub use handle::Peer;
 pub use health::FailingHook;
 pub use map::Map;
-pub use map_watch::{MapEvent, MapWatch};
-pub use set::{Replaced, Replacement, Set};
+pub use replace::{Replaced, Replacement};
+pub use set::Set;
 pub use setup::IdentityChange;
 #[cfg(feature = "sim")]
 pub(crate) use simulator::Simulator;
 pub use status::{DeviceStatus, Status};
 pub use status_watch::StatusWatch;
 pub use unsent::recode_unsent;
-pub use watch::{Event, Watch};
+pub use watch::{Contents, Event, Feed, FeedItem, MapEvent, MapWatch, Watch};
 pub use write::Batch;
+
+#[cfg(unix)]
+pub(crate) use {codec::to_json, health::VERSION, setup::blocking, subscription::Update};

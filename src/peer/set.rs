@@ -2,8 +2,8 @@
 
 use std::{borrow::Borrow, fmt, time::Duration};
 
-use super::{Error, Peer, Undecodable, Watch, codec::Codec, write::stamp_all};
-use crate::crdt::{Action, Dot, LiveMark, Member, SetId, Stamp, Write};
+use super::{Error, Peer, Replaced, Replacement, Undecodable, codec::Codec};
+use crate::crdt::{Action, Item, LiveMark, Member, SetId, Write};
 
 /// A handle to one of a peer's sets, from [`Peer::strings`], [`Peer::bytes`] or [`Peer::typed`].
 ///
@@ -14,43 +14,6 @@ pub struct Set<T: ?Sized + ToOwned> {
     pub(crate) peer: Peer,
     pub(crate) id: SetId,
     pub(crate) codec: Codec<T>,
-}
-
-/// What [`Set::replace`] or [`Map::replace`](crate::Map::replace) changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Replaced {
-    /// How many members were missing, or how many keys were missing or had another value.
-    pub added: usize,
-    /// How many were not wanted.
-    pub removed: usize,
-}
-
-/// The writes of a [`Set::replace`] or [`Map::replace`](crate::Map::replace) that has not been made yet.
-#[derive(Debug)]
-#[must_use = "a replacement does nothing until `commit`"]
-pub struct Replacement {
-    pub(crate) peer: Peer,
-    pub(crate) writes: Vec<Write>,
-    pub(crate) replaced: Replaced,
-}
-
-impl Replacement {
-    /// What it would change.
-    pub fn changes(&self) -> Replaced {
-        self.replaced
-    }
-
-    /// Gives its adds or puts this time and note.
-    pub fn stamped(mut self, stamp: &Stamp) -> Self {
-        self.writes = stamp_all(self.writes, Some(stamp));
-        self
-    }
-
-    /// Makes the writes, and returns once they are on disk.
-    pub async fn commit(self) -> Result<Replaced, Error> {
-        self.peer.write(self.writes).await.map(|()| self.replaced)
-    }
 }
 
 pub(crate) fn for_a_while(peer: &Peer, ttl: Duration) -> Action {
@@ -121,40 +84,9 @@ impl<T: ?Sized + ToOwned> Set<T> {
         &self,
         members: impl IntoIterator<Item = M>,
     ) -> Result<Replacement, Error> {
-        let mut wanted = members
-            .into_iter()
-            .map(|member| self.codec.encode(member.borrow()))
-            .collect::<Result<Vec<_>, _>>()?;
-        let set = self.as_bytes();
-        let (writes, replaced) = self
-            .peer
-            .shared
-            .compute(move || {
-                wanted.sort_unstable();
-                wanted.dedup();
-                let snapshot = set.peer.read(|replica| replica.snapshot(&set.id));
-                let present = snapshot.members_with_dots();
-                drop(snapshot);
-                let plan =
-                    |member: &Member, action| Write::planned(&set.id, member.clone(), action);
-                let missing = difference(
-                    &wanted,
-                    |member| member,
-                    present.iter().map(|(member, _)| member),
-                );
-                let mut writes: Vec<_> = missing.map(|member| plan(member, Action::Add)).collect();
-                let added = writes.len();
-                let unwanted = in_dot_order(difference(&present, |(member, _)| member, &wanted));
-                writes.extend(unwanted.map(|member| plan(member, Action::Remove)));
-                let removed = writes.len() - added;
-                Ok((writes, Replaced { added, removed }))
-            })
-            .await?;
-        Ok(Replacement {
-            peer: self.peer.clone(),
-            writes,
-            replaced,
-        })
+        let item = |member: M| self.codec.encode(member.borrow()).map(Item::member);
+        let wanted = members.into_iter().map(item).collect::<Result<_, _>>()?;
+        self.peer.plan_replace(&self.id, wanted).await
     }
 
     /// Removes every member that this peer sees, and returns how many that was.
@@ -200,11 +132,6 @@ impl<T: ?Sized + ToOwned> Set<T> {
         self.codec.encode(member).map(marks).unwrap_or_default()
     }
 
-    /// The members as they are now, and then every change to them.
-    pub fn watch(&self) -> Watch<T> {
-        Watch::new(self.clone())
-    }
-
     pub(crate) fn plan(&self, member: &T, action: Action) -> Result<Write, Error> {
         Ok(Write::planned(&self.id, self.codec.encode(member)?, action))
     }
@@ -225,29 +152,6 @@ impl<T: ?Sized + ToOwned> Set<T> {
             .map(|member| self.plan(member.borrow(), action))
             .collect()
     }
-}
-
-/// The items of `these` whose member `those` lacks. Both are sorted by member.
-pub(crate) fn difference<'a, T>(
-    these: &'a [T],
-    member: impl Fn(&T) -> &Member,
-    those: impl IntoIterator<Item = &'a Member>,
-) -> impl Iterator<Item = &'a T> {
-    let mut those = those.into_iter().peekable();
-    these.iter().filter(move |item| {
-        while those.next_if(|&other| other < member(item)).is_some() {}
-        those.peek() != Some(&member(item))
-    })
-}
-
-/// The disk keeps entries in the order of their dots. Removed in any other, a large set would
-/// have each of its pages written again by every commit.
-pub(crate) fn in_dot_order<'a>(
-    members: impl Iterator<Item = &'a (Member, Dot)>,
-) -> impl Iterator<Item = &'a Member> {
-    let mut members: Vec<_> = members.map(|(member, dot)| (*dot, member)).collect();
-    members.sort_unstable_by_key(|&(dot, _)| dot);
-    members.into_iter().map(|(_, member)| member)
 }
 
 impl<T: ?Sized + ToOwned> Clone for Set<T> {

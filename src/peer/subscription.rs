@@ -1,63 +1,77 @@
-//! A watcher's place at its peer, whatever it makes of the bytes.
+//! A snapshot and then every change, of one set or map or of all. Each kind of watch decodes this.
 
 use std::{
     collections::VecDeque,
+    pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
-use super::{
-    Peer,
-    watchers::{News, Update, WatcherId},
-};
-use crate::crdt::{SetId, Snapshot};
+use futures_util::Stream;
 
+use super::{Peer, queues::QueueId};
+use crate::{
+    crdt::{SetId, Snapshot},
+    sync::Changes,
+};
+
+/// It ends when the peer shuts down.
 pub(crate) struct Subscription {
     peer: Peer,
-    set: SetId,
-    id: WatcherId,
+    id: QueueId,
+    /// Taken from the queue, and not yet yielded.
+    batches: VecDeque<Arc<Changes>>,
 }
 
-pub(crate) enum Step {
-    Updates(VecDeque<Update>),
-    /// In place of updates that were too many to keep.
+pub(crate) enum Update {
+    /// In place of batches that were too many to keep.
     Snapshot(Snapshot),
-    End,
+    Batch(Arc<Changes>),
 }
 
-impl Subscription {
-    /// Subscribes to the changes that follow the snapshot of this set or map.
-    pub fn new(peer: &Peer, set: &SetId) -> (Self, Snapshot) {
-        let (id, snapshot) = peer.shared.with(|core, _| {
-            let snapshot = core.engine.replica().reported_snapshot(set);
-            (core.watchers.add(set), snapshot)
+impl Peer {
+    /// One set or map, or all of them, and a subscription to the changes that follow.
+    pub(crate) fn subscribe(&self, filter: Option<&SetId>) -> (Snapshot, Subscription) {
+        let (snapshot, id) = self.shared.with(|core, _| {
+            let snapshot = core.engine.replica().reported_snapshot(filter);
+            (snapshot, core.queues.open(filter.cloned()))
         });
-        let subscription = Self {
-            peer: peer.clone(),
-            set: set.clone(),
+        let subscription = Subscription {
+            peer: self.clone(),
             id,
+            batches: VecDeque::new(),
         };
-        (subscription, snapshot)
+        (snapshot, subscription)
     }
+}
 
-    pub fn poll(&self, context: &mut Context<'_>) -> Poll<Step> {
-        self.peer.shared.with(|core, _| {
-            Poll::Ready(
-                match core.watchers.take(&self.set, self.id, context.waker()) {
-                    News::Updates(updates) => Step::Updates(updates),
-                    News::TooMuch => {
-                        Step::Snapshot(core.engine.replica().reported_snapshot(&self.set))
-                    }
-                    News::Nothing if core.is_closed() => Step::End,
-                    News::Nothing => return Poll::Pending,
-                },
-            )
+impl Stream for Subscription {
+    type Item = Update;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Update>> {
+        let Self { peer, id, batches } = self.get_mut();
+        if let Some(batch) = batches.pop_front() {
+            return Poll::Ready(Some(Update::Batch(batch)));
+        }
+        peer.shared.with(|core, _| {
+            Poll::Ready(match core.queues.take(id, context.waker()) {
+                Some(queue) if queue.has_overflowed() => {
+                    let snapshot = core.engine.replica().reported_snapshot(id.filter.as_ref());
+                    Some(Update::Snapshot(snapshot))
+                }
+                Some(queue) => {
+                    *batches = queue.batches;
+                    batches.pop_front().map(Update::Batch)
+                }
+                None if core.is_closed() => None,
+                None => return Poll::Pending,
+            })
         })
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let shared = &self.peer.shared;
-        shared.with(|core, _| core.watchers.remove(&self.set, self.id));
+        self.peer.shared.with(|core, _| core.queues.close(&self.id));
     }
 }

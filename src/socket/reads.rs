@@ -1,8 +1,6 @@
 //! The requests that read sets and maps.
 
-use std::future::poll_fn;
-
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 
 use super::{
@@ -13,12 +11,9 @@ use super::{
     session::{Outcome, Session},
 };
 use crate::{
-    crdt::{Attributed, MapId, Replica, SetId, SetSummary, Snapshot},
-    peer::{
-        Error,
-        subscription::{Step, Subscription},
-        watchers::Update,
-    },
+    crdt::{Attributed, ChangeKind, MapId, Replica, SetId, SetSummary, Snapshot},
+    peer::{Error, Update},
+    sync::Changes,
 };
 
 const SETS_PER_LINE: usize = 500;
@@ -90,34 +85,43 @@ impl Session<'_> {
     }
 
     pub fn watch(&mut self, set: &SetId) -> Outcome {
-        let (subscription, snapshot) = Subscription::new(self.peer, set);
-        let mut step = Step::Snapshot(snapshot);
+        let (snapshot, mut updates) = self.peer.subscribe(Some(set));
+        let mut update = Update::Snapshot(snapshot);
         loop {
-            match step {
-                Step::Snapshot(snapshot) => {
+            match update {
+                Update::Snapshot(snapshot) => {
                     let count = self.queue_snapshot(set, snapshot, &[])?;
                     self.lines.queue("snapshot", json!({ "count": count }))?;
                 }
-                Step::Updates(updates) => {
-                    updates.into_iter().try_for_each(|update| match update {
-                        Update::Added(member) => self.lines.queue("added", JsonMember(member)),
-                        Update::Put(key, value) => {
-                            self.lines.queue("put", JsonPair::from((key, *value)))
-                        }
-                        Update::Removed(member) => self.lines.queue("removed", JsonMember(member)),
-                    })?
-                }
-                Step::End => return Err(Error::ShutDown.into()),
+                Update::Batch(batch) => self.queue_changes(&batch)?,
             }
-            let next = || poll_fn(|context| subscription.poll(context));
-            step = match next().now_or_never() {
-                Some(step) => step,
+            let next = match updates.next().now_or_never() {
+                Some(next) => next,
                 None => {
                     self.lines.flush()?;
-                    self.while_connected(next())?
+                    self.while_connected(updates.next())?
                 }
             };
+            update = next.ok_or(Error::ShutDown)?;
         }
+    }
+
+    fn queue_changes(&mut self, batch: &Changes) -> Result<(), Failure> {
+        for change in &batch.members {
+            let member = JsonMember(change.member.clone());
+            match change.kind {
+                ChangeKind::Added => self.lines.queue("added", member)?,
+                ChangeKind::Removed => self.lines.queue("removed", member)?,
+            }
+        }
+        for change in &batch.keys {
+            let key = change.key.clone();
+            match change.value.clone() {
+                Some(value) => self.lines.queue("put", JsonPair::from((key, value)))?,
+                None => self.lines.queue("removed", JsonMember(key))?,
+            }
+        }
+        Ok(())
     }
 
     pub fn copy_size(&self, set: &SetId) -> usize {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{JsonMember, request::Item};
 use crate::{
     crdt::{Attributed, MarkKind, Member, Policy, SetId, SetSummary, Stamp, Timestamp},
-    peer::{DeviceStatus, Peer, Status, health::VERSION},
+    peer::{DeviceStatus, Peer, Status, VERSION},
 };
 
 const PROTOCOL: u32 = 1;
@@ -102,16 +102,13 @@ pub(super) fn entry(
         entry, by, stamp, ..
     }: Attributed,
 ) -> Option<EntryRow> {
-    let (member, value, expires_ms) = match entry.put() {
-        Some(put) => (put.key, Some(put.value), put.deadline),
-        None => (entry.member()?, None, entry.mark()?.deadline),
-    };
+    let claim = entry.claim()?;
     Some(EntryRow {
-        member: JsonMember(Member::new(member)),
-        value: value.map(Member::new).map(JsonMember),
+        member: JsonMember(Member::new(claim.subject)),
+        value: claim.value().map(Member::new).map(JsonMember),
         by: by.map(|author| author.name),
         at_ms: stamp.as_ref().map(Stamp::at),
-        expires_ms,
+        expires_ms: claim.deadline,
         note: stamp.as_ref().and_then(Stamp::note).map(String::from),
     })
 }

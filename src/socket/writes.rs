@@ -18,8 +18,8 @@ use super::{
     session::{Outcome, Session},
 };
 use crate::{
-    crdt::{Action, Attributed, MapId, MarkKind, Replica, SetId, Stamp, Timestamp, Write},
-    peer::{Replaced, write::stamp_all},
+    crdt::{self, Action, Attributed, ClaimKind, MapId, Replica, SetId, Stamp, Timestamp, Write},
+    peer::Replaced,
 };
 
 const WRITES_PER_PROGRESS: usize = 200_000;
@@ -66,11 +66,7 @@ impl Session<'_> {
             },
         );
         let is_mine = |live: &Attributed| {
-            let is_add = live
-                .entry
-                .mark()
-                .is_none_or(|mark| mark.kind == MarkKind::Add);
-            is_add
+            (live.entry.claim()).is_some_and(|claim| claim.kind != ClaimKind::Remove)
                 && live
                     .by
                     .as_ref()
@@ -126,25 +122,17 @@ impl Session<'_> {
 
     pub fn replace(&mut self, request: Replace) -> Outcome {
         let more = request.more;
-        let (present, plan, _claim) = match (
-            request.members,
-            request.pairs,
-            request.set.ends_with(":map"),
-        ) {
+        let is_map = request.set.ends_with(":map");
+        let (wanted, claim) = match (request.members, request.pairs, is_map) {
             (Some(members), None, false) => {
                 let (members, claim) = self.read_parts(MemberPart { members, more })?;
-                let set = self.peer.bytes_by_id(&self.set(&request.set)?);
-                let (claim, present) = (claim.with_copy(self.copy_size(set.id()))?, set.len());
-                let plan =
-                    self.block_on(set.plan_replace(members.into_iter().map(|member| member.0)))?;
-                (present, plan, claim)
+                let item = |member: JsonMember| crdt::Item::member(member.0);
+                (members.into_iter().map(item).collect(), claim)
             }
             (None, Some(pairs), true) => {
                 let (pairs, claim) = self.read_parts(PairPart { pairs, more })?;
-                let map = self.peer.byte_map(&request.set)?;
-                let claim = claim.with_copy(self.copy_size(map.id().as_ref()))?;
-                let pairs = pairs.iter().map(|pair| (&*pair.key.0, &*pair.value.0));
-                (map.len(), self.block_on(map.plan_replace(pairs))?, claim)
+                let item = |pair: JsonPair| crdt::Item::pair(pair.key.0, pair.value.0);
+                (pairs.into_iter().map(item).collect(), claim)
             }
             _ => {
                 return Err(Failure::new(
@@ -153,6 +141,10 @@ impl Session<'_> {
                 ));
             }
         };
+        let set = self.set(&request.set)?;
+        let _claim = claim.with_copy(self.copy_size(&set))?;
+        let present = self.peer.read(|replica| replica.member_count(&set));
+        let plan = self.block_on(self.peer.plan_replace(&set, wanted))?;
         let Replaced { added, removed } = plan.changes();
         let share =
             (request.max_remove_percent).map(|percent| (present as f64 * percent / 100.0) as usize);
@@ -309,5 +301,8 @@ fn plan_puts(map: &MapId, pairs: Vec<JsonPair>, action: Action) -> Vec<Write> {
 /// Every request that makes entries gives them its time.
 fn stamp(writes: Vec<Write>, note: Option<String>) -> Result<Vec<Write>, Failure> {
     let stamp = Stamp::new(SystemTime::now().into(), note.as_deref())?;
-    Ok(stamp_all(writes, Some(&stamp)))
+    Ok(writes
+        .into_iter()
+        .map(|write| write.stamped(&stamp))
+        .collect())
 }

@@ -1,0 +1,149 @@
+//! The batches of changes that wait for each subscriber, within a fixed budget.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    task::Waker,
+};
+
+use crate::{
+    crdt::{Change, MapChange, Moves, SetId},
+    sync::Changes,
+};
+
+/// A subscriber that falls this far behind loses its queue, and gets a new snapshot instead.
+const QUEUE_BYTES: usize = 4 << 20;
+
+/// Names one subscriber's queue.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QueueId {
+    /// The one set or map that it hears of; `None` for all.
+    pub filter: Option<SetId>,
+    number: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    queues: BTreeMap<QueueId, Queue>,
+    opened: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    /// Empty once it has overflowed.
+    pub batches: VecDeque<Arc<Changes>>,
+    bytes: usize,
+    waker: Option<Waker>,
+}
+
+impl Queues {
+    pub fn open(&mut self, filter: Option<SetId>) -> QueueId {
+        self.opened += 1;
+        let id = QueueId {
+            filter,
+            number: self.opened,
+        };
+        self.queues.insert(id.clone(), Queue::default());
+        id
+    }
+
+    pub fn close(&mut self, id: &QueueId) {
+        self.queues.remove(id);
+    }
+
+    /// Takes all that has come for a subscriber. If nothing has, `waker` is woken when something does.
+    pub fn take(&mut self, id: &QueueId, waker: &Waker) -> Option<Queue> {
+        let queue = self.queues.get_mut(id)?;
+        if queue.bytes == 0 {
+            queue.waker = Some(waker.clone());
+            return None;
+        }
+        Some(std::mem::take(queue))
+    }
+
+    /// Gives each subscriber the part of `batch` that passes its filter.
+    pub fn publish(&mut self, batch: Changes) {
+        if self.queues.is_empty() || (batch.members.is_empty() && batch.keys.is_empty()) {
+            return;
+        }
+        let mut parts = BTreeMap::new();
+        let empty = || Changes {
+            origin: batch.origin.clone(),
+            members: Vec::new(),
+            keys: Vec::new(),
+            moves: Moves::default(),
+        };
+        for run in batch.members.chunk_by(|a, b| a.set == b.set) {
+            if self.is_wanted(Some(&run[0].set)) {
+                let part = parts.entry(&run[0].set).or_insert_with(empty);
+                part.members.extend_from_slice(run);
+            }
+        }
+        for run in batch.keys.chunk_by(|a, b| a.map == b.map) {
+            if self.is_wanted(Some(run[0].map.as_ref())) {
+                let part = parts.entry(run[0].map.as_ref()).or_insert_with(empty);
+                part.keys.extend_from_slice(run);
+            }
+        }
+        for (set, part) in parts {
+            self.push(Some(set), part);
+        }
+        if self.is_wanted(None) {
+            self.push(None, batch);
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.queues.values_mut().for_each(Queue::wake);
+    }
+
+    fn is_wanted(&mut self, filter: Option<&SetId>) -> bool {
+        self.with_filter(filter).next().is_some()
+    }
+
+    fn push(&mut self, filter: Option<&SetId>, batch: Changes) {
+        let (size, batch) = (size_of_batch(&batch), Arc::new(batch));
+        for queue in self.with_filter(filter) {
+            queue.bytes = queue.bytes.saturating_add(size);
+            match queue.has_overflowed() {
+                true => queue.batches = VecDeque::new(),
+                false => queue.batches.push_back(batch.clone()),
+            }
+            queue.wake();
+        }
+    }
+
+    fn with_filter(&mut self, filter: Option<&SetId>) -> impl Iterator<Item = &mut Queue> {
+        let id = |number| QueueId {
+            filter: filter.cloned(),
+            number,
+        };
+        self.queues
+            .range_mut(id(0)..=id(u64::MAX))
+            .map(|(_, queue)| queue)
+    }
+}
+
+impl Queue {
+    pub fn has_overflowed(&self) -> bool {
+        self.bytes > QUEUE_BYTES
+    }
+
+    fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}
+
+fn size_of_batch(batch: &Changes) -> usize {
+    let members = batch
+        .members
+        .iter()
+        .map(|change| size_of::<Change>() + change.member.len());
+    let keys = batch.keys.iter().map(|change| {
+        let values = change.value.iter().chain(&change.previous);
+        size_of::<MapChange>() + change.key.len() + values.map(|value| value.len()).sum::<usize>()
+    });
+    size_of::<Changes>() + members.chain(keys).sum::<usize>()
+}
