@@ -1,9 +1,9 @@
 //! Following a set across restarts of its peer, for `watch` and `mirror`.
 
-use std::{collections::BTreeMap, mem, thread, time::Duration};
+use std::{mem, thread, time::Duration};
 
 use crate::{
-    crdt::Member,
+    lists::Rows,
     socket::{JsonMember, JsonPair},
 };
 use anyhow::Result;
@@ -14,11 +14,11 @@ use super::{
     client::{Client, is_temporary},
     directory::Directory,
     output::{note, print, push_json_line},
-    quote::push_row,
     read::WholeSet,
     set_name::SetName,
     status::StatusReply,
 };
+use crate::lists::push_row;
 
 const RECONNECT: Duration = Duration::from_millis(200);
 const MAX_BATCH: usize = 10_000;
@@ -30,9 +30,6 @@ pub enum MemberChange {
     Put(JsonPair),
     Removed(JsonMember),
 }
-
-/// A set's members, or a map's keys with their values.
-pub type Rows = BTreeMap<Member, Option<Member>>;
 
 /// What the peer says of the set.
 pub enum SetUpdate {

@@ -13,11 +13,11 @@ use super::{
     inspect::as_text,
     output::{count, moment, note, print, print_json, print_lines, push_json_line, table},
     progress::Progress,
-    quote::Line,
     read::collect,
     set_name::SetName,
     values,
 };
+use crate::lists::Line;
 
 #[derive(clap::Args)]
 struct Scope {

@@ -13,9 +13,9 @@ use serde_json::Value;
 use super::{
     directory::Directory,
     output::{YEAR_10000, moment, note, print_json, print_lines, span, table},
-    quote::Line,
     read::{OneMember, collect},
 };
+use crate::lists::Line;
 
 #[derive(clap::Args)]
 #[group(skip)]

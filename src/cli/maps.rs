@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use super::{
     directory::Directory,
-    input, lists,
+    input,
     output::{count, note, print, print_verdict},
-    quote::Line,
     set_name::SetName,
     upload::Upload,
     write::EntryArgs,
 };
+use crate::lists::{Line, check_pair};
 
 #[derive(clap::Args)]
 pub struct Put {
@@ -56,7 +56,7 @@ pub struct Get {
 
 pub fn put(dir: &Directory, args: Put) -> Result<()> {
     let mut pairs = match &args.from {
-        Some(file) => lists::read_pairs(file, &args.markers)?,
+        Some(file) => input::pairs(file, &args.markers)?,
         None => Upload::new("pairs"),
     };
     if let Some((key, value)) = args.key.zip(args.value) {
@@ -65,7 +65,7 @@ pub fn put(dir: &Directory, args: Put) -> Result<()> {
             !key.is_empty(),
             "nothing was written: the key is empty, as an unset variable would be; if that is meant, give it to --from as $''"
         );
-        input::check_pair(&key, &value)?;
+        check_pair(&key, &value)?;
         pairs.push(&JsonPair::from((key, value)))?;
     }
     let (map, listed) = (args.map.to_string().parse::<SetName>()?, pairs.count());

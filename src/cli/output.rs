@@ -11,7 +11,7 @@ pub use crate::words::{count, span, table};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::quote::is_hazard;
+use crate::lists::is_hazard;
 
 /// Writes `data` to stdout.
 pub fn print(data: impl AsRef<[u8]>) -> Result<()> {
@@ -52,6 +52,14 @@ pub fn note(line: impl Display) {
     io::stderr()
         .write_all((harmless(&line.to_string()) + "\n").as_bytes())
         .ok();
+}
+
+/// Runs `work`, and then writes the notes that it made, whether or not it failed.
+pub fn with_notes<T>(work: impl FnOnce(&mut Vec<String>) -> T) -> T {
+    let mut notes = Vec::new();
+    let outcome = work(&mut notes);
+    notes.into_iter().for_each(note);
+    outcome
 }
 
 /// Stdout for a command whose exit code is a verdict. It drops what the reader no longer wants,

@@ -1,7 +1,7 @@
 //! Progress on stderr: only on a terminal, and only for work that takes long enough to notice.
 
 use std::{
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Read},
     sync::mpsc,
     thread,
     time::Duration,
@@ -50,6 +50,12 @@ impl Progress {
         }
         self.bar.set_length(total);
         self.bar.set_position(done);
+    }
+
+    /// `file`, which moves the bar as it is read.
+    pub fn of_reading(&self, file: impl Read, size: u64) -> impl Read {
+        self.set(0, size);
+        self.bar.wrap_read(file)
     }
 }
 

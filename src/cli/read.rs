@@ -18,12 +18,11 @@ use super::{
     client::Reply,
     directory::Directory,
     inspect,
-    lists::Spelling,
     output::{note, print, print_json, print_lines, print_verdict, push_json_line, table},
     progress::Progress,
-    quote::{Line, push_row},
     set_name::SetName,
 };
+use crate::lists::{Line, Spelling, push_row};
 
 #[derive(clap::Args)]
 pub struct WholeSet {

@@ -1,8 +1,10 @@
 //! A write's members, held until all of them are known to be good.
 
-use std::io::{self, Write};
+use std::{
+    collections::TryReserveError,
+    io::{self, Write},
+};
 
-use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -33,12 +35,10 @@ impl Upload {
         self.count
     }
 
-    pub fn push(&mut self, item: &impl Serialize) -> Result<()> {
+    pub fn push(&mut self, item: &impl Serialize) -> Result<(), TryReserveError> {
         if self.open_part.len() >= PART_BYTES {
             let mut part = Vec::new();
-            part.try_reserve_exact(self.open_part.len())
-                .ok()
-                .context("there is no memory for more: split the file")?;
+            part.try_reserve_exact(self.open_part.len())?;
             part.append(&mut self.open_part);
             self.parts.push(part);
         }
@@ -46,7 +46,8 @@ impl Upload {
             self.open_part.push(b',');
         }
         self.count += 1;
-        Ok(serde_json::to_writer(&mut self.open_part, item)?)
+        serde_json::to_writer(&mut self.open_part, item).expect("items are plain data");
+        Ok(())
     }
 
     /// Writes `request` with the first part, and a further line for each other part.

@@ -57,3 +57,12 @@ pub fn address(text: &str) -> Result<SocketAddr> {
         "write IP:PORT, as in 127.0.0.1:7380 for this machine only, or 0.0.0.0:7380 for every IPv4 address",
     )
 }
+
+/// What separates the fields of CSV.
+pub fn delimiter(text: &str) -> Result<u8> {
+    match text.as_bytes() {
+        b"tab" | b"\t" => Ok(b'\t'),
+        &[mark] if mark.is_ascii_punctuation() && mark != b'"' => Ok(mark),
+        _ => anyhow::bail!("write one punctuation mark, or tab"),
+    }
+}

@@ -16,13 +16,14 @@ use super::{
     client::flag,
     directory::Directory,
     input,
-    lists::ListArgs,
+    list_args::ListArgs,
     output::{count, note},
     progress::Progress,
     set_name::SetName,
     upload::Upload,
     values,
 };
+use crate::crdt::Member;
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -224,7 +225,7 @@ pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<
             count(listed - absent, "member")
         ));
     } else {
-        let hint = match members.list.has_spelling() {
+        let hint = match members.list.options().spelling.is_some() {
             true => "",
             false => ", and --as ip or --as domain mends a spelling",
         };
@@ -254,7 +255,7 @@ pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
         members.count() > 0 || args.allow_empty,
         "nothing was written: the input has no members, as after a failed download; to empty {set}, use --allow-empty or `dotset clear`"
     );
-    let is_guarded = list.is_parsed() && members.count() > 0;
+    let is_guarded = list.options().is_parsed() && members.count() > 0;
     let limit = args
         .max_remove
         .or(is_guarded.then_some(RemoveLimit::Percent(50.0)));
@@ -328,9 +329,11 @@ impl MemberArgs {
     fn read(&self) -> Result<Upload> {
         match &self.from {
             Some(file) => self.list.read(file),
-            None => self
-                .list
-                .check(self.members.iter().map(|member| member.as_bytes())),
+            None => self.list.check(
+                self.members
+                    .iter()
+                    .map(|member| Member::new(member.as_bytes())),
+            ),
         }
     }
 

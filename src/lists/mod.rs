@@ -1,1 +1,29 @@
 //! Published lists in, and other programs' files out.
+//!
+//! Nothing here opens a file or prints. Reading takes any reader, and gives members, notes for
+//! the user and errors. Rendering takes members, and gives text.
+
+mod collector;
+mod error;
+mod json;
+mod lines;
+mod members;
+mod mistakes;
+mod options;
+mod pairs;
+mod quote;
+mod render;
+mod spelling;
+mod table;
+mod text;
+
+pub use self::{
+    error::ReadError,
+    members::{check_members, read_members},
+    options::{Field, ListFormat, ListOptions},
+    pairs::read_pairs,
+    quote::{Line, is_hazard, is_padding, push_row},
+    render::{Contents, FileFormat, Layout, Rendered, Rows},
+    spelling::Spelling,
+    text::{MAX_LINE_LEN, check_length, check_pair, for_each_line},
+};

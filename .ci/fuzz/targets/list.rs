@@ -1,56 +1,44 @@
-//! A published list, in each format that `--from` reads. The first byte chooses the flags.
+//! A published list, in each format that `--from` reads. The first byte chooses the options.
 #![no_main]
 
 #[allow(dead_code, unused_imports)]
-#[path = "../../../src/cli"]
-mod cli {
-    pub mod input;
-    pub mod lists;
-    pub mod output;
-    pub mod progress;
-    pub mod quote;
-    pub mod upload;
-}
+#[path = "../../../src/lists/mod.rs"]
+mod lists;
+#[allow(dead_code)]
+#[path = "../../../src/words.rs"]
+mod words;
 
-use std::{path::PathBuf, sync::LazyLock};
-
-use clap::Parser;
-use cli::lists::ListArgs;
-
-const FORMATS: [&str; 10] = [
-    "--format plain --comment #",
-    "--format columns --field 2",
-    "--format hosts",
-    "--format adblock",
-    "--format dnsmasq",
-    "--format csv",
-    "--format csv --field a",
-    "--format json",
-    "--format json --field a",
-    "",
-];
-const SPELLINGS: [&str; 4] = ["", "--as ip", "--as domain", "--as ip --skip-invalid"];
-
-#[derive(Parser)]
-struct Command {
-    #[arg(long)]
-    from: PathBuf,
-    #[command(flatten)]
-    list: ListArgs,
-}
-
-static COMMANDS: LazyLock<Vec<Command>> = LazyLock::new(|| {
-    let lines = FORMATS.map(|format| SPELLINGS.map(|it| format!("add --from x {format} {it}")));
-    let parse = |line: &String| Command::parse_from(line.split_whitespace());
-    lines.as_flattened().iter().map(parse).collect()
-});
+use dotset::crdt;
+use lists::{ListFormat::*, ListOptions, Spelling};
 
 libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
-    let list = &COMMANDS[usize::from(input.0) % COMMANDS.len()].list;
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, input.1).unwrap();
-    let errors = [list.read(file.path()).err(), list.read_pairs(file.path()).err()];
-    for error in errors.into_iter().flatten() {
-        assert!(!format!("{error:#}").contains(char::is_control), "{error:#?}");
+    let (choice, list) = (usize::from(input.0), input.1);
+    let (format, field) = [
+        (Some(Plain), None),
+        (Some(Columns), Some("2")),
+        (Some(Hosts), None),
+        (Some(Adblock), None),
+        (Some(Dnsmasq), None),
+        (Some(Csv), None),
+        (Some(Csv), Some("a")),
+        (Some(Json), None),
+        (Some(Json), Some("a")),
+        (None, None),
+    ][choice / 4 % 10];
+    let options = ListOptions {
+        format,
+        field: field.map(|field| field.parse().unwrap()),
+        delimiter: None,
+        spelling: [None, Some(Spelling::Ip), Some(Spelling::Domain), Some(Spelling::Ip)][choice % 4],
+        skip_invalid: choice % 4 == 3,
+        comment_markers: Vec::from_iter((format == Some(Plain)).then(|| "#".into())),
+    };
+    let mut notes = Vec::new();
+    let errors = [
+        lists::read_members(list, &options, &mut notes, &mut |_| Ok(())).err(),
+        lists::read_pairs(list, &options.comment_markers, &mut notes, |_, _| Ok(())).err(),
+    ];
+    for message in errors.iter().flatten().map(ToString::to_string).chain(notes) {
+        assert!(!message.contains(char::is_control), "{message:?}");
     }
 });

@@ -1,7 +1,6 @@
 //! `mirror`: a file that follows a set, and a command that follows the file.
 
 mod file;
-mod formats;
 
 use std::{
     fs,
@@ -15,15 +14,15 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use self::formats::{Contents, Layout};
 use super::{
     client::Client,
     directory::Directory,
-    follow::{Follower, Rows, SetUpdate, Start},
+    follow::{Follower, SetUpdate, Start},
     output::{note, span},
     set_name::SetName,
     values,
 };
+use crate::lists::{Contents, FileFormat, Layout, Rendered, Rows, Spelling};
 
 /// Changes that come within this time of the first share one run of the command.
 const BATCH_TIME: Duration = Duration::from_millis(50);
@@ -42,8 +41,15 @@ pub struct Args {
     /// It finds the file's path in $DOTSET_FILE and the set's name in $DOTSET_SET.
     #[arg(long, value_name = "COMMAND")]
     exec: Option<String>,
-    #[command(flatten)]
-    layout: Layout,
+    /// Write a file that this program loads as it is
+    #[arg(long, default_value = "plain")]
+    format: FileFormat,
+    /// Write only the members that parse, spelled one way
+    #[arg(long = "as", value_name = "KIND")]
+    spelling: Option<Spelling>,
+    /// Keep private, loopback and link-local ranges in an nftables or nginx file
+    #[arg(long)]
+    allow_private: bool,
     /// Leave out this set's members, and cut them out of ranges; repeatable
     #[arg(long, value_name = "SET")]
     except: Vec<SetName>,
@@ -66,7 +72,15 @@ struct Followed {
 }
 
 pub fn run(dir: &Directory, args: Args) -> Result<()> {
-    args.layout.check()?;
+    let layout = Layout {
+        format: args.format,
+        spelling: args.spelling,
+        allow_private: args.allow_private,
+    };
+    ensure!(
+        !layout.contradicts_itself(),
+        "nftables and nginx files hold addresses, and hosts and dnsmasq files hold domains: leave --as out"
+    );
     let start = if args.at_once {
         Start::AtOnce
     } else {
@@ -76,6 +90,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
     let mut mirror = Mirror {
         sets: vec![Rows::new(); 1 + args.except.len()],
         args: &args,
+        layout,
         dir,
         complaint: None,
         port: None,
@@ -109,6 +124,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
 
 struct Mirror<'a> {
     args: &'a Args,
+    layout: Layout,
     dir: &'a Directory,
     /// While writing or the command fails, the connection that keeps that in the peer's status.
     complaint: Option<Client>,
@@ -132,7 +148,7 @@ impl Mirror<'_> {
         }: Followed,
     ) -> bool {
         let has_moved = std::mem::replace(&mut self.port, port) != port;
-        !update.apply(&mut self.sets[index]).is_empty() || has_moved && self.args.layout.uses_port()
+        !update.apply(&mut self.sets[index]).is_empty() || has_moved && self.layout.uses_port()
     }
 
     fn warn_of_empty_sets(&self) {
@@ -208,8 +224,8 @@ impl Mirror<'_> {
         client.call::<Value>(request).ok().map(|_| client)
     }
 
-    fn render(&self) -> formats::Rendered {
-        self.args.layout.render(&Contents {
+    fn render(&self) -> Rendered {
+        self.layout.render(&Contents {
             set: self.args.set.id().to_string(),
             rows: &self.sets[0],
             exceptions: self.sets[1..].iter().flat_map(Rows::keys).collect(),
@@ -218,7 +234,7 @@ impl Mirror<'_> {
     }
 
     fn write_file(&mut self) -> Result<()> {
-        let formats::Rendered { text, remarks } = self.render();
+        let Rendered { text, remarks } = self.render();
         remarks
             .iter()
             .filter(|remark| !self.remarks.contains(remark))

@@ -6,8 +6,8 @@
 
 use std::fmt::{self, Write};
 
+use super::error::Flaw;
 use crate::crdt::Member;
-use anyhow::{Context, Result, bail};
 
 const OPENING: &str = "$'";
 
@@ -82,15 +82,13 @@ fn write_hex(f: &mut fmt::Formatter<'_>, bytes: &[u8]) -> fmt::Result {
 }
 
 /// The member that a quoted line begins with, and the rest of the line. `None` if it is not quoted.
-pub fn unquote(line: &str) -> Result<Option<(Vec<u8>, &str)>> {
+pub fn unquote(line: &str) -> Result<Option<(Vec<u8>, &str)>, Flaw> {
     let Some(mut rest) = line.strip_prefix(OPENING) else {
         return Ok(None);
     };
     let mut member = Vec::new();
     loop {
-        let special = rest
-            .find(['\\', '\''])
-            .context("it opens a quote with $' and does not close it")?;
+        let special = rest.find(['\\', '\'']).ok_or(Flaw::UnclosedQuote)?;
         member.extend(&rest.as_bytes()[..special]);
         let (byte, length) = match rest.as_bytes()[special..] {
             [b'\'', ..] => return Ok(Some((member, &rest[special + 1..]))),
@@ -99,9 +97,10 @@ pub fn unquote(line: &str) -> Result<Option<(Vec<u8>, &str)>> {
             [_, b't', ..] => (b'\t', 2),
             [_, byte @ (b'\\' | b'\''), ..] => (byte, 2),
             [_, b'x', high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
-                (u8::from_str_radix(&rest[special + 2..special + 4], 16)?, 4)
+                let byte = u8::from_str_radix(&rest[special + 2..special + 4], 16);
+                (byte.map_err(|_| Flaw::UnknownEscape)?, 4)
             }
-            _ => bail!(r"between $' and ', the only escapes are \n, \r, \t, \\, \' and \xHH"),
+            _ => return Err(Flaw::UnknownEscape),
         };
         member.push(byte);
         rest = &rest[special + length..];

@@ -2,12 +2,11 @@
 
 use std::net::IpAddr;
 
-use crate::crdt::Member;
-use anyhow::{Context, Result};
 use idna::AsciiDenyList;
 use ipnet::IpNet;
 
-use super::excerpt;
+use super::error::{Flaw, excerpt};
+use crate::crdt::Member;
 
 /// What the members of a list are.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -19,18 +18,18 @@ pub enum Spelling {
 }
 
 impl Spelling {
-    pub fn spell(self, member: &[u8]) -> Result<Member> {
-        let (spelled, kind) = match self {
-            Self::Ip => (range(member).map(range_text), "an IP address or range"),
-            Self::Domain => (domain(member), "a domain name"),
+    pub fn spell(self, member: &[u8]) -> Result<Member, Flaw> {
+        let spelled = match self {
+            Self::Ip => range(member)
+                .map(range_text)
+                .ok_or_else(|| Flaw::NotAnAddress(excerpt(member))),
+            Self::Domain => domain(member).ok_or_else(|| Flaw::NotADomain(excerpt(member))),
         };
-        spelled
-            .map(Member::new)
-            .with_context(|| format!("{} is not {kind}", excerpt(member)))
+        spelled.map(Member::new)
     }
 
     /// The members that would match `member`: itself, and each range that holds it.
-    pub fn matches_of(self, member: &[u8]) -> Result<Vec<Member>> {
+    pub fn matches_of(self, member: &[u8]) -> Result<Vec<Member>, Flaw> {
         let spelled = self.spell(member)?;
         let wider = range(&spelled).and_then(|range| range.supernet());
         let wider = std::iter::successors(wider, IpNet::supernet).map(range_text);

@@ -1,15 +1,16 @@
 //! Noticing that a file is not the plain list that it was given as.
 
-use anyhow::{Result, ensure};
-
-use super::spelling::{domain, is_host, range};
-use crate::cli::output::{count, note};
+use super::{
+    error::Flaw,
+    spelling::{domain, is_host, range},
+};
+use crate::words::count;
 
 /// Enough lines to tell a file's shape.
 const SAMPLE: u64 = 200;
 
 /// Refuses the first line of what a web server sends in place of a list.
-pub fn check_not_an_error_page(first_line: &str) -> Result<()> {
+pub fn check_not_an_error_page(first_line: &str) -> Result<(), Flaw> {
     const PAGES: [&str; 6] = ["<!doctype", "<html", "<head", "<body", "<?xml", "<!--"];
     const REASONS: [&str; 9] = [
         "bad ",
@@ -29,11 +30,10 @@ pub fn check_not_an_error_page(first_line: &str) -> Result<()> {
                 .iter()
                 .any(|known| reason.trim_start().starts_with(known))
     });
-    ensure!(
-        !is_status && !PAGES.iter().any(|tag| line.starts_with(tag)),
-        "this is a web page or a server's error, as after a failed download; if the line is meant, quote it as in $'<html>'"
-    );
-    Ok(())
+    match is_status || PAGES.iter().any(|tag| line.starts_with(tag)) {
+        true => Err(Flaw::ErrorPage),
+        false => Ok(()),
+    }
 }
 
 /// What the lines of a list without a format look like.
@@ -49,15 +49,15 @@ impl Shapes {
     pub fn see(&mut self, line: &str) {
         if line.starts_with(['#', ';']) {
             self.comment_like += 1;
-        } else if self.sampled < SAMPLE && !line.starts_with('!') {
+        } else if self.sampled < SAMPLE && !line.is_empty() && !line.starts_with('!') {
             self.sampled += 1;
             self.flags.extend(flags_for(line));
         }
     }
 
-    pub fn warn(&self) {
+    pub fn warn(&self, notes: &mut Vec<String>) {
         if self.comment_like > 0 {
-            note(format_args!(
+            notes.push(format!(
                 "note: {} starting with # or ; taken as members; to drop comments, use --comment '#' or --comment ';'",
                 count(self.comment_like, "line")
             ));
@@ -69,7 +69,7 @@ impl Shapes {
             .max_by_key(times)
             .filter(|flags| times(flags) * 3 >= self.sampled)
         {
-            note(format_args!(
+            notes.push(format!(
                 "warning: each whole line was taken as a member, but the file seems to need {flags}; --format plain says that whole lines are meant"
             ));
         }

@@ -6,22 +6,26 @@ use std::{
     io::{self, BufRead, Read},
 };
 
-use anyhow::{Context, Result, bail};
 use serde::{
     Deserialize, Deserializer,
     de::{self, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
 
-use super::{Collector, excerpt, table::Field};
-use crate::cli::input::{MAX_LINE_LEN, Source, check_size};
-use crate::cli::output::note;
+use super::{
+    collector::Collector,
+    error::{Flaw, ReadError, excerpt},
+    options::Field,
+    text::{MAX_LINE_LEN, check_size},
+};
+use crate::crdt::Member;
 
-pub(super) fn read(source: Source, field: Field, found: &mut Collector<'_>) -> Result<()> {
-    let Source { name, mut text, .. } = source;
-    let start = text
-        .fill_buf()
-        .with_context(|| format!("cannot read {name}"))?;
+pub fn read(
+    mut text: impl BufRead,
+    field: Field,
+    found: &mut Collector<'_>,
+) -> Result<(), ReadError> {
+    let start = text.fill_buf().map_err(ReadError::Io)?;
     let is_array = start.trim_ascii_start().starts_with(b"[");
     let meter = Meter::default();
     let mut json = serde_json::Deserializer::from_reader(Metered(text, &meter));
@@ -36,7 +40,7 @@ pub(super) fn read(source: Source, field: Field, found: &mut Collector<'_>) -> R
         true => json.deserialize_seq(&mut items).and_then(|()| json.end()),
         false => (json.into_iter()).try_for_each(|item| items.take(item?)),
     };
-    outcome.with_context(|| format!("nothing was written: {name}, as JSON"))?;
+    outcome.map_err(ReadError::Json)?;
     if let Some(number) = items.lacking {
         items.skip_metadata(number);
     }
@@ -55,15 +59,9 @@ struct Metered<'a, R>(R, &'a Meter);
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (
-            read,
-            Meter {
-                total,
-                at_last_item,
-            },
-        ) = (self.0.read(buffer)?, self.1);
+        let (read, total) = (self.0.read(buffer)?, &self.1.total);
         total.set(total.get() + read as u64);
-        match total.get() - at_last_item.get() <= MAX_LINE_LEN as u64 {
+        match total.get() - self.1.at_last_item.get() <= MAX_LINE_LEN as u64 {
             true => Ok(read),
             false => Err(io::Error::other(
                 "an item is too long; if the list is inside an object, pick it out with jq",
@@ -85,23 +83,22 @@ impl Items<'_, '_> {
     fn take<E: de::Error>(&mut self, item: Item) -> Result<(), E> {
         self.count += 1;
         self.meter.at_last_item.set(self.meter.total.get());
-        self.try_take(item)
-            .map_err(|error| E::custom(format_args!("{error:#}")))
+        self.try_take(item).map_err(E::custom)
     }
 
-    fn try_take(&mut self, item: Item) -> Result<()> {
+    fn try_take(&mut self, item: Item) -> Result<(), Flaw> {
         check_size(self.count, self.meter.total.get())?;
         match self.lacking.take() {
             Some(1) => self.skip_metadata(1),
             Some(number) => {
-                let lacks = anyhow::anyhow!("item {number} has no field {}", self.field);
+                let lacks = Flaw::ItemLacksField(number, self.field.to_string());
                 self.found.skip_if_allowed(number, lacks)?;
             }
             None => {}
         }
         match self.text_of(item).transpose() {
             Some(text) => {
-                let member = text.map(|text| vec![crate::crdt::Member::new(text)]);
+                let member = text.map(|text| vec![Member::new(text)]);
                 self.found.take(self.count, member)?;
             }
             None => self.lacking = Some(self.count),
@@ -109,7 +106,7 @@ impl Items<'_, '_> {
         Ok(())
     }
 
-    fn text_of(&mut self, item: Item) -> Result<Option<String>> {
+    fn text_of(&mut self, item: Item) -> Result<Option<String>, Flaw> {
         let fields = match item {
             Item::Text(text) => return Ok(Some(text)),
             Item::Object(fields) => fields,
@@ -118,8 +115,8 @@ impl Items<'_, '_> {
         if let Field::Number(number) = self.field
             && let Some((name, _)) = fields.get(number.get() - 1)
         {
-            if self.found.args.field.is_none() && fields.len() > 1 {
-                note(format_args!(
+            if self.found.options.field.is_none() && fields.len() > 1 {
+                self.found.notes.push(format!(
                     "note: the members are taken from the field {}; --field chooses another",
                     excerpt(name)
                 ));
@@ -132,10 +129,7 @@ impl Items<'_, '_> {
             None => Ok(None),
             Some((_, Value::String(text))) => Ok(Some(text)),
             Some((_, Value::Number(number))) => Ok(Some(number.to_string())),
-            Some(_) => bail!(
-                "field {} is not text: choose one with --field, or pick the list out with jq",
-                self.field
-            ),
+            Some(_) => Err(Flaw::FieldNotText(self.field.to_string())),
         }
     }
 

@@ -1,43 +1,8 @@
 //! Rows of fields, split by white space or as CSV.
 
-use std::{fmt, num::NonZeroUsize, str::FromStr};
-
-use anyhow::{Context, Result, ensure};
 use csv_core::ReadRecordResult;
 
-use super::excerpt;
-use crate::cli::{input::MAX_LINE_LEN, quote::is_padding};
-
-/// Which field of a row, or of a JSON object, is the member.
-#[derive(Clone)]
-pub enum Field {
-    Number(NonZeroUsize),
-    Name(String),
-}
-
-impl Field {
-    pub const FIRST: Self = Self::Number(NonZeroUsize::MIN);
-}
-
-impl FromStr for Field {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Ok(match text.parse() {
-            Ok(number) => Self::Number(NonZeroUsize::new(number).context("fields count from 1")?),
-            Err(_) => Self::Name(text.into()),
-        })
-    }
-}
-
-impl fmt::Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => number.fmt(f),
-            Self::Name(name) => f.write_str(&excerpt(name)),
-        }
-    }
-}
+use super::{error::Flaw, options::Field, quote::is_padding, text::MAX_LINE_LEN};
 
 /// Picks one field out of each row. For a name, the rows up to its header are a title.
 pub struct Column {
@@ -65,7 +30,7 @@ impl Column {
         self.index.is_none()
     }
 
-    pub fn pick<'a>(&mut self, row: &[&'a str]) -> Result<Option<&'a str>> {
+    pub fn pick<'a>(&mut self, row: &[&'a str]) -> Result<Option<&'a str>, Flaw> {
         if let Field::Name(name) = &self.field {
             // Some lists have their header in a comment, and joined files repeat it.
             let is_name = |cell: &&str| {
@@ -89,12 +54,14 @@ impl Column {
         let cell = self.index.and_then(|index| row.get(index).copied());
         let cell = cell.filter(|cell| !cell.is_empty());
         cell.map(Some)
-            .with_context(|| format!("it has no field {}", self.field))
+            .ok_or_else(|| Flaw::NoField(self.field.to_string()))
     }
 
-    pub fn check_found(&self) -> Result<()> {
-        ensure!(!self.lacks_header(), "no header has a field {}", self.field);
-        Ok(())
+    pub fn check_found(&self) -> Result<(), Flaw> {
+        match self.lacks_header() {
+            true => Err(Flaw::NoHeader(self.field.to_string())),
+            false => Ok(()),
+        }
     }
 }
 
@@ -124,7 +91,7 @@ impl Csv {
     }
 
     /// The record that `line` ends, if it ends one.
-    pub fn push(&mut self, line: &str) -> Result<Option<Vec<&str>>> {
+    pub fn push(&mut self, line: &str) -> Result<Option<Vec<&str>>, Flaw> {
         let line = format!("{}\n", line.trim_end_matches(['\r', '\n']));
         let (bytes, fields) = self.unfinished.take().unwrap_or_default();
         let (outcome, _, more_bytes, more_fields) = (self.reader).read_record(
@@ -137,36 +104,25 @@ impl Csv {
             self.unfinished = Some((bytes, fields));
             return Ok(None);
         }
-        ensure!(
-            outcome == ReadRecordResult::Record,
-            "the row is too long, or a quote is not closed"
-        );
+        if outcome != ReadRecordResult::Record {
+            return Err(Flaw::RowTooLong);
+        }
         let mut start = 0;
         let cell = |&end: &usize| {
             let cell = &self.cells[std::mem::replace(&mut start, end)..end];
             // A space after the delimiter keeps the quotes in.
-            Ok(str::from_utf8(cell)?
-                .trim_matches(is_padding)
-                .trim_matches('"'))
+            let cell = str::from_utf8(cell).map_err(|_| Flaw::NotUtf8)?;
+            Ok(cell.trim_matches(is_padding).trim_matches('"'))
         };
         let row: Vec<_> = self.ends[..fields]
             .iter()
             .map(cell)
-            .collect::<Result<_>>()?;
-        for (other, flag) in [(';', "';'"), ('\t', "tab")] {
-            ensure!(
-                self.delimiter != b',' || line.starts_with('#') || !row[0].contains(other),
-                "its first field holds {other:?}; if that separates the fields, use --delimiter {flag}"
-            );
+            .collect::<Result<_, Flaw>>()?;
+        for (mark, flag) in [(';', "';'"), ('\t', "tab")] {
+            if self.delimiter == b',' && !line.starts_with('#') && row[0].contains(mark) {
+                return Err(Flaw::OtherDelimiter { mark, flag });
+            }
         }
         Ok(Some(row))
-    }
-}
-
-pub fn delimiter(text: &str) -> Result<u8> {
-    match text.as_bytes() {
-        b"tab" | b"\t" => Ok(b'\t'),
-        &[mark] if mark.is_ascii_punctuation() && mark != b'"' => Ok(mark),
-        _ => anyhow::bail!("write one punctuation mark, or tab"),
     }
 }

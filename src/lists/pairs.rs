@@ -1,38 +1,41 @@
 //! A key, a tab and a value on each line, each of them quoted as a member would be.
 
 use std::{
-    collections::HashSet,
+    collections::{HashSet, TryReserveError},
     hash::{BuildHasher, RandomState},
-    path::Path,
+    io::Read,
 };
 
-use crate::{crdt::Member, socket::JsonPair};
-use anyhow::{Context, Result, ensure};
-
-use super::{LeftOut, excerpt, lines, mistakes::check_not_an_error_page};
-use crate::cli::{
-    input::{self, Source},
-    output::{count, note},
+use super::{
+    collector::Tally,
+    error::{Flaw, ReadError, excerpt},
+    lines,
+    mistakes::check_not_an_error_page,
     quote::is_padding,
-    upload::Upload,
+    text::{check_pair, check_printable, for_each_line},
 };
+use crate::{crdt::Member, words::count};
 
-/// A comment takes a whole line here, since a value may well hold its marker.
-pub fn read_pairs(path: &Path, comments: &[String]) -> Result<Upload> {
-    let (mut pairs, mut keys, hasher) = (Upload::new("pairs"), HashSet::new(), RandomState::new());
-    let [mut repeated, mut comment_like, mut quoted] = <[LeftOut; 3]>::default();
-    Source::open(path)?.for_each_line(|number, line| {
+/// Hands each key and value of `list` to `keep`. A comment takes a whole line here, since a value
+/// may well hold its marker.
+pub fn read_pairs(
+    list: impl Read,
+    comments: &[String],
+    notes: &mut Vec<String>,
+    mut keep: impl FnMut(Member, Member) -> Result<(), TryReserveError>,
+) -> Result<(), ReadError> {
+    let (mut keys, hasher) = (HashSet::new(), RandomState::new());
+    let [mut repeated, mut comment_like, mut quoted] = <[Tally; 3]>::default();
+    for_each_line(list, |number, line| {
         let start = line.trim_start_matches(is_padding);
         if comments.iter().any(|marker| start.starts_with(marker)) {
             return Ok(());
         }
-        if pairs.count() == 0 {
+        if keys.is_empty() {
             check_not_an_error_page(start)?;
         }
         let (key, value) = pair_in(line.trim_end_matches(['\r', '\n']))?;
-        keys.try_reserve(1)
-            .ok()
-            .context("there is no memory for more: split the file")?;
+        keys.try_reserve(1)?;
         for (lines, is_such) in [
             (&mut repeated, !keys.insert(hasher.hash_one(&key))),
             (&mut comment_like, start.starts_with(['#', ';'])),
@@ -42,7 +45,7 @@ pub fn read_pairs(path: &Path, comments: &[String]) -> Result<Upload> {
                 lines.add(number, || excerpt(&key));
             }
         }
-        pairs.push(&JsonPair::from((key, value)))
+        keep(key, value).map_err(Flaw::from)
     })?;
     for (lines, what) in [
         (
@@ -59,29 +62,25 @@ pub fn read_pairs(path: &Path, comments: &[String]) -> Result<Upload> {
         ),
     ] {
         if let Some((number, key)) = lines.first {
-            note(format_args!(
+            notes.push(format!(
                 "note: {} {what}; first line {number}: {key}",
                 count(lines.count, "line")
             ));
         }
     }
-    Ok(pairs)
+    Ok(())
 }
 
-fn pair_in(line: &str) -> Result<(Member, Member)> {
-    input::check_printable(line)?;
-    let (key, value) = line
-        .split_once('\t')
-        .context("it has no tab between a key and a value")?;
+fn pair_in(line: &str) -> Result<(Member, Member), Flaw> {
+    check_printable(line)?;
+    let (key, value) = line.split_once('\t').ok_or(Flaw::NoTab)?;
     // Spreadsheets pad rows with tabs.
     let value = value.trim_end_matches(is_padding);
-    ensure!(
-        !value.contains('\t'),
-        r"it has more than two columns; for a tab in a value, quote it as in $'a\tb'"
-    );
+    if value.contains('\t') {
+        return Err(Flaw::ExtraColumn);
+    }
     let [key, value] = [key, value].map(|text| lines::plain(text.trim_matches(is_padding), &[]));
-    let key = key?.context("its key is empty; if that is meant, write $''")?;
-    let value =
-        value?.context("it has no value, as a title would; if an empty one is meant, write $''")?;
-    input::check_pair(&key, &value).map(|()| (key, value))
+    let (key, value) = (key?.ok_or(Flaw::NoKey)?, value?.ok_or(Flaw::NoValue)?);
+    check_pair(&key, &value)?;
+    Ok((key, value))
 }

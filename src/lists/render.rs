@@ -3,20 +3,16 @@
 //! Any device can put any text in a set. So only what was parsed, and spelled again here, gets into
 //! a program's file, and no member can become a directive.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::crdt::Member;
-use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
-use crate::cli::{
-    follow::Rows,
-    lists::{
-        Spelling, excerpt,
-        spelling::{self, range_text},
-    },
+use super::{
+    error::excerpt,
     quote::push_row,
+    spelling::{self, Spelling, range_text},
 };
+use crate::crdt::Member;
 
 /// This host, its own networks, and those of providers and VPNs. Popular lists hold them.
 const PRIVATE: [&str; 10] = [
@@ -33,7 +29,7 @@ const PRIVATE: [&str; 10] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+pub enum FileFormat {
     /// As `list` prints it
     Plain,
     /// 0.0.0.0 DOMAIN
@@ -46,18 +42,17 @@ enum Format {
     Nftables,
 }
 
-#[derive(clap::Args)]
+/// How to write a file.
 pub struct Layout {
-    /// Write a file that this program loads as it is
-    #[arg(long, default_value = "plain")]
-    format: Format,
-    /// Write only the members that parse, spelled one way
-    #[arg(long = "as", value_name = "KIND")]
-    spelling: Option<Spelling>,
-    /// Keep private, loopback and link-local ranges in an nftables or nginx file
-    #[arg(long)]
-    allow_private: bool,
+    pub format: FileFormat,
+    /// With this, only the members that parse are written. Every format but the plain one has its own.
+    pub spelling: Option<Spelling>,
+    /// Whether a firewall's file keeps private, loopback and link-local ranges.
+    pub allow_private: bool,
 }
+
+/// A set's members, or a map's keys with their values.
+pub type Rows = BTreeMap<Member, Option<Member>>;
 
 /// What goes into a file.
 pub struct Contents<'a> {
@@ -79,22 +74,19 @@ pub struct Rendered {
 impl Layout {
     fn spelling(&self) -> Option<Spelling> {
         match self.format {
-            Format::Plain => self.spelling,
-            Format::Hosts | Format::Dnsmasq => Some(Spelling::Domain),
-            Format::Nginx | Format::Nftables => Some(Spelling::Ip),
+            FileFormat::Plain => self.spelling,
+            FileFormat::Hosts | FileFormat::Dnsmasq => Some(Spelling::Domain),
+            FileFormat::Nginx | FileFormat::Nftables => Some(Spelling::Ip),
         }
     }
 
     pub fn uses_port(&self) -> bool {
-        self.format == Format::Nftables
+        self.format == FileFormat::Nftables
     }
 
-    pub fn check(&self) -> Result<()> {
-        ensure!(
-            self.spelling.is_none() || self.spelling == self.spelling(),
-            "nftables and nginx files hold addresses, and hosts and dnsmasq files hold domains: leave --as out"
-        );
-        Ok(())
+    /// Whether the spelling is one that the format cannot hold.
+    pub fn contradicts_itself(&self) -> bool {
+        self.spelling.is_some() && self.spelling != self.spelling()
     }
 
     pub fn render(&self, contents: &Contents<'_>) -> Rendered {
@@ -129,12 +121,12 @@ impl Layout {
             ))
         });
         let line = |name: &String| match self.format {
-            Format::Hosts => format!("0.0.0.0 {name}\n"),
-            Format::Dnsmasq => format!("address=/{name}/\n"),
+            FileFormat::Hosts => format!("0.0.0.0 {name}\n"),
+            FileFormat::Dnsmasq => format!("address=/{name}/\n"),
             _ => format!("{name}\n"),
         };
         let mut text: String = names.difference(&exceptions).map(line).collect();
-        if self.format == Format::Dnsmasq {
+        if self.format == FileFormat::Dnsmasq {
             // It blocks whole subtrees, so an exception inside one is sent on to the usual servers.
             let is_inside = |name: &&String| {
                 name.match_indices('.')
@@ -161,7 +153,7 @@ impl Layout {
             spelling::range,
             "exceptions that are no address",
         );
-        let is_firewall = self.format != Format::Plain;
+        let is_firewall = self.format != FileFormat::Plain;
         if is_firewall {
             // A slip such as 0.0.0.0/0 must not lock everyone out.
             let is_too_wide = |range: &mut IpNet| {
@@ -197,8 +189,8 @@ impl Layout {
         kept.dedup();
         let lines = kept.iter().copied().map(range_text);
         match self.format {
-            Format::Nftables => nftables(contents, &kept),
-            Format::Nginx => lines.map(|range| format!("deny {range};\n")).collect(),
+            FileFormat::Nftables => nftables(contents, &kept),
+            FileFormat::Nginx => lines.map(|range| format!("deny {range};\n")).collect(),
             _ => lines.map(|range| range + "\n").collect(),
         }
     }

@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
+use super::{
+    error::{Flaw, excerpt},
+    quote::{is_padding, unquote},
+    spelling,
+};
 use crate::crdt::Member;
-use anyhow::{Context, Result, bail, ensure};
-
-use super::{excerpt, spelling};
-use crate::cli::quote::{is_padding, unquote};
 
 /// The names that a hosts file gives to the machine itself.
 const OWN_NAMES: [&str; 5] = [
@@ -18,22 +19,19 @@ const OWN_NAMES: [&str; 5] = [
 ];
 
 /// The whole line, which may be quoted.
-pub fn plain(line: &str, comments: &[String]) -> Result<Option<Member>> {
+pub fn plain(line: &str, comments: &[String]) -> Result<Option<Member>, Flaw> {
     match (without_comment(line, comments), unquote(line)?) {
         ("", _) => Ok(None),
         (plain, None) => Ok(Some(Member::new(plain))),
-        (_, Some((member, rest))) => {
-            ensure!(
-                without_comment(rest, comments).is_empty(),
-                "it goes on after its closing quote"
-            );
-            Ok(Some(Member::new(member)))
-        }
+        (_, Some((member, rest))) => match without_comment(rest, comments) {
+            "" => Ok(Some(Member::new(member))),
+            _ => Err(Flaw::TextAfterQuote),
+        },
     }
 }
 
 /// The names in `0.0.0.0 ads.example`.
-pub fn hosts(line: &str) -> Result<Vec<Member>> {
+pub fn hosts(line: &str) -> Result<Vec<Member>, Flaw> {
     let mut words = line
         .split('#')
         .next()
@@ -43,11 +41,9 @@ pub fn hosts(line: &str) -> Result<Vec<Member>> {
         return Ok(Vec::new());
     };
     let without_zone = address.split('%').next().unwrap_or_default();
-    ensure!(
-        without_zone.parse::<IpAddr>().is_ok() && words.clone().next().is_some(),
-        "{} is not an address and then names, as in a hosts file",
-        excerpt(line)
-    );
+    if without_zone.parse::<IpAddr>().is_err() || words.clone().next().is_none() {
+        return Err(Flaw::NotHosts(excerpt(line)));
+    }
     let is_own = |name: &str| {
         OWN_NAMES.iter().any(|own| own.eq_ignore_ascii_case(name))
             || name.starts_with("ip6-") && !name.contains('.')
@@ -57,16 +53,16 @@ pub fn hosts(line: &str) -> Result<Vec<Member>> {
 }
 
 /// The domains in `address=/ads.example/0.0.0.0`, `local=/ads.example/` or `server=/ads.example/`.
-pub fn dnsmasq(line: &str) -> Result<Vec<Member>> {
+pub fn dnsmasq(line: &str) -> Result<Vec<Member>, Flaw> {
     let rule = line
         .split_once("=/")
         .and_then(|(option, rest)| Some((option, rest.rsplit_once('/')?)));
-    match rule.with_context(|| format!("{} is not like address=/DOMAIN/", excerpt(line)))? {
+    match rule.ok_or_else(|| Flaw::NotDnsmasq(excerpt(line)))? {
         ("address", (domains, _)) | ("local" | "server", (domains, "")) => {
             let domains = domains.split('/').filter(|domain| !domain.is_empty());
             Ok(domains.map(Member::new).collect())
         }
-        _ => bail!("{} blocks no domain", excerpt(line)),
+        _ => Err(Flaw::BlocksNoDomain(excerpt(line))),
     }
 }
 
