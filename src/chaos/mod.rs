@@ -46,6 +46,7 @@ mod captions;
 mod disk;
 mod draw;
 mod engine;
+mod findings;
 mod format;
 mod group;
 mod judge;
@@ -56,9 +57,7 @@ mod plan;
 mod protocol;
 #[cfg(feature = "peer-base")]
 mod quic;
-// The binary prints its findings with this. It is no part of the API.
-#[doc(hidden)]
-pub mod report;
+pub(crate) mod report;
 mod schedule;
 mod shrink;
 mod step;
@@ -69,6 +68,7 @@ mod world;
 pub use crate::named::UnknownName;
 /// The seeded random numbers that a [`Trial`] hands out.
 pub use fastrand::Rng;
+pub(crate) use findings::Findings;
 pub use format::InvalidSchedule;
 pub use group::Group;
 pub use kinds::{Flaw, Invariant, Maps, Mishap, Topology, Workload};

@@ -163,18 +163,8 @@ impl Schedule {
     }
 
     /// The peers' names, in order: the members, and then any guests.
-    pub fn peers(&self) -> Vec<DeviceName> {
+    pub(super) fn peers(&self) -> Vec<DeviceName> {
         PeerId::all(self.setup.peers).map(PeerId::name).collect()
-    }
-
-    /// Which peers connect to which.
-    pub fn topology(&self) -> Topology {
-        self.setup.topology
-    }
-
-    /// The mistake that is planted in it, if any.
-    pub fn flaw(&self) -> Option<Flaw> {
-        self.setup.flaw
     }
 
     /// How many steps it has.
@@ -193,7 +183,7 @@ impl Schedule {
         self.play(Some(Trace::default()))
     }
 
-    fn play(&self, trace: Option<Trace>) -> (Outcome, Trace) {
+    pub(crate) fn play(&self, trace: Option<Trace>) -> (Outcome, Trace) {
         World::of_engines(self.setup.clone(), trace).play(&self.steps)
     }
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Invariant, Outcome, Schedule, Topology,
+    Invariant, Outcome, Schedule, Topology, Violation,
     plan::LARGEST_FIXED,
-    report::Shrunk,
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Step},
 };
@@ -15,6 +14,14 @@ use crate::{device::DeviceName, faults::FaultSpec};
 const MESSAGE_BUDGET: u64 = 10_000_000;
 /// What a run costs however little it sends.
 const RUN_COST: u64 = 200;
+
+#[derive(Debug)]
+pub(crate) struct Shrunk {
+    pub schedule: Schedule,
+    pub violation: Violation,
+    /// What each of its peers was called before.
+    pub former_names: Vec<DeviceName>,
+}
 
 impl Schedule {
     /// A schedule that breaks the same invariant with as few steps, peers and faults as can be

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Entry, Invariant, Kind, Run,
-    script::{Envelope, Quoted, Step},
+    script::{Envelope, Quoted},
 };
 
 /// The whole lab after one step. It prints as `dotset lab run` shows it.
@@ -95,20 +95,6 @@ pub struct Verdict {
     pub cause: Option<String>,
 }
 
-/// One step, as a space-time diagram needs it. Replicas are given by their index.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Event {
-    /// The step's line.
-    pub text: String,
-    /// The message that it is about, such as `m1`, whichever copy it took.
-    pub message: Option<String>,
-    /// Where it starts: the writer, the message's author, or one end of the link.
-    pub from: usize,
-    /// Where it ends.
-    pub to: usize,
-}
-
 impl Run<'_> {
     /// The lab as it stands.
     pub fn frame(&self) -> Frame {
@@ -124,31 +110,6 @@ impl Run<'_> {
             partitions: self.network.partitions.iter().map(link).collect(),
             invariants: self.verdicts(),
         }
-    }
-
-    /// The steps so far.
-    #[doc(hidden)]
-    pub fn events(&self) -> Vec<Event> {
-        let mut messages = 0..;
-        let event = |&(_, step): &(usize, &Step)| {
-            let (message, from, to) = match *step {
-                Step::Write { at, .. } => (messages.next(), at, at),
-                Step::Duplicate(e) | Step::Deliver(e) | Step::Drop(e) => {
-                    (Some(e.message), self.network.author(e), e.to)
-                }
-                Step::Partition(from, to)
-                | Step::Heal(from, to)
-                | Step::Merge { from, into: to } => (None, from, to),
-                Step::Save(at) | Step::Restore(at) => (None, at, at),
-            };
-            Event {
-                text: step.text(self.names),
-                message: message.map(|message| Envelope::original(message, to).label()),
-                from,
-                to,
-            }
-        };
-        self.taken.iter().map(event).collect()
     }
 
     fn replica(&self, at: usize) -> ReplicaFrame {

@@ -38,6 +38,8 @@ mod judge;
 mod kernel;
 mod kernels;
 mod names;
+#[cfg(feature = "cli")]
+mod narration;
 mod network;
 mod order;
 mod parse;
@@ -57,9 +59,8 @@ pub use sample::Sampling;
 pub use script::{Script, ScriptError};
 pub use setup::{Flaw, KernelKind, Policy, Setup, SetupError};
 
-// What the binary draws its page from. It is no part of the API.
-#[doc(hidden)]
-pub use {frame::Event, script::NarratedStep};
+#[cfg(feature = "cli")]
+pub(crate) use narration::{DiagramStep, NarratedStep};
 
 use crate::{crdt::Writer, faults::Delivery};
 use kernels::{Compact, Flawed, State, Tombstone};

@@ -2,8 +2,6 @@
 
 use std::fmt::{self, Write as _};
 
-use serde::Serialize;
-
 use super::{Flaw, KernelKind, Kind, Policy, Setup, Write, expect::Expect, names::Names};
 
 /// A history: some replicas, their steps, and what to expect on the way.
@@ -16,8 +14,10 @@ pub struct Script {
     pub(super) kernel: Option<KernelKind>,
     pub(super) policy: Option<Policy>,
     pub(super) flaw: Option<Flaw>,
-    pub(super) setup_line: usize,
-    pub(super) intro: String,
+    /// The last line of its setup, to blame if the parts do not go together.
+    pub(crate) setup_line: usize,
+    /// The comment above the `replicas` line.
+    pub(crate) intro: String,
     pub(super) lines: Vec<Line>,
 }
 
@@ -42,39 +42,9 @@ impl Script {
         }
     }
 
-    /// The last line of its [setup](Self::setup), to blame if the parts do not go together.
-    #[doc(hidden)]
-    pub fn setup_line(&self) -> usize {
-        self.setup_line
-    }
-
     /// The replicas' names.
-    pub fn replicas(&self) -> &[String] {
+    pub(crate) fn replicas(&self) -> &[String] {
         self.names.all()
-    }
-
-    /// The comment above the `replicas` line.
-    #[doc(hidden)]
-    pub fn intro(&self) -> &str {
-        &self.intro
-    }
-
-    /// The steps, with the comments around them.
-    #[doc(hidden)]
-    pub fn steps(&self) -> Vec<NarratedStep> {
-        let mut steps = Vec::new();
-        for line in &self.lines {
-            match (&line.item, steps.last_mut()) {
-                (Item::Step(step), _) => steps.push(NarratedStep {
-                    text: step.text(&self.names),
-                    before: line.comment.clone(),
-                    after: String::new(),
-                }),
-                (Item::Expect(_), Some(step)) => append_comment(&mut step.after, &line.comment),
-                (Item::Expect(_), None) => {}
-            }
-        }
-        steps
     }
 }
 
@@ -95,18 +65,6 @@ impl fmt::Display for Script {
             Item::Expect(expect) => writeln!(f, "{}", expect.text(&self.names)),
         })
     }
-}
-
-/// A step, with what its script says about it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct NarratedStep {
-    /// The step's line.
-    pub text: String,
-    /// The comment above it.
-    pub before: String,
-    /// The comments above the `expect` lines that follow it.
-    pub after: String,
 }
 
 /// A script cannot be read, or one of its steps cannot be taken.

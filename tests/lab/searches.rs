@@ -33,6 +33,12 @@ fn sound_labs() -> impl Iterator<Item = Lab> {
         .map(|(kernel, policy)| lab(kernel, policy, None))
 }
 
+/// A printed script has its steps after an empty line.
+fn step_count(found: &Counterexample) -> usize {
+    let text = found.script.to_string();
+    text.split_once("\n\n").unwrap().1.lines().count()
+}
+
 /// The printed script, read back with nothing else to go on, fails in the same way.
 fn assert_replays(found: &Counterexample) {
     let script: Script = found.script.to_string().parse().unwrap();
@@ -54,7 +60,7 @@ fn explore_finds_each_flaw_by_a_shortest_history() {
         assert!(!explored.exhausted);
         let found = explored.counterexample.unwrap();
         assert_eq!(found.violation.invariant, invariant, "{flaw}");
-        assert_eq!(found.script.steps().len(), steps, "{}", found.script);
+        assert_eq!(step_count(&found), steps, "{}", found.script);
         assert_replays(&found);
     }
 }
@@ -115,7 +121,7 @@ fn random_runs_find_each_flaw_shrink_it_and_repeat_from_their_seed() {
             .sample(Sampling::default())
             .unwrap()
             .unwrap_or_else(|| panic!("{flaw} went unnoticed"));
-        assert!(found.script.steps().len() <= 10, "{}", found.script);
+        assert!(step_count(&found) <= 10, "{}", found.script);
         assert_replays(&found);
         assert_eq!(flawed(flaw).sample(Sampling::default()), Ok(Some(found)));
     }
@@ -294,9 +300,7 @@ fn each_order_of_delivery_rules_out_its_own_mistakes_and_no_others() {
         let mut bounds = bounds(replicas, 3, 0);
         bounds.delivery = delivery;
         let explored = lab.explore(bounds).unwrap();
-        let found = explored
-            .counterexample
-            .map(|found| found.script.steps().len());
+        let found = explored.counterexample.map(|found| step_count(&found));
         assert_eq!(
             (found, explored.exhausted),
             (steps, steps.is_none()),

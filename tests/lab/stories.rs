@@ -14,7 +14,7 @@ fn load(path: impl AsRef<Path>) -> Script {
 }
 
 #[test]
-fn every_example_tells_each_step_passes_and_prints_as_a_script_that_means_the_same() {
+fn every_example_passes_and_prints_as_a_script_that_means_the_same() {
     let paths = fs::read_dir(EXAMPLES)
         .unwrap()
         .map(|entry| entry.unwrap().path());
@@ -24,12 +24,6 @@ fn every_example_tells_each_step_passes_and_prints_as_a_script_that_means_the_sa
     assert!(scripts.len() >= 14);
     for path in scripts {
         let script = load(&path);
-        for step in script.steps() {
-            assert!(
-                step.before.ends_with('?') && !step.after.is_empty(),
-                "{path:?}: {step:?}"
-            );
-        }
         let printed: Script = script.to_string().parse().unwrap();
         assert_eq!(printed.to_string(), script.to_string());
         for script in [script, printed] {
@@ -94,10 +88,11 @@ fn each_flaws_story_names_the_invariant_that_it_breaks_first() {
         let frames = frames(&Lab::builtin(script.setup()).unwrap(), &script);
         let mut verdicts = frames.iter().flat_map(|frame| &frame.invariants[..4]);
         let broken = verdicts.find(|verdict| !verdict.holds).unwrap().number;
+        let text = fs::read_to_string(format!("{EXAMPLES}/flaw-{flaw}.lab")).unwrap();
+        let intro = text.lines().take_while(|line| line.starts_with('#'));
+        let intro: String = intro.map(|line| &line[1..]).collect();
         assert!(
-            script
-                .intro()
-                .ends_with(&format!("Watch invariant {broken}.")),
+            intro.ends_with(&format!("Watch invariant {broken}.")),
             "{flaw}"
         );
     }

@@ -2,15 +2,13 @@
 
 mod chart;
 mod diagram;
-mod findings;
 mod run;
 pub mod summary;
 
 use std::fmt::{self, Display, Write};
 
-pub use self::findings::{Failure, Findings, Shrunk, Tracer};
-use self::run::Run;
-use super::{MomentKind, Schedule, kinds::Tested};
+use self::run::{Player, Run};
+use super::{Findings, MomentKind, Schedule, kinds::Tested, shrink::Shrunk};
 use crate::words::{HumanCount, count};
 
 const STYLE: &str = include_str!("report.css");
@@ -29,12 +27,13 @@ impl<T: Display> Display for Escaped<T> {
     }
 }
 
-pub fn page(
-    findings: &Findings,
-    command: Option<&str>,
-    tracer: Tracer,
-) -> Result<String, fmt::Error> {
+pub fn page(findings: &Findings, command: &str, play: Player) -> String {
     let mut page = String::new();
+    whole(&mut page, findings, command, play).expect("a string takes any text");
+    page
+}
+
+fn whole(page: &mut String, findings: &Findings, command: &str, play: Player) -> fmt::Result {
     let verdict = summary::verdict(findings);
     write!(
         page,
@@ -50,32 +49,22 @@ pub fn page(
 "#
     )?;
     // Real peers leave no trace, and would not run the same way again.
-    let shown = (!findings.over_quic).then(|| Run::of(&findings.shown, tracer));
-    header(&mut page, findings, &verdict, command)?;
-    if let Some(shrunk) = findings
-        .failure
-        .as_ref()
-        .and_then(|failure| failure.shrunk.as_ref())
-    {
-        history(&mut page, findings, shrunk, tracer)?;
+    let shown = (!findings.over_quic).then(|| Run::of(&findings.shown, play));
+    header(page, findings, &verdict, command)?;
+    if let Some(shrunk) = &findings.shrunk {
+        history(page, findings, shrunk, play)?;
     }
     if let Some(run) = &shown {
-        convergence(&mut page, &findings.shown, run)?;
+        convergence(page, &findings.shown, run)?;
     }
     page.push_str(r#"<div class="halves">"#);
-    messages(&mut page, findings)?;
-    coverage(&mut page, findings)?;
-    page.push_str("</div></main></html>\n");
-    Ok(page)
+    messages(page, findings)?;
+    coverage(page, findings)?;
+    writeln!(page, "</div></main></html>")
 }
 
-fn header(
-    page: &mut String,
-    findings: &Findings,
-    verdict: &str,
-    command: Option<&str>,
-) -> fmt::Result {
-    let class = match findings.failure {
+fn header(page: &mut String, findings: &Findings, verdict: &str, command: &str) -> fmt::Result {
+    let class = match findings.violation {
         Some(_) => "failed",
         None if findings.stats.converged_runs == 0 => "partial",
         None => "passed",
@@ -84,8 +73,8 @@ fn header(
         page,
         r#"<header class="{class}"><p class="brand">dotset chaos</p><h1 id="verdict">{verdict}</h1><p id="finding">"#
     )?;
-    match &findings.failure {
-        Some(Failure { violation, .. }) => {
+    match &findings.violation {
+        Some(violation) => {
             write!(
                 page,
                 r#"<b id="invariant">{}</b> {}."#,
@@ -104,10 +93,11 @@ fn header(
     if findings.over_quic {
         page.push_str("<p>These were real peers over QUIC. Their messages cannot be seen, so nothing is drawn.</p>");
     }
-    if let Some(command) = command {
-        write!(page, r#"<code id="repeat">{}</code>"#, Escaped(command))?;
-    }
-    writeln!(page, "</header>")
+    writeln!(
+        page,
+        r#"<code id="repeat">{}</code></header>"#,
+        Escaped(command)
+    )
 }
 
 fn convergence(page: &mut String, schedule: &Schedule, run: &Run) -> fmt::Result {
@@ -123,7 +113,7 @@ fn convergence(page: &mut String, schedule: &Schedule, run: &Run) -> fmt::Result
         "<section><h2>Distance from convergence</h2><p>Seed {}: {} peers, {} topology, {}. Each row shows {measure}.</p>",
         schedule.seed(),
         run.peers.len(),
-        schedule.topology(),
+        schedule.setup.topology,
         count(run.operations, "operation"),
     )?;
     chart::draw(page, run)?;
@@ -161,8 +151,8 @@ fn conditions(page: &mut String, schedule: &Schedule, run: &Run) -> fmt::Result 
     page.write_str("</pre></details>")
 }
 
-fn history(page: &mut String, findings: &Findings, shrunk: &Shrunk, tracer: Tracer) -> fmt::Result {
-    let run = Run::of(&shrunk.schedule, tracer);
+fn history(page: &mut String, findings: &Findings, shrunk: &Shrunk, play: Player) -> fmt::Result {
+    let run = Run::of(&shrunk.schedule, play);
     write!(
         page,
         "<section><h2>The smallest history that fails</h2><p>The run was {}. Time runs down, and arrows are messages.",

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::Tracer;
 use crate::{
-    chaos::{Mishap, Moment, MomentKind, Schedule, Trace, Violation},
+    chaos::{Mishap, Moment, MomentKind, Outcome, Schedule, Trace, Violation},
     device::DeviceName,
 };
+
+/// Runs a schedule on whatever was tested, and adds to the trace if it is given one.
+pub type Player<'a> = &'a dyn Fn(&Schedule, Option<Trace>) -> (Outcome, Trace);
 
 pub struct Run {
     pub peers: Vec<DeviceName>,
@@ -16,8 +18,8 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn of(schedule: &Schedule, tracer: Tracer) -> Self {
-        let (outcome, trace) = tracer(schedule);
+    pub fn of(schedule: &Schedule, play: Player) -> Self {
+        let (outcome, trace) = play(schedule, Some(Trace::default()));
         Self {
             peers: schedule.peers(),
             trace,

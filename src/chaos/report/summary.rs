@@ -1,8 +1,7 @@
 //! The findings as text, and as a file to keep.
 
-use super::{Findings, Shrunk};
 use crate::{
-    chaos::{Stats, kinds::Tested},
+    chaos::{Findings, Stats, kinds::Tested, shrink::Shrunk},
     words::{HumanCount, count, table},
 };
 
@@ -18,18 +17,17 @@ pub fn verdict(findings: &Findings) -> String {
     }
 }
 
-pub fn lines(findings: &Findings, command: Option<&str>) -> Vec<String> {
+pub fn lines(findings: &Findings, command: &str) -> Vec<String> {
     let mut lines = vec![verdict(findings)];
     lines.extend(indented(&coverage(findings)));
-    let Some(failure) = &findings.failure else {
+    let Some(violation) = &findings.violation else {
         return lines;
     };
-    let violation = &failure.violation;
     let facts = [
         ("invariant", Some(violation.invariant.to_string())),
         ("dot", violation.dot.clone()),
         ("found", Some(violation.detail.clone())),
-        ("repeat", command.map(String::from)),
+        ("repeat", Some(command.into())),
     ];
     let facts = facts
         .into_iter()
@@ -37,7 +35,7 @@ pub fn lines(findings: &Findings, command: Option<&str>) -> Vec<String> {
     let (seed, seconds) = (findings.shown.seed(), violation.at.as_secs_f64());
     lines.extend([String::new(), format!("seed {seed} fails at {seconds:.3}s")]);
     lines.extend(indented(&facts.collect::<Vec<_>>()));
-    if let Some(shrunk) = &failure.shrunk {
+    if let Some(shrunk) = &findings.shrunk {
         lines.extend([String::new(), shrinkage(findings, shrunk)]);
         let text = shrunk.schedule.to_string();
         let steps = text.lines().skip_while(|line| !line.is_empty()).skip(1);

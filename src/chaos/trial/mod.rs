@@ -16,12 +16,8 @@ pub(super) use self::panics::checked;
 pub(super) use self::panics::take_unnoticed_panic;
 pub use self::report::Report;
 use super::{
-    Mishap, Outcome, Plan, Rng, Schedule, Topology, Trace,
-    draw::Operations,
-    format::ReadOperation,
-    kinds::Tested,
-    operation::Operation,
-    report::{Failure, Findings, Shrunk},
+    Findings, Mishap, Outcome, Plan, Rng, Schedule, Topology, Trace, draw::Operations,
+    format::ReadOperation, kinds::Tested, operation::Operation, report::page,
 };
 use crate::{device::Grant, faults::FaultSpec};
 
@@ -166,43 +162,28 @@ impl<S> Trial<S> {
     /// If there are no seeds, a pinned value is out of range, or the file to replay cannot be read.
     #[track_caller]
     pub fn run(&self) -> Report {
-        let (mut shown, mut seeds) = (or_panic(self.first_schedule()), self.seeds.clone().skip(1));
         let play = |schedule: &Schedule, trace| {
             panics::quietly(|| (self.play)(&self.subject, schedule, trace))
         };
-        let run = |schedule: &Schedule| play(schedule, None).0;
-        let Outcome {
-            mut violation,
-            mut stats,
-        } = run(&shown);
-        let mut runs = 1;
-        while violation.is_none()
-            && self.saved.is_none()
-            && let Some(seed) = seeds.next()
-        {
-            let schedule = or_panic(self.schedule(seed));
-            let outcome = run(&schedule);
-            runs += 1;
-            stats += outcome.stats;
-            violation = outcome.violation;
-            if violation.is_some() {
-                shown = schedule;
+        let run = |schedule| Findings::of_one_run(play(&schedule, None).0, schedule);
+        let mut findings = run(or_panic(self.first_schedule()));
+        for seed in self.seeds.clone().skip(1) {
+            if findings.violation.is_some() || self.saved.is_some() {
+                break;
             }
+            findings = findings.plus(run(or_panic(self.schedule(seed))));
         }
-        let failure = violation.map(|violation| Failure {
-            violation,
-            shrunk: Shrunk::of(&shown, &run),
-        });
-        let findings = Findings {
-            runs,
-            violations: failure.is_some().into(),
-            stats,
-            over_quic: false,
-            shown,
-            failure,
+        findings.shrink(&|schedule| play(schedule, None).0);
+        let seed = findings.shown.seed();
+        let repeat = match &self.saved {
+            Some(file) => format!(".replay({file:?})"),
+            None => format!(".seeds({seed}..{})", seed + 1),
         };
-        let traced = |schedule: &Schedule| play(schedule, Some(Trace::default()));
-        Report::new(findings, self.saved.as_deref(), &traced)
+        Report {
+            html: page(&findings, &repeat, &play),
+            findings,
+            repeat,
+        }
     }
 
     /// The first run, with all that happened in it.

@@ -6,10 +6,7 @@ use std::{
     thread,
 };
 
-use crate::chaos::{
-    Schedule, Stats, Violation,
-    report::{self, Findings, Tracer, summary},
-};
+use crate::chaos::{Findings, Schedule, Stats, Violation, report::summary};
 
 const UNREPEATABLE: &str = "The failure did not happen again, so it was not shrunk. Something differs between runs: \
                             look for a HashMap's order, a real clock, or randomness that is not from the seed.";
@@ -19,27 +16,13 @@ const UNREPEATABLE: &str = "The failure did not happen again, so it was not shru
 #[derive(Debug)]
 #[must_use = "a failure goes unnoticed unless `violation` is looked at"]
 pub struct Report {
-    findings: Findings,
+    pub(super) findings: Findings,
     /// The call that runs the shown schedule again.
-    repeat: String,
-    html: String,
+    pub(super) repeat: String,
+    pub(super) html: String,
 }
 
 impl Report {
-    pub(super) fn new(findings: Findings, replayed: Option<&Path>, trace: Tracer) -> Self {
-        let seed = findings.shown.seed();
-        let repeat = match replayed {
-            Some(file) => format!(".replay({file:?})"),
-            None => format!(".seeds({seed}..{})", seed + 1),
-        };
-        let html = report::page(&findings, Some(&repeat), trace).expect("a string takes any text");
-        Self {
-            findings,
-            repeat,
-            html,
-        }
-    }
-
     /// What the shrunk failure breaks, or `None` if every run passed.
     pub fn violation(&self) -> Option<&Violation> {
         self.findings.smallest().1
@@ -107,10 +90,10 @@ fn file_stem(program: &Path) -> String {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&summary::lines(&self.findings, Some(&self.repeat)).join("\n"))?;
-        match &self.findings.failure {
-            Some(failure) if failure.shrunk.is_none() => write!(f, "\n\n{UNREPEATABLE}"),
-            _ => Ok(()),
+        f.write_str(&summary::lines(&self.findings, &self.repeat).join("\n"))?;
+        if self.findings.violation.is_some() && self.findings.shrunk.is_none() {
+            write!(f, "\n\n{UNREPEATABLE}")?;
         }
+        Ok(())
     }
 }

@@ -1,9 +1,6 @@
 //! The findings as JSON.
 
-use crate::chaos::{
-    Violation,
-    report::{Findings, summary::spread},
-};
+use crate::chaos::{Findings, Violation, report::summary::spread};
 use serde_json::{Value, json};
 
 pub fn json(findings: &Findings, command: &str) -> Value {
@@ -14,11 +11,11 @@ pub fn json(findings: &Findings, command: &str) -> Value {
         .iter()
         .map(|(mishap, &times)| (mishap.name(), times));
     let simulated = |value: Value| (!findings.over_quic).then_some(value);
-    let failure = findings.failure.as_ref().map(|failure| {
-        let mut fields = violation_json(&failure.violation);
+    let failure = findings.violation.as_ref().map(|violation| {
+        let mut fields = violation_json(violation);
         fields["seed"] = findings.shown.seed().into();
         fields["repeat"] = command.into();
-        fields["shrunk"] = json!(failure.shrunk.as_ref().map(|shrunk| {
+        fields["shrunk"] = json!(findings.shrunk.as_ref().map(|shrunk| {
             let mut fields = violation_json(&shrunk.violation);
             fields["steps"] = shrunk.schedule.step_count().into();
             fields["schedule"] = shrunk.schedule.to_string().into();

@@ -14,20 +14,20 @@ use std::{
 
 use crate::{
     chaos::{
-        Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
-        report::{self, Findings, summary},
+        Findings, Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
+        report::{self, summary},
     },
     crdt::Policy,
     faults::FaultSpec,
 };
 use anyhow::{Context, Result, ensure};
-use clap::{
-    builder::{PossibleValuesParser, TypedValueParser},
-    value_parser,
-};
+use clap::value_parser;
 
-use self::runs::Source;
-use super::output;
+use self::runs::Runs;
+use super::{
+    lab::{one_of, one_or_none},
+    output,
+};
 
 const DEFAULT_RUNS: u64 = 100;
 const MAX_RUNS: u64 = 100_000_000;
@@ -82,7 +82,7 @@ struct Pins {
     #[arg(long, value_name = "SPEC", help_heading = PINS)]
     faults: Option<FaultSpec>,
     /// What may happen to peers and links, with commas between
-    #[arg(long, value_name = "LIST", help_heading = PINS, value_delimiter = ',', value_parser = mishap_or_none())]
+    #[arg(long, value_name = "LIST", help_heading = PINS, value_delimiter = ',', value_parser = one_or_none(Mishap::ALL, Mishap::name))]
     mishaps: Vec<Option<Mishap>>,
     /// Which peers connect; more than 17 need mesh
     #[arg(long, value_name = "NAME", help_heading = PINS, value_parser = one_of(Topology::ALL, Topology::name))]
@@ -100,9 +100,8 @@ struct Pins {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.check_report_path()?;
-    let source = args.source()?;
     let began = Instant::now();
-    let findings = runs::run_all(&source, args.quic)?;
+    let findings = args.runs()?.run(args.quic)?;
     if findings.runs > 1 {
         let seconds = began.elapsed().as_secs_f64();
         let rate = findings.runs as f64 / seconds;
@@ -113,21 +112,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let printed = if args.json {
         output::print_json(&json::json(&findings, &command))
     } else {
-        output::print_lines(summary::lines(&findings, Some(&command)))
+        output::print_lines(summary::lines(&findings, &command))
     };
     if let Some(path) = &args.save {
         write(path, summary::saved_schedule(&findings))?;
     }
     if let Some(path) = &args.report {
-        write(
-            path,
-            report::page(&findings, Some(&command), &Schedule::trace)?,
-        )?;
+        write(path, report::page(&findings, &command, &Schedule::play))?;
     }
     match printed {
         // A reader that has had enough must not turn a violation into a pass.
         Err(error) if !output::is_closed_pipe(&error) => Err(error),
-        _ => Ok(super::yes_or_no(findings.failure.is_none())),
+        _ => Ok(u8::from(findings.violation.is_some()).into()),
     }
 }
 
@@ -146,11 +142,11 @@ impl Args {
         Ok(())
     }
 
-    fn source(&self) -> Result<Source> {
+    fn runs(&self) -> Result<Runs> {
         if let Some(path) = &self.replay {
             let schedule =
                 read(path).with_context(|| format!("cannot replay {}", path.display()))?;
-            return Ok(Source::Saved(schedule));
+            return Ok(Runs::Saved(schedule));
         }
         let first = self.seed.unwrap_or(0);
         let runs = self.runs.unwrap_or(if self.seed.is_some() || self.quic {
@@ -161,7 +157,7 @@ impl Args {
         let last = first
             .checked_add(runs - 1)
             .context("the seeds run past 2^64: start at a lower --seed")?;
-        Ok(Source::Drawn(self.pins.plan(), first..=last))
+        Ok(Runs::Drawn(self.pins.plan(), first..=last))
     }
 
     /// The command that repeats the run that `findings` shows.
@@ -197,19 +193,19 @@ impl Args {
 
 impl Pins {
     fn plan(&self) -> Plan {
-        let mut plan = Plan::default();
-        plan.peers = self.peers;
-        plan.guests = self.guests;
-        plan.ops = self.ops;
-        plan.faults = self.faults.clone();
-        plan.mishaps =
-            (!self.mishaps.is_empty()).then(|| self.mishaps.iter().flatten().copied().collect());
-        plan.topology = self.topology;
-        plan.policies = (!self.policies.is_empty()).then(|| self.policies.clone());
-        plan.maps = self.maps;
-        plan.workload = self.workload;
-        plan.flaw = self.flaw;
-        plan
+        let mishaps = self.mishaps.iter().flatten().copied();
+        Plan {
+            peers: self.peers,
+            guests: self.guests,
+            ops: self.ops,
+            faults: self.faults.clone(),
+            mishaps: (!self.mishaps.is_empty()).then(|| mishaps.collect()),
+            topology: self.topology,
+            policies: (!self.policies.is_empty()).then(|| self.policies.clone()),
+            maps: self.maps,
+            workload: self.workload,
+            flaw: self.flaw,
+        }
     }
 }
 
@@ -239,18 +235,6 @@ fn resolved(path: &Path) -> PathBuf {
         .ok()
         .or_else(in_its_folder)
         .unwrap_or(path)
-}
-
-fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
-where
-    T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static> + Copy + Send + Sync,
-{
-    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|word| word.parse::<T>())
-}
-
-fn mishap_or_none() -> impl TypedValueParser<Value = Option<Mishap>> {
-    let names = Mishap::ALL.iter().map(|mishap| mishap.name());
-    PossibleValuesParser::new(names.chain(["none"])).map(|word| word.parse().ok())
 }
 
 fn read(path: &Path) -> Result<Schedule> {

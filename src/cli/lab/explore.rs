@@ -3,7 +3,6 @@
 use std::{
     io::{self, Write},
     process::ExitCode,
-    time::Duration,
 };
 
 use crate::{
@@ -11,11 +10,10 @@ use crate::{
     lab::{Bounds, Exploration, KernelKind, Lab, Policy, Setup},
 };
 use anyhow::ensure;
-use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 
-use super::{Choice, one_of};
-use crate::cli::output::VerdictOutput;
+use super::choice::{Choice, one_of};
+use crate::cli::{output::VerdictOutput, progress::Progress};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -66,25 +64,22 @@ impl Args {
     }
 
     fn bounds(&self) -> Bounds {
-        let mut bounds = Bounds::default();
-        bounds.replicas = self.replicas;
-        bounds.writes = self.writes;
-        bounds.members = self.members;
-        bounds.restores = self.restores;
-        bounds.delivery = self.delivery;
-        bounds.max_states = self.max_states;
-        bounds
+        Bounds {
+            replicas: self.replicas,
+            writes: self.writes,
+            members: self.members,
+            restores: self.restores,
+            delivery: self.delivery,
+            max_states: self.max_states,
+        }
     }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let lab = Lab::builtin(args.setup())?;
-    let spinner = ProgressBar::new_spinner()
-        .with_message("trying every history")
-        .with_finish(ProgressFinish::AndClear);
-    spinner.enable_steady_tick(Duration::from_millis(200));
+    let progress = Progress::new("trying every history");
     let found = lab.explore(args.bounds())?;
-    drop(spinner);
+    drop(progress);
     ensure!(
         found.exhausted || found.counterexample.is_some(),
         "gave up after {} states, with no violation among them: \

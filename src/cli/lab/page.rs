@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use crate::lab::{Event, Flaw, Frame, KernelKind, Lab, Policy, Run, Script, ScriptError};
+use crate::lab::{DiagramStep, Flaw, Frame, KernelKind, Lab, Policy, Run, Script, ScriptError};
 use anyhow::{Context, ensure};
 use axum::{
     Json, Router,
@@ -95,11 +95,11 @@ fn router() -> Result<Router, ScriptError> {
     }
     Ok(router
         .layer(DefaultBodyLimit::max(Script::MAX_BYTES))
-        .layer(map_response(confine)))
+        .layer(map_response(add_security_headers)))
 }
 
 /// Has the browser refuse inline scripts, and every request to anywhere else.
-async fn confine(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let policy = HeaderValue::from_static("default-src 'self'; frame-ancestors 'none'");
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, policy);
@@ -111,7 +111,7 @@ async fn confine(mut response: Response) -> Response {
 #[derive(Serialize)]
 struct Outcome {
     frame: Frame,
-    events: Vec<Event>,
+    events: Vec<DiagramStep>,
     script: String,
 }
 
@@ -175,7 +175,7 @@ async fn play<T: Send + 'static>(
     let answer = spawn_blocking(move || {
         let script: Script = text.parse()?;
         let lab = Lab::builtin(script.setup());
-        let lab = lab.map_err(|error| Refusal::at(script.setup_line(), error.to_string()))?;
+        let lab = lab.map_err(|error| Refusal::at(script.setup_line, error.to_string()))?;
         let mut run = lab.start(&script);
         while run.advance()? {}
         Ok(Json(tell(&script, &run)))
@@ -196,7 +196,7 @@ impl Outcome {
         }
         Self {
             frame: run.frame(),
-            events: run.events(),
+            events: run.diagram_steps(),
             script,
         }
     }

@@ -11,7 +11,7 @@ use crate::lab::{Failure, Frame, Lab, Run, Script, ScriptError, Setup};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::json;
 
-use super::Choice;
+use super::choice::Choice;
 use crate::cli::output::{VerdictOutput, note};
 
 #[derive(Debug, clap::Args)]
@@ -56,11 +56,11 @@ impl From<io::Error> for Stop {
 }
 
 /// Stdout, with a note once the frames have become more than anyone is likely to want.
-struct Metered {
+struct Stdout {
     bytes: usize,
 }
 
-impl Write for Metered {
+impl Write for Stdout {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         const LARGE: usize = 10_000_000;
         if (self.bytes..self.bytes + data.len()).contains(&LARGE) {
@@ -78,7 +78,7 @@ impl Write for Metered {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let mut out = BufWriter::new(Metered { bytes: 0 });
+    let mut out = BufWriter::new(Stdout { bytes: 0 });
     let mut worst = 0;
     for path in &args.files {
         let file = path.to_string_lossy().replace(char::is_control, "\u{fffd}");
@@ -102,7 +102,7 @@ fn run_file(args: &Args, path: &Path, file: &str, out: &mut impl Write) -> Resul
     let script: Script = read(path)?.parse()?;
     let setup = args.choice.overriding(script.setup());
     let lab = Lab::builtin(setup)
-        .map_err(|error| Stop::Script(Some(script.setup_line()), error.to_string()))?;
+        .map_err(|error| Stop::Script(Some(script.setup_line), error.to_string()))?;
     let report = Report {
         file,
         script: &script,

@@ -45,7 +45,7 @@ impl Story {
             intro: intro.into(),
             replicas: script.replicas().to_vec(),
             setup: script.setup(),
-            steps: script.steps(),
+            steps: script.narrated_steps(),
         }
     }
 
@@ -53,7 +53,7 @@ impl Story {
     pub fn loaded(script: &Script) -> Self {
         let note =
             "The page takes the script’s steps. `dotset lab run` also checks its `expect` lines.";
-        let intro = format!("{} {note}", script.intro());
+        let intro = format!("{} {note}", script.intro);
         Self::new("loaded", "Your script", intro.trim_start(), script)
     }
 }
@@ -62,8 +62,29 @@ impl Story {
 pub fn all() -> Result<Vec<Story>, ScriptError> {
     let story = |&(name, text): &(&'static str, &str)| {
         let script: Script = text.parse()?;
-        let (title, intro) = script.intro().split_once(". ").unwrap_or((name, ""));
+        let (title, intro) = script.intro.split_once(". ").unwrap_or((name, ""));
         Ok(Story::new(name, title, intro, &script))
     };
     EXAMPLES.iter().map(story).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_story_asks_before_each_step_and_answers_after_it() {
+        for story in super::all().unwrap() {
+            for step in story.steps {
+                let is_told = step.before.ends_with('?') && !step.after.is_empty();
+                assert!(is_told, "{}: {step:?}", story.name);
+            }
+        }
+    }
+
+    #[test]
+    fn the_menu_has_every_example() {
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+        let paths = files.map(|file| file.unwrap().path());
+        let scripts = paths.filter(|path| path.extension() == Some("lab".as_ref()));
+        assert_eq!(scripts.count(), super::EXAMPLES.len());
+    }
 }
