@@ -79,6 +79,15 @@ impl Device {
         }
     }
 
+    /// The device whose directory is `name`, in the same scratch directory.
+    pub fn beside(&self, name: &str) -> Self {
+        Self {
+            dir: self.scratch().join(name),
+            scratch: self.scratch.clone(),
+            program: THIS_RELEASE.into(),
+        }
+    }
+
     /// The founder of a new group.
     pub fn found(name: &str) -> Self {
         let device = Self::blank();
