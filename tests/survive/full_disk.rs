@@ -165,24 +165,23 @@ fn assert_has_long_list(device: &Device) {
 }
 
 #[test]
-#[ignore = "needs root and release 1"]
-fn a_full_member_between_a_guest_and_release_1_promises_nothing_and_loses_nothing() {
+#[ignore = "needs root"]
+fn a_full_member_between_a_guest_and_another_member_promises_nothing_and_loses_nothing() {
     on_a_small_disk(|disk| {
         let full = device_on(disk);
         let fulls_peer = full.serve(&["--name", "full"]);
-        let old = Device::blank()
-            .under_release1()
-            .join(&full.ok(&["invite", "old"]));
+        let other = full.invite("other");
         let guest = full.invite_with("guest", &["--write", "pairs", "--read", "dns"]);
-        let (olds_peer, guests_peer) = (old.serve(&[]), guest.serve(&[]));
-        old.ok(&["add", "keys", "hidden"]);
-        old.ok(&["wait"]);
+        let others_peer = other.serve(&["--faults", "block=guest"]);
+        let guests_peer = guest.serve(&[]);
+        other.ok(&["add", "keys", "hidden"]);
+        other.ok(&["wait"]);
         guest.ok(&["wait"]);
 
         let ballast = fill(disk);
         put_long_list(&guest).ok();
         eventually("status says so", || full.ok(&["status"]).contains(NO_SPACE));
-        old.ok(&["add", "dns", "unsaved"]);
+        other.ok(&["add", "dns", "unsaved"]);
         eventually("reads go on", || full.list("dns") == ["unsaved"]);
         assert_eq!(guest.run(&["wait", "--timeout", "2s"]).code, Some(1));
         assert!(guest.list("dns").is_empty());
@@ -190,13 +189,13 @@ fn a_full_member_between_a_guest_and_release_1_promises_nothing_and_loses_nothin
         drop((fulls_peer, guests_peer));
         fs::remove_file(ballast).unwrap();
         // The disk may have filled before it had saved that address.
-        let fulls_peer = full.serve(&["--peer", &olds_peer.address.to_string()]);
+        let fulls_peer = full.serve(&["--peer", &others_peer.address.to_string()]);
         let _guests_peer = guest.serve(&["--peer", &fulls_peer.address.to_string()]);
-        for device in [&full, &guest, &old] {
+        for device in [&full, &guest, &other] {
             device.ok(&["wait", "--timeout", "50s"]);
         }
-        olds_peer.stop();
-        for member in [&full, &old.under_this_release()] {
+        others_peer.stop();
+        for member in [&full, &other] {
             assert_has_long_list(member);
             assert_eq!(member.list("keys"), ["hidden"]);
         }

@@ -17,7 +17,7 @@ use crate::{
     support::{Device, Process},
 };
 
-const TESTS: usize = 13;
+const TESTS: usize = 12;
 const ATTEMPTS_PER_KILL: usize = 100;
 /// More than one commit's worth.
 const BULK: usize = 12_000;
@@ -273,7 +273,7 @@ fn kill_first_syncs(invite: impl Fn(&Device, &str) -> Device) {
         for device in [&source, &newcomer] {
             assert!(members(device, "bulk") == all);
             assert_eq!(members(device, "newcomers"), newcomers);
-            assert_eq!(Vec::from_iter(noted(&device.under_this_release())), ["key"]);
+            assert_eq!(Vec::from_iter(noted(device)), ["key"]);
         }
         assert_eq!(source.list("keys"), ["hidden"]);
         cut_short
@@ -289,16 +289,6 @@ fn a_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
 fn a_guests_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
     let rights = ["--read", "bulk", "--read", "set", "--add", "newcomers"];
     kill_first_syncs(|source, name| source.invite_with(name, &rights));
-}
-
-#[test]
-#[ignore = "needs release 1"]
-fn a_first_sync_of_release_1_with_either_end_killed_loses_nothing_on_either_side() {
-    kill_first_syncs(|source, name| {
-        Device::blank()
-            .under_release1()
-            .join(&source.ok(&["invite", name]))
-    });
 }
 
 #[test]

@@ -1,8 +1,6 @@
-//! Four members, one of release 1 and a guest, under faults, churn and restarts, for as long as
-//! `DOTSET_SOAK` says.
+//! Five members and a guest, under faults, churn and restarts, for as long as `DOTSET_SOAK` says.
 //!
 //! ```sh
-//! export DOTSET_RELEASE1=$(.ci/release1 build)
 //! DOTSET_SOAK=20m cargo test --release --test survive soak -- --ignored --nocapture
 //! ```
 //!
@@ -10,7 +8,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env, fs,
+    fs,
     path::PathBuf,
     process::Command,
     thread,
@@ -26,10 +24,9 @@ use crate::{
 };
 
 const PEERS: usize = 6;
-const RELEASE_1: usize = 4;
 const GUEST: usize = 5;
 const RIGHTS: &str = "--write owned* --write contested --add expiring --write pairs";
-/// Each peer but that of release 1 has this many keys of its own in a map.
+/// Each peer has this many keys of its own in a map.
 const OWN_PAIRS: u32 = 20;
 /// Each peer has this many keys of its own, so the last write to one decides it. They are few
 /// enough to be all in use within the first quarter of a long run.
@@ -53,13 +50,13 @@ const FAULTS: [&str; 5] = [
 
 struct Peer {
     device: Device,
-    binary: PathBuf,
     serving: Option<Serving>,
 }
 
 impl Peer {
     fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.binary);
+        let binary: PathBuf = setting("DOTSET_SOAK_BINARY", env!("CARGO_BIN_EXE_dotset"));
+        let mut command = Command::new(binary);
         command.arg("--dir").arg(&self.device.dir).args(args);
         command
     }
@@ -72,8 +69,8 @@ impl Peer {
         self.ok(&["list", set]).lines().map(String::from).collect()
     }
 
-    fn wait(&self) {
-        self.ok(&["wait", "--peers", "4", "--timeout", "50s"]);
+    fn wait(&self, peers: &str) {
+        self.ok(&["wait", "--peers", peers, "--timeout", "50s"]);
     }
 
     /// Each entry has the author and the note of the peer that its member names.
@@ -81,7 +78,7 @@ impl Peer {
         let rows: Value = self.ok(&["list", set, "--long", "--json"]).parse().unwrap();
         for row in rows.as_array().unwrap() {
             let owner = row["member"].as_str().unwrap().split('/').nth(1).unwrap();
-            let name = (owner != RELEASE_1.to_string()).then(|| format!("peer-{owner}"));
+            let name = format!("peer-{owner}");
             assert_eq!(json!([row["by"], row["note"]]), json!([name, name]));
         }
     }
@@ -146,12 +143,6 @@ impl Soak {
             let name = format!("peer-{number}");
             let mut peer = Peer {
                 device: Device::blank(),
-                binary: match number {
-                    RELEASE_1 => env::var_os("DOTSET_RELEASE1")
-                        .expect("DOTSET_RELEASE1")
-                        .into(),
-                    _ => setting("DOTSET_SOAK_BINARY", env!("CARGO_BIN_EXE_dotset")),
-                },
                 serving: None,
             };
             let mut invite = vec!["invite", &name];
@@ -181,7 +172,7 @@ impl Soak {
         let verb = if self.rng.bool() { "add" } else { "remove" };
         let name = format!("peer-{at}");
         self.writes += 1;
-        if at != RELEASE_1 && self.rng.u8(..5) == 0 {
+        if self.rng.u8(..5) == 0 {
             return self.write_pair(at, &name);
         }
         let (mut command, prefix, keys) = match self.rng.u8(..4) {
@@ -191,7 +182,7 @@ impl Soak {
             _ => (vec!["add", "expiring", "--ttl", "2s"], 0, EXPIRING_KEYS),
         };
         let set = command[1];
-        if command[0] == "add" && at != RELEASE_1 {
+        if command[0] == "add" {
             command.extend(["--note", &name]);
         }
         let members: Vec<_> = (0..MEMBERS_PER_WRITE)
@@ -250,7 +241,9 @@ impl Soak {
         }
         // No member waits for the guest, so it waits before them for its writes, and after for theirs.
         let (members, guest) = (&self.peers[..GUEST], &self.peers[GUEST]);
-        [guest].into_iter().chain(&self.peers).for_each(Peer::wait);
+        guest.wait("5");
+        members.iter().for_each(|member| member.wait("4"));
+        guest.wait("5");
         let contested = self.peers[0].list("contested");
         assert!(contested.is_subset(&self.ever_contested));
         for peer in &self.peers {
@@ -265,7 +258,7 @@ impl Soak {
             .iter()
             .map(|(key, value)| format!("{key}\t{value}"));
         let pairs = BTreeSet::from_iter(pairs);
-        for peer in self.of_this_release() {
+        for peer in &self.peers {
             assert_eq!(peer.list("pairs:map"), pairs);
             peer.check_notes("pairs:map");
             peer.check_notes("owned");
@@ -278,7 +271,8 @@ impl Soak {
                 .unwrap()
                 .iter()
                 .filter(|it| it["in_sync"] == true);
-            in_sync.count() == 4 && members.iter().map(digest).collect::<BTreeSet<_>>().len() == 1
+            in_sync.count() == members.len()
+                && members.iter().map(digest).collect::<BTreeSet<_>>().len() == 1
         });
         assert!(members.iter().all(|member| member.list("keys").len() == 1));
         assert!(!guest.device.any_file_holds("hidden") && guest.status()["taken_back"] == 0);
@@ -287,14 +281,10 @@ impl Soak {
         let log = self.peers[0].ok(&["log", "pairs:map", "--since", "7d"]);
         assert!(pairs.iter().all(|pair| log.contains(&format!("{pair}\t"))));
     }
-
-    fn of_this_release(&self) -> impl Iterator<Item = &Peer> {
-        self.peers[..RELEASE_1].iter().chain([&self.peers[GUEST]])
-    }
 }
 
 #[test]
-#[ignore = "needs Linux, release 1 and time"]
+#[ignore = "needs Linux and time"]
 fn six_peers_level_off_and_lose_nothing() {
     let length: Duration = setting::<humantime::Duration>("DOTSET_SOAK", "5s").into();
     let disturb_every = (length / 20).min(Duration::from_secs(3));
@@ -310,11 +300,7 @@ fn six_peers_level_off_and_lose_nothing() {
             thread::sleep(PACE);
         }
         let steady = soak.peers[0].usage().expect("the first peer is running");
-        let peak = Usage::peak(
-            soak.of_this_release()
-                .filter_map(Peer::usage)
-                .chain([steady]),
-        );
+        let peak = Usage::peak(soak.peers.iter().filter_map(Peer::usage).chain([steady]));
         println!(
             "{:5.0?}: first {steady:?}, peak {peak:?}",
             started.elapsed()
