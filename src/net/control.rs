@@ -6,9 +6,11 @@ use std::net::SocketAddr;
 use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
-use super::fleet::Sighting;
-use crate::trust::{
-    Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation, address::Contact,
+use crate::{
+    sync::Sighting,
+    trust::{
+        Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation, address::Contact,
+    },
 };
 
 /// The most of a reason that is sent or kept, in characters.
@@ -37,8 +39,6 @@ pub(super) enum ControlMessage {
     Moved(Vec<SocketAddr>),
     /// The sender has met another peer that runs under the receiver's name.
     Twin,
-    /// The names of the sender's features. It comes before `Ready`, and release 1 sends none.
-    Features(Vec<String>),
     Replacement(Replacement),
     Forgetting(Forgetting),
     Access(KnownAccess),
@@ -46,8 +46,6 @@ pub(super) enum ControlMessage {
 }
 
 impl ControlMessage {
-    const KINDS: u8 = 11;
-
     /// Those that go before `Ready`, and the rest.
     pub fn from_gossip(gossip: Gossip) -> (Vec<Self>, Vec<Self>) {
         let first = gossip.revocations.into_iter().map(Self::Revocation);
@@ -63,12 +61,8 @@ impl ControlMessage {
         postcard::to_stdvec(self).expect("control messages hold nothing that postcard refuses")
     }
 
-    /// `None` for a kind from a later release. Such a release may also append fields.
-    pub fn decode(frame: &[u8]) -> Result<Option<Self>, postcard::Error> {
-        match frame.first() {
-            Some(Self::KINDS..) => Ok(None),
-            _ => postcard::take_from_bytes(frame).map(|(message, _)| Some(message)),
-        }
+    pub fn decode(frame: &[u8]) -> Result<Self, postcard::Error> {
+        postcard::from_bytes(frame)
     }
 }
 
@@ -84,6 +78,9 @@ pub(super) enum Farewell {
     /// The closer keeps another peer that runs under the receiver's name.
     Twin,
     Misbehaved(String),
+    /// The receiver speaks only an older protocol. It travels as `Misbehaved`, whose text every
+    /// version shows in its status.
+    OlderVersion,
 }
 
 impl Farewell {
@@ -101,6 +98,10 @@ impl Farewell {
             }
             Self::Twin => (4, Vec::new()),
             Self::Misbehaved(reason) => (5, reason.clone().into_bytes()),
+            Self::OlderVersion => (
+                5,
+                b"this device runs an older version of dotset: upgrade it".into(),
+            ),
             Self::Excluded(Exclusion::Replaced(proof)) => {
                 (6, postcard::to_stdvec(proof).unwrap_or_default())
             }
@@ -113,9 +114,7 @@ impl Farewell {
             1 => Self::Redundant,
             2 => Self::Evicted,
             3 => match ControlMessage::decode(&close.reason) {
-                Ok(Some(ControlMessage::Revocation(proof))) => {
-                    Self::Excluded(Exclusion::Revoked(proof))
-                }
+                Ok(ControlMessage::Revocation(proof)) => Self::Excluded(Exclusion::Revoked(proof)),
                 _ => Self::Leaving,
             },
             4 => Self::Twin,
@@ -132,12 +131,12 @@ pub(super) fn shortened(reason: &str) -> String {
     reason.chars().take(MAX_REASON).collect()
 }
 
-/// A frame of the control stream.
+/// For the fuzzer: decodes a frame of the control stream, and encodes it again.
 pub fn recode_control(frame: &[u8]) -> Option<Vec<u8>> {
-    Some(ControlMessage::decode(frame).ok()??.encode())
+    Some(ControlMessage::decode(frame).ok()?.encode())
 }
 
-/// The first byte is the close code, and the rest the reason.
+/// The same for a [`Farewell`]. The first byte is the close code, and the rest the reason.
 pub fn recode_farewell(bytes: &[u8]) -> Option<Vec<u8>> {
     let (&code, reason) = bytes.split_first()?;
     let close = ApplicationClose {

@@ -14,7 +14,7 @@ use super::{
     Notice, Problem,
     control::{Farewell, shortened},
     link::Ending,
-    report::NO_ADDRESS,
+    problem::NO_ADDRESS,
 };
 use crate::device::DeviceName;
 
@@ -31,6 +31,7 @@ impl Ending {
             Said(Redundant) | Heard(Redundant) => return None,
             Said(Evicted) | Heard(Evicted) => Problem::NotNeighbour,
             Said(Excluded(proof)) | Heard(Excluded(proof)) => Problem::from_exclusion(proof, name),
+            Said(OlderVersion) | Heard(OlderVersion) => Problem::OlderVersion,
             Said(Twin) => Problem::RunningTwice,
             Heard(Twin) => Problem::ThisDeviceRunningTwice,
             Said(Misbehaved(reason)) => Problem::Misbehaved {
@@ -91,8 +92,8 @@ pub(super) enum Topic {
 }
 
 impl Topic {
-    /// Whether nothing tells when the matter is over, so that it is forgotten in time.
-    fn fades(&self) -> bool {
+    /// Whether the notice is dropped after a time, since no event withdraws it.
+    fn expires(&self) -> bool {
         matches!(self, Self::Twin | Self::Stranger(_))
     }
 
@@ -111,28 +112,42 @@ pub(super) struct Diagnoses {
 }
 
 impl Diagnoses {
+    /// [`Problem::OlderVersion`] is neither replaced nor forgotten: a later try that fails says
+    /// nothing of the device's version, and over a byte stream there may be no later try.
     pub fn note_problem(&mut self, name: &DeviceName, problem: Problem) {
-        if self.problem(name) != Some(&problem) {
+        if self.problem(name) == Some(&Problem::OlderVersion) {
+            return;
+        }
+        if problem == Problem::OlderVersion {
+            tracing::warn!(device = %name, "{problem}");
+        } else if self.problem(name) != Some(&problem) {
             tracing::debug!(device = %name, "{problem}");
         }
         self.problems
             .insert(name.clone(), (problem, Instant::now()));
     }
 
+    /// The device has shown that it speaks this version of the protocol.
+    pub fn note_same_version(&mut self, name: &DeviceName) {
+        if self.problem(name) == Some(&Problem::OlderVersion) {
+            self.problems.remove(name);
+        }
+    }
+
     /// A connection disproves every problem but those that can come with one.
     pub fn note_connected(&mut self, name: &DeviceName) {
-        if self.suspicion(name).is_none() {
+        if self.problem_while_connected(name).is_none() {
             self.problems.remove(name);
         }
     }
 
     pub fn problem(&self, name: &DeviceName) -> Option<&Problem> {
         let (problem, at) = self.problems.get(name)?;
-        (at.elapsed() < REMEMBERED_FOR).then_some(problem)
+        (*problem == Problem::OlderVersion || at.elapsed() < REMEMBERED_FOR).then_some(problem)
     }
 
     /// A problem that is worth showing even while the device is connected.
-    pub fn suspicion(&self, name: &DeviceName) -> Option<&Problem> {
+    pub fn problem_while_connected(&self, name: &DeviceName) -> Option<&Problem> {
         self.problem(name).filter(|problem| {
             matches!(
                 problem,
@@ -175,5 +190,5 @@ impl Diagnoses {
 }
 
 fn is_current(topic: &Topic, posted: Instant) -> bool {
-    !topic.fades() || posted.elapsed() < REMEMBERED_FOR
+    !topic.expires() || posted.elapsed() < REMEMBERED_FOR
 }

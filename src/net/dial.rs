@@ -18,7 +18,7 @@ use super::{
 use crate::{
     device::DeviceName,
     sync::Backoff,
-    trust::{Cursor, Error, Exclusion, address},
+    trust::{Error, Exclusion, GossipCursor, address},
 };
 
 /// Each address has this head start on the next, so that usually only one handshake is made.
@@ -97,7 +97,7 @@ impl Dialler {
     /// Tells the mesh what the roster learns, and does what the mesh decides.
     pub async fn keep_neighbours(self) {
         let roster = &self.local.roster;
-        let (mut changes, mut cursor) = (roster.changes(), Cursor::default());
+        let (mut changes, mut cursor) = (roster.changes(), GossipCursor::default());
         while !self.local.is_excluded() {
             let gossip = roster.gossip_since(&mut cursor);
             let deadline = {
@@ -153,7 +153,7 @@ impl Dialler {
     }
 
     /// Tries a given address for as long as the peer runs, whenever the device there is not connected.
-    pub async fn pursue_peer(self, peer: PeerAddress, mut rng: fastrand::Rng) {
+    pub async fn keep_dialling(self, peer: PeerAddress, mut rng: fastrand::Rng) {
         let topic = Topic::Peer(peer.to_string());
         let mut backoff = Backoff::SHORTEST;
         while !self.local.is_excluded() {
@@ -228,17 +228,11 @@ impl Dialler {
 
     /// Hangs up on a device, and remembers where it is.
     fn hang_up(&self, session: &Session) {
-        let (name, address) = (&session.key.name, session.control.address());
         match self.local.roster.exclusion_between(&session.key) {
             Some(proof) => _ = session.control.close(Farewell::Excluded(proof)),
             None => {
                 session.control.close(Farewell::Redundant);
-                if session.grant.is_none()
-                    && !self.local.roster.addresses_of(name).contains(&address)
-                {
-                    self.local.roster.note_seen(name, address);
-                    self.local.hint(name);
-                }
+                session.remember_address();
             }
         }
     }
@@ -322,7 +316,7 @@ impl Dialler {
             .unwrap_or(Err(None))
         {
             Err(Some(problem)) => Attempt::Refused(problem),
-            Err(None) if self.socket.take_narrow(address) => {
+            Err(None) if self.socket.take_mtu_too_small(address) => {
                 Attempt::Refused(Problem::MtuTooSmall { address })
             }
             Err(None) => Attempt::Silent,
@@ -337,12 +331,12 @@ impl Dialler {
             // Only the hellos can tell this peer from another under its name.
             Ok(session) if session.is_own_name() => match session.start().await {
                 None => Attempt::ReachedSelf,
-                Some(Problem::RunningTwice | Problem::ThisDeviceRunningTwice) => {
-                    Attempt::Refused(Problem::AnotherDevice {
-                        address,
-                        name: self.local.roster.identity().name().clone(),
-                    })
-                }
+                Some(
+                    Problem::RunningTwice | Problem::ThisDeviceRunningTwice | Problem::OlderVersion,
+                ) => Attempt::Refused(Problem::AnotherDevice {
+                    address,
+                    name: self.local.roster.identity().name().clone(),
+                }),
                 Some(_) => Attempt::Silent,
             },
             Ok(session) if wanted.is_some_and(|name| *name != session.key.name) => {

@@ -13,7 +13,7 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::{
     control::{ControlMessage, Farewell},
-    report::NO_ADDRESS,
+    problem::NO_ADDRESS,
 };
 use crate::{device::DeviceName, sync::Guest, trust::address};
 
@@ -53,7 +53,7 @@ pub(crate) struct LinkControl {
     farewell: Arc<OnceLock<Farewell>>,
 }
 
-/// How a connection ended.
+/// How a connection ended: this side said farewell, heard the other's, or neither.
 #[derive(Clone, Debug)]
 pub(super) enum Ending {
     Said(Farewell),
@@ -201,18 +201,12 @@ pub(crate) struct FrameReceiver {
 }
 
 impl FrameReceiver {
-    /// The next control message that this release knows.
     pub(super) async fn recv_control(&mut self) -> Result<ControlMessage, Closed> {
         const MALFORMED: &str = "a control message was malformed";
-        loop {
-            // Frames that are already buffered would never make this task yield.
-            tokio::task::consume_budget().await;
-            match ControlMessage::decode(&self.recv().await?) {
-                Ok(Some(message)) => return Ok(message),
-                Ok(None) => {}
-                Err(_) => return Err(self.control.close(Farewell::misbehaved(MALFORMED))),
-            }
-        }
+        // Frames that are already buffered would never make this task yield.
+        tokio::task::consume_budget().await;
+        ControlMessage::decode(&self.recv().await?)
+            .map_err(|_| self.control.close(Farewell::misbehaved(MALFORMED)))
     }
 
     /// The next frame. Cancel-safe.

@@ -14,9 +14,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{Link, Notice, control::RunId, diagnosis::Topic, fleet::Fleet, neighbours::Neighbours};
+use super::{Link, Notice, control::RunId, diagnosis::Topic, neighbours::Neighbours};
 use crate::{
     device::DeviceName,
+    sync::Fleet,
     trust::{Error, Explain, Roster},
 };
 
@@ -27,6 +28,7 @@ const SAVE_RETRY: Duration = Duration::from_secs(2);
 pub(super) struct Local {
     pub roster: Roster,
     pub run: RunId,
+    /// How many hellos this run has sent, which numbers them.
     pub hellos: AtomicU64,
     /// Where this device says that it listens.
     pub addresses: watch::Sender<Vec<SocketAddr>>,

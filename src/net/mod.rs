@@ -3,19 +3,20 @@
 //! A [`Network`] dials and accepts the group's devices, and hands each connection over as a `Link`
 //! once both sides have said hello and exchanged revocations. `dial`, `accept`, `discovery` and
 //! `tunnel` make connections, `session` runs each one, and `local` holds what the sessions share.
-//! `fleet` knows which devices are running. `docs/formats.md` has the formats.
+//! `diagnosis` remembers what went wrong. `docs/trust.md` has the formats.
 
 mod accept;
 mod control;
 mod diagnosis;
 mod dial;
 mod discovery;
-mod fleet;
 mod link;
 mod local;
 mod neighbours;
 mod network;
+mod notice;
 mod peer_address;
+mod problem;
 mod report;
 mod session;
 mod socket;
@@ -27,9 +28,11 @@ mod tls;
 mod tunnel;
 
 pub use control::{recode_control, recode_farewell};
-pub(crate) use fleet::{Health, TICK};
 pub(crate) use link::{Closed, FrameReceiver, FrameSender, Link, LinkControl};
 pub(crate) use network::{NetConfig, Network};
+pub use notice::Notice;
+pub use problem::Problem;
 pub(crate) use report::DeviceReport;
-pub use report::{Notice, Problem};
 pub use tunnel::StreamLink;
+
+pub(crate) use crate::sync::{FLEET_TICK as TICK, Health};

@@ -19,14 +19,13 @@ use super::{
     DeviceReport, LinkControl, Problem,
     control::{Farewell, RunId},
     diagnosis::Diagnoses,
-    fleet::{Fleet, Health, Part, Parting, Sighting},
     link::Ending,
-    report::NO_ADDRESS,
+    problem::NO_ADDRESS,
     tls::IDLE_TIMEOUT_MS,
 };
 use crate::{
     device::DeviceName,
-    sync::{Mesh, MeshAction},
+    sync::{Fleet, Health, Mesh, MeshAction, Parting, Sighting},
 };
 
 /// The most guests that are connected at once. The rest of the connections are kept for members.
@@ -123,14 +122,9 @@ impl Neighbours {
         Ok(())
     }
 
-    pub fn admit(
-        &mut self,
-        name: &DeviceName,
-        newcomer: Neighbour,
-        part: Part,
-    ) -> Result<(), Farewell> {
+    pub fn admit(&mut self, name: &DeviceName, newcomer: Neighbour) -> Result<(), Farewell> {
         self.check_newcomer(name, &newcomer)?;
-        self.fleet.handle_connected(name, part);
+        self.fleet.handle_connected(name, newcomer.is_guest);
         let run = newcomer.run;
         let older = self.connection(name).cloned();
         if newcomer.is_guest {
@@ -219,6 +213,9 @@ impl Neighbours {
     }
 
     pub fn handle_sighting(&mut self, from: &DeviceName, sighting: Sighting) {
+        if !self.guests.contains_key(from) {
+            self.diagnoses.note_same_version(&sighting.name);
+        }
         (self.fleet).handle_sighting(from, sighting, self.started.elapsed());
     }
 
@@ -244,12 +241,12 @@ impl Neighbours {
         }
     }
 
-    /// Adds what the group knows of a device, after [`complete`](Self::complete).
+    /// Adds what the group knows of a device, after [`add_connection`](Self::add_connection).
     pub fn add_news(&self, report: &mut DeviceReport) {
         let now = self.started.elapsed();
         report.news = self.fleet.news_of(&report.name, now);
         match (&report.problem, &report.news.via) {
-            (Some(Problem::NotNeighbour), None) if self.fleet.misses(&report.name, now) => {
+            (Some(Problem::NotNeighbour), None) if self.fleet.is_overdue(&report.name, now) => {
                 report.problem = Some(Problem::NotHeard)
             }
             (Some(problem), Some(_)) if problem.is_not_found() => {
@@ -259,8 +256,8 @@ impl Neighbours {
         }
     }
 
-    /// Adds what the network knows to what the roster does.
-    pub fn complete(&self, report: &mut DeviceReport) {
+    /// Adds the device's connection, or why it has none, to what the roster knows of it.
+    pub fn add_connection(&self, report: &mut DeviceReport) {
         if report.problem == Some(Problem::Revoked) {
             return;
         }
@@ -268,18 +265,21 @@ impl Neighbours {
             control, is_guest, ..
         }) = self.get(&report.name)
         {
-            // Release 1 can invite a guest's name as a member, and then this is what it may do.
+            // The roster may know the name as a guest's, but its certificate decides.
             report
                 .access
                 .take_if(|access| access.grant().is_some() && !is_guest);
             report.connected = true;
             report.address = Some(control.address()).filter(|at| *at != NO_ADDRESS);
             report.rtt = Some(control.connection.rtt());
-            report.problem = self.diagnoses.suspicion(&report.name).cloned();
+            report.problem = self
+                .diagnoses
+                .problem_while_connected(&report.name)
+                .cloned();
         } else if let Some(problem) = self
             .diagnoses
             .problem(&report.name)
-            .filter(|problem| is_of_note(report, problem))
+            .filter(|problem| is_worth_reporting(report, problem))
         {
             report.problem = Some(problem.clone());
         } else if self.mesh.is_full_mesh() {
@@ -305,7 +305,7 @@ impl Neighbours {
 }
 
 /// A guest comes and goes as it likes, so its mere absence is no problem.
-fn is_of_note(report: &DeviceReport, problem: &Problem) -> bool {
+fn is_worth_reporting(report: &DeviceReport, problem: &Problem) -> bool {
     let is_absence = matches!(
         problem,
         Problem::Unreachable { .. } | Problem::NoAddress | Problem::NoStream

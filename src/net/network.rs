@@ -12,13 +12,13 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use super::{
-    DeviceReport, Health, Link, Notice, Problem, StreamLink, accept, control::Farewell,
-    dial::Dialler, discovery, link::GOODBYE_TIMEOUT, local::Local, peer_address::PeerAddress,
-    report::NO_ADDRESS, socket::Socket, tls, tunnel,
+    DeviceReport, Link, Notice, Problem, StreamLink, accept, control::Farewell, dial::Dialler,
+    discovery, link::GOODBYE_TIMEOUT, local::Local, peer_address::PeerAddress, problem::NO_ADDRESS,
+    socket::Socket, tls, tunnel,
 };
 use crate::{
     device::DeviceName,
-    sync::MAX_NEIGHBOURS,
+    sync::{Health, MAX_NEIGHBOURS},
     trust::{Error, Roster, address},
 };
 
@@ -98,7 +98,7 @@ impl Network {
         };
         (network.local.roster).set_listen(network.local_addr().unwrap_or(NO_ADDRESS));
         for peer in peers {
-            network.pursue(peer);
+            network.add_peer(peer);
         }
         Ok((network, arrivals))
     }
@@ -109,16 +109,16 @@ impl Network {
 
     /// Tries `HOST[:PORT]` from now on. Says whether there is a UDP socket to try it with.
     pub(crate) fn connect(&self, peer: &str) -> Result<bool, Error> {
-        self.pursue(peer.parse()?);
+        self.add_peer(peer.parse()?);
         Ok(self.dialler.is_some())
     }
 
-    fn pursue(&self, peer: PeerAddress) {
+    fn add_peer(&self, peer: PeerAddress) {
         let mut given = self.given.lock();
         if let Some(dialler) = self.dialler.clone().filter(|_| !given.contains(&peer)) {
             given.push(peer.clone());
             let rng = fastrand::Rng::with_seed(self.seed ^ given.len() as u64);
-            self.local.spawn(dialler.pursue_peer(peer, rng));
+            self.local.spawn(dialler.keep_dialling(peer, rng));
         }
     }
 
@@ -146,7 +146,7 @@ impl Network {
                 {
                     (report.address, report.problem) = (None, Some(Problem::NoStream));
                 }
-                neighbours.complete(report);
+                neighbours.add_connection(report);
                 neighbours.add_news(report);
             }
         }
@@ -154,7 +154,7 @@ impl Network {
     }
 
     /// Tells the group how this device is doing, and passes on what others told. Call it every
-    /// [`TICK`](super::TICK). `blocked` says of each neighbour whether a fault cuts the link.
+    /// [`FLEET_TICK`](crate::sync::FLEET_TICK). `blocked` says of each neighbour whether a fault cuts the link.
     pub(crate) fn share_health(&self, health: Health, blocked: &BTreeMap<DeviceName, bool>) {
         let is_listed = |name: &DeviceName| self.local.roster.lists(name);
         (self.local.neighbours()).share_health(health, blocked, is_listed);

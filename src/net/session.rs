@@ -16,17 +16,16 @@ use super::{
     Closed, FrameReceiver, FrameSender, Link, LinkControl, Notice, Problem,
     control::{ControlMessage, Farewell, Hello},
     diagnosis::{Topic, refusal},
-    fleet::Part,
     link::Ending,
     local::Local,
     neighbours::{Neighbour, Neighbours},
-    report::NO_ADDRESS,
+    problem::NO_ADDRESS,
     tls,
 };
 use crate::{
     device::Grant,
     sync::Guest,
-    trust::{Access, Cursor, DeviceKey, Exclusion, KnownAccess},
+    trust::{Access, DeviceKey, Exclusion, GossipCursor, KnownAccess},
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,14 +44,14 @@ pub(super) struct Session {
     local: Arc<Local>,
 }
 
-/// What a greeting leaves for the rest of the session: the control stream, and what it has sent.
-type Greeted = (FrameSender, FrameReceiver, Sent);
+/// What a greeting leaves for the rest of the session: the control stream, and what to send on it.
+type Greeted = (FrameSender, FrameReceiver, Outbox);
 
-/// What the other side has had from this one.
-struct Sent {
-    /// What the cursor has passed, and the greeting had no room for.
+/// What this side has yet to send on the control stream, and what wakes it to do so.
+struct Outbox {
+    /// Gossip that the cursor has passed, and that the greeting had no room for.
     left_over: Vec<ControlMessage>,
-    cursor: Cursor,
+    cursor: GossipCursor,
     addresses: watch::Receiver<Vec<SocketAddr>>,
     twin_seen: Arc<Notify>,
     sightings_due: Arc<Notify>,
@@ -86,12 +85,41 @@ impl Session {
             control.close(Farewell::Redundant);
             return Err(Some(Problem::BothGuests));
         }
-        Ok(Self {
+        let session = Self {
             key,
             grant,
             control,
             local: local.clone(),
-        })
+        };
+        session.note_version();
+        Ok(session)
+    }
+
+    /// Lists an older device and notes why it is refused, whichever side dialled and whomever it
+    /// expected.
+    fn note_version(&self) {
+        let (name, roster) = (&self.key.name, &self.local.roster);
+        if !tls::is_older_version(&self.control.connection) {
+            self.local.neighbours().diagnoses.note_same_version(name);
+        } else if !self.is_own_name() && roster.exclusion_of(&self.key).is_none() {
+            self.local
+                .neighbours()
+                .note_failure(name, Problem::OlderVersion);
+            roster.keep_listed(name);
+            self.remember_address();
+        }
+    }
+
+    /// Has the mesh dial a member where it was found, unless that address was known.
+    pub fn remember_address(&self) {
+        let (name, address) = (&self.key.name, self.control.address());
+        if self.grant.is_none()
+            && address != NO_ADDRESS
+            && !self.local.roster.addresses_of(name).contains(&address)
+        {
+            self.local.roster.note_seen(name, address);
+            self.local.hint(name);
+        }
     }
 
     pub fn is_own_name(&self) -> bool {
@@ -115,6 +143,9 @@ impl Session {
 
     async fn greet(&self, span: &tracing::Span) -> Result<Greeted, Closed> {
         self.check_exclusions()?;
+        if tls::is_older_version(&self.control.connection) {
+            return Err(self.control.close(Farewell::OlderVersion));
+        }
         let (sync, (mut sender, mut receiver)) = self.control.open_streams().await?;
         let mut addresses = self.local.addresses.subscribe();
         let ours = Hello {
@@ -130,7 +161,7 @@ impl Session {
         };
         let neighbour = self.check_hello(&ours, &theirs)?;
 
-        let mut cursor = Cursor::new(self.grant.is_some());
+        let mut cursor = GossipCursor::new(self.grant.is_some());
         let (mut first, mut later) = self.gossip_since(&mut cursor);
         first.push(ControlMessage::Ready);
         // Both at once, or two long lists would each wait for the other to be read.
@@ -143,11 +174,7 @@ impl Session {
         let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
         // Under one lock, so that links are handed over in the order in which they were admitted.
         let mut neighbours = self.local.neighbours();
-        let part = match self.grant {
-            Some(_) => Part::Guest,
-            None => Part::Member,
-        };
-        self.admit(&mut neighbours, neighbour.clone(), theirs, part)?;
+        self.admit(&mut neighbours, neighbour.clone(), theirs)?;
         slot.send(Link {
             name: self.key.name.clone(),
             guest: (self.grant.clone())
@@ -157,14 +184,14 @@ impl Session {
             control: self.control.clone(),
             span: span.clone(),
         });
-        let sent = Sent {
+        let outbox = Outbox {
             left_over,
             cursor,
             addresses,
             twin_seen: neighbour.twin_seen,
             sightings_due: neighbour.sightings_due,
         };
-        Ok((sender, receiver, sent))
+        Ok((sender, receiver, outbox))
     }
 
     fn check_hello(&self, ours: &Hello, theirs: &Hello) -> Result<Neighbour, Closed> {
@@ -179,11 +206,15 @@ impl Session {
                 Farewell::Twin
             }));
         }
-        let we_count = *self.local.roster.identity().name() < self.key.name;
+        let has_lesser_name = *self.local.roster.identity().name() < self.key.name;
         let neighbour = Neighbour {
             control: self.control.clone(),
             run: theirs.run,
-            serial: if we_count { ours.serial } else { theirs.serial },
+            serial: if has_lesser_name {
+                ours.serial
+            } else {
+                theirs.serial
+            },
             is_guest: self.grant.is_some(),
             twin_seen: Arc::default(),
             sightings_due: Arc::default(),
@@ -213,16 +244,15 @@ impl Session {
         neighbours: &mut Neighbours,
         neighbour: Neighbour,
         hello: Hello,
-        part: Part,
     ) -> Result<(), Closed> {
         self.check_exclusions()?;
         if !self.control.is_open() {
             return Err(Closed);
         }
-        let verdict = neighbours.admit(&self.key.name, neighbour, part);
+        let verdict = neighbours.admit(&self.key.name, neighbour);
         verdict.map_err(|farewell| self.control.close(farewell))?;
         let (roster, address) = (&self.local.roster, self.control.address());
-        roster.note_connected(&self.key.name);
+        roster.keep_listed(&self.key.name);
         if self.grant.is_none() {
             roster.note_advertised(&self.key.name, hello.addresses);
             if address != NO_ADDRESS {
@@ -233,12 +263,12 @@ impl Session {
         Ok(())
     }
 
-    async fn run(self, (mut sender, mut receiver, sent): Greeted) {
+    async fn run(self, (mut sender, mut receiver, outbox): Greeted) {
         tracing::info!("connected");
         // Three loops, so that a revocation also ends a connection that is not being read.
         tokio::select! {
             _ = self.receive_gossip(&mut receiver) => {}
-            _ = self.send_gossip(&mut sender, sent) => {}
+            _ = self.send_gossip(&mut sender, outbox) => {}
             _ = self.follow_roster() => {}
         }
         let ending = self.ending().await;
@@ -280,7 +310,7 @@ impl Session {
             ControlMessage::Contact(contact) => roster.merge_contact(contact),
             ControlMessage::Moved(addresses) => roster.note_advertised(&self.key.name, addresses),
             ControlMessage::Twin => self.local.post(Topic::Twin, Notice::RunningTwice),
-            ControlMessage::Hello(_) | ControlMessage::Features(_) | ControlMessage::Ready => {
+            ControlMessage::Hello(_) | ControlMessage::Ready => {
                 return Err(self.misbehaved("it greeted twice"));
             }
         }
@@ -288,22 +318,29 @@ impl Session {
     }
 
     /// A guest says nothing of other devices, since it would be ignored.
-    fn gossip_since(&self, cursor: &mut Cursor) -> (Vec<ControlMessage>, Vec<ControlMessage>) {
+    fn gossip_since(
+        &self,
+        cursor: &mut GossipCursor,
+    ) -> (Vec<ControlMessage>, Vec<ControlMessage>) {
         match self.local.roster.identity().grant() {
             Some(_) => Default::default(),
             None => ControlMessage::from_gossip(self.local.roster.gossip_since(cursor)),
         }
     }
 
-    async fn send_gossip(&self, sender: &mut FrameSender, mut sent: Sent) -> Result<(), Closed> {
+    async fn send_gossip(
+        &self,
+        sender: &mut FrameSender,
+        mut outbox: Outbox,
+    ) -> Result<(), Closed> {
         sender
-            .send_control(std::mem::take(&mut sent.left_over))
+            .send_control(std::mem::take(&mut outbox.left_over))
             .await?;
         let mut changes = self.local.roster.changes();
         let mut sightings = self.local.neighbours().take_sightings(&self.key.name);
         loop {
             // The roster goes first, since a sighting of a name that is not listed is dropped.
-            let (first, later) = self.gossip_since(&mut sent.cursor);
+            let (first, later) = self.gossip_since(&mut outbox.cursor);
             let last = sightings.drain(..).map(ControlMessage::Sighting);
             sender
                 .send_control(first.into_iter().chain(later).chain(last))
@@ -311,12 +348,12 @@ impl Session {
             tokio::time::sleep(GOSSIP_PAUSE).await;
             let message = tokio::select! {
                 () = changes.next() => continue,
-                () = sent.sightings_due.notified() => {
+                () = outbox.sightings_due.notified() => {
                     sightings = self.local.neighbours().take_sightings(&self.key.name);
                     continue;
                 }
-                () = sent.twin_seen.notified() => ControlMessage::Twin,
-                Ok(()) = sent.addresses.changed() => ControlMessage::Moved(sent.addresses.borrow().clone()),
+                () = outbox.twin_seen.notified() => ControlMessage::Twin,
+                Ok(()) = outbox.addresses.changed() => ControlMessage::Moved(outbox.addresses.borrow().clone()),
             };
             sender.send_control([message]).await?;
         }
@@ -326,7 +363,7 @@ impl Session {
         let mut changes = self.local.roster.changes();
         loop {
             self.check_exclusions()?;
-            self.local.roster.note_connected(&self.key.name);
+            self.local.roster.keep_listed(&self.key.name);
             changes.next().await;
         }
     }

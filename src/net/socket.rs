@@ -36,7 +36,7 @@ const BUFFER_BYTES: usize = 2 << 20;
 /// The size of a handshake's datagrams. QUIC has no smaller ones to fall back on.
 const LEAST_DATAGRAM: usize = 1200;
 /// How many addresses behind too small an MTU are remembered.
-const MAX_NARROW: usize = 64;
+const MAX_SMALL_MTU_ADDRESSES: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Socket {
@@ -45,7 +45,7 @@ pub(super) struct Socket {
     is_full: AtomicBool,
     bytes_sent: AtomicU64,
     /// Where a handshake's datagram could not go for its size.
-    narrow: Mutex<VecDeque<SocketAddr>>,
+    small_mtu_addresses: Mutex<VecDeque<SocketAddr>>,
 }
 
 #[derive(Debug)]
@@ -98,7 +98,7 @@ impl Socket {
         Ok(Self {
             address: io.local_addr()?,
             open: RwLock::new(Some(Arc::new(OpenSocket { io, state }))),
-            narrow: Mutex::default(),
+            small_mtu_addresses: Mutex::default(),
             is_full: AtomicBool::new(false),
             bytes_sent: AtomicU64::new(0),
         })
@@ -109,17 +109,17 @@ impl Socket {
     }
 
     /// Whether the MTU on the way to `address` has proved too small since the last call.
-    pub fn take_narrow(&self, address: SocketAddr) -> bool {
-        let mut narrow = self.narrow.lock();
-        let place = narrow.iter().position(|each| *each == address);
-        place.and_then(|place| narrow.remove(place)).is_some()
+    pub fn take_mtu_too_small(&self, address: SocketAddr) -> bool {
+        let mut addresses = self.small_mtu_addresses.lock();
+        let place = addresses.iter().position(|each| *each == address);
+        place.and_then(|place| addresses.remove(place)).is_some()
     }
 
-    fn note_narrow(&self, address: SocketAddr) {
-        let mut narrow = self.narrow.lock();
-        narrow.retain(|each| *each != address);
-        narrow.push_front(address);
-        narrow.truncate(MAX_NARROW);
+    fn note_mtu_too_small(&self, address: SocketAddr) {
+        let mut addresses = self.small_mtu_addresses.lock();
+        addresses.retain(|each| *each != address);
+        addresses.push_front(address);
+        addresses.truncate(MAX_SMALL_MTU_ADDRESSES);
     }
 
     /// Frees the port. From here on nothing arrives, and what is sent is lost.
@@ -159,7 +159,7 @@ impl AsyncUdpSocket for Socket {
             Some(Err(error))
                 if error.raw_os_error() == Some(EMSGSIZE) && datagram <= LEAST_DATAGRAM =>
             {
-                self.note_narrow(address::canonical(transmit.destination))
+                self.note_mtu_too_small(address::canonical(transmit.destination))
             }
             // To QUIC, any other failure is a lost packet.
             _ => {}

@@ -1,4 +1,4 @@
-//! A member that a test works by hand, over real QUIC on loopback.
+//! A member that a test controls, over real QUIC on loopback.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -34,15 +34,7 @@ impl MockMember {
         Self::greet(connection.map_err(|_| Closed)?).await
     }
 
-    /// Greets as release 1 does.
     pub(super) async fn greet(connection: quinn::Connection) -> Result<Self, Closed> {
-        Self::greet_listing(connection, &[]).await
-    }
-
-    pub(super) async fn greet_listing(
-        connection: quinn::Connection,
-        features: &[&str],
-    ) -> Result<Self, Closed> {
         let control = LinkControl::new(connection);
         let ((sender, receiver), mut control_stream) = control.open_streams().await?;
         let hello = Hello {
@@ -50,15 +42,7 @@ impl MockMember {
             serial: 0,
             addresses: Vec::new(),
         };
-        let names = features.iter().map(ToString::to_string).collect();
-        let features = (!features.is_empty()).then_some(ControlMessage::Features(names));
-        let greeting = [
-            Some(ControlMessage::Hello(hello)),
-            features,
-            Some(ControlMessage::Ready),
-        ]
-        .into_iter()
-        .flatten();
+        let greeting = [ControlMessage::Hello(hello), ControlMessage::Ready];
         control_stream.0.send_control(greeting).await?;
         while control_stream.1.recv_control().await? != ControlMessage::Ready {}
         Ok(Self {
@@ -88,7 +72,7 @@ impl MockMember {
 }
 
 pub(super) fn member_tls(identity: &Identity) -> rustls::ClientConfig {
-    tls::client_tls(identity, Arc::new(DefaultTimeProvider)).unwrap()
+    tls::client_tls(&[tls::ALPN], identity, Arc::new(DefaultTimeProvider)).unwrap()
 }
 
 pub(super) fn dial(tls: rustls::ClientConfig, address: SocketAddr) -> quinn::Connecting {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use quinn::{
     VarInt,
-    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+    crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig},
 };
 use rustls::{
     client::Resumption, pki_types::CertificateDer, server::NoServerSessionStorage,
@@ -17,7 +17,10 @@ use crate::{
 };
 
 /// Names the version of everything that is said over a connection.
-const ALPN: &[u8] = b"dotset/1";
+pub(super) const ALPN: &[u8] = b"dotset/2";
+/// Offered after [`ALPN`], and never spoken. A handshake that ends on it proves which device needs
+/// an upgrade, while one that fails for want of a common ALPN proves nothing of who answered.
+const OLDER_ALPN: &[u8] = b"dotset/1";
 /// TLS wants a server name. Devices are told apart by their certificates instead.
 pub(super) const SERVER_NAME: &str = "dotset";
 const SETUP_FAILED: &str = "cannot set up TLS";
@@ -31,9 +34,9 @@ const KEEP_ALIVE: Duration = Duration::from_millis(2_500);
 const STREAM_WINDOW: u32 = 1 << 20;
 /// QUIC repeats its first packet after three times the round trip that it assumes, and assumes one
 /// only until it has measured one. quinn's default would leave a lost packet for a second.
-const BRISK_RTT: Duration = Duration::from_millis(100);
+const INITIAL_RTT: Duration = Duration::from_millis(100);
 /// So long that a handshake times out before its first packet is repeated.
-const SPARING_RTT: Duration = Duration::from_secs(2);
+const SPARING_INITIAL_RTT: Duration = Duration::from_secs(2);
 /// The sync stream and the control stream.
 const STREAMS: u32 = 2;
 /// The largest datagram inside a byte stream.
@@ -51,16 +54,25 @@ pub(super) struct Configs {
 
 impl Configs {
     pub fn new(identity: &Identity, clock: Arc<dyn TimeProvider>) -> Result<Self, Error> {
+        Self::offering(&[ALPN, OLDER_ALPN], identity, clock)
+    }
+
+    /// `protocols` are ALPNs, the preferred one first.
+    pub fn offering(
+        protocols: &[&[u8]],
+        identity: &Identity,
+        clock: Arc<dyn TimeProvider>,
+    ) -> Result<Self, Error> {
         Ok(Self {
-            server: server_config(identity, clock.clone())?,
-            client: client_config(client_tls(identity, clock)?)?,
+            server: server_config(protocols, identity, clock.clone())?,
+            client: client_config(client_tls(protocols, identity, clock)?)?,
         })
     }
 
     /// The same for a byte stream, which has no MTU to discover and carries one connection.
     pub fn for_stream(&self) -> (quinn::ServerConfig, quinn::ClientConfig) {
         let transport = |streams_from_peer| {
-            let mut config = transport(streams_from_peer, BRISK_RTT);
+            let mut config = transport(streams_from_peer, INITIAL_RTT);
             config
                 .initial_mtu(STREAM_DATAGRAM)
                 .min_mtu(STREAM_DATAGRAM)
@@ -78,6 +90,7 @@ impl Configs {
 }
 
 pub(super) fn client_tls(
+    protocols: &[&[u8]],
     identity: &Identity,
     clock: Arc<dyn TimeProvider>,
 ) -> Result<rustls::ClientConfig, Error> {
@@ -87,7 +100,7 @@ pub(super) fn client_tls(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier::new(identity.authority())?))
         .with_client_cert_resolver(own_certificate(identity));
-    tls.alpn_protocols = vec![ALPN.to_vec()];
+    tls.alpn_protocols = protocols.iter().map(|each| each.to_vec()).collect();
     tls.resumption = Resumption::disabled();
     Ok(tls)
 }
@@ -95,17 +108,18 @@ pub(super) fn client_tls(
 pub(super) fn client_config(tls: rustls::ClientConfig) -> Result<quinn::ClientConfig, Error> {
     let tls = QuicClientConfig::try_from(tls).explain(SETUP_FAILED)?;
     let mut config = quinn::ClientConfig::new(Arc::new(tls));
-    config.transport_config(transport(0, BRISK_RTT).into());
+    config.transport_config(transport(0, INITIAL_RTT).into());
     Ok(config)
 }
 
 /// The same client, but it calls a silent address only once.
 pub(super) fn sparing(mut config: quinn::ClientConfig) -> quinn::ClientConfig {
-    config.transport_config(transport(0, SPARING_RTT).into());
+    config.transport_config(transport(0, SPARING_INITIAL_RTT).into());
     config
 }
 
 fn server_config(
+    protocols: &[&[u8]],
     identity: &Identity,
     clock: Arc<dyn TimeProvider>,
 ) -> Result<quinn::ServerConfig, Error> {
@@ -114,7 +128,7 @@ fn server_config(
         .explain(SETUP_FAILED)?
         .with_client_cert_verifier(Arc::new(Verifier::new(identity.authority())?))
         .with_cert_resolver(own_certificate(identity));
-    tls.alpn_protocols = vec![ALPN.to_vec()];
+    tls.alpn_protocols = protocols.iter().map(|each| each.to_vec()).collect();
     // A resumed session would skip the verifiers.
     tls.session_storage = Arc::new(NoServerSessionStorage {});
     tls.send_tls13_tickets = 0;
@@ -122,7 +136,7 @@ fn server_config(
     let tls = QuicServerConfig::try_from(tls).explain(SETUP_FAILED)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
     config
-        .transport_config(transport(STREAMS, BRISK_RTT).into())
+        .transport_config(transport(STREAMS, INITIAL_RTT).into())
         .max_incoming(MAX_INCOMING)
         .incoming_buffer_size(INCOMING_BUFFER);
     Ok(config)
@@ -145,6 +159,12 @@ fn transport(streams_from_peer: u32, initial_rtt: Duration) -> quinn::TransportC
 
 fn own_certificate(identity: &Identity) -> Arc<SingleCertAndKey> {
     Arc::new(identity.certified_key().clone().into())
+}
+
+pub(super) fn is_older_version(connection: &quinn::Connection) -> bool {
+    (connection.handshake_data())
+        .and_then(|data| data.downcast::<HandshakeData>().ok()?.protocol)
+        .is_some_and(|protocol| protocol == OLDER_ALPN)
 }
 
 /// The device at the other end, by the certificate that the handshake verified.

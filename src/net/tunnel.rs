@@ -26,7 +26,7 @@ use tokio::{
 };
 use tokio_util::{
     codec::LengthDelimitedCodec,
-    sync::{CancellationToken, PollSender},
+    sync::{CancellationToken, DropGuard, PollSender},
 };
 
 use super::{
@@ -34,7 +34,7 @@ use super::{
     control::Farewell,
     link::{GOODBYE_TIMEOUT, INSIDE_STREAM},
     local::Local,
-    report::NO_ADDRESS,
+    problem::NO_ADDRESS,
     session::Session,
     tls::{self, STREAM_DATAGRAM},
 };
@@ -83,6 +83,30 @@ pub(super) async fn open(
     side: Side,
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
 ) -> Result<StreamLink, Problem> {
+    let (session, keeps_stream) = handshake(local, configs, side, stream).await?;
+    let (device, control) = (session.key.name.clone(), session.control.clone());
+    if let Some(problem) = session.start().await {
+        local.neighbours().note_failure(&device, problem.clone());
+        return Err(problem);
+    }
+    let link = StreamLink {
+        device,
+        control: control.clone(),
+    };
+    local.spawn(async move {
+        control.closed().await;
+        drop(keeps_stream);
+    });
+    Ok(link)
+}
+
+/// The stream is carried until the guard is dropped.
+pub(super) async fn handshake(
+    local: &Arc<Local>,
+    configs: &tls::Configs,
+    side: Side,
+    stream: impl AsyncRead + AsyncWrite + Send + 'static,
+) -> Result<(Session, DropGuard), Problem> {
     let (outgoing, to_stream) = mpsc::channel(QUEUE);
     let (from_stream, incoming) = mpsc::channel(QUEUE);
     let incoming = Mutex::new(incoming);
@@ -126,20 +150,7 @@ pub(super) async fn open(
         .await
         .unwrap_or(Err(None)))
     .map_err(|refusal| refusal.unwrap_or(Problem::NoStream))?;
-    let (device, control) = (session.key.name.clone(), session.control.clone());
-    if let Some(problem) = session.start().await {
-        local.neighbours().note_failure(&device, problem.clone());
-        return Err(problem);
-    }
-    let link = StreamLink {
-        device,
-        control: control.clone(),
-    };
-    local.spawn(async move {
-        control.closed().await;
-        drop(over);
-    });
-    Ok(link)
+    Ok((session, over))
 }
 
 /// Ends the connection with the stream or the network, and the stream once the connection is `over`.

@@ -17,6 +17,7 @@ mod clock;
 mod commit;
 mod engine;
 mod event;
+mod fleet;
 mod gains;
 mod guests;
 pub mod internals;
@@ -38,6 +39,7 @@ mod wait;
 pub(crate) use self::{
     clock::CLOCK_TOLERANCE,
     engine::{Frame, Made},
+    fleet::{FLEET_TICK, Fleet, Health, News, Parting, Sighting},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
     message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Message, Source, TreeMessage},

@@ -14,7 +14,8 @@ use crate::{
 const ARC: [u64; 14] = [
     1, 2, 840, 113556, 1, 8000, 2554, 21859, 11989, 23354, 17926, 46366, 10108455, 11804517,
 ];
-/// The only extended key usage of a guest's certificate. Release 1 refuses it.
+/// The only extended key usage of a guest's certificate, so that no verifier that is ignorant of
+/// grants takes it for a member's.
 const GUEST_USAGE: u64 = 1;
 /// The extension that holds the grant, as JSON in an octet string.
 const GRANT_EXTENSION: u64 = 2;
@@ -23,7 +24,7 @@ fn oid(last: u64) -> Vec<u64> {
     [ARC.as_slice(), &[last]].concat()
 }
 
-fn is(candidate: &Oid<'_>, last: u64) -> bool {
+fn is_own_oid(candidate: &Oid<'_>, last: u64) -> bool {
     candidate.iter().is_some_and(|arcs| arcs.eq(oid(last)))
 }
 
@@ -98,22 +99,22 @@ pub(super) fn write_grant(
     Ok(())
 }
 
-/// `None` for a member. A certificate that is partly a guest's is refused, since release 1 might
-/// take it for a member's.
+/// `None` for a member. A certificate that is partly a guest's is refused, since another
+/// verifier might take it for a member's.
 pub(crate) fn grant_in(certificate: &[u8]) -> Result<Option<Grant>, Error> {
     const UNREADABLE: &str = "the device's certificate cannot be read";
     const BAD_GRANT: &str = "the grant in the guest's certificate cannot be read";
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).explain(UNREADABLE)?;
     let usages = parsed.extended_key_usage().explain(UNREADABLE)?;
-    let has_usage =
-        (usages.iter().flat_map(|usages| &usages.value.other)).any(|each| is(each, GUEST_USAGE));
+    let has_usage = (usages.iter().flat_map(|usages| &usages.value.other))
+        .any(|each| is_own_oid(each, GUEST_USAGE));
     let has_no_other = usages.is_some_and(|usages| {
         let usages = usages.value;
         usages.other.len() == 1 && !(usages.any || usages.server_auth || usages.client_auth)
     });
     let extensions = parsed.extensions().iter();
     let grants: Vec<_> = extensions
-        .filter(|each| is(&each.oid, GRANT_EXTENSION))
+        .filter(|each| is_own_oid(&each.oid, GRANT_EXTENSION))
         .collect();
     match grants[..] {
         [] if !has_usage => Ok(None),

@@ -1,24 +1,19 @@
 //! A group's certificate authority: it names the group, and signs devices and revocations.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
-use data_encoding::HEXLOWER;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SigningKey, SubjectPublicKeyInfo,
 };
 use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
-use rustls::{
-    RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer},
-};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
+use rustls::{RootCertStore, pki_types::PrivateKeyDer};
 use x509_parser::{public_key::PublicKey, time::ASN1Time};
 
 use super::{
-    access,
+    GroupId, access,
     algorithms::KEY_KINDS,
+    blob::Blob,
     error::{Error, Explain},
     exclusion::GENERATION,
 };
@@ -26,102 +21,6 @@ use crate::device::{DeviceName, Grant};
 
 const UNREADABLE: &str = "the authority's certificate cannot be read";
 const CANNOT_SIGN: &str = "cannot sign a certificate";
-
-/// Names a group: a hash of its authority's public key. It is no secret.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GroupId([u8; 16]);
-
-impl GroupId {
-    /// The id as bytes.
-    pub fn to_bytes(self) -> [u8; 16] {
-        self.0
-    }
-}
-
-/// The text is not a [`GroupId`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a group id is 32 hex digits, in lower case")]
-#[non_exhaustive]
-pub struct InvalidGroupId;
-
-impl std::str::FromStr for GroupId {
-    type Err = InvalidGroupId;
-
-    fn from_str(hex: &str) -> Result<Self, InvalidGroupId> {
-        let bytes = HEXLOWER.decode(hex.as_bytes()).or(Err(InvalidGroupId))?;
-        bytes.try_into().map(Self).or(Err(InvalidGroupId))
-    }
-}
-
-impl fmt::Display for GroupId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&HEXLOWER.encode(&self.0))
-    }
-}
-
-impl fmt::Debug for GroupId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GroupId({self})")
-    }
-}
-
-impl Serialize for GroupId {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for GroupId {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(de::Error::custom)
-    }
-}
-
-/// The first `N` bytes of the SHA-256 of `bytes`.
-pub(crate) fn short_hash<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
-    std::array::from_fn(|index| hash.as_ref()[index])
-}
-
-/// A certificate, a key or a signature: base64 in files, and bytes elsewhere. Never printed.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Blob(pub Vec<u8>);
-
-impl Blob {
-    pub fn as_certificate(&self) -> CertificateDer<'static> {
-        self.0.clone().into()
-    }
-}
-
-impl fmt::Debug for Blob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{} bytes]", self.0.len())
-    }
-}
-
-impl Serialize for Blob {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() {
-            serializer.serialize_str(&data_encoding::BASE64.encode(&self.0))
-        } else {
-            serializer.serialize_bytes(&self.0)
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Blob {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if deserializer.is_human_readable() {
-            let text = String::deserialize(deserializer)?;
-            let bytes = data_encoding::BASE64.decode(text.as_bytes());
-            bytes.map(Self).map_err(de::Error::custom)
-        } else {
-            serde_bytes::deserialize(deserializer).map(Self)
-        }
-    }
-}
 
 /// What every member knows of the authority.
 pub(crate) struct Authority {
@@ -146,7 +45,7 @@ impl Authority {
             .ok_or(KEY_KINDS)
             .explain("the authority has a kind of key that is not supported")?;
         Ok(Self {
-            group: GroupId(short_hash(key_info)),
+            group: GroupId::of_key(key_info),
             roots: Arc::new(roots),
             public_key,
             expires: parsed.validity().not_after,
@@ -199,7 +98,7 @@ impl Certified {
 
     pub(super) fn authority_with(key: KeyPair) -> Result<Self, Error> {
         // A subject of its own lets TLS tell another group from a bad signature.
-        let group = GroupId(short_hash(&key.subject_public_key_info()));
+        let group = GroupId::of_key(&key.subject_public_key_info());
         let mut params = timeless_params(&format!("dotset {group}"));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
@@ -240,7 +139,7 @@ impl Signer {
     }
 
     pub fn group(&self) -> GroupId {
-        GroupId(short_hash(&self.issuer.key().subject_public_key_info()))
+        GroupId::of_key(&self.issuer.key().subject_public_key_info())
     }
 
     pub fn certify(

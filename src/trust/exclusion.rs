@@ -4,11 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Error, Explain, GroupId,
-    authority::{Authority, Blob, Signer, short_hash},
+    authority::{Authority, Signer},
+    blob::Blob,
+    group_id::short_hash,
 };
 use crate::device::DeviceName;
 
-/// X.520's generationQualifier, in a certificate's subject. Release 1 ignores it.
+/// X.520's generationQualifier, in a certificate's subject.
 pub(super) const GENERATION: [u64; 4] = [2, 5, 4, 44];
 
 /// One key of a device, as its certificate gives it. Of two for one name, the greater is the later.

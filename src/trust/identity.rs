@@ -10,10 +10,11 @@ use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, DeviceKey, KnownAccess, Pki,
+    Access, DeviceKey, GroupId, KnownAccess, Pki,
     address::Contact,
     algorithms::{KEY_KINDS, provider},
-    authority::{Authority, Blob, Certified, GroupId, Signer},
+    authority::{Authority, Certified, Signer},
+    blob::Blob,
     error::{Error, Explain},
     files, grant_in,
     verify::verify_chain,

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use data_encoding::BASE64URL_NOPAD;
 
-use super::{Error, GroupId, Identity, authority::short_hash};
+use super::{Error, GroupId, Identity, group_id::short_hash};
 use crate::device::{DeviceName, Grant};
 
 pub(super) const MEMBER_PREFIX: &str = "dotset1-";

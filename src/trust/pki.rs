@@ -2,7 +2,7 @@
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-use super::{Error, authority::Blob, identity::Credentials};
+use super::{Error, blob::Blob, identity::Credentials};
 
 /// A device's certificate and key from an authority of your own, as PEM.
 ///
@@ -25,9 +25,9 @@ impl Pki {
         key_pem: impl AsRef<[u8]>,
     ) -> Self {
         Self {
-            authority: without_mark(ca_pem.as_ref()),
-            chain: without_mark(cert_pem.as_ref()),
-            key: without_mark(key_pem.as_ref()),
+            authority: without_byte_order_mark(ca_pem.as_ref()),
+            chain: without_byte_order_mark(cert_pem.as_ref()),
+            key: without_byte_order_mark(key_pem.as_ref()),
             authority_key: None,
         }
     }
@@ -35,7 +35,7 @@ impl Pki {
     /// Adds the authority's key (PKCS #8), which lets the device invite and revoke.
     #[must_use]
     pub fn with_authority_key(mut self, pem: impl AsRef<[u8]>) -> Self {
-        self.authority_key = Some(without_mark(pem.as_ref()));
+        self.authority_key = Some(without_byte_order_mark(pem.as_ref()));
         self
     }
 
@@ -55,7 +55,7 @@ impl Pki {
 }
 
 /// Some editors start a file with a byte-order mark, which hides the first PEM header.
-fn without_mark(pem: &[u8]) -> Blob {
+fn without_byte_order_mark(pem: &[u8]) -> Blob {
     Blob(
         pem.strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(pem)

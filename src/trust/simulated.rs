@@ -5,7 +5,8 @@ use rcgen::KeyPair;
 
 use super::{
     Error, Explain, Identity,
-    authority::{Certified, Signer, short_hash},
+    authority::{Certified, Signer},
+    group_id::short_hash,
     identity::Credentials,
 };
 use crate::device::{DeviceName, Grant};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     keys::{entry, has_notice},
@@ -74,24 +74,4 @@ fn a_failing_hook_on_a_guest_shows_there_and_at_a_member_that_it_does_not_reach(
     fs::write(mended, "").unwrap();
     until_field(&far, "guest", "hook_failing", false);
     until_check(&far, 0);
-}
-
-#[test]
-#[ignore = "needs release 1"]
-fn a_device_of_release_1_is_reported_on_and_nothing_is_claimed_of_its_health() {
-    let hub = Device::found("hub");
-    let _hub = hub.serve(&[]);
-    let old = Device::blank().under_release1();
-    let old = old.join(&hub.ok(&["invite", "old"]));
-    let _old = old.serve(&[]);
-    let far = hub.invite("far");
-    let _far = far.serve(&["--faults", "block=old"]);
-    until_field(&far, "old", "via", "hub");
-    let seen = entry(&far, "old").unwrap();
-    assert_eq!(
-        json!([seen["version"], seen["disk_failing"]]),
-        json!([null, null])
-    );
-    old.ok(&["add", "set", "x"]);
-    eventually("it still syncs", || far.list("set") == ["x"]);
 }

@@ -120,49 +120,11 @@ fn a_grant_is_kept_by_any_admin_and_changes_only_by_replacing_the_key() {
 }
 
 #[test]
-#[ignore = "needs release 1"]
-fn release_1_refuses_a_guests_invite_identity_store_and_certificate() {
+fn a_member_refuses_a_guests_store() {
     let admin = Device::found("admin");
-    let admins_peer = admin.serve(&[]);
-    let old = Device::blank()
-        .under_release1()
-        .join(&admin.ok(&["invite", "old"]));
-    let olds_peer = old.serve(&[]);
-    admin.ok(&["add", "keys", "k"]);
-    let invite = invite_guest(&admin, "guest", &RIGHTS);
-    admin.ok(&["wait", "--peers", "1"]);
-    admins_peer.stop();
-
-    let blank = Device::blank().under_release1();
-    blank
-        .run(&["init", "--join", invite.trim()])
-        .fails_with("newer");
-    let relabelled = invite.trim().replacen("dotset2-", "dotset1-", 1);
-    blank
-        .run(&["init", "--join", &relabelled])
-        .fails_with("certificate");
-
-    let guest = Device::blank().join(&invite);
+    let guest = Device::blank().join(&invite_guest(&admin, "guest", &RIGHTS));
     guest.ok(&["add", "bans", "x"]);
-    guest
-        .under_release1()
-        .run(&["list", "bans"])
-        .fails_with("newer");
-    let guests_peer = guest.serve(&["--peer", &olds_peer.address.to_string()]);
-    eventually("the certificate is refused", || has_notice(&old, "refused"));
-    eventually("the guest says why", || {
-        guest
-            .ok(&["status"])
-            .contains("release 1 refuses every guest")
-    });
-    assert!(old.list("bans").is_empty() && old.status()["digest"] == admin.status()["digest"]);
-    guests_peer.stop();
-
-    olds_peer.stop();
-    for member in [&old, &admin] {
-        fs::copy(guest.dir.join("store"), member.dir.join("store")).unwrap();
-    }
-    old.run(&["list", "bans"]).fails_with("version");
+    fs::copy(guest.dir.join("store"), admin.dir.join("store")).unwrap();
     admin.run(&["list", "bans"]).fails_with("another role");
 }
 

@@ -131,35 +131,3 @@ fn the_group_forgets_a_device_until_it_connects_again() {
     eventually("neither lists it", || entry(&a, "gone").is_none());
     a.run(&["invite", "gone"]).fails_with("revoked");
 }
-
-#[test]
-#[ignore = "needs release 1"]
-fn status_warns_while_a_release_1_device_cannot_enforce_a_replacement() {
-    let admin = Device::found("admin");
-    let _admins_peer = admin.serve(&[]);
-    let old = Device::blank()
-        .under_release1()
-        .join(&admin.ok(&["invite", "old"]));
-    let olds_peer = old.serve(&[]);
-    admin.ok(&["wait", "--peers", "1"]);
-    assert!(!has_notice(&admin, "replacement_not_enforced"));
-
-    let outcome = admin.run(&["invite", "web", "--replace"]);
-    assert!(outcome.stderr.contains("release 1"), "{outcome:?}");
-    assert!(has_notice(&admin, "replacement_not_enforced"));
-    admin.ok(&["invite", "spare"]);
-    admin.ok(&["forget", "spare"]);
-
-    // Release 1 takes the new invite, and syncs with whoever has it.
-    let web = Device::blank().under_release1().join(&outcome.ok());
-    let webs_peer = web.serve(&[]);
-    web.ok(&["wait", "--peers", "2"]);
-    webs_peer.stop();
-    olds_peer.stop();
-    assert_eq!(admin.under_release1().status()["name"], "admin");
-
-    let _upgraded = [old, web].map(|each| (each.under_this_release().serve(&[]), each));
-    eventually("the warning goes", || {
-        !has_notice(&admin, "replacement_not_enforced")
-    });
-}

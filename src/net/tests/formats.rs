@@ -1,12 +1,11 @@
 use super::*;
 use crate::net::{
     control::{ControlMessage, Farewell, Hello},
-    fleet::{Health, Sighting},
     peer_address::PeerAddress,
 };
 
 #[test]
-fn control_messages_keep_their_bytes_and_may_grow() {
+fn control_messages_have_the_documented_bytes() {
     let hello = Hello {
         run: *b"12345678",
         serial: 2,
@@ -29,30 +28,10 @@ fn control_messages_keep_their_bytes_and_may_grow() {
         farewell.encode(),
         (6u32.into(), b"\x01\x01a\x02\x01\x09\x02\x07\x08".into())
     );
-    let sighting = Sighting {
-        name: name("a"),
-        serial: 300,
-        lost: false,
-        age_seconds: 3,
-        period_seconds: 10,
-        health: Some(Health {
-            version: "0.2.0".into(),
-            disk_failing: true,
-            hook_failing: false,
-        }),
-    };
-    let golden: [(_, &[u8]); 12] = [
+    let golden: [(_, &[u8]); 10] = [
         (
-            ControlMessage::Sighting(sighting.clone()),
-            b"\x0a\x01a\xac\x02\x00\x03\x0a\x01\x050.2.0\x01\x00",
-        ),
-        (
-            ControlMessage::Sighting(Sighting {
-                lost: true,
-                health: None,
-                ..sighting
-            }),
-            b"\x0a\x01a\xac\x02\x01\x03\x0a\x00",
+            ControlMessage::Sighting(sighting_of("a")),
+            b"\x09\x01a\xac\x02\x00\x03\x0a\x050.2.0\x01\x00",
         ),
         (
             ControlMessage::Hello(hello),
@@ -78,33 +57,26 @@ fn control_messages_keep_their_bytes_and_may_grow() {
                 generation: 1,
                 access: Access::Guest(crate::Grant::default().with_quota(5)),
             }),
-            b"\x09\x01a\x01\x02\0\0\0\x05",
+            b"\x08\x01a\x01\x02\0\0\0\x05",
         ),
         (
             ControlMessage::Replacement(replacement),
-            b"\x07\x01a\x02\x01\x09\x02\x07\x08",
+            b"\x06\x01a\x02\x01\x09\x02\x07\x08",
         ),
         (
             ControlMessage::Forgetting(Forgetting {
                 name: name("a"),
                 version: 300,
             }),
-            b"\x08\x01a\xac\x02",
-        ),
-        (
-            ControlMessage::Features(vec!["sync-2".into()]),
-            b"\x06\x01\x06sync-2",
+            b"\x07\x01a\xac\x02",
         ),
     ];
     for (message, bytes) in golden {
         assert_eq!(message.encode(), bytes);
-        assert_eq!(
-            ControlMessage::decode(&[bytes, b"later"].concat()).unwrap(),
-            Some(message)
-        );
+        assert_eq!(ControlMessage::decode(bytes).unwrap(), message);
         assert!(ControlMessage::decode(&bytes[..bytes.len() - 1]).is_err());
     }
-    assert_eq!(ControlMessage::decode(b"\x63anything").unwrap(), None);
+    assert!(ControlMessage::decode(b"\x63anything").is_err());
 }
 
 #[test]

@@ -45,19 +45,10 @@ async fn two_guests_do_not_connect_and_a_member_may_dial_one() {
 }
 
 #[tokio::test]
-async fn a_guest_must_list_its_feature_and_its_gossip_is_ignored() {
+async fn a_guests_gossip_is_ignored() {
     let mut a = Host::start(founded("a"), &[]).await;
     let (g, _b) = (guest(&a.roster, "g"), invited(&a.roster, "b"));
-    // The mock lists no feature.
-    if let Ok(mock) = MockMember::connect(g.identity(), a.address()).await {
-        soon(mock.connection().closed()).await;
-    }
-    until(|| matches!(a.problem("g"), Some(Problem::Misbehaved { .. }))).await;
-    assert!(a.links.is_empty());
-
-    let tls = testing::member_tls(g.identity());
-    let connection = testing::handshake(tls, a.address()).await.unwrap();
-    let mut mock = MockMember::greet_listing(connection, &["guests-1"])
+    let mut mock = MockMember::connect(g.identity(), a.address())
         .await
         .unwrap();
     let _link = a.link().await;

@@ -4,6 +4,7 @@ mod connecting;
 mod discovery;
 mod formats;
 mod guests;
+mod older_version;
 mod own_pki;
 mod trust;
 
@@ -12,7 +13,10 @@ use std::{net::SocketAddr, time::Duration};
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{testing::LOOPBACK, *};
-use crate::trust::{tests::*, *};
+use crate::{
+    sync::{Health, Sighting},
+    trust::{tests::*, *},
+};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -25,6 +29,21 @@ fn config(listen: SocketAddr, peers: &[SocketAddr]) -> NetConfig {
         discovery: false,
         seed: 1,
         clock: std::sync::Arc::new(rustls::time_provider::DefaultTimeProvider),
+    }
+}
+
+fn sighting_of(device: &str) -> Sighting {
+    Sighting {
+        name: name(device),
+        serial: 300,
+        lost: false,
+        age_seconds: 3,
+        period_seconds: 10,
+        health: Health {
+            version: "0.2.0".into(),
+            disk_failing: true,
+            hook_failing: false,
+        },
     }
 }
 

@@ -99,7 +99,7 @@ async fn a_certificate_that_a_member_signed_is_refused() {
 async fn an_unknown_protocol_version_gets_a_clear_refusal() {
     let a = Host::start(founded("a"), &[]).await;
     let mut tls = member_tls(invited(&a.roster, "b").identity());
-    tls.alpn_protocols = vec![b"dotset/2".to_vec()];
+    tls.alpn_protocols = vec![b"dotset/3".to_vec()];
     assert!(matches!(
         refusal_of(tls, a.address()).await,
         Some(Problem::AnotherVersion { .. })
@@ -167,14 +167,14 @@ async fn revocations_come_before_data_and_the_revoked_device_is_told() {
 }
 
 #[tokio::test]
-async fn unknown_control_messages_are_skipped_and_forged_revocations_are_not() {
+async fn a_forged_revocation_shuts_nobody_out() {
     let a = Host::start(founded("a"), &[]).await;
     let mut mock = MockMember::connect(invited(&a.roster, "b").identity(), a.address())
         .await
         .unwrap();
     let forged = Revocation::new(name("a"), founded("x").identity().signer().unwrap()).unwrap();
-    let frames = [vec![99, 1, 2], ControlMessage::Revocation(forged).encode()];
-    mock.control_stream.0.send(&frames).await.unwrap();
+    let message = ControlMessage::Revocation(forged);
+    mock.control_stream.0.send_control([message]).await.unwrap();
     assert!(
         soon(mock.accusation())
             .await

@@ -62,24 +62,27 @@ impl Roster {
         self.check_not_own(name)?;
         self.check_known(name)?;
         self.change(|records| {
-            let held = records.devices.get(name).map_or(0, |known| known.version);
-            records.forget(name, held.max(unix_seconds()).min(u64::MAX - 1))
+            let version = records.devices.get(name).map_or(0, |known| known.version);
+            records.forget(name, version.max(unix_seconds()).min(u64::MAX - 1))
         });
         self.save()
     }
 
     fn access_for(&self, name: &DeviceName, options: &InviteOptions) -> Result<Access, Error> {
-        let held = self
+        let known_grant = self
             .access_of(name)
             .and_then(|access| access.grant().cloned());
-        let access = match (&options.grant, &held) {
+        let access = match (&options.grant, &known_grant) {
             (Some(_), _) if options.admin => return Err(Error::GuestAsAdmin),
             _ if options.admin => Access::Admin,
             _ if options.member => Access::Member,
             (Some(grant), _) | (None, Some(grant)) => Access::Guest(grant.clone()),
             (None, None) => Access::Member,
         };
-        if access.grant() != held.as_ref() && !options.replace && self.check_known(name).is_ok() {
+        if access.grant() != known_grant.as_ref()
+            && !options.replace
+            && self.check_known(name).is_ok()
+        {
             return Err(Error::OtherRights(name.clone()));
         }
         Ok(access)

@@ -61,7 +61,7 @@ pub(crate) struct Forgetting {
 
 /// How much of the roster a reader has had.
 #[derive(Default)]
-pub(crate) struct Cursor {
+pub(crate) struct GossipCursor {
     /// A guest is told nothing of other guests.
     for_guest: bool,
     revision: Revision,
@@ -69,7 +69,7 @@ pub(crate) struct Cursor {
     replacements: usize,
 }
 
-impl Cursor {
+impl GossipCursor {
     pub fn new(for_guest: bool) -> Self {
         Self {
             for_guest,
@@ -198,15 +198,6 @@ impl Roster {
         }
     }
 
-    /// If any key was replaced, the devices that are known to let it in all the same.
-    pub(crate) fn ignoring_replacements(&self) -> Vec<DeviceName> {
-        let records = self.records();
-        (records.devices.iter())
-            .filter(|(_, device)| device.release_1 && !records.replacements.is_empty())
-            .map(|(name, _)| name.clone())
-            .collect()
-    }
-
     /// The likeliest first. A guest has none, since it is the one that dials.
     pub(crate) fn addresses_of(&self, name: &DeviceName) -> Vec<SocketAddr> {
         let records = self.records();
@@ -227,7 +218,7 @@ impl Roster {
         Some(name.clone())
     }
 
-    pub(crate) fn gossip_since(&self, cursor: &mut Cursor) -> Gossip {
+    pub(crate) fn gossip_since(&self, cursor: &mut GossipCursor) -> Gossip {
         let records = self.records();
         if cursor.revision == records.revision {
             return Gossip::default();
@@ -237,8 +228,8 @@ impl Roster {
         };
         let own = (cursor.revision == 0).then(|| self.identity().access());
         let access = (records.access.iter())
-            .filter(|(name, held)| is_news(name, held.revision))
-            .map(|(_, held)| held.known.clone());
+            .filter(|(name, record)| is_news(name, record.revision))
+            .map(|(_, record)| record.known.clone());
         let gossip = Gossip {
             access: own.into_iter().chain(access).collect(),
             revocations: records.revocations[cursor.revocations..].to_vec(),
@@ -255,7 +246,7 @@ impl Roster {
                 .map(|(name, device)| device.contact(name))
                 .collect(),
         };
-        *cursor = Cursor {
+        *cursor = GossipCursor {
             for_guest: cursor.for_guest,
             revision: records.revision,
             revocations: records.revocations.len(),
@@ -315,7 +306,7 @@ impl Roster {
             let forgotten = records.forgotten.get(&contact.name);
             let is_news = match records.devices.get(&contact.name) {
                 Some(known) => contact > known.contact(&contact.name),
-                None if forgotten.is_some_and(|held| held.version >= contact.version) => false,
+                None if forgotten.is_some_and(|record| record.version >= contact.version) => false,
                 None => records.devices.len() < MAX_DEVICES,
             };
             is_news && records.advertise(contact.name, contact.version, contact.addresses)
@@ -340,8 +331,8 @@ impl Roster {
         }
     }
 
-    /// Keeps a device listed while it is connected, whatever others have forgotten.
-    pub(crate) fn note_connected(&self, name: &DeviceName) {
+    /// Lists a device that has proved its name, whatever others have forgotten.
+    pub(crate) fn keep_listed(&self, name: &DeviceName) {
         self.change_device(name, |records| records.list(name));
     }
 

@@ -23,7 +23,7 @@ fn first_revision() -> Revision {
     1
 }
 
-/// Release 1 ignores the fields that have a default, and drops them when it saves.
+/// A file may lack the fields that have a default. Fields that are not named here are ignored.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Records {
     group: GroupId,
@@ -53,9 +53,6 @@ pub(super) struct KnownDevice {
     pub advertised: Vec<SocketAddr>,
     /// Where a handshake found it, latest first. Never passed on.
     pub seen: Vec<SocketAddr>,
-    /// Whether it ran release 1 when this device last met it.
-    #[serde(default)]
-    pub release_1: bool,
     /// When `version` and `advertised` last changed.
     #[serde(skip, default = "first_revision")]
     pub revision: Revision,
@@ -65,9 +62,9 @@ pub(super) struct KnownDevice {
 pub(super) struct ForgottenDevice {
     /// Contacts up to this version are ignored.
     pub version: u64,
-    /// Kept for a device that turns out to be connected.
+    /// Its addresses, in case it turns out to be connected and is listed again.
     #[serde(skip)]
-    was: KnownDevice,
+    last_known: KnownDevice,
     #[serde(skip, default = "first_revision")]
     pub revision: Revision,
 }
@@ -132,11 +129,12 @@ impl Records {
     pub fn is_guest(&self, name: &DeviceName) -> bool {
         self.access
             .get(name)
-            .is_some_and(|held| held.known.access.grant().is_some())
+            .is_some_and(|record| record.known.access.grant().is_some())
     }
 
     pub fn note_access(&mut self, known: KnownAccess) -> bool {
-        let is_news = (self.access.get(&known.name)).is_none_or(|held| known.outranks(&held.known));
+        let is_news =
+            (self.access.get(&known.name)).is_none_or(|record| known.outranks(&record.known));
         if is_news {
             let revision = self.revision + 1;
             self.access
@@ -176,10 +174,6 @@ impl Records {
     pub fn replace(&mut self, replacement: Replacement) -> bool {
         let is_new = self.lacks_replacement(&replacement.key);
         if is_new {
-            // That was known of the old key's holder.
-            if let Some(device) = self.devices.get_mut(&replacement.key.name) {
-                device.release_1 = false;
-            }
             self.replacements.push(replacement);
         }
         is_new
@@ -191,8 +185,8 @@ impl Records {
             return false;
         }
         let forgotten = self.forgotten.remove(name);
-        let (version, was) = forgotten.map_or_else(Default::default, |old| {
-            (old.version.saturating_add(1), old.was)
+        let (version, last_known) = forgotten.map_or_else(Default::default, |old| {
+            (old.version.saturating_add(1), old.last_known)
         });
         let revision = self.revision + 1;
         self.devices.insert(
@@ -200,7 +194,7 @@ impl Records {
             KnownDevice {
                 version,
                 revision,
-                ..was
+                ..last_known
             },
         );
         true
@@ -225,23 +219,26 @@ impl Records {
         if self
             .forgotten
             .get(name)
-            .is_some_and(|held| held.version >= version)
+            .is_some_and(|record| record.version >= version)
         {
             return false;
         }
-        let was = self.devices.remove(name);
-        let was_listed = was.is_some();
-        let (was, revision) = (was.unwrap_or_default(), self.revision + 1);
+        let removed = self.devices.remove(name);
+        let was_listed = removed.is_some();
+        let (last_known, revision) = (removed.unwrap_or_default(), self.revision + 1);
         self.forgotten.insert(
             name.clone(),
             ForgottenDevice {
                 version,
-                was,
+                last_known,
                 revision,
             },
         );
         if self.forgotten.len() > MAX_DEVICES
-            && let Some((oldest, _)) = self.forgotten.iter().min_by_key(|(_, held)| held.version)
+            && let Some((oldest, _)) = self
+                .forgotten
+                .iter()
+                .min_by_key(|(_, record)| record.version)
         {
             self.forgotten.remove(&oldest.clone());
         }

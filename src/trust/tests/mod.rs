@@ -4,10 +4,7 @@ mod formats;
 mod roster;
 
 use super::{address::Contact, *};
-pub(crate) use super::{
-    authority::{Blob, Signer},
-    identity::Credentials,
-};
+pub(crate) use super::{authority::Signer, blob::Blob, identity::Credentials};
 use crate::device::DeviceName;
 
 pub(crate) fn name(text: &str) -> DeviceName {

@@ -68,7 +68,7 @@ fn only_admins_invite_and_revoke_and_only_names_that_make_sense() {
 }
 
 fn tell(from: &Roster, to: &Roster) {
-    let gossip = from.gossip_since(&mut Cursor::default());
+    let gossip = from.gossip_since(&mut GossipCursor::default());
     to.merge_exclusion(Exclusion::Replaced(gossip.replacements))
         .unwrap();
     gossip
@@ -137,7 +137,7 @@ fn forgettings_are_bounded_and_none_is_for_good() {
         version,
     };
     (0..5000).for_each(|n| roster.merge_forgetting(forgetting(n, n)));
-    let mut cursor = Cursor::default();
+    let mut cursor = GossipCursor::default();
     assert_eq!(
         roster.gossip_since(&mut cursor).forgettings.len(),
         MAX_DEVICES

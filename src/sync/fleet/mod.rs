@@ -2,8 +2,8 @@
 //!
 //! Each member makes a [`Sighting`] of itself at intervals and when its health changes, and the
 //! members pass it on. The interval grows with the group, so a link carries about two sightings a
-//! second at most. A guest and a release 1 device cannot do this, so their neighbours do it for
-//! them. Whoever loses a link marks that device's sighting as lost, and a device that still runs
+//! second at most. A guest passes nothing on, so its neighbours make its sightings from the health
+//! that it tells them. Whoever loses a link marks that device's sighting as lost, and a device that still runs
 //! answers with a new one.
 //!
 //! Nothing here is stored or does I/O. Time is a [`Duration`] since the start.
@@ -17,34 +17,22 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use sighting::Health;
-pub(super) use sighting::Sighting;
+pub(crate) use sighting::{Health, Sighting};
 
 use crate::device::DeviceName;
 
 /// How often [`Fleet::handle_tick`] is called, and what is due is sent.
-pub(crate) const TICK: Duration = Duration::from_secs(1);
+pub(crate) const FLEET_TICK: Duration = Duration::from_secs(1);
 const SHORTEST_PERIOD_SECONDS: u16 = 10;
 const SIGHTINGS_A_SECOND: usize = 2;
-/// A change waits for this part of the period, which bounds the cost of a device that flaps.
+/// A change of health waits for this fraction of the period, which bounds the cost of a device that flaps.
 const CHANGES_A_PERIOD: u32 = 10;
 /// What a sighting may take to cross the group.
-const TRANSIT: Duration = Duration::from_secs(10);
-
-/// The part that a neighbour takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Part {
-    /// It makes its own sightings, and passes on others'.
-    Member,
-    /// It tells its own health, and is told only this device's.
-    Guest,
-    /// It tells nothing, and is told nothing.
-    Release1,
-}
+const MAX_TRANSIT: Duration = Duration::from_secs(10);
 
 /// How a link ended.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Parting {
+pub(crate) enum Parting {
     /// One side made room for another neighbour, so both still run.
     Swapped,
     Lost {
@@ -55,6 +43,7 @@ pub(super) enum Parting {
 /// What is known of a device.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct News {
+    /// How long ago it was last known to be running.
     pub silent_for: Option<Duration>,
     /// The neighbour that brings current news of it, unless it is a neighbour itself.
     pub via: Option<DeviceName>,
@@ -62,42 +51,44 @@ pub(crate) struct News {
     pub health: Option<Health>,
 }
 
-struct Held {
+/// The latest sighting of a device, and how it came here.
+struct Record {
     sighting: Sighting,
     /// When the sighting had the age that it states.
-    at: Duration,
+    recorded_at: Duration,
     /// The neighbours that sent it, the earliest first.
     senders: Vec<DeviceName>,
 }
 
-impl Held {
+impl Record {
     fn age(&self, now: Duration) -> Duration {
-        Duration::from_secs(self.sighting.age_seconds.into()) + now.saturating_sub(self.at)
+        Duration::from_secs(self.sighting.age_seconds.into()) + now.saturating_sub(self.recorded_at)
     }
 
     fn is_current(&self, now: Duration) -> bool {
-        !self.sighting.lost && self.age(now) <= 2 * self.sighting.period() + TRANSIT
+        !self.sighting.lost && self.age(now) <= 2 * self.sighting.period() + MAX_TRANSIT
     }
 }
 
 struct Link {
-    part: Part,
+    /// A guest tells only its own health, and is told only this device's.
+    is_guest: bool,
     /// Whether a `block` fault cuts it. Nothing is then sent or taken.
     blocked: bool,
     /// Whether the neighbour has yet sent a sighting of itself.
     introduced: bool,
-    /// A guest's, as it told it.
-    health: Option<Health>,
+    /// What the neighbour last told of itself, if it is a guest.
+    guest_health: Option<Health>,
     /// The names whose sightings it has yet to be sent.
     due: BTreeSet<DeviceName>,
 }
 
-pub(super) struct Fleet {
+pub(crate) struct Fleet {
     own_name: DeviceName,
     is_guest: bool,
     /// The serial of a name that has no sighting here. It should differ from run to run.
     first_serial: u64,
-    held: BTreeMap<DeviceName, Held>,
+    records: BTreeMap<DeviceName, Record>,
     links: BTreeMap<DeviceName, Link>,
 }
 
@@ -107,41 +98,32 @@ impl Fleet {
             own_name,
             is_guest,
             first_serial,
-            held: BTreeMap::new(),
+            records: BTreeMap::new(),
             links: BTreeMap::new(),
         }
     }
 
-    pub fn handle_connected(&mut self, name: &DeviceName, part: Part) {
+    pub fn handle_connected(&mut self, name: &DeviceName, is_guest: bool) {
         let older = self.links.remove(name);
-        let mut link = Link {
-            part,
-            blocked: older.as_ref().is_some_and(|older| older.blocked),
+        let blocked = older.as_ref().is_some_and(|older| older.blocked);
+        let same_role = older.filter(|older| older.is_guest == is_guest);
+        let mut due = same_role.map(|older| older.due).unwrap_or_default();
+        due.insert(self.own_name.clone());
+        let link = Link {
+            is_guest,
+            blocked,
             introduced: false,
-            health: None,
-            due: BTreeSet::new(),
+            guest_health: None,
+            due,
         };
-        if part != Part::Release1 {
-            link.due.insert(self.own_name.clone());
-        }
-        link.due.extend(
-            older
-                .into_iter()
-                .filter(|older| older.part == part)
-                .flat_map(|older| older.due),
-        );
         self.links.insert(name.clone(), link);
     }
 
     pub fn handle_disconnected(&mut self, name: &DeviceName, parting: Parting, now: Duration) {
-        let Some(link) = self.links.remove(name).filter(|link| !link.blocked) else {
-            return;
-        };
-        match (parting, link.part) {
-            (Parting::Lost { silent_for }, _) => self.lose(name, silent_for, now),
-            // This makes its other neighbours speak for it.
-            (Parting::Swapped, Part::Release1) => self.lose(name, Duration::ZERO, now),
-            (Parting::Swapped, _) => {}
+        if self.links.remove(name).is_some_and(|link| !link.blocked)
+            && let Parting::Lost { silent_for } = parting
+        {
+            self.mark_lost(name, silent_for, now);
         }
     }
 
@@ -150,30 +132,31 @@ impl Fleet {
         let Some(link) = self.links.get_mut(from).filter(|link| !link.blocked) else {
             return;
         };
-        sighting.health.iter_mut().for_each(Health::tidy);
+        sighting.health.sanitise();
         let is_of_sender = sighting.name == *from;
-        if link.part != Part::Member {
+        if link.is_guest {
             if is_of_sender {
-                link.health = sighting.health;
+                link.guest_health = Some(sighting.health);
             }
             return;
         }
-        let held_rank = self
-            .held
+        let recorded_rank = self
+            .records
             .get(&sighting.name)
-            .map(|held| held.sighting.rank());
-        // A newcomer whose latest sighting had come by another way has had the group's too.
+            .map(|record| record.sighting.rank());
+        // A new neighbour is sent every sighting, unless its own had already come by another way:
+        // it is then connected to the group, and has them.
         let is_introduction = is_of_sender && !std::mem::replace(&mut link.introduced, true);
-        if is_introduction && held_rank != Some(sighting.rank()) && !self.is_guest {
-            link.due.extend(self.held.keys().cloned());
+        if is_introduction && recorded_rank != Some(sighting.rank()) && !self.is_guest {
+            link.due.extend(self.records.keys().cloned());
         }
-        if held_rank < Some(sighting.rank()) {
-            self.hold(sighting, Some(from), now);
-        } else if let Some(held) = self.held.get_mut(&sighting.name)
-            && held_rank == Some(sighting.rank())
-            && !held.senders.contains(from)
+        if recorded_rank < Some(sighting.rank()) {
+            self.record_and_forward(sighting, Some(from), now);
+        } else if let Some(record) = self.records.get_mut(&sighting.name)
+            && recorded_rank == Some(sighting.rank())
+            && !record.senders.contains(from)
         {
-            held.senders.push(from.clone());
+            record.senders.push(from.clone());
         }
     }
 
@@ -187,10 +170,10 @@ impl Fleet {
             return;
         };
         link.blocked = blocked;
-        let part = link.part;
+        let is_guest = link.is_guest;
         match blocked {
-            true => self.lose(name, Duration::ZERO, now),
-            false => self.handle_connected(name, part),
+            true => self.mark_lost(name, Duration::ZERO, now),
+            false => self.handle_connected(name, is_guest),
         }
     }
 
@@ -201,30 +184,28 @@ impl Fleet {
         is_listed: impl Fn(&DeviceName) -> bool,
         now: Duration,
     ) {
-        let own = (self.own_name.clone(), Some(health));
-        let spoken_for = self.links.iter().filter(|(_, link)| match link.part {
-            _ if link.blocked || self.is_guest => false,
-            Part::Member => false,
-            Part::Guest => link.health.is_some(),
-            Part::Release1 => true,
-        });
-        let spoken_for = spoken_for.map(|(name, link)| (name.clone(), link.health.clone()));
-        let due: Vec<_> = std::iter::once(own)
-            .chain(spoken_for)
-            .filter(|(name, health)| self.needs_sighting(name, health.as_ref(), now))
+        let guests = (self.links.iter())
+            .filter(|(_, link)| !link.blocked && !self.is_guest)
+            .filter_map(|(name, link)| Some((name.clone(), link.guest_health.clone()?)));
+        let due: Vec<_> = std::iter::once((self.own_name.clone(), health))
+            .chain(guests)
+            .filter(|(name, health)| self.needs_sighting(name, health, now))
             .collect();
         if due.is_empty() {
             return;
         }
-        self.held
+        self.records
             .retain(|name, _| *name == self.own_name || is_listed(name));
-        let running = self.held.values().filter(|held| held.is_current(now));
+        let running = self
+            .records
+            .values()
+            .filter(|record| record.is_current(now));
         let period = u16::try_from(running.count() / SIGHTINGS_A_SECOND).unwrap_or(u16::MAX);
         for (name, health) in due {
-            let held = self.held.get(&name);
+            let record = self.records.get(&name);
             let sighting = Sighting {
-                serial: held.map_or(self.first_serial, |held| {
-                    held.sighting.serial.saturating_add(1)
+                serial: record.map_or(self.first_serial, |record| {
+                    record.sighting.serial.saturating_add(1)
                 }),
                 name,
                 lost: false,
@@ -232,7 +213,7 @@ impl Fleet {
                 period_seconds: period.max(SHORTEST_PERIOD_SECONDS),
                 health,
             };
-            self.hold(sighting, None, now);
+            self.record_and_forward(sighting, None, now);
         }
     }
 
@@ -246,89 +227,98 @@ impl Fleet {
     pub fn take_due(&mut self, to: &DeviceName, now: Duration) -> Vec<Sighting> {
         let link = self.links.get_mut(to).filter(|link| !link.blocked);
         let due = link.map(|link| std::mem::take(&mut link.due));
-        let aged = |held: &Held| Sighting {
-            age_seconds: seconds(held.age(now)),
-            ..held.sighting.clone()
+        let aged = |record: &Record| Sighting {
+            age_seconds: seconds(record.age(now)),
+            ..record.sighting.clone()
         };
         let names = due.into_iter().flatten();
         names
-            .filter_map(|name| self.held.get(&name).map(aged))
+            .filter_map(|name| self.records.get(&name).map(aged))
             .collect()
     }
 
     /// Whether news of a device should have come, and has not. A guest expects none.
-    pub fn misses(&self, name: &DeviceName, now: Duration) -> bool {
-        let is_current = |name| self.held.get(name).is_some_and(|held| held.is_current(now));
-        !self.is_guest && self.held.contains_key(&self.own_name) && !is_current(name)
+    pub fn is_overdue(&self, name: &DeviceName, now: Duration) -> bool {
+        let is_current = |name| {
+            self.records
+                .get(name)
+                .is_some_and(|record| record.is_current(now))
+        };
+        !self.is_guest && self.records.contains_key(&self.own_name) && !is_current(name)
     }
 
     pub fn news_of(&self, name: &DeviceName, now: Duration) -> News {
-        let held = self.held.get(name);
-        let health = held.and_then(|held| held.sighting.health.clone());
+        let record = self.records.get(name);
+        let health = record.map(|record| record.sighting.health.clone());
         if let Some(link) = self.links.get(name).filter(|link| !link.blocked) {
             return News {
                 silent_for: Some(Duration::ZERO),
                 via: None,
-                health: match link.part {
-                    Part::Member => health,
-                    Part::Guest | Part::Release1 => link.health.clone(),
+                health: match link.is_guest {
+                    true => link.guest_health.clone(),
+                    false => health,
                 },
             };
         }
-        let current = held.filter(|held| held.is_current(now));
-        let senders = current.into_iter().flat_map(|held| &held.senders);
-        // One that was swapped for another still names a way, if no present neighbour does.
+        let current = record.filter(|record| record.is_current(now));
+        let senders = current.into_iter().flat_map(|record| &record.senders);
+        // A present neighbour is preferred to one that has since been swapped for another.
         let via = (senders.filter(|sender| *sender != name))
             .min_by_key(|sender| !self.links.contains_key(sender));
         News {
-            silent_for: held.map(|held| held.age(now)),
+            silent_for: record.map(|record| record.age(now)),
             via: via.cloned(),
             health,
         }
     }
 
-    fn needs_sighting(&self, name: &DeviceName, health: Option<&Health>, now: Duration) -> bool {
-        self.held.get(name).is_none_or(|held| {
-            let is_wrong = held.sighting.lost || held.sighting.health.as_ref() != health;
-            let period = held.sighting.period();
-            held.age(now) >= period / if is_wrong { CHANGES_A_PERIOD } else { 1 }
+    fn needs_sighting(&self, name: &DeviceName, health: &Health, now: Duration) -> bool {
+        self.records.get(name).is_none_or(|record| {
+            let has_changed = record.sighting.lost || record.sighting.health != *health;
+            let period = record.sighting.period();
+            record.age(now) >= period / if has_changed { CHANGES_A_PERIOD } else { 1 }
         })
     }
 
-    fn lose(&mut self, name: &DeviceName, silent_for: Duration, now: Duration) {
-        for held in self.held.values_mut() {
-            held.senders.retain(|sender| sender != name);
+    fn mark_lost(&mut self, name: &DeviceName, silent_for: Duration, now: Duration) {
+        for record in self.records.values_mut() {
+            record.senders.retain(|sender| sender != name);
         }
-        if let Some(held) = self.held.get(name).filter(|held| !held.sighting.lost) {
+        if let Some(record) = self
+            .records
+            .get(name)
+            .filter(|record| !record.sighting.lost)
+        {
             let sighting = Sighting {
                 lost: true,
-                age_seconds: seconds(held.age(now).min(silent_for)),
-                ..held.sighting.clone()
+                age_seconds: seconds(record.age(now).min(silent_for)),
+                ..record.sighting.clone()
             };
-            self.hold(sighting, None, now);
+            self.record_and_forward(sighting, None, now);
         }
     }
 
     /// Keeps `sighting` in place of any other of its name, and passes it on.
-    fn hold(&mut self, sighting: Sighting, sender: Option<&DeviceName>, now: Duration) {
+    fn record_and_forward(
+        &mut self,
+        sighting: Sighting,
+        sender: Option<&DeviceName>,
+        now: Duration,
+    ) {
         let name = sighting.name.clone();
         let is_own = name == self.own_name;
         for (neighbour, link) in &mut self.links {
-            let is_told = match link.part {
-                Part::Member => is_own || !self.is_guest,
-                Part::Guest => is_own,
-                Part::Release1 => false,
-            };
+            let is_told = is_own || !(link.is_guest || self.is_guest);
             if is_told && sender != Some(neighbour) {
                 link.due.insert(name.clone());
             }
         }
         let senders = sender.into_iter().cloned().collect();
-        self.held.insert(
+        self.records.insert(
             name,
-            Held {
+            Record {
                 sighting,
-                at: now,
+                recorded_at: now,
                 senders,
             },
         );

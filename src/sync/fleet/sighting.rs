@@ -18,7 +18,7 @@ pub(crate) struct Health {
 
 impl Health {
     /// A version is shown to people and passed on, so it is kept short and plain.
-    pub(super) fn tidy(&mut self) {
+    pub(super) fn sanitise(&mut self) {
         let is_plain = |c: &char| c.is_ascii_alphanumeric() || ".-+".contains(*c);
         let plain = self.version.chars().filter(is_plain);
         self.version = plain.take(MAX_VERSION_LEN).collect();
@@ -27,7 +27,7 @@ impl Health {
 
 /// The news that a device was running. The order of the fields is the wire format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::net) struct Sighting {
+pub(crate) struct Sighting {
     pub name: DeviceName,
     /// Rises with each sighting of this name.
     pub serial: u64,
@@ -37,12 +37,11 @@ pub(in crate::net) struct Sighting {
     pub age_seconds: u32,
     /// The age at which the next is made.
     pub period_seconds: u16,
-    /// `None` for a device that runs release 1, which does not say.
-    pub health: Option<Health>,
+    pub health: Health,
 }
 
 impl Sighting {
-    /// Of two sightings of one name, the greater stands.
+    /// Of two sightings of one name, the one with the greater rank is kept.
     pub(super) fn rank(&self) -> (u64, bool) {
         (self.serial, self.lost)
     }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::net::control::ControlMessage;
 
 const GONE: Parting = Parting::Lost {
     silent_for: Duration::ZERO,
@@ -49,11 +48,8 @@ impl Group {
 
     fn link(&mut self, a: usize, b: usize) {
         for (here, there) in [(a, b), (b, a)] {
-            let part = match self.fleets[there].is_guest {
-                true => Part::Guest,
-                false => Part::Member,
-            };
-            self.fleets[here].handle_connected(&self.names[there], part);
+            let is_guest = self.fleets[there].is_guest;
+            self.fleets[here].handle_connected(&self.names[there], is_guest);
         }
     }
 
@@ -69,7 +65,7 @@ impl Group {
             .collect::<Vec<_>>()
         {
             if here == 0 {
-                self.now += TICK;
+                self.now += FLEET_TICK;
             }
             self.fleets[here].handle_tick(self.health[here].clone(), |_| true, self.now);
             for to in self.fleets[here].links.keys().cloned().collect::<Vec<_>>() {
@@ -95,8 +91,9 @@ impl Group {
     }
 }
 
+/// With the two bytes of a frame's length, and the one of a control message's kind.
 fn frame_len(sighting: &Sighting) -> usize {
-    2 + ControlMessage::Sighting(sighting.clone()).encode().len()
+    3 + postcard::to_stdvec(sighting).unwrap().len()
 }
 
 #[test]
@@ -110,7 +107,7 @@ fn news_crosses_a_chain_and_a_loss_follows_it_at_once() {
     group.cut(2, 3, GONE);
     group.run(3);
     assert_eq!((group.via(0, 3), group.via(3, 0)), (None, None));
-    assert_eq!(group.news(0, 3).silent_for, Some(3 * TICK));
+    assert_eq!(group.news(0, 3).silent_for, Some(3 * FLEET_TICK));
     assert_eq!(group.via(0, 2), Some(1));
 }
 
@@ -119,10 +116,10 @@ fn a_device_behind_a_lost_one_stops_being_current() {
     let mut group = Group::chain(4, &[]);
     group.cut(1, 2, GONE);
     assert_eq!(group.via(1, 3), None);
-    assert!(!group.fleets[1].misses(&group.names[3], group.now));
+    assert!(!group.fleets[1].is_overdue(&group.names[3], group.now));
     group.run(31);
     assert_eq!(group.via(0, 3), None);
-    assert!(group.fleets[1].misses(&group.names[3], group.now));
+    assert!(group.fleets[1].is_overdue(&group.names[3], group.now));
 }
 
 #[test]
@@ -146,7 +143,7 @@ fn a_restarted_device_is_believed_whatever_its_clock_and_learns_who_was_last_hea
     group.link(2, 3);
     group.run(6);
     assert_eq!(group.via(1, 3), Some(2));
-    assert_eq!(group.news(3, 0).silent_for, Some(106 * TICK));
+    assert_eq!(group.news(3, 0).silent_for, Some(106 * FLEET_TICK));
 }
 
 #[test]
@@ -160,24 +157,13 @@ fn a_member_speaks_for_its_guest_which_speaks_for_nobody_and_hears_of_no_other()
     assert_eq!(health.version, format!("2J{}", "9".repeat(30)));
     assert_eq!(group.news(0, 3), News::default());
 
-    let false_word = Sighting {
+    let lie = Sighting {
         serial: u64::MAX,
         lost: true,
-        ..group.fleets[1].held[&group.names[1]].sighting.clone()
+        ..group.fleets[1].records[&group.names[1]].sighting.clone()
     };
-    group.fleets[2].handle_sighting(&group.names[3], false_word, group.now);
-    assert!(!group.fleets[2].held[&group.names[1]].sighting.lost);
-}
-
-#[test]
-fn a_member_speaks_for_a_device_of_release_1_and_sends_it_nothing() {
-    let mut group = Group::new(3, &[]);
-    group.link(0, 1);
-    group.fleets[1].handle_connected(&group.names[2], Part::Release1);
-    group.run(40);
-    assert_eq!((group.via(0, 2), group.news(0, 2).health), (Some(1), None));
-    group.fleets[1].handle_tick(group.health[1].clone(), |_| true, 2 * group.now);
-    assert!(group.fleets[1].links_with_due().eq([&group.names[0]]));
+    group.fleets[2].handle_sighting(&group.names[3], lie, group.now);
+    assert!(!group.fleets[2].records[&group.names[1]].sighting.lost);
 }
 
 #[test]
@@ -214,7 +200,7 @@ fn a_swap_of_neighbours_costs_two_sightings() {
     group.run(1);
     group.cut(0, 2, Parting::Swapped);
     group.run(1);
-    let own = &group.fleets[0].held[&group.names[0]].sighting;
+    let own = &group.fleets[0].records[&group.names[0]].sighting;
     assert_eq!(group.bytes, 2 * frame_len(own));
     assert_eq!(group.via(0, 2), Some(1));
 }
@@ -224,7 +210,7 @@ fn a_link_in_a_group_of_a_thousand_carries_under_a_hundred_bytes_a_second() {
     const SECONDS: usize = 1000;
     let mut group = Group::chain(2, &[]);
     let mut others = Group::new(1000, &[]);
-    let template = group.fleets[0].held[&group.names[0]].sighting.clone();
+    let template = group.fleets[0].records[&group.names[0]].sighting.clone();
     // All the others choose their period as this one does, so one stands in for them.
     for name in others.names.drain(2..) {
         let sighting = Sighting {
@@ -235,7 +221,7 @@ fn a_link_in_a_group_of_a_thousand_carries_under_a_hundred_bytes_a_second() {
         group.fleets[0].handle_sighting(&group.names[1], sighting, group.now);
     }
     group.run(10);
-    let serial = |group: &Group| group.fleets[0].held[&group.names[0]].sighting.serial;
+    let serial = |group: &Group| group.fleets[0].records[&group.names[0]].sighting.serial;
     let before = serial(&group);
     group.run(SECONDS);
     let made = usize::try_from(serial(&group) - before).unwrap();

@@ -1,0 +1,116 @@
+//! Trouble that belongs to no other device of the group, and what to do about it.
+
+use std::{fmt, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Problem, problem::RUNNING_TWICE_ADVICE};
+use crate::trust::{Exclusion, GroupId, Roster};
+
+/// Something worth knowing that belongs to no other device of the group. It displays as the cause
+/// and the way out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Notice {
+    /// An address that was given as a peer, or announced nearby, leads to no connection.
+    #[non_exhaustive]
+    PeerFailed {
+        /// The address, as `HOST:PORT`.
+        peer: String,
+        /// Why not.
+        problem: Problem,
+    },
+    /// Something dialled this device and failed the handshake.
+    #[non_exhaustive]
+    Refused {
+        /// Why.
+        problem: Problem,
+    },
+    /// Another group announces itself on the local network.
+    #[non_exhaustive]
+    AnotherGroupNearby {
+        /// The group that it claims.
+        group: GroupId,
+        /// Where it claims to be.
+        address: SocketAddr,
+    },
+    /// This device was revoked.
+    Revoked,
+    /// Another peer runs under this device's name.
+    RunningTwice,
+    /// mDNS could not be started.
+    #[non_exhaustive]
+    DiscoveryFailed {
+        /// What the system said.
+        reason: String,
+    },
+    /// Known devices and revocations cannot be written to disk. They still hold in memory.
+    #[non_exhaustive]
+    RosterNotSaved {
+        /// What the system said.
+        reason: String,
+    },
+    /// The certificate of the group's authority has expired. Devices that are set up go on syncing.
+    AuthorityExpired,
+    /// A later invite for this device's name has replaced its key.
+    KeyReplaced,
+    /// A program that acts on this device's sets cannot, and has
+    /// [said so](crate::Peer::report_failing_hook).
+    #[non_exhaustive]
+    HookFailing {
+        /// Its own words, which may hold anything.
+        reason: String,
+    },
+}
+
+impl Notice {
+    /// Those that hold whether or not the network runs.
+    pub(crate) fn from_roster(roster: &Roster) -> Vec<Self> {
+        let excluded = roster.own_exclusion().map(|exclusion| match exclusion {
+            Exclusion::Revoked(_) => Self::Revoked,
+            Exclusion::Replaced(_) => Self::KeyReplaced,
+        });
+        let expired = roster.identity().authority().has_expired();
+        (excluded.into_iter())
+            .chain(expired.then_some(Self::AuthorityExpired))
+            .collect()
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PeerFailed { peer, problem } => write!(f, "peer {peer}: {problem}"),
+            Self::HookFailing { reason } => write!(f, "a hook is failing: {reason}"),
+            Self::Refused { problem } => write!(f, "refused a connection: {problem}"),
+            Self::AnotherGroupNearby { group, address } => {
+                write!(f, "another group ({group}) is nearby, at {address}")
+            }
+            Self::Revoked => write!(
+                f,
+                "this device was revoked and syncs no more: join again in an empty directory, with an invite under a new name"
+            ),
+            Self::RunningTwice => write!(
+                f,
+                "this device's identity is running twice, and only one copy syncs: {RUNNING_TWICE_ADVICE}"
+            ),
+            Self::KeyReplaced => write!(
+                f,
+                "this device's key was replaced, and it syncs no more: join again with the newest invite for its name"
+            ),
+            Self::AuthorityExpired => write!(
+                f,
+                "the authority's certificate has expired, so no device can be invited or set up: renew it with the same key and subject"
+            ),
+            Self::DiscoveryFailed { reason } => write!(
+                f,
+                "discovery is off ({reason}): other devices are found only at known addresses"
+            ),
+            Self::RosterNotSaved { reason } => write!(
+                f,
+                "known devices and revocations are not being saved ({reason}): mend the disk, and they will be"
+            ),
+        }
+    }
+}

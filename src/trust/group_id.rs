@@ -1,0 +1,69 @@
+//! A group's id, and the hash that makes it.
+
+use std::fmt;
+
+use data_encoding::HEXLOWER;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// Names a group: a hash of its authority's public key. It is no secret.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId([u8; 16]);
+
+impl GroupId {
+    /// `key_info` is the authority's SubjectPublicKeyInfo, as DER.
+    pub(super) fn of_key(key_info: &[u8]) -> Self {
+        Self(short_hash(key_info))
+    }
+
+    /// The id as bytes.
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+}
+
+/// The text is not a [`GroupId`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a group id is 32 hex digits, in lower case")]
+#[non_exhaustive]
+pub struct InvalidGroupId;
+
+impl std::str::FromStr for GroupId {
+    type Err = InvalidGroupId;
+
+    fn from_str(hex: &str) -> Result<Self, InvalidGroupId> {
+        let bytes = HEXLOWER.decode(hex.as_bytes()).or(Err(InvalidGroupId))?;
+        bytes.try_into().map(Self).or(Err(InvalidGroupId))
+    }
+}
+
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&HEXLOWER.encode(&self.0))
+    }
+}
+
+impl fmt::Debug for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GroupId({self})")
+    }
+}
+
+impl Serialize for GroupId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for GroupId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
+    }
+}
+
+/// The first `N` bytes of the SHA-256 of `bytes`.
+pub(super) fn short_hash<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
+    std::array::from_fn(|index| hash.as_ref()[index])
+}
