@@ -1,5 +1,6 @@
 //! The simulator's vocabulary, spelled as flags, files and reports spell it.
 
+use super::{schedule::Setup, step::PeerId};
 use crate::named::{UnknownName, named};
 
 named! {
@@ -101,6 +102,14 @@ named! {
         KeepStore = "keep-store",
         /// Of two entries under one guest's dot, a member keeps the first.
         KeepFirstEntry = "keep-first-entry",
+        /// Members take any number of entries from a guest.
+        NoQuota = "no-quota",
+        /// A guest leaves its own entries out of its Answers, so a lost push is never made good.
+        WithholdWrites = "withhold-writes",
+        /// The last member keeps nothing on disk, and says that it does.
+        NoDisk = "no-disk",
+        /// The first peer writes every few seconds, unasked and for ever.
+        WriteWhenIdle = "write-when-idle",
     }
 }
 
@@ -139,6 +148,8 @@ named! {
         Provenance = "provenance",
         /// No guest makes or removes a dot without the right to.
         Rights = "rights",
+        /// No member takes entries from a guest beyond its quota.
+        Quota = "quota",
         /// No entry is sent to a guest that may not read it.
         Secrecy = "secrecy",
         /// Once the faults stop, each guest holds what the members do, less what it may not read.
@@ -184,6 +195,13 @@ impl Mishap {
     }
 }
 
+impl Setup {
+    /// Whether the flaw `no-disk` is planted in `peer`.
+    pub fn lacks_disk(&self, peer: PeerId) -> bool {
+        self.flaw == Some(Flaw::NoDisk) && peer.0 + 1 == self.members()
+    }
+}
+
 impl Flaw {
     pub(super) fn needs_guests(self) -> bool {
         matches!(
@@ -193,6 +211,8 @@ impl Flaw {
                 | Self::TakeUnseenRemovals
                 | Self::KeepStore
                 | Self::KeepFirstEntry
+                | Self::NoQuota
+                | Self::WithholdWrites
         )
     }
 }

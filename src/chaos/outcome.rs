@@ -49,11 +49,11 @@ impl Violation {
         }
     }
 
-    /// `deed` goes on from the peer's name.
-    pub(super) fn by(peer: PeerId, invariant: Invariant, deed: impl fmt::Display) -> Self {
+    /// `what` goes on from the peer's name.
+    pub(super) fn by(peer: PeerId, invariant: Invariant, what: impl fmt::Display) -> Self {
         Self {
             peer: Some(peer.name()),
-            ..Self::new(invariant, format!("{peer} {deed}"))
+            ..Self::new(invariant, format!("{peer} {what}"))
         }
     }
 

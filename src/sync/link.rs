@@ -183,7 +183,7 @@ impl Link {
         let may_pull = match flow {
             Flow::Quiet => true,
             Flow::Steady => (self.last_pass_at).is_none_or(|at| at + STEADY_PASS_INTERVAL <= now),
-            Flow::Held => false,
+            Flow::Paused => false,
         };
         let calls = !self.is_pulling() && !ahead && may_pull && !self.has_pulled(digest, replica);
         self.wants_pass |= calls;

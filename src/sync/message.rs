@@ -31,7 +31,7 @@ pub struct WaitId(pub(super) u64);
 pub(crate) enum Message {
     Digest(Digest),
     /// Whole writes, sent as they happen.
-    Push(Source, Arc<Delta>),
+    Push(Maker, Arc<Delta>),
     Ask(Ask),
     Answer(Answer),
     /// Whom the sender pushes to itself, so that nobody need relay to them.
@@ -45,7 +45,7 @@ pub(crate) enum Message {
 
 /// Who made the writes in a push.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Source {
+pub(crate) enum Maker {
     Sender,
     Device(DeviceName),
     /// Nobody: the entries had expired.
@@ -195,7 +195,7 @@ impl Message {
 #[derive(Serialize, Deserialize)]
 enum Wire<'a> {
     Digest(Digest),
-    Push(Source, #[serde(borrow)] WireDelta<'a>),
+    Push(Maker, #[serde(borrow)] WireDelta<'a>),
     Ask {
         id: AskId,
         since: Option<u64>,

@@ -42,7 +42,7 @@ pub(crate) use self::{
     fleet::{FLEET_TICK, Fleet, Health, News, Parting, Sighting},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
-    message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Message, Source, TreeMessage},
+    message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Maker, Message, TreeMessage},
     removals::Removals,
 };
 pub use self::{

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Settings, message::Source};
+use super::{Settings, message::Maker};
 use crate::crdt::{Delta, Packer};
 
 /// Whole writes that fit a frame, shared between the neighbours' queues.
@@ -12,19 +12,19 @@ pub(super) struct Push {
     bytes: usize,
     /// How many dots it removes. A run of any length takes only a few bytes.
     removals: u64,
-    source: Source,
+    source: Maker,
     /// Relayed frames are never joined. A frame is passed on whole if any of it is new, so
     /// joined ones would snowball, with old writes riding round the group on new ones.
     can_join: bool,
 }
 
 impl Push {
-    pub fn new(source: Source, delta: Arc<Delta>) -> Self {
+    pub fn new(source: Maker, delta: Arc<Delta>) -> Self {
         let lengths = delta.removed().runs().iter().map(|run| run.len());
         Self {
             bytes: delta.size_bound(),
             removals: lengths.fold(0, u64::saturating_add),
-            can_join: source == Source::Sender,
+            can_join: source == Maker::Sender,
             delta,
             source,
         }
@@ -47,7 +47,7 @@ impl Push {
     }
 
     pub fn is_expiry(&self) -> bool {
-        self.source == Source::Expiry
+        self.source == Maker::Expiry
     }
 }
 
@@ -113,7 +113,7 @@ impl PushQueue {
     }
 
     /// The oldest writes, as many as share a frame.
-    pub fn pop_frame(&mut self, settings: &Settings) -> Option<(Source, Arc<Delta>)> {
+    pub fn pop_frame(&mut self, settings: &Settings) -> Option<(Maker, Arc<Delta>)> {
         let first = self.pushes.pop_front()?;
         let (mut bytes, mut removals) = (first.bytes, first.removals);
         let mut joined = Vec::new();

@@ -28,7 +28,7 @@ pub(super) enum Flow {
     /// They keep coming, and it is this link's turn for a pass.
     Steady,
     /// They keep coming, and the engine has pulled enough for now.
-    Held,
+    Paused,
 }
 
 #[derive(Default)]
@@ -115,7 +115,7 @@ impl Steady {
         };
         match self.pulled_at + interval <= now && has_waited_longest() {
             true => Flow::Steady,
-            false => Flow::Held,
+            false => Flow::Paused,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The same schedules on real peers.
 
-use dotset::chaos::{Mishap, Schedule};
+use dotset::chaos::{Invariant, Mishap, Schedule};
 
 use crate::plan;
 
@@ -56,4 +56,14 @@ fn real_peers_come_through_every_mishap_that_they_can_have() {
         (7, 1)
     );
     assert_eq!(outcome.stats.waits, 1);
+}
+
+#[test]
+fn a_wait_is_held_to_what_the_real_disk_has() {
+    let schedule: Schedule = "dotset-chaos 1\npeers 2\nflaw no-disk\n0ms A add s x"
+        .parse()
+        .unwrap();
+    let violation = schedule.run_over_quic().unwrap().violation.unwrap();
+    assert_eq!(violation.invariant, Invariant::TruthfulWait);
+    assert!(violation.detail.contains("on its disk"), "{violation}");
 }

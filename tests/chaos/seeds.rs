@@ -1,6 +1,6 @@
 //! Drawn runs pass, planted flaws do not, and the bugs that were found stay fixed.
 
-use std::{fs, ops::Range, path::Path};
+use std::{collections::BTreeSet, fs, ops::Range, path::Path};
 
 use dotset::{
     chaos::{Flaw, Invariant, Mishap, Plan, Schedule, Stats, Workload},
@@ -132,6 +132,10 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         (Flaw::TakeUnseenRemovals, Invariant::Rights),
         (Flaw::KeepStore, Invariant::Views),
         (Flaw::KeepFirstEntry, Invariant::Convergence),
+        (Flaw::NoQuota, Invariant::Quota),
+        (Flaw::WithholdWrites, Invariant::Views),
+        (Flaw::NoDisk, Invariant::TruthfulWait),
+        (Flaw::WriteWhenIdle, Invariant::Silence),
     ] {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);
@@ -147,7 +151,11 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         // The seeds before this one do not, and take a minute to run.
         let first = u64::from(flaw == Flaw::KeepFirstEntry) * 139;
         let mut schedules = (first..first + 100).map(|seed| flawed.schedule(seed).unwrap());
-        let failing = schedules.find(|schedule| schedule.run().violation.is_some());
+        let failing = schedules.find(|it| {
+            it.run()
+                .violation
+                .is_some_and(|found| found.invariant == invariant)
+        });
         let saved = failing
             .unwrap_or_else(|| panic!("{flaw} passed"))
             .shrink()
@@ -157,13 +165,42 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         let violation = replayed.run().violation.unwrap();
         assert!(replayed.step_count() <= 20, "{saved}");
         assert_eq!(violation.invariant, invariant, "{saved}");
-        // A forbidden write is blamed before it has a dot, and two entries by their fingerprints.
-        let has_no_dot = matches!(flaw, Flaw::GuestRetiresOthers | Flaw::KeepFirstEntry);
+        // A forbidden write is blamed before it has a dot, and noise by its number of messages.
+        let has_no_dot = matches!(flaw, Flaw::GuestRetiresOthers | Flaw::WriteWhenIdle);
         assert!(violation.dot.is_some() || has_no_dot, "{violation}");
 
         let mended: Schedule = saved.replace(&format!("flaw {flaw}"), "").parse().unwrap();
         assert_eq!(mended.run().violation, None, "{saved}");
     }
+}
+
+#[test]
+fn a_guest_that_lied_is_judged_again_once_it_has_a_new_key_or_an_empty_disk() {
+    for fresh_start in ["regrant add=s", "wipe"] {
+        let schedule = format!(
+            "dotset-chaos 1\npeers 2\nguest add=s\nflaw withhold-writes\n\
+             0s C faults drop=1,only=push\n1s C lie 7\n2s C {fresh_start}\n3s C add s x"
+        );
+        let violation = schedule.parse::<Schedule>().unwrap().run().violation;
+        assert_eq!(violation.unwrap().invariant, Invariant::Views);
+        run(&schedule.replace("flaw withhold-writes", ""));
+    }
+}
+
+#[test]
+fn only_members_are_cloned() {
+    let clones = plan(|plan| {
+        (plan.peers, plan.guests) = (Some(2), Some(2));
+        plan.mishaps = Some(vec![Mishap::Clone]);
+    });
+    let text: String = (0..20)
+        .map(|seed| clones.schedule(seed).unwrap().to_string())
+        .collect();
+    let steps = text.lines().filter(|line| line.contains(" clone "));
+    let pairs: BTreeSet<_> = steps
+        .filter_map(|line| Some(line.split_once(' ')?.1))
+        .collect();
+    assert_eq!(pairs, BTreeSet::from(["A clone B", "B clone A"]));
 }
 
 #[test]

@@ -227,7 +227,7 @@ impl<A: App> Apps<'_, A> {
     fn agreement(&self) -> Result<Agreement<A>, Violation> {
         let mut apps = Vec::new();
         for (peer, state) in self.states() {
-            let deed = match (state.app.get(), &*state.start_error.borrow()) {
+            let what = match (state.app.get(), &*state.start_error.borrow()) {
                 (Some(app), _) if state.unfinished.get() == 0 => {
                     apps.push((peer, app));
                     continue;
@@ -236,15 +236,15 @@ impl<A: App> Apps<'_, A> {
                 (None, Some(error)) => format!("cannot start its app, {LATE}: {error}"),
                 (None, None) => format!("is still starting its app, {LATE}"),
             };
-            return Err(Violation::by(peer, Invariant::Conduct, deed));
+            return Err(Violation::by(peer, Invariant::Conduct, what));
         }
         let reads = apps.into_iter().map(|(peer, app)| (peer, app.read()));
         let reads: BTreeMap<_, _> = reads.collect();
         let partners = (self.run.stage.world().setup).partners(|peer| reads.contains_key(&peer));
         if let Some((a, b)) = partners.into_iter().find(|(a, b)| reads[a] != reads[b]) {
             let (ours, theirs) = (brief(&reads[&a]), brief(&reads[&b]));
-            let deed = format!("reads {ours} and {b} reads {theirs}, {LATE}");
-            return Err(Violation::by(a, Invariant::Convergence, deed));
+            let what = format!("reads {ours} and {b} reads {theirs}, {LATE}");
+            return Err(Violation::by(a, Invariant::Convergence, what));
         }
         let at = self.run.stage.now();
         Ok(Agreement { at, reads })
@@ -316,8 +316,8 @@ impl<A: App> Run<'_, A> {
     fn check(&self, peer: PeerId, read: &A::Read, checks: &[Check<A>], when: &str) -> Verdict {
         checks.iter().try_for_each(|check| {
             checked(|| check(read, &self.history.borrow())).map_err(|failed| {
-                let deed = format!("reads {}{when}: {}", brief(read), failed.detail);
-                Violation::by(peer, Invariant::Check, deed)
+                let what = format!("reads {}{when}: {}", brief(read), failed.detail);
+                Violation::by(peer, Invariant::Check, what)
             })
         })
     }

@@ -238,7 +238,16 @@ impl Author<'_> {
                 self.act(at_once, victim, Act::Backup);
                 self.act(later, victim, Act::Restore);
             }
-            Mishap::Clone => self.act(at_once, victim, Act::Clone(other)),
+            // A guest's store opens for no other key, so only members' disks are copied.
+            Mishap::Clone => {
+                let members = self.setup.members();
+                let (copy, step) = (victim.0 % members, 1 + other.0 % (members - 1));
+                self.act(
+                    at_once,
+                    PeerId(copy),
+                    Act::Clone(PeerId((copy + step) % members)),
+                );
+            }
             Mishap::Wipe => self.act(at_once, victim, Act::Wipe),
             Mishap::DiskError => self.act(at_once, victim, Act::FailCommit),
             Mishap::Clock => self.set_clock(victim, later),

@@ -9,7 +9,6 @@ use crate::{
         outcome::Verdict,
         step::{PeerId, Skew},
     },
-    crdt::Replica,
     sync::{Engine, IDLE_TICK},
 };
 
@@ -41,12 +40,12 @@ impl World {
         self.sample();
         self.drain()?;
 
-        let sociable = self.sociable();
-        let guest = sociable.last().filter(|&&peer| self.setup.is_guest(peer));
-        for &peer in sociable
+        let waiters = self.peers_that_can_wait();
+        let guest = waiters.last().filter(|&&peer| self.setup.is_guest(peer));
+        for &peer in waiters
             .iter()
             .take(WAITERS - 1)
-            .chain(guest.or(sociable.iter().nth(WAITERS - 1)))
+            .chain(guest.or(waiters.iter().nth(WAITERS - 1)))
         {
             self.begin_wait(peer)?;
         }
@@ -79,7 +78,8 @@ impl World {
             .setup
             .bandwidth
             .map(|rate| time_for(bytes * hops, rate));
-        // Those whom the killed had joined may never have met, and look for each other among the departed.
+        // Two peers that were linked only through a killed one do not know that the other runs, and
+        // may dial many departed devices before they dial each other.
         let any_killed = self.machines.iter().any(|machine| machine.killed);
         let search = DIAL_TIMEOUT * (self.setup.departed as u32 / 2) * u32::from(any_killed);
         let mut deadline =
@@ -150,7 +150,7 @@ impl World {
     }
 
     /// The peers whose waits must end: honest ones that have a member to sync with.
-    fn sociable(&self) -> BTreeSet<PeerId> {
+    fn peers_that_can_wait(&self) -> BTreeSet<PeerId> {
         let members = self.partners().into_iter().flat_map(|(a, b)| [a, b]);
         let guests = self.running().filter(|&peer| {
             self.setup.is_guest(peer) && !self.judge.has_lied(peer) && self.hosts(peer).count() > 0
@@ -162,11 +162,8 @@ impl World {
     fn check_agreement(&self) -> Verdict {
         for (a, b) in self.partners() {
             self.judge.check_agreement(a, b)?;
-            if self.replica(a).map(Replica::fingerprint)
-                != self.replica(b).map(Replica::fingerprint)
-            {
-                let deed = format!("and {b} hold different entries under one dot");
-                return Err(Violation::by(a, Invariant::Convergence, deed));
+            if let Some((ours, theirs)) = self.replica(a).zip(self.replica(b)) {
+                self.judge.check_same_entries((a, ours), (b, theirs))?;
             }
         }
         let mut guests = self.running().filter(|&peer| self.setup.is_guest(peer));
@@ -191,7 +188,7 @@ impl World {
                 .iter()
                 .any(|process| !process.waits.is_empty())
         };
-        match self.sociable().into_iter().find(waits) {
+        match self.peers_that_can_wait().into_iter().find(waits) {
             Some(peer) => Err(Violation::by(
                 peer,
                 Invariant::TruthfulWait,
@@ -230,7 +227,7 @@ impl World {
         Ok(())
     }
 
-    /// Retiring an expired entry is news, so it starts the silence afresh.
+    /// Retiring an expired entry is news, so it starts the silence afresh. Nothing else does.
     fn check_silence(&mut self) -> Verdict {
         loop {
             self.run_to(|world| {
@@ -238,7 +235,7 @@ impl World {
                     .check_agreement()
                     .and_then(|()| world.check_reclaimed())
             })?;
-            let rank = self.members_rank();
+            let expired = self.judge.stats.expired;
             let cool_down = match self.setup.members() < self.setup.peers {
                 true => COOL_DOWN_WITH_GUESTS,
                 false => COOL_DOWN,
@@ -250,7 +247,7 @@ impl World {
                 self.subject.connections_made,
             );
             self.run_until(self.now + SILENCE)?;
-            if self.members_rank() > rank {
+            if self.judge.stats.expired > expired {
                 continue;
             }
             let (sent, busy) = (

@@ -20,8 +20,11 @@ impl World {
     /// What a member learns from the certificate of `peer`.
     pub(super) fn as_guest(&self, peer: PeerId) -> Option<Guest> {
         let device = &self.subject.devices[peer.0];
-        let (name, grant) = (self.names[peer.0].clone(), device.grant.clone()?);
-        Some(Guest::new(name, device.key_id, grant))
+        let grant = match self.setup.flaw {
+            Some(Flaw::NoQuota) => device.grant.clone()?.with_quota(u64::MAX),
+            _ => device.grant.clone()?,
+        };
+        Some(Guest::new(self.names[peer.0].clone(), device.key_id, grant))
     }
 
     /// The grant that `peer` holds its own writes to.
@@ -61,6 +64,10 @@ impl World {
         }
         self.give_grant(peer, grant);
         self.start(peer)
+    }
+
+    pub(super) fn withholds_writes(&self, peer: PeerId) -> bool {
+        self.setup.flaw == Some(Flaw::WithholdWrites) && self.setup.is_guest(peer)
     }
 
     /// What the planted flaw, if there is one, makes of a delta on its way into a member.

@@ -11,7 +11,7 @@ use crate::{
         Author, Delta, Dot, DotSet, Entry, ExactState, Policy, Replica, Role, Run, SetId, Span,
         Stamp, Timestamp, Write, Writer,
     },
-    sync::{Ask, AskId, Digest, Frame, Item, Message, Source},
+    sync::{Ask, AskId, Digest, Frame, Item, Maker, Message},
 };
 
 /// A liar uses few dots of its own, so that its lies often meet.
@@ -51,7 +51,7 @@ impl World {
                 Message::Digest(liar.digest(self.true_time()))
             }
             _ => {
-                let sources = [Source::Sender, Source::Device(name), Source::Expiry];
+                let sources = [Maker::Sender, Maker::Device(name), Maker::Expiry];
                 Message::Push(pick(&mut liar.rng, &sources), delta.clone().into())
             }
         };

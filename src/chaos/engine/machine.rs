@@ -32,6 +32,8 @@ pub(super) struct Device {
     pub grant: Option<Grant>,
     /// How often its key has been replaced.
     pub generation: u64,
+    /// When it last wrote for the flaw `write-when-idle`.
+    pub wrote_unasked_at: Duration,
 }
 
 pub(in crate::chaos) struct Process {
@@ -64,6 +66,7 @@ impl Device {
             key_id: draw_key(rng),
             grant: None,
             generation: 0,
+            wrote_unasked_at: Duration::ZERO,
         }
     }
 }
@@ -92,6 +95,7 @@ impl World {
         let settings = Settings {
             grant,
             fault_seed: machine.rng.u64(..),
+            durable: !self.setup.lacks_disk(peer),
             ..self.setup.settings()
         };
         let mut engine = Engine::with_replica(readable(peer, stored)?, settings, entropy, now);
@@ -201,6 +205,9 @@ impl World {
         if process.mesh_due.is_some_and(|at| at <= self.now) {
             self.steer(peer)?;
         }
+        if self.setup.flaw == Some(Flaw::WriteWhenIdle) && peer.0 == 0 {
+            self.write_unasked(peer)?;
+        }
         self.pump(peer)
     }
 
@@ -261,8 +268,8 @@ impl World {
                         .remove(&nonce)
                         .filter(|_| !progress.synced.is_empty());
                     let Some(call) = call else {
-                        let deed = "ended a wait twice, or with nobody synced";
-                        return Err(Violation::by(peer, Invariant::TruthfulWait, deed));
+                        let what = "ended a wait twice, or with nobody synced";
+                        return Err(Violation::by(peer, Invariant::TruthfulWait, what));
                     };
                     for name in &progress.synced {
                         self.judge.check_wait(peer, self.id_of(name), &call)?;

@@ -1,14 +1,16 @@
 //! What a schedule's steps mean to the engine and its judge.
 
+use std::time::Duration;
+
 use super::World;
 use crate::{
     chaos::{
         Flaw, MomentKind, Violation,
         judge::{Judge, Receipt, WriteClock},
         outcome::Verdict,
-        step::{Act, Batch, PeerId},
+        step::{Act, Batch, Op, PeerId},
     },
-    crdt::WriteError,
+    crdt::{Member, WriteError},
     faults::FaultSpec,
 };
 
@@ -71,6 +73,18 @@ impl World {
         }
         self.pump(peer)?;
         Ok(result.err())
+    }
+
+    /// The writes are far enough apart for the peers to agree between them.
+    pub(super) fn write_unasked(&mut self, peer: PeerId) -> Verdict {
+        let device = &mut self.subject.devices[peer.0];
+        if self.now < device.wrote_unasked_at + Duration::from_secs(4) {
+            return Ok(());
+        }
+        device.wrote_unasked_at = self.now;
+        let set = "s".parse().expect("a letter names a set");
+        self.write(peer, &Batch::new(Op::Add, set, vec![Member::new("idle")]))
+            .map(drop)
     }
 
     pub(super) fn acknowledge(&mut self, peer: PeerId, receipt: Receipt) {

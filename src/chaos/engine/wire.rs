@@ -30,8 +30,8 @@ pub(in crate::chaos) struct Flight {
 
 impl Flight {
     fn rejected(&self, error: &DecodeError) -> Violation {
-        let deed = format!("rejected a message from {}: {error}", self.from);
-        Violation::by(self.to, Invariant::Conduct, deed)
+        let what = format!("rejected a message from {}: {error}", self.from);
+        Violation::by(self.to, Invariant::Conduct, what)
     }
 }
 
@@ -70,8 +70,8 @@ impl World {
                 self.send(peer, to, frame)?;
             }
         }
-        let deed = format!("never runs out of things to tell {to}");
-        Err(Violation::by(peer, Invariant::Conduct, deed))
+        let what = format!("never runs out of things to tell {to}");
+        Err(Violation::by(peer, Invariant::Conduct, what))
     }
 
     fn record(&mut self, peer: PeerId, to: PeerId, made: &Made) -> Verdict {
@@ -111,11 +111,11 @@ impl World {
                 && let Ok(Message::Answer(answer)) = Message::decode(&bytes)
                 && buffer.is_second_answer(answer.id.number, number, self.now)
             {
-                let deed = format!(
+                let what = format!(
                     "sent {to} {} bytes again, while its send buffer still held them",
                     bytes.len()
                 );
-                return Err(Violation::by(from, Invariant::SlowLinks, deed));
+                return Err(Violation::by(from, Invariant::SlowLinks, what));
             }
         }
         let process = self.machines[from.0].process.as_ref();
@@ -178,6 +178,9 @@ impl World {
         if gets_through && !self.is_cut(from, to) && self.setup.flaw.is_some() {
             match &mut message {
                 Message::Push(_, delta) => self.plant_gate_flaw(from, to, Arc::make_mut(delta)),
+                Message::Answer(answer) if self.withholds_writes(from) => {
+                    answer.delta = Delta::default()
+                }
                 Message::Answer(answer) => self.plant_gate_flaw(from, to, &mut answer.delta),
                 _ => {}
             }
@@ -192,13 +195,17 @@ impl World {
         {
             let is_heard = !process.engine.is_blocked(&self.names[from.0]);
             carried = is_heard.then(|| delta_of(&message).cloned().unwrap_or_default());
+            let is_push = message.is_push();
             (process
                 .engine
                 .handle_decoded(link, message, flight.bytes.len(), now))
             .map_err(|error| flight.rejected(&error))?;
             if let Some(carried) = &carried {
+                let replica = process.engine.replica();
+                let unseen = self.judge.unseen_entries(to, carried);
+                self.judge.merged(to, from, carried, replica)?;
                 self.judge
-                    .merged(to, from, carried, process.engine.replica())?;
+                    .check_quota(to, from, &unseen, is_push, replica)?;
             }
         }
         self.note_arrival(to, flight.sent, carried.is_some());
@@ -212,8 +219,8 @@ impl World {
         let error = status.and_then(|status| Some(status.clock?.distance(self.true_time())));
         match error.filter(|_| !self.machines[other.0].was_skewed && !self.judge.has_lied(other)) {
             Some(error) if error > CLOCK_TOLERANCE => {
-                let deed = format!("takes the right clock of {other} to be {error:?} wrong");
-                Err(Violation::by(peer, Invariant::SlowLinks, deed))
+                let what = format!("takes the right clock of {other} to be {error:?} wrong");
+                Err(Violation::by(peer, Invariant::SlowLinks, what))
             }
             _ => Ok(()),
         }

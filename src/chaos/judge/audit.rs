@@ -76,7 +76,7 @@ impl Judge {
     }
 
     /// For a real peer, whose messages cannot be seen: it holds nothing that no operation made,
-    /// and has lost nothing since the last look. What it holds is due on its disk when it stops.
+    /// and has lost nothing since the last look.
     #[cfg(feature = "peer-base")]
     pub fn looked_at(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
         for fact in &mut self.record.facts {
@@ -86,9 +86,13 @@ impl Judge {
         for (id, state) in self.facts_in(peer, peer, &replica.state())? {
             self.accounts[peer.0].memory.learn(id, state);
         }
-        self.commit_began(peer);
-        self.commit_landed(peer);
         self.audit(peer, replica)
+    }
+
+    /// `stored` was read from the disk of a real peer.
+    #[cfg(feature = "peer-base")]
+    pub fn looked_at_disk(&mut self, peer: PeerId, stored: &Replica) {
+        self.accounts[peer.0].disk = self.record.knowledge_in(stored);
     }
 
     /// A watcher at `peer` heard of `change`.
@@ -103,15 +107,15 @@ impl Judge {
             ChangeKind::Removed => watched.remove(&subject).is_some(),
         };
         if !is_change {
-            let deed = format!(
+            let what = format!(
                 "told its watchers twice that {:?} in {} was {:?}",
                 subject.1, subject.0, change.kind
             );
-            return Err(Violation::by(peer, Invariant::Members, deed));
+            return Err(Violation::by(peer, Invariant::Members, what));
         }
         let history = self.record.histories.get(&subject);
-        let may_go = history.is_some_and(|history| history.may_go);
-        self.stats.vanished += u64::from(change.kind == ChangeKind::Removed && !may_go);
+        let may_vanish = history.is_some_and(|history| history.may_vanish);
+        self.stats.vanished += u64::from(change.kind == ChangeKind::Removed && !may_vanish);
         Ok(())
     }
 
@@ -138,8 +142,8 @@ impl Judge {
         let counts = sets.iter().map(|set| set.members);
         let counted: usize = counts.chain(maps.iter().map(|map| map.keys)).sum();
         if counted != watched.len() + forged.len() {
-            let deed = format!("counts {counted} members, not {}", watched.len());
-            return Err(Violation::by(peer, Invariant::Members, deed));
+            let what = format!("counts {counted} members, not {}", watched.len());
+            return Err(Violation::by(peer, Invariant::Members, what));
         }
         Ok(())
     }
@@ -155,8 +159,8 @@ impl Judge {
             Some(None) => "shows".into(),
             Some(Some(value)) => format!("shows {value:?} for"),
         };
-        let deed = format!("wrongly {wrongly} {member:?} of {set} in its {place}");
-        Err(Violation::by(peer, Invariant::Members, deed))
+        let what = format!("wrongly {wrongly} {member:?} of {set} in its {place}");
+        Err(Violation::by(peer, Invariant::Members, what))
     }
 
     pub fn visible(&self, peer: PeerId, now: Timestamp) -> Shown {
@@ -185,6 +189,31 @@ impl Judge {
                 &rest,
             )
         })
+    }
+
+    /// For two peers that know the same dots: whether those hold the same entries.
+    pub fn check_same_entries(
+        &self,
+        (a, ours): (PeerId, &Replica),
+        (b, theirs): (PeerId, &Replica),
+    ) -> Verdict {
+        if ours.fingerprint() == theirs.fingerprint() {
+            return Ok(());
+        }
+        let mut dots = self.record.facts.iter().map(|fact| fact.dot);
+        Err(
+            match dots.find(|&dot| ours.live_entry(dot) != theirs.live_entry(dot)) {
+                Some(dot) => {
+                    let rest = format!("with another entry than {b} does");
+                    self.blame(a, Invariant::Convergence, "holds", dot, &rest)
+                }
+                None => Violation::by(
+                    a,
+                    Invariant::Convergence,
+                    format!("and {b} hold the same, and their digests differ"),
+                ),
+            },
+        )
     }
 
     /// Whether `peer` is rid of the entries that had expired by `moment`.

@@ -28,6 +28,7 @@ impl Judge {
             return;
         };
         account.has_lied = true;
+        self.lying_keys.insert((guest, self.record.key_of(guest)));
         let author = account.author.clone();
         for (dot, entry) in delta.live() {
             let is_true = |(named, nonce)| named == author && author.writer(nonce) == dot.writer;
@@ -160,7 +161,7 @@ impl Judge {
         let is_taken = is_allowed && fact.state_in(replica) != State::Unseen;
         if !is_allowed || !is_birth && self.has_passed_quota(guest) {
             self.accounts[member.0].held.insert(id);
-            self.may_go(id);
+            self.allow_removal(id);
         }
         if is_taken {
             self.learn(member, id, State::Live);
@@ -177,18 +178,61 @@ impl Judge {
         } else {
             return;
         }
-        if self.has_lied(guest) || self.has_passed_quota(guest) {
-            self.may_go(id);
+        if self
+            .lying_keys
+            .contains(&(guest, self.record.key_of(guest)))
+            || self.has_passed_quota(guest)
+        {
+            self.allow_removal(id);
         }
     }
 
     /// The dot may now be removed with nothing in its place.
-    fn may_go(&mut self, id: FactId) {
+    fn allow_removal(&mut self, id: FactId) {
         let fact = &mut self.record.facts[id];
         fact.was_removed = true;
         if let Some(history) = self.record.histories.get_mut(&fact.subject) {
-            history.may_go = true;
+            history.may_vanish = true;
         }
+    }
+
+    /// The dots of the entries in `delta` that `peer` has not seen.
+    pub fn unseen_entries(&self, peer: PeerId, delta: &Delta) -> Vec<Dot> {
+        let memory = &self.accounts[peer.0].memory;
+        let is_unseen = |id| memory.state(id) == State::Unseen;
+        let dots = delta.live().map(|(dot, _)| dot);
+        dots.filter(|&dot| self.record.id(dot).is_some_and(is_unseen))
+            .collect()
+    }
+
+    /// A member that took one of the `offered` entries holds no more of the guest's than its quota.
+    /// A pass brings its removals last, so until then it may hold two full lists.
+    pub fn check_quota(
+        &self,
+        member: PeerId,
+        guest: PeerId,
+        offered: &[Dot],
+        is_push: bool,
+        replica: &Replica,
+    ) -> Verdict {
+        let counts = |dot: Dot| {
+            let entry = replica.live_entry(dot);
+            entry.is_some_and(|it| !it.set().is_bookkeeping() && !it.has_expired(replica.time()))
+        };
+        let taken = offered.iter().find(|&&dot| counts(dot));
+        let Some((account, &taken)) = self.guest(guest).zip(taken) else {
+            return Ok(());
+        };
+        let quota = account.grant.quota();
+        let facts = self.record.facts.iter().enumerate();
+        let held = facts
+            .filter(|&(id, fact)| self.is_of_key(id, guest) && counts(fact.dot))
+            .count() as u64;
+        if held <= quota || !is_push && held <= quota.saturating_mul(2).saturating_add(64) {
+            return Ok(());
+        }
+        let rest = format!("and holds {held} entries of {guest}, whose quota is {quota}");
+        Err(self.blame(member, Invariant::Quota, "took", taken, &rest))
     }
 
     fn has_passed_quota(&self, guest: PeerId) -> bool {

@@ -13,7 +13,8 @@ use crate::{
 pub(super) struct GuestAccount {
     pub author: Author,
     pub grant: Grant,
-    /// Nothing is promised to the waits of a guest that has lied.
+    /// Whether it has lied with this key and this disk. Its lies take the place of what it offers, so
+    /// nothing is promised to its writes and waits.
     pub has_lied: bool,
 }
 
@@ -27,7 +28,7 @@ impl Judge {
         account.guest = Some(GuestAccount {
             author,
             grant,
-            has_lied: account.guest.as_ref().is_some_and(|guest| guest.has_lied),
+            has_lied: false,
         });
     }
 

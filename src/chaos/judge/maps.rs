@@ -7,7 +7,7 @@ use super::{
     gate::is_forged,
     policy::Retires,
     record::{Content, FactId, Subject},
-    writes::Deed,
+    writes::Written,
 };
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
@@ -19,12 +19,12 @@ impl Judge {
     /// outranks them. Returns the dots that it observed.
     pub(super) fn record_map_write(
         &mut self,
-        deed: Deed,
+        written: Written,
         map: &MapId,
     ) -> Result<Vec<FactId>, Violation> {
-        let (peer, write, clock) = (deed.peer, deed.write, deed.clock);
+        let (peer, write, clock) = (written.peer, written.write, written.clock);
         let (ids, spared) = self.observed(peer, write);
-        let mut left = deed.replica.values(map, &write.member);
+        let mut left = written.replica.values(map, &write.member);
         let duties = ids.iter().map(|&id| (id, Retires::Must));
         for (id, duty) in duties.chain(spared.iter().map(|&id| (id, Retires::MustNot))) {
             let dot = self.record.facts[id].dot;
@@ -32,7 +32,7 @@ impl Judge {
             self.check_duty(peer, id, duty, stays)?;
         }
         left.iter()
-            .try_for_each(|live| self.check_unused(deed, live.dot))?;
+            .try_for_each(|live| self.check_unused(written, live.dot))?;
 
         let above = ids.iter().map(|&id| self.record.facts[id].rank().0 + 1);
         let above = above.max().unwrap_or(0);
@@ -54,11 +54,11 @@ impl Judge {
                     order: live.order,
                     deadline,
                 };
-                Some(self.record_entry(deed, live.dot, content)?)
+                Some(self.record_entry(written, live.dot, content)?)
             }
             _ => {
-                let deed = format!("left {left:?} for {write:?}, whose order is in {orders:?}");
-                return Err(Violation::by(peer, Invariant::Policy, deed));
+                let what = format!("left {left:?} for {write:?}, whose order is in {orders:?}");
+                return Err(Violation::by(peer, Invariant::Policy, what));
             }
         };
         for &id in &ids {
@@ -76,18 +76,18 @@ impl Judge {
         }
         let subject = (change.map.as_ref().clone(), change.key);
         let account = &mut self.accounts[peer.0];
-        account.stirred.insert(subject.clone());
+        account.touched_keys.insert(subject.clone());
         let before = match &change.value {
             Some(_) => (account.watched).insert(subject.clone(), change.value.clone()),
             None => account.watched.remove(&subject),
         };
         let before = before.flatten();
         if before != change.previous || before == change.value {
-            let deed = format!(
+            let what = format!(
                 "told its watchers that {:?} in {} went from {:?} to {:?}, when they had {before:?}",
                 subject.1, subject.0, change.previous, change.value
             );
-            return Err(Violation::by(peer, Invariant::Members, deed));
+            return Err(Violation::by(peer, Invariant::Members, what));
         }
         if let Some(value) = &change.value {
             self.stats.older_values += u64::from(self.is_older(peer, &subject, value));
@@ -105,7 +105,7 @@ impl Judge {
     /// `peer` has told its watchers all that an input did. Keys with deadlines are left to the
     /// last check, since watchers may hear of many expiries in steps.
     pub fn settled(&mut self, peer: PeerId, replica: &Replica) -> Verdict {
-        for subject in std::mem::take(&mut self.accounts[peer.0].stirred) {
+        for subject in std::mem::take(&mut self.accounts[peer.0].touched_keys) {
             let account = &self.accounts[peer.0];
             let mut live = self.record.live(&subject, &account.memory);
             if live.all(|id| self.record.facts[id].deadline().is_none()) {
@@ -113,10 +113,10 @@ impl Judge {
                 let watched = account.watched.get(&subject).and_then(Option::as_ref);
                 if watched != winner.as_ref() {
                     let (map, key) = &subject;
-                    let deed = format!(
+                    let what = format!(
                         "left its watchers with {watched:?} for {key:?} in {map}, not {winner:?}"
                     );
-                    return Err(Violation::by(peer, Invariant::Members, deed));
+                    return Err(Violation::by(peer, Invariant::Members, what));
                 }
             }
         }
@@ -137,8 +137,8 @@ impl Judge {
         let due = (self.record).values(subject, &self.accounts[peer.0].memory, now);
         let (winner, all) = (replica.get(&map, key), replica.get_all(&map, key));
         if all != due || winner.as_ref() != due.first() {
-            let deed = format!("reads {key:?} in {map} as {winner:?} of {all:?}, not {due:?}");
-            return Err(Violation::by(peer, Invariant::Members, deed));
+            let what = format!("reads {key:?} in {map} as {winner:?} of {all:?}, not {due:?}");
+            return Err(Violation::by(peer, Invariant::Members, what));
         }
         Ok(winner)
     }
@@ -173,12 +173,12 @@ impl Judge {
     /// One of the `chosen` puts of this key from which no chain of overwrites ends in a remove or
     /// a deadline. Whoever has seen it must have a value.
     fn must_stay(&self, subject: &Subject, chosen: impl Fn(FactId) -> bool) -> Option<FactId> {
-        let may_go = self.leading_to(subject, |id| {
+        let may_vanish = self.leading_to(subject, |id| {
             let fact = &self.record.facts[id];
             fact.was_removed || fact.deadline().is_some()
         });
         let mut facts = self.record.facts_of(subject).iter().copied();
-        facts.rfind(|&id| chosen(id) && !may_go.contains(&id))
+        facts.rfind(|&id| chosen(id) && !may_vanish.contains(&id))
     }
 
     /// Whether `peer` has seen a put that replaced the one with this value, or a later one.

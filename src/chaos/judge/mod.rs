@@ -49,7 +49,7 @@ struct Account {
     /// What a watcher, told of each change, believes in.
     watched: Shown,
     /// The keys that the present input has spoken of.
-    stirred: BTreeSet<Subject>,
+    touched_keys: BTreeSet<Subject>,
     /// How many links each dot had crossed when it first came here.
     hops: Vec<u8>,
     crashes: u32,
@@ -64,9 +64,11 @@ pub(super) struct Judge {
     record: Record,
     accounts: Vec<Account>,
     /// The stamps that the present input has brought, or taken an entry of.
-    stirred_stamps: BTreeSet<FactId>,
+    touched_stamps: BTreeSet<FactId>,
     /// Forged dots that any peer may retire: stamps, and those with two entries.
     unstable: BTreeSet<FactId>,
+    /// Each guest and key that has signed a lie.
+    lying_keys: BTreeSet<(PeerId, usize)>,
     /// What was on the members' disks that are gone.
     lost: Knowledge,
     /// Whether some pass has applied its removals unclosed. The gap that it left may spread.
@@ -80,8 +82,9 @@ impl Judge {
         Self {
             record: Record::default(),
             accounts: (0..peers).map(|_| Account::default()).collect(),
-            stirred_stamps: BTreeSet::new(),
+            touched_stamps: BTreeSet::new(),
             unstable: BTreeSet::new(),
+            lying_keys: BTreeSet::new(),
             lost: Knowledge::default(),
             fell_back: false,
             stats: Stats::default(),
@@ -189,11 +192,11 @@ impl Judge {
             return;
         }
         if fact.subject.0.is_map() {
-            account.stirred.insert(fact.subject.clone());
+            account.touched_keys.insert(fact.subject.clone());
         }
         match (&fact.stamp, state) {
-            (Some((stamp, _)), State::Removed) => self.stirred_stamps.insert(*stamp),
-            _ => fact.subject.0.holds_stamps() && self.stirred_stamps.insert(id),
+            (Some((stamp, _)), State::Removed) => self.touched_stamps.insert(*stamp),
+            _ => fact.subject.0.holds_stamps() && self.touched_stamps.insert(id),
         };
     }
 
@@ -249,7 +252,7 @@ impl Judge {
         dot: Dot,
         rest: &str,
     ) -> Violation {
-        let deed = format!("{verb} {} {rest}", self.record.describe(dot));
-        Violation::by(peer, invariant, deed).on(self.record.name(dot))
+        let what = format!("{verb} {} {rest}", self.record.describe(dot));
+        Violation::by(peer, invariant, what).on(self.record.name(dot))
     }
 }

@@ -7,9 +7,9 @@ use crate::{
 };
 
 /// What every peer held when a wait began.
-pub struct Call(Vec<Held>);
+pub struct Call(Vec<Holdings>);
 
-struct Held {
+struct Holdings {
     memory: Knowledge,
     disk: Knowledge,
     crashes: u32,
@@ -46,10 +46,7 @@ impl Judge {
 
     /// Whether each write that `peer` acknowledged is in `stored`.
     pub fn check_disk(&self, peer: PeerId, stored: &Replica) -> Verdict {
-        let mut found = Knowledge::default();
-        for (id, fact) in self.record.facts.iter().enumerate() {
-            found.learn(id, fact.state_in(stored));
-        }
+        let found = self.record.knowledge_in(stored);
         let acknowledged = &self.accounts[peer.0].acknowledged;
         let rest = "on its disk, though it acknowledged the write";
         self.check_covers(&found, acknowledged, peer, Invariant::Durability, rest)
@@ -78,6 +75,9 @@ impl Judge {
 
     pub fn wiped(&mut self, peer: PeerId) {
         self.replace_disk(peer, Knowledge::default());
+        if let Some(guest) = &mut self.accounts[peer.0].guest {
+            guest.has_lied = false;
+        }
     }
 
     /// The group will never again hear of what is on the disk of `peer`.
@@ -98,7 +98,7 @@ impl Judge {
     }
 
     pub fn wait_began(&self) -> Call {
-        let held = self.accounts.iter().map(|account| Held {
+        let held = self.accounts.iter().map(|account| Holdings {
             memory: account.memory.clone(),
             disk: account.disk.clone(),
             crashes: account.crashes,
@@ -118,8 +118,8 @@ impl Judge {
             return self.check_guests_wait(peer, other, &call.0[peer.0].memory, &then.disk);
         }
         if self.is_guest(other) {
-            let deed = format!("counted the guest {other} in its wait");
-            return Err(Violation::by(peer, Invariant::TruthfulWait, deed));
+            let what = format!("counted the guest {other} in its wait");
+            return Err(Violation::by(peer, Invariant::TruthfulWait, what));
         }
         let rest = format!("on its disk, though {peer}'s wait has ended");
         self.check_covers(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Judge, Knowledge, State,
     record::{Content, FactId},
-    writes::Deed,
+    writes::Written,
 };
 use crate::{
     chaos::{Invariant, outcome::Verdict, step::PeerId},
@@ -26,7 +26,11 @@ impl Judge {
     }
 
     /// A writer's first dot comes with a birth that names its device, and yields that writer.
-    pub(super) fn record_birth(&mut self, Deed { peer, replica, .. }: Deed, dot: Dot) -> Verdict {
+    pub(super) fn record_birth(
+        &mut self,
+        Written { peer, replica, .. }: Written,
+        dot: Dot,
+    ) -> Verdict {
         let own = Dot::new(dot.writer, 0);
         if self.record.id(own).is_some() {
             return Ok(());
@@ -46,10 +50,10 @@ impl Judge {
     }
 
     /// A stamped batch ends with one stamp for the entries that it made, from `first_new` on.
-    pub(super) fn record_stamp(&mut self, deed: Deed, first_new: FactId) -> Verdict {
-        let (facts, peer) = (&self.record.facts, deed.peer);
+    pub(super) fn record_stamp(&mut self, written: Written, first_new: FactId) -> Verdict {
+        let (facts, peer) = (&self.record.facts, written.peer);
         let first = (first_new..facts.len()).find(|&id| !facts[id].is_bookkeeping());
-        let Some((first, stamp)) = first.zip(deed.write.stamp()) else {
+        let Some((first, stamp)) = first.zip(written.write.stamp()) else {
             return Ok(());
         };
         let (stamped, start) = (first..facts.len(), facts[first].dot);
@@ -60,14 +64,14 @@ impl Judge {
             end: own.counter,
         };
         let is_true = |entry: &&Entry| {
-            entry.set().name() == deed.write.set.name()
+            entry.set().name() == written.write.set.name()
                 && entry.stamp(own) == Some((run, stamp.clone()))
         };
-        let Some(entry) = deed.replica.live_entry(own).filter(is_true) else {
+        let Some(entry) = written.replica.live_entry(own).filter(is_true) else {
             let rest = "without the time and note of its request";
             return Err(self.blame(peer, Invariant::Provenance, "made", start, rest));
         };
-        self.check_unused(deed, own)?;
+        self.check_unused(written, own)?;
         let content = Content::Stamp(stamped.clone(), entry.clone());
         let id = self.record_bookkeeping(peer, own, entry, content);
         for fact in &mut self.record.facts[stamped] {
@@ -91,7 +95,7 @@ impl Judge {
 
     /// Each peer retires a stamp by itself, once it knows all its entries to be removed.
     pub(super) fn retire_spent_stamps(&mut self, peer: PeerId) {
-        for id in std::mem::take(&mut self.stirred_stamps) {
+        for id in std::mem::take(&mut self.touched_stamps) {
             let memory = &self.accounts[peer.0].memory;
             if let Content::Stamp(stamped, _) = &self.record.facts[id].content
                 && memory.state(id) == State::Live
@@ -100,7 +104,7 @@ impl Judge {
                 self.retire(peer, id);
             }
         }
-        self.stirred_stamps.clear();
+        self.touched_stamps.clear();
     }
 
     /// Checks what `peer` says of each entry's origin, and that each of its stamps still has an entry.
@@ -124,7 +128,9 @@ impl Judge {
             let due = fact.stamp.clone().filter(|&(id, _)| is_live(id));
             if (fact.stamp.as_ref()).is_some_and(|&(id, _)| memory.state(id) == State::Removed) {
                 // A liar may retire its own stamp, as it might have made none.
-                if !self.was_elsewhere(id, State::Live, peer) && !self.has_lied(fact.author) {
+                if !self.was_elsewhere(id, State::Live, peer)
+                    && !self.lying_keys.contains(&(fact.author, fact.key))
+                {
                     return blame("has retired the stamp of", "while that is live");
                 }
                 stranded += 1;

@@ -154,7 +154,7 @@ impl Fact {
 pub struct History {
     pub facts: Vec<FactId>,
     /// Whether anyone has removed the member, or given it a deadline.
-    pub may_go: bool,
+    pub may_vanish: bool,
 }
 
 #[derive(Default)]
@@ -214,6 +214,15 @@ impl Record {
             stamp: None,
         });
         id
+    }
+
+    /// The state of each recorded dot in `replica`.
+    pub fn knowledge_in(&self, replica: &Replica) -> Knowledge {
+        let mut found = Knowledge::default();
+        for (id, fact) in self.facts.iter().enumerate() {
+            found.learn(id, fact.state_in(replica));
+        }
+        found
     }
 
     /// The subject's dots, oldest first.

@@ -22,7 +22,7 @@ pub struct WriteClock {
 
 /// One write, and the replica after its batch.
 #[derive(Clone, Copy)]
-pub(super) struct Deed<'a> {
+pub(super) struct Written<'a> {
     pub peer: PeerId,
     pub write: &'a Write,
     pub clock: &'a WriteClock,
@@ -45,15 +45,15 @@ impl Judge {
         });
         if let Some(write) = writes.iter().find(|write| !self.has_right(peer, write)) {
             if !refused {
-                let deed = format!("made a write to {} that its grant forbids", write.set);
-                return Err(Violation::by(peer, Invariant::Rights, deed));
+                let what = format!("made a write to {} that its grant forbids", write.set);
+                return Err(Violation::by(peer, Invariant::Rights, what));
             }
         } else if refused != must_refuse {
             let did = if refused { "refused" } else { "accepted" };
-            let deed = format!("wrongly {did} a write to {}", writes[0].set);
-            return Err(Violation::by(peer, Invariant::Policy, deed));
+            let what = format!("wrongly {did} a write to {}", writes[0].set);
+            return Err(Violation::by(peer, Invariant::Policy, what));
         }
-        let deed = |write| Deed {
+        let written = |write| Written {
             peer,
             write,
             clock,
@@ -62,11 +62,11 @@ impl Judge {
         let (first_new, mut touched) = (self.record.facts.len(), Vec::new());
         for write in writes.iter().filter(|_| !refused) {
             touched.extend(match write.set.as_map() {
-                Some(map) => self.record_map_write(deed(write), &map)?,
-                None => self.record_set_write(deed(write))?,
+                Some(map) => self.record_map_write(written(write), &map)?,
+                None => self.record_set_write(written(write))?,
             });
         }
-        self.record_stamp(deed(&writes[0]), first_new)?;
+        self.record_stamp(written(&writes[0]), first_new)?;
         self.retire_spent_stamps(peer);
         touched.extend(first_new..self.record.facts.len());
         self.check(peer, touched.iter().copied(), replica)?;
@@ -102,12 +102,12 @@ impl Judge {
     }
 
     /// Returns the dots that the write observed.
-    fn record_set_write(&mut self, deed: Deed) -> Result<Vec<FactId>, Violation> {
-        let Deed { peer, write, .. } = deed;
+    fn record_set_write(&mut self, written: Written) -> Result<Vec<FactId>, Violation> {
+        let Written { peer, write, .. } = written;
         let (ids, spared) = self.observed(peer, write);
         let observed = &self.marks(&ids);
         let attempt = Attempt { write, observed };
-        let mut made = deed.replica.marks(&write.set, &write.member);
+        let mut made = written.replica.marks(&write.set, &write.member);
         let duties = (ids.iter().zip(observed)).map(|(&id, &mark)| (id, attempt.retires(mark)));
         for (id, duty) in duties.chain(spared.iter().map(|&id| (id, Retires::MustNot))) {
             let dot = self.record.facts[id].dot;
@@ -115,17 +115,17 @@ impl Judge {
             self.check_duty(peer, id, duty, stays)?;
         }
         made.iter()
-            .try_for_each(|live| self.check_unused(deed, live.dot))?;
+            .try_for_each(|live| self.check_unused(written, live.dot))?;
         let marks: Vec<_> = made.iter().map(|live| live.mark).collect();
         if marks != attempt.makes().as_slice() {
-            let deed = format!("made {marks:?} for {write:?}, not {:?}", attempt.makes());
-            return Err(Violation::by(peer, Invariant::Policy, deed));
+            let what = format!("made {marks:?} for {write:?}, not {:?}", attempt.makes());
+            return Err(Violation::by(peer, Invariant::Policy, what));
         }
         for live in made {
-            self.record_entry(deed, live.dot, Content::Mark(live.mark))?;
+            self.record_entry(written, live.dot, Content::Mark(live.mark))?;
         }
         let subject = (write.set.clone(), write.member.clone());
-        self.record.histories.entry(subject).or_default().may_go |= write.action != Action::Add;
+        self.record.histories.entry(subject).or_default().may_vanish |= write.action != Action::Add;
         Ok(ids)
     }
 
@@ -150,7 +150,7 @@ impl Judge {
         Err(self.blame(peer, Invariant::Policy, verb, dot, rest))
     }
 
-    pub(super) fn check_unused(&self, Deed { peer, write, .. }: Deed, dot: Dot) -> Verdict {
+    pub(super) fn check_unused(&self, Written { peer, write, .. }: Written, dot: Dot) -> Verdict {
         if self.record.id(dot).is_some() {
             let again = format!("again, for {:?} in {}", write.member, write.set);
             return Err(self.blame(peer, Invariant::UniqueDots, "made", dot, &again));
@@ -161,14 +161,14 @@ impl Judge {
     /// Records the entry that a write made, after its writer's birth if that is new too.
     pub(super) fn record_entry(
         &mut self,
-        deed: Deed,
+        written: Written,
         dot: Dot,
         content: Content,
     ) -> Result<FactId, Violation> {
-        self.record_birth(deed, dot)?;
-        let subject = (deed.write.set.clone(), deed.write.member.clone());
-        let id = (self.record).insert(deed.peer, dot, subject, content, deed.clock.lead);
-        self.learn(deed.peer, id, State::Live);
+        self.record_birth(written, dot)?;
+        let subject = (written.write.set.clone(), written.write.member.clone());
+        let id = (self.record).insert(written.peer, dot, subject, content, written.clock.lead);
+        self.learn(written.peer, id, State::Live);
         Ok(id)
     }
 }

@@ -12,7 +12,11 @@ use crate::{
     chaos::{Stats, step::PeerId},
     crdt::{Replica, Timestamp, Writer},
     faults::FaultSpec,
+    store::{Owner, Store},
+    trust::GroupId,
 };
+
+const READS_OF_A_STORE: usize = 100;
 
 pub(super) struct Device {
     pub peer: Option<Peer>,
@@ -42,9 +46,14 @@ impl Device {
         Ok(devices)
     }
 
-    pub async fn start(&mut self, builder: Builder) -> Result<&Peer, Error> {
-        let builder = builder.dir(&self.dir).join(self.invite.clone());
+    pub async fn start(&mut self, builder: Builder, has_disk: bool) -> Result<&Peer, Error> {
+        let builder = if has_disk {
+            builder.dir(&self.dir)
+        } else {
+            builder
+        };
         let builder = builder
+            .join(self.invite.clone())
             .listen((Ipv4Addr::LOCALHOST, 0).into())
             .discovery(false);
         Ok(self.peer.insert(builder.start().await?))
@@ -62,6 +71,21 @@ impl Device {
         Ok(Some(peer))
     }
 
+    /// What its store holds at this moment. A read that meets a commit is refused, and tried again.
+    pub fn stored(&self, group: GroupId) -> Result<Replica, Error> {
+        let owner = Owner {
+            group: group.to_bytes(),
+            guest: None,
+        };
+        let read = || Store::open_read_only(&self.dir, owner, Writer::new(0));
+        if !Store::exists(&self.dir) {
+            return Ok(Replica::new(Writer::new(0)));
+        }
+        let (_, stored) =
+            (0..READS_OF_A_STORE).fold(read(), |found, _| found.or_else(|_| read()))?;
+        Ok(stored)
+    }
+
     pub fn back_up(&self) -> io::Result<()> {
         mirror(&self.dir, &self.backup)
     }
@@ -71,7 +95,10 @@ impl Device {
     }
 
     pub fn wipe(&self) -> io::Result<()> {
-        fs::remove_dir_all(&self.dir)
+        if self.dir.exists() {
+            fs::remove_dir_all(&self.dir)?;
+        }
+        Ok(())
     }
 }
 

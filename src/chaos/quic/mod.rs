@@ -42,7 +42,7 @@ pub enum QuicError {
     /// The group has this many peers.
     #[error("a run over QUIC has at most {LARGEST_FIXED} peers, not {0}: simulate larger groups")]
     TooManyPeers(usize),
-    /// The schedule has a flaw.
+    /// The schedule has a flaw other than [`Flaw::NoDisk`].
     #[error("the flaw {0} can be planted only in the simulator")]
     Flaw(Flaw),
 }
@@ -72,7 +72,7 @@ impl Schedule {
     /// A crash is a shutdown here. Wrong clocks, failed commits, lost rosters, narrow wires,
     /// departed devices, guests and waits before the last are left out.
     pub fn run_over_quic(&self) -> Result<Outcome, QuicError> {
-        if let Some(flaw) = self.setup.flaw {
+        if let Some(flaw) = self.setup.flaw.filter(|&flaw| flaw != Flaw::NoDisk) {
             return Err(QuicError::Flaw(flaw));
         }
         let members = self.without_guests();
@@ -274,7 +274,11 @@ impl<'a> Rig<'a> {
             .faults(self.faults_of(id))
             .seed(self.setup.seed.wrapping_add(id.0 as u64))
             .expiry_grace(self.setup.grace);
-        let stored = device::replica_of(self.devices[id.0].start(builder).await?);
+        let stored = device::replica_of(
+            self.devices[id.0]
+                .start(builder, !self.setup.lacks_disk(id))
+                .await?,
+        );
         self.judge.check_disk(id, &stored)?;
         Ok(self.judge.audit(id, &stored)?)
     }
@@ -285,6 +289,7 @@ impl<'a> Rig<'a> {
             return Ok(false);
         };
         self.look_at(id, &stopped)?;
+        self.look_at_disk(id, &stopped)?;
         Ok(true)
     }
 
@@ -339,6 +344,7 @@ impl<'a> Rig<'a> {
         })?;
         self.look_at_all()?;
         for other in self.peers().filter(|other| synced.contains(&other.name())) {
+            self.look_at_disk(other, &peer)?;
             self.judge.check_wait(id, other, &call)?;
         }
         self.stats.waits += 1;
@@ -384,6 +390,12 @@ impl<'a> Rig<'a> {
     fn look_at(&mut self, id: PeerId, peer: &Peer) -> Result<(), Violation> {
         self.judge
             .looked_at(id, &device::replica_of(peer), wall_clock())
+    }
+
+    fn look_at_disk(&mut self, id: PeerId, of_group: &Peer) -> Result<(), Stop> {
+        let stored = self.devices[id.0].stored(of_group.group())?;
+        self.judge.looked_at_disk(id, &stored);
+        Ok(())
     }
 
     /// Real peers all connect, so blocks make the topology as well as the partitions.

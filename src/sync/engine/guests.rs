@@ -9,11 +9,11 @@ use crate::{
     sync::{
         Event, Guest, Message, Now, Origin, Refusals, Settings,
         guests::{Gate, Route, Usage, check_quota, check_rights, growth},
-        message::Source,
+        message::Maker,
     },
 };
 
-/// Other members take a guest's entries too, and entries expire, so its usage is counted afresh
+/// Entries expire and are removed, so a guest's usage is counted afresh
 /// this often, and sooner when it is near its quota.
 const RECOUNT_AFTER: Duration = Duration::from_secs(10);
 const RECOUNT_NEAR_QUOTA_AFTER: Duration = Duration::from_millis(100);
@@ -101,13 +101,11 @@ impl Engine {
         };
         let (guest, now) = (link.guest.clone(), self.now.wall);
         let is_fresh = |usage: &Usage| {
-            let is_near = usage.unexpired + delta.live().len() as u64 > guest.grant.quota();
-            usage.at.distance(now)
-                < if is_near {
-                    RECOUNT_NEAR_QUOTA_AFTER
-                } else {
-                    RECOUNT_AFTER
-                }
+            let at_most = usage.unexpired.saturating_add(usage.relayed);
+            match at_most.saturating_add(delta.live().len() as u64) > guest.grant.quota() {
+                true => usage.relayed == 0 && usage.at.distance(now) < RECOUNT_NEAR_QUOTA_AFTER,
+                false => usage.at.distance(now) < RECOUNT_AFTER,
+            }
         };
         let usage = link
             .usage
@@ -123,13 +121,29 @@ impl Engine {
         }
         link.over_quota.extend(passed.over_quota);
         // Entries that repair brought first are not in what passed, though their removals are.
-        let is_whole = route == Route::Push && !passed.had_some;
+        let is_whole = route == Route::Push && !passed.was_partly_seen;
         let mut delta = passed.delta;
         if route == Route::Repair && link.left_out {
             link.usage = None;
             delta = self.keep_removals_of_sets(delta);
         }
         self.take_from_guest(from, delta, is_whole, passed.refused, passed.taken_back);
+    }
+
+    /// A member has brought `dots`. Those of a guest may count towards its quota here too.
+    pub(super) fn count_relayed(&mut self, dots: &DotSet) {
+        for run in dots.runs().iter().filter(|_| self.views.is_in_use()) {
+            let name = self
+                .replica
+                .author_name(run.writer)
+                .and_then(|name| name.parse().ok());
+            let link = name.and_then(|name: DeviceName| self.links.get_mut(&name)?.guest.as_mut());
+            if let Some(usage) = link.and_then(|link| link.usage.as_mut()) {
+                // A birth makes all that its writer has here count.
+                let moved = if run.start == 0 { u64::MAX } else { run.len() };
+                usage.relayed = usage.relayed.saturating_add(moved);
+            }
+        }
     }
 
     /// A pass has applied its removals, so now the quota holds.
@@ -199,7 +213,7 @@ impl Engine {
             // The guest itself hears only of what was taken back.
             let skipped = (taken_back == 0).then_some(name);
             for piece in pushes {
-                self.push(Source::Device(name.clone()), Arc::new(piece), |to| {
+                self.push(Maker::Device(name.clone()), Arc::new(piece), |to| {
                     Some(to) != skipped
                 });
             }

@@ -28,7 +28,7 @@ use super::{
     guests::{Strikes, Views},
     journal::Journal,
     link::Link,
-    message::Source,
+    message::Maker,
     push::BatchFrames,
     steady::Steady,
     tree::Tree,
@@ -243,7 +243,7 @@ impl Engine {
             .try_for_each(|writes| self.write_with_one_stamp(writes, &mut frames));
         self.publish(|| Origin::Local);
         for frame in frames.finish() {
-            self.push(Source::Sender, Arc::new(frame), |_| true);
+            self.push(Maker::Sender, Arc::new(frame), |_| true);
         }
         self.steady.handle_write(now.monotonic);
         self.replan();

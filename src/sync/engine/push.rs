@@ -6,14 +6,14 @@ use super::Engine;
 use crate::{
     crdt::Delta,
     device::DeviceName,
-    sync::{message::Source, push::Push},
+    sync::{message::Maker, push::Push},
 };
 
 impl Engine {
     /// Sends a push that starts here: along the tree, and on the other links that `wanted` chooses.
     pub(super) fn push(
         &mut self,
-        source: Source,
+        source: Maker,
         delta: Arc<Delta>,
         wanted: impl Fn(&DeviceName) -> bool,
     ) {
@@ -33,7 +33,7 @@ impl Engine {
     pub(super) fn relay(
         &mut self,
         from: &DeviceName,
-        source: Source,
+        source: Maker,
         delta: Arc<Delta>,
         news: Option<&Arc<Delta>>,
     ) {
@@ -67,7 +67,7 @@ impl Engine {
     /// Queues `delta` for the neighbours that `wanted` chooses, as each may see it.
     fn push_outside_tree(
         &mut self,
-        source: &Source,
+        source: &Maker,
         delta: &Arc<Delta>,
         wanted: impl Fn(&DeviceName) -> bool,
     ) {

@@ -9,7 +9,7 @@ use crate::{
     sync::{
         Event, Message, Now, Origin,
         guests::Route,
-        message::{Answer, Digest, Source},
+        message::{Answer, Digest, Maker},
         pass::Pass,
         removals::Removals,
     },
@@ -36,8 +36,8 @@ impl Engine {
         }
         match message {
             Message::Digest(digest) => self.handle_digest(from, &digest),
-            Message::Push(Source::Sender, delta) => {
-                self.handle_push(from, Source::Device(from.clone()), delta)
+            Message::Push(Maker::Sender, delta) => {
+                self.handle_push(from, Maker::Device(from.clone()), delta)
             }
             Message::Push(source, delta) => self.handle_push(from, source, delta),
             Message::Ask(ask) => link.responder.handle_ask(ask, now.monotonic),
@@ -100,7 +100,7 @@ impl Engine {
     }
 
     /// Removals beyond those of the largest batch are left to repair, which applies them in slices.
-    fn handle_push(&mut self, from: &DeviceName, source: Source, delta: Arc<Delta>) {
+    fn handle_push(&mut self, from: &DeviceName, source: Maker, delta: Arc<Delta>) {
         let mut removals = Removals::default();
         removals.extend(delta.removed());
         let slice = removals.take_slice(&self.replica, self.settings.push_removals());
@@ -112,12 +112,13 @@ impl Engine {
             return self.merge_from_guest(from, taken, Route::Push);
         }
         let merged = self.replica.merge(taken);
+        self.count_relayed(merged.new_dots());
         let is_new = self.absorb(merged);
         self.counts.stale_pushes += u64::from(!is_new);
         self.publish(|| match &source {
-            Source::Device(name) => Origin::Device(name.clone()),
-            Source::Expiry => Origin::Expiry,
-            Source::Sender => Origin::Device(from.clone()),
+            Maker::Device(name) => Origin::Device(name.clone()),
+            Maker::Expiry => Origin::Expiry,
+            Maker::Sender => Origin::Device(from.clone()),
         });
         if is_new {
             self.steady
@@ -172,6 +173,7 @@ impl Engine {
             }
         } else {
             let merged = self.replica.merge(&delta);
+            self.count_relayed(merged.new_dots());
             self.repaired |= self.absorb(merged);
             self.publish(|| Origin::Via(source.clone()));
         }

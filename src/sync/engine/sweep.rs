@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::Engine;
 use crate::{
     crdt::{Delta, Dot, DotSet, Span, Timestamp},
-    sync::{Now, Origin, message::Source},
+    sync::{Now, Origin, message::Maker},
 };
 
 /// How often an engine looks for expired entries to retire.
@@ -100,7 +100,7 @@ impl Engine {
         self.absorb(merged);
         self.publish(|| Origin::Expiry);
         for piece in delta.split(self.settings.push_bytes()) {
-            self.push(Source::Expiry, Arc::new(piece), |_| true);
+            self.push(Maker::Expiry, Arc::new(piece), |_| true);
         }
     }
 }

@@ -55,7 +55,7 @@ pub(in crate::sync) struct Passed {
     /// Whether an unseen dot was left out that may be the guest's own.
     pub left_out: bool,
     /// Whether the member had already seen the dot of one of the entries.
-    pub had_some: bool,
+    pub was_partly_seen: bool,
 }
 
 impl<'a> Gate<'a> {
@@ -145,7 +145,7 @@ impl<'a> Gate<'a> {
     }
 
     fn take_entry(&mut self, dot: Dot, entry: &Entry) {
-        self.passed.had_some |= dot.counter > 0 && self.replica.seen_run(dot).is_some();
+        self.passed.was_partly_seen |= dot.counter > 0 && self.replica.seen_run(dot).is_some();
         if !self.is_own(dot.writer) {
             let is_unborn = self.replica.seen_run(Dot::new(dot.writer, 0)).is_none();
             if dot.counter == 0 && is_unborn {
@@ -156,7 +156,7 @@ impl<'a> Gate<'a> {
         } else if let Some(held) = self.replica.live_entry(dot) {
             // Members that took one each would show different guests different things.
             if held != entry && dot.counter > 0 {
-                self.take_back(dot);
+                self.refuse_entry(dot);
             }
         } else if self.replica.seen_run(dot).is_none() && self.has_room_for(dot.into()) {
             self.take_unseen(dot, entry);
@@ -192,7 +192,7 @@ impl<'a> Gate<'a> {
 
     fn take_unseen(&mut self, dot: Dot, entry: &Entry) {
         if !self.guest.grant.may_make(dot, entry) {
-            return self.take_back(dot);
+            return self.refuse_entry(dot);
         }
         let (quota, count) = (
             self.guest.grant.quota(),
@@ -206,7 +206,7 @@ impl<'a> Gate<'a> {
             match self.route {
                 Route::Push => return self.passed.left_out = true,
                 Route::Repair if count >= self.beyond_twice_the_quota(SWAP_SPARE) => {
-                    return self.take_back(dot);
+                    return self.refuse_entry(dot);
                 }
                 Route::Repair => self.passed.over_quota.push(dot),
             }
@@ -234,7 +234,7 @@ impl<'a> Gate<'a> {
         fits
     }
 
-    fn take_back(&mut self, dot: Dot) {
+    fn refuse_entry(&mut self, dot: Dot) {
         self.passed.refused += 1;
         self.passed.taken_back += 1;
         self.removed.push(dot.into());

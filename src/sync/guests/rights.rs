@@ -32,13 +32,13 @@ pub(super) fn to_retire(
     dot: Dot,
     entry: &Entry,
 ) -> Option<Right> {
-    let may_go = match (entry.set().policy(), entry.mark()) {
+    let is_retirable = match (entry.set().policy(), entry.mark()) {
         (Some(Policy::GrowOnly), _) => false,
         (Some(Policy::TwoPhase), Some(mark)) => mark.kind == MarkKind::Add,
         (policy, mark) => entry.put().is_some() || policy.and(mark).is_some(),
     };
     let is_own = || replica.author_name(dot.writer) == Some(&guest.name);
-    may_go.then(|| if is_own() { Right::Add } else { Right::Write })
+    is_retirable.then(|| if is_own() { Right::Add } else { Right::Write })
 }
 
 impl Grant {

@@ -14,6 +14,8 @@ pub(in crate::sync) struct Usage {
     pub gaps: u64,
     /// When it was counted. Since then, only what came on one link has been added.
     pub at: Timestamp,
+    /// How many of its dots have moved since then on the word of other members.
+    pub relayed: u64,
 }
 
 impl Usage {

@@ -132,6 +132,10 @@ impl Views {
         &self.views[&id]
     }
 
+    pub fn is_in_use(&self) -> bool {
+        !self.views.is_empty()
+    }
+
     pub fn is_building(&self) -> bool {
         self.views.values().any(|view| !view.is_ready())
     }
@@ -146,7 +150,7 @@ impl Views {
     }
 
     pub fn note_moved(&mut self, dots: &DotSet) {
-        if !self.views.is_empty() {
+        if self.is_in_use() {
             self.moved.extend(dots.runs());
         }
     }

@@ -20,7 +20,7 @@ use crate::{
 /// What an item takes beside its dots, and an Ask beside its items.
 const FRAMING: usize = 64;
 
-pub(super) struct Held {
+pub(super) struct HeldRemovals {
     pub removals: Removals,
     /// The held dots, joined with the seen runs that touch them. Scattered removals leave as many
     /// gaps in the replica's seen dots, and this lets a closing Ask step over them.
@@ -29,7 +29,7 @@ pub(super) struct Held {
     busy_writers: BTreeSet<Writer>,
 }
 
-impl Held {
+impl HeldRemovals {
     pub fn new() -> Self {
         Self {
             removals: Removals::default(),

@@ -16,7 +16,7 @@ pub(super) use self::{
 };
 use self::{
     describe::{CUT_PARTS, describe},
-    held::Held,
+    held::HeldRemovals,
 };
 use super::{
     Settings,
@@ -63,7 +63,7 @@ pub(super) struct Pass {
     unanswered: BTreeMap<u64, Unanswered>,
     sendings: u64,
     latest_answered: u64,
-    held: Held,
+    held: HeldRemovals,
     /// A rank that the neighbour had before the walk began.
     since: u64,
     closings: u32,
@@ -84,7 +84,7 @@ impl Pass {
             unanswered: BTreeMap::new(),
             sendings: 0,
             latest_answered: 0,
-            held: Held::new(),
+            held: HeldRemovals::new(),
             since: their_rank,
             closings: 0,
             releasing: false,

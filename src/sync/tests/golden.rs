@@ -7,7 +7,7 @@ use crate::{
     crdt::{DecodeError, Delta, Dot, ExactState, Replica, Span, Timestamp, Writer},
     sync::{
         Message, WaitId,
-        message::{Answer, Ask, AskId, Digest, Item, Place, PushName, Source, TreeMessage},
+        message::{Answer, Ask, AskId, Digest, Item, Maker, Place, PushName, TreeMessage},
     },
 };
 
@@ -91,7 +91,7 @@ fn digest() {
 #[test]
 fn push() {
     assert_golden(
-        Message::Push(Source::Sender, Arc::new(sample().state())),
+        Message::Push(Maker::Sender, Arc::new(sample().state())),
         "01 00 02 0373657400 0361646d01 \
          01 0102030405060708 02 \
          020004 020061 0a04e80300000000000062 020161 0a05e80300000000000062 \
@@ -210,10 +210,10 @@ fn an_ask_since_a_rank() {
 fn a_push_that_names_its_origin() {
     let push = |source| Message::Push(source, Arc::default());
     assert_golden(
-        push(Source::Device("ab".parse().unwrap())),
+        push(Maker::Device("ab".parse().unwrap())),
         "01 01 026162 000000",
     );
-    assert_golden(push(Source::Expiry), "01 02 000000");
+    assert_golden(push(Maker::Expiry), "01 02 000000");
 }
 
 #[test]

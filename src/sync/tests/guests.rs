@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::*;
 use crate::{
     crdt::{Action, Author, Delta, Dot, DotSet, Entry, MapId, Right, Role, Run, WriteError},
-    sync::message::Source,
+    sync::message::Maker,
 };
 
 const WHILE: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ fn taken_back(bench: &mut Bench) -> u64 {
 
 fn lie(bench: &mut Bench, to: usize, delta: Delta) {
     bench
-        .deliver(C, to, &Message::Push(Source::Sender, Arc::new(delta)))
+        .deliver(C, to, &Message::Push(Maker::Sender, Arc::new(delta)))
         .unwrap();
 }
 

@@ -70,11 +70,11 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::sync::Source;
+    use crate::sync::Maker;
 
     #[test]
     fn names_are_bounded_by_count_and_pushes_by_size_and_age() {
-        let (mut recent, push) = (Recent::default(), Push::new(Source::Sender, Arc::default()));
+        let (mut recent, push) = (Recent::default(), Push::new(Maker::Sender, Arc::default()));
         let last = MAX_NAMES as u64;
         for number in 0..=last {
             assert!(recent.insert(PushName(number), &push, 3 * push.bytes(), Duration::ZERO));
