@@ -67,7 +67,7 @@ pub use crdt::{MapId, Policy, Right, SetId};
 pub use device::{DeviceName, Grant, InvalidDeviceName, InvalidGrant};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer-base")]
-pub use history::{Filter, Gap, Log, LogItem, Logged, LoggedChange, Retention, Undone};
+pub use history::{Filter, Gap, LogItem, Logged, LoggedChange, Retention, Undone};
 #[cfg(feature = "peer-base")]
 pub use net::{Notice, Problem, StreamLink};
 #[cfg(feature = "peer-base")]
@@ -76,9 +76,9 @@ pub use peer::{
     Peer, Replaced, Replacement, Set, Status, Undecodable, Watch,
 };
 #[cfg(feature = "peer-base")]
-pub use peer::{Backup, BackupError, Contents, FailingHook, Feed, FeedItem, StatusWatch};
+pub use peer::{Backup, Contents, FailingHook, Feed, FeedItem, Log, StatusWatch};
 #[cfg(feature = "peer-base")]
-pub use store::Error as StoreError;
+pub use store::{Error as StoreError, backup::BackupError};
 #[cfg(feature = "peer-base")]
 pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, InviteOptions, Pki};
 

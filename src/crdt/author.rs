@@ -126,7 +126,8 @@ impl Replica {
         self.set_writer(author.writer(nonce));
         self.author = Some(author.name.clone());
         self.is_guest = author.role == Role::Guest;
-        self.unborn = (self.seen.end_of(self.writer()).is_none()).then(|| author.birth(nonce));
+        self.pending_birth =
+            (self.seen.end_of(self.writer()).is_none()).then(|| author.birth(nonce));
     }
 
     /// The device behind `writer`; `None` if it has no birth, or that has not arrived.

@@ -118,21 +118,21 @@ impl Marks {
         self.leads(blocks, key, |live| live.mark.kind == MarkKind::Remove)
     }
 
-    /// Adds to `observed` the marks that bear on a write of `kind` that lasts for `lifetime`:
+    /// Adds to `observed` the marks that matter to a write of `kind` that lasts for `lifetime`:
     /// all that it might retire, and the longest-lived of each sort. Marks of that `kind` count
-    /// only if they `bear` on it.
+    /// only if they pass `is_relevant`.
     #[inline]
     pub fn observe(
         &self,
         blocks: &Blocks,
         key: Hashed<'_>,
         (kind, lifetime): (MarkKind, Timestamp),
-        bear: impl Fn(&LiveMark) -> bool,
+        is_relevant: impl Fn(&LiveMark) -> bool,
         observed: &mut Observed,
     ) {
         let Some(crowd) = self.crowds.get(key.member) else {
             for (_, live) in self.posted(blocks, key) {
-                if live.mark.kind != kind || bear(&live) {
+                if live.mark.kind != kind || is_relevant(&live) {
                     observed.push(live);
                 }
             }
@@ -141,9 +141,9 @@ impl Marks {
         let marks = |kind, first, lifetime| read_all(blocks, crowd.up_to(kind, first, lifetime));
         for first in [true, false] {
             observed.extend(marks(kind.opposite(), first, Timestamp::MAX));
-            observed.extend(marks(kind, first, Timestamp::MAX).find(&bear));
+            observed.extend(marks(kind, first, Timestamp::MAX).find(&is_relevant));
         }
-        observed.extend(marks(kind, false, lifetime).filter(&bear));
+        observed.extend(marks(kind, false, lifetime).filter(&is_relevant));
     }
 
     #[inline]

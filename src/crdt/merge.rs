@@ -56,7 +56,7 @@ impl Replica {
     /// Counts `run` as seen, and so as removed where it is not live. For loading a stored state.
     pub(crate) fn mark_seen(&mut self, run: Run) {
         self.see(run);
-        // Release 1 leaves a stamp when it removes the last of its entries.
+        // A stored state may hold a stamp whose entries are all removed.
         self.retire_stamps_of(run, &mut Progress::default());
     }
 
@@ -149,7 +149,8 @@ impl Replica {
         let order = theirs.cmp(self.live.entry(place));
         progress.merged.conflicts += usize::from(order.is_ne());
         if order.is_ne() && self.is_guests(dot) {
-            // The two may be of different sets, and a view could not take back hiding the first.
+            // The two may be of different sets, and a guest from which the first was hidden
+            // already holds the dot as removed.
             self.merge_removed(dot.into(), progress);
             self.retire_stamps_of(dot.into(), progress);
         } else if order.is_gt() {

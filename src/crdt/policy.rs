@@ -91,7 +91,7 @@ impl Replica {
             if self.needs_writer() {
                 return Err(WriteError::NeedsWriter);
             }
-            if let Some(birth) = self.unborn.take() {
+            if let Some(birth) = self.pending_birth.take() {
                 delta.live.push((Dot::new(self.writer(), 0), birth));
             }
             delta.live.push((self.next_dot, entry));
@@ -140,13 +140,13 @@ impl Replica {
         if let Some(index) = self.indexes.find(set) {
             let key = Hashed::new(member, self.seed);
             let write = (kind, deadline.unwrap_or(Timestamp::MAX));
-            // Each device's adds stand by themselves, so that it can take back just its own.
+            // Each device's adds stand by themselves, so that it can retract just its own.
             let by_device =
                 kind == MarkKind::Add && matches!(policy, Policy::AddWins | Policy::RemoveWins);
-            let bear = |live: &LiveMark| !by_device || self.is_mine(live.dot) != Some(false);
+            let is_relevant = |live: &LiveMark| !by_device || self.is_mine(live.dot) != Some(false);
             index
                 .marks
-                .observe(&self.live, key, write, bear, &mut observed);
+                .observe(&self.live, key, write, is_relevant, &mut observed);
         }
         let has = |kind| observed.iter().any(|live| live.mark.kind == kind);
         let makes_mark = match (policy, kind) {

@@ -12,7 +12,7 @@ pub struct Attributed {
     pub dot: Dot,
     /// What it says: see [`Entry::member`], [`Entry::mark`] and [`Entry::put`].
     pub entry: Entry,
-    /// `None` for a write of release 1, or of a replica without an author.
+    /// `None` if its writer has no birth, as when it wrote without an author.
     pub by: Option<Author>,
     /// `None` unless its request was stamped.
     pub stamp: Option<Stamp>,
@@ -29,15 +29,18 @@ impl Replica {
     pub fn entries_of(&self, set: &SetId, member: impl AsRef<[u8]>) -> Vec<Attributed> {
         let mut dots: Vec<_> = self.dots_of(set, member.as_ref()).collect();
         dots.sort_unstable();
-        let attribute = |dot| {
-            Some(Attributed {
-                dot,
-                entry: self.live.entry(self.live.find(dot)?).clone(),
-                by: self.author_of(dot.writer),
-                stamp: self.stamp_of(dot),
-            })
-        };
+        let attribute = |dot| Some(self.attribute(dot, self.live_entry(dot)?));
         dots.into_iter().filter_map(attribute).collect()
+    }
+
+    /// `entry`, which need not be live, with what this replica knows of its author and stamp.
+    pub(crate) fn attribute(&self, dot: Dot, entry: &Entry) -> Attributed {
+        Attributed {
+            dot,
+            entry: entry.clone(),
+            by: self.author_of(dot.writer),
+            stamp: self.stamp_of(dot),
+        }
     }
 
     /// A snapshot that also has the births and stamps of its entries.
@@ -63,7 +66,7 @@ impl Replica {
         member: &'a [u8],
     ) -> impl Iterator<Item = (Dot, &'a Entry)> + use<'a> {
         let dots = self.dots_of(set, member);
-        dots.filter_map(|dot| Some((dot, self.live.entry(self.live.find(dot)?))))
+        dots.filter_map(|dot| Some((dot, self.live_entry(dot)?)))
     }
 
     /// The live dots of a member or key, in no meaningful order.

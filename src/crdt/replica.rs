@@ -22,7 +22,7 @@ pub struct Replica {
     /// The name of the device that writes, if it was given.
     pub(super) author: Option<Arc<str>>,
     /// The writer's birth, until its first dot.
-    pub(super) unborn: Option<Entry>,
+    pub(super) pending_birth: Option<Entry>,
     /// Whether the device that writes is a guest.
     pub(crate) is_guest: bool,
     /// The writers of guests, each with its key.
@@ -62,7 +62,7 @@ impl Replica {
         Self {
             next_dot: Dot::new(writer, 1),
             author: None,
-            unborn: None,
+            pending_birth: None,
             is_guest: false,
             guest_writers: BTreeSet::new(),
             own_removals: Seen::default(),
@@ -87,7 +87,7 @@ impl Replica {
     /// Writes as `writer` from now on, with no [author](Self::set_author). It should be freshly drawn at random.
     pub fn set_writer(&mut self, writer: Writer) {
         self.next_dot = Dot::new(writer, self.seen.end_of(writer).unwrap_or(1));
-        (self.author, self.unborn) = (None, None);
+        (self.author, self.pending_birth) = (None, None);
     }
 
     /// Whether the writer has run out of counters, or turns out to be in use elsewhere.

@@ -56,7 +56,7 @@ impl FromStr for Policy {
     }
 }
 
-// Further policy codes. Release 1 stores and relays their entries, and hides them.
+// The policy codes of entries that belong to no set.
 const MAP: u8 = 4;
 const BIRTHS: u8 = 5;
 const STAMPS: u8 = 6;

@@ -12,7 +12,7 @@ pub enum Action {
     AddUntil(Timestamp),
     /// Remove it.
     Remove,
-    /// Take back only the adds or puts that this device made, in any run. It makes no remove mark.
+    /// Retract only the adds or puts that this device made, in any run. It makes no remove mark.
     RemoveMine,
     /// Retire this entry of the set, whatever the policy and the member. It makes no remove mark,
     /// and does nothing unless the entry is live here.
@@ -186,6 +186,6 @@ pub enum WriteError {
     #[error("a note has at most {max} bytes, and this one has {0}", max = Stamp::MAX_NOTE_LEN)]
     NoteTooLong(usize),
     /// [`Action::RemoveMine`] in a two-phase set, where only a member's first add makes an entry.
-    #[error("{0} keeps one add for all devices, so a device cannot take back only its own")]
+    #[error("{0} keeps one add for all devices, so a device cannot retract only its own")]
     NotByDevice(SetId),
 }

@@ -119,8 +119,8 @@ impl Archive {
     }
 
     /// Frees room on a full disk, and says whether there was any to free.
-    pub fn give_way(&self) -> bool {
-        let freed = self.segments.lock().give_way();
+    pub fn free_space(&self) -> bool {
+        let freed = self.segments.lock().free_space();
         if freed {
             tracing::warn!("the disk is full, so the older half of the history was deleted");
         }
@@ -159,7 +159,7 @@ fn write_cuts(
                 tracing::warn!(%error, "the history has a gap from here on");
             }
             if is_full(error.kind()) {
-                segments.give_way();
+                segments.free_space();
             }
         }
         was_failing = written.is_err();

@@ -25,9 +25,9 @@ pub(super) struct Block {
 
 /// How a batch came here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Source {
+pub(crate) enum Arrival {
     Local,
-    /// Local too. A later undo does not take it back, and is not stopped by it.
+    /// Local too. A later undo leaves it alone, and is not stopped by it.
     Undo,
     Device(DeviceName),
     Via(DeviceName),
@@ -42,7 +42,7 @@ pub(crate) enum Source {
 #[derive(Debug, PartialEq)]
 pub(super) struct Record {
     pub at: Timestamp,
-    pub source: Source,
+    pub arrival: Arrival,
     pub inserted: Vec<(Dot, Entry)>,
     pub removed: Vec<(Dot, Entry)>,
     /// Retired by a later write to the same member or key, and so no removal.
@@ -52,7 +52,7 @@ pub(super) struct Record {
 #[derive(Serialize, Deserialize)]
 struct StoredRecord {
     at: Timestamp,
-    source: Source,
+    arrival: Arrival,
     entries: [Delta; 3],
 }
 
@@ -72,8 +72,8 @@ impl Record {
     }
 
     /// Whether `next` can be joined to this record without changing what either says.
-    pub fn runs_into(&self, next: &Self) -> bool {
-        (self.at, &self.source) == (next.at, &next.source)
+    pub fn can_join(&self, next: &Self) -> bool {
+        (self.at, &self.arrival) == (next.at, &next.arrival)
             && self.removed.is_empty()
             && self.replaced.is_empty()
     }
@@ -89,7 +89,7 @@ impl Block {
     pub fn into_bytes(self) -> Vec<u8> {
         let stored = self.records.into_iter().map(|record| StoredRecord {
             at: record.at,
-            source: record.source,
+            arrival: record.arrival,
             entries: [record.inserted, record.removed, record.replaced]
                 .map(|entries| Delta::new(entries, DotSet::default())),
         });
@@ -117,7 +117,7 @@ impl Block {
                 });
                 Record {
                     at: record.at,
-                    source: record.source,
+                    arrival: record.arrival,
                     inserted,
                     removed,
                     replaced,

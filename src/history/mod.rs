@@ -1,8 +1,8 @@
-//! What changed on this device, kept beside the store so that it can be read and taken back.
+//! What changed on this device, kept beside the store so that it can be read and undone.
 //!
 //! The `recorder` collects each batch's entries under the peer's lock. Once the store has them, the
 //! `archive`'s thread appends them as a `block` to the `segments`. The `reader` turns blocks into
-//! events with their authors, for `log` and `undo`.
+//! events with their authors, for `log`, and for the `survey` from which `undo` plans its writes.
 
 mod archive;
 mod block;
@@ -20,13 +20,17 @@ use std::{fs, io, path::Path, time::Duration};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use archive::{Archive, History, is_full};
-pub(crate) use block::Source;
+pub(crate) use block::Arrival;
 pub use block::recode_history;
-pub use log::{Filter, Gap, Log, LogItem, Logged, LoggedChange};
+pub use log::{Filter, LogItem, Logged, LoggedChange};
+pub use reader::Gap;
+pub(crate) use reader::Reader;
 pub(crate) use recorder::{Cut, Recorder};
-pub use undo::Undone;
+pub use survey::Undone;
+pub(crate) use survey::{Subject, Survey};
+pub(crate) use undo::plan_undo;
 
-use crate::trust::files;
+use crate::private_files;
 
 const DIR_NAME: &str = "history";
 const RETENTION_NAME: &str = "retention.json";
@@ -42,6 +46,13 @@ pub struct Retention {
     pub max_bytes: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+struct StoredRetention {
+    version: u32,
+    #[serde(flatten)]
+    retention: Retention,
+}
+
 impl Default for Retention {
     fn default() -> Self {
         Self {
@@ -55,8 +66,10 @@ impl Retention {
     /// The limits that the history in a peer's directory was last given, or else the defaults.
     pub fn in_dir(peer_dir: impl AsRef<Path>) -> Self {
         let path = peer_dir.as_ref().join(DIR_NAME).join(RETENTION_NAME);
-        let stored = files::read(&path, RETENTION_VERSION).ok().flatten();
-        stored.unwrap_or_default()
+        let stored: Option<StoredRetention> =
+            (fs::read(path).ok()).and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let known = stored.filter(|stored| stored.version <= RETENTION_VERSION);
+        known.map_or_else(Self::default, |stored| stored.retention)
     }
 
     /// The same, with another limit on age.
@@ -69,6 +82,14 @@ impl Retention {
     #[must_use]
     pub fn max_bytes(self, max_bytes: u64) -> Self {
         Self { max_bytes, ..self }
+    }
+
+    fn save(self, path: &Path) -> io::Result<()> {
+        let stored = StoredRetention {
+            version: RETENTION_VERSION,
+            retention: self,
+        };
+        private_files::replace(path, &serde_json::to_vec_pretty(&stored)?)
     }
 }
 
@@ -99,7 +120,7 @@ impl Choice {
             Self::AsBefore => dir.is_dir().then(|| Retention::in_dir(peer_dir)),
             Self::Keep(retention) => {
                 if (!path.exists() || Retention::in_dir(peer_dir) != retention)
-                    && let Err(error) = files::write(&path, RETENTION_VERSION, &retention)
+                    && let Err(error) = retention.save(&path)
                 {
                     tracing::warn!(%error, "the history's limits cannot be saved");
                 }

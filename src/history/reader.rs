@@ -6,15 +6,13 @@ use std::{
 };
 
 use super::{
-    Gap, History,
-    archive::Progress,
-    block::{Block, Checkpoint, Record, Source},
+    archive::{History, Progress},
+    block::{Arrival, Block, Checkpoint, Record},
     segments::{Blocks, Position},
 };
 use crate::{
-    crdt::{Dot, Entry, Fingerprint, Stamp, Timestamp},
+    crdt::{Attributed, Dot, Entry, Fingerprint, Stamp, Timestamp},
     device::DeviceName,
-    peer::{Error, Peer},
 };
 
 /// How many entries get their authors under one hold of the peer's lock.
@@ -23,7 +21,7 @@ const LOOKUPS: usize = 1024;
 const CLOCK_SLACK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Inserted,
     Removed,
     Replaced,
@@ -31,7 +29,7 @@ pub(super) enum Step {
     Expired,
 }
 
-pub(super) struct Event {
+pub(crate) struct EntryEvent {
     pub at: Timestamp,
     pub step: Step,
     pub dot: Dot,
@@ -46,14 +44,29 @@ pub(super) struct Event {
     pub is_first_sync: bool,
 }
 
-pub(super) enum Found {
-    Event(Event),
+/// A time in which something changed that the history does not have: it was off, or past its
+/// limits, or the peer was killed, or a file was damaged or found no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    /// When the history left off; `None` before its start.
+    pub from: Option<Timestamp>,
+    /// When it went on.
+    pub until: Timestamp,
+}
+
+pub(crate) enum Found {
+    Event(EntryEvent),
     Gap(Gap),
 }
 
+/// Finds the authors and stamps of some entries in the live replica.
+pub(crate) type LookUp = Box<dyn Fn(&[(Dot, Entry)]) -> Vec<Attributed> + Send>;
+
 /// Reads the history in order. Only [`Self::open`] and [`Self::wait_for_more`] do not block.
-pub(super) struct Reader {
-    peer: Peer,
+pub(crate) struct Reader {
+    own_name: DeviceName,
+    look_up: LookUp,
     history: History,
     since: Timestamp,
     /// What this round covers.
@@ -69,19 +82,22 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// A reader of all that has changed from `since` until now.
-    pub async fn open(peer: &Peer, since: Timestamp) -> Result<Self, Error> {
-        let mut history = peer.running()?.history.clone().ok_or(Error::NoHistory)?;
-        // If the disk is failing, there is still what it took before.
-        peer.saved().await.ok();
+    /// A reader of all that was saved from `since` until now; `None` if the history has closed.
+    pub async fn open(
+        mut history: History,
+        since: Timestamp,
+        own_name: DeviceName,
+        look_up: LookUp,
+    ) -> Option<Self> {
         let given = history.progress.borrow().given;
-        let caught_up = history
+        let written = history
             .progress
             .wait_for(|progress| progress.done >= given)
             .await;
-        let to = *caught_up.map_err(|_| Error::ShutDown)?;
-        Ok(Self {
-            peer: peer.clone(),
+        let to = *written.ok()?;
+        Some(Self {
+            own_name,
+            look_up,
             history,
             since,
             from: Position::default(),
@@ -152,16 +168,16 @@ impl Reader {
     fn queue(&mut self, record: Record) {
         let Record {
             at,
-            source,
+            arrival,
             inserted,
             removed,
             replaced,
         } = record;
-        let (origin, neighbour) = match &source {
-            Source::Local | Source::Undo => (Some(self.peer.name().clone()), None),
-            Source::Device(name) => (Some(name.clone()), None),
-            Source::Via(name) | Source::FirstSync(name) => (None, Some(name.clone())),
-            Source::Expiry | Source::Merge => (None, None),
+        let (origin, neighbour) = match &arrival {
+            Arrival::Local | Arrival::Undo => (Some(self.own_name.clone()), None),
+            Arrival::Device(name) => (Some(name.clone()), None),
+            Arrival::Via(name) | Arrival::FirstSync(name) => (None, Some(name.clone())),
+            Arrival::Expiry | Arrival::Merge => (None, None),
         };
         let steps = [
             (Step::Inserted, inserted),
@@ -170,19 +186,19 @@ impl Reader {
         ];
         for (step, entries) in steps {
             for entries in entries.chunks(LOOKUPS) {
-                let known: Vec<_> = self.peer.read(|replica| {
-                    let look_up = |(dot, _): &(Dot, Entry)| {
-                        (replica.author_of(dot.writer), replica.stamp_of(*dot))
-                    };
-                    entries.iter().map(look_up).collect()
-                });
-                for ((dot, entry), (author, stamp)) in entries.iter().zip(known) {
+                for Attributed {
+                    dot,
+                    entry,
+                    by: author,
+                    stamp,
+                } in (self.look_up)(entries)
+                {
                     let Some(claim) = entry.claim() else {
                         continue;
                     };
                     let author = author.and_then(|author| author.name.parse().ok());
                     let is_over = claim.lifetime() <= at
-                        || source == Source::Expiry
+                        || arrival == Arrival::Expiry
                             && claim.lifetime() <= at.saturating_add(CLOCK_SLACK);
                     let step = if step == Step::Removed && is_over {
                         Step::Expired
@@ -194,20 +210,20 @@ impl Reader {
                         Step::Removed | Step::Replaced => origin.clone(),
                         Step::Expired => None,
                     };
-                    let stamp = stamp.or_else(|| self.stamp_of(*dot));
-                    self.ready.push_back(Found::Event(Event {
+                    let stamp = stamp.or_else(|| self.stamp_of(dot));
+                    self.ready.push_back(Found::Event(EntryEvent {
                         at,
                         step,
-                        dot: *dot,
-                        entry: entry.clone(),
+                        dot,
+                        entry,
                         author,
                         stamp,
                         via: neighbour
                             .clone()
                             .filter(|_| by.is_none() && step != Step::Expired),
                         by,
-                        is_undo: source == Source::Undo,
-                        is_first_sync: matches!(source, Source::FirstSync(_)),
+                        is_undo: arrival == Arrival::Undo,
+                        is_first_sync: matches!(arrival, Arrival::FirstSync(_)),
                     }));
                 }
             }

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::block::{Block, Checkpoint, Record, Source};
+use super::block::{Arrival, Block, Checkpoint, Record};
 use crate::{
     crdt::{ClaimKind, Dot, Entry, Moves, Replica, Timestamp},
     sync::Origin,
@@ -22,9 +22,7 @@ pub(crate) struct Recorder {
     room: Arc<Semaphore>,
     taken: Option<OwnedSemaphorePermit>,
     /// What the batches that are made on this device count as.
-    pub local: Source,
-    /// Whether the device has joined, or lost its store, and has not caught up since.
-    pub is_catching_up: bool,
+    pub local: Arrival,
 }
 
 /// What a commit changed, on its way to the history.
@@ -42,22 +40,28 @@ impl Recorder {
             records: Some(Vec::new()),
             room: Arc::new(Semaphore::new(WAITING_BYTES)),
             taken: None,
-            local: Source::Local,
-            is_catching_up: false,
+            local: Arrival::Local,
         }
     }
 
     /// Notes a batch that `replica` has just taken.
-    pub fn record(&mut self, origin: &Origin, moves: Moves, replica: &Replica, at: Timestamp) {
+    pub fn record(
+        &mut self,
+        origin: &Origin,
+        moves: Moves,
+        replica: &Replica,
+        at: Timestamp,
+        is_catching_up: bool,
+    ) {
         let Some(records) = &mut self.records else {
             return;
         };
-        let source = match origin {
+        let arrival = match origin {
             Origin::Local => self.local.clone(),
-            Origin::Device(name) => Source::Device(name.clone()),
-            Origin::Via(name) if self.is_catching_up => Source::FirstSync(name.clone()),
-            Origin::Via(name) => Source::Via(name.clone()),
-            Origin::Expiry => Source::Expiry,
+            Origin::Device(name) => Arrival::Device(name.clone()),
+            Origin::Via(name) if is_catching_up => Arrival::FirstSync(name.clone()),
+            Origin::Via(name) => Arrival::Via(name.clone()),
+            Origin::Expiry => Arrival::Expiry,
         };
         let mut removed = moves.retired;
         let replaced = removed
@@ -65,7 +69,7 @@ impl Recorder {
             .collect();
         let record = Record {
             at,
-            source,
+            arrival,
             inserted: moves.inserted,
             removed,
             replaced,
@@ -81,7 +85,7 @@ impl Recorder {
             None => self.taken = Some(permit),
         }
         match records.last_mut() {
-            Some(last) if last.runs_into(&record) => last.append(record),
+            Some(last) if last.can_join(&record) => last.append(record),
             _ => records.push(record),
         }
     }

@@ -124,7 +124,7 @@ impl Segments {
     }
 
     /// Drops the older half, and says whether there was anything to drop.
-    pub fn give_way(&mut self) -> bool {
+    pub fn free_space(&mut self) -> bool {
         let count = self.present.len().div_ceil(2);
         (0..count).for_each(|_| self.drop_oldest());
         count > 0

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::{
     Filter, LogItem, Retention,
-    block::{Block, Checkpoint, Record, Source},
+    block::{Arrival, Block, Checkpoint, Record},
     segments::{Blocks, Position, Segments},
 };
 use crate::{
@@ -76,9 +76,9 @@ fn a_segment_has_these_bytes() {
             at: Timestamp::from_millis(at),
         };
         let name = || "b".parse().unwrap();
-        let empty = |source| Record {
+        let empty = |arrival| Record {
             at: Timestamp::from_millis(2),
-            source,
+            arrival,
             inserted: Vec::new(),
             removed: Vec::new(),
             replaced: Vec::new(),
@@ -87,13 +87,13 @@ fn a_segment_has_these_bytes() {
             inserted: entries(3, b"new"),
             removed: entries(2, b"gone"),
             replaced: entries(1, b"old"),
-            ..empty(Source::Device(name()))
+            ..empty(Arrival::Device(name()))
         };
         let others = [
-            Source::Local,
-            Source::Undo,
-            Source::Via(name()),
-            Source::Expiry,
+            Arrival::Local,
+            Arrival::Undo,
+            Arrival::Via(name()),
+            Arrival::Expiry,
         ]
         .map(empty);
         let records = [full].into_iter().chain(others).collect();
@@ -155,7 +155,7 @@ async fn what_it_missed_is_a_gap_whatever_the_cause() {
 
     let (history, aside) = (dir.path().join("history"), dir.path().join("aside"));
     fs::rename(&history, &aside).unwrap();
-    run(builder(&dir), &["by a release without history"]).await;
+    run(builder(&dir), &["while the history was off"]).await;
     fs::rename(&aside, &history).unwrap();
     assert_eq!(logged(&dir).await, [GAP, "a", GAP]);
 

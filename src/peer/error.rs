@@ -5,7 +5,8 @@ use std::{io, path::PathBuf};
 use crate::{
     crdt::{InvalidSetId, SetId, WriteError},
     device::{DeviceName, InvalidDeviceName},
-    store,
+    net::Problem,
+    store::{self, backup::BackupError},
     trust::{self, GroupId},
 };
 
@@ -40,7 +41,7 @@ pub enum Error {
     Net(#[from] trust::Error),
     /// A backup cannot be restored.
     #[error(transparent)]
-    Backup(#[from] super::BackupError),
+    Backup(#[from] BackupError),
     /// The directory, or a thread for it, cannot be made.
     #[error("cannot set up {}: {cause}", dir.display())]
     #[non_exhaustive]
@@ -122,7 +123,7 @@ pub enum Error {
     NoUdp,
     /// A byte stream led to no link. It has been dropped.
     #[error("no link over the stream: {0}")]
-    Stream(crate::Problem),
+    Stream(Problem),
     /// A panic stopped the peer. What it had acknowledged is on disk.
     #[error("the peer stopped after a panic; what it had acknowledged is on disk")]
     Panicked,

@@ -1,59 +1,78 @@
-//! A running peer: the sync state machine, driven with a disk, a network and faults.
+//! A running peer: the handles that an app holds, and the driver of the engine behind them.
 //!
-//! One lock guards all state (`core`). It is never held across I/O or an `await`: each link has
-//! a task that reads and one that writes (`link`), and commits go to a thread (`disk`).
+//! [`Peer`] is in `handle`, and holds the `driver`. The other three folders give it its methods.
 
-mod authored;
-mod backup;
-mod builder;
-mod catch_up;
-pub(crate) mod codec;
-mod connect;
-pub(crate) mod core;
-mod disk;
 mod error;
-mod group;
-mod guest;
 mod handle;
-mod health;
-mod link;
-mod map;
-mod merge;
-mod queues;
-mod replace;
-mod set;
-pub(crate) mod setup;
-pub(crate) mod shared;
-#[cfg(feature = "sim")]
-mod simulated;
-mod simulator;
-mod status;
-mod status_watch;
-mod subscription;
+
+/// Runs the engine on a host. One lock guards all state, and is never held across I/O or an `await`.
+mod driver {
+    pub(super) mod core;
+    pub(super) mod disk;
+    pub(super) mod host;
+    mod link;
+    pub(super) mod queues;
+    pub(super) mod shared;
+    pub(super) mod tasks;
+}
+
+/// Reading, writing and watching sets and maps.
+mod data {
+    pub(super) mod authored;
+    pub(super) mod batch;
+    pub(crate) mod codec;
+    pub(super) mod history;
+    pub(super) mod map;
+    pub(super) mod set;
+    mod state;
+    pub(super) mod subscription;
+    pub(super) mod watch;
+    pub(super) mod write;
+}
+
+/// The other devices: letting them in, reaching them, waiting for them, and how they are doing.
+mod group {
+    mod devices;
+    pub(super) mod status;
+    mod wait;
+}
+
+/// From a directory, a backup or nothing to a running peer.
+mod start {
+    pub(super) mod backup;
+    pub(super) mod builder;
+    mod identity;
+    mod open;
+    #[cfg(feature = "sim")]
+    mod simulated;
+    pub(super) mod unsent;
+}
+
 #[cfg(test)]
 mod tests;
-mod unsent;
-mod watch;
-mod write;
 
-pub use authored::Authored;
-pub use backup::{Backup, BackupError};
-pub use builder::Builder;
-pub use codec::Undecodable;
-pub use error::Error;
-pub use handle::Peer;
-pub use health::FailingHook;
-pub use map::Map;
-pub use replace::{Replaced, Replacement};
-pub use set::Set;
-pub use setup::IdentityChange;
-#[cfg(feature = "sim")]
-pub(crate) use simulator::Simulator;
-pub use status::{DeviceStatus, Status};
-pub use status_watch::StatusWatch;
-pub use unsent::recode_unsent;
-pub use watch::{Contents, Event, Feed, FeedItem, MapEvent, MapWatch, Watch};
-pub use write::Batch;
-
+pub use data::{
+    authored::Authored,
+    batch::Batch,
+    codec::Undecodable,
+    history::Log,
+    map::Map,
+    set::Set,
+    watch::{Contents, Event, Feed, FeedItem, MapEvent, MapWatch, Watch},
+    write::{Replaced, Replacement},
+};
 #[cfg(unix)]
-pub(crate) use {codec::to_json, health::VERSION, setup::blocking, subscription::Update};
+pub(crate) use data::{codec::to_json, subscription::Update};
+#[cfg(feature = "sim")]
+pub(crate) use driver::{disk::Save, host::Host};
+pub(crate) use driver::{host::blocking, tasks::VERSION};
+pub use error::Error;
+pub use group::status::{DeviceStatus, FailingHook, Status, StatusWatch};
+pub use handle::{IdentityChange, Peer};
+pub use start::{backup::Backup, builder::Builder, unsent::recode_unsent};
+
+// The socket still uses these paths.
+pub(crate) use data::codec;
+pub(crate) mod setup {
+    pub(crate) use super::blocking;
+}

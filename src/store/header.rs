@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Cause, GuestKey, Owner, StoreFile};
 
 const MEMBERS_VERSION: u32 = 1;
-/// Release 1 must refuse a guest's store, or it would spread all that is hidden as removed.
+/// Read as a member's, a guest's store would spread all that is hidden from it as removed.
 const GUESTS_VERSION: u32 = 2;
 pub(super) const VERSION: u32 = GUESTS_VERSION;
 /// A whole page, which keeps the database's pages aligned with the disk's.

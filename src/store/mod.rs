@@ -4,6 +4,8 @@
 //! spread to the whole group. The store therefore loads all of a state or refuses it, and writes
 //! to a file only after checking it. `docs/storage.md` describes the format.
 
+pub(crate) mod backup;
+pub(crate) mod catch_up;
 mod disk;
 mod error;
 mod header;

@@ -1,4 +1,4 @@
-//! Finding out who did what, and taking it back.
+//! Finding out who did what, and undoing it.
 
 use std::{collections::BTreeMap, time::SystemTime};
 

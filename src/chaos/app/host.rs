@@ -6,7 +6,13 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{chaos::step::Skew, crdt::Timestamp, net::DeviceReport, peer::Simulator, sync::Commit};
+use crate::{
+    chaos::step::Skew,
+    crdt::Timestamp,
+    net::DeviceReport,
+    peer::{self, Save},
+    sync::Commit,
+};
 
 /// It lasts as long as one process.
 pub(super) struct Host {
@@ -21,7 +27,7 @@ pub(super) struct Host {
     pub wake_world: Arc<Notify>,
 }
 
-impl Simulator for Host {
+impl peer::Host for Host {
     fn wall_clock(&self) -> Timestamp {
         let truth = self.started_at.saturating_add(self.started.elapsed());
         self.skew.lock().reading(truth)
@@ -35,8 +41,21 @@ impl Simulator for Host {
         self.devices.clone()
     }
 
-    fn save(&self, commit: Commit) {
-        *self.commit.lock() = Some(commit);
+    fn has_threads(&self) -> bool {
+        false
+    }
+
+    fn has_disk(&self) -> bool {
+        true
+    }
+
+    fn is_online(&self) -> bool {
+        true
+    }
+
+    /// The world reports the outcome, by `Peer::handle_commit`.
+    fn save(&self, save: Save) {
+        *self.commit.lock() = Some(save.commit);
         self.wake_world.notify_one();
     }
 }

@@ -152,7 +152,7 @@ fn the_first_commit_does_not_verify_the_store_again() {
 }
 
 #[test]
-fn a_stamp_that_release_1_left_behind_is_retired_on_loading() {
+fn a_stored_stamp_without_entries_is_retired_on_loading() {
     let (mut author, disk) = (Author::new(), new_disk());
     let stamp = crate::crdt::Stamp::new(Timestamp::default(), Some("why")).unwrap();
     author.write(&Write::add(&beacons(), "x").stamped(&stamp));

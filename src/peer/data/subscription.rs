@@ -9,9 +9,9 @@ use std::{
 
 use futures_util::Stream;
 
-use super::{Peer, queues::QueueId};
 use crate::{
     crdt::{SetId, Snapshot},
+    peer::{Peer, driver::queues::QueueId},
     sync::Changes,
 };
 

@@ -2,8 +2,16 @@
 
 use std::{borrow::Borrow, fmt, time::Duration};
 
-use super::{Error, Peer, Replaced, Replacement, Undecodable, codec::Codec};
-use crate::crdt::{Action, Item, LiveMark, Member, SetId, Write};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    codec::{Codec, Undecodable},
+    write::{Replaced, Replacement, for_a_while},
+};
+use crate::{
+    crdt::{Action, Item, LiveMark, Member, Replica, SetId, SetSummary, Write},
+    peer::{Error, Peer},
+};
 
 /// A handle to one of a peer's sets, from [`Peer::strings`], [`Peer::bytes`] or [`Peer::typed`].
 ///
@@ -11,13 +19,69 @@ use crate::crdt::{Action, Item, LiveMark, Member, SetId, Write};
 /// soon as it starts, and returns once it is on this peer's disk. Concurrent writes share a commit.
 /// A write whose future is dropped before it returns may still take effect.
 pub struct Set<T: ?Sized + ToOwned> {
-    pub(crate) peer: Peer,
-    pub(crate) id: SetId,
-    pub(crate) codec: Codec<T>,
+    pub(super) peer: Peer,
+    pub(super) id: SetId,
+    pub(super) codec: Codec<T>,
 }
 
-pub(crate) fn for_a_while(peer: &Peer, ttl: Duration) -> Action {
-    Action::AddUntil(peer.now().saturating_add(ttl))
+impl Peer {
+    /// The set `NAME` (add-wins) or `NAME:POLICY`, with text for members. The command line sees
+    /// them as they are. A set needs no creating: one that nobody wrote to is empty.
+    pub fn strings(&self, set: &str) -> Result<Set<str>, Error> {
+        Ok(self.strings_by_id(&self.readable(set)?))
+    }
+
+    /// As [`strings`](Self::strings), with any bytes for members.
+    pub fn bytes(&self, set: &str) -> Result<Set<[u8]>, Error> {
+        Ok(self.bytes_by_id(&self.readable(set)?))
+    }
+
+    /// As [`strings`](Self::strings), with values of a serde type for members.
+    ///
+    /// A value is stored as compact JSON with sorted keys, and two values are one member when
+    /// that text is equal. So avoid fields without a fixed order, such as a `HashSet`, and give a
+    /// field that you add later `#[serde(default, skip_serializing_if = "...")]`. A value that
+    /// would not read back, such as NaN, is [refused](Error::Unencodable).
+    pub fn typed<T: Clone + Serialize + DeserializeOwned>(
+        &self,
+        set: &str,
+    ) -> Result<Set<T>, Error> {
+        Ok(self.typed_by_id(&self.readable(set)?))
+    }
+
+    /// As [`strings`](Self::strings), for an id from [`sets`](Self::sets) or [`SetId::from_text`].
+    pub fn strings_by_id(&self, id: &SetId) -> Set<str> {
+        self.set(id.clone(), Codec::TEXT)
+    }
+
+    /// As [`bytes`](Self::bytes), for an id.
+    pub fn bytes_by_id(&self, id: &SetId) -> Set<[u8]> {
+        self.set(id.clone(), Codec::BYTES)
+    }
+
+    /// As [`typed`](Self::typed), for an id.
+    pub fn typed_by_id<T: Clone + Serialize + DeserializeOwned>(&self, id: &SetId) -> Set<T> {
+        self.set(id.clone(), Codec::JSON)
+    }
+
+    /// The sets that have live entries, sorted.
+    pub fn sets(&self) -> Vec<SetSummary> {
+        self.read(Replica::sets)
+    }
+
+    fn set<T: ?Sized + ToOwned>(&self, id: SetId, codec: Codec<T>) -> Set<T> {
+        Set {
+            peer: self.clone(),
+            id,
+            codec,
+        }
+    }
+
+    /// The set with this spelling, if this device may read it.
+    fn readable(&self, set: &str) -> Result<SetId, Error> {
+        let set = set.parse()?;
+        self.check_readable(&set).map(|()| set)
+    }
 }
 
 impl<T: ?Sized + ToOwned> Set<T> {
@@ -132,11 +196,11 @@ impl<T: ?Sized + ToOwned> Set<T> {
         self.codec.encode(member).map(marks).unwrap_or_default()
     }
 
-    pub(crate) fn plan(&self, member: &T, action: Action) -> Result<Write, Error> {
+    pub(super) fn plan(&self, member: &T, action: Action) -> Result<Write, Error> {
         Ok(Write::planned(&self.id, self.codec.encode(member)?, action))
     }
 
-    pub(crate) fn stored_members(&self) -> Vec<Member> {
+    fn stored_members(&self) -> Vec<Member> {
         self.peer
             .read(|replica| replica.snapshot(&self.id))
             .members()

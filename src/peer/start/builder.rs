@@ -2,18 +2,18 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use super::{Error, Peer, setup, shared::Shared, unsent};
 use crate::{
     faults::FaultSpec,
     history::{self, Retention},
-    net::{NetConfig, Network},
+    net::NetConfig,
+    peer::{Peer, driver::host::random},
     sync::Settings,
     trust::{Invite, Pki},
 };
 
 /// How a new device gets its certificate.
 #[derive(Clone)]
-pub(crate) enum Membership {
+pub(super) enum Membership {
     Found,
     Join(Invite),
     Pki(Pki),
@@ -26,25 +26,26 @@ pub(crate) enum Membership {
 #[derive(Clone)]
 #[must_use = "a builder does nothing until `start`"]
 pub struct Builder {
-    pub(crate) dir: Option<PathBuf>,
-    pub(crate) name: Option<String>,
-    pub(crate) membership: Membership,
-    pub(crate) existing: bool,
-    pub(crate) lock_timeout: Duration,
-    pub(crate) history: history::Choice,
+    pub(super) dir: Option<PathBuf>,
+    pub(super) name: Option<String>,
+    pub(super) membership: Membership,
+    pub(super) existing: bool,
+    pub(super) lock_timeout: Duration,
+    pub(super) history: history::Choice,
     listen: Option<SocketAddr>,
     peers: Vec<String>,
     discovery: bool,
     udp: bool,
     offline: bool,
-    faults: FaultSpec,
-    seed: Option<u64>,
-    settings: Settings,
+    pub(super) faults: FaultSpec,
+    pub(super) seed: Option<u64>,
+    pub(super) settings: Settings,
 }
 
-impl Builder {
-    pub(crate) fn new() -> Self {
-        Self {
+impl Peer {
+    /// The choices for starting a peer.
+    pub fn builder() -> Builder {
+        Builder {
             dir: None,
             name: None,
             membership: Membership::Found,
@@ -61,7 +62,9 @@ impl Builder {
             settings: Settings::default(),
         }
     }
+}
 
+impl Builder {
     /// Keeps the device's identity and sets in `dir`, which is made if it is missing.
     pub fn dir(self, dir: impl Into<PathBuf>) -> Self {
         Self {
@@ -183,37 +186,15 @@ impl Builder {
         }
     }
 
-    pub(crate) fn net_config(&self) -> Option<NetConfig> {
+    pub(super) fn net_config(&self) -> Option<NetConfig> {
         (!self.offline).then(|| NetConfig {
             udp: self.udp,
             listen: self.listen,
             peers: self.peers.clone(),
             discovery: self.discovery,
-            seed: setup::random(),
+            seed: random(),
             clock: std::sync::Arc::new(rustls::time_provider::DefaultTimeProvider),
         })
-    }
-
-    /// Sets the device up if it is new, loads its sets, and starts it on the current tokio runtime.
-    ///
-    /// The runtime needs its I/O and time drivers, and must last until the peer has shut down.
-    pub async fn start(self) -> Result<Peer, Error> {
-        let opened = setup::open(&self).await?;
-        let (network, links) = match self.net_config() {
-            Some(config) => Some(Network::start(opened.roster.clone(), config)?),
-            None => None,
-        }
-        .unzip();
-        let settings = Settings {
-            fault_seed: self.seed.unwrap_or_else(setup::random),
-            ..self.settings
-        };
-        let peer = Peer::new(Shared::start(opened, network, links, settings, self.faults));
-        let pending = peer.shared.unsent_settled.clone().drop_guard();
-        if let Some(dir) = peer.dir().filter(|dir| unsent::exists(dir)) {
-            peer.spawn(unsent::write_again(peer.for_task(), dir.into(), pending));
-        }
-        Ok(peer)
     }
 }
 

@@ -1,7 +1,10 @@
-//! Who made each entry, when and why; and taking entries back by device, or all at once.
+//! Who made each entry, when and why; retracting a device's own entries, and dropping all of a set's.
 
-use super::{Error, Map, Peer, Set};
-use crate::crdt::{Action, Attributed, Author, Claim, Dot, Entry, SetId, Stamp, Timestamp, Write};
+use super::{map::Map, set::Set};
+use crate::{
+    crdt::{Action, Attributed, Author, Claim, Dot, Entry, SetId, Stamp, Timestamp, Write},
+    peer::{Error, Peer},
+};
 
 /// One add or put that still counts, from [`Set::entries`] or [`Map::entries`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,7 +14,7 @@ pub struct Authored<T> {
     pub item: T,
     /// The entry's name.
     pub dot: Dot,
-    /// The device that made it; `None` for a write of release 1.
+    /// The device that made it; `None` if it was stored without an author.
     pub by: Option<Author>,
     /// Its time and note; `None` unless its [batch](crate::Batch::note) had them.
     pub stamp: Option<Stamp>,
@@ -74,8 +77,8 @@ impl<T: ?Sized + ToOwned> Set<T> {
         })
     }
 
-    /// Takes back this device's adds of `member`, from any run. Other devices' adds stay, and so
-    /// do those that were made under release 1, which have no author.
+    /// Retracts this device's adds of `member`, from any run. Other devices' adds stay, and so
+    /// do those that were stored without an author.
     pub async fn remove_mine(&self, member: &T) -> Result<(), Error> {
         self.peer
             .write([self.plan(member, Action::RemoveMine)?])
@@ -93,7 +96,7 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         })
     }
 
-    /// Takes back the values of `key` that this device put. What they replaced does not return.
+    /// Retracts the values of `key` that this device put. What they replaced does not return.
     pub async fn remove_mine(&self, key: &K) -> Result<(), Error> {
         self.peer.write([self.plan(key, Action::RemoveMine)?]).await
     }

@@ -12,11 +12,14 @@ use std::{
 use futures_util::{Stream, StreamExt};
 
 use super::{
-    Map, Peer, Set, Undecodable,
+    codec::Undecodable,
+    map::Map,
+    set::Set,
     subscription::{Subscription, Update},
 };
 use crate::{
     crdt::{Change, ChangeKind, MapChange, MapId, Member, SetId, Snapshot},
+    peer::Peer,
     sync::Changes,
 };
 

@@ -7,11 +7,13 @@ use std::{
 };
 
 use tokio::sync::{Notify, oneshot};
+use tokio_util::sync::CancellationToken;
 
-use super::{Error, disk::DiskThread, queues::Queues};
+use super::queues::Queues;
 use crate::{
     device::DeviceName,
-    history::{Cut, Recorder, Source},
+    history::{Arrival, Cut, Recorder},
+    peer::Error,
     store,
     sync::{Commit, Engine, Event, Guest, LinkId, Now, Ticket, WaitId, WaitProgress},
 };
@@ -40,14 +42,17 @@ pub(crate) struct Core {
     senders: BTreeMap<LinkId, Arc<Notify>>,
     /// The changes that wait for subscribers.
     pub queues: Queues,
-    pub recorder: Option<Recorder>,
+    recorder: Option<Recorder>,
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
     /// Batches that are half made. No commit starts, since it would keep only that half.
     pub open_batches: usize,
     /// On a guest, how many of its entries members have refused since the start.
-    pub taken_back: u64,
-    disk: Option<DiskThread>,
+    pub refused_entries: u64,
+    /// Whether the device has joined, or lost its store, and has not had all of a neighbour's since.
+    pub is_catching_up: bool,
+    /// Cancelled once it has had all that some neighbour held, in this run.
+    pub caught_up: CancellationToken,
     writers: VecDeque<(Ticket, oneshot::Sender<Saved>)>,
     waiters: BTreeMap<WaitId, oneshot::Sender<WaitProgress>>,
     timer_at: Duration,
@@ -58,7 +63,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub fn new(mut engine: Engine, disk: Option<DiskThread>, recorder: Option<Recorder>) -> Self {
+    pub fn new(mut engine: Engine, recorder: Option<Recorder>, starts_behind: bool) -> Self {
         engine.record_moves(recorder.is_some());
         Self {
             engine,
@@ -67,8 +72,9 @@ impl Core {
             recorder,
             disk_error: None,
             open_batches: 0,
-            taken_back: 0,
-            disk,
+            refused_entries: 0,
+            is_catching_up: starts_behind,
+            caught_up: CancellationToken::new(),
             writers: VecDeque::new(),
             waiters: BTreeMap::new(),
             timer_at: Duration::ZERO,
@@ -139,22 +145,21 @@ impl Core {
         if self.closed {
             return Err(Error::ShutDown);
         }
-        let nonce = self.engine.begin_wait(needed, now);
+        let id = self.engine.begin_wait(needed, now);
         let (waiter, news) = oneshot::channel();
-        self.waiters.insert(nonce, waiter);
-        Ok((nonce, news))
+        self.waiters.insert(id, waiter);
+        Ok((id, news))
     }
 
-    pub fn cancel_wait(&mut self, nonce: WaitId) -> Option<WaitProgress> {
-        self.waiters.remove(&nonce);
-        self.engine.cancel_wait(nonce)
+    pub fn cancel_wait(&mut self, id: WaitId) -> Option<WaitProgress> {
+        self.waiters.remove(&id);
+        self.engine.cancel_wait(id)
     }
 
-    pub fn poll_commit(&mut self, now: Now) -> Option<(&DiskThread, Commit, Option<Cut>)> {
-        let disk = self.disk.as_ref().filter(|_| self.open_batches == 0)?;
-        let commit = self.engine.poll_commit()?;
+    pub fn poll_commit(&mut self, now: Now) -> Option<(Commit, Option<Cut>)> {
+        let commit = (self.open_batches == 0).then(|| self.engine.poll_commit())??;
         let cut = |recorder: &mut Recorder| recorder.cut(self.engine.replica(), now.wall);
-        Some((disk, commit, self.recorder.as_mut().map(cut)))
+        Some((commit, self.recorder.as_mut().map(cut)))
     }
 
     pub fn handle_commit(&mut self, result: Result<(), store::Error>, now: Now) {
@@ -206,32 +211,40 @@ impl Core {
         self.deliver_events(now);
     }
 
-    /// Has the history record what `change` does on this device as coming from `source`.
+    /// Has the history record what `change` does on this device as `arrival`.
     pub fn record_as<T>(
         &mut self,
-        source: Source,
+        arrival: Arrival,
         now: Now,
         change: impl FnOnce(&mut Engine) -> T,
     ) -> T {
-        let set = |core: &mut Self, source| {
+        let set = |core: &mut Self, arrival| {
             core.deliver_events(now);
             if let Some(recorder) = &mut core.recorder {
-                recorder.local = source;
+                recorder.local = arrival;
             }
         };
-        set(self, source);
+        set(self, arrival);
         let outcome = change(&mut self.engine);
-        set(self, Source::Local);
+        set(self, Arrival::Local);
         outcome
     }
 
-    pub fn deliver_events(&mut self, now: Now) {
+    fn deliver_events(&mut self, now: Now) {
+        let mut has_caught_up = false;
         while let Some(event) = self.engine.poll_event() {
             match event {
                 Event::Changed(mut changes) => {
                     let moves = std::mem::take(&mut changes.moves);
                     if let Some(recorder) = self.recorder.as_mut().filter(|_| !moves.is_empty()) {
-                        recorder.record(&changes.origin, moves, self.engine.replica(), now.wall);
+                        let replica = self.engine.replica();
+                        recorder.record(
+                            &changes.origin,
+                            moves,
+                            replica,
+                            now.wall,
+                            self.is_catching_up,
+                        );
                     }
                     self.queues.publish(changes);
                 }
@@ -242,17 +255,17 @@ impl Core {
                         writer.send(Ok(())).ok();
                     }
                 }
-                Event::WaitOver(nonce, progress) => {
-                    if let Some(waiter) = self.waiters.remove(&nonce) {
+                Event::WaitOver(id, progress) => {
+                    if let Some(waiter) = self.waiters.remove(&id) {
                         waiter.send(progress).ok();
                     }
                 }
-                Event::CaughtUp => {}
+                Event::CaughtUp => has_caught_up = true,
                 Event::Refused(guest, count) => {
                     tracing::warn!(%guest, count, "a guest's writes are beyond its grant, and were refused");
                 }
                 Event::TakenBack(count) => {
-                    self.taken_back = self.taken_back.saturating_add(count);
+                    self.refused_entries = self.refused_entries.saturating_add(count);
                     tracing::warn!(
                         count,
                         "a member removed entries of this guest that were beyond its grant or its quota"
@@ -266,8 +279,10 @@ impl Core {
                 }
             }
         }
-        if let Some(recorder) = &mut self.recorder {
-            recorder.is_catching_up &= !self.engine.has_caught_up();
+        // Only now, so that the last changes of the first sync are recorded as part of it.
+        if has_caught_up {
+            self.is_catching_up = false;
+            self.caught_up.cancel();
         }
     }
 
@@ -282,9 +297,5 @@ impl Core {
         self.panicked = true;
         self.writers.clear();
         self.close();
-    }
-
-    pub fn take_disk(&mut self) -> Option<DiskThread> {
-        self.disk.take()
     }
 }

@@ -5,11 +5,13 @@ use std::{borrow::Borrow, fmt, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Error, Peer, Replaced, Replacement, Undecodable,
-    codec::{Codec, sort_out},
-    set::for_a_while,
+    codec::{Codec, Undecodable, partition_decoded},
+    write::{Replaced, Replacement, for_a_while},
 };
-use crate::crdt::{Action, Item, LiveValue, MapId, MapSummary, Member, Replica, Write};
+use crate::{
+    crdt::{Action, Item, LiveValue, MapId, MapSummary, Member, Replica, Write},
+    peer::{Error, Peer},
+};
 
 /// A handle to one of a peer's maps, from [`Peer::string_map`], [`Peer::byte_map`] or
 /// [`Peer::typed_map`].
@@ -19,13 +21,13 @@ use crate::crdt::{Action, Item, LiveValue, MapId, MapSummary, Member, Replica, W
 /// [`get_all`](Self::get_all) gives each. Reads and writes otherwise behave as a
 /// [`Set`](crate::Set)'s do.
 pub struct Map<K: ?Sized + ToOwned, V: ?Sized + ToOwned> {
-    pub(crate) peer: Peer,
+    pub(super) peer: Peer,
     id: MapId,
-    pub(crate) keys: Codec<K>,
+    pub(super) keys: Codec<K>,
     values: Codec<V>,
 }
 
-pub(crate) type Pair<K, V> = (<K as ToOwned>::Owned, <V as ToOwned>::Owned);
+pub(super) type Pair<K, V> = (<K as ToOwned>::Owned, <V as ToOwned>::Owned);
 
 impl Peer {
     /// The map `NAME` or `NAME:map`, with text for keys and values. The command line sees them as
@@ -214,7 +216,7 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         self.keys.encode(key).map(values).unwrap_or_default()
     }
 
-    pub(crate) fn plan(&self, key: &K, action: Action) -> Result<Write, Error> {
+    pub(super) fn plan(&self, key: &K, action: Action) -> Result<Write, Error> {
         Ok(Write::planned(
             self.id.as_ref(),
             self.keys.encode(key)?,
@@ -222,18 +224,18 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         ))
     }
 
-    pub(crate) fn plan_put(&self, key: &K, value: &V, action: Action) -> Result<Write, Error> {
+    pub(super) fn plan_put(&self, key: &K, value: &V, action: Action) -> Result<Write, Error> {
         Ok(self
             .plan(key, action)?
             .with_value(self.values.encode(value)?))
     }
 
-    pub(crate) fn stored_pairs(&self, prefix: &[u8]) -> Vec<(Member, Member)> {
+    fn stored_pairs(&self, prefix: &[u8]) -> Vec<(Member, Member)> {
         let snapshot = |replica: &Replica| replica.snapshot_with_prefix(self.id.as_ref(), prefix);
         self.peer.read(snapshot).pairs()
     }
 
-    pub(crate) fn decode(&self, key: &Member, value: &Member) -> Result<Pair<K, V>, Undecodable> {
+    pub(super) fn decode(&self, key: &Member, value: &Member) -> Result<Pair<K, V>, Undecodable> {
         let value = self.values.decode(value).map_err(|error| Undecodable {
             member: key.clone(),
             cause: format!("in its value, {}", error.cause),
@@ -241,11 +243,11 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
         Ok((self.keys.decode(key)?, value?))
     }
 
-    pub(crate) fn decode_all(
+    pub(super) fn decode_all(
         &self,
         stored: Vec<(Member, Member)>,
     ) -> (Vec<Pair<K, V>>, Vec<Undecodable>) {
-        sort_out(stored.iter().map(|(key, value)| self.decode(key, value)))
+        partition_decoded(stored.iter().map(|(key, value)| self.decode(key, value)))
     }
 
     fn decoded_pairs(&self, prefix: &[u8]) -> Vec<Pair<K, V>> {

@@ -7,30 +7,29 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use tokio_util::sync::DropGuard;
 
-use super::{
-    Error, Peer, catch_up,
-    setup::{blocking, random},
-};
 use crate::{
     crdt::{self, Delta, Dot, DotSet, Entry, Replica, Span, Write, Writer},
-    history, private_files,
-    store::{GuestKey, Owner, Store},
+    history,
+    peer::{
+        Error, Peer,
+        driver::host::{blocking, random},
+    },
+    private_files,
+    store::{GuestKey, Owner, Store, catch_up},
     sync::Engine,
     trust::{self, Identity},
 };
 
 const FILE_NAME: &str = "unsent";
 const VERSION: u8 = 1;
-const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// The entries that are looked up under one hold of the lock.
 const SLICE: usize = 1000;
 
-pub(crate) fn owner_of(identity: &Identity) -> Owner {
+pub(super) fn owner_of(identity: &Identity) -> Owner {
     let guest_key = |grant| GuestKey::new(identity.author().key_id, grant);
     Owner {
         group: identity.group().to_bytes(),
@@ -39,7 +38,7 @@ pub(crate) fn owner_of(identity: &Identity) -> Owner {
 }
 
 /// Clears the way for `identity`, if it cannot use the store in `dir`. Call it before saving that.
-pub(crate) fn set_store_aside(dir: &Path, identity: &Identity) -> Result<(), Error> {
+pub(super) fn set_store_aside(dir: &Path, identity: &Identity) -> Result<(), Error> {
     let owner = owner_of(identity);
     let Some(previous) = Store::owner(dir, owner.group)?.filter(|previous| *previous != owner)
     else {
@@ -83,16 +82,15 @@ fn report(unsent: &Delta, identity: &Identity) {
     }
 }
 
-pub(crate) fn exists(dir: &Path) -> bool {
+pub(super) fn exists(dir: &Path) -> bool {
     dir.join(FILE_NAME).exists()
 }
 
 /// Waits until the peer has caught up, and makes the writes again. After a failure the file stays.
 /// Waits begin once `_pending` is dropped, so that they cover these writes.
-pub(crate) async fn write_again(peer: Peer, dir: PathBuf, _pending: DropGuard) {
-    while !peer.shared.with(|core, _| core.engine.has_caught_up()) {
-        tokio::time::sleep(CHECK_INTERVAL).await;
-    }
+pub(super) async fn write_again(peer: Peer, dir: PathBuf, _pending: DropGuard) {
+    let caught_up = peer.shared.with(|core, _| core.caught_up.clone());
+    caught_up.cancelled().await;
     let outcome = async {
         let (planner, from) = (peer.clone(), dir.clone());
         let plan = blocking(move || Ok(plan(&planner, &load(&from)?.unwrap_or_default()))).await?;
@@ -180,11 +178,11 @@ fn encode(unsent: &Delta) -> Vec<u8> {
     crdt::encode(&(VERSION, unsent))
 }
 
-pub(crate) fn write(dir: &Path, bytes: &[u8]) -> Result<(), Error> {
+pub(super) fn write(dir: &Path, bytes: &[u8]) -> Result<(), Error> {
     private_files::replace(&dir.join(FILE_NAME), bytes).map_err(|cause| failure(dir, cause))
 }
 
-pub(crate) fn read(dir: &Path) -> Result<Option<Vec<u8>>, Error> {
+pub(super) fn read(dir: &Path) -> Result<Option<Vec<u8>>, Error> {
     match fs::read(dir.join(FILE_NAME)) {
         Ok(bytes) => Ok(Some(bytes)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -1,15 +1,29 @@
 //! The answer to "why is this not syncing?".
 
-use std::{net::SocketAddr, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    fmt,
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use serde::{Deserialize, Serialize};
 
-use super::{IdentityChange, Peer, core::Core, health::VERSION};
 use crate::{
     crdt::{Fingerprint, Role, Timestamp},
     device::{DeviceName, Grant},
     faults::{FaultCounts, FaultSpec},
     net::{DeviceReport, Network, Notice, Problem},
+    peer::{
+        Peer,
+        driver::{core::Core, tasks::VERSION},
+    },
     sync::{CLOCK_TOLERANCE, MAX_NEIGHBOURS},
     trust::{Access, GroupId},
 };
@@ -80,7 +94,7 @@ pub struct Status {
 pub struct DeviceStatus {
     /// Its name.
     pub name: DeviceName,
-    /// Its role, if this device has heard. A device that runs release 1 does not say.
+    /// Its role, if this device has heard.
     pub role: Option<Role>,
     /// What it may do, if it is a guest.
     pub grant: Option<Grant>,
@@ -111,47 +125,46 @@ pub struct DeviceStatus {
     pub via: Option<DeviceName>,
     /// When it was last known to be running, by this device's clock.
     pub last_seen: Option<Timestamp>,
-    /// The version of dotset that it last ran. Release 1 does not say.
+    /// The version of dotset that it last ran, if this device has heard.
     pub version: Option<String>,
-    /// Whether its disk refuses writes. `None` without current news, or for release 1.
+    /// Whether its disk refuses writes. `None` without current news.
     pub disk_failing: Option<bool>,
-    /// Whether a [hook](Peer::report_failing_hook) is failing there. `None` in the same cases.
+    /// Whether a [hook](Peer::report_failing_hook) is failing there. `None` in the same case.
     pub hook_failing: Option<bool>,
     /// Whether it has a trouble that someone should mend. A revoked device never has.
     #[serde(default)]
     pub needs_attention: bool,
 }
 
+/// The most of a reason that is kept, in characters.
+const MAX_REASON: usize = 500;
+
+/// A report from [`Peer::report_failing_hook`]. Dropping it withdraws the report.
+#[derive(Debug)]
+#[must_use = "the report ends when this is dropped"]
+pub struct FailingHook {
+    _notice: Arc<Notice>,
+}
+
 impl Peer {
     /// The most devices that a peer is connected to at once. Writes reach the rest through those.
     pub const MAX_NEIGHBOURS: usize = MAX_NEIGHBOURS;
 
-    /// What this peer's start did to the device's certificate and keys.
-    pub fn identity_change(&self) -> IdentityChange {
-        self.shared.identity_change
-    }
-
-    /// Whether this device knows that it was revoked, or that its key was replaced. Its writes
-    /// then stay with it.
-    pub fn is_revoked(&self) -> bool {
-        self.shared.roster.own_exclusion().is_some()
-    }
-
-    /// Logs the first write that can never leave this device.
-    pub(crate) fn warn_if_revoked(&self) {
-        if self.is_revoked() && !self.shared.warned_of_revocation.swap(true, Relaxed) {
-            tracing::warn!(target: "dotset::revoked", "this device was revoked or its key replaced, so its writes reach no other device");
-        }
+    /// Reports that something which acts on the sets, such as a firewall's loader, is failing.
+    ///
+    /// Until the result is dropped, this device's [status](Self::status) shows `reason`. Other
+    /// devices see only [that a hook is failing](crate::DeviceStatus::hook_failing).
+    pub fn report_failing_hook(&self, reason: &str) -> FailingHook {
+        let reason = reason.chars().take(MAX_REASON).collect();
+        let notice = Arc::new(Notice::HookFailing { reason });
+        self.shared.failing_hooks.report(&notice);
+        FailingHook { _notice: notice }
     }
 
     /// How this peer and the devices that it knows are doing.
     pub fn status(&self) -> Status {
-        let (identity, network) = (&self.shared.identity, self.shared.network.as_ref());
-        let devices = match (network, &self.shared.simulator) {
-            (Some(network), _) => network.devices(),
-            (None, Some(simulator)) => simulator.devices(),
-            (None, None) => DeviceReport::from_roster(&self.shared.roster),
-        };
+        let (identity, network) = (&self.shared.identity, self.shared.host.network());
+        let devices = self.shared.host.devices();
         let mut notices = network.map_or_else(
             || Notice::from_roster(&self.shared.roster),
             Network::notices,
@@ -165,7 +178,7 @@ impl Peer {
             group: identity.group(),
             admin: identity.is_admin(),
             grant: identity.grant().cloned(),
-            taken_back: core.taken_back,
+            taken_back: core.refused_entries,
             listen: self.local_addr(),
             digest: core.engine.replica().fingerprint(),
             entries: core.engine.replica().entry_count(),
@@ -176,7 +189,7 @@ impl Peer {
             conflicts: core.engine.counts().conflicts,
             stale_pushes: core.engine.counts().stale_pushes,
             unclosed_passes: core.engine.counts().unclosed_passes,
-            catching_up: self.shared.starts_behind && !core.engine.has_caught_up(),
+            catching_up: core.is_catching_up,
             overdue: identity.grant().is_none()
                 && core.engine.has_overdue()
                 && !core.engine.has_second_clock(),
@@ -264,5 +277,83 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
             .and_then(|link| link.clock)
             .filter(|clock| clock.distance(now) > CLOCK_TOLERANCE),
         name: device.name,
+    }
+}
+
+/// Status has many sources, and a busy link goes in and out of sync with every write. Looking at
+/// a fixed pace covers them all, and spares a display the flicker.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+/// A peer's status as it changes, from [`Peer::watch_status`]. It is a `Stream`.
+#[must_use = "a watch does nothing unless it is read"]
+pub struct StatusWatch(BoxStream<'static, Status>);
+
+impl Peer {
+    /// The status now, and again within 200 ms of any lasting change to it, until the peer shuts
+    /// down. Counts, times and the digest are up to date in each item, but cause none.
+    pub fn watch_status(&self) -> StatusWatch {
+        let start = (self.clone(), None);
+        let changes = stream::unfold(start, |(peer, shown): (_, Option<Status>)| async move {
+            loop {
+                peer.running().ok()?;
+                let status = peer.status();
+                if shown
+                    .as_ref()
+                    .is_none_or(|shown| !looks_the_same(shown, &status))
+                {
+                    return Some((status.clone(), (peer, Some(status))));
+                }
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        });
+        StatusWatch(changes.fuse().boxed())
+    }
+}
+
+fn looks_the_same(a: &Status, b: &Status) -> bool {
+    let device = |device: &DeviceStatus| {
+        let flags = [
+            device.connected,
+            device.in_sync,
+            device.last_in_sync.is_some(),
+            device.blocked,
+            device.via.is_some(),
+            device.differing_clock.is_some(),
+        ];
+        (
+            device.name.clone(),
+            device.address,
+            device.problem.clone(),
+            flags,
+            (
+                device.version.clone(),
+                device.disk_failing,
+                device.hook_failing,
+            ),
+        )
+    };
+    (a.overdue, a.catching_up) == (b.overdue, b.catching_up)
+        && (&a.fault_spec, &a.disk_error, &a.notices) == (&b.fault_spec, &b.disk_error, &b.notices)
+        && a.peers.iter().map(device).eq(b.peers.iter().map(device))
+}
+
+impl StatusWatch {
+    /// The next status, or `None` once the peer has shut down. Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Option<Status> {
+        self.0.next().await
+    }
+}
+
+impl Stream for StatusWatch {
+    type Item = Status;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Status>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for StatusWatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StatusWatch").finish_non_exhaustive()
     }
 }

@@ -1,13 +1,35 @@
-//! Changes of any size that are no writes. They go a slice at a time, so that reads go on.
+//! The replica as a whole: copying it out, merging into it and sweeping it. Changes go a slice at
+//! a time, so that reads go on.
 
-use super::{Error, Peer};
 use crate::{
-    crdt::{Delta, DotSet, Merged},
-    history::Source,
+    crdt::{Delta, DotSet, Fingerprint, Merged, Replica, SetId, Write},
+    history::Arrival,
+    peer::{Error, Peer},
     sync::{Engine, Now, Removals, Settings},
 };
 
 impl Peer {
+    /// The writes that would make `set` again in another group: see [`Replica::export`].
+    pub fn export(&self, set: &SetId) -> Vec<Write> {
+        self.read(|replica| replica.snapshot(set)).export()
+    }
+
+    /// Equal at two peers exactly when their states are.
+    pub fn digest(&self) -> Fingerprint {
+        self.read(Replica::fingerprint)
+    }
+
+    /// All that this peer knows, as a delta that any peer of its group can [`merge`](Self::merge).
+    /// It is empty once a panic has stopped the peer.
+    ///
+    /// A guest gives its entries alone, since all that it may not read counts as removed there.
+    pub fn state(&self) -> Delta {
+        if self.shared.with(|core, _| core.panicked) {
+            return Delta::default();
+        }
+        self.read(Replica::state_snapshot).to_delta()
+    }
+
     /// Merges a delta that came by some other way than the network, however old it is, and
     /// returns once the result is on disk. A large one is merged in parts, its entries first.
     pub async fn merge(&self, delta: &Delta) -> Result<Merged, Error> {
@@ -47,16 +69,9 @@ impl Peer {
     async fn change<T>(&self, change: impl FnOnce(&mut Engine, Now) -> T) -> Result<T, Error> {
         let outcome = self.shared.with(|core, now| {
             core.check_writable()
-                .map(|()| core.record_as(Source::Merge, now, |engine| change(engine, now)))
+                .map(|()| core.record_as(Arrival::Merge, now, |engine| change(engine, now)))
         });
         tokio::task::yield_now().await;
         outcome
-    }
-
-    pub(crate) async fn saved(&self) -> Result<(), Error> {
-        self.shared
-            .with(|core, _| core.acknowledgement())
-            .wait()
-            .await
     }
 }

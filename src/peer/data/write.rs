@@ -1,9 +1,11 @@
-//! Many writes at once.
+//! Untyped writes: checking and making any number, and planning those that replace a whole set or map.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
-use super::{Error, Map, Peer, Set, core::Acknowledgement, set::for_a_while};
-use crate::crdt::{Action, Policy, Stamp, Write, check_alone};
+use crate::{
+    crdt::{Action, Dot, Item, Policy, SetId, Stamp, Write, check_alone},
+    peer::{Error, Peer, driver::core::Acknowledgement},
+};
 
 /// The writes that are carried out under one hold of the lock, and so are seen together. It is about
 /// as many as fill a frame.
@@ -14,118 +16,8 @@ const CHUNK_BYTES: usize = 8 << 20;
 /// How many chunks a large batch may be ahead of the disk.
 const CHUNKS_AHEAD: usize = 8;
 
-/// Writes to any of a peer's sets and maps, made together by [`commit`](Self::commit).
-///
-/// If one is refused, none is made. Up to 10,000 writes and 8 MiB share one commit, so a crash keeps all of
-/// them or none; a larger batch goes in parts of that size, and lets other work in between. A batch
-/// is no transaction across the group: another peer may see part of it before the rest.
-#[derive(Debug)]
-#[must_use = "a batch does nothing until `commit`"]
-pub struct Batch {
-    peer: Peer,
-    writes: Result<Vec<Write>, Error>,
-    stamp: Option<Stamp>,
-}
-
-impl Batch {
-    /// Adds `member` to `set`.
-    pub fn add<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T) -> Self {
-        self.with(&set.peer, set.plan(member, Action::Add))
-    }
-
-    /// Adds `member` to `set` until `ttl` has passed.
-    pub fn add_for<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T, ttl: Duration) -> Self {
-        self.with(&set.peer, set.plan(member, for_a_while(&set.peer, ttl)))
-    }
-
-    /// Removes `member` from `set`.
-    pub fn remove<T: ?Sized + ToOwned>(self, set: &Set<T>, member: &T) -> Self {
-        self.with(&set.peer, set.plan(member, Action::Remove))
-    }
-
-    /// Gives `key` of `map` this value.
-    pub fn put<K: ?Sized + ToOwned, V: ?Sized + ToOwned>(
-        self,
-        map: &Map<K, V>,
-        key: &K,
-        value: &V,
-    ) -> Self {
-        self.with(&map.peer, map.plan_put(key, value, Action::Add))
-    }
-
-    /// Gives `key` of `map` this value until `ttl` has passed.
-    pub fn put_for<K: ?Sized + ToOwned, V: ?Sized + ToOwned>(
-        self,
-        map: &Map<K, V>,
-        key: &K,
-        value: &V,
-        ttl: Duration,
-    ) -> Self {
-        self.with(
-            &map.peer,
-            map.plan_put(key, value, for_a_while(&map.peer, ttl)),
-        )
-    }
-
-    /// Removes `key` from `map`.
-    pub fn remove_key<K: ?Sized + ToOwned, V: ?Sized + ToOwned>(
-        self,
-        map: &Map<K, V>,
-        key: &K,
-    ) -> Self {
-        self.with(&map.peer, map.plan(key, Action::Remove))
-    }
-
-    /// Gives all the batch's adds and puts this note, of up to 1 KiB, and the present time. Both
-    /// travel with the entries: see [`Set::entries`].
-    pub fn note(self, note: &str) -> Self {
-        self.with_stamp(Some(note))
-    }
-
-    /// Gives all the batch's adds and puts the present time, and no note.
-    pub fn stamped(self) -> Self {
-        self.with_stamp(None)
-    }
-
-    /// Makes the writes, in order, and returns once they are on disk.
-    pub async fn commit(self) -> Result<(), Error> {
-        self.peer
-            .write(stamp_all(self.writes?, self.stamp.as_ref()))
-            .await
-    }
-
-    fn with_stamp(mut self, note: Option<&str>) -> Self {
-        match Stamp::new(self.peer.now(), note) {
-            Ok(stamp) => self.stamp = Some(stamp),
-            Err(error) => self.writes = Err(error.into()),
-        }
-        self
-    }
-
-    fn with(self, owner: &Peer, write: Result<Write, Error>) -> Self {
-        let writes = self.writes.and_then(|mut writes| {
-            let write = write?;
-            if !Arc::ptr_eq(&owner.shared, &self.peer.shared) {
-                return Err(Error::OtherPeer(write.set));
-            }
-            writes.push(write);
-            Ok(writes)
-        });
-        Self { writes, ..self }
-    }
-}
-
 impl Peer {
-    /// An empty batch of writes.
-    pub fn batch(&self) -> Batch {
-        Batch {
-            peer: self.clone(),
-            writes: Ok(Vec::new()),
-            stamp: None,
-        }
-    }
-
-    /// Makes untyped `writes` as one [`Batch`].
+    /// Makes untyped `writes` as one [`Batch`](crate::Batch).
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
         let writes = writes.as_ref();
         match writes.len() > SLICE || chunks(writes).nth(1).is_some() {
@@ -207,7 +99,11 @@ impl Peer {
     }
 }
 
-pub(crate) fn stamp_all(writes: Vec<Write>, stamp: Option<&Stamp>) -> Vec<Write> {
+pub(super) fn for_a_while(peer: &Peer, ttl: Duration) -> Action {
+    Action::AddUntil(peer.now().saturating_add(ttl))
+}
+
+pub(super) fn stamp_all(writes: Vec<Write>, stamp: Option<&Stamp>) -> Vec<Write> {
     match stamp {
         Some(stamp) => writes
             .into_iter()
@@ -227,4 +123,92 @@ fn chunks(mut rest: &[Write]) -> impl Iterator<Item = &[Write]> {
         let count = rest.iter().take(CHUNK).take_while(has_room).count();
         rest.split_off(..count).filter(|chunk| !chunk.is_empty())
     })
+}
+
+/// What [`Set::replace`](crate::Set::replace) or [`Map::replace`](crate::Map::replace) changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replaced {
+    /// How many members were missing, or how many keys were missing or had another value.
+    pub added: usize,
+    /// How many were not wanted.
+    pub removed: usize,
+}
+
+/// The writes of a [`Set::replace`](crate::Set::replace) or [`Map::replace`](crate::Map::replace) that has not been made yet.
+#[derive(Debug)]
+#[must_use = "a replacement does nothing until `commit`"]
+pub struct Replacement {
+    peer: Peer,
+    pub(crate) writes: Vec<Write>,
+    replaced: Replaced,
+}
+
+impl Replacement {
+    /// What it would change.
+    pub fn changes(&self) -> Replaced {
+        self.replaced
+    }
+
+    /// Gives its adds or puts this time and note.
+    pub fn stamped(mut self, stamp: &Stamp) -> Self {
+        self.writes = stamp_all(self.writes, Some(stamp));
+        self
+    }
+
+    /// Makes the writes, and returns once they are on disk.
+    pub async fn commit(self) -> Result<Replaced, Error> {
+        self.peer.write(self.writes).await.map(|()| self.replaced)
+    }
+}
+
+impl Peer {
+    /// The writes that would leave `wanted` in a set or map. Of two items with one key, the later counts.
+    pub(crate) async fn plan_replace(
+        &self,
+        set: &SetId,
+        mut wanted: Vec<Item>,
+    ) -> Result<Replacement, Error> {
+        let (peer, set) = (self.clone(), set.clone());
+        let plan = move || {
+            wanted.reverse();
+            wanted.sort_by(|a, b| a.member.cmp(&b.member));
+            wanted.dedup_by(|a, b| a.member == b.member);
+            let present = peer.read(|replica| replica.snapshot(&set)).items();
+            let (writes, replaced) = writes_between(&set, present, wanted);
+            Ok(Replacement {
+                peer,
+                writes,
+                replaced,
+            })
+        };
+        self.shared.compute(plan).await
+    }
+}
+
+/// Both lists are sorted by member.
+fn writes_between(
+    set: &SetId,
+    present: Vec<(Item, Dot)>,
+    wanted: Vec<Item>,
+) -> (Vec<Write>, Replaced) {
+    let (mut writes, mut unwanted) = (Vec::new(), Vec::new());
+    let mut present = present.into_iter().peekable();
+    for item in wanted {
+        while let Some(passed) = present.next_if(|(old, _)| old.member < item.member) {
+            unwanted.push(passed);
+        }
+        let old = present.next_if(|(old, _)| old.member == item.member);
+        if old.is_none_or(|(old, _)| old != item) {
+            writes.push(item.into_write(set, Action::Add));
+        }
+    }
+    unwanted.extend(present);
+    // The disk keeps entries in the order of their dots. Removed in any other, a large set would
+    // have each of its pages written again by every commit.
+    unwanted.sort_unstable_by_key(|&(_, dot)| dot);
+    let (added, removed) = (writes.len(), unwanted.len());
+    let remove = |(old, _): (Item, _)| Write::planned(set, old.member, Action::Remove);
+    writes.extend(unwanted.into_iter().map(remove));
+    (writes, Replaced { added, removed })
 }

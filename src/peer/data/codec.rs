@@ -2,8 +2,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Error;
-use crate::crdt::Member;
+use crate::{crdt::Member, peer::Error};
 
 /// A member that is not of its set's type, or a key or value that is not of its map's: another program, or another version, wrote it.
 ///
@@ -18,7 +17,7 @@ pub struct Undecodable {
     pub cause: String,
 }
 
-pub(crate) struct Codec<T: ?Sized + ToOwned> {
+pub(super) struct Codec<T: ?Sized + ToOwned> {
     encode: fn(&T) -> Result<Member, String>,
     decode: fn(&[u8]) -> Result<T::Owned, String>,
 }
@@ -102,12 +101,12 @@ impl<T: ?Sized + ToOwned> Codec<T> {
     }
 
     pub fn decode_all(&self, members: Vec<Member>) -> (Vec<T::Owned>, Vec<Undecodable>) {
-        sort_out(members.into_iter().map(|member| self.decode(&member)))
+        partition_decoded(members.into_iter().map(|member| self.decode(&member)))
     }
 }
 
-/// Parts what decoded from what did not.
-pub(crate) fn sort_out<T>(
+/// Separates what decoded from what did not.
+pub(super) fn partition_decoded<T>(
     results: impl ExactSizeIterator<Item = Result<T, Undecodable>>,
 ) -> (Vec<T>, Vec<Undecodable>) {
     let (mut values, mut undecodable) = (Vec::with_capacity(results.len()), Vec::new());

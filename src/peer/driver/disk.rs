@@ -12,15 +12,18 @@ use crate::{
 
 type Report = Box<dyn FnOnce(Result<(), store::Error>) + Send>;
 
-struct Job {
-    commit: Commit,
-    cut: Option<Cut>,
-    report: Report,
+/// A commit on its way to the disk.
+pub(crate) struct Save {
+    pub commit: Commit,
+    /// What it changed, if there is a history.
+    pub(super) cut: Option<Cut>,
+    /// Called on the disk's thread, once the commit is durable or has failed.
+    pub(super) report: Report,
 }
 
 /// The way to the thread. Once this is dropped, the thread closes the store and frees the directory.
-pub(crate) struct DiskThread {
-    commits: mpsc::Sender<Job>,
+pub(in crate::peer) struct DiskThread {
+    commits: mpsc::Sender<Save>,
     closed: oneshot::Receiver<()>,
 }
 
@@ -30,22 +33,17 @@ impl DiskThread {
         lock: DirLock,
         mut archive: Option<Archive>,
     ) -> io::Result<Self> {
-        let (commits, queue) = mpsc::channel::<Job>();
+        let (commits, queue) = mpsc::channel::<Save>();
         let (closing, closed) = oneshot::channel();
         thread::Builder::new()
             .name("dotset-disk".into())
             .spawn(move || {
-                for Job {
-                    commit,
-                    cut,
-                    report,
-                } in queue
-                {
-                    let result = save(&mut store, &commit, archive.as_ref());
-                    if let Some((archive, cut)) = archive.as_mut().zip(cut) {
+                for save in queue {
+                    let result = commit(&mut store, &save.commit, archive.as_ref());
+                    if let Some((archive, cut)) = archive.as_mut().zip(save.cut) {
                         archive.handle_commit(cut, result.is_ok());
                     }
-                    report(result);
+                    (save.report)(result);
                 }
                 if let Some(archive) = archive {
                     archive.close();
@@ -55,22 +53,9 @@ impl DiskThread {
         Ok(Self { commits, closed })
     }
 
-    /// Has `report` called, on the disk's thread, once the commit is durable or has failed.
-    pub fn commit(
-        &self,
-        commit: Commit,
-        cut: Option<Cut>,
-        report: impl FnOnce(Result<(), store::Error>) + Send + 'static,
-    ) {
+    pub fn save(&self, save: Save) {
         // The thread lives for as long as this sender does.
-        let report = Box::new(report);
-        self.commits
-            .send(Job {
-                commit,
-                cut,
-                report,
-            })
-            .ok();
+        self.commits.send(save).ok();
     }
 
     /// Returns once the directory is free.
@@ -80,12 +65,16 @@ impl DiskThread {
     }
 }
 
-/// On a full disk the history gives way, until the commit fits or nothing is left of it.
-fn save(store: &mut Store, commit: &Commit, archive: Option<&Archive>) -> Result<(), store::Error> {
+/// On a full disk the oldest history is deleted, until the commit fits or none is left.
+fn commit(
+    store: &mut Store,
+    commit: &Commit,
+    archive: Option<&Archive>,
+) -> Result<(), store::Error> {
     loop {
         match store.commit(commit) {
             Err(store::Error::Io { kind, .. })
-                if is_full(kind) && archive.is_some_and(Archive::give_way) => {}
+                if is_full(kind) && archive.is_some_and(Archive::free_space) => {}
             result => return result,
         }
     }

@@ -16,7 +16,7 @@ use crate::{
 const BURST_BYTES: usize = 32 * 1024;
 
 /// Hands `link` to the engine, and carries its frames until it closes.
-pub(crate) fn start(shared: &Arc<Shared>, link: Link) {
+pub(super) fn start(shared: &Arc<Shared>, link: Link) {
     let Link {
         name,
         guest,

@@ -1,28 +1,24 @@
 //! One file with a device's keys, roster and sets, taken while it runs.
 
-mod error;
-mod format;
-
 use std::{
     fmt,
-    fs::{self, File},
-    io::{self, Read, Write},
     path::Path,
     time::{Duration, UNIX_EPOCH},
 };
 
-pub use error::BackupError;
-use format::{Contents, MAGIC};
-
-use super::{
-    Error, Peer, catch_up,
-    setup::{blocking, make_dir, random},
-    unsent,
-};
+use super::{open::make_dir, unsent};
 use crate::{
     crdt::Writer,
     device::DeviceName,
-    store::{DirLock, Store},
+    peer::{
+        Error, Peer,
+        driver::host::{blocking, random},
+    },
+    store::{
+        DirLock, Store,
+        backup::{self, BackupError, Contents},
+        catch_up,
+    },
     sync::{Commit, Engine, Now, Settings},
     trust::{GroupId, Identity, Roster},
 };
@@ -52,11 +48,11 @@ impl Peer {
         // Before the state, which may come to hold these writes, whereupon the file goes.
         let dir = shared.dir.clone();
         let unsent = blocking(move || dir.map(|dir| unsent::read(&dir)).transpose()).await?;
-        let (state, has_caught_up) = loop {
+        let (state, catching_up) = loop {
             self.running()?;
             let whole = shared.with(|core, _| {
                 (core.open_batches == 0 && !core.panicked)
-                    .then(|| (core.engine.snapshot(), core.engine.has_caught_up()))
+                    .then(|| (core.engine.snapshot(), core.is_catching_up))
             });
             match whole {
                 Some(whole) => break whole,
@@ -67,7 +63,7 @@ impl Peer {
             let contents = Contents {
                 identity: &shared.identity.to_file(),
                 roster: &shared.roster.to_file(),
-                catching_up: shared.starts_behind && !has_caught_up,
+                catching_up,
                 unsent: &unsent.flatten().unwrap_or_default(),
                 state: &state.to_bytes(),
             };
@@ -105,24 +101,7 @@ impl Backup {
     /// Writes a file that only this account can read, and blocks until it is on disk. An earlier
     /// backup at `path` is replaced all at once, and any other file is refused.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), BackupError> {
-        let path = path.as_ref();
-        let failed = |cause| BackupError::Write {
-            path: path.into(),
-            cause,
-        };
-        if !may_replace(path).map_err(failed)? {
-            return Err(BackupError::WouldReplace(path.into()));
-        }
-        let write = || {
-            let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-            let mut draft = tempfile::NamedTempFile::with_prefix_in(".dotset-", dir)?;
-            draft.as_file_mut().write_all(&self.bytes)?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path)?;
-            File::open(dir)?.sync_all()
-        };
-        write().map_err(failed)
+        backup::save(&self.bytes, path.as_ref())
     }
 
     /// Sets `dir` up as the device that was backed up, and blocks until that is on disk. It
@@ -184,19 +163,6 @@ fn unpack(bytes: &[u8]) -> Result<Unpacked<'_>, BackupError> {
         identity,
         roster,
     })
-}
-
-/// Whether there is nothing at `path`, an empty file, or a backup.
-fn may_replace(path: &Path) -> io::Result<bool> {
-    match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
-        Ok(old) if !old.is_file() => Ok(false),
-        _ => {
-            let mut start = Vec::new();
-            (File::open(path)?.take(MAGIC.len() as u64)).read_to_end(&mut start)?;
-            Ok(MAGIC.starts_with(&start))
-        }
-    }
 }
 
 impl fmt::Debug for Backup {

@@ -1,14 +1,21 @@
-//! What a [`Simulator`] does to a peer that it runs.
+//! Starting a peer on a simulated host, and what the simulation then does to it.
 
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::{Error, IdentityChange, Peer, Simulator, setup::Opened, shared::Shared};
 use crate::{
     crdt::Replica,
     device::DeviceName,
     faults::FaultSpec,
+    peer::{
+        Error, IdentityChange, Peer,
+        driver::{
+            host::Host,
+            shared::{Parts, Shared},
+            tasks,
+        },
+    },
     store,
     sync::{Engine, Guest, LinkId, Now, Settings},
     trust::{Identity, Roster},
@@ -17,28 +24,27 @@ use crate::{
 impl Peer {
     /// Starts on the current runtime, from what a simulated disk holds.
     pub(crate) fn simulated(
-        simulator: Arc<dyn Simulator>,
+        host: Arc<dyn Host>,
         identity: Identity,
         replica: Replica,
         starts_behind: bool,
         settings: Settings,
         faults: FaultSpec,
     ) -> Result<Self, Error> {
-        let opened = Opened {
+        let parts = Parts {
+            host,
             roster: Roster::open(identity.clone(), None)?,
             identity,
-            identity_change: IdentityChange::Unchanged,
             replica,
             starts_behind,
             dir: None,
-            disk: None,
             history: None,
-            simulator: Some(simulator),
         };
-        let shared = Shared::start(opened, None, None, settings, faults);
+        let shared = Shared::new(parts, settings, faults);
+        tasks::start(&shared, None);
         // With no directory there are no writes of an earlier key.
         shared.unsent_settled.cancel();
-        Ok(Self::new(shared))
+        Ok(Self::new(shared, IdentityChange::Unchanged))
     }
 
     pub(crate) fn with_engine<T>(&self, act: impl FnOnce(&mut Engine, Now) -> T) -> T {

@@ -1,0 +1,203 @@
+//! What a peer's handles and tasks share, and the lock by which they reach its state.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    sync::{Arc, Weak, atomic::AtomicBool},
+    time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    core::Core,
+    disk::Save,
+    host::{Host, blocking},
+};
+use crate::{
+    crdt::Replica,
+    faults::FaultSpec,
+    history::{History, Recorder},
+    net::Notice,
+    peer::Error,
+    sync::{Engine, Now, Settings},
+    trust::{Identity, Roster},
+};
+
+/// Whoever spent this long on the lock, waiting or holding, hands it to the next in line. Left to
+/// itself the lock goes to whoever is running, so work in slices would keep it until the last.
+const FAIR_AFTER: Duration = Duration::from_micros(500);
+
+pub(crate) struct Shared {
+    core: Mutex<Core>,
+    /// Where the engine's monotonic time starts.
+    pub(super) epoch: Instant,
+    /// The engine's next timeout has moved closer.
+    pub(super) timer: Notify,
+    pub host: Arc<dyn Host>,
+    pub identity: Identity,
+    pub warned_of_revocation: AtomicBool,
+    /// Cancelled once the writes of an earlier key are made again, if there are any.
+    pub unsent_settled: CancellationToken,
+    pub failing_hooks: FailingHooks,
+    pub roster: Roster,
+    pub dir: Option<PathBuf>,
+    pub history: Option<History>,
+    /// Whatever is spawned here must end once `stopping` is cancelled.
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
+    /// Cancelled once the tasks have ended, and the port and the directory are free.
+    pub stopped: CancellationToken,
+}
+
+/// All that a peer starts from.
+pub(in crate::peer) struct Parts {
+    pub host: Arc<dyn Host>,
+    pub identity: Identity,
+    pub roster: Roster,
+    pub replica: Replica,
+    /// Whether it has yet to catch up with a neighbour for the first time.
+    pub starts_behind: bool,
+    pub dir: Option<PathBuf>,
+    pub history: Option<(Recorder, History)>,
+}
+
+impl Shared {
+    pub(in crate::peer) fn new(parts: Parts, settings: Settings, faults: FaultSpec) -> Arc<Self> {
+        let Parts { host, identity, .. } = parts;
+        let (recorder, history) = parts.history.unzip();
+        let settings = Settings {
+            durable: host.has_disk(),
+            grant: identity.grant().cloned(),
+            ..settings
+        };
+        let epoch = Instant::now();
+        let now = Now {
+            monotonic: Duration::ZERO,
+            wall: host.wall_clock(),
+        };
+        let entropy = Box::new({
+            let host = host.clone();
+            move || host.random()
+        });
+        let mut engine = Engine::with_replica(parts.replica, settings, entropy, now);
+        engine.set_author(identity.author());
+        engine.set_faults(faults, now);
+        Arc::new(Self {
+            core: Mutex::new(Core::new(engine, recorder, parts.starts_behind)),
+            epoch,
+            timer: Notify::new(),
+            host,
+            identity,
+            warned_of_revocation: AtomicBool::new(false),
+            unsent_settled: CancellationToken::new(),
+            failing_hooks: FailingHooks::default(),
+            roster: parts.roster,
+            dir: parts.dir,
+            history,
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        })
+    }
+
+    /// Runs `task` until it ends or the peer stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks
+            .spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    pub fn now(&self) -> Now {
+        Now {
+            monotonic: self.epoch.elapsed(),
+            wall: self.host.wall_clock(),
+        }
+    }
+
+    /// Runs long `work` on another thread, if the host has any.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        match self.host.has_threads() {
+            false => work(),
+            true => blocking(work).await,
+        }
+    }
+
+    /// The only way to change the state: locks it, brings it up to the present, runs `act`, and then
+    /// sets going whatever that made due.
+    pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Core, Now) -> T) -> T {
+        let asked = Instant::now();
+        let mut core = self.core.lock();
+        let now = self.now();
+        if core.panicked {
+            return act(&mut core, now);
+        }
+        let work = AssertUnwindSafe(|| {
+            core.handle_time(now);
+            let outcome = act(&mut core, now);
+            self.follow_up(&mut core, now);
+            outcome
+        });
+        let outcome = panic::catch_unwind(work).unwrap_or_else(|panic| {
+            tracing::error!("the peer stops, since a panic may have damaged its state in memory");
+            core.handle_panic();
+            self.stopping.cancel();
+            panic::resume_unwind(panic)
+        });
+        if asked.elapsed() > FAIR_AFTER {
+            MutexGuard::unlock_fair(core);
+        }
+        outcome
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn peek<T>(&self, look: impl FnOnce(&Engine) -> T) -> T {
+        look(&self.core.lock().engine)
+    }
+
+    fn follow_up(self: &Arc<Self>, core: &mut Core, now: Now) {
+        core.dispatch(now);
+        if let Some((commit, cut)) = core.poll_commit(now) {
+            let shared = Arc::downgrade(self);
+            let report = Box::new(move |result| {
+                if let Some(shared) = shared.upgrade() {
+                    shared.with(|core, now| core.handle_commit(result, now));
+                }
+            });
+            self.host.save(Save {
+                commit,
+                cut,
+                report,
+            });
+        }
+        if core.bring_timer_forward() {
+            self.timer.notify_one();
+        }
+    }
+}
+
+/// The reports of failing hooks, each of which lasts until its owner drops it.
+#[derive(Default)]
+pub(crate) struct FailingHooks(Mutex<Vec<Weak<Notice>>>);
+
+impl FailingHooks {
+    pub fn report(&self, notice: &Arc<Notice>) {
+        let mut reports = self.0.lock();
+        reports.retain(|report| report.strong_count() > 0);
+        reports.push(Arc::downgrade(notice));
+    }
+
+    pub fn notices(&self) -> Vec<Notice> {
+        let reports = self.0.lock();
+        let standing = reports.iter().filter_map(Weak::upgrade);
+        let mut notices: Vec<_> = standing.map(Arc::unwrap_or_clone).collect();
+        // A report that is being renewed stands twice for a moment.
+        notices.sort_by_cached_key(ToString::to_string);
+        notices.dedup();
+        notices
+    }
+}

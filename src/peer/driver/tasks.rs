@@ -1,0 +1,118 @@
+//! The tasks that run for as long as a peer does, and the order in which it stops.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::sync::mpsc;
+
+use super::{core::Core, link, shared::Shared};
+use crate::{
+    net::{Health, Link, TICK},
+    store::catch_up,
+};
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// How often a failing disk is asked again whether it has the first sync.
+const SAVE_RETRY: Duration = Duration::from_millis(200);
+
+/// `links` are those of the host's network, if it has one.
+pub(in crate::peer) fn start(shared: &Arc<Shared>, links: Option<mpsc::Receiver<Link>>) {
+    shared.spawn(keep_time(shared.clone()));
+    if let Some(links) = links {
+        shared.spawn(share_health(shared.clone()));
+        shared.spawn(accept(shared.clone(), links));
+        shared.spawn(follow_members(shared.clone()));
+    }
+    if let Some(dir) = &shared.dir
+        && shared.with(|core, _| core.is_catching_up)
+    {
+        shared
+            .tasks
+            .spawn(unmark_when_caught_up(shared.clone(), dir.clone()));
+    }
+    tokio::spawn(stop_when_told(shared.clone()));
+}
+
+/// Removes the directory's mark once the first sync is on disk, even if the peer is stopping.
+async fn unmark_when_caught_up(shared: Arc<Shared>, dir: PathBuf) {
+    let caught_up = shared.with(|core, _| core.caught_up.clone());
+    tokio::select! {
+        biased;
+        () = caught_up.cancelled() => {}
+        () = shared.stopping.cancelled() => return,
+    }
+    while shared
+        .with(|core, _| core.acknowledgement())
+        .wait()
+        .await
+        .is_err()
+    {
+        let pause = tokio::time::sleep(SAVE_RETRY);
+        if shared.stopping.run_until_cancelled(pause).await.is_none() {
+            return;
+        }
+    }
+    tokio::task::spawn_blocking(move || catch_up::unmark(&dir))
+        .await
+        .ok();
+}
+
+/// Keeps telling the group how this device is doing.
+async fn share_health(shared: Arc<Shared>) {
+    while let Some(network) = shared.host.network() {
+        let (disk_failing, blocked): (_, BTreeMap<_, _>) = shared.with(|core, _| {
+            let names = core.linked();
+            let blocked = names.map(|name| (name.clone(), core.engine.is_blocked(name)));
+            (core.disk_error.is_some(), blocked.collect())
+        });
+        let health = Health {
+            version: VERSION.into(),
+            disk_failing,
+            hook_failing: !shared.failing_hooks.notices().is_empty(),
+        };
+        network.share_health(health, &blocked);
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+async fn keep_time(shared: Arc<Shared>) {
+    loop {
+        let next = shared.with(Core::handle_timeout);
+        tokio::time::timeout_at(shared.epoch + next, shared.timer.notified())
+            .await
+            .ok();
+    }
+}
+
+/// Tells the engine whether a guest's clock is the only other one that it can have.
+async fn follow_members(shared: Arc<Shared>) {
+    let mut changes = shared.roster.changes();
+    loop {
+        let only_member = shared.roster.knows_only_guests();
+        shared.with(|core, _| core.engine.set_only_member(only_member));
+        changes.next().await;
+    }
+}
+
+async fn accept(shared: Arc<Shared>, mut links: mpsc::Receiver<Link>) {
+    while let Some(link) = links.recv().await {
+        link::start(&shared, link);
+    }
+}
+
+async fn stop_when_told(shared: Arc<Shared>) {
+    shared.stopping.cancelled().await;
+    shared.with(|core, _| core.close());
+    shared.tasks.close();
+    shared.tasks.wait().await;
+    if let Some(network) = shared.host.network() {
+        network.shutdown().await;
+    }
+    // A failure stays in the core, where `Peer::shutdown` finds it.
+    shared
+        .with(|core, _| core.acknowledgement())
+        .wait()
+        .await
+        .ok();
+    shared.host.close_disk().await;
+    shared.stopped.cancel();
+}

@@ -1,0 +1,99 @@
+//! Waiting until other devices have what this one holds.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    device::DeviceName,
+    peer::{Error, Peer, driver::shared::Shared},
+    sync::{WaitId, WaitProgress},
+};
+
+impl Peer {
+    /// Returns once every connected device, and at least one, has on disk all that this peer
+    /// held at the call, and this peer has all that they held. Returns their names.
+    ///
+    /// It returns while other writes keep coming. Only neighbours count. One without a directory
+    /// has no disk, and counts once it has the writes in memory. While this peer's own disk is
+    /// failing ([`Status::disk_error`](crate::Status::disk_error)), it has theirs in memory only.
+    /// On a peer that is [offline](Error::Offline) or [revoked](Error::Revoked), it fails at once.
+    pub async fn wait_for_all(&self, timeout: Duration) -> Result<Vec<DeviceName>, Error> {
+        self.wait(None, timeout).await
+    }
+
+    /// As [`wait_for_all`](Self::wait_for_all), for any `devices` other devices, which need not
+    /// be connected yet.
+    pub async fn wait_for(
+        &self,
+        devices: usize,
+        timeout: Duration,
+    ) -> Result<Vec<DeviceName>, Error> {
+        self.wait(Some(devices), timeout).await
+    }
+
+    async fn wait(
+        &self,
+        needed: Option<usize>,
+        timeout: Duration,
+    ) -> Result<Vec<DeviceName>, Error> {
+        tokio::select! {
+            biased;
+            outcome = self.wait_until_timeout(needed, timeout) => outcome,
+            error = self.until_unable_to_sync(), if needed != Some(0) => Err(error),
+        }
+    }
+
+    async fn until_unable_to_sync(&self) -> Error {
+        if !self.shared.host.is_online() {
+            return Error::Offline;
+        }
+        self.shared.roster.until_excluded().await;
+        Error::Revoked
+    }
+
+    async fn wait_until_timeout(
+        &self,
+        needed: Option<usize>,
+        timeout: Duration,
+    ) -> Result<Vec<DeviceName>, Error> {
+        let (started, settled) = (Instant::now(), self.shared.unsent_settled.cancelled());
+        if needed != Some(0) {
+            tokio::time::timeout(timeout, settled).await.ok();
+        }
+        let timeout = timeout.saturating_sub(started.elapsed());
+        let (id, mut news) = self.shared.with(|core, now| core.begin_wait(needed, now))?;
+        let wait = OpenWait {
+            shared: &self.shared,
+            id,
+        };
+        let over = match tokio::time::timeout(timeout, &mut news).await {
+            Ok(over) => over.ok(),
+            Err(_) => match wait.cancel() {
+                Some(WaitProgress { synced, behind }) => {
+                    return Err(Error::TimedOut { synced, behind });
+                }
+                None => news.try_recv().ok(),
+            },
+        };
+        over.map(|progress| progress.synced).ok_or(Error::ShutDown)
+    }
+}
+
+/// Ends the engine's wait when its caller gives up, or is dropped.
+struct OpenWait<'a> {
+    shared: &'a Arc<Shared>,
+    id: WaitId,
+}
+
+impl OpenWait<'_> {
+    fn cancel(&self) -> Option<WaitProgress> {
+        self.shared.with(|core, _| core.cancel_wait(self.id))
+    }
+}
+
+impl Drop for OpenWait<'_> {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}

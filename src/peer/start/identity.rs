@@ -1,0 +1,113 @@
+//! Which identity a device starts with: the one that it has, a better one, or a new one.
+
+use std::path::Path;
+
+use super::{
+    builder::{Builder, Membership},
+    unsent,
+};
+use crate::{
+    crdt::Writer,
+    device::DeviceName,
+    net::Network,
+    peer::{Error, IdentityChange, driver::host::random},
+    store::Store,
+    trust::Identity,
+};
+
+/// The directory's identity, if it agrees with what was asked for, or else a new one, saved.
+pub(super) fn choose(
+    choices: &Builder,
+    dir: Option<&Path>,
+) -> Result<(Identity, IdentityChange), Error> {
+    let name: Option<DeviceName> = choices.name.as_deref().map(str::parse).transpose()?;
+    let offered = match &choices.membership {
+        Membership::Found => None,
+        Membership::Join(invite) => Some(invite.identity().clone()),
+        Membership::Pki(pki) => Some(Identity::from_pki(pki)?),
+    };
+    if let Some(offered) = &offered {
+        check_name(offered, name.as_ref())?;
+    }
+    if let Some(dir) = dir
+        && let Some(present) = Identity::load(dir)?
+    {
+        if let Some(offered) = offered
+            .as_ref()
+            .filter(|offered| offered.group() != present.group())
+        {
+            return Err(Error::OtherGroup {
+                dir: dir.into(),
+                present: present.group(),
+                wanted: offered.group(),
+            });
+        }
+        check_name(
+            &present,
+            offered.as_ref().map(Identity::name).or(name.as_ref()),
+        )?;
+        return improve(present, offered, dir);
+    }
+    if let Some(dir) = dir.filter(|dir| Store::exists(dir)) {
+        // An identity of another group, once saved, would shut the right one out.
+        let offered = offered.as_ref().ok_or(Error::NoIdentity(dir.into()))?;
+        // Without its keys, a member's store may be all that is left of the group's sets.
+        let owner = Store::owner(dir, offered.group().to_bytes())?;
+        if owner.is_some_and(|owner| owner.guest.is_some()) {
+            unsent::set_store_aside(dir, offered)?;
+        } else {
+            Store::open(dir, unsent::owner_of(offered), Writer::new(random()))?;
+        }
+    }
+    let identity = match offered {
+        Some(identity) => identity,
+        None => Identity::found(name.map_or_else(host_name, Ok)?)?,
+    };
+    if let Some(dir) = dir {
+        // A first start that fails must not leave a group behind, or joining one would be refused.
+        choices
+            .net_config()
+            .as_ref()
+            .map(Network::check)
+            .transpose()?;
+        identity.save(dir)?;
+    }
+    Ok((identity, IdentityChange::Created))
+}
+
+/// Takes and saves what is better in `offered`, so that repeating an older one is harmless.
+fn improve(
+    present: Identity,
+    offered: Option<Identity>,
+    dir: &Path,
+) -> Result<(Identity, IdentityChange), Error> {
+    let improved = offered.map(|offered| present.improved_by(&offered));
+    let Some(improved) = improved.transpose()?.flatten() else {
+        return Ok((present, IdentityChange::Unchanged));
+    };
+    unsent::set_store_aside(dir, &improved)?;
+    improved.save(dir)?;
+    let change = match improved.is_admin() && !present.is_admin() {
+        _ if improved.key().generation > present.key().generation => IdentityChange::Replaced,
+        true => IdentityChange::MadeAdmin,
+        false => IdentityChange::Renewed,
+    };
+    Ok((improved, change))
+}
+
+fn check_name(identity: &Identity, wanted: Option<&DeviceName>) -> Result<(), Error> {
+    match wanted.filter(|wanted| *wanted != identity.name()) {
+        Some(wanted) => Err(Error::OtherName {
+            present: identity.name().clone(),
+            wanted: wanted.clone(),
+        }),
+        None => Ok(()),
+    }
+}
+
+fn host_name() -> Result<DeviceName, Error> {
+    Ok(gethostname::gethostname()
+        .to_string_lossy()
+        .parse()
+        .or_else(|_| "founder".parse())?)
+}

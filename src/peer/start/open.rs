@@ -1,0 +1,189 @@
+//! From a builder's choices to a running peer.
+
+use std::{fs::DirBuilder, io::ErrorKind, path::Path, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{builder::Builder, identity, unsent};
+use crate::{
+    crdt::{Replica, Writer},
+    history::{Archive, History, Recorder},
+    net::Network,
+    peer::{
+        Error, IdentityChange, Peer,
+        driver::{
+            disk::DiskThread,
+            host::{RealHost, blocking, random},
+            shared::{Parts, Shared},
+            tasks,
+        },
+    },
+    store::{self, DirLock, Store, catch_up},
+    sync::Settings,
+    trust::{Identity, Roster},
+};
+
+const LOCK_RETRY: Duration = Duration::from_millis(20);
+
+/// What a directory holds, or what stands in for that in memory.
+struct Opened {
+    identity: Identity,
+    identity_change: IdentityChange,
+    roster: Roster,
+    replica: Replica,
+    starts_behind: bool,
+    disk: Option<DiskThread>,
+    history: Option<(Recorder, History)>,
+}
+
+impl Builder {
+    /// Sets the device up if it is new, loads its sets, and starts it on the current tokio runtime.
+    ///
+    /// The runtime needs its I/O and time drivers, and must last until the peer has shut down.
+    pub async fn start(self) -> Result<Peer, Error> {
+        let opened = open(self.clone()).await?;
+        let network = |config| Network::start(opened.roster.clone(), config);
+        let (network, links) = self.net_config().map(network).transpose()?.unzip();
+        let parts = Parts {
+            host: Arc::new(RealHost {
+                disk: opened.disk.into(),
+                network,
+                roster: opened.roster.clone(),
+            }),
+            identity: opened.identity,
+            roster: opened.roster,
+            replica: opened.replica,
+            starts_behind: opened.starts_behind,
+            dir: self.dir,
+            history: opened.history,
+        };
+        let settings = Settings {
+            fault_seed: self.seed.unwrap_or_else(random),
+            ..self.settings
+        };
+        let shared = Shared::new(parts, settings, self.faults);
+        tasks::start(&shared, links);
+        let peer = Peer::new(shared, opened.identity_change);
+        let pending = peer.shared.unsent_settled.clone().drop_guard();
+        if let Some(dir) = peer.dir().filter(|dir| unsent::exists(dir)) {
+            peer.spawn(unsent::write_again(peer.for_task(), dir.into(), pending));
+        }
+        Ok(peer)
+    }
+}
+
+async fn open(choices: Builder) -> Result<Opened, Error> {
+    let Some(dir) = choices.dir.clone() else {
+        return blocking(move || {
+            let (identity, identity_change) = identity::choose(&choices, None)?;
+            let roster = Roster::open(identity.clone(), None)?;
+            Ok(Opened {
+                starts_behind: identity.has_joined(),
+                identity,
+                identity_change,
+                roster,
+                replica: Replica::new(Writer::new(random())),
+                disk: None,
+                history: None,
+            })
+        })
+        .await;
+    };
+    blocking({
+        let (choices, dir) = (choices.clone(), dir.clone());
+        move || prepare(&choices, &dir)
+    })
+    .await?;
+    let (lock, read_only) = match lock(&dir, DirLock::try_acquire, &choices).await {
+        Err(store::Error::Io {
+            kind: ErrorKind::ReadOnlyFilesystem,
+            ..
+        }) if choices.existing && choices.net_config().is_none() => (
+            lock(&dir, DirLock::try_acquire_read_only, &choices).await?,
+            true,
+        ),
+        outcome => (outcome?, false),
+    };
+    blocking(move || {
+        let (identity, identity_change) = identity::choose(&choices, Some(&dir))?;
+        let lost_store = identity_change != IdentityChange::Created && !Store::exists(&dir);
+        if lost_store {
+            // Before the new store is made, which would hide the loss from the next start.
+            catch_up::mark(&dir);
+        }
+        let open_store = if read_only {
+            Store::open_read_only
+        } else {
+            Store::open
+        };
+        let (store, replica) =
+            open_store(&dir, unsent::owner_of(&identity), Writer::new(random()))?;
+        let just_joined = identity.has_joined() && replica.seen().next().is_none();
+        if just_joined {
+            catch_up::mark(&dir);
+        }
+        let starts_behind = lost_store || just_joined || catch_up::is_marked(&dir);
+        let roster = Roster::open(identity.clone(), Some(&dir))?;
+        let no_thread = |cause| Error::Directory {
+            dir: dir.clone(),
+            cause,
+        };
+        let archive = choices
+            .history
+            .apply(&dir)
+            .map(|retention| Archive::open(&dir, retention, &replica));
+        let (archive, history) = archive.transpose().map_err(no_thread)?.unzip();
+        let disk = DiskThread::spawn(store, lock, archive).map_err(no_thread)?;
+        Ok(Opened {
+            identity,
+            identity_change,
+            roster,
+            replica,
+            starts_behind,
+            disk: Some(disk),
+            history,
+        })
+    })
+    .await
+}
+
+/// Makes the directory, for its owner only. One that must exist is left untouched if it does not.
+fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
+    if choices.existing && !Identity::exists(dir)? {
+        return Err(if Store::exists(dir) {
+            Error::NoIdentity(dir.into())
+        } else {
+            Error::NotSetUp(dir.into())
+        });
+    }
+    make_dir(dir)
+}
+
+pub(super) fn make_dir(dir: &Path) -> Result<(), Error> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+        .recursive(true)
+        .create(dir)
+        .map_err(|cause| Error::Directory {
+            dir: dir.into(),
+            cause,
+        })
+}
+
+async fn lock(
+    dir: &Path,
+    try_acquire: fn(&Path) -> Result<DirLock, store::Error>,
+    choices: &Builder,
+) -> Result<DirLock, store::Error> {
+    let started = Instant::now();
+    loop {
+        match try_acquire(dir) {
+            Err(store::Error::Locked { .. }) if started.elapsed() < choices.lock_timeout => {
+                tokio::time::sleep(LOCK_RETRY).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
