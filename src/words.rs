@@ -1,4 +1,4 @@
-//! Numbers, times and tables as people read them, for reports and for the binary.
+//! Numbers, times and tables as people read them, for reports and for the command line.
 
 use std::{fmt, time::Duration};
 

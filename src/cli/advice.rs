@@ -1,16 +1,54 @@
 //! The flags and commands that mend a trouble. The library states only facts, so that an app can
 //! show its messages.
 
-use std::io::ErrorKind;
+use std::{fmt::Display, io::ErrorKind};
 
-use crate::{Error, NetError};
+use super::output::note;
+use crate::{
+    peer::Error,
+    socket::{
+        Cause, ClientError, Code, Explained, Failure,
+        reply::{Warning, WarningCode},
+    },
+    trust::Error as NetError,
+};
 
 const TWO_GROUPS: &str = "if they should sync, two machines each founded a group: run `dotset invite \
     NAME` on the one to keep, and on the other `dotset export` its sets, start again in an empty \
     directory with --join, and `dotset import` them";
+const DROP_A_SET: &str = "`dotset drop` removes a set that was made by mistake";
 
-/// For an error that the library returned in this process.
-pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
+/// The error of a command, with advice.
+pub fn error(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(ClientError::Failed(failure)) => join(error, for_failure(failure)),
+        _ => join(error, for_library_error(error)),
+    }
+}
+
+/// A problem or a notice, with advice.
+pub fn explained(explained: &Explained) -> String {
+    let advice = match explained.cause.as_ref().unwrap_or(&explained.code).as_str() {
+        "no_address" | "another_device" | "discovery_failed" => {
+            Some("`dotset serve --peer HOST:PORT` gives an address")
+        }
+        "not_heard" => Some("if it has left for good, `dotset forget` it"),
+        "another_group" | "another_group_nearby" => Some(TWO_GROUPS),
+        "key_replaced" => {
+            Some("`dotset init --join INVITE` takes it, and keeps this device's writes")
+        }
+        _ => None,
+    };
+    join(&explained.message, advice)
+}
+
+/// Writes the peer's warning to stderr, with advice.
+pub fn warn(Warning { code, message }: Warning) {
+    let advice = matches!(code, WarningCode::OtherPolicy).then_some(DROP_A_SET);
+    note(format_args!("warning: {}", join(message, advice)));
+}
+
+fn for_library_error(error: &anyhow::Error) -> Option<&'static str> {
     let net = |error: &NetError| match error {
         NetError::NotAnInvite => Some("paste the line that `dotset invite NAME` prints"),
         NetError::Listen { cause, .. } => matches!(
@@ -31,39 +69,30 @@ pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
     }
 }
 
-/// For the code of an error, a problem or a notice on the local socket.
-pub fn for_code(code: &str) -> Option<&'static str> {
-    Some(match code {
-        "no_address" | "another_device" | "discovery_failed" => {
-            "`dotset serve --peer HOST:PORT` gives an address"
-        }
-        "not_heard" => "if it has left for good, `dotset forget` it",
-        "another_group" | "another_group_nearby" => TWO_GROUPS,
-        "too_many_removed" => "if the list is whole, allow it with --max-remove 100%",
-        "unknown_device" => {
+fn for_failure(failure: &Failure) -> Option<&'static str> {
+    Some(match (failure.code, failure.cause) {
+        (Code::TooManyRemoved, _) => "if the list is whole, allow it with --max-remove 100%",
+        (Code::UnknownDevice, _) => {
             "`dotset revoke NAME --unseen` shuts out a name that has never connected"
         }
-        "key_replaced" => "`dotset init --join INVITE` takes it, and keeps this device's writes",
-        "beyond_grant" => "`dotset status` shows the grant",
-        "needs_write" => {
-            "with the right to add, `remove --mine` and `undo --by NAME --since TIME` take back its own entries"
+        (Code::OtherPolicy, _) => DROP_A_SET,
+        (Code::OtherRights, _) => "add --replace",
+        (_, Some(Cause::BeyondGrant)) => "`dotset status` shows the grant",
+        (_, Some(Cause::NeedsWrite)) => {
+            "with the right to add, `remove --mine` and `undo --by NAME --since TIME` retract its own entries"
         }
-        "over_quota" => "`dotset remove --mine` makes room, and an admin can give another --quota",
-        "other_policy" => "`dotset drop` removes a set that was made by mistake",
-        "no_history" => {
+        (_, Some(Cause::OverQuota)) => {
+            "`dotset remove --mine` makes room, and an admin can give another --quota"
+        }
+        (_, Some(Cause::NoHistory)) => {
             "`dotset serve` starts one, unless it has --history off; another device may have one"
         }
-        "other_rights" => "add --replace",
-        "unknown_op" | "bad_request" => {
-            "if the running peer is of an older release than this command, restart it"
-        }
-        "not_admin" => "`dotset invite NAME --admin` makes an admin",
+        (_, Some(Cause::NotAdmin)) => "`dotset invite NAME --admin` makes an admin",
         _ => return None,
     })
 }
 
-/// `message`, and then `advice` if there is any.
-pub fn join(message: impl std::fmt::Display, advice: Option<&str>) -> String {
+fn join(message: impl Display, advice: Option<&str>) -> String {
     match advice {
         Some(advice) => format!("{message:#}; {advice}"),
         None => format!("{message:#}"),

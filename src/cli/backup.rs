@@ -6,17 +6,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::Backup;
 use anyhow::{Context, Result, ensure};
 use data_encoding::BASE64;
 use indicatif::HumanBytes;
-use serde::de::IgnoredAny;
-use serde_json::json;
 
 use super::{
     directory::Directory,
     output::{note, print},
     progress::Progress,
+};
+use crate::{
+    Backup, BackupError,
+    socket::{reply::Reply, request},
 };
 
 /// Enough to tell a backup from another file, without reading all of a huge one.
@@ -36,10 +37,11 @@ pub fn take(dir: &Directory, Args { file }: Args) -> Result<()> {
     );
     let (mut client, mut bytes) = (dir.open()?, Vec::new());
     let progress = Progress::new("backing up");
-    client.send(json!({ "op": "backup" }));
-    client.finish::<IgnoredAny>(|reply| {
-        bytes.extend(BASE64.decode(reply.backup.as_bytes())?);
-        Ok(())
+    client.stream(request::Backup {}, |reply| {
+        if let Reply::Backup(part) = reply {
+            bytes.extend(BASE64.decode(part.as_bytes())?);
+        }
+        anyhow::Ok(())
     })?;
     drop(client);
     let backup = Backup::from_bytes(bytes).context("the peer's backup cannot be used")?;
@@ -78,7 +80,7 @@ fn read(file: &Path) -> Result<Backup> {
     };
     let mut bytes = Vec::new();
     source.by_ref().take(FIRST_BYTES).read_to_end(&mut bytes)?;
-    if let Err(error @ crate::BackupError::NotABackup) = Backup::from_bytes(bytes.clone()) {
+    if let Err(error @ BackupError::NotABackup) = Backup::from_bytes(bytes.clone()) {
         return Err(error.into());
     }
     source.read_to_end(&mut bytes)?;

@@ -145,9 +145,9 @@ impl Demo {
         }
         let sets = self.sets("storm")?;
         let (a, b, c) = tokio::try_join!(
-            scribble(&sets[0], "a"),
-            scribble(&sets[1], "b"),
-            scribble(&sets[2], "c")
+            add_and_remove(&sets[0], "a"),
+            add_and_remove(&sets[1], "b"),
+            add_and_remove(&sets[2], "c")
         )?;
         let expected: BTreeSet<_> = [a, b, c].into_iter().flatten().collect();
 
@@ -278,7 +278,7 @@ impl Demo {
 }
 
 /// Adds members of its own and removes some again, and returns those that should remain.
-async fn scribble(set: &Set<str>, prefix: &str) -> Result<Vec<String>, crate::Error> {
+async fn add_and_remove(set: &Set<str>, prefix: &str) -> Result<Vec<String>, crate::Error> {
     let mut remaining = Vec::new();
     for round in 0..ROUNDS {
         let added: Vec<_> = (0..ADDS_A_ROUND)

@@ -2,21 +2,26 @@
 
 use std::{
     io::{self, ErrorKind},
+    os::unix::net::UnixStream,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
-use crate::{Builder, Error, NetError, Peer, StoreError, socket};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::runtime::Runtime;
 
-use super::{
-    client::{Client, Lost, Refusal},
-    output::span,
-    progress::Progress,
-    queue::Place,
-    values,
+use super::{advice, progress::Progress, queue::Place, values};
+use crate::{
+    peer::{Builder, Error, Peer},
+    socket::{
+        self, Client, ClientError, Upload,
+        reply::{Greeting, Reply},
+        request::{Call, Item},
+    },
+    store::Error as StoreError,
+    trust::Error as NetError,
+    words::span,
 };
 
 const RETRY: Duration = Duration::from_millis(20);
@@ -68,6 +73,20 @@ impl Directory {
         })
     }
 
+    /// Makes a request whose reply has many lines, and hands each to `each`.
+    pub fn read(&self, request: impl Call, each: impl FnMut(Reply) -> Result<()>) -> Result<()> {
+        let (mut client, _progress) = (self.open()?, Progress::new("reading"));
+        client.stream(request, each).map(drop)
+    }
+
+    /// Makes a request that writes `items`, and returns its answer.
+    pub fn write<R: Call>(&self, request: R, items: Upload<impl Item>) -> Result<R::Answer> {
+        let (mut client, progress) = (self.open()?, Progress::new("writing"));
+        Ok(client.write(request, items, |done, total| {
+            progress.set(done as u64, total as u64)
+        })?)
+    }
+
     fn open_now(&self) -> Result<Client> {
         if let Some(client) = self.find_running()? {
             return Ok(client);
@@ -79,7 +98,7 @@ impl Directory {
         let _progress = Progress::new("opening the directory");
         match self.take(&runtime, Peer::builder().existing().offline())? {
             Holder::RunningPeer(client) => Ok(*client),
-            Holder::ThisProcess(peer) => Client::of_own_peer(runtime, peer),
+            Holder::ThisProcess(peer) => Ok(Client::of_own_peer(runtime, peer, advice::warn)?),
         }
     }
 
@@ -142,41 +161,37 @@ impl Directory {
     /// The running peer, if there is one.
     pub fn find_running(&self) -> Result<Option<Client>> {
         let dir = self.path()?;
-        let mut client = match socket::connect(&dir) {
-            Ok(stream) => Client::new(stream),
+        match socket::connect(&dir) {
+            Ok(stream) => Ok(self.greet(stream)?.map(|(client, _)| client)),
             Err(error) => match error.kind() {
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused => return Ok(None),
-                ErrorKind::PermissionDenied => {
-                    return self
-                        .find_service(&dir)
-                        .map(Some)
-                        .ok_or_else(|| shut_out(&dir, &error));
-                }
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
+                ErrorKind::PermissionDenied => match self.find_service(&dir)? {
+                    None => Err(shut_out(&dir, &error)),
+                    found => Ok(found),
+                },
                 _ => bail!("cannot use {}: {error}", dir.display()),
             },
-        };
-        match client.greet(self.patience()) {
-            Ok(_) => Ok(Some(client)),
-            Err(error)
-                if error.is::<Lost>() || Refusal::with_code(&error, "shut_down").is_some() =>
-            {
-                Ok(None)
-            }
-            Err(error) => Err(error),
         }
     }
 
     /// A service that keeps `/var/lib/NAME` to itself shares its socket in `/run/NAME`.
-    fn find_service(&self, dir: &Path) -> Option<Client> {
-        let dir = std::path::absolute(dir).ok()?;
-        let mut client =
-            Client::new(socket::connect(Path::new("/run").join(dir.file_name()?)).ok()?);
-        let served = client.greet(self.patience()).ok()?.dir?;
-        (Path::new(&served) == dir).then_some(client)
+    fn find_service(&self, dir: &Path) -> Result<Option<Client>> {
+        let dir = std::path::absolute(dir)?;
+        let shared = dir.file_name().map(|name| Path::new("/run").join(name));
+        let Some(Ok(stream)) = shared.map(socket::connect) else {
+            return Ok(None);
+        };
+        Ok(self
+            .greet(stream)?
+            .and_then(|(client, greeting)| (Path::new(&greeting.dir?) == dir).then_some(client)))
     }
 
-    fn patience(&self) -> Duration {
-        self.lock_timeout.max(MIN_PATIENCE)
+    /// `None` if the peer is stopping.
+    fn greet(&self, stream: UnixStream) -> Result<Option<(Client, Greeting)>, ClientError> {
+        match Client::greet(stream, self.lock_timeout.max(MIN_PATIENCE), advice::warn) {
+            Err(error) if error.is_peer_gone() => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 }
 

@@ -2,23 +2,19 @@
 
 use std::{mem, thread, time::Duration};
 
-use crate::{
-    lists::Rows,
-    socket::{JsonMember, JsonPair},
-};
 use anyhow::Result;
-use serde::{Serialize, de::IgnoredAny};
-use serde_json::json;
+use serde::Serialize;
 
 use super::{
-    client::{Client, is_temporary},
     directory::Directory,
     output::{note, print, push_json_line},
     read::WholeSet,
     set_name::SetName,
-    status::StatusReply,
 };
-use crate::lists::push_row;
+use crate::{
+    lists::{Rows, push_row},
+    socket::{Client, ClientError, JsonMember, JsonPair, StatusReply, reply::Reply, request},
+};
 
 const RECONNECT: Duration = Duration::from_millis(200);
 const MAX_BATCH: usize = 10_000;
@@ -108,17 +104,19 @@ impl Follower {
     pub fn next(&mut self) -> Result<SetUpdate> {
         loop {
             match self.read() {
-                Err(error) if is_temporary(&error) => self.reconnect(),
-                outcome => return outcome,
+                Err(error) if error.is_temporary() => self.reconnect()?,
+                outcome => return Ok(outcome?),
             }
         }
     }
 
-    fn watch(&mut self) -> Result<()> {
+    fn watch(&mut self) -> Result<(), ClientError> {
         if self.ask_status()?.catching_up && self.start == Start::OnceCaughtUp {
             // A set that cannot be read is refused before the wait, and not after it.
-            let probe = json!({ "op": "contains", "set": self.set, "member": "" });
-            self.client.call::<IgnoredAny>(probe)?;
+            self.client.call(request::Contains {
+                set: self.set.to_string(),
+                member: JsonMember::default(),
+            })?;
             note(
                 "this device has joined or lost its store, so nothing is written until it has caught up with another; if there is no other, use --at-once",
             );
@@ -127,31 +125,40 @@ impl Follower {
             }
             note("caught up");
         }
-        self.client.send(json!({ "op": "watch", "set": self.set }));
+        self.client.send(request::Watch {
+            set: self.set.to_string(),
+        });
         (self.set, self.is_watching) = (self.set.with_policy(), true);
         Ok(())
     }
 
-    fn ask_status(&mut self) -> Result<StatusReply> {
-        let status: StatusReply = self.client.call(json!({ "op": "status" }))?;
+    fn ask_status(&mut self) -> Result<StatusReply, ClientError> {
+        let status = self.client.call(request::Status {})?;
         self.port = status.listen.map(|address| address.port());
         Ok(status)
     }
 
-    fn read(&mut self) -> Result<SetUpdate> {
+    fn read(&mut self) -> Result<SetUpdate, ClientError> {
         if !self.is_watching {
             self.watch()?;
         }
         let (mut snapshot, mut changes) = (Vec::new(), Vec::new());
         loop {
-            let mut reply = self.client.next()?;
-            if reply.snapshot.is_some() {
-                return Ok(SetUpdate::Snapshot(snapshot.into_iter().collect()));
+            match self.client.next()? {
+                Reply::Members(members) => {
+                    snapshot.extend(members.into_iter().map(|member| (member.0, None)))
+                }
+                Reply::Pairs(pairs) => snapshot.extend(
+                    pairs
+                        .into_iter()
+                        .map(|pair| (pair.key.0, Some(pair.value.0))),
+                ),
+                Reply::Snapshot(_) => return Ok(SetUpdate::Snapshot(Rows::from_iter(snapshot))),
+                Reply::Added(member) => changes.push(MemberChange::Added(member)),
+                Reply::Put(pair) => changes.push(MemberChange::Put(pair)),
+                Reply::Removed(member) => changes.push(MemberChange::Removed(member)),
+                _ => {}
             }
-            changes.extend(reply.added.take().map(MemberChange::Added));
-            changes.extend(reply.put.take().map(MemberChange::Put));
-            changes.extend(reply.removed.take().map(MemberChange::Removed));
-            snapshot.extend(reply.into_rows());
             let pause = !self.client.has_next() || changes.len() >= MAX_BATCH;
             if pause && snapshot.is_empty() && !changes.is_empty() {
                 return Ok(SetUpdate::Changes(changes));
@@ -159,25 +166,30 @@ impl Follower {
         }
     }
 
-    fn reconnect(&mut self) {
+    fn reconnect(&mut self) -> Result<()> {
         note("lost the peer; waiting for it to come back");
         self.client = loop {
             thread::sleep(RECONNECT);
-            // While a service is down, its directory can be missing or closed to this account.
-            if let Ok(Some(client)) = self.dir.find_running() {
-                break client;
+            match self.dir.find_running() {
+                Ok(Some(client)) => break client,
+                Err(error)
+                    if matches!(error.downcast_ref(), Some(ClientError::OtherRelease(_))) =>
+                {
+                    return Err(error);
+                }
+                // While a service is down, its directory can be missing or closed to this account.
+                _ => {}
             }
         };
         self.is_watching = false;
         note("the peer is back");
+        Ok(())
     }
 }
 
 pub fn watch(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
-    let (mut follower, mut members) = (
-        Follower::new(dir, &set, "watch", Start::AtOnce)?,
-        Rows::new(),
-    );
+    let mut follower = Follower::new(dir, &set, "watch", Start::AtOnce)?;
+    let mut members = Rows::new();
     loop {
         let changes = follower.next()?.apply(&mut members);
         print(if json {

@@ -5,18 +5,23 @@ use std::{
     time::Duration,
 };
 
-use crate::{DeviceName, FaultSpec, Grant, Peer, Right};
 use anyhow::Result;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    client::{Client, Refusal},
     directory::Directory,
     output::{note, print_lines, print_verdict},
     progress::Progress,
-    status::StatusReply,
+    status::troubles,
     values,
+};
+use crate::{
+    crdt::Right,
+    device::{DeviceName, Grant},
+    faults::FaultSpec,
+    net::Problem,
+    peer::Peer,
+    socket::{Client, ClientError, DeviceReply, Failure, StatusReply, request},
 };
 
 #[derive(clap::Args)]
@@ -129,43 +134,23 @@ Faults:
   block-out=NAME|all  cut it outwards only; repeatable";
 
 pub fn invite(dir: &Directory, args: InviteArgs) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Invited {
-        invite: String,
-        known: bool,
-        grant: Option<Grant>,
-    }
-    let grant = args.grant()?;
-    let InviteArgs {
-        name,
-        admin,
-        replace,
-        member,
-        ..
-    } = args;
+    let (name, grant) = (&args.name, args.grant()?);
     let mut client = dir.open()?;
-    // A flag that is off is left out, since a release 1 peer refuses fields that it does not know.
-    let request = json!({
-        "op": "invite",
-        "name": name,
-        "admin": admin,
-        "replace": replace.then_some(true),
-        "member": member.then_some(true),
-        "grant": grant,
-    });
-    let Invited {
-        invite,
-        known,
+    let invited = client.call(request::Invite {
+        name: name.to_string(),
+        admin: args.admin,
+        replace: args.replace,
+        member: args.member,
         grant,
-    } = client.call(request)?;
-    print_lines([invite.clone()])?;
+    })?;
+    print_lines([invited.invite.clone()])?;
     // Anything but a terminal may be a log, which is no place for a key.
     let shown = if io::stderr().is_terminal() {
-        &invite
+        &invited.invite
     } else {
         "INVITE"
     };
-    let power = if admin {
+    let power = if args.admin {
         "the keys to the whole group"
     } else {
         "that device's key"
@@ -176,31 +161,25 @@ pub fn invite(dir: &Directory, args: InviteArgs) -> Result<()> {
     ));
     note("");
     note(format_args!("  dotset serve --join {shown}"));
-    if let Some(grant) = grant {
+    let remark = |remark: &str| {
         note("");
-        note(format_args!(
-            "note: {name} is a guest ({grant}), and syncs only with members that run release 2 or later"
-        ));
+        note(format_args!("note: {remark}"));
+    };
+    if let Some(grant) = invited.grant {
+        remark(&format!("{name} is a guest ({grant})"));
     }
-    if replace {
-        note("");
-        note(format_args!(
-            "note: each device refuses the earlier keys of {name} once it has heard of this; an earlier --admin invite still holds the authority's key"
+    if args.replace {
+        remark(&format!(
+            "each device refuses the earlier keys of {name} once it has heard of this; an earlier --admin invite still holds the authority's key"
         ));
-        let status: StatusReply = client.call(json!({ "op": "status" }))?;
-        if let Some(notice) = status.notice("replacement_not_enforced") {
-            note(format_args!("warning: {notice}"));
-        }
-    } else if known {
-        note("");
-        note(format_args!(
-            "note: {name} was invited before, and this invite is for that same device; another machine needs another name"
+    } else if invited.known {
+        remark(&format!(
+            "{name} was invited before, and this invite is for that same device; another machine needs another name"
         ));
     }
     if !client.found_running() {
-        note("");
-        note(
-            "note: no peer runs here, so start `dotset serve` too; where mDNS does not reach, give the new device this one's address with --peer",
+        remark(
+            "no peer runs here, so start `dotset serve` too; where mDNS does not reach, give the new device this one's address with --peer",
         );
     }
     Ok(())
@@ -208,8 +187,10 @@ pub fn invite(dir: &Directory, args: InviteArgs) -> Result<()> {
 
 pub fn revoke(dir: &Directory, Revoke { name, unseen }: Revoke) -> Result<()> {
     let mut client = dir.open()?;
-    let request = json!({ "op": "revoke", "name": name, "unseen": unseen.then_some(true) });
-    client.call::<IgnoredAny>(request)?;
+    client.call(request::Revoke {
+        name: name.to_string(),
+        unseen,
+    })?;
     note(format_args!(
         "{name} is shut out for good. It keeps what it has read, and its earlier writes stand."
     ));
@@ -219,7 +200,9 @@ pub fn revoke(dir: &Directory, Revoke { name, unseen }: Revoke) -> Result<()> {
 
 pub fn forget(dir: &Directory, Forget { name }: Forget) -> Result<()> {
     let mut client = dir.open()?;
-    client.call::<IgnoredAny>(json!({ "op": "forget", "name": name }))?;
+    client.call(request::Forget {
+        name: name.to_string(),
+    })?;
     note(format_args!(
         "{name} is forgotten until it connects again. This does not shut it out: `dotset revoke` does."
     ));
@@ -233,71 +216,67 @@ fn note_if_stopped(client: &Client) {
     }
 }
 
-pub fn wait(
-    dir: &Directory,
-    Wait {
-        peers,
-        timeout,
-        json,
-    }: Wait,
-) -> Result<bool> {
-    let mut client = dir.running("wait")?;
-    let timeout_ms = values::millis(timeout);
-    let progress = Progress::new("waiting");
-    let outcome =
-        client.call::<Value>(json!({ "op": "wait", "peers": peers, "timeout_ms": timeout_ms }));
+pub fn wait(dir: &Directory, args: Wait) -> Result<bool> {
+    let (mut client, progress) = (dir.running("wait")?, Progress::new("waiting"));
+    let outcome = client.call(request::Wait {
+        peers: args.peers,
+        timeout_ms: Some(values::millis(args.timeout)),
+    });
     drop(progress);
-    let (in_time, devices) = match outcome {
-        Ok(devices) => (true, devices),
-        Err(error) => {
-            let Some(refusal) = Refusal::with_code(&error, "timed_out") else {
-                return Err(error);
-            };
-            note(refusal);
-            let status: StatusReply = client.call(json!({ "op": "status" }))?;
-            if peers.is_some_and(|peers| peers > Peer::MAX_NEIGHBOURS)
-                || status.has_distant_devices()
-            {
-                note(format_args!(
-                    "only neighbours count, and a peer has at most {}; writes reach the other devices through them",
-                    Peer::MAX_NEIGHBOURS
-                ));
-            }
-            if status.has_connected_guests() {
-                note("guests do not count, since they hold only part of the sets");
-            }
-            status.troubles().into_iter().for_each(note);
-            (false, refusal.details.clone())
+    let in_time = outcome.is_ok();
+    let (synced, behind, disk_error) = match outcome {
+        Ok(answer) => (answer.synced, Vec::new(), answer.disk_error),
+        Err(ClientError::Failed(Failure {
+            message,
+            wait: Some(wait),
+            ..
+        })) => {
+            note(message);
+            explain_timeout(&client.call(request::Status {})?, args.peers);
+            (wait.synced, wait.behind, None)
         }
+        Err(error) => return Err(error.into()),
     };
-    if let Some(error) = devices["disk_error"].as_str() {
+    if let Some(error) = &disk_error {
         note(format_args!(
             "warning: this device has what it waited for in memory only, and a restart would have to fetch it again: {error}"
         ));
     }
-    if json {
-        let behind = devices.get("behind").cloned().unwrap_or(json!([]));
+    if args.json {
         print_verdict(
-            &json!({ "timed_out": !in_time, "synced": devices["synced"], "behind": behind, "disk_error": devices["disk_error"] }),
+            &json!({ "timed_out": !in_time, "synced": synced, "behind": behind, "disk_error": disk_error }),
         )?;
     } else if in_time && io::stderr().is_terminal() {
-        note(format_args!(
-            "in sync with {}",
-            Vec::<String>::deserialize(&devices["synced"])?.join(", ")
-        ));
+        let names = Vec::from_iter(synced.iter().map(DeviceName::as_str));
+        note(format_args!("in sync with {}", names.join(", ")));
     }
     Ok(in_time)
 }
 
-pub fn faults(dir: &Directory, FaultsArgs { spec }: FaultsArgs) -> Result<()> {
-    #[derive(Deserialize)]
-    struct InForce {
-        unknown_devices: Vec<String>,
+fn explain_timeout(status: &StatusReply, wanted: Option<usize>) {
+    let is_distant = |device: &DeviceReply| {
+        matches!(
+            device.simple_problem(),
+            Some(Problem::NotNeighbour | Problem::NotHeard)
+        )
+    };
+    if wanted > Some(Peer::MAX_NEIGHBOURS) || status.peers.iter().any(is_distant) {
+        note(format_args!(
+            "only neighbours count, and a peer has at most {}; writes reach the other devices through them",
+            Peer::MAX_NEIGHBOURS
+        ));
     }
-    let InForce { unknown_devices } = dir
-        .running("faults")?
-        .call(json!({ "op": "faults", "spec": spec }))?;
-    for name in unknown_devices {
+    let is_connected_guest = |device: &DeviceReply| device.connected && device.grant.is_some();
+    if status.peers.iter().any(is_connected_guest) {
+        note("guests do not count, since they hold only part of the sets");
+    }
+    troubles(status).into_iter().for_each(note);
+}
+
+pub fn faults(dir: &Directory, FaultsArgs { spec }: FaultsArgs) -> Result<()> {
+    let spec = spec.to_string();
+    let in_force = dir.running("faults")?.call(request::Faults { spec })?;
+    for name in in_force.unknown_devices {
         note(format_args!(
             "note: this peer knows no device called {name} yet; check the spelling in `dotset status`"
         ));

@@ -2,22 +2,25 @@
 
 use std::{collections::BTreeMap, io::Write, mem};
 
-use crate::{DeviceName, crdt::Timestamp, socket::JsonMember};
 use anyhow::{Result, bail};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::{
-    client::{Reply, flag, is_temporary},
     directory::Directory,
-    inspect::as_text,
-    output::{count, moment, note, print, print_json, print_lines, push_json_line, table},
+    output::{count, moment, note, print, print_json, print_lines, push_json_line, quoted},
     progress::Progress,
-    read::collect,
     set_name::SetName,
     values,
 };
-use crate::lists::Line;
+use crate::{
+    crdt::Timestamp,
+    device::DeviceName,
+    lists::Line,
+    socket::{
+        reply::{Change, Gap, Reply},
+        request,
+    },
+    words::table,
+};
 
 #[derive(clap::Args)]
 struct Scope {
@@ -51,7 +54,7 @@ pub struct Log {
 
 #[derive(clap::Args)]
 pub struct Undo {
-    /// Take back what arrived here since then: 12h, 2026-01-02, or 2026-01-02T03:04:05Z
+    /// Undo what arrived here since then: 12h, 2026-01-02, or 2026-01-02T03:04:05Z
     #[arg(long, value_name = "TIME", value_parser = values::since)]
     since: Timestamp,
     /// Say what would change, and write nothing
@@ -61,123 +64,83 @@ pub struct Undo {
     scope: Scope,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ChangeRow {
-    at_ms: Timestamp,
-    set: String,
-    member: JsonMember,
-    change: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<JsonMember>,
-    expires_ms: Option<Timestamp>,
-    by: Option<String>,
-    via: Option<String>,
-    note: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub struct GapReply {
-    from_ms: Option<Timestamp>,
-    until_ms: Timestamp,
-}
-
-#[derive(Deserialize)]
-struct UndoReply {
-    retired: u64,
-    restored: u64,
-    left: u64,
-    unattributed: u64,
-    neighbours: Vec<DeviceName>,
-    from_first_sync: u64,
-    gaps: Vec<GapReply>,
-}
-
-impl Scope {
-    fn request(&self, op: &str, since: Option<Timestamp>) -> Value {
-        json!({ "op": op, "since_ms": since, "set": self.set, "by": self.by, "via": self.via })
+/// Who made `change`, as far as that is known.
+fn origin(change: &Change) -> String {
+    match (&change.by, &change.via) {
+        (Some(device), _) => format!("by {}", quoted(device.as_str())),
+        (None, Some(neighbour)) => format!("via {}", quoted(neighbour.as_str())),
+        (None, None) => "-".into(),
     }
 }
 
-impl ChangeRow {
-    fn source(&self) -> String {
-        match (self.by.clone(), self.via.clone()) {
-            (Some(device), _) => format!("by {}", as_text(device)),
-            (None, Some(neighbour)) => format!("via {}", as_text(neighbour)),
-            (None, None) => "-".into(),
-        }
+/// Tabs separate the fields, since quoting keeps them out of each.
+fn push_change(out: &mut Vec<u8>, row: &Change) -> Result<()> {
+    let (at, origin, set) = (moment(row.at_ms), origin(row), quoted(&row.set));
+    write!(
+        out,
+        "{at}\t{origin}\t{}\t{set}\t{}",
+        row.change,
+        Line(&row.member.0)
+    )?;
+    if let Some(value) = &row.value {
+        write!(out, "\t{}", Line(&value.0))?;
     }
-
-    /// Tabs separate the fields, since quoting keeps them out of each.
-    fn push_to(self, out: &mut Vec<u8>) -> Result<()> {
-        let (at, source) = (moment(self.at_ms), self.source());
-        write!(
-            out,
-            "{at}\t{source}\t{}\t{}\t{}",
-            self.change,
-            as_text(self.set),
-            Line(&self.member.0)
-        )?;
-        if let Some(value) = self.value {
-            write!(out, "\t{}", Line(&value.0))?;
-        }
-        if let Some(note) = self.note {
-            write!(out, "\tnote: {}", as_text(note))?;
-        }
-        Ok(writeln!(out)?)
+    if let Some(note) = &row.note {
+        write!(out, "\tnote: {}", quoted(note))?;
     }
+    Ok(writeln!(out)?)
 }
 
-impl GapReply {
-    fn report(&self) {
-        let until = moment(self.until_ms);
-        match self.from_ms.map(moment) {
-            Some(from) => note(format_args!(
-                "warning: the history lacks changes between {from} and {until}"
-            )),
-            None => note(format_args!(
-                "note: the history has nothing from before {until}"
-            )),
-        }
-    }
+fn report_gap(gap: &Gap) {
+    let until = moment(gap.until_ms);
+    note(match gap.from_ms.map(moment) {
+        Some(from) => format!("warning: the history lacks changes between {from} and {until}"),
+        None => format!("note: the history has nothing from before {until}"),
+    });
 }
 
 /// How many changes of one kind there were, and when the first and the last arrived.
-struct Burst {
+struct Tally {
     changes: u64,
     first: Timestamp,
     last: Timestamp,
 }
 
 pub fn log(dir: &Directory, args: Log) -> Result<()> {
-    let mut request = args.scope.request("log", args.since);
-    let (mut lines, mut bursts) = (Vec::new(), BTreeMap::new());
+    let request = request::Log {
+        since_ms: args.since.unwrap_or_default(),
+        set: args.scope.set.map(|set| set.to_string()),
+        by: args.scope.by.map(|device| device.to_string()),
+        via: args.scope.via.map(|device| device.to_string()),
+        follow: args.follow,
+    };
+    let (mut lines, mut tallies) = (Vec::new(), BTreeMap::new());
     let mut take = |reply: Reply, lines: &mut Vec<u8>| {
-        reply.gap.iter().for_each(GapReply::report);
-        match reply.change {
-            None => Ok(()),
-            Some(row) if args.summary => {
+        match reply {
+            Reply::Gap(gap) => report_gap(&gap),
+            Reply::Change(row) if args.summary => {
                 let (first, last) = (row.at_ms, row.at_ms);
-                let burst = bursts
-                    .entry([row.source(), row.change, as_text(row.set)])
-                    .or_insert(Burst {
+                let tally = tallies
+                    .entry([origin(&row), row.change, quoted(row.set)])
+                    .or_insert(Tally {
                         changes: 0,
                         first,
                         last,
                     });
-                (burst.changes, burst.last) = (burst.changes + 1, last);
-                Ok(())
+                (tally.changes, tally.last) = (tally.changes + 1, last);
             }
-            Some(row) if args.scope.json => push_json_line(lines, &row),
-            Some(row) => row.push_to(lines),
+            Reply::Change(row) if args.scope.json => push_json_line(lines, &row)?,
+            Reply::Change(row) => push_change(lines, &row)?,
+            _ => {}
         }
+        Ok(())
     };
     if args.follow {
         let mut client = dir.running("log --follow")?;
-        request["follow"] = true.into();
         client.send(request);
         loop {
             match client.next() {
-                Err(error) if is_temporary(&error) => {
+                Err(error) if error.is_temporary() => {
                     print(lines)?;
                     bail!("lost the peer, so the log ends here");
                 }
@@ -188,45 +151,41 @@ pub fn log(dir: &Directory, args: Log) -> Result<()> {
             }
         }
     }
-    collect(dir, request, |reply| take(reply, &mut lines))?;
-    if lines.is_empty() && bursts.is_empty() {
+    dir.read(request, |reply| take(reply, &mut lines))?;
+    if lines.is_empty() && tallies.is_empty() {
         note("the history has no such changes");
     }
-    let row = |([source, change, set], burst): ([String; 3], Burst)| {
+    let row = |([origin, change, set], tally): ([String; 3], Tally)| {
         [
-            source,
+            origin,
             change,
-            burst.changes.to_string(),
+            tally.changes.to_string(),
             set,
-            format!("{} to {}", moment(burst.first), moment(burst.last)),
+            format!("{} to {}", moment(tally.first), moment(tally.last)),
         ]
     };
-    print_lines(table(&Vec::from_iter(bursts.into_iter().map(row))))?;
+    print_lines(table(&Vec::from_iter(tallies.into_iter().map(row))))?;
     print(lines)
 }
 
-pub fn undo(
-    dir: &Directory,
-    Undo {
-        since,
-        dry_run,
-        scope,
-    }: Undo,
-) -> Result<()> {
-    let mut request = scope.request("undo", Some(since));
-    request["dry_run"] = json!(flag(dry_run));
+pub fn undo(dir: &Directory, args: Undo) -> Result<()> {
     let (mut client, progress) = (dir.open()?, Progress::new("undoing"));
-    let answer: Value = client.call(request)?;
+    let reply = client.call(request::Undo {
+        since_ms: args.since,
+        set: args.scope.set.map(|set| set.to_string()),
+        by: args.scope.by.map(|device| device.to_string()),
+        via: args.scope.via.map(|device| device.to_string()),
+        dry_run: args.dry_run,
+    })?;
     drop((progress, client));
-    let reply = UndoReply::deserialize(&answer)?;
-    let (retire, restore) = if dry_run {
-        ("would take back", "restore")
+    let (retire, restore) = if args.dry_run {
+        ("would retire", "restore")
     } else {
-        ("took back", "restored")
+        ("retired", "restored")
     };
     note(format_args!(
         "of the changes since {}: {retire} {} and {restore} {}",
-        moment(since),
+        moment(args.since),
         count(reply.retired, "entry"),
         count(reply.restored, "member")
     ));
@@ -243,7 +202,7 @@ pub fn undo(
             flags => flags,
         };
         note(format_args!(
-            "warning: left {} of unknown author; {advice} takes them back, so read `dotset log` first",
+            "warning: left {} of unknown author; {advice} undoes them, so read `dotset log` first",
             count(reply.unattributed, "change")
         ));
     }
@@ -257,9 +216,9 @@ pub fn undo(
     {
         note("note: nothing matches; `dotset log --summary` names the devices and sets");
     }
-    reply.gaps.iter().for_each(GapReply::report);
-    if scope.json {
-        print_json(&answer)?;
+    reply.gaps.iter().for_each(report_gap);
+    if args.scope.json {
+        print_json(&reply)?;
     }
     Ok(())
 }

@@ -12,32 +12,31 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::{
     output::{note, with_notes},
     progress::Progress,
-    upload::Upload,
 };
 use crate::{
     lists::{self, ListOptions, MAX_LINE_LEN, ReadError, is_padding},
-    socket::{JsonMember, JsonPair, Record},
+    socket::{JsonMember, JsonPair, Record, Upload},
 };
 
 /// The members of a list.
-pub fn members(path: &Path, options: &ListOptions) -> Result<Upload> {
-    let mut members = Upload::new("members");
+pub fn members(path: &Path, options: &ListOptions) -> Result<Upload<JsonMember>> {
+    let mut members = Upload::new();
     let keep = &mut |member| members.push(&JsonMember(member));
     with_notes(|notes| read(path, |list| lists::read_members(list, options, notes, keep)))?;
     Ok(members)
 }
 
 /// The key and the value on each line.
-pub fn pairs(path: &Path, comments: &[String]) -> Result<Upload> {
-    let mut pairs = Upload::new("pairs");
+pub fn pairs(path: &Path, comments: &[String]) -> Result<Upload<JsonPair>> {
+    let mut pairs = Upload::new();
     let keep = |key, value| pairs.push(&JsonPair::from((key, value)));
     with_notes(|notes| read(path, |list| lists::read_pairs(list, comments, notes, keep)))?;
     Ok(pairs)
 }
 
 /// The records in a file that `export` wrote.
-pub fn records(path: &Path) -> Result<Upload> {
-    let mut records = Upload::new("records");
+pub fn records(path: &Path) -> Result<Upload<Record>> {
+    let mut records = Upload::new();
     for_each_line(path, |line| {
         let record: Record = serde_json::from_str(line).map_err(not_a_record)?;
         match record.0.value() {

@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 
-use super::{input, output::with_notes, upload::Upload, values};
+use super::{input, output::with_notes, values};
 use crate::{
     crdt::Member,
     lists::{self, Field, ListFormat, ListOptions, Spelling},
-    socket::JsonMember,
+    socket::{JsonMember, JsonPair, Upload},
 };
 
 #[derive(clap::Args)]
@@ -49,19 +49,19 @@ impl ListArgs {
     }
 
     /// The members that were given as arguments.
-    pub fn check(&self, given: impl Iterator<Item = Member>) -> Result<Upload> {
+    pub fn check(&self, given: impl Iterator<Item = Member>) -> Result<Upload<JsonMember>> {
         ensure!(
             self.format.is_none(),
             "--format is for a file, which --from names"
         );
-        let mut members = Upload::new("members");
+        let mut members = Upload::new();
         let keep = &mut |member| members.push(&JsonMember(member));
         with_notes(|notes| lists::check_members(given, &self.options(), notes, keep))
             .context("nothing was written")?;
         Ok(members)
     }
 
-    pub fn read_pairs(&self, path: &Path) -> Result<Upload> {
+    pub fn read_pairs(&self, path: &Path) -> Result<Upload<JsonPair>> {
         ensure!(
             !self.options().is_parsed(),
             "--format and --as are for sets: a map's file has a key, a tab and a value on each line"
@@ -69,7 +69,7 @@ impl ListArgs {
         input::pairs(path, &self.markers)
     }
 
-    pub fn read(&self, path: &Path) -> Result<Upload> {
+    pub fn read(&self, path: &Path) -> Result<Upload<JsonMember>> {
         use ListFormat::{Columns, Csv, Json};
         ensure!(
             matches!(self.format, Some(Columns | Csv | Json)) || self.field.is_none(),

@@ -2,24 +2,21 @@
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf};
 
-use crate::{
-    crdt::{MapId, Member},
-    socket::{JsonMember, JsonPair},
-};
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
 
 use super::{
     directory::Directory,
     input,
     output::{count, note, print, print_verdict},
     set_name::SetName,
-    upload::Upload,
     write::EntryArgs,
 };
-use crate::lists::{Line, check_pair};
+use crate::{
+    crdt::{MapId, Member},
+    lists::{Line, check_pair},
+    socket::{JsonMember, JsonPair, Upload, request},
+};
 
 #[derive(clap::Args)]
 pub struct Put {
@@ -57,7 +54,7 @@ pub struct Get {
 pub fn put(dir: &Directory, args: Put) -> Result<()> {
     let mut pairs = match &args.from {
         Some(file) => input::pairs(file, &args.markers)?,
-        None => Upload::new("pairs"),
+        None => Upload::new(),
     };
     if let Some((key, value)) = args.key.zip(args.value) {
         let [key, value] = [key, value].map(|text| Member::new(text.as_bytes()));
@@ -70,34 +67,32 @@ pub fn put(dir: &Directory, args: Put) -> Result<()> {
     }
     let (map, listed) = (args.map.to_string().parse::<SetName>()?, pairs.count());
     map.warn_if_padded();
-    dir.open()?
-        .call_with::<IgnoredAny>(args.entry.request("put", &map), pairs)?;
+    let request = request::Put {
+        set: map.to_string(),
+        ttl_ms: args.entry.ttl.0,
+        note: args.entry.note.note,
+        ..Default::default()
+    };
+    dir.write(request, pairs)?;
     if args.from.is_some() {
         note(format_args!("put the {} listed", count(listed, "pair")));
     }
     Ok(())
 }
 
-pub fn get(
-    dir: &Directory,
-    Get {
-        map,
-        key,
-        all,
-        json,
-    }: Get,
-) -> Result<bool> {
-    let key = JsonMember(Member::new(key.as_bytes()));
-    let answer: Value = dir
-        .open()?
-        .call(json!({ "op": "get", "set": map.to_string(), "key": key }))?;
-    let values = Vec::<JsonMember>::deserialize(&answer["values"])?;
-    if json {
+pub fn get(dir: &Directory, args: Get) -> Result<bool> {
+    let (map, key) = (args.map, args.key.as_bytes());
+    let answer = dir.open()?.call(request::Get {
+        set: map.to_string(),
+        key: JsonMember(Member::new(key)),
+    })?;
+    let values = &answer.values;
+    if args.json {
         print_verdict(&answer)?;
     } else if values.is_empty() {
-        note(format_args!("{map} has no key {}", Line(&key.0)));
+        note(format_args!("{map} has no key {}", Line(key)));
     } else {
-        let (mut lines, shown) = (String::new(), if all { values.len() } else { 1 });
+        let (mut lines, shown) = (String::new(), if args.all { values.len() } else { 1 });
         values[..shown]
             .iter()
             .for_each(|value| Line(&value.0).push_to(&mut lines));

@@ -3,15 +3,33 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    process::ExitCode,
     time::{Duration, UNIX_EPOCH},
 };
 
-use crate::crdt::Timestamp;
-pub use crate::words::{count, span, table};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::lists::is_hazard;
+use crate::{
+    crdt::Timestamp,
+    lists::{Line, is_hazard},
+    words,
+};
+
+/// The exit code of a command that answers a question.
+pub fn yes_or_no(yes: bool) -> ExitCode {
+    ExitCode::from(u8::from(!yes))
+}
+
+/// As in `1 member` and `5,277 members`.
+pub fn count(number: usize, thing: &str) -> String {
+    words::count(number as u64, thing)
+}
+
+/// A name or a note is anyone's text, so it is quoted as a member is.
+pub fn quoted(text: impl AsRef<str>) -> String {
+    Line(text.as_ref().as_bytes()).to_string()
+}
 
 /// Writes `data` to stdout.
 pub fn print(data: impl AsRef<[u8]>) -> Result<()> {

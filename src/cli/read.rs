@@ -9,20 +9,24 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use crate::{crdt::Member, socket::JsonMember};
 use anyhow::Result;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    client::Reply,
     directory::Directory,
-    inspect,
-    output::{note, print, print_json, print_lines, print_verdict, push_json_line, table},
-    progress::Progress,
+    output::{moment, note, print, print_json, print_lines, print_verdict, push_json_line, quoted},
     set_name::SetName,
 };
-use crate::lists::{Line, Spelling, push_row};
+use crate::{
+    crdt::Member,
+    lists::{Line, Spelling, push_row},
+    socket::{
+        JsonMember,
+        reply::{Entry, Presence, Reply},
+        request,
+    },
+    words::table,
+};
 
 #[derive(clap::Args)]
 pub struct WholeSet {
@@ -51,7 +55,7 @@ pub struct List {
 #[derive(clap::Args)]
 pub struct OneMember {
     #[command(flatten)]
-    set: SetName,
+    pub set: SetName,
     /// The member or key; put -- before one that starts with a dash
     member: OsString,
     /// Print JSON
@@ -83,120 +87,137 @@ pub struct Sets {
 }
 
 impl OneMember {
-    pub fn ask(&self, dir: &Directory, op: &str) -> Result<Value> {
-        let member = JsonMember(Member::new(self.member.as_bytes()));
-        dir.open()?
-            .call(json!({ "op": op, "set": self.set, "member": member }))
+    pub fn member(&self) -> JsonMember {
+        JsonMember(Member::new(self.member.as_bytes()))
     }
 
-    pub fn verdict(&self, answer: &Value) -> String {
-        let is = if answer["contains"] == true {
-            "is"
-        } else {
-            "is not"
-        };
+    pub fn verdict(&self, contains: bool) -> String {
+        let is = if contains { "is" } else { "is not" };
         format!("{} {is} in {}", Line(self.member.as_bytes()), self.set)
     }
 }
 
-pub fn contains(
-    dir: &Directory,
-    Contains {
-        one: args,
-        spelling,
-    }: Contains,
-) -> Result<bool> {
-    let answer = match spelling {
-        Some(spelling) => find_any(dir, &args.set, spelling.matches_of(args.member.as_bytes())?)?,
-        None => args.ask(dir, "contains")?,
+pub fn contains(dir: &Directory, Contains { one, spelling }: Contains) -> Result<bool> {
+    let candidates = match spelling {
+        Some(spelling) => spelling.matches_of(one.member.as_bytes())?,
+        None => vec![one.member().0],
     };
-    if args.json {
-        print_verdict(&answer)?;
+    let matched = first_present(dir, &one.set, candidates)?;
+    let contains = matched.is_some();
+    if one.json && spelling.is_some() {
+        print_verdict(&json!({ "contains": contains, "matched": matched }))?;
+    } else if one.json {
+        print_verdict(&Presence { contains })?;
     } else if io::stdout().is_terminal() {
-        note(args.verdict(&answer));
+        note(one.verdict(contains));
     }
-    Ok(answer["contains"] == true)
+    Ok(contains)
 }
 
-fn find_any(dir: &Directory, set: &SetName, candidates: Vec<Member>) -> Result<Value> {
+fn first_present(
+    dir: &Directory,
+    set: &SetName,
+    candidates: Vec<Member>,
+) -> Result<Option<JsonMember>> {
     let mut client = dir.open()?;
-    for member in candidates.into_iter().map(JsonMember) {
-        let answer: Value =
-            client.call(json!({ "op": "contains", "set": set, "member": member }))?;
-        if answer["contains"] == true {
-            return Ok(json!({ "contains": true, "matched": member }));
+    for candidate in candidates.into_iter().map(JsonMember) {
+        let (set, member) = (set.to_string(), candidate.clone());
+        if client.call(request::Contains { set, member })?.contains {
+            return Ok(Some(candidate));
         }
     }
-    Ok(json!({ "contains": false, "matched": null }))
+    Ok(None)
 }
 
 pub fn list(dir: &Directory, args: List) -> Result<()> {
-    let WholeSet { set, json } = args.whole;
+    let WholeSet { set: name, json } = args.whole;
+    let (set, by, is_whole) = (name.to_string(), args.by, args.prefix.is_none());
     let prefix = args
         .prefix
         .map(|prefix| JsonMember(Member::new(prefix.as_bytes())));
     if args.long {
-        return inspect::list_entries(
-            dir,
-            json!({ "op": "entries", "set": set, "prefix": prefix, "by": args.by }),
-            json,
-        );
+        return list_entries(dir, request::Entries { set, by, prefix }, json);
     }
     let (mut lines, mut members, mut pairs) = (String::new(), Vec::new(), Vec::new());
-    collect(
-        dir,
-        json!({ "op": "list", "set": set, "prefix": prefix }),
-        |reply| {
-            if json {
-                members.extend(reply.members);
-                pairs.extend(reply.pairs);
-            } else {
-                reply
-                    .into_rows()
-                    .for_each(|(member, value)| push_row(&mut lines, &member, value.as_ref()));
-            }
-            Ok(())
-        },
-    )?;
+    dir.read(request::List { set, prefix }, |reply| {
+        match reply {
+            Reply::Members(part) if json => members.extend(part),
+            Reply::Pairs(part) if json => pairs.extend(part),
+            Reply::Members(part) => part
+                .iter()
+                .for_each(|member| push_row(&mut lines, &member.0, None)),
+            Reply::Pairs(part) => part
+                .iter()
+                .for_each(|pair| push_row(&mut lines, &pair.key.0, Some(&pair.value.0))),
+            _ => {}
+        }
+        Ok(())
+    })?;
     if json {
-        return if set.is_map() {
-            print_json(&pairs)
-        } else {
-            print_json(&members)
+        return match name.is_map() {
+            true => print_json(&pairs),
+            false => print_json(&members),
         };
     }
-    if lines.is_empty() && prefix.is_none() && io::stdout().is_terminal() {
+    if lines.is_empty() && is_whole && io::stdout().is_terminal() {
         note(format_args!(
-            "{set} has no members; `dotset sets` names the sets"
+            "{name} has no members; `dotset sets` names the sets"
         ));
     }
     print(lines)
 }
 
+fn list_entries(dir: &Directory, request: request::Entries, json: bool) -> Result<()> {
+    let mut entries = Vec::new();
+    dir.read(request, |reply| {
+        if let Reply::Entries(part) = reply {
+            entries.extend(part);
+        }
+        Ok(())
+    })?;
+    if json {
+        return print_json(&entries);
+    }
+    let Some(first) = entries.first() else {
+        note("no such entries");
+        return Ok(());
+    };
+    let value = if first.value.is_some() { "VALUE" } else { "" };
+    let heading = ["MEMBER", value, "BY", "AT", "EXPIRES", "NOTE"].map(String::from);
+    let line = |member: JsonMember| Line(&member.0).to_string();
+    let row = |entry: Entry| {
+        [
+            line(entry.member),
+            entry.value.map(line).unwrap_or_default(),
+            entry.by.map_or("-".into(), quoted),
+            entry.at_ms.map_or("-".into(), moment),
+            entry.expires_ms.map_or("never".into(), moment),
+            entry.note.map(quoted).unwrap_or_default(),
+        ]
+    };
+    let heading = io::stdout().is_terminal().then_some(heading);
+    let rows = heading.into_iter().chain(entries.into_iter().map(row));
+    print_lines(table(&Vec::from_iter(rows)))
+}
+
 pub fn export(dir: &Directory, Export { sets }: Export) -> Result<()> {
+    let sets = (!sets.is_empty()).then(|| sets.iter().map(SetName::to_string).collect());
     let mut lines = Vec::new();
-    collect(
-        dir,
-        json!({ "op": "export", "sets": (!sets.is_empty()).then_some(sets) }),
-        |reply| {
-            reply
-                .records
-                .iter()
-                .try_for_each(|record| push_json_line(&mut lines, record))
-        },
-    )?;
+    dir.read(request::Export { sets }, |reply| match reply {
+        Reply::Records(part) => part
+            .iter()
+            .try_for_each(|record| push_json_line(&mut lines, record)),
+        _ => Ok(()),
+    })?;
     print(lines)
 }
 
 pub fn sets(dir: &Directory, Sets { json }: Sets) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Summary {
-        set: String,
-        members: u64,
-    }
     let mut sets = Vec::new();
-    collect(dir, json!({ "op": "sets" }), |reply| {
-        sets.extend(reply.sets);
+    dir.read(request::Sets {}, |reply| {
+        if let Reply::Sets(part) = reply {
+            sets.extend(part);
+        }
         Ok(())
     })?;
     if json {
@@ -205,22 +226,8 @@ pub fn sets(dir: &Directory, Sets { json }: Sets) -> Result<()> {
     if sets.is_empty() && io::stdout().is_terminal() {
         note("no sets yet; `dotset add SET MEMBER` starts one");
     }
-    let sets: Vec<Summary> = serde_json::from_value(sets.into())?;
-    print_lines(table(
-        &sets
-            .into_iter()
-            .map(|summary| [summary.set, summary.members.to_string()])
-            .collect::<Vec<_>>(),
-    ))
-}
-
-pub fn collect(
-    dir: &Directory,
-    request: Value,
-    each: impl FnMut(Reply) -> Result<()>,
-) -> Result<()> {
-    let mut client = dir.open()?;
-    let _progress = Progress::new("reading");
-    client.send(request);
-    client.finish(each).map(|_: IgnoredAny| ())
+    let rows = sets
+        .into_iter()
+        .map(|set| [set.set, set.members.to_string()]);
+    print_lines(table(&Vec::from_iter(rows)))
 }

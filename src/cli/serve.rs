@@ -35,7 +35,7 @@ pub struct Args {
     /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can reach that
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     metrics: Option<SocketAddr>,
-    /// Let this Unix group's accounts use the peer, all but invite, revoke and forget
+    /// Let this Unix group's accounts use the peer, all but invite, revoke, forget and backup
     #[arg(long, value_name = "GROUP")]
     socket_group: Option<String>,
     /// Put the group's socket here [default: systemd's RuntimeDirectory, or else the peer's directory]

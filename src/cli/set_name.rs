@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use crate::{SetId, crdt::InvalidSetId, socket::parse_set};
-use serde::Serialize;
-
 use super::output::note;
+use crate::{
+    crdt::{InvalidSetId, SetId},
+    socket::parse_set,
+};
 
 /// A set as it was spelled, since the peer refuses a bare name that exists only under another policy.
-#[derive(Clone, clap::Args, Serialize)]
-#[serde(transparent)]
+#[derive(Clone, clap::Args)]
 pub struct SetName {
     /// NAME, or NAME:POLICY with add-wins (the default), remove-wins, two-phase or grow-only; or NAME:map
     #[arg(value_parser = valid_set)]

@@ -2,28 +2,30 @@
 
 use std::{
     ffi::OsString,
+    num::NonZeroU64,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     str::FromStr,
-    time::Duration,
 };
 
-use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use anyhow::{Context, Result, ensure};
 
 use super::{
-    client::flag,
     directory::Directory,
     input,
     list_args::ListArgs,
     output::{count, note},
     progress::Progress,
     set_name::SetName,
-    upload::Upload,
     values,
 };
-use crate::crdt::Member;
+use crate::{
+    crdt::Member,
+    socket::{
+        JsonMember, Upload,
+        request::{self, Item},
+    },
+};
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -40,33 +42,27 @@ pub struct Add {
 pub struct EntryArgs {
     /// Let it expire after this long, such as 90s, 1h or 7d
     #[arg(long, value_name = "TIME", default_value = "forever", value_parser = parse_ttl)]
-    ttl: Lifetime,
+    pub ttl: Lifetime,
     #[command(flatten)]
-    note: NoteArg,
+    pub note: NoteArg,
 }
 
-#[derive(clap::Args, Serialize)]
-#[serde(transparent)]
-struct NoteArg {
+#[derive(clap::Args)]
+pub struct NoteArg {
     /// Say why, in up to 1 KiB that every device can read
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    note: Option<String>,
+    pub note: Option<String>,
 }
 
+/// In milliseconds. `None` is for ever.
 #[derive(Clone, Copy)]
-struct Lifetime(Option<Duration>);
-
-impl EntryArgs {
-    pub fn request(&self, op: &str, set: &SetName) -> Value {
-        json!({ "op": op, "set": set, "ttl_ms": self.ttl.0.map(values::millis), "note": self.note })
-    }
-}
+pub struct Lifetime(pub Option<NonZeroU64>);
 
 #[derive(clap::Args)]
 pub struct Remove {
     #[command(flatten)]
     set: SetName,
-    /// Take back only what this device added, and leave other devices' adds
+    /// Retract only what this device added, and leave other devices' adds
     #[arg(long)]
     mine: bool,
     #[command(flatten)]
@@ -133,7 +129,7 @@ struct MemberArgs {
 
 #[derive(Clone, Copy)]
 enum RemoveLimit {
-    Count(u64),
+    Count(usize),
     Percent(f64),
 }
 
@@ -153,40 +149,16 @@ impl FromStr for RemoveLimit {
     }
 }
 
-/// What a write changed. An older peer leaves some of it out.
-#[derive(Deserialize)]
-struct ChangeReply {
-    added: Option<u64>,
-    removed: Option<u64>,
-    kept: Option<u64>,
-    absent: Option<u64>,
-    remaining: Option<u64>,
-    expired: Option<u64>,
-}
-
-impl ChangeReply {
-    fn describe(&self, dry_run: bool) -> Option<String> {
-        let (added, removed) = (count(self.added?, "member"), count(self.removed?, "member"));
-        Some(match dry_run {
-            true => format!("would add {added} and remove {removed}; nothing was written"),
-            false => format!("added {added} and removed {removed}"),
-        })
+fn describe_changes(added: usize, removed: usize, dry_run: bool) -> String {
+    let (added, removed) = (count(added, "member"), count(removed, "member"));
+    match dry_run {
+        true => format!("would add {added} and remove {removed}; nothing was written"),
+        false => format!("added {added} and removed {removed}"),
     }
 }
 
-#[derive(Deserialize)]
-struct CountReply {
-    count: u64,
-}
-
-pub fn add(
-    dir: &Directory,
-    Add {
-        set,
-        members,
-        entry,
-    }: Add,
-) -> Result<()> {
+pub fn add(dir: &Directory, args: Add) -> Result<()> {
+    let (set, members) = (args.set, args.members);
     ensure!(
         !set.is_map(),
         "{set} is a map, so each key needs a value: use `dotset put`"
@@ -195,22 +167,26 @@ pub fn add(
         members.members.iter().all(|member| !member.is_empty()),
         "nothing was written: a member is empty, as an unset variable would be; if that is meant, give the line $'' to --from"
     );
-    let (request, upload) = (entry.request("add", &set), members.read()?);
-    let listed = upload.count();
+    let upload = members.read()?;
     set.warn_if_padded();
-    dir.open()?.call_with::<IgnoredAny>(request, upload)?;
-    members.report("added", listed);
+    let request = request::Add {
+        set: set.to_string(),
+        ttl_ms: args.entry.ttl.0,
+        note: args.entry.note.note,
+        ..Default::default()
+    };
+    members.report("added", dir.write(request, upload)?.count);
     Ok(())
 }
 
 pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<()> {
-    let upload = members.read()?;
-    let listed = upload.count();
-    let reply: ChangeReply = dir.open()?.call_with(
-        json!({ "op": "remove", "set": set, "mine": flag(mine) }),
-        upload,
-    )?;
-    let absent = reply.absent.unwrap_or(0);
+    let request = request::Remove {
+        set: set.to_string(),
+        mine,
+        ..Default::default()
+    };
+    let reply = dir.write(request, members.read()?)?;
+    let (listed, absent) = (reply.count, reply.absent);
     if absent == 0 {
         members.report("removed", listed);
     } else if mine {
@@ -243,33 +219,37 @@ pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<
 }
 
 pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
-    let Replace {
-        set, list, dry_run, ..
-    } = &args;
-    let members = if set.is_map() {
-        list.read_pairs(&args.from)?
-    } else {
-        list.read(&args.from)?
-    };
+    match args.set.is_map() {
+        true => replace_with(dir, args.list.read_pairs(&args.from)?, args),
+        false => replace_with(dir, args.list.read(&args.from)?, args),
+    }
+}
+
+fn replace_with(dir: &Directory, members: Upload<impl Item>, args: Replace) -> Result<()> {
+    let set = args.set;
     ensure!(
         members.count() > 0 || args.allow_empty,
         "nothing was written: the input has no members, as after a failed download; to empty {set}, use --allow-empty or `dotset clear`"
     );
-    let is_guarded = list.options().is_parsed() && members.count() > 0;
+    let is_guarded = args.list.options().is_parsed() && members.count() > 0;
     let limit = args
         .max_remove
         .or(is_guarded.then_some(RemoveLimit::Percent(50.0)));
-    let mut request =
-        json!({ "op": "replace", "set": set, "note": args.note, "dry_run": flag(*dry_run) });
+    let mut request = request::Replace {
+        set: set.to_string(),
+        note: args.note.note,
+        dry_run: args.dry_run,
+        ..Default::default()
+    };
     match limit {
-        Some(RemoveLimit::Count(count)) => request["max_remove"] = count.into(),
-        Some(RemoveLimit::Percent(share)) => request["max_remove_percent"] = share.into(),
+        Some(RemoveLimit::Count(count)) => request.max_remove = Some(count),
+        Some(RemoveLimit::Percent(share)) => request.max_remove_percent = Some(share),
         None => {}
     }
     set.warn_if_padded();
-    let reply: ChangeReply = dir.open()?.call_with(request, members)?;
-    reply.describe(*dry_run).into_iter().for_each(note);
-    if limit.is_none() && !args.allow_empty && reply.kept.is_some() && reply.removed > reply.kept {
+    let reply = dir.write(request, members)?;
+    note(describe_changes(reply.added, reply.removed, args.dry_run));
+    if limit.is_none() && !args.allow_empty && reply.removed > reply.kept {
         note(format_args!(
             "warning: that is most of {set}; --max-remove 50% would refuse it, as after a download that was cut off"
         ));
@@ -279,12 +259,10 @@ pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
 
 pub fn clear(dir: &Directory, Clear { set }: Clear) -> Result<()> {
     let (mut client, progress) = (dir.open()?, Progress::new("writing"));
-    let reply: ChangeReply = client.call(json!({ "op": "clear", "set": set }))?;
+    let set = set.to_string();
+    let reply = client.call(request::Clear { set })?;
     drop(progress);
-    note(format_args!(
-        "removed {}",
-        count(reply.removed.unwrap_or(0), "member")
-    ));
+    note(format_args!("removed {}", count(reply.removed, "member")));
     Ok(())
 }
 
@@ -293,7 +271,10 @@ pub fn drop_set(dir: &Directory, DropArgs { set, force }: DropArgs) -> Result<()
         force,
         "nothing was written: this retires every entry of {set} on every device, and what it remembers of removals, whatever its policy; if that is meant, use --force"
     );
-    let CountReply { count: retired } = dir.open()?.call(json!({ "op": "drop", "set": set }))?;
+    let request = request::Drop {
+        set: set.to_string(),
+    };
+    let retired = dir.open()?.call(request)?.count;
     match retired {
         0 => note(format_args!(
             "note: {set} has no entries; `dotset sets` names the sets"
@@ -304,29 +285,30 @@ pub fn drop_set(dir: &Directory, DropArgs { set, force }: DropArgs) -> Result<()
 }
 
 pub fn sweep(dir: &Directory) -> Result<()> {
-    let CountReply { count: retired } = dir.open()?.call(json!({ "op": "sweep" }))?;
+    let retired = dir.open()?.call(request::Sweep {})?.count;
     note(format_args!("retired {}", count(retired, "expired entry")));
     Ok(())
 }
 
 pub fn import(dir: &Directory, Import { file, dry_run }: Import) -> Result<()> {
-    let records = input::records(&file)?;
-    let read = count(records.count(), "record");
-    let reply: ChangeReply = dir
-        .open()?
-        .call_with(json!({ "op": "import", "dry_run": flag(dry_run) }), records)?;
-    let changes = reply
-        .describe(dry_run)
-        .map(|changes| format!(", which {changes}"));
-    note(format_args!("read {read}{}", changes.unwrap_or_default()));
-    if let Some(expired @ 1..) = reply.expired {
+    let request = request::Import {
+        dry_run,
+        ..Default::default()
+    };
+    let reply = dir.write(request, input::records(&file)?)?;
+    let changes = describe_changes(reply.added, reply.removed, dry_run);
+    note(format_args!(
+        "read {}, which {changes}",
+        count(reply.count, "record")
+    ));
+    if let expired @ 1.. = reply.expired {
         note(format_args!("skipped {}", count(expired, "expired record")));
     }
     Ok(())
 }
 
 impl MemberArgs {
-    fn read(&self) -> Result<Upload> {
+    fn read(&self) -> Result<Upload<JsonMember>> {
         match &self.from {
             Some(file) => self.list.read(file),
             None => self.list.check(
@@ -337,7 +319,7 @@ impl MemberArgs {
         }
     }
 
-    fn report(&self, done: &str, number: u64) {
+    fn report(&self, done: &str, number: usize) {
         if self.from.is_some() {
             note(format_args!(
                 "{done} the {} listed",
@@ -359,10 +341,7 @@ fn parse_ttl(text: &str) -> Result<Lifetime> {
     if text == "forever" {
         return Ok(Lifetime(None));
     }
-    let ttl = values::time(text)?;
-    ensure!(
-        ttl >= Duration::from_millis(1),
-        "the members would expire at once; to keep them for good, leave --ttl out"
-    );
+    let ttl = NonZeroU64::new(values::millis(values::time(text)?))
+        .context("the members would expire at once; to keep them for good, leave --ttl out")?;
     Ok(Lifetime(Some(ttl)))
 }

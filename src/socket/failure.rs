@@ -2,19 +2,19 @@
 
 use std::io;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    NetError,
     crdt::{InvalidSetId, Right, WriteError},
     device::DeviceName,
     peer::Error,
+    trust::Error as NetError,
 };
 
 /// The spelling of each code is part of the protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Code {
+pub enum Code {
     BadRequest,
     UnknownOp,
     TooLarge,
@@ -24,6 +24,8 @@ pub(super) enum Code {
     Refused,
     TooManyRemoved,
     Forbidden,
+    UnknownDevice,
+    OtherRights,
     TimedOut,
     Disk,
     ShutDown,
@@ -32,21 +34,34 @@ pub(super) enum Code {
     Disconnected,
 }
 
-#[derive(Debug, Serialize)]
-pub(super) struct Failure {
-    pub code: Code,
-    message: String,
-    /// A more exact word, where an earlier release promised a general `code`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<&'static str>,
-    #[serde(flatten)]
-    wait: Option<Box<WaitDetails>>,
+/// What lies behind a general [`Code`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Offline,
+    Revoked,
+    NoHistory,
+    NotAdmin,
+    NeedsWrite,
+    BeyondGrant,
+    OverQuota,
 }
 
-#[derive(Debug, Default, Serialize)]
-struct WaitDetails {
-    synced: Vec<DeviceName>,
-    behind: Vec<DeviceName>,
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: Code,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    #[serde(flatten)]
+    pub wait: Option<Box<WaitDetails>>,
+}
+
+/// How far a `wait` had come when it failed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WaitDetails {
+    pub synced: Vec<DeviceName>,
+    pub behind: Vec<DeviceName>,
 }
 
 impl Failure {
@@ -72,18 +87,16 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         let cause = match error {
-            Error::Offline => Some("offline"),
-            Error::NoHistory => Some("no_history"),
-            Error::Revoked => Some("revoked"),
+            Error::Offline => Some(Cause::Offline),
+            Error::NoHistory => Some(Cause::NoHistory),
+            Error::Revoked => Some(Cause::Revoked),
             Error::Refused(WriteError::Forbidden {
                 needs: Right::Write,
                 ref set,
-            }) if !set.is_map() => Some("needs_write"),
-            Error::Refused(WriteError::Forbidden { .. }) => Some("beyond_grant"),
-            Error::Refused(WriteError::OverQuota(_)) => Some("over_quota"),
-            Error::Net(NetError::UnknownDevice { .. }) => Some("unknown_device"),
-            Error::Net(NetError::OtherRights(_)) => Some("other_rights"),
-            Error::Net(NetError::NotAdmin) => Some("not_admin"),
+            }) if !set.is_map() => Some(Cause::NeedsWrite),
+            Error::Refused(WriteError::Forbidden { .. }) => Some(Cause::BeyondGrant),
+            Error::Refused(WriteError::OverQuota(_)) => Some(Cause::OverQuota),
+            Error::Net(NetError::NotAdmin) => Some(Cause::NotAdmin),
             _ => None,
         };
         let (code, wait) = match error {
@@ -94,6 +107,8 @@ impl From<Error> for Failure {
             Error::Offline | Error::Revoked => (Code::TimedOut, Some(Box::default())),
             Error::Refused(_) | Error::MembersOnly => (Code::Refused, None),
             Error::InvalidSet(_) | Error::InvalidName(_) => (Code::Invalid, None),
+            Error::Net(NetError::UnknownDevice { .. }) => (Code::UnknownDevice, None),
+            Error::Net(NetError::OtherRights(_)) => (Code::OtherRights, None),
             Error::Store(_) => (Code::Disk, None),
             Error::ShutDown => (Code::ShutDown, None),
             _ => (Code::Failed, None),

@@ -10,15 +10,21 @@ use serde::{
 
 use crate::{
     crdt::{Action, InvalidSetId, MapId, Member, SetId, Timestamp, Write},
-    peer::codec,
+    peer::to_json,
 };
 
 /// A member as JSON: a string, or `{"hex": "ff00"}` for bytes that are not UTF-8.
 ///
 /// It also reads `{"json": VALUE}`, as the member that a [typed set](crate::Peer::typed) would
 /// store for that value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct JsonMember(pub Member);
+
+impl Default for JsonMember {
+    fn default() -> Self {
+        Self(Member::new(""))
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -59,18 +65,16 @@ impl<'de> de::Visitor<'de> for TextOrBytes {
         match Encoded::deserialize(MapAccessDeserializer::new(map))? {
             Encoded::Hex(hex) => (HEX.decode(hex.as_bytes()).map(Member::new))
                 .map_err(|error| de::Error::custom(format_args!("bad hex: {error}"))),
-            Encoded::Json(value) => codec::to_json(&value).map_err(de::Error::custom),
+            Encoded::Json(value) => to_json(&value).map_err(de::Error::custom),
         }
     }
 }
 
 /// A key of a map with its value, as JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JsonPair {
-    /// The key.
     pub key: JsonMember,
-    /// Its value.
     pub value: JsonMember,
 }
 
@@ -95,7 +99,7 @@ pub fn parse_set(spelling: &str) -> Result<SetId, InvalidSetId> {
 ///
 /// It has `set` and `member`, and at most one of `expires_ms` and `"removed": true`. In a map, the
 /// member is the key, and a put has a `value`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "RecordFields", try_from = "RecordFields")]
 pub struct Record(pub Write);
 
@@ -146,5 +150,29 @@ impl TryFrom<RecordFields> for Record {
             (None, false) => Ok(Self(write)),
             _ => Err("a record has a value exactly when it puts a key into NAME:map".into()),
         }
+    }
+}
+
+/// One of the many items of a line, which counts towards the limits on lines and memory.
+pub trait Size {
+    /// The bytes of its parts that have no fixed length.
+    fn size(&self) -> usize;
+}
+
+impl Size for JsonMember {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Size for JsonPair {
+    fn size(&self) -> usize {
+        self.key.size() + self.value.size()
+    }
+}
+
+impl Size for Record {
+    fn size(&self) -> usize {
+        self.0.member.len() + self.0.value().map_or(0, <[u8]>::len)
     }
 }

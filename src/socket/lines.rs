@@ -2,15 +2,17 @@
 
 use std::{
     io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write},
+    mem,
     os::unix::net::UnixStream,
     time::Duration,
 };
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use super::{
     failure::{Code, Failure},
-    request::Item,
+    json::Size,
+    reply::Reply,
 };
 
 const MAX_LINE_LEN: usize = 1 << 20;
@@ -69,17 +71,15 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// Queues the line `{key: value}`.
-    pub fn queue(&mut self, key: &str, value: impl Serialize) -> io::Result<()> {
-        write!(self.writer, r#"{{"{key}":"#)?;
-        serde_json::to_writer(&mut self.writer, &value)?;
-        self.writer.write_all(b"}\n")
+    pub fn queue(&mut self, line: Reply) -> io::Result<()> {
+        serde_json::to_writer(&mut self.writer, &line)?;
+        self.writer.write_all(b"\n")
     }
 
-    /// Queues `items` as lines `{key: [...]}` of bounded length, and returns how many there were.
-    pub fn queue_all<T: Item + Serialize>(
+    /// Queues `items` in lines of bounded length, and returns how many there were.
+    pub fn queue_all<T: Size>(
         &mut self,
-        key: &str,
+        line: fn(Vec<T>) -> Reply,
         items: impl IntoIterator<Item = T>,
     ) -> io::Result<usize> {
         let (mut part, mut bytes, mut count) = (Vec::new(), 0, 0);
@@ -89,13 +89,12 @@ impl<'a> Lines<'a> {
             count += 1;
             part.push(item);
             if bytes >= PART_BYTES {
-                self.queue(key, &part)?;
-                part.clear();
+                self.queue(line(mem::take(&mut part)))?;
                 bytes = 0;
             }
         }
         if !part.is_empty() {
-            self.queue(key, &part)?;
+            self.queue(line(part))?;
         }
         Ok(count)
     }
@@ -104,8 +103,8 @@ impl<'a> Lines<'a> {
         self.writer.flush()
     }
 
-    pub fn send(&mut self, key: &str, value: impl Serialize) -> io::Result<()> {
-        self.queue(key, value)?;
+    pub fn send(&mut self, line: Reply) -> io::Result<()> {
+        self.queue(line)?;
         self.flush()
     }
 

@@ -1,70 +1,93 @@
 //! The requests that read sets and maps.
 
-use futures_util::{FutureExt, StreamExt};
-use serde_json::json;
+use std::cmp::Reverse;
 
 use super::{
-    JsonMember, JsonPair, Record,
-    budget::{Claim, MEMBER_OVERHEAD},
+    budget::MEMBER_OVERHEAD,
     failure::Failure,
-    report,
-    session::{Outcome, Session},
+    json::{JsonMember, JsonPair, Record},
+    reply::{self, Count, Entry, Inspection, Mark, Presence, Reply, Values, WarningCode},
+    request::{Contains, Entries, Export, Get, Inspect, List, Sets, Watch},
+    session::{Outcome, Session, holds},
 };
 use crate::{
-    crdt::{Attributed, ChangeKind, MapId, Replica, SetId, SetSummary, Snapshot},
+    crdt::{
+        Attributed, ChangeKind, MapId, MarkKind, Member, Policy, SetId, SetSummary, Snapshot, Stamp,
+    },
     peer::{Error, Update},
     sync::Changes,
 };
 
-const SETS_PER_LINE: usize = 500;
-
-/// Whether a set has this member, or a map this key.
-pub(super) fn holds(replica: &Replica, set: &SetId, member: &[u8]) -> bool {
-    match set.as_map() {
-        Some(map) => replica.get(&map, member).is_some(),
-        None => replica.contains(set, member),
-    }
-}
-
 impl Session<'_> {
-    pub fn get(&self, map: &MapId, key: &[u8]) -> Outcome {
-        self.peer.check_readable(map.as_ref())?;
-        let values = self.peer.read(|replica| replica.get_all(map, key));
-        let values: Vec<_> = values.into_iter().map(JsonMember).collect();
-        Ok(json!({ "value": values.first(), "values": values }))
+    pub fn contains(&mut self, Contains { set, member }: Contains) -> Outcome<Contains> {
+        let set = self.set(&set)?;
+        let contains = self.peer.read(|replica| holds(replica, &set, &member.0));
+        Ok(Presence { contains })
     }
 
-    pub fn list(&mut self, set: &SetId, prefix: &[u8]) -> Outcome {
+    pub fn get(&mut self, Get { set, key }: Get) -> Outcome<Get> {
+        let map: MapId = set.parse()?;
+        self.peer.check_readable(map.as_ref())?;
+        let values = self.peer.read(|replica| replica.get_all(&map, &key.0));
+        let values: Vec<_> = values.into_iter().map(JsonMember).collect();
+        let value = values.first().cloned();
+        Ok(Values { value, values })
+    }
+
+    pub fn inspect(&mut self, Inspect { set, member }: Inspect) -> Outcome<Inspect> {
+        let set = self.set(&set)?;
+        let (contains, mut entries) = self.peer.read(|replica| {
+            let entries = replica.entries_of(&set, &member.0);
+            (holds(replica, &set, &member.0), entries)
+        });
+        // A key's winner comes first, and a member's marks stay in dot order.
+        entries.sort_by_key(|live| Reverse(live.entry.put().map(|put| (put.order, live.dot))));
+        Ok(Inspection {
+            set: set.to_string(),
+            member,
+            contains,
+            marks: entries.into_iter().filter_map(mark).collect(),
+        })
+    }
+
+    pub fn list(&mut self, List { set, prefix }: List) -> Outcome<List> {
+        let (set, prefix) = (self.set(&set)?, prefix.unwrap_or_default().0);
         let snapshot = self
             .peer
-            .read(|replica| replica.snapshot_with_prefix(set, prefix));
-        Ok(json!({ "count": self.queue_snapshot(set, snapshot, prefix)? }))
+            .read(|replica| replica.snapshot_with_prefix(&set, &prefix));
+        let count = self.queue_snapshot(&set, snapshot, &prefix)?;
+        Ok(Count { count })
     }
 
-    pub fn entries(&mut self, set: &SetId, by: Option<&str>, prefix: &[u8]) -> Outcome {
-        by.map(|name| self.device(name)).transpose()?;
-        let size = self
-            .peer
-            .read(|replica| replica.copy_size(set, size_of::<Attributed>() + MEMBER_OVERHEAD));
-        let _claim = self.server.budget.claim().with_copy(size)?;
-        let rows = self.peer.entries(set).into_iter().filter_map(report::entry);
+    pub fn entries(&mut self, Entries { set, by, prefix }: Entries) -> Outcome<Entries> {
+        let (set, prefix) = (self.set(&set)?, prefix.unwrap_or_default().0);
+        by.as_ref().map(|name| self.device(name)).transpose()?;
+        let overhead = size_of::<Attributed>() + MEMBER_OVERHEAD;
+        let size = self.peer.read(|replica| replica.copy_size(&set, overhead));
+        let _claim = self.host.budget.claim().with_copy(size)?;
+        let rows = self.peer.entries(&set).into_iter().filter_map(entry);
         let rows = rows.filter(|row| {
-            row.member.0.starts_with(prefix) && (by.is_none() || by == row.by.as_deref())
+            row.member.0.starts_with(&prefix)
+                && (by.is_none() || by.as_deref() == row.by.as_deref())
         });
-        Ok(json!({ "count": self.lines.queue_all("entries", rows)? }))
+        let count = self.lines.queue_all(Reply::Entries, rows)?;
+        Ok(Count { count })
     }
 
-    pub fn sets(&mut self) -> Outcome {
-        let sets = self.summaries();
-        for part in sets.chunks(SETS_PER_LINE) {
-            self.lines
-                .queue("sets", part.iter().map(report::set).collect::<Vec<_>>())?;
-        }
-        Ok(json!({ "count": sets.len() }))
+    pub fn sets(&mut self, _: Sets) -> Outcome<Sets> {
+        let sets = self.summaries().into_iter().map(|set| reply::SetSummary {
+            set: set.id.to_string(),
+            name: set.id.name().into(),
+            policy: set.id.policy().map_or("map", Policy::name).into(),
+            members: set.members,
+            entries: set.entries,
+        });
+        let count = self.lines.queue_all(Reply::Sets, sets)?;
+        Ok(Count { count })
     }
 
-    pub fn export(&mut self, only: Option<Vec<String>>) -> Outcome {
-        let sets: Vec<SetId> = match only {
+    pub fn export(&mut self, Export { sets }: Export) -> Outcome<Export> {
+        let sets: Vec<SetId> = match sets {
             Some(names) => names
                 .iter()
                 .map(|name| self.set(name))
@@ -74,63 +97,47 @@ impl Session<'_> {
         let mut count = 0;
         for set in sets {
             if !self.peer.read(|replica| replica.has_set(&set)) {
-                self.warn("no_such_set", format_args!("{set} has no entries"))?;
+                self.warn(WarningCode::NoSuchSet, format_args!("{set} has no entries"))?;
             }
             let _claim = self.claim_copy(&set)?;
-            count += self
-                .lines
-                .queue_all("records", self.peer.export(&set).into_iter().map(Record))?;
+            let records = self.peer.export(&set).into_iter().map(Record);
+            count += self.lines.queue_all(Reply::Records, records)?;
         }
-        Ok(json!({ "count": count }))
+        Ok(Count { count })
     }
 
-    pub fn watch(&mut self, set: &SetId) -> Outcome {
-        let (snapshot, mut updates) = self.peer.subscribe(Some(set));
+    pub fn watch(&mut self, Watch { set }: Watch) -> Outcome<Watch> {
+        let set = self.set(&set)?;
+        let (snapshot, mut updates) = self.peer.subscribe(Some(&set));
         let mut update = Update::Snapshot(snapshot);
         loop {
             match update {
                 Update::Snapshot(snapshot) => {
-                    let count = self.queue_snapshot(set, snapshot, &[])?;
-                    self.lines.queue("snapshot", json!({ "count": count }))?;
+                    let count = self.queue_snapshot(&set, snapshot, &[])?;
+                    self.lines.queue(Reply::Snapshot(Count { count }))?;
                 }
                 Update::Batch(batch) => self.queue_changes(&batch)?,
             }
-            let next = match updates.next().now_or_never() {
-                Some(next) => next,
-                None => {
-                    self.lines.flush()?;
-                    self.while_connected(updates.next())?
-                }
-            };
-            update = next.ok_or(Error::ShutDown)?;
+            update = self.next_of(&mut updates)?.ok_or(Error::ShutDown)?;
         }
     }
 
     fn queue_changes(&mut self, batch: &Changes) -> Result<(), Failure> {
         for change in &batch.members {
             let member = JsonMember(change.member.clone());
-            match change.kind {
-                ChangeKind::Added => self.lines.queue("added", member)?,
-                ChangeKind::Removed => self.lines.queue("removed", member)?,
-            }
+            self.lines.queue(match change.kind {
+                ChangeKind::Added => Reply::Added(member),
+                ChangeKind::Removed => Reply::Removed(member),
+            })?;
         }
         for change in &batch.keys {
             let key = change.key.clone();
-            match change.value.clone() {
-                Some(value) => self.lines.queue("put", JsonPair::from((key, value)))?,
-                None => self.lines.queue("removed", JsonMember(key))?,
-            }
+            self.lines.queue(match change.value.clone() {
+                Some(value) => Reply::Put((key, value).into()),
+                None => Reply::Removed(JsonMember(key)),
+            })?;
         }
         Ok(())
-    }
-
-    pub fn copy_size(&self, set: &SetId) -> usize {
-        self.peer
-            .read(|replica| replica.copy_size(set, MEMBER_OVERHEAD))
-    }
-
-    pub fn claim_copy(&self, set: &SetId) -> Result<Claim, Failure> {
-        self.server.budget.claim().with_copy(self.copy_size(set))
     }
 
     /// The sets and the maps, sorted.
@@ -159,14 +166,50 @@ impl Session<'_> {
             drop(snapshot);
             Ok(self
                 .lines
-                .queue_all("pairs", pairs.into_iter().map(JsonPair::from))?)
+                .queue_all(Reply::Pairs, pairs.into_iter().map(JsonPair::from))?)
         } else {
             let members = snapshot
                 .members()
                 .into_iter()
                 .filter(|member| member.starts_with(prefix));
             drop(snapshot);
-            Ok(self.lines.queue_all("members", members.map(JsonMember))?)
+            Ok(self
+                .lines
+                .queue_all(Reply::Members, members.map(JsonMember))?)
         }
     }
+}
+
+fn entry(live: Attributed) -> Option<Entry> {
+    let (claim, stamp) = (live.entry.claim()?, live.stamp.as_ref());
+    Some(Entry {
+        member: JsonMember(Member::new(claim.subject)),
+        value: claim.value().map(Member::new).map(JsonMember),
+        by: live.by.map(|author| author.name),
+        at_ms: stamp.map(Stamp::at),
+        expires_ms: claim.deadline,
+        note: stamp.and_then(Stamp::note).map(String::from),
+    })
+}
+
+fn mark(live: Attributed) -> Option<Mark> {
+    let kind = match (live.entry.put(), live.entry.mark()) {
+        (Some(put), _) => reply::MarkKind::Put {
+            value: JsonMember(Member::new(put.value)),
+            order: put.order,
+        },
+        (None, mark) => match mark.map(|mark| (mark.kind, mark.first))? {
+            (MarkKind::Add, first) => reply::MarkKind::Add { first },
+            (MarkKind::Remove, first) => reply::MarkKind::Remove { first },
+        },
+    };
+    let (dot, entry) = (live.dot.to_string(), entry(live)?);
+    Some(Mark {
+        dot,
+        kind,
+        by: entry.by,
+        at_ms: entry.at_ms,
+        expires_ms: entry.expires_ms,
+        note: entry.note,
+    })
 }

@@ -1,257 +1,190 @@
-//! What a client can ask.
+//! What a client can ask, and what each request is answered with.
 //!
 //! Unknown fields are refused: were a misspelt `ttl_ms` skipped, a ban would last for ever.
 
 use std::num::NonZeroU64;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{JsonMember, JsonPair, Record};
-use crate::crdt::Timestamp;
+use super::{
+    json::{JsonMember, JsonPair, Record, Size},
+    reply,
+    status::StatusReply,
+};
+use crate::{crdt::Timestamp, device::Grant};
 
-#[derive(Deserialize)]
-#[serde(
-    tag = "op",
-    rename_all = "snake_case",
-    deny_unknown_fields,
-    expecting = "an object with an op"
-)]
-pub(super) enum Request {
-    Hello {},
-    Add(Add),
-    Put(Put),
-    Remove(Remove),
-    Replace(Replace),
-    Import(Import),
-    Clear {
+/// One kind of request.
+pub trait Call: Into<Request> {
+    /// What the `ok` that ends its reply holds.
+    type Answer: Serialize + DeserializeOwned;
+}
+
+/// For each `Op { fields } -> Answer`, makes a struct that is a [`Call`], and its case of [`Request`].
+macro_rules! requests {
+    ($($op:ident { $($(#[$serde:meta])? $field:ident: $type:ty),* $(,)? } -> $answer:ty;)*) => {
+        #[derive(Serialize, Deserialize)]
+        #[serde(tag = "op", rename_all = "snake_case", expecting = "an object with an op")]
+        pub enum Request {
+            $($op($op),)*
+            #[serde(other)]
+            Unknown,
+        }
+
+        $(
+            #[derive(Default, Serialize, Deserialize)]
+            #[serde(deny_unknown_fields)]
+            pub struct $op {
+                $($(#[$serde])? pub $field: $type,)*
+            }
+
+            impl From<$op> for Request {
+                fn from(request: $op) -> Self {
+                    Self::$op(request)
+                }
+            }
+
+            impl Call for $op {
+                type Answer = $answer;
+            }
+        )*
+    };
+}
+
+requests! {
+    Hello {} -> reply::Greeting;
+
+    Add {
         set: String,
-    },
-    Drop {
+        members: Vec<JsonMember>,
+        ttl_ms: Option<NonZeroU64>,
+        note: Option<String>,
+        #[serde(default)] more: bool,
+    } -> reply::Count;
+    Put {
         set: String,
-    },
-    Entries {
+        pairs: Vec<JsonPair>,
+        ttl_ms: Option<NonZeroU64>,
+        note: Option<String>,
+        #[serde(default)] more: bool,
+    } -> reply::Count;
+    Remove {
         set: String,
+        members: Vec<JsonMember>,
+        #[serde(default)] mine: bool,
+        #[serde(default)] more: bool,
+    } -> reply::Removed;
+    Replace {
+        set: String,
+        members: Option<Vec<JsonMember>>,
+        pairs: Option<Vec<JsonPair>>,
+        max_remove: Option<usize>,
+        max_remove_percent: Option<f64>,
+        note: Option<String>,
+        #[serde(default)] dry_run: bool,
+        #[serde(default)] more: bool,
+    } -> reply::Replaced;
+    Import {
+        records: Vec<Record>,
+        note: Option<String>,
+        #[serde(default)] dry_run: bool,
+        #[serde(default)] more: bool,
+    } -> reply::Imported;
+    Clear { set: String } -> reply::Replaced;
+    Drop { set: String } -> reply::Count;
+    Sweep {} -> reply::Count;
+
+    Contains { set: String, member: JsonMember } -> reply::Presence;
+    Get { set: String, key: JsonMember } -> reply::Values;
+    Inspect { set: String, member: JsonMember } -> reply::Inspection;
+    List { set: String, prefix: Option<JsonMember> } -> reply::Count;
+    Entries { set: String, by: Option<String>, prefix: Option<JsonMember> } -> reply::Count;
+    Watch { set: String } -> reply::Done;
+    Sets {} -> reply::Count;
+    Export { sets: Option<Vec<String>> } -> reply::Count;
+
+    Log {
+        #[serde(default)] since_ms: Timestamp,
+        set: Option<String>,
         by: Option<String>,
-        prefix: Option<JsonMember>,
-    },
-    Contains {
-        set: String,
-        member: JsonMember,
-    },
-    Inspect {
-        set: String,
-        member: JsonMember,
-    },
-    Get {
-        set: String,
-        key: JsonMember,
-    },
-    List {
-        set: String,
-        prefix: Option<JsonMember>,
-    },
-    Watch {
-        set: String,
-    },
-    Log(Log),
-    Undo(Undo),
-    Sweep {},
-    Sets {},
-    Export {
-        sets: Option<Vec<String>>,
-    },
-    Status {},
-    Hook {
-        failure: Option<String>,
-    },
-    Backup {},
-    Wait {
-        peers: Option<usize>,
-        timeout_ms: Option<u64>,
-    },
-    Faults {
-        spec: String,
-    },
+        via: Option<String>,
+        #[serde(default)] follow: bool,
+    } -> reply::Count;
+    Undo {
+        since_ms: Timestamp,
+        set: Option<String>,
+        by: Option<String>,
+        via: Option<String>,
+        #[serde(default)] dry_run: bool,
+    } -> reply::Undone;
+
+    Status {} -> StatusReply;
+    Hook { failure: Option<String> } -> reply::Done;
+    Backup {} -> reply::BackedUp;
+    Wait { peers: Option<usize>, timeout_ms: Option<u64> } -> reply::Synced;
+    Faults { spec: String } -> reply::FaultsInForce;
     Invite {
         name: String,
-        #[serde(default)]
-        admin: bool,
-        #[serde(default)]
-        replace: bool,
-        #[serde(default)]
-        member: bool,
-        grant: Option<crate::Grant>,
-    },
-    Revoke {
-        name: String,
-        #[serde(default)]
-        unseen: bool,
-    },
-    Forget {
-        name: String,
-    },
-    #[serde(other)]
-    Unknown,
+        #[serde(default)] admin: bool,
+        #[serde(default)] replace: bool,
+        #[serde(default)] member: bool,
+        grant: Option<Grant>,
+    } -> reply::Invited;
+    Revoke { name: String, #[serde(default)] unseen: bool } -> reply::Done;
+    Forget { name: String } -> reply::Done;
 }
 
+/// A further line of a write that said `"more": true`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Add {
-    pub set: String,
-    pub members: Vec<JsonMember>,
-    pub ttl_ms: Option<NonZeroU64>,
-    pub note: Option<String>,
+pub struct Part {
+    members: Option<Vec<JsonMember>>,
+    pairs: Option<Vec<JsonPair>>,
+    records: Option<Vec<Record>>,
     #[serde(default)]
     pub more: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Put {
-    pub set: String,
-    pub pairs: Vec<JsonPair>,
-    pub ttl_ms: Option<NonZeroU64>,
-    pub note: Option<String>,
-    #[serde(default)]
-    pub more: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Remove {
-    #[serde(default)]
-    pub mine: bool,
-    pub set: String,
-    pub members: Vec<JsonMember>,
-    #[serde(default)]
-    pub more: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Replace {
-    pub set: String,
-    pub members: Option<Vec<JsonMember>>,
-    pub pairs: Option<Vec<JsonPair>>,
-    pub max_remove: Option<usize>,
-    pub max_remove_percent: Option<f64>,
-    pub note: Option<String>,
-    #[serde(default)]
-    pub dry_run: bool,
-    #[serde(default)]
-    pub more: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Import {
-    pub records: Vec<Record>,
-    pub note: Option<String>,
-    #[serde(default)]
-    pub dry_run: bool,
-    #[serde(default)]
-    pub more: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Log {
-    #[serde(default)]
-    pub since_ms: Timestamp,
-    pub set: Option<String>,
-    pub by: Option<String>,
-    pub via: Option<String>,
-    #[serde(default)]
-    pub follow: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Undo {
-    pub since_ms: Timestamp,
-    pub set: Option<String>,
-    pub by: Option<String>,
-    pub via: Option<String>,
-    #[serde(default)]
-    pub dry_run: bool,
-}
-
-/// One line's worth of a write that may take many.
-pub(super) trait Part: DeserializeOwned {
-    type Item: Item;
-
-    /// Its items, and whether another line follows.
-    fn open(self) -> (Vec<Self::Item>, bool);
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct MemberPart {
-    pub members: Vec<JsonMember>,
-    #[serde(default)]
-    pub more: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RecordPart {
-    pub records: Vec<Record>,
-    #[serde(default)]
-    pub more: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct PairPart {
-    pub pairs: Vec<JsonPair>,
-    #[serde(default)]
-    pub more: bool,
-}
-
-impl Part for PairPart {
-    type Item = JsonPair;
-
-    fn open(self) -> (Vec<JsonPair>, bool) {
-        (self.pairs, self.more)
+impl Part {
+    /// Its items, unless it lacks their field or has another kind's.
+    pub fn into_items<T: Item>(mut self) -> Option<Vec<T>> {
+        let items = T::field_of(&mut self).take();
+        items.filter(|_| self.members.is_none() && self.pairs.is_none() && self.records.is_none())
     }
 }
 
-impl Part for MemberPart {
-    type Item = JsonMember;
+/// What a write holds many of.
+pub trait Item: Size + Serialize + Sized {
+    /// The field that lists them, in the request and in each [`Part`].
+    const FIELD: &str;
 
-    fn open(self) -> (Vec<JsonMember>, bool) {
-        (self.members, self.more)
-    }
-}
-
-impl Part for RecordPart {
-    type Item = Record;
-
-    fn open(self) -> (Vec<Record>, bool) {
-        (self.records, self.more)
-    }
-}
-
-/// What a [`Part`] can hold.
-pub(super) trait Item {
-    /// The bytes of its member, or of its key and value.
-    fn size(&self) -> usize;
+    fn field_of(part: &mut Part) -> &mut Option<Vec<Self>>;
 }
 
 impl Item for JsonMember {
-    fn size(&self) -> usize {
-        self.0.len()
+    const FIELD: &str = "members";
+
+    fn field_of(part: &mut Part) -> &mut Option<Vec<Self>> {
+        &mut part.members
     }
 }
 
 impl Item for JsonPair {
-    fn size(&self) -> usize {
-        self.key.size() + self.value.size()
+    const FIELD: &str = "pairs";
+
+    fn field_of(part: &mut Part) -> &mut Option<Vec<Self>> {
+        &mut part.pairs
     }
 }
 
 impl Item for Record {
-    fn size(&self) -> usize {
-        self.0.member.len() + self.0.value().map_or(0, <[u8]>::len)
+    const FIELD: &str = "records";
+
+    fn field_of(part: &mut Part) -> &mut Option<Vec<Self>> {
+        &mut part.records
     }
+}
+
+/// For the fuzzer: decodes a request and encodes it again. No part of the API.
+pub fn recode_request(json: &[u8]) -> Option<Vec<u8>> {
+    serde_json::to_vec(&serde_json::from_slice::<Request>(json).ok()?).ok()
 }

@@ -3,7 +3,15 @@
 //! Each client gets a thread, so that parsing, sorting and a stalled reader never block the
 //! runtime. A task ends the thread when the client hangs up or the peer stops.
 
-use std::{io, net::Shutdown, os::unix::net::UnixStream, sync::Arc, thread, time::Duration};
+use std::{
+    io,
+    net::Shutdown,
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use nix::{libc::MSG_DONTWAIT, unistd::geteuid};
 use socket2::SockRef;
@@ -17,12 +25,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    address::SocketFile,
+    address::{self, SocketFile},
     budget::Budget,
+    dispatch,
     failure::{Code, Failure},
-    session::{self, Connection},
+    reply::Reply,
+    session::{Connection, Host},
 };
-use crate::peer::Peer;
+use crate::peer::{Error, Peer, blocking};
 
 const MAX_CLIENTS: usize = 256;
 /// How long a newcomer waits for a place: long enough for idle clients to notice and leave.
@@ -34,12 +44,46 @@ const STOP_GRACE: Duration = Duration::from_secs(1);
 const FILE_CHECK: Duration = Duration::from_secs(2);
 const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 
-/// What one socket's clients share.
+impl Peer {
+    /// Opens the [local socket](crate::socket) in this peer's directory, so that `dotset --dir DIR ...`
+    /// works on it. Only this account can connect. The socket ends with the peer.
+    pub async fn open_socket(&self) -> Result<(), Error> {
+        self.open_socket_in(self.dir().ok_or(Error::NoDirectory)?, None)
+            .await
+    }
+
+    /// As [`open_socket`](Self::open_socket), in any directory, which is made if it is missing.
+    ///
+    /// The accounts of the Unix `group` may connect too, and do all but invite, revoke, forget and
+    /// back up. If they could not pass through `dir`, it is given to that group with the right to
+    /// do only that.
+    pub async fn open_socket_in(
+        &self,
+        dir: impl Into<PathBuf>,
+        group: Option<&str>,
+    ) -> Result<(), Error> {
+        let (dir, group) = (dir.into(), group.map(String::from));
+        self.running()?;
+        let (listener, file) = blocking({
+            let dir = dir.clone();
+            move || address::bind(&dir, group.as_deref()).map_err(failed_in(&dir))
+        })
+        .await?;
+        let listener = tokio::net::UnixListener::from_std(listener).map_err(failed_in(&dir))?;
+        self.spawn(Server::new(self).accept(listener, file));
+        Ok(())
+    }
+}
+
+fn failed_in(dir: &Path) -> impl FnOnce(io::Error) -> Error {
+    let dir = dir.to_owned();
+    |cause| Error::Socket { dir, cause }
+}
+
 #[derive(Clone)]
 pub(super) struct Server {
-    pub peer: Peer,
-    pub budget: Budget,
-    pub runtime: Handle,
+    host: Host,
+    /// One for each client that is served at once.
     places: Arc<Semaphore>,
     /// Bounds the newcomers that wait for a place, since each takes a descriptor.
     waiting_room: Arc<Semaphore>,
@@ -48,19 +92,17 @@ pub(super) struct Server {
 impl Server {
     pub fn new(peer: &Peer) -> Self {
         Self {
-            peer: peer.for_task(),
-            budget: Budget::new(),
-            runtime: Handle::current(),
+            host: Host {
+                peer: peer.for_task(),
+                budget: Budget::new(),
+                runtime: Handle::current(),
+            },
             places: Arc::new(Semaphore::new(MAX_CLIENTS)),
             waiting_room: Arc::new(Semaphore::new(MAX_CLIENTS)),
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.places.available_permits() == 0
-    }
-
-    pub async fn accept(self, mut listener: UnixListener, file: SocketFile) {
+    async fn accept(self, mut listener: UnixListener, file: SocketFile) {
         loop {
             let outcome = match timeout(FILE_CHECK, listener.accept()).await {
                 Ok(Ok((stream, _))) => {
@@ -82,18 +124,13 @@ impl Server {
         }
     }
 
-    /// Serves a client in this process.
-    pub fn serve_own(&self, stream: UnixStream) -> io::Result<()> {
-        self.serve(stream, true, None)
-    }
-
     /// Newcomers wait side by side, so that each has its answer within [`PLACE_WAIT`].
     async fn queue(&self, stream: tokio::net::UnixStream) {
         let (server, seat) = (
             self.clone(),
             self.waiting_room.clone().acquire_owned().await,
         );
-        self.peer.shared.spawn(async move {
+        self.host.peer.spawn(async move {
             server.admit(stream).await.unwrap_or_else(warn_of);
             drop(seat);
         });
@@ -105,7 +142,7 @@ impl Server {
                 Code::Busy,
                 format!("the peer has {MAX_CLIENTS} clients already: end some"),
             );
-            let line = format!("{}\n", serde_json::json!({ "error": refusal }));
+            let line = format!("{}\n", serde_json::to_string(&Reply::Error(refusal))?);
             stream.write_all(line.as_bytes()).await.ok();
             return Ok(());
         };
@@ -115,7 +152,8 @@ impl Server {
         self.serve(stream.into_std()?, is_owner, Some(place))
     }
 
-    fn serve(
+    /// Answers `stream` on a thread of its own. A client in this process needs no `place`.
+    pub fn serve(
         &self,
         stream: UnixStream,
         is_owner: bool,
@@ -133,13 +171,15 @@ impl Server {
             .name("dotset-socket".into())
             .spawn(move || {
                 let _held = (place, running);
-                let _runtime = server.runtime.enter();
-                session::run(&server, &client);
+                let _runtime = server.host.runtime.enter();
+                dispatch::run(&server.host, &client, || {
+                    server.places.available_permits() == 0
+                });
             })?;
-        let shared = &self.peer.shared;
-        shared
-            .tasks
-            .spawn(Supervisor { stream, gone, done }.run(shared.stopping.clone()));
+        let supervisor = Supervisor { stream, gone, done };
+        self.host
+            .peer
+            .spawn_graceful(|stopping| supervisor.run(stopping));
         Ok(())
     }
 }

@@ -1,32 +1,36 @@
-//! Answering one client's requests, in order, on its thread.
+//! One client's connection, and what the answers to many requests need.
 
 use std::{
     io::{self, ErrorKind},
     os::unix::net::UnixStream,
     sync::Arc,
-    time::Duration,
 };
 
-use data_encoding::BASE64;
-use serde_json::{Value, json};
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    budget::{Budget, Claim, MEMBER_OVERHEAD},
     failure::{Code, Failure},
-    lines::{Lines, PART_BYTES},
-    parse_set,
-    reads::holds,
-    report,
-    request::Request,
-    server::Server,
+    json::parse_set,
+    lines::Lines,
+    reply::{Reply, Warning, WarningCode},
+    request::Call,
 };
 use crate::{
-    InviteOptions,
-    crdt::{MapId, Policy, SetId},
-    peer::{FailingHook, Peer},
+    crdt::{MapId, Policy, Replica, SetId},
+    device::DeviceName,
+    peer::{Error, FailingHook, Peer},
 };
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+/// What one socket's clients share.
+#[derive(Clone)]
+pub(super) struct Host {
+    pub peer: Peer,
+    pub budget: Budget,
+    pub runtime: Handle,
+}
 
 pub(super) struct Connection {
     pub stream: Arc<UnixStream>,
@@ -36,142 +40,27 @@ pub(super) struct Connection {
     pub gone: CancellationToken,
 }
 
-/// What goes in the `ok` or the `error` that ends a reply.
-pub(super) type Outcome = Result<Value, Failure>;
-
-pub(super) fn run(server: &Server, client: &Connection) {
-    let Ok(lines) = Lines::new(&client.stream) else {
-        return;
-    };
-    let mut session = Session {
-        server,
-        peer: &server.peer,
-        client,
-        lines,
-        failing_hook: None,
-    };
-    while session.answer_next() {}
-    session.lines.abandon();
-}
+/// What goes in the `ok` or the `error` that ends the reply to an `R`.
+pub(super) type Outcome<R> = Result<<R as Call>::Answer, Failure>;
 
 pub(super) struct Session<'a> {
-    pub server: &'a Server,
+    pub host: &'a Host,
     pub peer: &'a Peer,
-    client: &'a Connection,
+    pub client: &'a Connection,
     pub lines: Lines<'a>,
     /// The client's report, which ends with its connection.
-    failing_hook: Option<FailingHook>,
+    pub failing_hook: Option<FailingHook>,
+}
+
+/// Whether a set has this member, or a map this key.
+pub(super) fn holds(replica: &Replica, set: &SetId, member: &[u8]) -> bool {
+    match set.as_map() {
+        Some(map) => replica.get(&map, member).is_some(),
+        None => replica.contains(set, member),
+    }
 }
 
 impl Session<'_> {
-    /// Returns whether the connection goes on.
-    fn answer_next(&mut self) -> bool {
-        let request = self.lines.read(|| match self.server.is_full() {
-            true => Err(Failure::new(
-                Code::Busy,
-                "this connection was idle while the peer was full: connect again",
-            )),
-            false => Ok(()),
-        });
-        match request.and_then(|request| self.answer(request)) {
-            Ok(result) => self.lines.send("ok", result).is_ok(),
-            Err(failure) if failure.code == Code::Disconnected => false,
-            Err(failure) => {
-                self.lines.send("error", &failure).is_ok() && !failure.ends_connection()
-            }
-        }
-    }
-
-    fn answer(&mut self, request: Request) -> Outcome {
-        match request {
-            Request::Hello {} => Ok(report::hello(self.peer)),
-            Request::Add(request) => self.add(request),
-            Request::Remove(request) => self.remove(request),
-            Request::Replace(request) => self.replace(request),
-            Request::Import(request) => self.import(request),
-            Request::Put(request) => self.put(request),
-            Request::Clear { set } => self.clear(&set),
-            Request::Drop { set } => self.drop_set(&set),
-            Request::Entries { set, by, prefix } => self.entries(
-                &self.set(&set)?,
-                by.as_deref(),
-                prefix.as_ref().map_or(&[], |prefix| &prefix.0),
-            ),
-            Request::Contains { set, member } => {
-                let set = self.set(&set)?;
-                Ok(json!({ "contains": self.peer.read(|replica| holds(replica, &set, &member.0)) }))
-            }
-            Request::Get { set, key } => self.get(&set.parse()?, &key.0),
-            Request::Inspect { set, member } => {
-                let set = self.set(&set)?;
-                let (contains, entries) = self.peer.read(|replica| {
-                    (
-                        holds(replica, &set, &member.0),
-                        replica.entries_of(&set, &member.0),
-                    )
-                });
-                Ok(report::inspection(&set, member, contains, entries))
-            }
-            Request::List { set, prefix } => self.list(
-                &self.set(&set)?,
-                prefix.as_ref().map_or(&[], |prefix| &prefix.0),
-            ),
-            Request::Watch { set } => self.watch(&self.set(&set)?),
-            Request::Log(request) => self.log(request),
-            Request::Undo(request) => self.undo(request),
-            Request::Sweep {} => Ok(json!({ "count": self.block_on(self.peer.sweep())? })),
-            Request::Sets {} => self.sets(),
-            Request::Export { sets } => self.export(sets),
-            Request::Status {} => Ok(report::status(&self.peer.status())),
-            Request::Hook { failure } => {
-                self.failing_hook = failure.map(|reason| self.peer.report_failing_hook(&reason));
-                Ok(json!({}))
-            }
-            Request::Backup {} => self.backup(),
-            Request::Wait { peers, timeout_ms } => self.wait(
-                peers,
-                timeout_ms.map_or(DEFAULT_WAIT, Duration::from_millis),
-            ),
-            Request::Faults { spec } => self.faults(&spec),
-            Request::Invite {
-                name,
-                admin,
-                replace,
-                member,
-                grant,
-            } => {
-                let options = InviteOptions::default().admin(admin).replace(replace);
-                match (grant, member) {
-                    (None, false) => self.invite(&name, options),
-                    (None, true) => self.invite(&name, options.member()),
-                    (Some(grant), false) => self.invite(&name, options.guest(grant)),
-                    (Some(_), true) => Err(Failure::new(Code::Invalid, "a member has no grant")),
-                }
-            }
-            Request::Revoke { name, unseen } => {
-                self.check_owner()?;
-                match unseen {
-                    true => self.block_on(self.peer.revoke_unseen(&name))?,
-                    false => self.block_on(self.peer.revoke(&name))?,
-                }
-                Ok(json!({}))
-            }
-            Request::Forget { name } => {
-                self.check_owner()?;
-                self.block_on(self.peer.forget(&name))?;
-                Ok(json!({}))
-            }
-            Request::Unknown => Err(Failure::new(
-                Code::UnknownOp,
-                concat!(
-                    "dotset ",
-                    env!("CARGO_PKG_VERSION"),
-                    " has no such op: check its spelling, or upgrade the peer"
-                ),
-            )),
-        }
-    }
-
     /// A set that this device may read. On a guest, any other would pass for an empty one.
     pub fn set(&self, spelling: &str) -> Result<SetId, Failure> {
         let set = self.set_to_write(spelling)?;
@@ -207,67 +96,54 @@ impl Session<'_> {
             .collect()
     }
 
-    pub fn warn(&mut self, code: &str, message: impl ToString) -> io::Result<()> {
-        self.lines.queue(
-            "warning",
-            json!({ "code": code, "message": message.to_string() }),
-        )
-    }
-
-    fn wait(&self, peers: Option<usize>, timeout: Duration) -> Outcome {
-        let synced = match peers {
-            Some(peers) => self.while_connected(self.peer.wait_for(peers, timeout))??,
-            None => self.while_connected(self.peer.wait_for_all(timeout))??,
-        };
-        Ok(json!({ "synced": synced, "disk_error": self.peer.status().disk_error }))
-    }
-
-    fn faults(&self, spec: &str) -> Outcome {
-        let spec: crate::FaultSpec = spec
-            .parse()
-            .map_err(|error| Failure::new(Code::Invalid, error))?;
-        let known = self.peer.status().peers;
-        let unknown = spec
-            .named_devices()
-            .filter(|name| known.iter().all(|device| device.name != **name));
-        let result = json!({ "spec": spec, "unknown_devices": unknown.collect::<Vec<_>>() });
-        self.peer.set_faults(spec);
-        Ok(result)
-    }
-
-    fn invite(&self, name: &str, options: InviteOptions) -> Outcome {
-        self.check_owner()?;
-        let known = self
-            .peer
-            .status()
-            .peers
-            .iter()
-            .any(|device| device.name.as_str() == name);
-        let invite = self.block_on(self.peer.invite_with(name, options))?;
-        Ok(json!({ "invite": invite.to_string(), "known": known, "grant": invite.grant() }))
-    }
-
-    fn backup(&mut self) -> Outcome {
-        self.check_owner()?;
-        let backup = self.block_on(self.peer.backup())?;
-        for part in backup.as_bytes().chunks(PART_BYTES) {
-            self.lines.queue("backup", BASE64.encode(part))?;
+    /// A device that was forgotten may still be in the history, so an unknown name only warns.
+    pub fn device(&mut self, name: &str) -> Result<DeviceName, Failure> {
+        let name: DeviceName = name.parse().map_err(Error::InvalidName)?;
+        let devices = self.peer.status().peers;
+        if name != *self.peer.name() && devices.iter().all(|device| device.name != name) {
+            self.warn(
+                WarningCode::NoSuchDevice,
+                format_args!("no device called {name} is known here"),
+            )?;
         }
-        Ok(json!({ "bytes": backup.as_bytes().len() }))
+        Ok(name)
     }
 
-    /// An invite and a backup hold keys, which the socket's group is not trusted with.
-    fn check_owner(&self) -> Result<(), Failure> {
-        let refusal =
-            "only the peer's own account and root may invite, revoke, forget and back up: use sudo";
-        self.client
-            .is_owner
-            .then_some(())
-            .ok_or_else(|| Failure::new(Code::Forbidden, refusal))
+    pub fn warn(&mut self, code: WarningCode, message: impl ToString) -> io::Result<()> {
+        let message = message.to_string();
+        self.lines.queue(Reply::Warning(Warning { code, message }))
+    }
+
+    pub fn warn_if_revoked(&mut self) -> io::Result<()> {
+        match self.peer.is_revoked() {
+            true => self.warn(
+                WarningCode::Revoked,
+                "this device was revoked or its key replaced, so its writes reach no other device",
+            ),
+            false => Ok(()),
+        }
+    }
+
+    pub fn copy_size(&self, set: &SetId) -> usize {
+        self.peer
+            .read(|replica| replica.copy_size(set, MEMBER_OVERHEAD))
+    }
+
+    pub fn claim_copy(&self, set: &SetId) -> Result<Claim, Failure> {
+        self.host.budget.claim().with_copy(self.copy_size(set))
+    }
+
+    /// The next of `items`. Before any wait for it, the client gets the lines that are queued.
+    pub fn next_of<S: Stream + Unpin>(&mut self, items: &mut S) -> io::Result<Option<S::Item>> {
+        if let Some(item) = items.next().now_or_never() {
+            return Ok(item);
+        }
+        self.lines.flush()?;
+        self.while_connected(items.next())
     }
 
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
-        self.server.runtime.block_on(work)
+        self.host.runtime.block_on(work)
     }
 
     pub fn while_connected<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {

@@ -5,17 +5,14 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use serde_json::json;
-
 use super::{
-    JsonMember, JsonPair,
     budget::{Claim, MEMBER_OVERHEAD},
     failure::{Code, Failure},
+    json::{JsonMember, JsonPair, parse_set},
     lines::STALL,
-    parse_set,
-    reads::holds,
-    request::{Add, Import, Item, MemberPart, PairPart, Part, Put, RecordPart, Remove, Replace},
-    session::{Outcome, Session},
+    reply::{self, Count, Imported, Removed, Reply, WarningCode},
+    request::{self, Add, Clear, Import, Item, Part, Put, Remove, Replace, Sweep},
+    session::{Outcome, Session, holds},
 };
 use crate::{
     crdt::{self, Action, Attributed, ClaimKind, MapId, Replica, SetId, Stamp, Timestamp, Write},
@@ -26,45 +23,31 @@ const WRITES_PER_PROGRESS: usize = 200_000;
 const LOOKUPS_PER_LOCK: usize = 2_000;
 
 impl Session<'_> {
-    pub fn add(&mut self, request: Add) -> Outcome {
-        let Add { members, more, .. } = request;
-        let (members, _claim) = self.read_parts(MemberPart { members, more })?;
+    pub fn add(&mut self, request: Add) -> Outcome<Add> {
+        let (members, _claim) = self.read_parts(request.members, request.more)?;
         let set = self.set_to_add_to(&request.set)?;
         let writes = plan(&set, members, self.adding(request.ttl_ms)?);
-        let writes = stamp(writes, request.note)?;
-        self.write(&writes)?;
-        Ok(json!({ "count": writes.len()  }))
+        let count = writes.len();
+        self.write(&stamp(writes, request.note)?)?;
+        Ok(Count { count })
     }
 
-    pub fn put(&mut self, request: Put) -> Outcome {
-        let Put { pairs, more, .. } = request;
-        let (pairs, _claim) = self.read_parts(PairPart { pairs, more })?;
+    pub fn put(&mut self, request: Put) -> Outcome<Put> {
+        let (pairs, _claim) = self.read_parts(request.pairs, request.more)?;
         let writes = plan_puts(&request.set.parse()?, pairs, self.adding(request.ttl_ms)?);
-        let writes = stamp(writes, request.note)?;
-        self.write(&writes)?;
-        Ok(json!({ "count": writes.len() }))
+        let count = writes.len();
+        self.write(&stamp(writes, request.note)?)?;
+        Ok(Count { count })
     }
 
-    pub fn remove(
-        &mut self,
-        Remove {
-            set: spelling,
-            members,
-            mine,
-            more,
-        }: Remove,
-    ) -> Outcome {
-        let (members, _claim) = self.read_parts(MemberPart { members, more })?;
-        let set = self.set_to_write(&spelling)?;
-        let writes = plan(
-            &set,
-            members,
-            if mine {
-                Action::RemoveMine
-            } else {
-                Action::Remove
-            },
-        );
+    pub fn remove(&mut self, request: Remove) -> Outcome<Remove> {
+        let (members, _claim) = self.read_parts(request.members, request.more)?;
+        let (set, mine) = (self.set_to_write(&request.set)?, request.mine);
+        let action = match mine {
+            true => Action::RemoveMine,
+            false => Action::Remove,
+        };
+        let writes = plan(&set, members, action);
         let is_mine = |live: &Attributed| {
             (live.entry.claim()).is_some_and(|claim| claim.kind != ClaimKind::Remove)
                 && live
@@ -78,59 +61,53 @@ impl Session<'_> {
         });
         self.write(&writes)?;
         for twin in self.twins_of(&set) {
-            if !spelling.contains(':')
-                && self.count(&writes, |replica, write| {
-                    holds(replica, &twin, &write.member)
-                }) > 0
-            {
+            if !request.set.contains(':') && self.count_held(&twin, &writes) > 0 {
                 let message =
                     format_args!("{twin} is another set, and still holds what was to be removed");
-                self.warn("other_policy", message)?;
+                self.warn(WarningCode::OtherPolicy, message)?;
             }
         }
-        let mut result = json!({ "count": writes.len(), "absent": absent });
-        if mine {
-            result["remaining"] = self
-                .count(&writes, |replica, write| {
-                    holds(replica, &set, &write.member)
-                })
-                .into();
-        }
-        Ok(result)
-    }
-
-    pub fn drop_set(&mut self, set: &str) -> Outcome {
-        let set = self.set(set)?;
-        let _claim = self.claim_copy(&set)?;
-        self.warn_if_revoked()?;
-        Ok(json!({ "count": self.block_on(self.peer.drop_set(&set))? }))
-    }
-
-    pub fn clear(&mut self, set: &str) -> Outcome {
-        let is_map = self.set(set)?.is_map();
-        self.replace(Replace {
-            set: set.into(),
-            members: (!is_map).then(Vec::new),
-            pairs: is_map.then(Vec::new),
-            max_remove: None,
-            max_remove_percent: None,
-            note: None,
-            dry_run: false,
-            more: false,
+        Ok(Removed {
+            count: writes.len(),
+            absent,
+            remaining: mine.then(|| self.count_held(&set, &writes)),
         })
     }
 
-    pub fn replace(&mut self, request: Replace) -> Outcome {
+    pub fn drop_set(&mut self, request: request::Drop) -> Outcome<request::Drop> {
+        let set = self.set(&request.set)?;
+        let _claim = self.claim_copy(&set)?;
+        self.warn_if_revoked()?;
+        let count = self.block_on(self.peer.drop_set(&set))?;
+        Ok(Count { count })
+    }
+
+    pub fn sweep(&mut self, _: Sweep) -> Outcome<Sweep> {
+        let count = self.block_on(self.peer.sweep())?;
+        Ok(Count { count })
+    }
+
+    pub fn clear(&mut self, Clear { set }: Clear) -> Outcome<Clear> {
+        let is_map = self.set(&set)?.is_map();
+        self.replace(Replace {
+            set,
+            members: (!is_map).then(Vec::new),
+            pairs: is_map.then(Vec::new),
+            ..Replace::default()
+        })
+    }
+
+    pub fn replace(&mut self, request: Replace) -> Outcome<Replace> {
         let more = request.more;
         let is_map = request.set.ends_with(":map");
         let (wanted, claim) = match (request.members, request.pairs, is_map) {
             (Some(members), None, false) => {
-                let (members, claim) = self.read_parts(MemberPart { members, more })?;
+                let (members, claim) = self.read_parts(members, more)?;
                 let item = |member: JsonMember| crdt::Item::member(member.0);
                 (members.into_iter().map(item).collect(), claim)
             }
             (None, Some(pairs), true) => {
-                let (pairs, claim) = self.read_parts(PairPart { pairs, more })?;
+                let (pairs, claim) = self.read_parts(pairs, more)?;
                 let item = |pair: JsonPair| crdt::Item::pair(pair.key.0, pair.value.0);
                 (pairs.into_iter().map(item).collect(), claim)
             }
@@ -163,24 +140,23 @@ impl Session<'_> {
             true => self.peer.check_grant(&plan.writes)?,
             false => self.write(&stamp(plan.writes, request.note)?)?,
         }
-        Ok(json!({ "added": added, "removed": removed, "kept": present.saturating_sub(removed) }))
+        Ok(reply::Replaced {
+            added,
+            removed,
+            kept: present.saturating_sub(removed),
+        })
     }
 
-    pub fn import(
-        &mut self,
-        Import {
-            records,
-            note,
-            more,
-            dry_run,
-        }: Import,
-    ) -> Outcome {
-        let (records, _claim) = self.read_parts(RecordPart { records, more })?;
+    pub fn import(&mut self, request: Import) -> Outcome<Import> {
+        let (records, _claim) = self.read_parts(request.records, request.more)?;
         let (count, now) = (records.len(), Timestamp::from(SystemTime::now()));
         // An expired put would still retire the key's present value.
         let has_expired = |write: &Write| matches!(write.action, Action::AddUntil(at) if at <= now);
         let writes = records.into_iter().map(|record| record.0);
-        let writes = stamp(writes.filter(|write| !has_expired(write)).collect(), note)?;
+        let writes = stamp(
+            writes.filter(|write| !has_expired(write)).collect(),
+            request.note,
+        )?;
         let added = self.count(&writes, |replica, write| {
             write.action != Action::Remove
                 && match write.set.as_map() {
@@ -191,12 +167,17 @@ impl Session<'_> {
         let removed = self.count(&writes, |replica, write| {
             write.action == Action::Remove && holds(replica, &write.set, &write.member)
         });
-        match dry_run {
+        match request.dry_run {
             true => self.peer.check_all(&writes)?,
             false => self.write(&writes)?,
         }
         let expired = count - writes.len();
-        Ok(json!({ "count": count, "added": added, "removed": removed, "expired": expired }))
+        Ok(Imported {
+            count,
+            added,
+            removed,
+            expired,
+        })
     }
 
     /// No add can mean a map, so a map of the same name does not stop it.
@@ -205,7 +186,7 @@ impl Session<'_> {
         match (self.set_to_write(spelling), &self.twins_of(&set)[..]) {
             (Err(_), [map]) if map.is_map() => {
                 self.warn(
-                    "other_policy",
+                    WarningCode::OtherPolicy,
                     format_args!("{set} is a set, apart from {map}"),
                 )?;
                 Ok(set)
@@ -215,22 +196,30 @@ impl Session<'_> {
     }
 
     /// Reads the rest of a write. Nothing is written until all of it is here.
-    fn read_parts<P: Part>(&mut self, mut part: P) -> Result<(Vec<P::Item>, Claim), Failure> {
-        let (mut items, mut claim) = (Vec::new(), self.server.budget.claim());
+    fn read_parts<T: Item>(
+        &mut self,
+        mut new: Vec<T>,
+        mut more: bool,
+    ) -> Result<(Vec<T>, Claim), Failure> {
+        let (mut items, mut claim) = (Vec::new(), self.host.budget.claim());
         loop {
-            let (new, more) = part.open();
             claim.grow(new.iter().map(|item| item.size() + MEMBER_OVERHEAD).sum())?;
             items.extend(new);
             if !more {
                 return Ok((items, claim));
             }
             let asked = Instant::now();
-            part = self.lines.read(|| match asked.elapsed() < STALL {
+            let part: Part = self.lines.read(|| match asked.elapsed() < STALL {
                 true => Ok(()),
                 false => Err(Failure::new(
                     Code::BadRequest,
                     "the rest of the request did not come within 30 seconds",
                 )),
+            })?;
+            more = part.more;
+            new = part.into_items().ok_or_else(|| {
+                let message = format!("the rest of this request has only {} and more", T::FIELD);
+                Failure::new(Code::BadRequest, message)
             })?;
         }
     }
@@ -244,14 +233,9 @@ impl Session<'_> {
         writes.chunks(LOOKUPS_PER_LOCK).map(count).sum()
     }
 
-    pub fn warn_if_revoked(&mut self) -> Result<(), Failure> {
-        if self.peer.is_revoked() {
-            self.warn(
-                "revoked",
-                "this device was revoked or its key replaced, so its writes reach no other device",
-            )?;
-        }
-        Ok(())
+    /// How many of the members that `writes` name are in `set` now.
+    fn count_held(&self, set: &SetId, writes: &[Write]) -> usize {
+        self.count(writes, |replica, write| holds(replica, set, &write.member))
     }
 
     fn write(&mut self, writes: &[Write]) -> Result<(), Failure> {
@@ -261,8 +245,8 @@ impl Session<'_> {
         for (index, chunk) in writes.chunks(WRITES_PER_PROGRESS).enumerate() {
             if total > WRITES_PER_PROGRESS {
                 // A write that has begun is finished, even if its client has left.
-                let progress = json!({ "done": index * WRITES_PER_PROGRESS, "total": total });
-                self.lines.send("progress", progress).ok();
+                let done = index * WRITES_PER_PROGRESS;
+                self.lines.send(Reply::Progress { done, total }).ok();
             }
             self.block_on(self.peer.write_checked(chunk))?;
         }
@@ -281,7 +265,7 @@ impl Session<'_> {
                 "by the clock of {}, this has expired already: set both clocks by NTP",
                 device.name
             );
-            self.warn("clock", message)?;
+            self.warn(WarningCode::Clock, message)?;
         }
         Ok(Action::AddUntil(deadline))
     }

@@ -246,5 +246,5 @@ fn a_bare_name_covers_its_map_and_a_mistyped_one_is_named() {
     };
     assert!(stderr(&["--by", "aa"]).contains("no device called aa"));
     assert!(stderr(&["rolse"]).contains("nothing matches"));
-    assert!(stderr(&["roles"]).contains("took back 1 entry"));
+    assert!(stderr(&["roles"]).contains("retired 1 entry"));
 }

@@ -4,8 +4,12 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::Shutdown,
-    os::unix::{fs::PermissionsExt, net::UnixStream},
+    os::unix::{
+        fs::PermissionsExt,
+        net::{UnixListener, UnixStream},
+    },
     process::Command,
+    thread,
 };
 
 use serde_json::{Value, json};
@@ -92,7 +96,7 @@ fn only_the_owner_has_any_right_to_the_socket_whatever_the_umask() {
 fn garbage_gets_an_error_and_ends_only_its_own_connection() {
     let (device, _peer) = running();
     let mut bystander = Client::connect(&device);
-    let garbage: [(Vec<u8>, &str); 8] = [
+    let garbage: [(Vec<u8>, &str); 9] = [
         (br#"{"op":"import","members":[]}"#.into(), "bad_request"),
         (b"\xff\x00".into(), "bad_request"),
         (b"[".repeat(100_000), "bad_request"),
@@ -105,6 +109,12 @@ fn garbage_gets_an_error_and_ends_only_its_own_connection() {
             "bad_request",
         ),
         (br#"{"members":["x"]}"#.into(), "bad_request"),
+        (
+            br#"{"op":"add","set":"s","members":["x"],"more":true}
+                {"members":[],"pairs":[]}"#
+                .into(),
+            "bad_request",
+        ),
         (br#"{"op":"dance","fast":true}"#.into(), "unknown_op"),
         (vec![b'x'; 3 << 20], "too_large"),
     ];
@@ -117,6 +127,46 @@ fn garbage_gets_an_error_and_ends_only_its_own_connection() {
         bystander.send(r#"{"op":"sets"}"#).reply(),
         json!({ "ok": { "count": 0 } })
     );
+}
+
+/// Stands in for a peer of another release, and returns all that its first client sent.
+fn peer_of_another_release(device: &Device) -> thread::JoinHandle<Vec<String>> {
+    fs::remove_file(device.dir.join("socket")).ok();
+    let listener = UnixListener::bind(device.dir.join("socket")).unwrap();
+    thread::spawn(move || {
+        let (stream, _) = listener.accept().unwrap();
+        let greeting = json!({ "protocol": 1, "version": "0.0.1", "name": "a", "dir": null });
+        let answer = |_: &String| writeln!(&stream, "{}", json!({ "ok": greeting })).unwrap();
+        let requests = BufReader::new(&stream).lines().map_while(Result::ok);
+        requests.inspect(answer).collect()
+    })
+}
+
+#[test]
+fn a_command_asks_nothing_of_a_peer_of_another_release_and_says_to_restart_it() {
+    let device = Device::found("a");
+    for command in [
+        &["contains", "set", "x"][..],
+        &["add", "set", "x"],
+        &["status", "--check"],
+    ] {
+        let peer = peer_of_another_release(&device);
+        let outcome = device.run(command);
+        assert!(outcome.stderr.contains("is dotset 0.0.1"), "{outcome:?}");
+        outcome.fails_with("restart the peer");
+        assert_eq!(peer.join().unwrap(), [r#"{"op":"hello"}"#]);
+    }
+}
+
+#[test]
+fn a_watch_ends_when_its_peer_comes_back_as_another_release() {
+    let (device, peer) = running();
+    device.ok(&["add", "set", "x"]);
+    let watch = device.spawn(&["watch", "set"]);
+    assert_eq!(watch.line(), "+x");
+    peer.stop();
+    let _other = peer_of_another_release(&device);
+    watch.finish().fails_with("restart the peer");
 }
 
 #[test]

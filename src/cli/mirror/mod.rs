@@ -12,17 +12,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
 
 use super::{
-    client::Client,
     directory::Directory,
     follow::{Follower, SetUpdate, Start},
-    output::{note, span},
+    output::note,
     set_name::SetName,
     values,
 };
-use crate::lists::{Contents, FileFormat, Layout, Rendered, Rows, Spelling};
+use crate::{
+    lists::{Contents, FileFormat, Layout, Rendered, Rows, Spelling},
+    socket::{Client, request},
+    words::span,
+};
 
 /// Changes that come within this time of the first share one run of the command.
 const BATCH_TIME: Duration = Duration::from_millis(50);
@@ -92,7 +94,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         args: &args,
         layout,
         dir,
-        complaint: None,
+        failure_report: None,
         port: None,
         remarks: Vec::new(),
         retry: None,
@@ -127,7 +129,7 @@ struct Mirror<'a> {
     layout: Layout,
     dir: &'a Directory,
     /// While writing or the command fails, the connection that keeps that in the peer's status.
-    complaint: Option<Client>,
+    failure_report: Option<Client>,
     /// The set, and then those of `--except`.
     sets: Vec<Rows>,
     port: Option<u16>,
@@ -202,10 +204,10 @@ impl Mirror<'_> {
     }
 
     fn plan_retry(&mut self, outcome: Result<()>) {
-        self.complaint = outcome
+        self.failure_report = outcome
             .as_ref()
             .err()
-            .and_then(|error| self.complain(error));
+            .and_then(|error| self.report_failure(error));
         self.retry = outcome.err().map(|error| {
             let pause = self
                 .retry
@@ -216,12 +218,12 @@ impl Mirror<'_> {
     }
 
     /// On a new connection each time, since the peer may have restarted.
-    fn complain(&self, error: &anyhow::Error) -> Option<Client> {
+    fn report_failure(&self, error: &anyhow::Error) -> Option<Client> {
         let Args { set, file, .. } = self.args;
         let failure = format!("the mirror of {set} to {}: {error:#}", file.display());
         let mut client = self.dir.find_running().ok()??;
-        let request = json!({ "op": "hook", "failure": failure });
-        client.call::<Value>(request).ok().map(|_| client)
+        let failure = Some(failure);
+        client.call(request::Hook { failure }).ok().map(|_| client)
     }
 
     fn render(&self) -> Rendered {

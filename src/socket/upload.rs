@@ -3,39 +3,40 @@
 use std::{
     collections::TryReserveError,
     io::{self, Write},
+    marker::PhantomData,
 };
 
-use serde::Serialize;
-use serde_json::Value;
+use serde_json::json;
+
+use super::request::{Item, Request};
 
 /// A part is closed at this size. With one more member it still fits a line of the socket.
 const PART_BYTES: usize = 256 << 10;
 
 /// Items as JSON with commas between them, in parts: the form in which they will be sent, and a
 /// compact one.
-pub struct Upload {
-    field: &'static str,
+pub struct Upload<T> {
     parts: Vec<Vec<u8>>,
     open_part: Vec<u8>,
-    count: u64,
+    count: usize,
+    kind: PhantomData<T>,
 }
 
-impl Upload {
-    /// Items for a request's `field`.
-    pub fn new(field: &'static str) -> Self {
+impl<T: Item> Upload<T> {
+    pub fn new() -> Self {
         Self {
-            field,
             parts: Vec::new(),
             open_part: Vec::new(),
             count: 0,
+            kind: PhantomData,
         }
     }
 
-    pub fn count(&self) -> u64 {
+    pub fn count(&self) -> usize {
         self.count
     }
 
-    pub fn push(&mut self, item: &impl Serialize) -> Result<(), TryReserveError> {
+    pub fn push(&mut self, item: &T) -> Result<(), TryReserveError> {
         if self.open_part.len() >= PART_BYTES {
             let mut part = Vec::new();
             part.try_reserve_exact(self.open_part.len())?;
@@ -50,8 +51,12 @@ impl Upload {
         Ok(())
     }
 
-    /// Writes `request` with the first part, and a further line for each other part.
-    pub fn send(mut self, request: &Value, out: &mut impl Write) -> io::Result<()> {
+    /// Writes `request` with the first part in place of its own items, and a line for each other part.
+    pub(super) fn send(mut self, request: Request, out: &mut impl Write) -> io::Result<()> {
+        let mut request = json!(request);
+        if let Some(fields) = request.as_object_mut() {
+            fields.retain(|name, _| name != T::FIELD && name != "more");
+        }
         let mut opening = request.to_string();
         opening.pop();
         opening.push(',');
@@ -61,7 +66,7 @@ impl Upload {
             let head = format!(
                 r#"{opening}"more":{},"{}":["#,
                 parts.peek().is_some(),
-                self.field
+                T::FIELD
             );
             out.write_all(&[head.as_bytes(), &part, b"]}\n"].concat())?;
             opening = "{".into();

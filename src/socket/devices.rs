@@ -1,0 +1,124 @@
+//! The requests about this device and the others.
+
+use std::time::Duration;
+
+use data_encoding::BASE64;
+
+use super::{
+    failure::{Code, Failure},
+    lines::PART_BYTES,
+    reply::{BackedUp, Done, FaultsInForce, Greeting, Invited, Reply, Synced},
+    request::{Backup, Faults, Forget, Hello, Hook, Invite, Revoke, Status, Wait},
+    session::{Outcome, Session},
+};
+use crate::{faults::FaultSpec, peer::VERSION, trust::InviteOptions};
+
+const PROTOCOL: u32 = 1;
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+
+impl Session<'_> {
+    pub fn hello(&mut self, _: Hello) -> Outcome<Hello> {
+        let dir = self
+            .peer
+            .dir()
+            .and_then(|dir| std::path::absolute(dir).ok());
+        Ok(Greeting {
+            protocol: PROTOCOL,
+            version: VERSION.into(),
+            name: self.peer.name().clone(),
+            dir: dir.and_then(|dir| dir.to_str().map(String::from)),
+        })
+    }
+
+    pub fn status(&mut self, _: Status) -> Outcome<Status> {
+        Ok(self.peer.status().into())
+    }
+
+    pub fn hook(&mut self, Hook { failure }: Hook) -> Outcome<Hook> {
+        self.failing_hook = failure.map(|reason| self.peer.report_failing_hook(&reason));
+        Ok(Done {})
+    }
+
+    pub fn wait(&mut self, Wait { peers, timeout_ms }: Wait) -> Outcome<Wait> {
+        let timeout = timeout_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
+        let synced = match peers {
+            Some(peers) => self.while_connected(self.peer.wait_for(peers, timeout))??,
+            None => self.while_connected(self.peer.wait_for_all(timeout))??,
+        };
+        let disk_error = self.peer.status().disk_error;
+        Ok(Synced { synced, disk_error })
+    }
+
+    pub fn faults(&mut self, Faults { spec }: Faults) -> Outcome<Faults> {
+        let spec: FaultSpec = spec
+            .parse()
+            .map_err(|error| Failure::new(Code::Invalid, error))?;
+        let known = self.peer.status().peers;
+        let unknown = spec
+            .named_devices()
+            .filter(|name| known.iter().all(|device| device.name != **name));
+        let unknown_devices = unknown.cloned().collect();
+        self.peer.set_faults(spec.clone());
+        Ok(FaultsInForce {
+            spec,
+            unknown_devices,
+        })
+    }
+
+    pub fn invite(&mut self, request: Invite) -> Outcome<Invite> {
+        let options = InviteOptions::default()
+            .admin(request.admin)
+            .replace(request.replace);
+        let options = match (request.grant, request.member) {
+            (None, false) => options,
+            (None, true) => options.member(),
+            (Some(grant), false) => options.guest(grant),
+            (Some(_), true) => return Err(Failure::new(Code::Invalid, "a member has no grant")),
+        };
+        self.check_owner()?;
+        let devices = self.peer.status().peers;
+        let invite = self.block_on(self.peer.invite_with(&request.name, options))?;
+        Ok(Invited {
+            invite: invite.to_string(),
+            known: devices
+                .iter()
+                .any(|device| device.name.as_str() == request.name),
+            grant: invite.grant().cloned(),
+        })
+    }
+
+    pub fn revoke(&mut self, Revoke { name, unseen }: Revoke) -> Outcome<Revoke> {
+        self.check_owner()?;
+        match unseen {
+            true => self.block_on(self.peer.revoke_unseen(&name))?,
+            false => self.block_on(self.peer.revoke(&name))?,
+        }
+        Ok(Done {})
+    }
+
+    pub fn forget(&mut self, Forget { name }: Forget) -> Outcome<Forget> {
+        self.check_owner()?;
+        self.block_on(self.peer.forget(&name))?;
+        Ok(Done {})
+    }
+
+    pub fn backup(&mut self, _: Backup) -> Outcome<Backup> {
+        self.check_owner()?;
+        let backup = self.block_on(self.peer.backup())?;
+        for part in backup.as_bytes().chunks(PART_BYTES) {
+            self.lines.queue(Reply::Backup(BASE64.encode(part)))?;
+        }
+        let bytes = backup.as_bytes().len();
+        Ok(BackedUp { bytes })
+    }
+
+    /// An invite and a backup hold keys, which the socket's group is not trusted with.
+    fn check_owner(&self) -> Result<(), Failure> {
+        let refusal =
+            "only the peer's own account and root may invite, revoke, forget and back up: use sudo";
+        self.client
+            .is_owner
+            .then_some(())
+            .ok_or_else(|| Failure::new(Code::Forbidden, refusal))
+    }
+}

@@ -1,0 +1,91 @@
+//! Answering one client's requests, in order, on its thread.
+
+use serde_json::{Value, json};
+
+use super::{
+    failure::{Code, Failure},
+    lines::Lines,
+    reply::Reply,
+    request::{Call, Request},
+    session::{Connection, Host, Outcome, Session},
+};
+use crate::peer::VERSION;
+
+/// Returns when the connection is over. While `is_full`, an idle client gives up its place.
+pub(super) fn run(host: &Host, client: &Connection, is_full: impl Fn() -> bool) {
+    let Ok(lines) = Lines::new(&client.stream) else {
+        return;
+    };
+    let mut session = Session {
+        host,
+        peer: &host.peer,
+        client,
+        lines,
+        failing_hook: None,
+    };
+    loop {
+        let request = session.lines.read(|| match is_full() {
+            true => Err(Failure::new(
+                Code::Busy,
+                "this connection was idle while the peer was full: connect again",
+            )),
+            false => Ok(()),
+        });
+        let (is_last, reply) = match request.and_then(|request| session.answer(request)) {
+            Ok(answer) => (false, Reply::Ok(answer)),
+            Err(failure) if failure.code == Code::Disconnected => break,
+            Err(failure) => (failure.ends_connection(), Reply::Error(failure)),
+        };
+        if session.lines.send(reply).is_err() || is_last {
+            break;
+        }
+    }
+    session.lines.abandon();
+}
+
+impl Session<'_> {
+    fn answer(&mut self, request: Request) -> Result<Value, Failure> {
+        match request {
+            Request::Hello(request) => self.call(request, Self::hello),
+            Request::Add(request) => self.call(request, Self::add),
+            Request::Put(request) => self.call(request, Self::put),
+            Request::Remove(request) => self.call(request, Self::remove),
+            Request::Replace(request) => self.call(request, Self::replace),
+            Request::Import(request) => self.call(request, Self::import),
+            Request::Clear(request) => self.call(request, Self::clear),
+            Request::Drop(request) => self.call(request, Self::drop_set),
+            Request::Sweep(request) => self.call(request, Self::sweep),
+            Request::Contains(request) => self.call(request, Self::contains),
+            Request::Get(request) => self.call(request, Self::get),
+            Request::Inspect(request) => self.call(request, Self::inspect),
+            Request::List(request) => self.call(request, Self::list),
+            Request::Entries(request) => self.call(request, Self::entries),
+            Request::Watch(request) => self.call(request, Self::watch),
+            Request::Sets(request) => self.call(request, Self::sets),
+            Request::Export(request) => self.call(request, Self::export),
+            Request::Log(request) => self.call(request, Self::log),
+            Request::Undo(request) => self.call(request, Self::undo),
+            Request::Status(request) => self.call(request, Self::status),
+            Request::Hook(request) => self.call(request, Self::hook),
+            Request::Backup(request) => self.call(request, Self::backup),
+            Request::Wait(request) => self.call(request, Self::wait),
+            Request::Faults(request) => self.call(request, Self::faults),
+            Request::Invite(request) => self.call(request, Self::invite),
+            Request::Revoke(request) => self.call(request, Self::revoke),
+            Request::Forget(request) => self.call(request, Self::forget),
+            Request::Unknown => Err(Failure::new(
+                Code::UnknownOp,
+                format!("dotset {VERSION} has no such op: check its spelling, or upgrade the peer"),
+            )),
+        }
+    }
+
+    /// Holds each handler to the type of answer that its client expects.
+    fn call<R: Call>(
+        &mut self,
+        request: R,
+        handler: fn(&mut Self, R) -> Outcome<R>,
+    ) -> Result<Value, Failure> {
+        Ok(json!(handler(self, request)?))
+    }
+}

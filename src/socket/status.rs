@@ -1,0 +1,161 @@
+//! The answer to `status`. It has its own types, so that the library's stay free to change.
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    crdt::{Role, Timestamp},
+    device::{DeviceName, Grant},
+    faults::{FaultCounts, FaultSpec},
+    peer::{DeviceStatus, Status},
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct StatusReply {
+    pub name: DeviceName,
+    pub version: String,
+    pub needs_attention: bool,
+    pub role: Role,
+    pub grant: Option<Grant>,
+    pub taken_back: u64,
+    pub group: String,
+    pub admin: bool,
+    pub listen: Option<SocketAddr>,
+    pub digest: String,
+    pub entries: usize,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub udp_bytes_sent: u64,
+    pub conflicts: u64,
+    pub stale_pushes: u64,
+    pub unclosed_passes: u64,
+    pub overdue: bool,
+    pub catching_up: bool,
+    pub fault_spec: FaultSpec,
+    pub faults: FaultCounts,
+    pub disk_error: Option<String>,
+    pub notices: Vec<Explained>,
+    pub peers: Vec<DeviceReply>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DeviceReply {
+    pub name: DeviceName,
+    pub role: Option<Role>,
+    pub grant: Option<Grant>,
+    pub refused: u64,
+    pub backing_off: bool,
+    pub connected: bool,
+    pub in_sync: bool,
+    pub out_of_sync_ms: Option<u64>,
+    pub address: Option<SocketAddr>,
+    pub round_trip_us: Option<u64>,
+    pub problem: Option<Explained>,
+    pub blocked: bool,
+    pub via: Option<DeviceName>,
+    pub last_seen_ms: Option<Timestamp>,
+    pub version: Option<String>,
+    pub disk_failing: Option<bool>,
+    pub hook_failing: Option<bool>,
+    pub needs_attention: bool,
+    pub clock_ahead_ms: Option<i64>,
+}
+
+/// A device's problem, or a notice.
+#[derive(Serialize, Deserialize)]
+pub struct Explained {
+    pub code: String,
+    pub message: String,
+    /// The code of the problem that a notice is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+impl Explained {
+    fn new(problem_or_notice: &(impl Serialize + ToString)) -> Self {
+        let fields = json!(problem_or_notice);
+        Self {
+            code: fields["kind"].as_str().unwrap_or_default().into(),
+            message: problem_or_notice.to_string(),
+            cause: fields["problem"]["kind"].as_str().map(String::from),
+        }
+    }
+}
+
+#[cfg(feature = "cli")]
+impl DeviceReply {
+    /// Its problem, if that is one of those with no details, which the code alone gives in full.
+    pub fn simple_problem(&self) -> Option<crate::net::Problem> {
+        serde_json::from_value(json!({ "kind": self.problem.as_ref()?.code })).ok()
+    }
+}
+
+impl From<Status> for StatusReply {
+    fn from(status: Status) -> Self {
+        let role = match (&status.grant, status.admin) {
+            (Some(_), _) => Role::Guest,
+            (None, true) => Role::Admin,
+            (None, false) => Role::Member,
+        };
+        Self {
+            name: status.name,
+            version: status.version,
+            needs_attention: status.needs_attention,
+            role,
+            grant: status.grant,
+            taken_back: status.taken_back,
+            group: status.group.to_string(),
+            admin: status.admin,
+            listen: status.listen,
+            digest: status.digest.to_string(),
+            entries: status.entries,
+            bytes_sent: status.bytes_sent,
+            bytes_received: status.bytes_received,
+            udp_bytes_sent: status.udp_bytes_sent,
+            conflicts: status.conflicts,
+            stale_pushes: status.stale_pushes,
+            unclosed_passes: status.unclosed_passes,
+            overdue: status.overdue,
+            catching_up: status.catching_up,
+            fault_spec: status.fault_spec,
+            faults: status.faults,
+            disk_error: status.disk_error,
+            notices: status.notices.iter().map(Explained::new).collect(),
+            peers: status.peers.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<DeviceStatus> for DeviceReply {
+    fn from(device: DeviceStatus) -> Self {
+        let now = Timestamp::from(SystemTime::now());
+        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(i64::MAX);
+        let ahead = |clock: Timestamp| millis(clock.since(now)) - millis(now.since(clock));
+        Self {
+            name: device.name,
+            role: device.role,
+            grant: device.grant,
+            refused: device.refused,
+            backing_off: device.backing_off,
+            connected: device.connected,
+            in_sync: device.in_sync,
+            out_of_sync_ms: device.out_of_sync_for.map(|time| time.as_millis() as u64),
+            address: device.address,
+            round_trip_us: device.round_trip.map(|time| time.as_micros() as u64),
+            problem: device.problem.as_ref().map(Explained::new),
+            blocked: device.blocked,
+            via: device.via,
+            last_seen_ms: device.last_seen,
+            version: device.version,
+            disk_failing: device.disk_failing,
+            hook_failing: device.hook_failing,
+            needs_attention: device.needs_attention,
+            clock_ahead_ms: device.differing_clock.map(ahead),
+        }
+    }
+}
