@@ -97,3 +97,20 @@ async fn a_member_that_expired_before_the_snapshot_is_never_mentioned() {
     assert_eq!(next(&mut watch).await, Event::Snapshot(vec![]));
     assert_eq!(next(&mut watch).await, Event::Added("next".into()));
 }
+
+#[tokio::test]
+async fn a_watcher_neither_hears_of_other_sets_nor_falls_behind_on_them() {
+    let peer = Peer::builder().offline().start().await.unwrap();
+    let [quiet, busy] = ["quiet", "busy"].map(|name| peer.strings(name).unwrap());
+    let mut watch = quiet.watch();
+    let mut batch = peer.batch().add(&quiet, "before");
+    // More than the 4 MiB that a watcher may fall behind.
+    for number in 0..400 {
+        batch = batch.add(&busy, &format!("{number:16000}"));
+    }
+    batch.add(&quiet, "after").commit().await.unwrap();
+
+    assert_eq!(next(&mut watch).await, Event::Snapshot(vec![]));
+    assert_eq!(next(&mut watch).await, Event::Added("before".into()));
+    assert_eq!(next(&mut watch).await, Event::Added("after".into()));
+}
