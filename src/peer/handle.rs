@@ -24,7 +24,7 @@ use crate::{
 /// the last clone, [`Set`](crate::Set) and [`Watch`](crate::Watch) is dropped.
 #[derive(Clone)]
 pub struct Peer {
-    pub(crate) shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     identity_change: IdentityChange,
     _stop_on_drop: Option<Arc<DropGuard>>,
 }

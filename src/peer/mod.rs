@@ -20,7 +20,7 @@ mod driver {
 mod data {
     pub(super) mod authored;
     pub(super) mod batch;
-    pub(crate) mod codec;
+    pub(super) mod codec;
     pub(super) mod history;
     pub(super) mod map;
     pub(super) mod set;
@@ -70,9 +70,3 @@ pub use error::Error;
 pub use group::status::{DeviceStatus, FailingHook, Status, StatusWatch};
 pub use handle::{IdentityChange, Peer};
 pub use start::{backup::Backup, builder::Builder, unsent::recode_unsent};
-
-// The socket still uses these paths.
-pub(crate) use data::codec;
-pub(crate) mod setup {
-    pub(crate) use super::blocking;
-}

@@ -21,7 +21,7 @@ use crate::{
 type Saved = Result<(), store::Error>;
 
 /// The news that some writes are on disk, or could not be put there.
-pub(crate) enum Acknowledgement {
+pub(in crate::peer) enum Acknowledgement {
     Known(Saved),
     Pending(oneshot::Receiver<Saved>),
 }
@@ -36,7 +36,7 @@ impl Acknowledgement {
     }
 }
 
-pub(crate) struct Core {
+pub(in crate::peer) struct Core {
     pub engine: Engine,
     /// Wakes each link's sending task.
     senders: BTreeMap<LinkId, Arc<Notify>>,

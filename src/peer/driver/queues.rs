@@ -16,20 +16,20 @@ const QUEUE_BYTES: usize = 4 << 20;
 
 /// Names one subscriber's queue.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct QueueId {
+pub(in crate::peer) struct QueueId {
     /// The one set or map that it hears of; `None` for all.
     pub filter: Option<SetId>,
     number: u64,
 }
 
 #[derive(Default)]
-pub(crate) struct Queues {
+pub(in crate::peer) struct Queues {
     queues: BTreeMap<QueueId, Queue>,
     opened: u64,
 }
 
 #[derive(Default)]
-pub(crate) struct Queue {
+pub(in crate::peer) struct Queue {
     /// Empty once it has overflowed.
     pub batches: VecDeque<Arc<Changes>>,
     bytes: usize,

@@ -30,7 +30,7 @@ use crate::{
 /// itself the lock goes to whoever is running, so work in slices would keep it until the last.
 const FAIR_AFTER: Duration = Duration::from_micros(500);
 
-pub(crate) struct Shared {
+pub(in crate::peer) struct Shared {
     core: Mutex<Core>,
     /// Where the engine's monotonic time starts.
     pub(super) epoch: Instant,
@@ -65,7 +65,7 @@ pub(in crate::peer) struct Parts {
 }
 
 impl Shared {
-    pub(in crate::peer) fn new(parts: Parts, settings: Settings, faults: FaultSpec) -> Arc<Self> {
+    pub fn new(parts: Parts, settings: Settings, faults: FaultSpec) -> Arc<Self> {
         let Parts { host, identity, .. } = parts;
         let (recorder, history) = parts.history.unzip();
         let settings = Settings {
@@ -182,7 +182,7 @@ impl Shared {
 
 /// The reports of failing hooks, each of which lasts until its owner drops it.
 #[derive(Default)]
-pub(crate) struct FailingHooks(Mutex<Vec<Weak<Notice>>>);
+pub(in crate::peer) struct FailingHooks(Mutex<Vec<Weak<Notice>>>);
 
 impl FailingHooks {
     pub fn report(&self, notice: &Arc<Notice>) {

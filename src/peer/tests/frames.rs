@@ -20,14 +20,14 @@ fn bad_frames() -> Vec<(&'static str, Vec<u8>, &'static str)> {
     let ask = |spans: Vec<(u64, u64)>| {
         let item = |(start, end)| (counter(start), counter(end), [0u8; 16], NONE);
         let items: Vec<_> = spans.into_iter().map(item).collect();
-        frame((ASK, (1u8, 0u8), items))
+        frame((ASK, (1u8, 0u8), NONE, items))
     };
     let many_spans = (0..257).map(|start| (start, start + 1)).collect();
     let (malformed, past) = ("cut short or malformed", "past the maximum");
     vec![
         ("empty", vec![], malformed),
         ("garbage", vec![0xff; u16::MAX.into()], malformed),
-        ("unknown-kind", vec![6], malformed),
+        ("unknown-kind", vec![8], malformed),
         ("cut", push_entry(1, 1, b"x")[..12].into(), malformed),
         ("boastful", frame((PUSH, u64::MAX)), malformed),
         ("trailing", vec![5, 0, 0], "stray bytes"),

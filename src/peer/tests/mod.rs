@@ -92,7 +92,8 @@ async fn until(claim: &str, mut holds: impl FnMut() -> bool) {
 // Frames are spelt by hand from `docs/protocol.md`, since the real types cannot hold bad ones.
 
 const DIGEST: u8 = 0;
-const PUSH: u8 = 1;
+/// The kind of a push, and the word that its sender made the writes.
+const PUSH: [u8; 2] = [1, 0];
 const ASK: u8 = 2;
 const NONE: u8 = 0;
 
@@ -109,7 +110,7 @@ fn run(writer: u64, start: u64, length_less_one: u64) -> impl Serialize {
 fn ask_for_all(number: u64, seen: impl Serialize) -> Vec<u8> {
     let (same, last) = (0u8, 3u8);
     let item = ((same, last), [1u8; 16], Some((seen, NONE)));
-    frame((ASK, (number, 0u8), vec![item]))
+    frame((ASK, (number, 0u8), NONE, vec![item]))
 }
 
 /// A digest that claims more than anyone has, and so starts a pass.
