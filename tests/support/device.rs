@@ -1,5 +1,4 @@
 use std::{
-    env,
     ffi::OsStr,
     fs,
     io::{self, Cursor, Write},
@@ -14,15 +13,9 @@ use tempfile::TempDir;
 
 use super::{DEADLINE, Outcome, Process, eventually};
 
-const THIS_RELEASE: &str = env!("CARGO_BIN_EXE_dotset");
-
 /// The binary, with none of the caller's settings.
 pub fn dotset() -> Command {
-    without_settings(Path::new(THIS_RELEASE))
-}
-
-fn without_settings(program: &Path) -> Command {
-    let mut command = Command::new(program);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dotset"));
     for variable in [
         "DOTSET_DIR",
         "DOTSET_INVITE",
@@ -39,7 +32,6 @@ fn without_settings(program: &Path) -> Command {
 pub struct Device {
     pub dir: PathBuf,
     scratch: Arc<TempDir>,
-    program: PathBuf,
 }
 
 /// A running `dotset serve`. Dropping it is a SIGKILL.
@@ -55,27 +47,6 @@ impl Device {
         Self {
             dir: scratch.path().join("device"),
             scratch: Arc::new(scratch),
-            program: THIS_RELEASE.into(),
-        }
-    }
-
-    /// The same directory, for commands that release 1 runs. A test that calls this is ignored.
-    pub fn under_release1(&self) -> Self {
-        let program = env::var_os("DOTSET_RELEASE1")
-            .expect("DOTSET_RELEASE1 should name the binary that .ci/release1 builds");
-        self.under(program)
-    }
-
-    /// The same directory, for commands that this release runs.
-    pub fn under_this_release(&self) -> Self {
-        self.under(THIS_RELEASE)
-    }
-
-    fn under(&self, program: impl Into<PathBuf>) -> Self {
-        Self {
-            dir: self.dir.clone(),
-            scratch: self.scratch.clone(),
-            program: program.into(),
         }
     }
 
@@ -84,7 +55,6 @@ impl Device {
         Self {
             dir: self.scratch().join(name),
             scratch: self.scratch.clone(),
-            program: THIS_RELEASE.into(),
         }
     }
 
@@ -136,7 +106,7 @@ impl Device {
     }
 
     pub fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
-        let mut command = without_settings(&self.program);
+        let mut command = dotset();
         command.arg("--dir").arg(&self.dir).args(args);
         command
     }
