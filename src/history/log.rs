@@ -121,7 +121,7 @@ impl Filter {
     }
 }
 
-/// What a [`Log`] yields.
+/// What a [`Log`](crate::Log) yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LogItem {
