@@ -12,9 +12,7 @@ use crate::device::DeviceName;
 #[non_exhaustive]
 pub enum Error {
     /// The text is not an invite at all.
-    #[error(
-        "this is not an invite: an invite is one line that starts with \"dotset1-\" or \"dotset2-\""
-    )]
+    #[error("this is not an invite: an invite is one line that starts with \"dotset1-\"")]
     NotAnInvite,
     /// The end of the invite is missing.
     #[error("the invite is cut short: copy the whole line again")]

@@ -24,9 +24,8 @@ use crate::{
     device::{DeviceName, Grant},
 };
 
-/// The identity file's versions. Release 1 loads the first without checking the certificate.
-const MEMBER_VERSION: u32 = 1;
-const GUEST_VERSION: u32 = 2;
+/// Versions 1 and 2 differ only in one more field, `founder`, which is ignored.
+const FILE_VERSION: u32 = 3;
 
 /// All that a device is given when it is set up: the body of an invite, and of the identity file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,21 +39,12 @@ pub(crate) struct Credentials {
     pub contacts: Vec<Contact>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct IdentityFile {
-    /// Only release 1 acts on this.
-    founder: bool,
-    #[serde(flatten)]
-    credentials: Credentials,
-}
-
 /// A device's certificate and keys, and the authority that it trusts.
 #[derive(Clone)]
 pub(crate) struct Identity(Arc<Parsed>);
 
 struct Parsed {
     credentials: Credentials,
-    founder: bool,
     key: DeviceKey,
     access: Access,
     authority: Authority,
@@ -75,7 +65,7 @@ impl Identity {
             authority_key: Some(authority.key),
             contacts: Vec::new(),
         };
-        Self::parse(credentials, true)
+        Self::parse(credentials)
     }
 
     pub(crate) fn from_pki(pki: &Pki) -> Result<Self, Error> {
@@ -95,8 +85,8 @@ impl Identity {
     }
 
     fn decode(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
-        let file: IdentityFile = files::decode(path, bytes, GUEST_VERSION)?;
-        Self::parse(file.credentials, file.founder).map_err(|error| files::damaged(path, error))
+        let credentials = files::decode(path, bytes, FILE_VERSION)?;
+        Self::parse(credentials).map_err(|error| files::damaged(path, error))
     }
 
     /// Whether the directory was set up. Unlike `load`, it reads and checks no key.
@@ -133,7 +123,7 @@ impl Identity {
         if !(newer_chain || newer_authority || adds_key) {
             return Ok(None);
         }
-        let improved = Self::parse(best, self.0.founder)?;
+        let improved = Self::parse(best)?;
         verify_chain(&improved.certified_key().cert, improved.authority())?;
         Ok(Some(improved))
     }
@@ -149,12 +139,7 @@ impl Identity {
     }
 
     pub(crate) fn to_file(&self) -> Vec<u8> {
-        let file = IdentityFile {
-            founder: self.0.founder,
-            credentials: self.0.credentials.clone(),
-        };
-        let version = self.grant().map_or(MEMBER_VERSION, |_| GUEST_VERSION);
-        files::encode(version, &file)
+        files::encode(FILE_VERSION, self.credentials())
     }
 
     pub(crate) fn name(&self) -> &DeviceName {
@@ -219,7 +204,7 @@ impl Identity {
 
     /// Checks now what every other device will check in each handshake.
     pub(crate) fn verified(credentials: Credentials) -> Result<Self, Error> {
-        let identity = Self::parse(credentials, false)?;
+        let identity = Self::parse(credentials)?;
         if identity.authority().has_expired() {
             let reason =
                 "the authority's certificate has expired: renew it with the same key and subject";
@@ -229,7 +214,7 @@ impl Identity {
         Ok(identity)
     }
 
-    pub(crate) fn parse(credentials: Credentials, founder: bool) -> Result<Self, Error> {
+    pub(crate) fn parse(credentials: Credentials) -> Result<Self, Error> {
         let authority = Authority::from_certificate(&credentials.authority)?;
         let leaf = credentials.chain.first().map_or(&[][..], |leaf| &leaf.0);
         let grant = grant_in(leaf)?;
@@ -262,7 +247,6 @@ impl Identity {
         };
         Ok(Self(Arc::new(Parsed {
             credentials,
-            founder,
             key: device_key,
             access,
             authority,

@@ -7,9 +7,9 @@ use data_encoding::BASE64URL_NOPAD;
 use super::{Error, GroupId, Identity, group_id::short_hash};
 use crate::device::{DeviceName, Grant};
 
-pub(super) const MEMBER_PREFIX: &str = "dotset1-";
-/// Release 1 says that it is too old for this one.
-const GUEST_PREFIX: &str = "dotset2-";
+const PREFIX: &str = "dotset1-";
+/// Some stored invites of guests start with this. What follows is the same.
+const OTHER_PREFIX: &str = "dotset2-";
 /// The body's length takes three bytes, so that it is exactly the first four characters.
 const LENGTH_BYTES: usize = 3;
 const CHECKSUM_BYTES: usize = 4;
@@ -94,10 +94,7 @@ impl InviteOptions {
 impl fmt::Display for Invite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let body = postcard::to_stdvec(self.0.credentials()).map_err(|_| fmt::Error)?;
-        f.write_str(&wrap(
-            self.grant().map_or(MEMBER_PREFIX, |_| GUEST_PREFIX),
-            &body,
-        ))
+        f.write_str(&wrap(&body))
     }
 }
 
@@ -111,18 +108,18 @@ impl FromStr for Invite {
     }
 }
 
-pub(crate) fn wrap(prefix: &str, body: &[u8]) -> String {
+pub(super) fn wrap(body: &[u8]) -> String {
     let [_, length @ ..] = (body.len() as u32).to_be_bytes();
     let bytes = [&length, body, &short_hash::<CHECKSUM_BYTES>(body)].concat();
-    format!("{prefix}{}", BASE64URL_NOPAD.encode(&bytes))
+    format!("{PREFIX}{}", BASE64URL_NOPAD.encode(&bytes))
 }
 
 fn unwrap(pasted: &str) -> Result<Vec<u8>, Error> {
     // Terminals and mail wrap long lines, and editors add a byte-order mark.
     let line = pasted.replace(|c: char| c.is_whitespace() || c == '\u{feff}', "");
     let text = line
-        .strip_prefix(MEMBER_PREFIX)
-        .or(line.strip_prefix(GUEST_PREFIX))
+        .strip_prefix(PREFIX)
+        .or(line.strip_prefix(OTHER_PREFIX))
         .ok_or_else(|| why_no_prefix(&line))?
         .as_bytes();
     let decode = |text| {

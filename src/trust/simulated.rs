@@ -24,7 +24,7 @@ impl Identity {
             authority_key: None,
             contacts: Vec::new(),
         };
-        Self::parse(credentials, false)
+        Self::parse(credentials)
     }
 }
 

@@ -83,11 +83,12 @@ fn a_file_from_a_later_release_is_refused() {
         let hash = xxh3_64(&bytes[..28]);
         bytes[28..36].copy_from_slice(&hash.to_le_bytes());
     });
-    for file in [IDENTITY, ROSTER] {
-        assert_change_refused(&device, file, "upgrade", |bytes| {
-            replace(bytes, br#""version": 1"#, br#""version": 3"#)
-        });
-    }
+    assert_change_refused(&device, IDENTITY, "upgrade", |bytes| {
+        replace(bytes, br#""version": 3"#, br#""version": 4"#)
+    });
+    assert_change_refused(&device, ROSTER, "upgrade", |bytes| {
+        replace(bytes, br#""version": 1"#, br#""version": 2"#)
+    });
 }
 
 #[test]

@@ -202,7 +202,7 @@ async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told()
         "{error}"
     );
 
-    let set_up_earlier = Identity::parse(credentials, false).unwrap();
+    let set_up_earlier = Identity::parse(credentials).unwrap();
     let a = Host::start(Roster::open(set_up_earlier, None).unwrap(), &[]).await;
     assert_eq!(a.network.notices(), [Notice::AuthorityExpired]);
 }

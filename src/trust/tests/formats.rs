@@ -13,10 +13,7 @@ fn an_invite_keeps_its_structure() {
     };
     let body = b"\x02CA\x01\x04leaf\x01k\x01\x01K\x01\x01a\xac\x02\x01\x00\xc0\x00\x02\x01\xd4\x39";
     assert_eq!(postcard::to_stdvec(&credentials).unwrap(), body);
-    assert_eq!(
-        invite::wrap(invite::MEMBER_PREFIX, b"abc"),
-        "dotset1-AAADYWJjungWvw"
-    );
+    assert_eq!(invite::wrap(b"abc"), "dotset1-AAADYWJjungWvw");
 }
 
 #[test]
@@ -26,7 +23,6 @@ fn a_pasted_invite_parses_and_a_cut_or_changed_one_is_named_as_such() {
         .invite(name("b"), &InviteOptions::default())
         .unwrap();
     let line = invite.to_string();
-    println!("{} characters", line.len());
     assert!(
         line.chars()
             .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
@@ -82,10 +78,10 @@ fn an_identity_is_private_on_disk_and_a_damaged_or_newer_one_is_refused() {
         Identity::load(dir.path()),
         Err(Error::FileDamaged { .. })
     ));
-    fs::write(&path, r#"{"version": 3}"#).unwrap();
+    fs::write(&path, r#"{"version": 4}"#).unwrap();
     assert!(matches!(
         Identity::load(dir.path()),
-        Err(Error::FileTooNew { version: 3, .. })
+        Err(Error::FileTooNew { version: 4, .. })
     ));
 }
 
