@@ -2,14 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    MomentKind,
-    step::PeerId,
-    world::{Subject, World},
-};
+use super::step::PeerId;
 use crate::{
     crdt::{Delta, Dot, Writer},
-    sync::{Made, Message},
+    sync::Message,
 };
 
 const MOST_DOTS: usize = 8;
@@ -49,7 +45,7 @@ impl Writers {
         names
     }
 
-    fn of_delta(&self, delta: &Delta) -> Vec<String> {
+    pub fn of_delta(&self, delta: &Delta) -> Vec<String> {
         let live = delta.live().map(|(dot, _)| (dot, true));
         let removed = delta.removed().runs().iter().flat_map(|run| run.dots());
         self.signed(live.chain(removed.map(|dot| (dot, false))))
@@ -61,38 +57,5 @@ pub(super) fn delta_of(message: &Message) -> Option<&Delta> {
         Message::Push(_, delta) => Some(delta),
         Message::Answer(answer) => Some(&answer.delta),
         _ => None,
-    }
-}
-
-impl<S: Subject> World<S> {
-    /// Notes a message that has dots in it, and returns its place in the trace.
-    pub fn note_made(
-        &mut self,
-        (from, to): (PeerId, PeerId),
-        made: &Made,
-        writers: fn(&S::Judge) -> &Writers,
-    ) -> Option<usize> {
-        let delta = delta_of(&made.message).filter(|delta| !delta.is_empty())?;
-        let kind = if made.message.is_push() {
-            "push"
-        } else {
-            "repair"
-        };
-        let dots = |judge: &S::Judge| writers(judge).of_delta(delta);
-        let sent = self.note_dots(from, MomentKind::Sent, kind, dots)?;
-        if made.lost {
-            self.note(Some(to), MomentKind::Lost { sent }, "");
-        }
-        Some(sent)
-    }
-
-    /// Notes what became of a copy of the message that has the place `sent`.
-    pub fn note_arrival(&mut self, to: PeerId, sent: Option<usize>, is_heard: bool) {
-        self.stats.faults.blocked += u64::from(!is_heard);
-        match sent {
-            Some(sent) if is_heard => self.note(Some(to), MomentKind::Arrived { sent }, ""),
-            Some(sent) => self.note(Some(to), MomentKind::Lost { sent }, ""),
-            None => None,
-        };
     }
 }

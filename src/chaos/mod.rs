@@ -43,7 +43,6 @@
 #[cfg(feature = "sim")]
 pub(crate) mod app;
 mod captions;
-mod disk;
 mod draw;
 mod engine;
 mod findings;
@@ -78,8 +77,6 @@ pub use protocol::{Call, History, Io, Protocol, Rules, Ticket};
 #[cfg(feature = "peer-base")]
 pub use quic::QuicError;
 pub use schedule::Schedule;
+pub(crate) use trace::Trace;
+use trace::{Moment, MomentKind, PeerSample, Sample};
 pub use trial::{Report, Trial};
-
-// What the binary draws its report from. It is no part of the API.
-#[doc(hidden)]
-pub use trace::{Moment, MomentKind, PeerSample, Sample, Trace};

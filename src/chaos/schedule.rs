@@ -177,12 +177,7 @@ impl Schedule {
         self.play(None).0
     }
 
-    /// The same as [`run`](Self::run), with a record to draw pictures from.
-    #[doc(hidden)]
-    pub fn trace(&self) -> (Outcome, Trace) {
-        self.play(Some(Trace::default()))
-    }
-
+    /// As [`run`](Self::run). Given a trace, it records there what happens.
     pub(crate) fn play(&self, trace: Option<Trace>) -> (Outcome, Trace) {
         World::of_engines(self.setup.clone(), trace).play(&self.steps)
     }

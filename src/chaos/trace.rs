@@ -1,4 +1,5 @@
-//! A record of one run, to draw pictures from. Peers are numbered from zero.
+//! A record of one run, to draw pictures from. Peers are numbered from zero, and times count
+//! from the start of the run.
 
 use std::time::Duration;
 
@@ -6,8 +7,7 @@ use super::{Mishap, step::PeerId};
 
 /// What happened in a run, in order of time.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Trace {
+pub(crate) struct Trace {
     /// The peers' condition, after each step and at short intervals.
     pub samples: Vec<Sample>,
     /// The steps, and the earliest of the messages that carried dots.
@@ -28,18 +28,14 @@ impl Trace {
 
 /// Every peer's condition at one time.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Sample {
-    /// When, since the run began.
+pub(crate) struct Sample {
     pub at: Duration,
-    /// One for each peer.
     pub peers: Vec<PeerSample>,
 }
 
 /// One peer's condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PeerSample {
+pub(crate) struct PeerSample {
     /// Its distance from convergence: the dots of which some surviving member knows more.
     pub behind: usize,
     /// Whether it is not running.
@@ -52,13 +48,10 @@ pub struct PeerSample {
 
 /// One thing that happened.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Moment {
-    /// When, since the run began.
+pub(crate) struct Moment {
     pub at: Duration,
     /// Where; `None` for the whole group.
     pub peer: Option<usize>,
-    /// What kind of thing.
     pub kind: MomentKind,
     /// In a few words.
     pub text: String,
@@ -66,17 +59,14 @@ pub struct Moment {
     pub dots: Vec<String>,
 }
 
-/// What kind of thing a [`Moment`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MomentKind {
+pub(crate) enum MomentKind {
     /// An add or a remove.
     Write,
     /// A peer told its caller that a write had succeeded.
     Acknowledged,
     /// A commit began, reached the disk, or failed.
     Commit,
-    /// A mishap struck.
     Mishap(Mishap),
     /// Every peer's faults were replaced.
     Faults,
@@ -86,14 +76,36 @@ pub enum MomentKind {
     Calm,
     /// A message with dots in it left.
     Sent,
-    /// A copy of a message arrived.
+    /// A copy of a message arrived. `sent` is the place of its sending in [`Trace::moments`].
     Arrived {
-        /// The place in [`Trace::moments`] of its sending.
         sent: usize,
     },
     /// A message was lost on its way to this peer.
     Lost {
-        /// The place in [`Trace::moments`] of its sending.
         sent: usize,
     },
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::chaos::{Plan, Trace};
+
+    #[test]
+    fn in_a_run_that_converged_every_running_peer_ends_at_distance_zero() {
+        let short = Plan {
+            ops: Some(15),
+            ..Plan::default()
+        };
+        for seed in 0..60 {
+            let (outcome, trace) = short.schedule(seed).unwrap().play(Some(Trace::default()));
+            let mut samples = trace.samples.iter();
+            let last = samples.rfind(|sample| Some(sample.at) == trace.agreed_at);
+            let at_zero = last
+                .unwrap()
+                .peers
+                .iter()
+                .all(|peer| peer.down || peer.behind == 0);
+            assert!(at_zero || outcome.stats.converged_runs == 0, "seed {seed}");
+        }
+    }
 }

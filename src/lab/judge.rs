@@ -146,10 +146,10 @@ impl Facts {
     /// What `write` did at its author, seen from outside the kernel.
     pub fn of_write(write: &Write, tag: Option<Dot>, before: &View, after: &View) -> Self {
         let vanished = before.live.difference(&after.live).map(|entry| entry.tag);
-        let buried = after.removed.difference(&before.removed).copied();
+        let marked = after.removed.difference(&before.removed).copied();
         Self {
             made: tag.map(|tag| write.entry(tag)).into_iter().collect(),
-            retired: vanished.chain(buried).collect(),
+            retired: vanished.chain(marked).collect(),
         }
     }
 
@@ -159,13 +159,13 @@ impl Facts {
     }
 
     /// The entries that these facts leave live.
-    fn standing(&self) -> impl Iterator<Item = &Entry> {
+    fn live(&self) -> impl Iterator<Item = &Entry> {
         let made = self.made.iter();
         made.filter(|entry| !self.retired.contains(&entry.tag))
     }
 
     fn observed<'a>(&'a self, member: &'a Word) -> impl Iterator<Item = &'a Entry> {
-        self.standing().filter(move |entry| entry.member == *member)
+        self.live().filter(move |entry| entry.member == *member)
     }
 
     /// Refuses a write that `policy` does not allow at a replica that knows this much.
@@ -192,11 +192,11 @@ impl Facts {
     pub fn judge_write(&self, policy: Policy, write: &Write, did: &Self) -> Vec<Breach> {
         let observed: Vec<_> = self.observed(&write.member).collect();
         let is_repeat = observed.iter().any(|entry| entry.kind == write.kind);
-        let is_for_good = matches!(policy, Policy::TwoPhase | Policy::GrowOnly);
+        let is_permanent = matches!(policy, Policy::TwoPhase | Policy::GrowOnly);
         let has_tag = !(policy == Policy::AddWins && write.kind == Kind::Remove);
         let mut breaches = Vec::new();
         match did.made.first() {
-            None if has_tag && !(is_for_good && is_repeat) => breaches.push(Breach::MadeNoTag),
+            None if has_tag && !(is_permanent && is_repeat) => breaches.push(Breach::MadeNoTag),
             Some(entry) if !has_tag => breaches.push(Breach::MadeNeedlessTag(entry.tag)),
             _ => {}
         }
@@ -205,7 +205,7 @@ impl Facts {
         let opposes = |entry: &Entry| policy == Policy::MultiValue || entry.kind != write.kind;
         let may_retire: BTreeSet<_> = observed
             .iter()
-            .filter(|entry| opposes(entry) || !is_for_good)
+            .filter(|entry| opposes(entry) || !is_permanent)
             .map(|entry| entry.tag)
             .collect();
         let received: BTreeSet<_> = self.made.iter().map(|entry| entry.tag).collect();
@@ -223,7 +223,7 @@ impl Facts {
 
     /// Judges a replica that has been told this much, and shows `view`.
     pub fn judge_view(&self, view: &View) -> Vec<Breach> {
-        let lost = self.standing().find(|entry| !view.live.contains(entry));
+        let lost = self.live().find(|entry| !view.live.contains(entry));
         let revived = view.live.iter().find(|e| self.retired.contains(&e.tag));
         let invented = view.live.difference(&self.made).next();
         let readable = visible(view.live.iter());

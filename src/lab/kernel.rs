@@ -124,9 +124,9 @@ pub trait Kernel: Clone + Eq + Hash + 'static {
 
 /// The read rule that all policies share.
 pub(super) fn visible<'a>(live: impl Iterator<Item = &'a Entry>) -> BTreeSet<Word> {
-    let (against, upheld): (Vec<_>, Vec<_>) = live.partition(|entry| entry.kind == Kind::Remove);
-    let mut members: BTreeSet<_> = upheld.iter().map(|entry| entry.member.clone()).collect();
-    for entry in against {
+    let (removes, adds): (Vec<_>, Vec<_>) = live.partition(|entry| entry.kind == Kind::Remove);
+    let mut members: BTreeSet<_> = adds.iter().map(|entry| entry.member.clone()).collect();
+    for entry in removes {
         members.remove(&entry.member);
     }
     members

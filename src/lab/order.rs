@@ -11,7 +11,7 @@ use crate::{
 ///
 /// An unordered network keeps no record, so that it adds no states to a search.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Heard {
+pub(super) struct Delivered {
     delivery: Delivery,
     last_own: Dot,
     writes: BTreeSet<Dot>,
@@ -25,7 +25,7 @@ pub(super) struct Place {
     brings: BTreeSet<Dot>,
 }
 
-impl Heard {
+impl Delivered {
     pub fn new(delivery: Delivery, writer: Writer) -> Self {
         Self {
             delivery,

@@ -1,4 +1,4 @@
-//! Replicas under the judge's eye, and the moves that change them.
+//! Judged replicas, and the moves that change them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use super::{
     judge::{Breach, Facts},
     kernel::View,
     names::{self, Names},
-    order::{Heard, Place},
+    order::{Delivered, Place},
 };
 use crate::{
     crdt::{Dot, Writer},
@@ -39,7 +39,7 @@ pub(super) enum Move {
 pub(super) struct Node<K> {
     pub kernel: K,
     pub knows: Facts,
-    heard: Heard,
+    delivered: Delivered,
 }
 
 /// A kernel's delta, beside the judge's record of what it tells.
@@ -64,18 +64,18 @@ impl<K: Kernel> Node<K> {
         Self {
             kernel: make(writer),
             knows: Facts::default(),
-            heard: Heard::new(delivery, writer),
+            delivered: Delivered::new(delivery, writer),
         }
     }
 
     pub fn restored(&mut self, fresh: Writer) {
         self.kernel.restored(fresh);
-        self.heard.restored(fresh);
+        self.delivered.restored(fresh);
     }
 
     /// Whether the network's order lets this write's message arrive now.
     pub fn admits(&self, message: &Message<K::Delta>) -> bool {
-        self.heard.admits(&message.place)
+        self.delivered.admits(&message.place)
     }
 
     pub fn write(&mut self, policy: Policy, write: &Write) -> Result<Authored<K::Delta>, String> {
@@ -90,7 +90,7 @@ impl<K: Kernel> Node<K> {
             message: Message {
                 delta: written.delta,
                 tells: tells.clone(),
-                place: self.heard.write(),
+                place: self.delivered.write(),
             },
             tag: written.tag,
             did,
@@ -101,14 +101,14 @@ impl<K: Kernel> Node<K> {
     pub fn receive(&mut self, message: &Message<K::Delta>) {
         self.kernel.merge(&message.delta);
         self.knows.learn(&message.tells);
-        self.heard.receive(&message.place);
+        self.delivered.receive(&message.place);
     }
 
     pub fn state(&self) -> Message<K::Delta> {
         Message {
             delta: self.kernel.state(),
             tells: self.knows.clone(),
-            place: self.heard.state(),
+            place: self.delivered.state(),
         }
     }
 }

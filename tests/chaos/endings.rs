@@ -42,19 +42,3 @@ fn most_drawn_kills_leave_a_star_connected_and_some_do_not() {
     assert_eq!(converged + split + uncompared, 100);
     assert!((88..100).contains(&converged), "{converged}");
 }
-
-#[test]
-fn in_a_run_that_converged_every_running_peer_ends_at_distance_zero() {
-    let short = plan(|plan| plan.ops = Some(15));
-    for seed in 0..60 {
-        let (outcome, trace) = short.schedule(seed).unwrap().trace();
-        let mut samples = trace.samples.iter();
-        let last = samples.rfind(|sample| Some(sample.at) == trace.agreed_at);
-        let at_zero = last
-            .unwrap()
-            .peers
-            .iter()
-            .all(|peer| peer.down || peer.behind == 0);
-        assert!(at_zero || outcome.stats.converged_runs == 0, "seed {seed}");
-    }
-}

@@ -43,10 +43,10 @@ flaw early-ack
 ";
 
 #[test]
-fn version_1_reads_and_writes_back_the_same() {
+fn version_1_reads_and_writes_back_with_its_defaults_spelled_out() {
     assert_eq!(
         VERSION_1.parse::<Schedule>().unwrap().to_string(),
-        VERSION_1
+        VERSION_1.replace("grace", "tree-above 17\ngrace")
     );
 }
 

@@ -45,9 +45,14 @@ fn story(seed: u64) -> Vec<String> {
 fn print_traces() {
     story(7).iter().for_each(|line| println!("trace {line}"));
     for seed in 0..3 {
-        let (outcome, trace) = trial::<true>().ops(40).seeds(seed..seed + 1).trace();
-        println!("trace {outcome:?} {:?}", trace.samples);
-        (trace.moments.iter()).for_each(|moment| println!("trace {moment:?}"));
+        let trial = trial::<true>().ops(40).seeds(seed..seed + 1);
+        let trial = trial.always(|read, history| {
+            let times = history.calls().iter().map(|call| call.acknowledged_at);
+            println!("trace {read:?} {:?}", Vec::from_iter(times));
+        });
+        let report = trial.run();
+        println!("trace {:?} {:?}", report.violation(), report.stats());
+        println!("trace {:?}", report.html());
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod group;
 mod host;
-mod links;
 mod peers;
 mod play;
 mod stage;
@@ -12,7 +11,7 @@ use std::{error::Error, fmt};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::group::{Group, Simulation};
-use super::{History, Rng, Trial, kinds::Tested};
+use super::{History, Rng, Trial, kinds::Tested, protocol::Check};
 use crate::{Grant, Peer};
 
 /// Your app on one device, for a [`Trial`].
@@ -77,13 +76,11 @@ pub trait App: Sized + 'static {
     }
 }
 
-type Check<A> = Box<dyn Fn(&<A as App>::Read, &History<<A as App>::Op>)>;
-
 /// What the [`Trial`] of an [`App`] holds it to.
 pub struct Rules<A: App> {
-    member_checks: Vec<Check<A>>,
-    guest_checks: Vec<Check<A>>,
-    invariants: Vec<Check<A>>,
+    member_checks: Vec<Check<A::Read, A::Op>>,
+    guest_checks: Vec<Check<A::Read, A::Op>>,
+    invariants: Vec<Check<A::Read, A::Op>>,
 }
 
 impl<A: App> Trial<Rules<A>> {

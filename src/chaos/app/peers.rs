@@ -1,38 +1,32 @@
-//! Real peers as a [`Subject`]: their starts, their commits and their crashes.
+//! Real peers as a [`Subject`]: how each starts, and meets the wire and the disk.
 
-use std::{collections::BTreeMap, io::ErrorKind, sync::Arc};
+use std::{io::ErrorKind, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{
-    host::Host,
-    links::{Connection, End, Flight},
-};
+use super::host::Host;
 use crate::{
     Peer,
     chaos::{
-        Invariant, MomentKind, Stats, Trace, Violation,
+        Invariant, Stats, Trace, Violation,
         captions::Writers,
-        disk::MemoryDisk,
         outcome::Verdict,
         schedule::Setup,
         step::{Act, PeerId},
-        world::{self, Pair, Subject},
+        world::{self, Driver, Due, MemoryDisk, Subject},
     },
     crdt::{DotSet, Replica},
     net::DeviceReport,
     store,
-    sync::{Commit, Settings},
+    sync::{Engine, Guest, LinkId, Now, Settings},
     trust::Identity,
 };
 
 pub(super) type World = world::World<Peers>;
 
 pub(super) struct Peers {
-    pub identities: Vec<Identity>,
-    pub connections: BTreeMap<Pair, Connection>,
-    pub connections_made: u64,
+    identities: Vec<Identity>,
     /// Notified when a peer has a frame or a commit.
     pub wake: Arc<Notify>,
 }
@@ -40,56 +34,32 @@ pub(super) struct Peers {
 pub(super) struct Process {
     pub peer: Peer,
     host: Arc<Host>,
-    /// The peers that it believes itself connected to.
-    pub links: BTreeMap<PeerId, End>,
-    /// For each message in the trace, by its number, its place there.
-    pub traced: BTreeMap<u64, usize>,
-    commit: Option<Commit>,
-}
-
-pub(super) enum Event {
-    Arrive(Flight),
-    Committed {
-        peer: PeerId,
-        life: u32,
-    },
-    /// Both ends find out that this connection is dead.
-    Notice(Pair, Connection),
 }
 
 impl Subject for Peers {
     type Process = Process;
     type Disk = MemoryDisk;
-    type Event = Event;
+    type Planned = Due;
     type Judge = Writers;
 
     fn start(world: &mut World, peer: PeerId) -> Verdict {
         world.machines[peer.0].process = Some(world.new_process(peer)?);
-        world.update_links_of(peer);
-        Ok(())
+        world.update_links_of(peer)
     }
 
-    /// A commit in progress lands whole or not at all.
     fn crashed(world: &mut World, peer: PeerId, process: Process) -> Verdict {
         process.peer.crash();
-        world.stats.faults += process.peer.peek(|engine| engine.faults().counts());
-        let machine = &mut world.machines[peer.0];
-        if let Some(commit) = process.commit.filter(|_| machine.rng.bool()) {
-            machine.disk.apply(commit);
-            world.remark(peer, MomentKind::Commit, "commit landed first");
-        }
-        world.update_links_of(peer);
-        Ok(())
+        world.power_off(peer, &process)
     }
 
-    fn handle(world: &mut World, event: Event) -> Verdict {
-        match event {
-            Event::Arrive(flight) => return world.arrive(&flight),
-            Event::Committed { peer, life } if world.machines[peer.0].life == life => {
-                world.committed(peer);
+    fn handle(world: &mut World, due: Due) -> Verdict {
+        match due {
+            Due::Arrival(flight) => {
+                let message = Some(flight.decode()?).filter(|it| world.gets_through(&flight, it));
+                world.receive(&flight, message)?;
             }
-            Event::Committed { .. } => {}
-            Event::Notice(pair, connection) => world.notice(pair, connection),
+            Due::Notice { peer, other } => _ = world.notice(peer, other),
+            Due::Commit(peer) => world.committed(peer),
         }
         Ok(())
     }
@@ -109,11 +79,10 @@ impl Subject for Peers {
     }
 
     fn links_changed(world: &mut World) -> Verdict {
-        world.peers().for_each(|peer| world.update_links_of(peer));
-        Ok(())
+        world.update_links()
     }
 
-    /// What follows takes the peers' tasks, so the stage waits for it.
+    /// Convergence needs the peers' tasks to run, so the stage checks it.
     fn finish(world: &mut World) -> Verdict {
         world.calm()
     }
@@ -136,11 +105,31 @@ impl Subject for Peers {
     }
 
     fn stats(world: &World) -> Stats {
-        let mut stats = Stats::default();
-        for process in world.machines.iter().flat_map(|machine| &machine.process) {
-            stats.faults += process.peer.peek(|engine| engine.faults().counts());
-        }
-        stats
+        world.engine_stats()
+    }
+}
+
+impl Driver for Peers {
+    fn peek<T>(process: &Process, look: impl FnOnce(&Engine) -> T) -> T {
+        process.peer.peek(look)
+    }
+
+    /// A real peer reads the clocks of its [`Host`].
+    fn with_engine<T>(process: &mut Process, _: Now, act: impl FnOnce(&mut Engine, Now) -> T) -> T {
+        process.peer.with_engine(act)
+    }
+
+    fn in_reach(world: &mut World, a: PeerId, b: PeerId) -> Verdict {
+        world.connect(a, b, World::open_link);
+        Ok(())
+    }
+
+    fn close_link(process: &mut Process, link: &LinkId, _: Now) {
+        process.peer.close_link(link);
+    }
+
+    fn writers(writers: &Writers) -> &Writers {
+        writers
     }
 }
 
@@ -152,15 +141,22 @@ impl World {
         };
         let peers = Peers {
             identities: PeerId::all(setup.peers).map(identity).collect(),
-            connections: BTreeMap::new(),
-            connections_made: 0,
             wake: Arc::default(),
         };
         Self::new(setup, peers, Writers::default(), trace)
     }
 
-    pub(super) fn process(&self, peer: PeerId) -> Option<&Process> {
-        self.machines[peer.0].process.as_ref()
+    fn open_link(&mut self, peer: PeerId, other: PeerId) -> Option<LinkId> {
+        self.close(peer, other);
+        let (identity, wake) = (&self.subject.identities[other.0], self.subject.wake.clone());
+        let name = identity.name();
+        let guest = (identity.grant().cloned())
+            .map(|grant| Guest::new(name.clone(), identity.key().id_bytes(), grant));
+        Some(
+            self.process(peer)?
+                .peer
+                .open_link(name.clone(), guest, wake),
+        )
     }
 
     /// Takes the output of every peer. One that its app has shut down counts as down.
@@ -169,15 +165,17 @@ impl World {
             if self.process(peer).is_some_and(|it| it.peer.has_stopped()) {
                 self.crash(peer)?;
             }
-            self.transmit(peer);
-            let machine = &mut self.machines[peer.0];
-            let (life, Some(process)) = (machine.life, &mut machine.process) else {
-                continue;
-            };
-            let begun = process.host.commit.lock().take();
-            if begun.is_some() {
-                process.commit = begun;
-                self.plan(self.setup.disk, Event::Committed { peer, life });
+            if self.trace.is_some()
+                && let Some(writer) = self.peek(peer, |engine| engine.replica().writer())
+            {
+                self.judge.meet(peer, writer);
+            }
+            self.transmit(peer)?;
+            if let Some(commit) = self
+                .process(peer)
+                .and_then(|it| it.host.commit.lock().take())
+            {
+                self.begin_commit(peer, commit);
             }
         }
         Ok(())
@@ -185,21 +183,15 @@ impl World {
 
     /// Two running peers that should hold the same, and do not.
     pub(super) fn unequal(&self) -> Option<(PeerId, PeerId)> {
-        let digest = |peer| {
-            let process = self.process(peer)?;
-            Some(process.peer.peek(|engine| engine.replica().fingerprint()))
-        };
+        let digest = |peer| self.peek(peer, |engine| engine.replica().fingerprint());
         let agrees = |peer, other: PeerId| {
-            let status = |process: &Process| {
-                (process.peer).peek(|engine| engine.link_status(&self.names[other.0]))
-            };
-            let status = self.process(peer).and_then(status);
-            status.is_some_and(|status| status.apart_for.is_none())
+            let status = self.peek(peer, |engine| engine.link_status(&self.names[other.0]));
+            status.flatten().is_some_and(|it| it.apart_for.is_none())
         };
         // A guest keeps what the members lose with their disks.
         let lost_disks = self.stats.mishaps.keys().any(|mishap| mishap.loses_disks());
         let mut members = self.setup.partners(|peer| self.is_up(peer)).into_iter();
-        let mut guests = (self.subject.connections.keys())
+        let mut guests = (self.wire.connections.keys())
             .map(|pair| (pair.0, pair.1))
             .filter(|&(_, other)| self.setup.is_guest(other) && !lost_disks);
         (members.find(|&(a, b)| digest(a) != digest(b)))
@@ -225,6 +217,7 @@ impl World {
             .map(|other| self.report_on(other));
         let (mut devices, started_at): (Vec<_>, _) = (devices.collect(), self.true_time());
         devices.sort_by(|a, b| a.name.cmp(&b.name));
+        let replica = self.stored(peer)?;
         let machine = &mut self.machines[peer.0];
         let host = Arc::new(Host {
             started: Instant::now(),
@@ -239,10 +232,6 @@ impl World {
             fault_seed: machine.rng.u64(..),
             ..self.setup.settings()
         };
-        let cannot_start = |cause: String| {
-            Violation::by(peer, Invariant::Conduct, format!("cannot start: {cause}"))
-        };
-        let replica = (machine.disk.load()).map_err(|error| cannot_start(error.to_string()))?;
         // The first peer stands for the founder.
         let starts_behind = peer.0 > 0 && replica.seen().next().is_none();
         let (identity, faults) = (
@@ -257,16 +246,12 @@ impl World {
             settings,
             faults,
         )
-        .map_err(|error| cannot_start(error.to_string()))?;
+        .map_err(|error| {
+            Violation::by(peer, Invariant::Conduct, format!("cannot start: {error}"))
+        })?;
         let is_only_member = self.setup.members() == 1 && !self.setup.is_guest(peer);
         handle.with_engine(|engine, _| engine.set_only_member(is_only_member));
-        Ok(Process {
-            peer: handle,
-            host,
-            links: BTreeMap::new(),
-            traced: BTreeMap::new(),
-            commit: None,
-        })
+        Ok(Process { peer: handle, host })
     }
 
     /// A status calls a device connected only if the engine has a link to it too.
@@ -282,34 +267,22 @@ impl World {
         }
     }
 
-    /// A commit that fails may have landed all the same.
     fn committed(&mut self, peer: PeerId) {
-        let machine = &mut self.machines[peer.0];
-        let Some(process) = &mut machine.process else {
-            return;
-        };
-        let fails = std::mem::take(&mut machine.fails_next_commit);
-        if let Some(commit) = (process.commit.take()).filter(|_| !fails || machine.rng.bool()) {
-            machine.disk.apply(commit);
-        }
-        let failure = fails.then(|| store::Error::Io {
+        let failure = (!self.end_commit(peer)).then(|| store::Error::Io {
             path: "the simulated disk".into(),
             kind: ErrorKind::Other,
             cause: "a planned failure".into(),
         });
-        process.peer.handle_commit(failure.map_or(Ok(()), Err));
-        let text = if fails { "commit fails" } else { "on disk" };
-        self.remark(peer, MomentKind::Commit, text);
+        if let Some(process) = self.process(peer) {
+            process.peer.handle_commit(failure.map_or(Ok(()), Err));
+        }
     }
 
     /// The dots that it has seen, and those of them that are removed: in memory, or else on disk.
     fn knowledge(&self, peer: PeerId) -> [DotSet; 2] {
         let of = |replica: &Replica| [replica.seen().collect(), replica.removed().collect()];
-        match self.process(peer) {
-            Some(process) => process.peer.peek(|engine| of(engine.replica())),
-            None => (self.machines[peer.0].disk.load().as_ref())
-                .map(of)
-                .unwrap_or_default(),
-        }
+        (self.peek(peer, |engine| of(engine.replica())))
+            .or_else(|| self.stored(peer).as_ref().ok().map(of))
+            .unwrap_or_default()
     }
 }

@@ -19,17 +19,16 @@ use tokio::{
 };
 
 use super::{
-    App, Check, Rules,
+    App, Rules,
     stage::{BUDGET, CHECK_EVERY, Stage},
 };
 use crate::{
     Peer,
     chaos::{
-        Call, History, Invariant, MomentKind, Outcome, Schedule, Trace, Violation,
+        History, Invariant, MomentKind, Outcome, Schedule, Ticket, Trace, Violation,
         outcome::Verdict,
         protocol::brief,
         step::{Act, PeerId, Skew, Step, Timed},
-        trial::checked,
         world::caught,
     },
     words::shortened,
@@ -78,8 +77,7 @@ struct Apps<'a, A: App> {
 struct Instance<A> {
     life: u32,
     state: Rc<State<A>>,
-    /// Takes each operation's place in the history.
-    calls: mpsc::UnboundedSender<usize>,
+    calls: mpsc::UnboundedSender<Ticket>,
     task: AbortHandle,
 }
 
@@ -117,7 +115,10 @@ impl<A: App> Apps<'_, A> {
                 true => &self.run.rules.guest_checks,
                 false => &self.run.rules.member_checks,
             };
-            self.run.check(peer, &read, checks, " in the end")?;
+            self.run
+                .history
+                .borrow()
+                .check(peer, &read, checks, " in the end")?;
         }
         Ok(())
     }
@@ -168,15 +169,13 @@ impl<A: App> Apps<'_, A> {
         let Some(instance) = &self.instances[peer.0] else {
             return Ok(());
         };
-        let History(calls) = &mut *self.run.history.borrow_mut();
-        instance.calls.send(calls.len()).ok();
+        let ticket = self
+            .run
+            .history
+            .borrow_mut()
+            .begin(op, peer, self.run.stage.now());
+        instance.calls.send(ticket).ok();
         instance.state.unfinished.update(|count| count + 1);
-        calls.push(Call {
-            op,
-            peer: peer.0,
-            at: self.run.stage.now(),
-            acknowledged_at: None,
-        });
         self.run.stage.record(|world| world.stats.operations += 1)
     }
 
@@ -263,7 +262,7 @@ impl<A: App> Run<'_, A> {
         peer: PeerId,
         handle: Peer,
         state: Rc<State<A>>,
-        mut calls: mpsc::UnboundedReceiver<usize>,
+        mut calls: mpsc::UnboundedReceiver<Ticket>,
     ) -> Verdict {
         let state = &*state;
         let app = loop {
@@ -281,7 +280,10 @@ impl<A: App> Run<'_, A> {
             if !self.rules.invariants.is_empty() {
                 let mut feed = handle.changes();
                 while feed.next().await.is_some() {
-                    self.check(peer, &app.read(), &self.rules.invariants, "")?;
+                    let read = app.read();
+                    self.history
+                        .borrow()
+                        .check(peer, &read, &self.rules.invariants, "")?;
                 }
             }
             Ok(())
@@ -295,13 +297,15 @@ impl<A: App> Run<'_, A> {
         tokio::try_join!(biased; watch, operate).map(drop)
     }
 
-    async fn operate(&self, peer: PeerId, app: &A, call: usize) -> Verdict {
-        let op = self.history.borrow().0[call].op.clone();
+    async fn operate(&self, peer: PeerId, app: &A, call: Ticket) -> Verdict {
+        let op = self.history.borrow().0[call.0].op.clone();
         if let Err(error) = app.operate(op).await {
             let text = format!("fails: {}", shortened(&error.to_string(), 300));
             return self.note(peer, MomentKind::Step, &text);
         }
-        self.history.borrow_mut().0[call].acknowledged_at = Some(self.stage.now());
+        self.history
+            .borrow_mut()
+            .acknowledge(call, self.stage.now());
         self.stage.record(|world| {
             world.stats.acknowledged += 1;
             world.remark(peer, MomentKind::Acknowledged, "acknowledges");
@@ -311,14 +315,5 @@ impl<A: App> Run<'_, A> {
     fn note(&self, peer: PeerId, kind: MomentKind, text: &str) -> Verdict {
         let noted = self.stage.record(|world| world.remark(peer, kind, text));
         noted.map(drop)
-    }
-
-    fn check(&self, peer: PeerId, read: &A::Read, checks: &[Check<A>], when: &str) -> Verdict {
-        checks.iter().try_for_each(|check| {
-            checked(|| check(read, &self.history.borrow())).map_err(|failed| {
-                let what = format!("reads {}{when}: {}", brief(read), failed.detail);
-                Violation::by(peer, Invariant::Check, what)
-            })
-        })
     }
 }

@@ -114,8 +114,8 @@ impl Stage {
                 None if self.world().is_saved() => return Ok(()),
                 _ if self.now() < deadline => {}
                 Some((a, b)) => {
-                    let deed = format!("and {b} differ, long after the faults stopped");
-                    return Err(Violation::by(a, Invariant::Convergence, deed));
+                    let what = format!("and {b} differ, long after the faults stopped");
+                    return Err(Violation::by(a, Invariant::Convergence, what));
                 }
                 None => {
                     let detail = "writes keep coming, long after the faults stopped".into();

@@ -122,7 +122,7 @@ impl Author<'_> {
                 self.wait(Duration::ZERO, writer);
             }
             while let Some((_, mishap)) = mishaps.pop_if(|(after, _)| *after == op) {
-                // Trouble is most telling just after a write, at the peer that made it.
+                // A mishap finds most just after a write, at the peer that made it.
                 let anyone = self.running_peer();
                 let victim = pick(&mut self.rng, &[writer, anyone]);
                 self.pass_up_to(5);
@@ -277,7 +277,7 @@ impl Author<'_> {
         }
     }
 
-    /// A user's code waits only as its own operations say.
+    /// Only dotset's own sync gets `wait` steps.
     fn wait(&mut self, after: Duration, peer: PeerId) {
         if self.operations.is_none() {
             self.act(after, peer, Act::Wait);
@@ -291,8 +291,8 @@ impl Author<'_> {
         self.act(until, victim, Act::Faults(self.faults.clone()));
     }
 
-    /// Two clocks that are ahead by the same long time vouch for each other, and no protocol
-    /// could tell. So each peer is wrong in a way of its own.
+    /// No protocol could tell that two clocks are wrong if both are ahead by the same long time.
+    /// So each peer's clock gets a different error.
     fn set_clock(&mut self, victim: PeerId, later: Duration) {
         let slightly = if victim.0 == 0 {
             millis(25_000)

@@ -39,7 +39,7 @@ pub fn draw_setup(plan: &Plan, tested: Tested, seed: u64, rng: &mut Rng) -> Setu
         frame_bytes: pick(rng, &[100, 300, 1000, plain.frame_bytes]),
         exact_bytes: pick(rng, &[16, 64, plain.exact_bytes]),
         queue_bytes: pick(rng, &[500, plain.queue_bytes, plain.queue_bytes]),
-        // A few members stand in for a large group. With 3, some may take it for a small one.
+        // A low threshold gives a few members a tree. With 3, they may disagree on whether to use it.
         tree_above: match seed % 4 {
             1 if plan.peers.is_none() => 1,
             3 if plan.peers.is_none() => 3,

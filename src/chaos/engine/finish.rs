@@ -2,17 +2,18 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{World, buffer::time_for, links::DIAL_TIMEOUT};
+use super::{World, mesh::DIAL_TIMEOUT};
 use crate::{
     chaos::{
         Invariant, Violation,
         outcome::Verdict,
         step::{PeerId, Skew},
+        world::time_for,
     },
     sync::{Engine, IDLE_TICK},
 };
 
-/// How long each of the three may take, beyond one crossing of the wire for each frame of state.
+/// How long convergence, a wait or silence may take to come, beyond one crossing of the wire for each frame of state.
 const BUDGET: Duration = Duration::from_secs(60);
 /// About what an entry takes in a frame.
 const ENTRY_BYTES: usize = 50;
@@ -114,9 +115,9 @@ impl World {
         (self.member_engines()).any(|engine| guests.iter().any(|it| engine.is_backing_off(it)))
     }
 
-    /// Lets `time` pass, and afresh while the tree mends. That may begin late: a place that was lost
-    /// is repeated at the next tick, and a push is asked for even after repair has brought it.
-    /// So too while a member pulls from a guest, which may take all of a pass's tries to end.
+    /// Runs until `time` has passed in which no member repairs the tree or pulls from a guest.
+    /// Either can go on after the peers agree: a lost message about the tree is sent again at the
+    /// next tick, and a pull from a guest may use all of its tries.
     fn cool_down(&mut self, time: Duration) -> Verdict {
         let mut end = self.buffers_empty_at() + time;
         let deadline = end + BUDGET;
@@ -131,7 +132,7 @@ impl World {
     }
 
     fn buffers_empty_at(&self) -> Duration {
-        let moments = self.subject.buffers.values().map(|buffer| buffer.empty_at);
+        let moments = self.wire.buffers.values().map(|buffer| buffer.empty_at);
         moments.fold(self.now, Duration::max)
     }
 
@@ -204,7 +205,7 @@ impl World {
             |peer: PeerId| self.machines[peer.0].skew == Skew::NONE && !self.setup.is_guest(peer);
         let overdue = self.true_time().saturating_sub(self.setup.grace);
         let mut witnessed = self
-            .subject
+            .wire
             .connections
             .keys()
             .filter(|pair| is_right(pair.0) && is_right(pair.1));
@@ -243,21 +244,18 @@ impl World {
             self.cool_down(cool_down.max(self.setup.notice))?;
             let (sent, busy, made) = (
                 self.stats.messages,
-                self.subject.busy_messages,
-                self.subject.connections_made,
+                self.wire.busy_messages,
+                self.wire.connections_made,
             );
             self.run_until(self.now + SILENCE)?;
             if self.judge.stats.expired > expired {
                 continue;
             }
-            let (sent, busy) = (
-                self.stats.messages - sent,
-                self.subject.busy_messages - busy,
-            );
+            let (sent, busy) = (self.stats.messages - sent, self.wire.busy_messages - busy);
             // Each tick may bring a list of neighbours too, and a new link begins with a flurry.
             let ticks = SILENCE.as_secs() / IDLE_TICK.as_secs() + 1;
-            let idle = 4 * ticks * self.subject.connections.len() as u64
-                + 50 * (self.subject.connections_made - made);
+            let idle = 4 * ticks * self.wire.connections.len() as u64
+                + 50 * (self.wire.connections_made - made);
             if busy > 0 || sent > idle {
                 let detail = format!(
                     "peers that agree sent {sent} messages in {SILENCE:?}, {busy} of them pushes or repair"

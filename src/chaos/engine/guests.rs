@@ -2,7 +2,7 @@
 
 use super::{World, machine::draw_key};
 use crate::{
-    chaos::{Flaw, disk::MemoryDisk, outcome::Verdict, step::PeerId},
+    chaos::{Flaw, outcome::Verdict, step::PeerId, world::MemoryDisk},
     crdt::{Author, Delta, DotSet, Right, Role},
     device::Grant,
     sync::Guest,
@@ -48,7 +48,8 @@ impl World {
     /// The old key is void at once, at every member.
     pub(super) fn regrant(&mut self, peer: PeerId, grant: &Grant) -> Verdict {
         self.crash(peer)?;
-        PeerId::all(self.setup.members()).try_for_each(|member| self.notice(member, peer))?;
+        PeerId::all(self.setup.members())
+            .try_for_each(|member| self.notice_dead_link(member, peer))?;
         let (machine, device) = (
             &mut self.machines[peer.0],
             &mut self.subject.devices[peer.0],

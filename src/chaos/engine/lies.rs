@@ -22,7 +22,7 @@ impl World {
         let Some(process) = &self.machines[guest.0].process else {
             return Ok(());
         };
-        let members: Vec<_> = process.links.keys().copied().collect();
+        let members: Vec<_> = self.machines[guest.0].links.keys().copied().collect();
         if members.is_empty() {
             return Ok(());
         }

@@ -11,20 +11,20 @@ use fastrand::Rng;
 use super::{Planned, World};
 use crate::{
     chaos::{
-        Flaw, Invariant, MomentKind, Topology, Violation,
+        Flaw, Invariant, Topology, Violation,
         judge::{Call, Receipt},
         outcome::Verdict,
         schedule::Setup,
         step::PeerId,
     },
-    crdt::{DecodeError, Delta, Replica},
+    crdt::Delta,
     device::{DeviceName, Grant},
-    sync::{self, Commit, Engine, LinkId, Mesh, Settings, Ticket, WaitId},
+    sync::{self, Engine, Mesh, Settings, Ticket, WaitId},
 };
 
 /// What outlasts a crash, beside the store.
 pub(super) struct Device {
-    /// What its roster has of them.
+    /// The peers that it was last connected to, as its roster keeps them.
     pub latest_neighbours: Vec<DeviceName>,
     pub roster_lost: bool,
     first_nonce: u64,
@@ -40,11 +40,6 @@ pub(in crate::chaos) struct Process {
     pub engine: Engine,
     pub mesh: Option<Mesh>,
     pub mesh_due: Option<Duration>,
-    /// The peers that it believes itself connected to.
-    pub links: BTreeMap<PeerId, LinkId>,
-    /// For each message in the trace, by its number, its place there.
-    pub traced: BTreeMap<u64, usize>,
-    pub commit: Option<Commit>,
     pub unacknowledged: VecDeque<(Ticket, Receipt)>,
     pub waits: BTreeMap<WaitId, Call>,
     /// What a lying guest will put into its next Answer to each member.
@@ -54,7 +49,7 @@ pub(in crate::chaos) struct Process {
 
 impl Device {
     pub fn new(setup: &Setup, peer: PeerId, rng: &mut Rng) -> Self {
-        // A group with departed devices has a past, in which each peer met the next.
+        // In a group with departed devices, each peer has already met the next.
         let next = PeerId((peer.0 + 1) % setup.members());
         Self {
             latest_neighbours: (setup.departed > 0)
@@ -79,12 +74,12 @@ impl World {
     pub(super) fn start_engine(&mut self, peer: PeerId) -> Verdict {
         let (now, flaw) = (self.clocks(peer), self.setup.flaw);
         let (author, grant) = (self.author(peer), self.own_grant(peer));
+        let mut stored = self.stored(peer)?;
         let machine = &mut self.machines[peer.0];
         let device = &self.subject.devices[peer.0];
-        let stored = match flaw {
-            Some(Flaw::ForgetRemoved) => machine.disk.load_live(),
-            _ => machine.disk.load(),
-        };
+        if flaw == Some(Flaw::ForgetRemoved) {
+            stored = machine.disk.load_live().unwrap_or(stored);
+        }
         let mut rng = machine.rng.fork();
         let planted = Arc::new(Mutex::new(None));
         let next_draw = Arc::clone(&planted);
@@ -98,7 +93,7 @@ impl World {
             durable: !self.setup.lacks_disk(peer),
             ..self.setup.settings()
         };
-        let mut engine = Engine::with_replica(readable(peer, stored)?, settings, entropy, now);
+        let mut engine = Engine::with_replica(stored, settings, entropy, now);
         if flaw == Some(Flaw::ReuseWriter)
             && let Ok(mut draw) = planted.lock()
         {
@@ -114,9 +109,6 @@ impl World {
             engine,
             mesh_due: mesh.is_some().then_some(self.now),
             mesh,
-            links: BTreeMap::new(),
-            traced: BTreeMap::new(),
-            commit: None,
             unacknowledged: VecDeque::new(),
             waits: BTreeMap::new(),
             forged_answers: BTreeMap::new(),
@@ -126,67 +118,26 @@ impl World {
             self.fill_mesh(peer);
         }
         self.pump(peer)?;
-        self.peers()
-            .try_for_each(|other| self.update_link(peer, other))
+        self.update_links_of(peer)
     }
 
-    /// A commit in progress lands whole or not at all.
     pub(super) fn crashed(&mut self, peer: PeerId, process: Process) -> Verdict {
-        let (machine, device) = (
-            &mut self.machines[peer.0],
-            &mut self.subject.devices[peer.0],
-        );
+        let device = &mut self.subject.devices[peer.0];
         if let Some(mesh) = process.mesh.as_ref().filter(|_| !device.roster_lost) {
             device.latest_neighbours = mesh.latest_neighbours();
         }
-        self.stats.faults += process.engine.faults().counts();
-        self.stats.unclosed_passes += process.engine.counts().unclosed_passes;
-        if let Some(commit) = process.commit.filter(|_| machine.rng.bool()) {
-            machine.disk.apply(commit);
-            self.note_commit(peer, "commit landed first");
-            self.judge.commit_landed(peer);
-        }
-        self.judge.crashed(peer, &self.stored(peer)?)?;
-        process
-            .links
-            .into_keys()
-            .try_for_each(|other| self.update_link(peer, other))
+        self.power_off(peer, &process)?;
+        self.judge.crashed(peer, &self.stored(peer)?)
     }
 
-    pub(super) fn stored(&self, peer: PeerId) -> Result<Replica, Violation> {
-        readable(peer, self.machines[peer.0].disk.load())
-    }
-
-    /// A commit that fails may have landed all the same.
     pub(super) fn committed(&mut self, peer: PeerId) -> Verdict {
-        let now = self.clocks(peer);
-        let machine = &mut self.machines[peer.0];
-        let Some(process) = &mut machine.process else {
-            return Ok(());
-        };
-        let fails = std::mem::take(&mut machine.fails_next_commit);
-        let landed = process
-            .commit
-            .take()
-            .filter(|_| !fails || machine.rng.bool());
-        if fails {
-            process.engine.handle_save_failed(now);
-            self.note_commit(peer, "commit fails");
-        } else {
-            process.engine.handle_saved(now);
-        }
-        if let Some(commit) = landed {
-            self.machines[peer.0].disk.apply(commit);
-            self.note_commit(peer, "on disk");
-            self.judge.commit_landed(peer);
+        let (is_saved, now) = (self.end_commit(peer), self.clocks(peer));
+        match &mut self.machines[peer.0].process {
+            Some(process) if is_saved => process.engine.handle_saved(now),
+            Some(process) => process.engine.handle_save_failed(now),
+            None => {}
         }
         self.pump(peer)
-    }
-
-    fn note_commit(&mut self, peer: PeerId, text: &str) {
-        self.note_dots(peer, MomentKind::Commit, text, |judge| {
-            judge.commit_dots(peer)
-        });
     }
 
     pub(super) fn wake(&mut self, peer: PeerId) -> Verdict {
@@ -203,7 +154,7 @@ impl World {
                 .timed_out(peer, process.engine.replica(), truth)?;
         }
         if process.mesh_due.is_some_and(|at| at <= self.now) {
-            self.steer(peer)?;
+            self.follow_mesh(peer)?;
         }
         if self.setup.flaw == Some(Flaw::WriteWhenIdle) && peer.0 == 0 {
             self.write_unasked(peer)?;
@@ -215,15 +166,12 @@ impl World {
     pub(super) fn pump(&mut self, peer: PeerId) -> Verdict {
         self.transmit(peer)?;
         self.take_events(peer)?;
-        let machine = &mut self.machines[peer.0];
-        let (life, Some(process)) = (machine.life, &mut machine.process) else {
+        let Some(process) = &mut self.machines[peer.0].process else {
             return Ok(());
         };
         self.judge.fell_back |= process.engine.has_forced_a_pass();
         self.judge.settled(peer, process.engine.replica())?;
         let commit = process.engine.poll_commit();
-        let commits = commit.is_some();
-        process.commit = commit.or(process.commit.take());
 
         let due = process.engine.poll_timeout();
         let due = process.mesh_due.map_or(due, |at| at.min(due)).max(self.now);
@@ -231,10 +179,9 @@ impl World {
             process.wake_at = Some(due);
             self.plan(due - self.now, Planned::Wake(peer));
         }
-        if commits {
+        if let Some(commit) = commit {
             self.judge.commit_began(peer);
-            self.note_commit(peer, "commit begins");
-            self.plan(self.setup.disk, Planned::Committed { peer, life });
+            self.begin_commit(peer, commit);
         }
         Ok(())
     }
@@ -290,14 +237,4 @@ impl World {
         }
         Ok(())
     }
-}
-
-fn readable(peer: PeerId, stored: Result<Replica, DecodeError>) -> Result<Replica, Violation> {
-    stored.map_err(|error| {
-        Violation::by(
-            peer,
-            Invariant::Durability,
-            format!("cannot read its disk: {error}"),
-        )
-    })
 }

@@ -3,32 +3,31 @@
 //! This is a driver of [`Engine`](crate::engine::Engine), as a real peer is. It decides nothing about
 //! sync: it hands over time, messages and finished commits, and tells the judge what it did.
 
-mod buffer;
 mod finish;
 mod guests;
 mod lies;
-mod links;
 mod machine;
+mod mesh;
+mod messages;
 mod steps;
-mod wire;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use self::{
-    buffer::SendBuffer,
-    machine::{Device, Process},
-    wire::Flight,
-};
+use self::machine::{Device, Process};
 use super::{
-    Invariant, Stats, Trace, Violation,
-    disk::MemoryDisk,
+    Invariant, Stats, Topology, Trace, Violation,
+    captions::Writers,
     judge::Judge,
     outcome::Verdict,
     schedule::Setup,
     step::{Act, PeerId},
-    world::{self, Pair, Subject},
+    world::{self, Driver, Due, MemoryDisk, Subject},
 };
-use crate::{crdt::Replica, device::DeviceName};
+use crate::{
+    crdt::Replica,
+    device::DeviceName,
+    sync::{Engine, Frame, LinkId, Now},
+};
 
 /// More timers than this at one moment mean that some peer spins.
 const MAX_TIMERS_AT_ONCE: u32 = 100_000;
@@ -38,37 +37,20 @@ pub(super) type World = world::World<Engines>;
 pub(super) enum Planned {
     /// Something of this peer's may be due: a timer, or a message that faults held back.
     Wake(PeerId),
-    Arrive(Flight),
-    /// The commit of that life of the peer is over.
-    Committed {
-        peer: PeerId,
-        life: u32,
-    },
-    Dialled {
-        peer: PeerId,
-        life: u32,
-        name: DeviceName,
-    },
-    /// The peer finds out that its connection is dead.
-    Notice {
-        peer: PeerId,
-        other: PeerId,
-    },
+    /// The peer's dial to this device ends.
+    Dialled(PeerId, DeviceName),
+    Due(Due),
 }
 
-/// Tells a connection from earlier ones between the same peers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct ConnectionId(u64);
+impl From<Due> for Planned {
+    fn from(due: Due) -> Self {
+        Self::Due(due)
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Engines {
     devices: Vec<Device>,
-    connections: BTreeMap<Pair, ConnectionId>,
-    /// From and to, for each open connection of limited bandwidth.
-    buffers: BTreeMap<(PeerId, PeerId), SendBuffer>,
-    /// Pushes, Asks and Answers sent, and connections made.
-    busy_messages: u64,
-    connections_made: u64,
     last_timer_at: Duration,
     timers_at_once: u32,
 }
@@ -76,7 +58,7 @@ pub(super) struct Engines {
 impl Subject for Engines {
     type Process = Process;
     type Disk = MemoryDisk;
-    type Event = Planned;
+    type Planned = Planned;
     type Judge = Judge;
 
     fn start(world: &mut World, peer: PeerId) -> Verdict {
@@ -87,21 +69,16 @@ impl Subject for Engines {
         world.crashed(peer, process)
     }
 
-    fn handle(world: &mut World, event: Planned) -> Verdict {
-        match event {
+    fn handle(world: &mut World, planned: Planned) -> Verdict {
+        match planned {
             Planned::Wake(peer) => {
                 world.count_timer()?;
                 world.wake(peer)
             }
-            Planned::Arrive(flight) => world.arrive(&flight),
-            Planned::Committed { peer, life } if world.machines[peer.0].life == life => {
-                world.committed(peer)
-            }
-            Planned::Dialled { peer, life, name } if world.machines[peer.0].life == life => {
-                world.dialled(peer, &name)
-            }
-            Planned::Committed { .. } | Planned::Dialled { .. } => Ok(()),
-            Planned::Notice { peer, other } => world.notice(peer, other),
+            Planned::Dialled(peer, name) => world.dialled(peer, &name),
+            Planned::Due(Due::Arrival(flight)) => world.arrive(&flight),
+            Planned::Due(Due::Commit(peer)) => world.committed(peer),
+            Planned::Due(Due::Notice { peer, other }) => world.notice_dead_link(peer, other),
         }
     }
 
@@ -125,12 +102,52 @@ impl Subject for Engines {
     }
 
     fn stats(world: &World) -> Stats {
-        let mut stats = world.judge.stats.clone();
-        for process in world.machines.iter().flat_map(|machine| &machine.process) {
-            stats.faults += process.engine.faults().counts();
-            stats.unclosed_passes += process.engine.counts().unclosed_passes;
-        }
+        let mut stats = world.engine_stats();
+        stats += world.judge.stats.clone();
         stats
+    }
+}
+
+impl Driver for Engines {
+    fn peek<T>(process: &Process, look: impl FnOnce(&Engine) -> T) -> T {
+        look(&process.engine)
+    }
+
+    fn with_engine<T>(
+        process: &mut Process,
+        now: Now,
+        act: impl FnOnce(&mut Engine, Now) -> T,
+    ) -> T {
+        act(&mut process.engine, now)
+    }
+
+    /// In a mesh, members connect only when one of them dials.
+    fn in_reach(world: &mut World, a: PeerId, b: PeerId) -> Verdict {
+        if world.setup.topology == Topology::Mesh && !world.setup.is_guest(a.max(b)) {
+            return Ok(());
+        }
+        world.link(a, b)
+    }
+
+    fn close_link(process: &mut Process, link: &LinkId, now: Now) {
+        process.engine.close_link(link, now);
+    }
+
+    fn send(world: &mut World, from: PeerId, to: PeerId, mut frame: Frame) -> Verdict {
+        world.forge_answer(from, to, &mut frame);
+        world.send(from, to, frame)
+    }
+
+    fn writers(judge: &Judge) -> &Writers {
+        judge.writers()
+    }
+
+    fn commit_dots(judge: &Judge, peer: PeerId) -> Vec<String> {
+        judge.commit_dots(peer)
+    }
+
+    fn commit_landed(judge: &mut Judge, peer: PeerId) {
+        judge.commit_landed(peer);
     }
 }
 
@@ -150,7 +167,7 @@ impl World {
 
     /// `None` while the peer is down.
     pub fn replica(&self, peer: PeerId) -> Option<&Replica> {
-        Some(self.machines[peer.0].process.as_ref()?.engine.replica())
+        Some(self.process(peer)?.engine.replica())
     }
 
     fn count_timer(&mut self) -> Verdict {

@@ -114,7 +114,7 @@ impl World {
     fn set_faults(&mut self, peer: PeerId, spec: &FaultSpec) -> Verdict {
         let now = self.clocks(peer);
         if let Some(process) = &mut self.machines[peer.0].process {
-            for (&(from, to), buffer) in &mut self.subject.buffers {
+            for (&(from, to), buffer) in &mut self.wire.buffers {
                 let is_blocked = |other: PeerId| process.engine.is_blocked(&self.names[other.0]);
                 if from == peer && is_blocked(to) || to == peer && is_blocked(from) {
                     buffer.forget_answers();

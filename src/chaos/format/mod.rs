@@ -32,7 +32,7 @@ const MAX_MEMBERS: usize = 200_000;
 const MAX_MEMBER_LEN: usize = 256;
 const RUN_TIMES: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(900);
 const SPANS: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(1000 * 365 * 86_400);
-/// Slower wires and disks would spend the budget for convergence by themselves.
+/// With slower wires and disks, even correct peers would take too long to converge.
 const LATENCIES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(100);
 const BANDWIDTHS: RangeInclusive<u64> = 4000..=1_000_000_000;
 const MAX_DEPARTED: usize = 1000;

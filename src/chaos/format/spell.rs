@@ -10,7 +10,6 @@ use crate::{
     chaos::{
         Schedule,
         kinds::Tested,
-        schedule::Setup,
         step::{Act, Batch, Op, Skew, Step, Timed},
     },
     device::Grant,
@@ -44,10 +43,7 @@ impl Display for Schedule {
             writeln!(f, "frame-bytes {}", setup.frame_bytes)?;
             writeln!(f, "exact-bytes {}", setup.exact_bytes)?;
             writeln!(f, "queue-bytes {}", setup.queue_bytes)?;
-            // Left out where it can be, so that release 1 reads the file.
-            if setup.tree_above != Setup::plain(0, 0).tree_above {
-                writeln!(f, "tree-above {}", setup.tree_above)?;
-            }
+            writeln!(f, "tree-above {}", setup.tree_above)?;
             writeln!(f, "grace {}", spell(setup.grace))?;
         }
         if let Some(flaw) = setup.flaw {

@@ -6,7 +6,7 @@ use super::{
     Protocol, brief,
     nodes::{World, tick_of},
 };
-use crate::chaos::{Invariant, Violation, outcome::Verdict, trial::checked, world::caught};
+use crate::chaos::{Invariant, Violation, outcome::Verdict, world::caught};
 
 /// How long the reads may take to agree, and how long they must then stay the same. A protocol
 /// with slow ticks gets the number of ticks instead.
@@ -28,12 +28,8 @@ impl<P: Protocol> World<'_, P> {
         }
         for (peer, read) in self.peers().zip(self.reads()) {
             let Some(read) = read else { continue };
-            for check in &self.subject.rules.checks {
-                checked(|| check(&read, &self.judge)).map_err(|failed| {
-                    let deed = format!("reads {} in the end: {}", brief(&read), failed.detail);
-                    Violation::by(peer, Invariant::Check, deed)
-                })?;
-            }
+            self.judge
+                .check(peer, &read, &self.subject.rules.checks, " in the end")?;
         }
         Ok(())
     }
@@ -65,9 +61,9 @@ impl<P: Protocol> World<'_, P> {
             };
             let [ours, theirs] =
                 [a, b].map(|peer| reads[peer.0].iter().map(brief).collect::<String>());
-            let deed =
+            let what =
                 format!("reads {ours} and {b} reads {theirs}, long after the faults stopped");
-            return Err(Violation::by(a, Invariant::Convergence, deed));
+            return Err(Violation::by(a, Invariant::Convergence, what));
         }
     }
 
@@ -81,7 +77,7 @@ impl<P: Protocol> World<'_, P> {
     /// For each running peer, how many others read something else.
     ///
     /// Only a traced run asks, so a read that panics here must not change how the run ends.
-    pub(super) fn dissenters(&self) -> Vec<usize> {
+    pub(super) fn differing_reads(&self) -> Vec<usize> {
         let count = || {
             let reads = self.reads();
             let differing =

@@ -20,11 +20,11 @@ pub struct Io<P: Protocol> {
     /// How many saves of this process the disk has.
     pub(super) landed: usize,
     pub(super) is_ticking: bool,
-    pub(super) outputs: VecDeque<Held<Output<P::Message>>>,
+    pub(super) outputs: VecDeque<AfterSave<Output<P::Message>>>,
 }
 
 /// Something that waits for the disk.
-pub(super) struct Held<T> {
+pub(super) struct AfterSave<T> {
     /// How many saves must have landed.
     pub after: usize,
     pub item: T,
@@ -109,19 +109,24 @@ impl<P: Protocol> Io<P> {
     }
 
     /// `item`, to wait for every save so far.
-    pub(super) fn hold<T>(&self, item: T) -> Held<T> {
+    pub(super) fn after_saves<T>(&self, item: T) -> AfterSave<T> {
         let after = self.landed + self.saves.len();
-        Held { after, item }
+        AfterSave { after, item }
     }
 
     /// Takes what was put out before the save with this number, counted from one.
     pub(super) fn outputs_before_save(&mut self, number: usize) -> Vec<Output<P::Message>> {
-        let count = self.outputs.partition_point(|held| held.after < number);
-        self.outputs.drain(..count).map(|held| held.item).collect()
+        let count = self
+            .outputs
+            .partition_point(|waiting| waiting.after < number);
+        self.outputs
+            .drain(..count)
+            .map(|waiting| waiting.item)
+            .collect()
     }
 
     fn put_out(&mut self, output: Output<P::Message>) {
-        self.outputs.push_back(self.hold(output));
+        self.outputs.push_back(self.after_saves(output));
     }
 }
 

@@ -10,6 +10,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
+pub(super) use self::history::Check;
 pub use self::{
     history::{Call, History, Ticket},
     io::Io,
@@ -107,13 +108,12 @@ pub trait Protocol: Sized + 'static {
     }
 }
 
-type Check<P> = Box<dyn Fn(&<P as Protocol>::Read, &History<<P as Protocol>::Op>)>;
 type Always<P> = Box<dyn Fn(&[Option<&P>], &History<<P as Protocol>::Op>)>;
 
 /// What the [`Trial`] of a [`Protocol`] promises it and holds it to.
 pub struct Rules<P: Protocol> {
     delivery: Delivery,
-    checks: Vec<Check<P>>,
+    checks: Vec<Check<P::Read, P::Op>>,
     invariants: Vec<Always<P>>,
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Protocol, brief,
-    nodes::{Event, World},
+    nodes::{Planned, World},
 };
 use crate::{
     chaos::{Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
@@ -186,7 +186,7 @@ impl<P: Protocol> World<'_, P> {
         network.last_arrival = network.last_arrival.max(last + self.setup.latency);
         for at in departures {
             let after = at - self.now + self.setup.latency;
-            self.plan(after, Event::Arrive(Rc::clone(&letter)));
+            self.plan(after, Planned::Arrive(Rc::clone(&letter)));
         }
     }
 
@@ -207,9 +207,9 @@ impl<P: Protocol> World<'_, P> {
 
     fn lose(&mut self, letter: Rc<Letter<P::Message>>) {
         if self.subject.network.is_ordered() {
-            self.plan(RESEND_AFTER, Event::Resend(letter));
-        } else if let Some(sent) = letter.sent {
-            self.note(Some(letter.to), MomentKind::Lost { sent }, "");
+            self.plan(RESEND_AFTER, Planned::Resend(letter));
+        } else {
+            self.note_fate(letter.to, letter.sent, false);
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 use super::{
-    Call, History, Io, Protocol, Rules, Ticket,
-    io::{Held, Output},
+    History, Io, Protocol, Rules,
+    io::{AfterSave, Output},
     network::{Letter, Network},
 };
 use crate::{
@@ -32,12 +32,12 @@ pub(super) struct Process<P: Protocol> {
     /// How many saves the commit in progress holds, or zero. Later ones share the next.
     committing: usize,
     /// What an ordered network delivers again after a crash, unless the disk has what came of it.
-    unsaved: VecDeque<Held<Rc<Letter<P::Message>>>>,
+    unsaved: VecDeque<AfterSave<Rc<Letter<P::Message>>>>,
 }
 
-pub(super) enum Event<M> {
-    Tick { peer: PeerId, life: u32 },
-    Committed { peer: PeerId, life: u32 },
+pub(super) enum Planned<M> {
+    Tick(PeerId),
+    Committed(PeerId),
     Arrive(Rc<Letter<M>>),
     Resend(Rc<Letter<M>>),
 }
@@ -61,7 +61,7 @@ pub(super) fn tick_of<P: Protocol>() -> Duration {
 impl<'a, P: Protocol> Subject for Nodes<'a, P> {
     type Process = Process<P>;
     type Disk = P::Disk;
-    type Event = Event<P::Message>;
+    type Planned = Planned<P::Message>;
     type Judge = History<P::Op>;
 
     fn start(world: &mut World<'a, P>, peer: PeerId) -> Verdict {
@@ -84,8 +84,8 @@ impl<'a, P: Protocol> Subject for Nodes<'a, P> {
             committing: 0,
             unsaved: VecDeque::new(),
         });
-        let (life, phase) = (machine.life, machine.rng.u32(1..=100));
-        world.plan(tick_of::<P>() / 100 * phase, Event::Tick { peer, life });
+        let phase = machine.rng.u32(1..=100);
+        world.plan_for(peer, tick_of::<P>() / 100 * phase, Planned::Tick(peer));
         world.settle(peer)?;
         world.deliver_in_order(peer)
     }
@@ -105,22 +105,19 @@ impl<'a, P: Protocol> Subject for Nodes<'a, P> {
         world.let_out(peer, process.io.outputs_before_save(process.io.landed))
     }
 
-    fn handle(world: &mut World<'a, P>, event: Self::Event) -> Verdict {
-        match event {
-            Event::Tick { peer, life } if world.machines[peer.0].life == life => {
-                world.plan(tick_of::<P>(), Event::Tick { peer, life });
+    fn handle(world: &mut World<'a, P>, planned: Self::Planned) -> Verdict {
+        match planned {
+            Planned::Tick(peer) => {
+                world.plan_for(peer, tick_of::<P>(), Planned::Tick(peer));
                 world.input(peer, |Process { node, io, .. }| {
                     io.is_ticking = true;
                     node.tick(io);
                     io.is_ticking = false;
                 })
             }
-            Event::Committed { peer, life } if world.machines[peer.0].life == life => {
-                world.committed(peer)
-            }
-            Event::Tick { .. } | Event::Committed { .. } => Ok(()),
-            Event::Arrive(letter) => world.arrive(letter),
-            Event::Resend(letter) => {
+            Planned::Committed(peer) => world.committed(peer),
+            Planned::Arrive(letter) => world.arrive(letter),
+            Planned::Resend(letter) => {
                 world.resend(letter);
                 Ok(())
             }
@@ -141,7 +138,7 @@ impl<'a, P: Protocol> Subject for Nodes<'a, P> {
     }
 
     fn distances(world: &World<'a, P>) -> Vec<usize> {
-        world.dissenters()
+        world.differing_reads()
     }
 
     fn stats(world: &World<'a, P>) -> Stats {
@@ -170,7 +167,7 @@ impl<P: Protocol> Process<P> {
         let landed = self.io.landed;
         while self
             .unsaved
-            .pop_front_if(|held| held.after <= landed)
+            .pop_front_if(|waiting| waiting.after <= landed)
             .is_some()
         {}
     }
@@ -179,13 +176,7 @@ impl<P: Protocol> Process<P> {
 impl<P: Protocol> World<'_, P> {
     fn operate(&mut self, peer: PeerId, operation: &Operation) -> Verdict {
         let op: P::Op = operation.read();
-        let ticket = Ticket(self.judge.0.len());
-        self.judge.0.push(Call {
-            op: op.clone(),
-            peer: peer.0,
-            at: self.now,
-            acknowledged_at: None,
-        });
+        let ticket = self.judge.begin(op.clone(), peer, self.now);
         self.input(peer, |Process { node, io, .. }| {
             node.operate(op, ticket, io)
         })
@@ -201,16 +192,14 @@ impl<P: Protocol> World<'_, P> {
     }
 
     pub(super) fn deliver(&mut self, letter: &Rc<Letter<P::Message>>) -> Verdict {
-        if let Some(sent) = letter.sent {
-            self.note(Some(letter.to), MomentKind::Arrived { sent }, "");
-        }
+        self.note_fate(letter.to, letter.sent, true);
         let is_ordered = self.subject.network.is_ordered();
         self.input(letter.to, |process| {
             let Process {
                 node, io, unsaved, ..
             } = process;
             node.receive(letter.from.0, letter.message.clone(), io);
-            unsaved.extend(is_ordered.then(|| io.hold(Rc::clone(letter))));
+            unsaved.extend(is_ordered.then(|| io.after_saves(Rc::clone(letter))));
             process.forget_saved_letters();
         })
     }
@@ -250,8 +239,8 @@ impl<P: Protocol> World<'_, P> {
                     message,
                     is_repair,
                 } => self.post(peer, PeerId(to), message, is_repair)?,
-                Output::Acknowledge(Ticket(index)) => {
-                    self.judge.0[index].acknowledged_at.get_or_insert(self.now);
+                Output::Acknowledge(ticket) => {
+                    self.judge.acknowledge(ticket, self.now);
                     self.remark(peer, MomentKind::Acknowledged, "acknowledges");
                 }
             }
@@ -265,14 +254,13 @@ impl<P: Protocol> World<'_, P> {
             let outputs = io.outputs_before_save(io.landed + 1);
             self.let_out(peer, outputs)?;
         }
-        let machine = &mut self.machines[peer.0];
-        if let (life, Some(process)) = (machine.life, &mut machine.process)
+        if let Some(process) = &mut self.machines[peer.0].process
             && process.committing == 0
             && !process.io.saves.is_empty()
         {
             process.committing = process.io.saves.len();
             self.remark(peer, MomentKind::Commit, "save begins");
-            self.plan(self.setup.disk, Event::Committed { peer, life });
+            self.plan_for(peer, self.setup.disk, Planned::Committed(peer));
         }
         self.subject
             .rules
@@ -285,6 +273,6 @@ impl<P: Protocol> World<'_, P> {
     }
 
     pub(super) fn node(&self, peer: PeerId) -> Option<&P> {
-        Some(&self.machines[peer.0].process.as_ref()?.node)
+        Some(&self.process(peer)?.node)
     }
 }

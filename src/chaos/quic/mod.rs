@@ -107,7 +107,7 @@ impl Schedule {
 struct Rig<'a> {
     setup: &'a Setup,
     devices: Vec<Device>,
-    /// Both ways round, as is `muted` one way.
+    /// Each pair is here in both orders. `muted` has only the order from sender to receiver.
     partitioned: BTreeSet<(PeerId, PeerId)>,
     muted: BTreeSet<(PeerId, PeerId)>,
     sets: BTreeSet<SetId>,
@@ -325,7 +325,7 @@ impl<'a> Rig<'a> {
         self.start_all().await
     }
 
-    /// One peer waits while the group still differs, which is when a wait could lie.
+    /// One peer waits while the group still differs, which is when a wait could end too early.
     async fn wait(&mut self) -> Result<(), Stop> {
         let Some((id, _)) = self.partners().next() else {
             return Ok(());

@@ -186,13 +186,6 @@ impl<S> Trial<S> {
         }
     }
 
-    /// The first run, with all that happened in it.
-    #[doc(hidden)]
-    pub fn trace(&self) -> (Outcome, Trace) {
-        let schedule = or_panic(self.first_schedule());
-        (self.play)(&self.subject, &schedule, Some(Trace::default()))
-    }
-
     fn first_schedule(&self) -> Result<Schedule, String> {
         let Some(file) = &self.saved else {
             let seed = self.seeds.clone().next();

@@ -58,7 +58,7 @@ impl<S: Subject> World<S> {
         match step {
             Step::Faults(spec) => self
                 .peers()
-                .try_for_each(|peer| self.strike(peer, &Act::Faults(spec.clone())))?,
+                .try_for_each(|peer| self.apply_at(peer, &Act::Faults(spec.clone())))?,
             Step::Partition(side) => {
                 for other in self.peers().filter(|peer| !side.contains(peer)) {
                     self.partitioned
@@ -69,12 +69,12 @@ impl<S: Subject> World<S> {
                 self.partitioned.clear();
                 self.muted.clear();
             }
-            Step::At(peer, act) => return self.strike(*peer, act),
+            Step::At(peer, act) => return self.apply_at(*peer, act),
         }
         S::links_changed(self)
     }
 
-    fn strike(&mut self, peer: PeerId, act: &Act) -> Verdict {
+    fn apply_at(&mut self, peer: PeerId, act: &Act) -> Verdict {
         let machine = &mut self.machines[peer.0];
         match act {
             Act::Faults(spec) => machine.faults = spec.clone(),

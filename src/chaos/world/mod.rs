@@ -1,8 +1,12 @@
-//! Simulated machines in virtual time: their disks and clocks, and the mishaps that befall them.
+//! Simulated machines in virtual time: their disks, clocks and wire, and the mishaps that strike them.
 //!
-//! What runs on the machines, and what it sends, is the [`Subject`]'s affair.
+//! A [`Subject`] says what runs on the machines.
 
+mod buffer;
+mod disk;
+mod driver;
 mod mishaps;
+mod wire;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,13 +18,25 @@ use std::{
 use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::wire::Wire;
+pub(super) use self::{
+    buffer::time_for,
+    disk::MemoryDisk,
+    driver::{Driver, Due},
+    wire::Flight,
+};
 use super::{
     Invariant, Moment, MomentKind, Outcome, PeerSample, Sample, Stats, Trace, Violation,
     outcome::Verdict,
     schedule::Setup,
     step::{Act, PeerId, Skew, Timed},
 };
-use crate::{crdt::Timestamp, device::DeviceName, faults::FaultSpec, sync::Now};
+use crate::{
+    crdt::Timestamp,
+    device::DeviceName,
+    faults::FaultSpec,
+    sync::{Commit, LinkId, Now},
+};
 
 /// The true time at which every run begins: the start of 2026.
 const EPOCH: Timestamp = Timestamp::from_millis(1_767_225_600_000);
@@ -34,7 +50,7 @@ pub(super) trait Subject: Sized {
     type Process;
     type Disk: Clone + Default;
     /// What it puts on the agenda.
-    type Event;
+    type Planned;
     /// What follows the run, and holds the subject to its promises.
     type Judge;
 
@@ -44,8 +60,8 @@ pub(super) trait Subject: Sized {
     /// The machine has lost this process.
     fn crashed(world: &mut World<Self>, peer: PeerId, process: Self::Process) -> Verdict;
 
-    /// The event's time has come.
-    fn handle(world: &mut World<Self>, event: Self::Event) -> Verdict;
+    /// The time has come for what it planned.
+    fn handle(world: &mut World<Self>, planned: Self::Planned) -> Verdict;
 
     /// Does the subject's part of an act, after the world has done its own. If the act replaces
     /// the disk, the peer is down at this point, and starts next.
@@ -69,8 +85,12 @@ pub(super) trait Subject: Sized {
 /// A disk and a clock that last, and a process that comes and goes.
 pub(super) struct Machine<S: Subject> {
     pub process: Option<S::Process>,
-    /// How often it has stopped. Events planned in an earlier life are void.
+    /// How often it has stopped. What an earlier process planned is void.
     pub life: u32,
+    /// The peers that its process believes itself connected to, under a [`Driver`].
+    pub links: BTreeMap<PeerId, LinkId>,
+    /// The commit that is under way, under a [`Driver`].
+    commit: Option<Commit>,
     pub killed: bool,
     pub disk: S::Disk,
     pub backup: S::Disk,
@@ -88,6 +108,8 @@ impl<S: Subject> Machine<S> {
         Self {
             process: None,
             life: 0,
+            links: BTreeMap::new(),
+            commit: None,
             killed: false,
             disk: S::Disk::default(),
             backup: S::Disk::default(),
@@ -110,17 +132,24 @@ impl Pair {
     }
 }
 
+struct Appointment<P> {
+    planned: P,
+    /// The peer whose crash would make it void, and that peer's life.
+    owner: Option<(PeerId, u32)>,
+}
+
 pub(super) struct World<S: Subject> {
     pub setup: Setup,
     pub names: Vec<DeviceName>,
     pub machines: Vec<Machine<S>>,
+    pub wire: Wire,
     pub partitioned: BTreeSet<Pair>,
     /// One-way partitions, from and to.
     pub muted: BTreeSet<(PeerId, PeerId)>,
     pub now: Duration,
     /// By time, then by the order in which they were planned.
-    agenda: BTreeMap<(Duration, u64), S::Event>,
-    planned: u64,
+    agenda: BTreeMap<(Duration, u64), Appointment<S::Planned>>,
+    appointments_made: u64,
     pub subject: S,
     pub judge: S::Judge,
     pub stats: Stats,
@@ -134,11 +163,12 @@ impl<S: Subject> World<S> {
         Self {
             names: peers.clone().map(PeerId::name).collect(),
             machines: peers.map(|peer| Machine::new(setup.seed, peer)).collect(),
+            wire: Wire::default(),
             partitioned: BTreeSet::new(),
             muted: BTreeSet::new(),
             now: Duration::ZERO,
             agenda: BTreeMap::new(),
-            planned: 0,
+            appointments_made: 0,
             subject,
             judge,
             stats: Stats::default(),
@@ -185,9 +215,11 @@ impl<S: Subject> World<S> {
 
     pub fn run_until(&mut self, end: Duration) -> Verdict {
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
-            let ((at, _), event) = next.remove_entry();
+            let ((at, _), Appointment { planned, owner }) = next.remove_entry();
             self.now = at;
-            S::handle(self, event)?;
+            if owner.is_none_or(|(peer, life)| self.machines[peer.0].life == life) {
+                S::handle(self, planned)?;
+            }
             let last_sample = self.trace.as_ref().and_then(|trace| trace.samples.last());
             if last_sample.is_some_and(|last| last.at + SAMPLE_EVERY <= at) {
                 self.sample();
@@ -216,9 +248,19 @@ impl<S: Subject> World<S> {
         self.agenda.first_key_value().map(|(&(at, _), _)| at)
     }
 
-    pub fn plan(&mut self, after: Duration, event: S::Event) {
-        self.planned += 1;
-        self.agenda.insert((self.now + after, self.planned), event);
+    pub fn plan(&mut self, after: Duration, planned: S::Planned) {
+        self.appoint(after, planned, None);
+    }
+
+    /// As [`plan`](Self::plan), for what a crash of `peer` makes void.
+    pub fn plan_for(&mut self, peer: PeerId, after: Duration, planned: S::Planned) {
+        self.appoint(after, planned, Some((peer, self.machines[peer.0].life)));
+    }
+
+    fn appoint(&mut self, after: Duration, planned: S::Planned, owner: Option<(PeerId, u32)>) {
+        self.appointments_made += 1;
+        let key = (self.now + after, self.appointments_made);
+        self.agenda.insert(key, Appointment { planned, owner });
     }
 
     pub fn agenda_len(&self) -> usize {
@@ -227,6 +269,11 @@ impl<S: Subject> World<S> {
 
     pub fn peers(&self) -> impl Iterator<Item = PeerId> + use<S> {
         PeerId::all(self.setup.peers)
+    }
+
+    /// `None` while the peer is down.
+    pub fn process(&self, peer: PeerId) -> Option<&S::Process> {
+        self.machines[peer.0].process.as_ref()
     }
 
     pub fn is_up(&self, peer: PeerId) -> bool {
@@ -285,6 +332,15 @@ impl<S: Subject> World<S> {
     /// The same, with no dots.
     pub fn remark(&mut self, peer: PeerId, kind: MomentKind, text: &str) -> Option<usize> {
         self.note_dots(peer, kind, text, |_| Vec::new())
+    }
+
+    /// Notes what became of a copy of the message that has the place `sent` in the trace.
+    pub fn note_fate(&mut self, to: PeerId, sent: Option<usize>, has_arrived: bool) {
+        match sent {
+            Some(sent) if has_arrived => self.note(Some(to), MomentKind::Arrived { sent }, ""),
+            Some(sent) => self.note(Some(to), MomentKind::Lost { sent }, ""),
+            None => None,
+        };
     }
 
     /// Counts the run as one in which the running peers came to agree.

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 /// As much as QUIC holds for a stream.
 const CAPACITY: usize = 1 << 20;
 
-pub(super) struct SendBuffer {
+pub(in crate::chaos) struct SendBuffer {
     bandwidth: NonZeroU64,
     /// When all that it was given has left.
     pub empty_at: Duration,
@@ -45,6 +45,6 @@ impl SendBuffer {
     }
 }
 
-pub(super) fn time_for(bytes: usize, bandwidth: NonZeroU64) -> Duration {
+pub(in crate::chaos) fn time_for(bytes: usize, bandwidth: NonZeroU64) -> Duration {
     Duration::from_micros(bytes as u64 * 1_000_000 / bandwidth)
 }
