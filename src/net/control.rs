@@ -136,7 +136,7 @@ pub fn recode_control(frame: &[u8]) -> Option<Vec<u8>> {
     Some(ControlMessage::decode(frame).ok()?.encode())
 }
 
-/// The same for a [`Farewell`]. The first byte is the close code, and the rest the reason.
+/// The same for a farewell. The first byte is the close code, and the rest the reason.
 pub fn recode_farewell(bytes: &[u8]) -> Option<Vec<u8>> {
     let (&code, reason) = bytes.split_first()?;
     let close = ApplicationClose {

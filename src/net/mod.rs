@@ -34,5 +34,3 @@ pub use notice::Notice;
 pub use problem::Problem;
 pub(crate) use report::DeviceReport;
 pub use tunnel::StreamLink;
-
-pub(crate) use crate::sync::{FLEET_TICK as TICK, Health};

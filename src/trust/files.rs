@@ -26,12 +26,6 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Option<Vec<u8>>, Error> {
     }
 }
 
-/// `None` when there is no such file. `latest` is the greatest version that is understood.
-pub(crate) fn read<T: DeserializeOwned>(path: &Path, latest: u32) -> Result<Option<T>, Error> {
-    let decode = |bytes: Vec<u8>| decode(path, &bytes, latest);
-    read_bytes(path)?.map(decode).transpose()
-}
-
 /// Errors name `path` as the place of `bytes`.
 pub(super) fn decode<T: DeserializeOwned>(
     path: &Path,

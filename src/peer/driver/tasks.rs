@@ -6,8 +6,9 @@ use tokio::sync::mpsc;
 
 use super::{core::Core, link, shared::Shared};
 use crate::{
-    net::{Health, Link, TICK},
+    net::Link,
     store::catch_up,
+    sync::{FLEET_TICK, Health},
 };
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -70,7 +71,7 @@ async fn share_health(shared: Arc<Shared>) {
             hook_failing: !shared.failing_hooks.notices().is_empty(),
         };
         network.share_health(health, &blocked);
-        tokio::time::sleep(TICK).await;
+        tokio::time::sleep(FLEET_TICK).await;
     }
 }
 
