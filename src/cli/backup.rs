@@ -16,8 +16,9 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    Backup, BackupError,
+    peer::Backup,
     socket::{reply::Reply, request},
+    store::backup::BackupError,
 };
 
 /// Enough to tell a backup from another file, without reading all of a huge one.

@@ -2,10 +2,14 @@
 
 use std::{collections::BTreeSet, io::Write, time::Duration};
 
-use crate::{FaultSpec, Peer, Set, crdt::Writer, faults::FaultCounts};
 use anyhow::{Context, Result};
 
 use super::output::VerdictOutput;
+use crate::{
+    crdt::{LiveMark, Writer},
+    faults::{FaultCounts, FaultSpec},
+    peer::{Error, Peer, Set},
+};
 
 const NAMES: [&str; 3] = ["A", "B", "C"];
 const BEACON: &str = "beacon";
@@ -35,7 +39,7 @@ pub fn run(args: Args) -> Result<bool> {
             peer.shutdown().await?;
         }
         match outcome {
-            Err(error) if matches!(error.downcast_ref(), Some(crate::Error::TimedOut { .. })) => {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::TimedOut { .. })) => {
                 demo.check(false, &format!("the peers converge ({error})"))?;
             }
             other => other?,
@@ -208,12 +212,12 @@ impl Demo {
         )
     }
 
-    fn sets(&self, name: &str) -> Result<Vec<Set<str>>, crate::Error> {
+    fn sets(&self, name: &str) -> Result<Vec<Set<str>>, Error> {
         self.peers.iter().map(|peer| peer.strings(name)).collect()
     }
 
     /// Returns once every peer has everything.
-    async fn settle(&self) -> Result<(), crate::Error> {
+    async fn settle(&self) -> Result<(), Error> {
         let others = NAMES.len() - 1;
         let waits = self
             .peers
@@ -222,7 +226,7 @@ impl Demo {
         futures_util::future::try_join_all(waits).await.map(drop)
     }
 
-    async fn add_beacon(&mut self, beacons: &[Set<str>], at: usize) -> Result<(), crate::Error> {
+    async fn add_beacon(&mut self, beacons: &[Set<str>], at: usize) -> Result<(), Error> {
         beacons[at].add(BEACON).await?;
         let writers = beacons[at]
             .inspect(BEACON)
@@ -245,7 +249,7 @@ impl Demo {
     ) -> Result<()> {
         let mut holds = true;
         for ((name, set), expected) in NAMES.iter().zip(beacons).zip(expected) {
-            let label = |live: crate::crdt::LiveMark| {
+            let label = |live: LiveMark| {
                 let author = self
                     .writers
                     .iter()
@@ -278,7 +282,7 @@ impl Demo {
 }
 
 /// Adds members of its own and removes some again, and returns those that should remain.
-async fn add_and_remove(set: &Set<str>, prefix: &str) -> Result<Vec<String>, crate::Error> {
+async fn add_and_remove(set: &Set<str>, prefix: &str) -> Result<Vec<String>, Error> {
     let mut remaining = Vec::new();
     for round in 0..ROUNDS {
         let added: Vec<_> = (0..ADDS_A_ROUND)

@@ -59,7 +59,12 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 
 /// As [`print_json`], for a command whose exit code is its answer, whoever reads this.
 pub fn print_verdict(value: &impl Serialize) -> Result<()> {
-    match print_json(value) {
+    even_if_unread(print_json(value))
+}
+
+/// `printed`, except that a reader which has left is no error.
+pub fn even_if_unread(printed: Result<()>) -> Result<()> {
+    match printed {
         Err(error) if is_closed_pipe(&error) => Ok(()),
         outcome => outcome,
     }

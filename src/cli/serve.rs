@@ -2,7 +2,6 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use crate::{Builder, FaultSpec, Peer, Retention};
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use tokio::{
@@ -16,6 +15,11 @@ use super::{
     output::print_lines,
     setup::Membership,
     values,
+};
+use crate::{
+    faults::FaultSpec,
+    history::Retention,
+    peer::{Builder, Peer},
 };
 
 #[derive(clap::Args)]

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Builder, DeviceName, IdentityChange, Invite, Peer, Pki};
 use anyhow::{Context, Result, bail};
 use tokio::runtime::Runtime;
 
@@ -11,6 +10,11 @@ use super::{
     directory::{Directory, Holder},
     input,
     output::note,
+};
+use crate::{
+    device::DeviceName,
+    peer::{Builder, IdentityChange, Peer},
+    trust::{Invite, Pki},
 };
 
 #[derive(clap::Args)]

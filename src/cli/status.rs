@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use super::{
     advice,
     directory::Directory,
-    output::{is_closed_pipe, moment, print_json, print_lines},
+    output::{even_if_unread, moment, print_json, print_lines},
 };
 use crate::{
     faults::FaultCounts,
@@ -30,14 +30,11 @@ pub struct Args {
 /// Returns false if `--check` finds that something needs attention.
 pub fn run(dir: &Directory, Args { json, check }: Args) -> Result<bool> {
     let status = dir.open()?.call(request::Status {})?;
-    let printed = match json {
+    even_if_unread(match json {
         true => print_json(&status),
         false => print_lines(lines(&status)),
-    };
-    match printed {
-        Err(error) if !is_closed_pipe(&error) => Err(error),
-        _ => Ok(!(check && status.needs_attention)),
-    }
+    })?;
+    Ok(!(check && status.needs_attention))
 }
 
 fn lines(status: &StatusReply) -> Vec<String> {

@@ -5,8 +5,9 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use crate::crdt::Timestamp;
 use anyhow::{Context, Result, ensure};
+
+use crate::crdt::Timestamp;
 
 /// A length of time, such as `90s` or `1h 30m`.
 pub fn time(text: &str) -> Result<Duration> {

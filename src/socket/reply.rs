@@ -42,10 +42,88 @@ pub enum Reply {
     Backup(String),
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Warning {
-    pub code: WarningCode,
-    pub message: String,
+/// For each `Name { fields }`, makes a struct that is a JSON object with those fields.
+macro_rules! objects {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$attr:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Serialize, Deserialize)]
+        pub struct $name {
+            $($(#[$attr])* pub $field: $type,)*
+        }
+    )*};
+}
+
+objects! {
+    Warning { code: WarningCode, message: String }
+    Greeting { protocol: u32, version: String, name: DeviceName, dir: Option<String> }
+    Done {}
+    Count { count: usize }
+    Removed {
+        count: usize,
+        absent: usize,
+        /// With `mine`, how many other devices keep in the set.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        remaining: Option<usize>,
+    }
+    Replaced { added: usize, removed: usize, kept: usize }
+    Imported { count: usize, added: usize, removed: usize, expired: usize }
+    Presence { contains: bool }
+    /// A key's winning value, and all its concurrent ones, the winner first.
+    Values { value: Option<JsonMember>, values: Vec<JsonMember> }
+    Inspection { set: String, member: JsonMember, contains: bool, marks: Vec<Mark> }
+    /// One entry of the member that is inspected.
+    Mark {
+        dot: String,
+        #[serde(flatten)]
+        kind: MarkKind,
+        by: Option<Arc<str>>,
+        at_ms: Option<Timestamp>,
+        expires_ms: Option<Timestamp>,
+        note: Option<String>,
+    }
+    Entry {
+        member: JsonMember,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        value: Option<JsonMember>,
+        by: Option<Arc<str>>,
+        at_ms: Option<Timestamp>,
+        expires_ms: Option<Timestamp>,
+        note: Option<String>,
+    }
+    SetSummary { set: String, name: String, policy: String, members: usize, entries: usize }
+    /// One change in the history.
+    Change {
+        at_ms: Timestamp,
+        set: String,
+        member: JsonMember,
+        change: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        value: Option<JsonMember>,
+        expires_ms: Option<Timestamp>,
+        by: Option<DeviceName>,
+        via: Option<DeviceName>,
+        note: Option<String>,
+    }
+    /// A time of which the history knows nothing.
+    Gap { from_ms: Option<Timestamp>, until_ms: Timestamp }
+    Undone {
+        retired: usize,
+        restored: usize,
+        left: usize,
+        unattributed: usize,
+        neighbours: BTreeSet<DeviceName>,
+        from_first_sync: usize,
+        gaps: Vec<Gap>,
+    }
+    BackedUp { bytes: usize }
+    Synced { synced: Vec<DeviceName>, disk_error: Option<String> }
+    FaultsInForce { spec: FaultSpec, unknown_devices: Vec<DeviceName> }
+    Invited {
+        invite: String,
+        /// Whether the name was in use already.
+        known: bool,
+        grant: Option<Grant>,
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,94 +137,11 @@ pub enum WarningCode {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Greeting {
-    pub protocol: u32,
-    pub version: String,
-    pub name: DeviceName,
-    pub dir: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Done {}
-
-#[derive(Serialize, Deserialize)]
-pub struct Count {
-    pub count: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Removed {
-    pub count: usize,
-    pub absent: usize,
-    /// With `mine`, how many other devices keep in the set.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub remaining: Option<usize>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Replaced {
-    pub added: usize,
-    pub removed: usize,
-    pub kept: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Imported {
-    pub count: usize,
-    pub added: usize,
-    pub removed: usize,
-    pub expired: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Presence {
-    pub contains: bool,
-}
-
-/// A key's winning value, and all its concurrent ones, the winner first.
-#[derive(Serialize, Deserialize)]
-pub struct Values {
-    pub value: Option<JsonMember>,
-    pub values: Vec<JsonMember>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Inspection {
-    pub set: String,
-    pub member: JsonMember,
-    pub contains: bool,
-    pub marks: Vec<Mark>,
-}
-
-/// One entry of the member that is inspected.
-#[derive(Serialize, Deserialize)]
-pub struct Mark {
-    pub dot: String,
-    #[serde(flatten)]
-    pub kind: MarkKind,
-    pub by: Option<Arc<str>>,
-    pub at_ms: Option<Timestamp>,
-    pub expires_ms: Option<Timestamp>,
-    pub note: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum MarkKind {
     Add { first: bool },
     Remove { first: bool },
     Put { value: JsonMember, order: u64 },
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Entry {
-    pub member: JsonMember,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub value: Option<JsonMember>,
-    pub by: Option<Arc<str>>,
-    pub at_ms: Option<Timestamp>,
-    pub expires_ms: Option<Timestamp>,
-    pub note: Option<String>,
 }
 
 impl Size for Entry {
@@ -157,75 +152,8 @@ impl Size for Entry {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct SetSummary {
-    pub set: String,
-    pub name: String,
-    pub policy: String,
-    pub members: usize,
-    pub entries: usize,
-}
-
 impl Size for SetSummary {
     fn size(&self) -> usize {
         self.set.len() + self.name.len()
     }
-}
-
-/// One change in the history.
-#[derive(Serialize, Deserialize)]
-pub struct Change {
-    pub at_ms: Timestamp,
-    pub set: String,
-    pub member: JsonMember,
-    pub change: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub value: Option<JsonMember>,
-    pub expires_ms: Option<Timestamp>,
-    pub by: Option<DeviceName>,
-    pub via: Option<DeviceName>,
-    pub note: Option<String>,
-}
-
-/// A time of which the history knows nothing.
-#[derive(Serialize, Deserialize)]
-pub struct Gap {
-    pub from_ms: Option<Timestamp>,
-    pub until_ms: Timestamp,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Undone {
-    pub retired: usize,
-    pub restored: usize,
-    pub left: usize,
-    pub unattributed: usize,
-    pub neighbours: BTreeSet<DeviceName>,
-    pub from_first_sync: usize,
-    pub gaps: Vec<Gap>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct BackedUp {
-    pub bytes: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Synced {
-    pub synced: Vec<DeviceName>,
-    pub disk_error: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct FaultsInForce {
-    pub spec: FaultSpec,
-    pub unknown_devices: Vec<DeviceName>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Invited {
-    pub invite: String,
-    /// Whether the name was in use already.
-    pub known: bool,
-    pub grant: Option<Grant>,
 }
