@@ -1,6 +1,6 @@
-//! Numbers, times and tables as people read them, for reports and for the command line.
+//! Numbers and tables as people read them, for reports and for the command line.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 /// A number with commas between its thousands.
 #[derive(Debug)]
@@ -22,22 +22,6 @@ pub fn count(number: u64, thing: &str) -> String {
         (_, Some(stem)) => format!("{} {stem}ies", HumanCount(number)),
         (_, None) => format!("{} {thing}s", HumanCount(number)),
     }
-}
-
-/// A length of time to its two largest units, as in `2h 5m`.
-pub fn span(time: Duration) -> String {
-    let whole = Duration::from_secs(time.as_secs());
-    let rounded = if whole.is_zero() {
-        Duration::from_millis(time.subsec_millis().into())
-    } else {
-        whole
-    };
-    humantime::format_duration(rounded)
-        .to_string()
-        .split(' ')
-        .take(2)
-        .collect::<Vec<_>>()
-        .join(" ")
 }
 
 /// `text`, cut off after `most` characters.

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::runtime::Runtime;
 
-use super::{advice, progress::Progress, queue::Place, values};
+use super::{advice, output::span, progress::Progress, queue::Place, values};
 use crate::{
     peer::{Builder, Error, Peer},
     socket::{
@@ -21,7 +21,6 @@ use crate::{
     },
     store::Error as StoreError,
     trust::Error as NetError,
-    words::span,
 };
 
 const RETRY: Duration = Duration::from_millis(20);

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{
     directory::Directory,
-    output::{YEAR_10000, moment, print_json, print_lines, quoted},
+    output::{YEAR_10000, moment, print_json, print_lines, quoted, span},
     read::OneMember,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
         reply::{Mark, MarkKind},
         request,
     },
-    words::{span, table},
+    words::table,
 };
 
 #[derive(clap::Args)]

@@ -152,6 +152,22 @@ impl serde_json::ser::Formatter for EscapeHazards {
     }
 }
 
+/// A length of time to its two largest units, as in `2h 5m`.
+pub fn span(time: Duration) -> String {
+    let whole = Duration::from_secs(time.as_secs());
+    let rounded = if whole.is_zero() {
+        Duration::from_millis(time.subsec_millis().into())
+    } else {
+        whole
+    };
+    humantime::format_duration(rounded)
+        .to_string()
+        .split(' ')
+        .take(2)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
 /// The first moment that has no date, in milliseconds.
 pub const YEAR_10000: u64 = 253_402_300_800_000;
 

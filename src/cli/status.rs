@@ -8,13 +8,13 @@ use indicatif::HumanBytes;
 use super::{
     advice,
     directory::Directory,
-    output::{even_if_unread, moment, print_json, print_lines},
+    output::{even_if_unread, moment, print_json, print_lines, span},
 };
 use crate::{
     faults::FaultCounts,
     net::Problem,
     socket::{DeviceReply, StatusReply, request},
-    words::{count, span, table},
+    words::{count, table},
 };
 
 #[derive(clap::Args)]

@@ -16,14 +16,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{
     directory::Directory,
     follow::{Follower, SetUpdate, Start},
-    output::note,
+    output::{note, span},
     set_name::SetName,
     values,
 };
 use crate::{
     lists::{Contents, FileFormat, Layout, Rendered, Rows, Spelling},
     socket::{Client, request},
-    words::span,
 };
 
 /// Changes that come within this time of the first share one run of the command.
