@@ -148,14 +148,14 @@ named! {
         Provenance = "provenance",
         /// No guest makes or removes a dot without the right to.
         Rights = "rights",
-        /// No member takes entries from a guest beyond its quota.
-        Quota = "quota",
         /// No entry is sent to a guest that may not read it.
         Secrecy = "secrecy",
         /// Once the faults stop, each guest holds what the members do, less what it may not read.
         Views = "views",
         /// A check of your own, in a [`Trial`](super::Trial).
         Check = "check",
+        /// No member takes entries from a guest beyond its quota.
+        Quota = "quota",
     }
 }
 

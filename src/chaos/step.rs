@@ -97,6 +97,8 @@ pub(super) enum Act {
     Regrant(Grant),
     /// A guest sends the forged message that this seed draws.
     Lie(u64),
+    /// A guest gives one new dot, which this seed draws, another entry at each of its members.
+    LieTwice(u64),
 }
 
 /// One operation on some members or keys, all different, that share a commit.
@@ -185,7 +187,7 @@ impl Step {
                 Act::Wipe => Some(Mishap::Wipe),
                 Act::LoseRoster => Some(Mishap::LostRoster),
                 Act::Regrant(_) => Some(Mishap::Regrant),
-                Act::Lie(_) => Some(Mishap::Lie),
+                Act::Lie(_) | Act::LieTwice(_) => Some(Mishap::Lie),
                 Act::FailCommit => Some(Mishap::DiskError),
                 Act::Clock(skew) if *skew != Skew::NONE => Some(Mishap::Clock),
                 _ => None,

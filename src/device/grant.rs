@@ -100,6 +100,7 @@ impl Grant {
     }
 
     /// Equal grants have equal bytes.
+    #[cfg(any(test, feature = "peer-base"))]
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         crdt::encode(self)
     }

@@ -142,15 +142,8 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
             plan.peers = Some(3);
             // Dropping a step redraws each later message's fate, which can keep a race long.
             plan.faults = (flaw == Flaw::DotsByName).then(Default::default);
-            // Only two lies that cross show this one, and about one such seed in 40 has them.
-            if flaw == Flaw::KeepFirstEntry {
-                plan.mishaps = Some(vec![Mishap::Lie]);
-                plan.faults = "delay=0ms..200ms".parse().ok();
-            }
         });
-        // The seeds before this one do not, and take a minute to run.
-        let first = u64::from(flaw == Flaw::KeepFirstEntry) * 139;
-        let mut schedules = (first..first + 100).map(|seed| flawed.schedule(seed).unwrap());
+        let mut schedules = (0..100).map(|seed| flawed.schedule(seed).unwrap());
         let failing = schedules.find(|it| {
             it.run()
                 .violation

@@ -20,6 +20,7 @@ const NEVER_STARTS: u8 = 5;
 const ALWAYS_FAILS: u8 = 6;
 const TWO_BATCHES: u8 = 7;
 const NEVER_RESTS: u8 = 8;
+const GUEST_GOES_MUTE: u8 = 9;
 
 /// Puts each number in a public set and, if it may, in a private one.
 struct Numbers<const MISTAKE: u8> {
@@ -43,6 +44,16 @@ impl<const MISTAKE: u8> App for Numbers<MISTAKE> {
     async fn start(peer: Peer) -> Result<Self, Box<dyn Error>> {
         if MISTAKE == NEVER_STARTS {
             return Err("no licence".into());
+        }
+        if MISTAKE == GUEST_GOES_MUTE && peer.name().as_str() == "C" {
+            let peer = peer.clone();
+            // Again and again, since the trial ends all faults.
+            tokio::spawn(async move {
+                loop {
+                    peer.set_faults("drop=1".parse().unwrap());
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            });
         }
         // A start that writes, and a heartbeat that never stops.
         let online = peer.strings("online")?;
@@ -146,6 +157,20 @@ fn an_app_converges_though_disks_are_lost() {
     let mishaps = [Mishap::Wipe, Mishap::Restore, Mishap::Clone, Mishap::Kill];
     let trial = Numbers::<NONE>::trial(|rng| rng.u32(..1000));
     trial.peers(3).ops(10).mishaps(mishaps).seeds(0..6).assert();
+}
+
+#[test]
+fn a_guest_must_converge_even_after_a_disk_was_lost() {
+    fn replay<const MISTAKE: u8>() -> Option<Invariant> {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let schedule = "dotset-chaos 1\ntests app\npeers 2\nguest write=*\n1s B wipe\n2s C do 1";
+        file.write_all(schedule.as_bytes()).unwrap();
+        let trial = Numbers::<MISTAKE>::trial(|rng| rng.u32(..1000));
+        let report = trial.replay(file.path()).run();
+        report.violation().map(|violation| violation.invariant)
+    }
+    assert_eq!(replay::<NONE>(), None);
+    assert_eq!(replay::<GUEST_GOES_MUTE>(), Some(Invariant::Convergence));
 }
 
 #[test]

@@ -31,6 +31,15 @@ pub(super) struct Peers {
     pub wake: Arc<Notify>,
 }
 
+pub(super) struct Owed {
+    pub member: PeerId,
+    pub guest: PeerId,
+    /// The member's seen dots, and its removed ones.
+    to_guest: [DotSet; 2],
+    /// The guest's own live dots.
+    to_member: DotSet,
+}
+
 pub(super) struct Process {
     pub peer: Peer,
     host: Arc<Host>,
@@ -188,14 +197,35 @@ impl World {
             let status = self.peek(peer, |engine| engine.link_status(&self.names[other.0]));
             status.flatten().is_some_and(|it| it.apart_for.is_none())
         };
-        // A guest keeps what the members lose with their disks.
         let lost_disks = self.stats.mishaps.keys().any(|mishap| mishap.loses_disks());
+        let is_settled =
+            |a, b| agrees(a, b) && agrees(b, a) || lost_disks && self.is_paid(&self.owed(a, b));
         let mut members = self.setup.partners(|peer| self.is_up(peer)).into_iter();
         let mut guests = (self.wire.connections.keys())
             .map(|pair| (pair.0, pair.1))
-            .filter(|&(_, other)| self.setup.is_guest(other) && !lost_disks);
+            .filter(|&(_, other)| self.setup.is_guest(other));
         (members.find(|&(a, b)| digest(a) != digest(b)))
-            .or_else(|| guests.find(|&(a, b)| !(agrees(a, b) && agrees(b, a))))
+            .or_else(|| guests.find(|&(a, b)| !is_settled(a, b)))
+    }
+
+    /// What a member and its guest must each come to have of what the other holds now. A guest
+    /// keeps what the members lose with their disks, so the two need not become equal.
+    pub(super) fn owed(&self, member: PeerId, guest: PeerId) -> Owed {
+        let key_id = self.subject.identities[guest.0].author().key_id;
+        let own = self.peek(guest, |engine| {
+            let dots = engine.replica().entries().map(|(dot, _)| dot);
+            dots.filter(|dot| engine.replica().is_of_key(dot.writer, &key_id)).collect()
+        });
+        Owed { member, guest, to_guest: self.knowledge(member), to_member: own.unwrap_or_default() }
+    }
+
+    pub(super) fn is_paid(&self, owed: &Owed) -> bool {
+        let covers = |all: &DotSet, part: &DotSet| {
+            (part.runs().iter()).all(|&run| all.missing(run).next().is_none())
+        };
+        let at_guest = self.knowledge(owed.guest);
+        covers(&self.knowledge(owed.member)[0], &owed.to_member)
+            && (at_guest.iter().zip(&owed.to_guest)).all(|(all, part)| covers(all, part))
     }
 
     /// Whether each running peer has on disk all that it holds. Any that has not hurries to.

@@ -20,6 +20,7 @@ use tokio::{
 
 use super::{
     App, Rules,
+    peers::Owed,
     stage::{BUDGET, CHECK_EVERY, Stage},
 };
 use crate::{
@@ -196,6 +197,7 @@ impl<A: App> Apps<'_, A> {
     async fn converge(&mut self) -> Result<Agreement<A>, Violation> {
         let stage = self.run.stage;
         let (began, mut first) = (stage.now(), None::<Agreement<A>>);
+        let owed = self.owed();
         loop {
             let soonest = stage.now() + CHECK_EVERY.max((stage.now() - began) / 16);
             let next = (first.as_ref()).map_or(soonest, |first| soonest.max(first.at + STEADY));
@@ -206,7 +208,7 @@ impl<A: App> Apps<'_, A> {
             if waited < BUDGET / 2 && stage.world().unequal().is_some() {
                 continue;
             }
-            let amiss = match self.agreement() {
+            let amiss = match self.check_paid(&owed).and_then(|()| self.agreement()) {
                 Ok(latest) => match first.take() {
                     Some(first) if first.reads == latest.reads => return Ok(first),
                     _ => {
@@ -220,6 +222,24 @@ impl<A: App> Apps<'_, A> {
             if waited >= BUDGET {
                 return Err(amiss);
             }
+        }
+    }
+
+    fn owed(&self) -> Vec<Owed> {
+        let world = self.run.stage.world();
+        let pairs = world.wire.connections.keys().filter(|pair| world.setup.is_guest(pair.1));
+        pairs.map(|pair| world.owed(pair.0, pair.1)).collect()
+    }
+
+    /// A guest reads less than a member, so the two are compared by their dots.
+    fn check_paid(&self, owed: &[Owed]) -> Verdict {
+        let world = self.run.stage.world();
+        match owed.iter().find(|it| world.can_connect(it.member, it.guest) && !world.is_paid(it)) {
+            Some(Owed { member, guest, .. }) => {
+                let what = format!("and its member {member} lack writes of each other, {LATE}");
+                Err(Violation::by(*guest, Invariant::Convergence, what))
+            }
+            None => Ok(()),
         }
     }
 

@@ -263,7 +263,8 @@ impl Author<'_> {
                 self.act(at_once, guest, Act::Regrant(grant));
             }
             Mishap::Lie => {
-                let guest = self.guest();
+                let (guest, seed) = (self.guest(), self.rng.u64(..1_000_000));
+                self.act(at_once, guest, Act::LieTwice(seed));
                 for _ in 0..pick(&mut self.rng, &[3, 10, 30]) {
                     let (after, seed) = (self.up_to(1500), self.rng.u64(..1_000_000));
                     self.act(after, guest, Act::Lie(seed));

@@ -8,7 +8,7 @@ use super::World;
 use crate::{
     chaos::{draw::pick, judge::LIE, outcome::Verdict, step::PeerId},
     crdt::{
-        Author, Delta, Dot, DotSet, Entry, ExactState, Policy, Replica, Role, Run, SetId, Span,
+        Author, Delta, Dot, DotSet, Entry, ExactState, Policy, Replica, Right, Role, Run, SetId, Span,
         Stamp, Timestamp, Write, Writer,
     },
     sync::{Ask, AskId, Digest, Frame, Item, Maker, Message},
@@ -61,6 +61,27 @@ impl World {
                 .forged_answers
                 .extend(answer.map(|delta| (to, delta)));
         }
+        self.send_lie(guest, to, &message)
+    }
+
+    /// Each entry is one that the grant allows, so only the members together can tell.
+    pub(super) fn lie_twice(&mut self, guest: PeerId, seed: u64) -> Verdict {
+        let grant = self.subject.devices[guest.0].grant.clone().unwrap_or_default();
+        let name = ["s", "t", "k"].into_iter().find(|name| grant.right(name) >= Some(Right::Add));
+        let set = name.unwrap_or("s").parse().expect("a letter names a set");
+        let members: Vec<_> = self.machines[guest.0].links.keys().copied().collect();
+        for to in members {
+            let mut replica = Replica::new(Writer::new(0));
+            replica.set_author(&self.author(guest), !seed);
+            let delta = replica.add(&set, [LIE, &to.0.to_le_bytes()].concat());
+            let delta = delta.expect("an empty replica takes it");
+            self.judge.lied(guest, &delta);
+            self.send_lie(guest, to, &Message::Push(Maker::Sender, delta.into()))?;
+        }
+        Ok(())
+    }
+
+    fn send_lie(&mut self, guest: PeerId, to: PeerId, message: &Message) -> Verdict {
         let frame = message.encode().map(|bytes| Frame { bytes, number: 0 });
         frame.map_or(Ok(()), |frame| self.send(guest, to, frame))
     }

@@ -32,6 +32,7 @@ impl World {
             }
             Act::Regrant(grant) => self.regrant(peer, grant)?,
             Act::Lie(seed) => self.lie(peer, *seed)?,
+            Act::LieTwice(seed) => self.lie_twice(peer, *seed)?,
             Act::Clock(_) => self.read_clock(peer)?,
             Act::Mute(_) | Act::Crash | Act::Start | Act::FailCommit | Act::Do(_) => {}
         }

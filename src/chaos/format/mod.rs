@@ -247,7 +247,7 @@ impl Reader {
         };
         if let Step::At(
             _,
-            Act::Write(_) | Act::Wait | Act::LoseRoster | Act::Regrant(_) | Act::Lie(_),
+            Act::Write(_) | Act::Wait | Act::LoseRoster | Act::Regrant(_) | Act::Lie(_) | Act::LieTwice(_),
         ) = step
             && self.tested != Tested::Sync
         {
@@ -256,7 +256,7 @@ impl Reader {
                 self.tested
             ));
         }
-        if let Step::At(peer, Act::Regrant(_) | Act::Lie(_)) = step
+        if let Step::At(peer, Act::Regrant(_) | Act::Lie(_) | Act::LieTwice(_)) = step
             && peer.0 < self.first_guest
         {
             return Err(format!("{peer} is a member, and only a guest can do that"));
@@ -311,6 +311,7 @@ impl Reader {
             ["fail-commit"] => Act::FailCommit,
             ["regrant", word] => Act::Regrant(grant(word)?),
             ["lie", seed] => Act::Lie(number(seed, 0..=u64::MAX)?),
+            ["lie-twice", seed] => Act::LieTwice(number(seed, 0..=u64::MAX)?),
             ["clock", skew] => Act::Clock(match skew.split_at_checked(1) {
                 Some(("+", by)) => Skew::Ahead(time(by, SPANS)?),
                 Some(("-", by)) => Skew::Behind(time(by, SPANS)?),

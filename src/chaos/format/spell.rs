@@ -87,6 +87,7 @@ impl Display for Act {
             Self::LoseRoster => f.write_str("lose-roster"),
             Self::Regrant(grant) => write!(f, "regrant {}", spell_grant(grant)),
             Self::Lie(seed) => write!(f, "lie {seed}"),
+            Self::LieTwice(seed) => write!(f, "lie-twice {seed}"),
             Self::FailCommit => f.write_str("fail-commit"),
             Self::Clock(Skew::Ahead(by)) => write!(f, "clock +{}", spell(*by)),
             Self::Clock(Skew::Behind(by)) => write!(f, "clock -{}", spell(*by)),

@@ -42,8 +42,11 @@ impl<S: Subject> World<S> {
     }
 
     pub fn take(&mut self, step: &Step) -> Verdict {
-        if matches!(step, Step::At(peer, _) if self.machines[peer.0].killed) {
-            return Ok(());
+        match *step {
+            Step::At(peer, _) if self.machines[peer.0].killed => return Ok(()),
+            // A store that names a grant opens for no other key.
+            Step::At(peer, Act::Clone(of)) if self.setup.is_guest(peer.max(of)) => return Ok(()),
+            _ => {}
         }
         if let Some(mishap) = step.mishap() {
             *self.stats.mishaps.entry(mishap).or_default() += 1;
@@ -89,8 +92,6 @@ impl<S: Subject> World<S> {
             Act::Restore => {
                 return self.swap_disk(peer, act, |world| world.machines[peer.0].backup.clone());
             }
-            // A store that names a grant opens for no other key.
-            Act::Clone(source) if self.setup.is_guest(peer.max(*source)) => return Ok(()),
             Act::Clone(source) => {
                 return self.swap_disk(peer, act, |world| world.machines[source.0].disk.clone());
             }
