@@ -214,9 +214,15 @@ impl World {
         let key_id = self.subject.identities[guest.0].author().key_id;
         let own = self.peek(guest, |engine| {
             let dots = engine.replica().entries().map(|(dot, _)| dot);
-            dots.filter(|dot| engine.replica().is_of_key(dot.writer, &key_id)).collect()
+            dots.filter(|dot| engine.replica().is_of_key(dot.writer, &key_id))
+                .collect()
         });
-        Owed { member, guest, to_guest: self.knowledge(member), to_member: own.unwrap_or_default() }
+        Owed {
+            member,
+            guest,
+            to_guest: self.knowledge(member),
+            to_member: own.unwrap_or_default(),
+        }
     }
 
     pub(super) fn is_paid(&self, owed: &Owed) -> bool {

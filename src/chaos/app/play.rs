@@ -227,14 +227,21 @@ impl<A: App> Apps<'_, A> {
 
     fn owed(&self) -> Vec<Owed> {
         let world = self.run.stage.world();
-        let pairs = world.wire.connections.keys().filter(|pair| world.setup.is_guest(pair.1));
+        let pairs = world
+            .wire
+            .connections
+            .keys()
+            .filter(|pair| world.setup.is_guest(pair.1));
         pairs.map(|pair| world.owed(pair.0, pair.1)).collect()
     }
 
     /// A guest reads less than a member, so the two are compared by their dots.
     fn check_paid(&self, owed: &[Owed]) -> Verdict {
         let world = self.run.stage.world();
-        match owed.iter().find(|it| world.can_connect(it.member, it.guest) && !world.is_paid(it)) {
+        match owed
+            .iter()
+            .find(|it| world.can_connect(it.member, it.guest) && !world.is_paid(it))
+        {
             Some(Owed { member, guest, .. }) => {
                 let what = format!("and its member {member} lack writes of each other, {LATE}");
                 Err(Violation::by(*guest, Invariant::Convergence, what))

@@ -8,8 +8,8 @@ use super::World;
 use crate::{
     chaos::{draw::pick, judge::LIE, outcome::Verdict, step::PeerId},
     crdt::{
-        Author, Delta, Dot, DotSet, Entry, ExactState, Policy, Replica, Right, Role, Run, SetId, Span,
-        Stamp, Timestamp, Write, Writer,
+        Author, Delta, Dot, DotSet, Entry, ExactState, Policy, Replica, Right, Role, Run, SetId,
+        Span, Stamp, Timestamp, Write, Writer,
     },
     sync::{Ask, AskId, Digest, Frame, Item, Maker, Message},
 };
@@ -66,8 +66,13 @@ impl World {
 
     /// Each entry is one that the grant allows, so only the members together can tell.
     pub(super) fn lie_twice(&mut self, guest: PeerId, seed: u64) -> Verdict {
-        let grant = self.subject.devices[guest.0].grant.clone().unwrap_or_default();
-        let name = ["s", "t", "k"].into_iter().find(|name| grant.right(name) >= Some(Right::Add));
+        let grant = self.subject.devices[guest.0]
+            .grant
+            .clone()
+            .unwrap_or_default();
+        let name = ["s", "t", "k"]
+            .into_iter()
+            .find(|name| grant.right(name) >= Some(Right::Add));
         let set = name.unwrap_or("s").parse().expect("a letter names a set");
         let members: Vec<_> = self.machines[guest.0].links.keys().copied().collect();
         for to in members {

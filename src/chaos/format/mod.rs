@@ -247,7 +247,12 @@ impl Reader {
         };
         if let Step::At(
             _,
-            Act::Write(_) | Act::Wait | Act::LoseRoster | Act::Regrant(_) | Act::Lie(_) | Act::LieTwice(_),
+            Act::Write(_)
+            | Act::Wait
+            | Act::LoseRoster
+            | Act::Regrant(_)
+            | Act::Lie(_)
+            | Act::LieTwice(_),
         ) = step
             && self.tested != Tested::Sync
         {
