@@ -66,7 +66,7 @@ pub fn troubles(status: &StatusReply) -> Vec<String> {
     }
     if status.taken_back > 0 {
         troubles.push(format!(
-            "members took back {} of this guest, for being beyond its quota or its grant",
+            "members refused {} of this guest, for being beyond its quota or its grant",
             count(status.taken_back, "entry")
         ));
     }

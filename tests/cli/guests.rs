@@ -145,7 +145,7 @@ fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
     firsts_peer.stop();
     let _seconds_peer = copies[1].serve(&[]);
     eventually("both say so", || {
-        copies[1].ok(&["status"]).contains("took back 2 entries")
+        copies[1].ok(&["status"]).contains("refused 2 entries")
             && admin.ok(&["status"]).contains("g: refused 2 writes")
     });
     assert_eq!(admin.list("bans"), ["a", "b"]);
