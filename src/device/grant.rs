@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::crdt::{self, InvalidSetId, Policy, Right, SetId};
+use crate::crdt::{InvalidSetId, Policy, Right, SetId};
 
 /// The sets and maps that a guest may use, by name, and how many entries it may have in them.
 ///
@@ -102,7 +102,7 @@ impl Grant {
     /// Equal grants have equal bytes.
     #[cfg(any(test, feature = "peer-base"))]
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        crdt::encode(self)
+        crate::crdt::encode(self)
     }
 }
 
@@ -162,7 +162,10 @@ mod tests {
         let rights = ["bans", "bans2", "a"].map(|name| grant.right(name));
         assert_eq!(rights, [Some(Right::Add), Some(Right::Read), None]);
         assert_eq!(grant.to_bytes(), b"\x01\x02b*\x01\x04bans\x00\xac\x02");
-        assert_eq!(crdt::decode_whole(&grant.to_bytes()), Ok(grant.clone()));
+        assert_eq!(
+            crate::crdt::decode_whole(&grant.to_bytes()),
+            Ok(grant.clone())
+        );
         assert!(grant.with(Right::Read, "bans:map").is_err());
     }
 }

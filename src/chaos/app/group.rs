@@ -6,7 +6,6 @@ use tokio::time::timeout;
 
 use super::stage::Stage;
 use crate::{
-    FaultSpec, Grant, Peer,
     chaos::{
         Stats, Violation,
         plan::check_faults,
@@ -14,6 +13,9 @@ use crate::{
         step::{Act, PeerId, Skew, Step},
         trial::or_panic,
     },
+    device::Grant,
+    faults::FaultSpec,
+    peer::Peer,
 };
 
 /// The choices for a test that steers a [`Group`] of real peers by hand.

@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::group::{Group, Simulation};
 use super::{History, Rng, Trial, kinds::Tested, protocol::Check};
-use crate::{Grant, Peer};
+use crate::{device::Grant, peer::Peer};
 
 /// Your app on one device, for a [`Trial`].
 ///

@@ -7,7 +7,6 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::host::Host;
 use crate::{
-    Peer,
     chaos::{
         Invariant, Stats, Trace, Violation,
         captions::Writers,
@@ -18,6 +17,7 @@ use crate::{
     },
     crdt::{DotSet, Replica},
     net::DeviceReport,
+    peer::Peer,
     store,
     sync::{Engine, Guest, LinkId, Now, Settings},
     trust::Identity,

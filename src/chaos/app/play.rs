@@ -24,7 +24,6 @@ use super::{
     stage::{BUDGET, CHECK_EVERY, Stage},
 };
 use crate::{
-    Peer,
     chaos::{
         History, Invariant, MomentKind, Outcome, Schedule, Ticket, Trace, Violation,
         outcome::Verdict,
@@ -32,6 +31,7 @@ use crate::{
         step::{Act, PeerId, Skew, Step, Timed},
         world::caught,
     },
+    peer::Peer,
     words::shortened,
 };
 

@@ -8,12 +8,12 @@ use std::{
 };
 
 use crate::{
-    Builder, Error, Invite, Peer,
     chaos::{Stats, step::PeerId},
     crdt::{Replica, Timestamp, Writer},
     faults::FaultSpec,
+    peer::{Builder, Error, Peer},
     store::{Owner, Store},
-    trust::GroupId,
+    trust::{GroupId, Invite},
 };
 
 const READS_OF_A_STORE: usize = 100;

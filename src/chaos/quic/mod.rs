@@ -20,9 +20,9 @@ use super::{
     step::{Act, Batch, PeerId, Step, Timed},
 };
 use crate::{
-    Peer,
     crdt::{Member, SetId},
     faults::FaultSpec,
+    peer::Peer,
 };
 
 /// How long convergence may take, and a wait. The machine may be busy.

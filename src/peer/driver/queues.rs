@@ -82,7 +82,12 @@ impl Queues {
         for run in batch.keys.chunk_by(|a, b| a.map == b.map) {
             if self.is_wanted(Some(run[0].map.as_ref())) {
                 let part = parts.entry(run[0].map.as_ref()).or_insert_with(empty);
-                part.keys.extend_from_slice(run);
+                // Only a feed tells of previous values, and they would fill a watcher's queue.
+                let bare = |change: &MapChange| MapChange {
+                    previous: None,
+                    ..change.clone()
+                };
+                part.keys.extend(run.iter().map(bare));
             }
         }
         for (set, part) in parts {
