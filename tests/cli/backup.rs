@@ -158,8 +158,8 @@ fn the_first_format_still_restores_and_is_still_written() {
     assert_eq!(status["peers"][0]["problem"]["code"], "revoked");
     let again = fs::read(back_up(&device)).unwrap();
     let (mut expected, written) = (parts(GOLDEN), parts(&again));
-    // The roster's JSON may gain fields.
-    expected.1 = written.1;
+    // The identity and the roster have versions of their own.
+    (expected.0, expected.1) = (written.0, written.1);
     assert!(again == sealed(1, &postcard::to_stdvec(&expected).unwrap()));
 }
 

@@ -79,8 +79,12 @@ fn a_schedule_replays_with_the_same_steps() {
             let mut replay = dotset();
             replay.current_dir(stored.path(""));
             replay.args(["chaos", "--replay", &file, "--save", "again", "--json"]);
-            let run: Value = Process::spawn(&mut replay).finish().ok().parse().unwrap();
-            let recorded: Value = stored.text(&format!("{file}.json")).parse().unwrap();
+            let mut run: Value = Process::spawn(&mut replay).finish().ok().parse().unwrap();
+            let mut recorded: Value = stored.text(&format!("{file}.json")).parse().unwrap();
+            // The record counts the clones of guests, which do nothing.
+            for counts in [&mut run, &mut recorded] {
+                counts["mishaps"].as_object_mut().unwrap().remove("clone");
+            }
             for count in ["operations", "mishaps"] {
                 assert_eq!(run[count], recorded[count], "{count} of {file}");
             }

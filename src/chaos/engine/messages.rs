@@ -5,8 +5,11 @@ use std::sync::Arc;
 use super::World;
 use crate::{
     chaos::{
-        Flaw, Invariant, Violation, captions::delta_of, outcome::Verdict, step::PeerId,
-        world::Flight,
+        Flaw, Invariant, Violation,
+        captions::delta_of,
+        outcome::Verdict,
+        step::PeerId,
+        world::{Flight, Pair},
     },
     crdt::Delta,
     sync::{CLOCK_TOLERANCE, Frame, Message},
@@ -86,9 +89,10 @@ impl World {
     }
 
     fn check_clock_report(&self, peer: PeerId, other: PeerId) -> Verdict {
-        let status = self
-            .peek(peer, |engine| engine.link_status(&self.names[other.0]))
-            .flatten();
+        // A dead link may hold what a liar said before its fresh start.
+        let is_open = self.wire.connections.contains_key(&Pair::of(peer, other));
+        let status = self.peek(peer, |engine| engine.link_status(&self.names[other.0]));
+        let status = status.flatten().filter(|_| is_open);
         let error = status.and_then(|status| Some(status.clock?.distance(self.true_time())));
         match error.filter(|_| !self.machines[other.0].was_skewed && !self.judge.has_lied(other)) {
             Some(error) if error > CLOCK_TOLERANCE => {

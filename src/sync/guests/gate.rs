@@ -181,6 +181,9 @@ impl<'a> Gate<'a> {
             && self.passed.usage.births < MAX_BIRTHS
         {
             self.passed.usage.births += 1;
+            for (_, entry) in self.replica.live_entries(Span::of_writer(dot.writer)) {
+                *self.passed.usage.of(entry, self.now) += 1;
+            }
             self.born.push(dot.writer);
             self.live.push((dot, entry.clone()));
             self.taken_to = Some(dot.next());
