@@ -33,6 +33,6 @@
 //! ```
 
 pub use crate::sync::{
-    Changes, Commit, Engine, Event, Guest, LinkId, LinkStatus, Now, Origin, Refusals, Settings,
-    Ticket, WaitId, WaitProgress,
+    CatchUp, Changes, Commit, Engine, Event, Guest, Holdback, LinkId, LinkStatus, Now, Origin,
+    Refusals, Settings, Ticket, WaitId, WaitProgress,
 };

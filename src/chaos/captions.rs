@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::step::PeerId;
-use crate::{
-    crdt::{Delta, Dot, Writer},
-    sync::Message,
-};
+use crate::crdt::{Delta, Dot, Writer};
 
 const MOST_DOTS: usize = 8;
 
@@ -47,15 +44,12 @@ impl Writers {
 
     pub fn of_delta(&self, delta: &Delta) -> Vec<String> {
         let live = delta.live().map(|(dot, _)| (dot, true));
-        let removed = delta.removed().runs().iter().flat_map(|run| run.dots());
+        let removed = delta
+            .removed()
+            .runs()
+            .iter()
+            .filter_map(|run| run.without_names())
+            .flat_map(|run| run.dots());
         self.signed(live.chain(removed.map(|dot| (dot, false))))
-    }
-}
-
-pub(super) fn delta_of(message: &Message) -> Option<&Delta> {
-    match message {
-        Message::Push(_, delta) => Some(delta),
-        Message::Answer(answer) => Some(&answer.delta),
-        _ => None,
     }
 }

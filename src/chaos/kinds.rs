@@ -70,7 +70,7 @@ named! {
         Clock = "clock",
         /// A peer starts again knowing of no other device, often with a wrong clock.
         LostRoster = "lost-roster",
-        /// A guest's key is replaced by one with another grant, and it starts from an empty disk.
+        /// A guest's key is replaced by one with another grant, and it keeps only its unsent writes.
         Regrant = "regrant",
         /// A guest sends forged messages of every kind.
         Lie = "lie",
@@ -94,11 +94,11 @@ named! {
         BorrowName = "borrow-name",
         /// A guest with the right to add retires the entries of others, in its own copy.
         GuestRetiresOthers = "guest-retires-others",
-        /// Members cannot tell a guest's keys apart.
+        /// Members take the dots of a guest's earlier keys with no proof that it had them.
         DotsByName = "dots-by-name",
         /// A member takes a guest's word that a dot which it has not seen is removed.
         TakeUnseenRemovals = "take-unseen-removals",
-        /// A guest keeps its disk when its grant changes.
+        /// A guest keeps all its disk when its grant changes.
         KeepStore = "keep-store",
         /// Of two entries under one guest's dot, a member keeps the first.
         KeepFirstEntry = "keep-first-entry",
@@ -110,6 +110,24 @@ named! {
         NoDisk = "no-disk",
         /// The first peer writes every few seconds, unasked and for ever.
         WriteWhenIdle = "write-when-idle",
+        /// Pushes have no names, so each is applied as it comes.
+        UnnamedPushes = "unnamed-pushes",
+        /// A name that a digest tells of is taken as seen.
+        NamesFromDigests = "names-from-digests",
+        /// A peer that starts again has lost its heads.
+        ForgetHeads = "forget-heads",
+        /// A push waits only for its own writer's earlier ones.
+        NoParking = "no-parking",
+        /// Each Ask is answered from the latest state.
+        NoSnapshot = "no-snapshot",
+        /// Each Answer is applied as it comes.
+        NoStaging = "no-staging",
+        /// What a broken pass staged is kept for the next, whatever that one's snapshot has seen.
+        KeepAnyStaging = "keep-any-staging",
+        /// A member takes a guest's writes without waiting for what the guest had seen.
+        SkipGuestsHeads = "skip-guests-heads",
+        /// A member takes a guest's batch though an earlier one was lost.
+        SkipGuestsBatches = "skip-guests-batches",
     }
 }
 
@@ -142,7 +160,7 @@ named! {
         Conduct = "conduct",
         /// A slow link is sent no second copy of what it still carries, and is not taken for a wrong clock.
         SlowLinks = "slow-links",
-        /// A key that nobody removed, and that has no deadline, never goes missing.
+        /// A key or member that nobody removed never goes missing, and a key never shows an older value again.
         KeysStay = "keys-stay",
         /// Each entry has the author, time and note of its write, and no stamp outlives its entries.
         Provenance = "provenance",
@@ -156,6 +174,8 @@ named! {
         Check = "check",
         /// No member takes entries from a guest beyond its quota.
         Quota = "quota",
+        /// A peer shows a batch whole or not at all, and never before what its writer had seen.
+        WholeBatches = "whole-batches",
     }
 }
 
@@ -211,6 +231,8 @@ impl Flaw {
                 | Self::TakeUnseenRemovals
                 | Self::KeepStore
                 | Self::KeepFirstEntry
+                | Self::SkipGuestsHeads
+                | Self::SkipGuestsBatches
                 | Self::NoQuota
                 | Self::WithholdWrites
         )

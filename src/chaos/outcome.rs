@@ -98,7 +98,7 @@ pub struct Stats {
     pub control_bytes: u64,
     /// Names of pushes that were sent in their place, in a group with a tree.
     pub announced: u64,
-    /// Times that such a push was missed, and asked for.
+    /// Times that pushes were missed, and asked for.
     pub asked_for: u64,
     /// What the faults did to them. `blocked` counts those lost to partitions and crashes too.
     pub faults: FaultCounts,
@@ -118,14 +118,10 @@ pub struct Stats {
     pub most_connections: u64,
     /// Times that a peer retired an expired entry.
     pub expired: u64,
-    /// Times that a member went missing at a peer, though nobody had removed it or given it a deadline.
-    pub vanished: u64,
-    /// Times that such a key went missing, after a pass that could not close, or one from a guest.
-    pub keys_vanished: u64,
-    /// Times that a peer started without such a key, since its own disk had gone back.
+    /// Batches of guests that a member took without their past, after waiting in vain for that.
+    pub out_of_order: u64,
+    /// Times that a peer started without a key that nobody had removed, since its own disk had gone back.
     pub keys_rolled_back: u64,
-    /// Times that a key showed a value, though the peer knew of a put that had replaced it.
-    pub older_values: u64,
     /// Stamps and entries that outlived each other at a peer, since a dot or its removal was lost.
     pub stranded_stamps: u64,
     /// Entries and removals of guests that a member refused.
@@ -134,8 +130,6 @@ pub struct Stats {
     pub equal_views: u64,
     /// Guests that ended with more than their views, since they lied or the members lost their disks.
     pub guests_ahead: u64,
-    /// Passes that applied their removals before they had every entry.
-    pub unclosed_passes: u64,
     /// Runs in which all the running peers could reach each other at the end, and came to agree.
     pub converged_runs: u64,
     /// Runs in which kills left the group in pieces, so that only each piece had to agree.
@@ -165,16 +159,16 @@ impl Stats {
         self.messages += 1;
         self.bytes += bytes;
         match message {
-            Message::Push(..) => {}
+            Message::Push(_) | Message::Offer(_) => {}
             Message::Ask(_) | Message::Answer(_) => self.repair_bytes += bytes,
             _ => self.control_bytes += bytes,
         }
         match message {
             Message::Tree(TreeMessage::Have(names)) => self.announced += names.len() as u64,
-            Message::Tree(TreeMessage::Want(names)) => self.asked_for += names.len() as u64,
+            Message::Want(names) => self.asked_for += names.len() as u64,
             Message::Digest(_)
             | Message::Neighbours(_)
-            | Message::TakenBack(_)
+            | Message::Refused(_)
             | Message::Tree(_) => return true,
             _ => {}
         }
@@ -205,15 +199,12 @@ impl AddAssign for Stats {
         self.most_hops = self.most_hops.max(other.most_hops);
         self.most_connections = self.most_connections.max(other.most_connections);
         self.expired += other.expired;
-        self.vanished += other.vanished;
-        self.keys_vanished += other.keys_vanished;
+        self.out_of_order += other.out_of_order;
         self.keys_rolled_back += other.keys_rolled_back;
-        self.older_values += other.older_values;
         self.stranded_stamps += other.stranded_stamps;
         self.refused += other.refused;
         self.equal_views += other.equal_views;
         self.guests_ahead += other.guests_ahead;
-        self.unclosed_passes += other.unclosed_passes;
         self.converged_runs += other.converged_runs;
         self.split_runs += other.split_runs;
         self.uncompared_runs += other.uncompared_runs;

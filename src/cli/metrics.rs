@@ -134,8 +134,6 @@ const COUNTERS: &[Metric<Status, u64>] = &[
     ("sent_bytes", "Bytes of sync messages sent.", |status| status.bytes_sent),
     ("received_bytes", "Bytes of sync messages received.", |status| status.bytes_received),
     ("conflicts", "Times that two entries claimed one dot.", |status| status.conflicts),
-    ("unclosed_passes", "Times that repair applied removals before it had every entry.",
-        |status| status.unclosed_passes),
 ];
 
 /// A device is left out where its value is `None`.

@@ -96,7 +96,7 @@ impl Block {
     }
 }
 
-fn runs_of(Dot { writer, counter }: Dot, mut bits: u64) -> impl Iterator<Item = Run> {
+pub(super) fn runs_of(Dot { writer, counter }: Dot, mut bits: u64) -> impl Iterator<Item = Run> {
     iter::from_fn(move || {
         let start = (bits != 0).then(|| bits.trailing_zeros())?;
         let end = start + (bits >> start).trailing_ones();
@@ -247,10 +247,15 @@ impl Blocks {
 
     /// The blocks that may have dots of `span`, in order.
     pub fn overlapping(&self, span: Span) -> impl Iterator<Item = &Block> {
+        self.hashed(span).map(|(block, _)| block)
+    }
+
+    /// The same, each with the sum of its entries' hashes.
+    pub fn hashed(&self, span: Span) -> impl Iterator<Item = (&Block, HashSum)> {
         let items = self.order.iter_from(block_start(span.start));
         items
             .take_while(move |item| item.key < span.end)
-            .map(|item| &self.blocks[item.value as usize])
+            .map(|item| (&self.blocks[item.value as usize], item.hash))
     }
 
     /// The block at `first` has become full, or stopped being so. No entry has the last counter,

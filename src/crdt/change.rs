@@ -107,20 +107,23 @@ impl Merged {
             new: new.copied().collect(),
             ..Self::default()
         };
-        for part in parts {
-            whole.changes.extend(part.changes);
-            whole.map_changes.extend(part.map_changes);
-            if let Some(moves) = part.moves {
-                whole.moves.get_or_insert_default().extend(*moves);
-            }
-            whole.conflicts += part.conflicts;
-        }
+        parts.into_iter().for_each(|part| whole.append(part));
         whole.keep_net();
         whole
     }
 
-    pub(crate) fn into_changes(self) -> (impl Iterator<Item = Change>, Vec<MapChange>) {
-        (self.changes.into_iter(), self.map_changes)
+    /// Adds all of a later merge but its dots. The changes are no longer net.
+    pub(super) fn append(&mut self, later: Self) {
+        self.changes.extend(later.changes);
+        self.map_changes.extend(later.map_changes);
+        if let Some(moves) = later.moves {
+            self.moves.get_or_insert_default().extend(*moves);
+        }
+        self.conflicts += later.conflicts;
+    }
+
+    pub(crate) fn into_changes(self) -> (Changes, Vec<MapChange>) {
+        (self.changes, self.map_changes)
     }
 
     /// Keeps the set's size right, and notes what a watcher should hear of `entry`'s member.

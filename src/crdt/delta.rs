@@ -178,16 +178,6 @@ impl Packer {
         fits
     }
 
-    /// Adds one write, whole, unless it does not fit.
-    pub fn push_write(&mut self, write: &Delta) -> bool {
-        let fits = self.reserve(Self::cost(self.live.last(), write));
-        if fits {
-            self.live.extend(write.live.iter().cloned());
-            self.removed.extend_from_slice(write.removed.runs());
-        }
-        fits
-    }
-
     pub fn finish(self) -> Delta {
         Delta::sorted(self.live).with_removed(self.removed.into_iter().collect())
     }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::BLOCK_LEN;
+
 /// The author of a sequence of dots: 64 random bits.
 ///
 /// Draw one afresh each time a replica is opened, and never continue an old one. That is why a
@@ -101,6 +103,15 @@ impl Run {
         Span {
             start: self.first(),
             end: Dot::new(self.writer, self.end),
+        }
+    }
+
+    /// This run, widened to the blocks that it touches.
+    pub(crate) fn whole_blocks(self) -> Self {
+        Self {
+            start: self.start - self.start % BLOCK_LEN,
+            end: (self.end.checked_next_multiple_of(BLOCK_LEN)).unwrap_or(u64::MAX),
+            ..self
         }
     }
 

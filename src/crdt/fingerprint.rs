@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
-use super::{Delta, Dot, Entry, Run};
+use super::{Dot, Entry, Run};
 
 /// 128 bits that are equal when two replicas hold the same state, however they came by it.
 ///
@@ -34,14 +34,14 @@ impl HashSum {
     }
 }
 
-impl Delta {
-    /// 64 bits that depend on the content alone, and not on how it is encoded.
-    pub(crate) fn short_hash(&self) -> u64 {
-        let live = self
-            .live()
-            .map(|(dot, entry)| HashSum::of_entry(dot, entry));
-        let removed = self.removed.runs().iter().copied().map(HashSum::of_seen);
-        live.chain(removed).sum::<HashSum>().0 as u64
+impl Fingerprint {
+    /// That of two states together, if they share no dot.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self(self.0.wrapping_add(other.0))
+    }
+
+    pub(crate) fn minus(self, part: Self) -> Self {
+        Self(self.0.wrapping_sub(part.0))
     }
 }
 

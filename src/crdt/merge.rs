@@ -55,9 +55,14 @@ impl Replica {
 
     /// Counts `run` as seen, and so as removed where it is not live. For loading a stored state.
     pub(crate) fn mark_seen(&mut self, run: Run) {
-        self.see(run);
-        // A stored state may hold a stamp whose entries are all removed.
-        self.retire_stamps_of(run, &mut Progress::default());
+        if let Some(names) = run.names() {
+            self.see_names(names);
+        }
+        if let Some(run) = run.without_names() {
+            self.see(run);
+            // A stored state may hold a stamp whose entries are all removed.
+            self.retire_stamps_of(run, &mut Progress::default());
+        }
     }
 
     fn see(&mut self, run: Run) {

@@ -1,7 +1,8 @@
 //! A replica's state by ranges of dots, which is what repair and storage work with.
 
 use super::{
-    Dot, DotSet, Fingerprint, Packer, Replica, Run, Span, WireDots, blocks::block_start,
+    Dot, DotSet, Entry, Filter, Fingerprint, Packer, Replica, Run, Seen, Span, WireDots,
+    blocks::{Blocks, block_start},
     fingerprint::HashSum,
 };
 
@@ -12,10 +13,64 @@ pub(crate) struct ExactState {
     pub removed: DotSet,
 }
 
-impl Replica {
+/// A replica's dots at one moment. It shares the entries, and has no index.
+pub(crate) struct Frozen {
+    seen: Seen,
+    live: Blocks,
+}
+
+impl Frozen {
+    pub fn ranges(&self) -> Ranges<'_> {
+        Ranges {
+            seen: &self.seen,
+            live: &self.live,
+            filter: None,
+        }
+    }
+}
+
+/// The dots of a replica or of a frozen one, perhaps as a filter shows them.
+#[derive(Clone, Copy)]
+pub(crate) struct Ranges<'a> {
+    seen: &'a Seen,
+    live: &'a Blocks,
+    filter: Option<&'a Filter>,
+}
+
+impl<'a> Ranges<'a> {
+    pub fn through(self, filter: Option<&'a Filter>) -> Self {
+        Self { filter, ..self }
+    }
+
+    pub fn fingerprint(self) -> Fingerprint {
+        let live = self
+            .filter
+            .map_or(self.live.order().total(), |it| it.blocks.total());
+        (live.hash + self.seen.runs().total().hash).into()
+    }
+
+    pub fn live_count(self) -> usize {
+        self.filter.map_or(self.live.len(), |filter| filter.len)
+    }
+
+    pub fn seen_in(self, span: Span) -> impl Iterator<Item = Run> {
+        self.seen.within(span)
+    }
+
+    pub fn live_in(self, span: Span) -> impl Iterator<Item = Run> {
+        let all = self.filter.is_none().then(|| self.live.runs(span));
+        let shown = self.filter.map(|filter| filter.runs(span));
+        all.into_iter().flatten().chain(shown.into_iter().flatten())
+    }
+
+    fn entries(self, span: Span) -> impl Iterator<Item = (Dot, &'a Entry)> {
+        self.live_in(span)
+            .flat_map(move |run| self.live.entries(run.span()))
+    }
+
     /// The fingerprint of each of `spans`, in logarithmic time.
-    pub(crate) fn fingerprints(
-        &self,
+    pub fn fingerprints(
+        self,
         spans: impl Iterator<Item = Span>,
     ) -> impl Iterator<Item = Fingerprint> {
         let mut previous = (Span::ALL.start, HashSum::default());
@@ -30,13 +85,17 @@ impl Replica {
         })
     }
 
-    fn hash_before(&self, dot: Dot) -> HashSum {
+    fn hash_before(self, dot: Dot) -> HashSum {
         let block = block_start(dot);
-        let partial = self.live.entries(Span {
+        let partial = self.entries(Span {
             start: block,
             end: dot,
         });
-        self.live.order().before(block).hash
+        let earlier = match self.filter {
+            Some(filter) => filter.blocks.before(block),
+            None => self.live.order().before(block),
+        };
+        earlier.hash
             + partial
                 .map(|(dot, entry)| HashSum::of_entry(dot, entry))
                 .sum()
@@ -44,11 +103,16 @@ impl Replica {
     }
 
     /// Cuts `span` into at most `parts` spans that hold about as much each.
-    pub(crate) fn cut(&self, span: Span, parts: usize) -> Vec<Span> {
-        let points = if self.live.order().count_in(span) >= self.seen.runs().count_in(span) {
-            self.live.order().cut_points(span, parts)
-        } else {
-            self.seen.runs().cut_points(span, parts)
+    pub fn cut(self, span: Span, parts: usize) -> Vec<Span> {
+        let runs = self.seen.runs().count_in(span);
+        let points = match self.filter {
+            Some(Filter { blocks, .. }) if blocks.count_in(span) >= runs => {
+                blocks.cut_points(span, parts)
+            }
+            None if self.live.order().count_in(span) >= runs => {
+                self.live.order().cut_points(span, parts)
+            }
+            _ => self.seen.runs().cut_points(span, parts),
         };
         let starts = [span.start].into_iter().chain(points.iter().copied());
         starts
@@ -58,7 +122,7 @@ impl Replica {
     }
 
     /// The state of `span`, if it can be told in `max_bytes`. It gives up early if not.
-    pub(crate) fn exact_state(&self, span: Span, max_bytes: usize) -> Option<ExactState> {
+    pub fn exact_state(self, span: Span, max_bytes: usize) -> Option<ExactState> {
         // A run takes two bytes or more, unless the dots are few enough for a bitmap.
         let max_runs = max_bytes / 2;
         if self.seen.runs().count_in(span) > max_runs {
@@ -78,7 +142,7 @@ impl Replica {
         let removed: DotSet = seen
             .runs()
             .iter()
-            .flat_map(|&run| self.removed_in(run))
+            .flat_map(|&run| run.without(self.live_in(run.span())))
             .take(max_runs + 1)
             .collect();
         let size = || super::encode(&(WireDots::from(&seen), WireDots::from(&removed))).len();
@@ -88,20 +152,14 @@ impl Replica {
 
     /// Packs what a replica in the state `theirs` lacks of `span`, in dot order. If the packer
     /// fills up, returns the first dot that was left out.
-    pub(crate) fn pack_missing(
-        &self,
-        span: Span,
-        theirs: &ExactState,
-        packer: &mut Packer,
-    ) -> Option<Dot> {
-        // A closing Ask calls nearly all dots removed, and must not cost a walk over them.
+    pub fn pack_missing(self, span: Span, theirs: &ExactState, packer: &mut Packer) -> Option<Dot> {
         for seen in (self.seen.within(span)).flat_map(|run| theirs.removed.missing(run)) {
             let mut start = seen.start;
             let last = Run {
                 start: seen.end,
                 ..seen
             };
-            for live in self.live.runs(seen.span()).chain([last]) {
+            for live in self.live_in(seen.span()).chain([last]) {
                 let removed = Run {
                     start,
                     end: live.start,
@@ -124,9 +182,27 @@ impl Replica {
     }
 
     /// Packs the live entries of `span`. If the packer fills up, returns the first dot left out.
-    pub(crate) fn pack_entries(&self, span: Span, packer: &mut Packer) -> Option<Dot> {
-        self.entries_in(span)
-            .find_map(|(dot, entry)| (!packer.push_live(dot, entry)).then_some(dot))
+    pub fn pack_entries(self, span: Span, packer: &mut Packer) -> Option<Dot> {
+        self.entries(span)
+            .find_map(|(dot, entry)| (!packer.push_live(dot, entry.clone())).then_some(dot))
+    }
+}
+
+impl Replica {
+    pub(crate) fn ranges(&self) -> Ranges<'_> {
+        Ranges {
+            seen: &self.seen,
+            live: &self.live,
+            filter: None,
+        }
+    }
+
+    /// It takes time in step with the blocks and the runs, and not with the entries.
+    pub(crate) fn freeze(&self) -> Frozen {
+        Frozen {
+            seen: self.seen.clone(),
+            live: self.live.clone(),
+        }
     }
 
     pub(crate) fn seen_in(&self, span: Span) -> impl Iterator<Item = Run> {

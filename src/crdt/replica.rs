@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Delta, Dot, Entry, Fingerprint, Run, Span, Timestamp, Writer, blocks::Blocks, expiry::Moment,
-    index::Indexes, seen::Seen,
+    Delta, Dot, Entry, Fingerprint, Ledger, Run, Span, Timestamp, Writer, blocks::Blocks,
+    expiry::Moment, heads::NameTally, index::Indexes, seen::Seen,
 };
 
 /// One copy of a group's sets and maps.
@@ -27,7 +27,12 @@ pub struct Replica {
     pub(crate) is_guest: bool,
     /// The writers of guests, each with its key.
     pub(super) guest_writers: BTreeSet<([u8; 32], Writer)>,
+    /// The names of those guests, each with a key that it has had.
+    pub(super) guest_keys: BTreeSet<(Arc<str>, [u8; 32])>,
+    /// On a guest, the removals that it made and that no member is known to have on disk.
     pub(super) own_removals: Seen,
+    pub(crate) ledger: Ledger,
+    pub(super) names: NameTally,
     pub(super) seen: Seen,
     pub(super) live: Blocks,
     pub(super) indexes: Indexes,
@@ -65,7 +70,10 @@ impl Replica {
             pending_birth: None,
             is_guest: false,
             guest_writers: BTreeSet::new(),
+            guest_keys: BTreeSet::new(),
             own_removals: Seen::default(),
+            ledger: Ledger::default(),
+            names: NameTally::default(),
             stamps: BTreeMap::new(),
             bookkeeping: 0,
             records_moves: false,
@@ -86,7 +94,7 @@ impl Replica {
 
     /// Writes as `writer` from now on, with no [author](Self::set_author). It should be freshly drawn at random.
     pub fn set_writer(&mut self, writer: Writer) {
-        self.next_dot = Dot::new(writer, self.seen.end_of(writer).unwrap_or(1));
+        self.next_dot = Dot::new(writer, self.end_of_entries(writer).unwrap_or(1));
         (self.author, self.pending_birth) = (None, None);
     }
 
@@ -105,7 +113,7 @@ impl Replica {
 
     /// Equal at two replicas exactly when their states are. It costs nothing to read.
     pub fn fingerprint(&self) -> Fingerprint {
-        (self.live.order().total().hash + self.seen.runs().total().hash).into()
+        self.ranges().fingerprint()
     }
 
     /// The live entries, in dot order, without births and stamps.
@@ -131,13 +139,21 @@ impl Replica {
 
     /// The dots that are seen and not live, in order.
     pub fn removed(&self) -> impl Iterator<Item = Run> {
-        self.seen().flat_map(|run| self.removed_in(run))
+        self.seen()
+            .flat_map(|run| run.without(self.live.runs(run.span())))
     }
 
-    /// Seen dots plus removed ones: it rises with every step that a dot takes.
+    /// Seen dots plus removed ones, without names: it rises with every step that a dot takes.
     pub(crate) fn rank(&self) -> u64 {
-        let steps = self.seen.dot_count().saturating_mul(2) - self.live.len() as u128;
-        steps.try_into().unwrap_or(u64::MAX)
+        self.rank_with(self.live.len())
+    }
+
+    /// The rank that it would have if only `live` of its dots were live.
+    pub(crate) fn rank_with(&self, live: usize) -> u64 {
+        let dots = self.seen.dot_count() - self.names.count;
+        (dots.saturating_mul(2) - live as u128)
+            .try_into()
+            .unwrap_or(u64::MAX)
     }
 
     pub(super) fn guard_writer(&mut self, run: Run) {
@@ -159,10 +175,6 @@ impl Replica {
         self.live
             .entries(span)
             .map(|(dot, entry)| (dot, entry.clone()))
-    }
-
-    pub(super) fn removed_in(&self, seen: Run) -> impl Iterator<Item = Run> {
-        seen.without(self.live.runs(seen.span()))
     }
 }
 

@@ -41,8 +41,13 @@ impl Seen {
 
     /// One past the highest counter seen of `writer`.
     pub fn end_of(&self, writer: Writer) -> Option<u64> {
-        let last = self.runs.floor(Dot::new(writer, u64::MAX))?;
-        (last.key.writer == writer).then_some(last.value)
+        self.end_up_to(Dot::new(writer, u64::MAX))
+    }
+
+    /// The end of the last run of `dot`'s writer that starts no later than `dot`.
+    pub fn end_up_to(&self, dot: Dot) -> Option<u64> {
+        let last = self.runs.floor(dot)?;
+        (last.key.writer == dot.writer).then_some(last.value)
     }
 
     /// The seen dots in `span`, in order.

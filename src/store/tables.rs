@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Cause;
 use crate::{
-    crdt::{Delta, Dot, Replica, Run, Writer},
+    crdt::{self, Delta, Dot, Replica, Run, Span, Writer},
     sync::Commit,
 };
 
@@ -22,6 +22,8 @@ pub(super) const PAGES: Rows = TableDefinition::new("pages");
 const SEEN: Rows = TableDefinition::new("seen");
 /// The same for the runs that a guest removed itself. It exists once there is one.
 const OWN_REMOVALS: Rows = TableDefinition::new("own_removals");
+/// One row, under the first dot: the heads, and whether writes are unsent.
+const LEDGER: Rows = TableDefinition::new("ledger");
 /// The one [`Revision`].
 const REVISION: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
 
@@ -74,6 +76,17 @@ pub(super) fn load(
             replica.note_own_removal(run)
         })?,
     }
+    match transaction.open_table(LEDGER) {
+        Err(TableError::TableDoesNotExist(_)) => {}
+        table => {
+            for row in table?.iter()? {
+                let (key, ledger) = row?;
+                unaccounted.subtract(key.value(), ledger.value());
+                replica.ledger = crdt::decode_whole(ledger.value())
+                    .map_err(|_| Cause::damaged("its heads are malformed"))?;
+            }
+        }
+    }
     if unaccounted.checksum != 0 {
         return Err(Cause::damaged("entries are missing or altered"));
     }
@@ -91,7 +104,7 @@ pub(super) fn apply(
     for range in commit.page_ranges() {
         let rows = range.rows.iter();
         let rows = rows.map(|row| (row.start, &row.entries[..]));
-        replace(&mut pages, &mut revision, range.dots, rows)?;
+        replace(&mut pages, &mut revision, range.dots.span(), rows)?;
     }
     drop(pages);
     replace_runs(
@@ -99,8 +112,18 @@ pub(super) fn apply(
         &mut revision,
         &commit.seen,
     )?;
-    if !commit.own_removals.is_empty() {
+    let (first, ledger) = (Span::ALL.start, crdt::encode(&commit.ledger));
+    replace(
+        &mut transaction.open_table(LEDGER)?,
+        &mut revision,
+        Run::from(first).span(),
+        [(first, &ledger[..])],
+    )?;
+    if commit.replaces_own_removals || !commit.own_removals.is_empty() {
         let mut table = transaction.open_table(OWN_REMOVALS)?;
+        if commit.replaces_own_removals {
+            replace(&mut table, &mut revision, Span::ALL, [])?;
+        }
         replace_runs(&mut table, &mut revision, &commit.own_removals)?;
     }
     revision.commits = revision.commits.wrapping_add(1);
@@ -131,7 +154,7 @@ fn replace_runs(
 ) -> Result<(), Cause> {
     runs.iter().try_for_each(|&run| {
         let row = (run.first(), &run.end.to_be_bytes()[..]);
-        replace(table, revision, run, [row])
+        replace(table, revision, run.span(), [row])
     })
 }
 
@@ -139,10 +162,10 @@ fn replace_runs(
 fn replace<'a>(
     table: &mut redb::Table<&'static Key, &'static [u8]>,
     revision: &mut Revision,
-    dots: Run,
+    dots: Span,
     rows: impl IntoIterator<Item = (Dot, &'a [u8])>,
 ) -> Result<(), Cause> {
-    let (start, end) = (key(dots.first()), key(dots.span().end));
+    let (start, end) = (key(dots.start), key(dots.end));
     let rows = rows.into_iter().map(|(dot, value)| (key(dot), value));
     let mut missing: BTreeMap<_, _> = rows.collect();
     table.retain_in(&start..&end, |key, value| {

@@ -1,7 +1,9 @@
 //! What a disk must write to catch up with a replica.
 
 use crate::{
-    crdt::{BLOCK_LEN, Block, Delta, Dot, DotSet, Entry, Replica, Run, encode_live},
+    crdt::{
+        Block, Delta, Dot, DotSet, Entry, Heads, Ledger, Order, Replica, Run, Span, encode_live,
+    },
     device::Grant,
 };
 
@@ -19,6 +21,15 @@ pub struct Commit {
     pub(crate) seen: Vec<Run>,
     /// Runs of the dots that a guest removed itself, which replace stored ones in the same way.
     pub(crate) own_removals: Vec<Run>,
+    /// Whether the other stored ones go.
+    pub(crate) replaces_own_removals: bool,
+    pub(crate) ledger: Ledger,
+    /// The dots that have moved since the commit before.
+    dots: DotSet,
+    /// The heads that the commit before left.
+    after: Heads,
+    /// Later commits have greater ones.
+    pub(super) serial: u64,
     /// The grant of the guest that made it.
     pub(super) grant: Option<Grant>,
 }
@@ -45,14 +56,30 @@ impl Commit {
         }
     }
 
+    pub(super) fn after(self, heads: &Heads, serial: u64) -> Self {
+        Self {
+            after: heads.clone(),
+            serial,
+            ..self
+        }
+    }
+
+    /// The commit that stores all of `replica`.
+    pub(crate) fn of_all(replica: &Replica) -> Self {
+        let mut commit = Self::of(replica, &replica.seen().collect());
+        commit.replace_own_removals(replica);
+        commit
+    }
+
+    pub(super) fn replace_own_removals(&mut self, replica: &Replica) {
+        self.own_removals = replica.own_removals().within(Span::ALL).collect();
+        self.replaces_own_removals = true;
+    }
+
     /// The commit that stores the present state of `dots`.
     pub(crate) fn of(replica: &Replica, dots: &DotSet) -> Self {
-        let whole_pages = |run: &Run| Run {
-            start: run.start - run.start % BLOCK_LEN,
-            end: (run.end.checked_next_multiple_of(BLOCK_LEN)).unwrap_or(u64::MAX),
-            ..*run
-        };
-        let paged: DotSet = dots.runs().iter().map(whole_pages).collect();
+        let entries = dots.runs().iter().filter_map(|run| run.without_names());
+        let paged: DotSet = entries.map(Run::whole_blocks).collect();
         let range = |&dots: &Run| (dots, replica.blocks(dots.span()).collect());
         let mut seen: Vec<Run> = Vec::new();
         for run in dots.runs() {
@@ -73,24 +100,31 @@ impl Commit {
             page_ranges: paged.runs().iter().map(range).collect(),
             seen,
             own_removals,
-            grant: None,
+            ledger: replica.ledger.clone(),
+            dots: dots.clone(),
+            ..Self::default()
         }
     }
 
-    /// The state of its pages' dots.
+    /// The state of the dots that moved, without the names.
     pub(super) fn to_delta(&self) -> Delta {
         let blocks = self.page_ranges.iter().flat_map(|(_, blocks)| blocks);
-        let live = blocks
-            .flat_map(Block::entries)
-            .map(|(dot, entry)| (dot, entry.clone()));
-        let delta = Delta::new(live, DotSet::default());
+        let live = (blocks.flat_map(Block::entries)).filter(|&(dot, _)| self.dots.contains(dot));
+        let delta = Delta::new(
+            live.map(|(dot, entry)| (dot, entry.clone())),
+            DotSet::default(),
+        );
         let live: DotSet = delta.live().map(|(dot, _)| dot).collect();
-        let seen: DotSet = self.seen.iter().copied().collect();
-        let known = self
-            .page_ranges
+        let moved = self
+            .dots
+            .runs()
             .iter()
-            .flat_map(|&(dots, _)| dots.without(seen.missing(dots)));
-        delta.with_removed(known.flat_map(|run| live.missing(run)).collect())
+            .filter_map(|run| run.without_names());
+        delta.with_removed(moved.flat_map(|run| live.missing(run)).collect())
+    }
+
+    pub(super) fn order(&self) -> Order {
+        Order::between(&self.after, &self.dots.names(), &self.ledger.heads)
     }
 
     /// Encodes the pages, which is the costly part.

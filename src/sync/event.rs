@@ -2,7 +2,7 @@
 
 use super::{Ticket, WaitId, WaitProgress};
 use crate::{
-    crdt::{Change, MapChange, Merged, Moves},
+    crdt::{Change, DotSet, MapChange, Merged, Moves},
     device::DeviceName,
 };
 
@@ -22,12 +22,13 @@ pub enum Event {
     Conflicts(usize),
     /// This many of that guest's entries and removals were refused.
     Refused(DeviceName, u64),
-    /// This engine is a guest, and a member has removed this many of its entries, which were beyond
-    /// its quota or its grant.
+    /// This engine is a guest, and a member has removed this many of its entries, which its grant forbids.
     TakenBack(u64),
+    /// That guest's writes were taken without all that it had seen, since no member brought that in time.
+    OutOfOrder(DeviceName),
 }
 
-/// What one batch, or one message from a neighbour, changed in all sets.
+/// What one or more whole batches changed in all sets.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Changes {
@@ -39,6 +40,8 @@ pub struct Changes {
     pub keys: Vec<MapChange>,
     /// Empty unless the engine was told to record them.
     pub(crate) moves: Moves,
+    /// For a pass, the devices that are known to have made some of its removals.
+    pub(crate) removers: Vec<(DeviceName, DotSet)>,
 }
 
 impl Changes {
@@ -48,6 +51,7 @@ impl Changes {
             members: Vec::new(),
             keys: Vec::new(),
             moves: Moves::default(),
+            removers: Vec::new(),
         }
     }
 
@@ -60,8 +64,13 @@ impl Changes {
             self.moves.extend(*moves);
         }
         let (members, keys) = merged.into_changes();
-        self.members.extend(members);
-        self.keys.extend(keys);
+        // A first sync may bring millions, which are not copied.
+        if self.members.is_empty() && self.keys.is_empty() {
+            (self.members, self.keys) = (members.into_vec(), keys);
+        } else {
+            self.members.extend(members);
+            self.keys.extend(keys);
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::Commit;
-use crate::crdt::{DotSet, Replica, Run};
+use crate::crdt::{DotSet, Heads, Replica, Run};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -23,7 +23,14 @@ pub struct Ticket(u64);
 #[derive(Default)]
 pub(super) struct Journal {
     unsaved: Vec<Run>,
-    in_flight: Option<DotSet>,
+    /// Whether anything is unsaved, if only the ledger.
+    is_dirty: bool,
+    /// Whether some recorded removals are to be forgotten.
+    has_pruned: bool,
+    in_flight: Option<InFlight>,
+    saved_heads: Heads,
+    /// The serial of the last commit of earlier runs.
+    earlier_commits: u64,
     /// The ticket of the last commit that was handed out, and of the last that succeeded.
     started: Ticket,
     saved: Ticket,
@@ -32,15 +39,48 @@ pub(super) struct Journal {
     held_until: Option<Duration>,
 }
 
+struct InFlight {
+    dots: DotSet,
+    heads: Heads,
+    has_pruned: bool,
+}
+
 impl Journal {
-    pub fn record(&mut self, dots: &DotSet, now: Duration) {
-        if self.unsaved.is_empty() && !dots.is_empty() {
+    /// `replica` is what the disk holds.
+    pub fn of(replica: &Replica) -> Self {
+        Self {
+            saved_heads: replica.heads().clone(),
+            ..Self::default()
+        }
+    }
+
+    pub fn continue_after(&mut self, serial: u64) {
+        self.earlier_commits = serial;
+    }
+
+    /// The serial of a commit that is made now.
+    pub fn serial(&self) -> u64 {
+        self.earlier_commits.saturating_add(self.ticket().0)
+    }
+
+    /// The ledger has changed, and so have the recorded removals if `has_pruned`.
+    pub fn record_ledger(&mut self, has_pruned: bool, now: Duration) {
+        self.has_pruned |= has_pruned;
+        if !std::mem::replace(&mut self.is_dirty, true) {
             self.held_until.get_or_insert(now + LINGER);
         }
+    }
+
+    pub fn record(&mut self, dots: &DotSet, now: Duration) {
+        if !dots.is_empty() {
+            self.record_ledger(false, now);
+        }
         for &run in dots.runs() {
-            match self.unsaved.last_mut() {
-                Some(last) if last.span().end == run.first() => last.end = run.end,
-                _ => self.unsaved.push(run),
+            // A write goes on from the dots of the one before, and its name from that one's name.
+            let mut latest = self.unsaved.iter_mut().rev().take(2);
+            match latest.find(|last| last.span().end == run.first()) {
+                Some(last) => last.end = run.end,
+                None => self.unsaved.push(run),
             }
         }
     }
@@ -52,7 +92,7 @@ impl Journal {
 
     /// The ticket that is saved once everything recorded so far is.
     pub fn ticket(&self) -> Ticket {
-        Ticket(self.started.0 + u64::from(!self.unsaved.is_empty()))
+        Ticket(self.started.0 + u64::from(self.is_dirty))
     }
 
     pub fn is_saved(&self, ticket: Ticket) -> bool {
@@ -65,27 +105,37 @@ impl Journal {
 
     /// One commit at a time: whatever arrives meanwhile shares the next.
     pub fn poll_commit(&mut self, replica: &Replica) -> Option<Commit> {
-        if self.in_flight.is_some() || self.held_until.is_some() || self.unsaved.is_empty() {
+        if self.in_flight.is_some() || self.held_until.is_some() || !self.is_dirty {
             return None;
         }
-        self.started = self.ticket();
-        let dots = self
-            .in_flight
-            .insert(std::mem::take(&mut self.unsaved).into_iter().collect());
-        Some(Commit::of(replica, dots))
+        (self.started, self.is_dirty) = (self.ticket(), false);
+        let flight = InFlight {
+            dots: std::mem::take(&mut self.unsaved).into_iter().collect(),
+            heads: replica.heads().clone(),
+            has_pruned: std::mem::take(&mut self.has_pruned),
+        };
+        let mut commit = Commit::of(replica, &flight.dots).after(&self.saved_heads, self.serial());
+        if flight.has_pruned {
+            commit.replace_own_removals(replica);
+        }
+        self.in_flight = Some(flight);
+        Some(commit)
     }
 
     /// Returns the ticket that is now saved.
     pub fn handle_saved(&mut self) -> Ticket {
-        self.in_flight = None;
+        if let Some(saved) = self.in_flight.take() {
+            self.saved_heads = saved.heads;
+        }
         self.failing = false;
         self.saved = self.started;
         self.saved
     }
 
     pub fn handle_failure(&mut self, now: Duration) {
-        if let Some(dots) = self.in_flight.take() {
-            self.record(&dots, now);
+        if let Some(failed) = self.in_flight.take() {
+            self.record(&failed.dots, now);
+            self.record_ledger(failed.has_pruned, now);
         }
         self.failing = true;
         self.held_until = Some(now + RETRY_AFTER);

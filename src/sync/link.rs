@@ -3,35 +3,32 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    Settings, WaitId,
+    Holdback, Mark, Settings,
     answer::Responder,
     clock::RemoteClock,
-    guests::{GuestLink, ViewId, Views},
-    journal::Journal,
-    message::Digest,
-    pass::{Context, Pace, Pass},
+    guests::{GuestLink, ViewId},
+    message::{Digest, Parts},
+    pass::{Pace, Pass, Staging},
     push::PushQueue,
-    steady::Flow,
+    receipts::Receipts,
     tree::{Edge, Role},
-    wait::WaitState,
 };
 use crate::{
-    crdt::{Fingerprint, Replica, Timestamp},
+    crdt::{Fingerprint, Heads, Replica, Run, Timestamp},
     device::DeviceName,
 };
 
 /// The time between digests while the two sides differ or someone waits, and while they agree.
 pub(crate) const BUSY_TICK: Duration = Duration::from_millis(200);
 pub(crate) const IDLE_TICK: Duration = Duration::from_secs(2);
-/// While writes keep coming, digests differ by what is in flight. Passes are then this far
-/// apart, and so are digests within a tree.
-pub(super) const STEADY_PASS_INTERVAL: Duration = Duration::from_secs(1);
-/// The side with the higher rank lets the other pull first, for this many digests.
-const HEAD_START: u32 = 3;
+/// That within a tree, whose `Have` messages tell of new names, unless someone waits.
+const TREE_TICK: Duration = Duration::from_secs(1);
+/// What heads cannot show, such as a lost push of expired entries, is looked for this often.
+const PASS_AT_LEAST_EVERY: Duration = Duration::from_secs(30);
+/// A link is in sync while each side has all that the other held this many ticks ago.
+const TICKS_IN_FLIGHT: u32 = 8;
 /// A neighbour whose rank is this far ahead, or a quarter, has much to give.
 const FAR_AHEAD: u64 = 1024;
-/// How many runs of removals a pass holds back at most.
-const MAX_HELD_RUNS: usize = 1 << 22;
 /// The list of neighbours and the clock go out with this many digests after a change, since
 /// any may be lost, and with every so many after that.
 const ANNOUNCEMENTS: u32 = 3;
@@ -43,84 +40,90 @@ const ANNOUNCE_EVERY: u32 = 32;
 pub struct LinkStatus {
     /// For how long its latest digest has differed from this replica's; `None` if they are equal.
     pub apart_for: Option<Duration>,
+    /// Whether the two are equal, or differ only by writes of the last moments that are on their way.
+    pub in_sync: bool,
     /// What its wall clock shows now, if it has said.
     pub clock: Option<Timestamp>,
+    /// If this engine is a guest: why the neighbour has not taken all its writes.
+    pub holdback: Option<Holdback>,
 }
 
+/// Why a pass is wanted.
+#[derive(Default)]
+struct Goal {
+    /// Names of the neighbour's that no push will bring.
+    names: Heads,
+    /// The two differ in a way that heads do not show.
+    differs: bool,
+}
+
+impl Goal {
+    fn is_reached(&mut self, replica: &Replica) -> bool {
+        self.names.are_seen_by(replica) && !self.differs
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Link {
     /// If the neighbour is a guest.
     pub guest: Option<GuestLink>,
-    /// If this engine is a guest: how many of its entries the neighbour has said that it took back.
-    pub taken_back: u64,
+    /// If this engine is a guest: how many of its entries the neighbour has refused, and why it
+    /// holds others back.
+    pub refused: u64,
+    pub holdback: Option<Holdback>,
     /// Whom the neighbour pushes to itself.
     pub reaches: Arc<BTreeSet<DeviceName>>,
-    /// If both ends are members that can be in a tree.
+    /// If both ends are members.
     pub edge: Option<Edge>,
     pub pushes: PushQueue,
+    /// The names to ask it for, and those that it asked for in vain.
+    pub wanted: Vec<Run>,
+    pub gone: Heads,
+    /// The names of the large pushes that it was sent again.
+    pub resent_at_length: Heads,
+    pub parts: Parts,
     pub responder: Responder,
     pub pass: Option<Pass>,
+    /// Its snapshot did not cover what an earlier pass left staged.
+    pub has_spurned: bool,
     pub pace: Pace,
     pub clock: RemoteClock,
-    pub wait: WaitState,
+    pub receipts: Receipts,
+    /// That of the next pass, and that of the running one.
+    goal: Goal,
+    running_goal: Goal,
+    /// This side's fingerprint and the neighbour's, between which a pass left nothing to pull.
+    pub pulled: Option<(Fingerprint, Fingerprint)>,
     pub announcement_due: bool,
     pub digest_due: bool,
     /// The digest has been due for a whole tick.
     digest_late: bool,
-    digest_sent_at: Duration,
     next_tick: Duration,
     ticks_since_change: u32,
     /// The fingerprints in the latest digest each way.
     heard: Option<Fingerprint>,
     told: Option<Fingerprint>,
-    /// What had been heard when the running pass began.
-    pass_for: Option<Fingerprint>,
-    /// This side's fingerprint and the neighbour's, between which a pass left nothing to pull.
-    pulled: Option<(Fingerprint, Fingerprint)>,
-    /// Both fingerprints and the latest wait, and since when they have been so.
-    standing: Option<(Fingerprint, Option<Fingerprint>, Option<WaitId>)>,
-    standing_since: Duration,
+    /// Both fingerprints and the mark to be echoed, and since when they have been so.
+    still: Option<(Fingerprint, Option<Fingerprint>, Option<Mark>)>,
+    still_since: Duration,
     their_rank: Option<u64>,
     apart_since: Option<Duration>,
     /// The last time at which the two were known to agree.
     pub in_sync_at: Option<Duration>,
-    /// Since the last pass, or the last equal one.
-    pub differing_digests: u32,
-    wants_pass: bool,
-    last_pass_at: Option<Duration>,
+    pub last_pass_at: Option<Duration>,
 }
 
 impl Link {
     pub fn new(guest: Option<GuestLink>, settings: &Settings, now: Duration) -> Self {
-        let joins_members = guest.is_none() && settings.grant.is_none();
         Self {
-            edge: joins_members.then(Edge::default),
-            taken_back: 0,
-            pass_for: None,
-            pulled: None,
-            reaches: Arc::default(),
-            pushes: PushQueue::default(),
-            responder: Responder::default(),
-            pass: None,
-            pace: Pace::default(),
-            clock: RemoteClock::default(),
-            standing: None,
-            standing_since: now,
-            their_rank: None,
-            wait: WaitState::new(guest.is_none()),
+            edge: (guest.is_none() && settings.grant.is_none()).then(Edge::default),
             guest,
+            still_since: now,
             announcement_due: true,
             digest_due: true,
-            digest_late: false,
-            digest_sent_at: now,
             next_tick: now + BUSY_TICK,
-            ticks_since_change: 0,
-            heard: None,
-            told: None,
             apart_since: Some(now),
-            in_sync_at: None,
-            differing_digests: 0,
-            wants_pass: false,
-            last_pass_at: None,
+            ..Self::default()
         }
     }
 
@@ -134,22 +137,25 @@ impl Link {
     }
 
     pub fn is_pulling(&self) -> bool {
-        self.wants_pass || self.pass.is_some()
+        self.pass.is_some() || self.goal.differs || !self.goal.names.is_empty()
     }
 
     pub fn view(&self) -> Option<ViewId> {
         self.guest.as_ref().map(|guest| guest.view)
     }
 
-    /// The replica that the neighbour syncs with.
-    pub fn shown<'a>(&self, replica: &'a Replica, views: &'a Views) -> &'a Replica {
-        self.view().map_or(replica, |view| &views.get(view).replica)
-    }
-
-    pub fn status(&self, now: Duration) -> LinkStatus {
+    /// `settled_at` is when the mark was issued that the two have last settled.
+    pub fn status(&self, settled_at: Option<Duration>, now: Duration) -> LinkStatus {
+        let is_lately = |at: Duration| now < at + TICKS_IN_FLIGHT * self.busy_tick();
+        let is_in_flight = settled_at.max(self.in_sync_at).is_some_and(is_lately)
+            && is_lately(self.still_since)
+            && !self.pass.as_ref().is_some_and(|pass| pass.is_large)
+            && self.holdback.is_none();
         LinkStatus {
             apart_for: self.apart_since.map(|since| now.saturating_sub(since)),
+            in_sync: self.apart_since.is_none() || is_in_flight,
             clock: self.clock.reading_at(now),
+            holdback: self.holdback,
         }
     }
 
@@ -164,171 +170,130 @@ impl Link {
             || self.ticks_since_change.is_multiple_of(ANNOUNCE_EVERY)
     }
 
-    /// Decides whether the digest calls for a pass, and says so.
+    pub fn want_pass_for(&mut self, names: impl IntoIterator<Item = crate::crdt::Dot>) {
+        self.goal.names.extend(names);
+    }
+
+    pub fn want_pass(&mut self) {
+        self.goal.differs = true;
+    }
+
+    /// Takes note of `digest`, and says whether the two differ in a way that no name explains.
+    /// `may_have_more` is whether the neighbour could hold what this side lacks, with no unseen name.
     pub fn handle_digest(
         &mut self,
         digest: &Digest,
-        replica: &Replica,
-        flow: Flow,
+        own: Fingerprint,
+        may_have_more: bool,
         now: Duration,
     ) -> bool {
-        self.heard = Some(digest.fingerprint);
+        let is_still = self.heard.replace(digest.fingerprint) == self.heard
+            && self.still_since + BUSY_TICK <= now;
         self.their_rank = Some(digest.rank);
-        if digest.fingerprint == replica.fingerprint() {
-            self.differing_digests = 0;
-            return false;
-        }
-        self.differing_digests = self.differing_digests.saturating_add(1);
-        let ahead = replica.rank() > digest.rank && self.differing_digests <= HEAD_START;
-        let may_pull = match flow {
-            Flow::Quiet => true,
-            Flow::Steady => (self.last_pass_at).is_none_or(|at| at + STEADY_PASS_INTERVAL <= now),
-            Flow::Paused => false,
-        };
-        let calls = !self.is_pulling() && !ahead && may_pull && !self.has_pulled(digest, replica);
-        self.wants_pass |= calls;
-        calls
+        let unchecked_since = self.apart_since.max(self.last_pass_at).unwrap_or(now);
+        self.has_unpulled(own)
+            && (is_still && may_have_more || unchecked_since + PASS_AT_LEAST_EVERY <= now)
     }
 
-    /// A guest and a member can differ for long, with nothing that either may give the other. But
-    /// a member that is not behind has something to give, even if it went back in time for a pass.
-    fn has_pulled(&self, digest: &Digest, replica: &Replica) -> bool {
-        self.pulled == Some((replica.fingerprint(), digest.fingerprint))
-            && (self.guest.is_some() || digest.rank < replica.rank())
+    /// A guest and a member can differ for good, with nothing that either may give the other.
+    pub fn has_unpulled(&self, own: Fingerprint) -> bool {
+        self.heard
+            .is_some_and(|heard| heard != own && self.pulled != Some((own, heard)))
     }
 
-    /// What its pass works with.
-    pub fn context<'a>(
-        &self,
-        replica: &'a Replica,
-        settings: &'a Settings,
-        now: Duration,
-    ) -> Context<'a> {
-        Context {
-            replica,
-            settings,
-            their_rank: self.their_rank.unwrap_or(0),
-            max_held_runs: if self.guest.is_some() {
-                MAX_HELD_RUNS / 16
-            } else {
-                MAX_HELD_RUNS
-            },
-            now,
-        }
+    /// Whether a digest must tell the heads under a mark.
+    pub fn needs_echo(&self, own: Fingerprint, awaited: Option<Mark>) -> bool {
+        self.heard != Some(own) || self.guest.is_none() && self.receipts.settled < awaited
     }
 
     /// Follows a change on either side: ticks are short until both know that they agree. They
     /// lengthen while nothing changes, or they would take much of a slow link.
-    pub fn keep_pace(&mut self, own: Fingerprint, latest_wait: Option<WaitId>, now: Duration) {
+    pub fn keep_pace(
+        &mut self,
+        own: Fingerprint,
+        awaited: Option<Mark>,
+        is_urgent: bool,
+        now: Duration,
+    ) {
         if self.heard == Some(own) || self.apart_since.is_none() {
             self.in_sync_at = Some(now);
         }
         if self.heard == Some(own) {
-            (self.apart_since, self.wants_pass) = (None, false);
+            self.apart_since = None;
         } else {
             self.apart_since.get_or_insert(now);
         }
-        if self.standing.replace((own, self.heard, latest_wait)) != self.standing {
-            self.standing_since = now;
+        if self.still.replace((own, self.heard, awaited)) != self.still {
+            self.still_since = now;
         }
-        if self.apart_since.is_some()
-            || self.told != Some(own)
-            || self.wait.unconfirmed(latest_wait).is_some()
-        {
-            self.next_tick = self
-                .next_tick
-                .min(now + BUSY_TICK.max(now.saturating_sub(self.standing_since) / 4));
+        if self.needs_echo(own, awaited) || self.told != Some(own) || self.receipts.owes_echo() {
+            let tick = if is_urgent {
+                BUSY_TICK
+            } else {
+                self.busy_tick()
+            };
+            let tick = tick.max(now.saturating_sub(self.still_since) / 4);
+            self.next_tick = self.next_tick.min(now + tick);
         }
     }
 
-    pub fn needs_turn(&self, latest_wait: Option<WaitId>) -> bool {
-        self.guest.is_none() && (self.pass.is_some() || self.is_pass_due(latest_wait))
-    }
-
-    pub fn is_pass_due(&self, latest_wait: Option<WaitId>) -> bool {
-        self.pass.is_none() && (self.wants_pass || self.wait.needs_pass(latest_wait))
-    }
-
-    /// Whether its pass has removals to apply, or entries beyond a guest's quota to take back.
-    pub fn has_slice_to_apply(&self) -> bool {
-        self.pass
-            .as_ref()
-            .is_some_and(|pass| pass.is_releasing() || pass.is_done())
-    }
-
-    /// Whether a wait at either end depends on its pass, which has little to fetch.
-    pub fn is_urgent(&self, latest_wait: Option<WaitId>, own_rank: u64) -> bool {
-        let is_bulk = self
-            .pass
-            .as_ref()
-            .map_or_else(|| self.is_far_ahead(own_rank), |pass| pass.is_bulk);
-        self.guest.is_none() && self.wait.awaits_pass(latest_wait) && !is_bulk
-    }
-
-    fn is_far_ahead(&self, own_rank: u64) -> bool {
+    pub fn is_far_ahead(&self, own_rank: u64) -> bool {
         let lead = self.their_rank.map(|rank| rank.saturating_sub(own_rank));
         lead.is_none_or(|lead| lead > FAR_AHEAD.min(own_rank / 4))
     }
 
-    pub fn start_pass(&mut self, latest_wait: Option<WaitId>, own_rank: u64, now: Duration) {
-        let their_rank = self.their_rank.unwrap_or(0);
-        self.pass = Some(Pass::new(their_rank, self.is_far_ahead(own_rank), now));
-        (self.wants_pass, self.pass_for) = (false, self.heard);
-        self.guest
-            .iter_mut()
-            .for_each(|guest| guest.left_out = false);
-        self.wait.handle_pass_start(latest_wait);
+    pub fn start_pass(&mut self, staging: Staging, is_large: bool, now: Duration) {
+        self.pass = Some(Pass::new(staging, is_large, now));
+        self.running_goal = std::mem::take(&mut self.goal);
     }
 
-    /// Ends the pass if it is done, and returns it.
-    pub fn end_pass(&mut self, own: Fingerprint, journal: &Journal, now: Duration) -> Option<Pass> {
-        let is_within_quota = self
-            .guest
-            .as_ref()
-            .is_none_or(|guest| guest.over_quota.is_empty());
-        let pass = self
-            .pass
-            .take_if(|pass| pass.is_done() && is_within_quota)?;
-        (self.differing_digests, self.last_pass_at) = (0, Some(now));
-        if self.guest.as_ref().is_some_and(|guest| guest.left_out) {
-            self.wait.release_pass(None);
-        } else {
-            self.pulled = self.pass_for.map(|heard| (own, heard));
-            self.wait.handle_pass_end(journal);
+    /// Forgets the reasons for a pass that no longer hold, and gives up a pass that has none left.
+    pub fn review_goals(&mut self, replica: &Replica, is_equal: bool) {
+        if is_equal {
+            (self.goal.differs, self.running_goal.differs) = (false, false);
         }
-        Some(pass)
+        self.goal.is_reached(replica);
+        if let Some(pass) = &self.pass
+            && self.running_goal.is_reached(replica)
+            && (!pass.is_large
+                || pass
+                    .opening
+                    .iter()
+                    .flat_map(|it| it.heads.iter())
+                    .all(|it| replica.has_seen(it)))
+        {
+            self.pass = None;
+        }
     }
 
-    /// The two sides agree, so a pass has nothing left to find. Gives it up, unless a wait needs
-    /// its end, and says whether it did.
-    pub fn drop_pass(&mut self, latest_wait: Option<WaitId>) -> bool {
-        self.pass.is_some() && self.wait.release_pass(latest_wait) && self.pass.take().is_some()
-    }
-
-    /// A digest that overtook queued pushes would differ, and the neighbour would pull what is
-    /// about to arrive. So it goes after them, unless they take more than a tick.
+    /// A digest that overtook queued pushes would name what is about to arrive. So it goes after
+    /// them, unless they take more than a tick.
     pub fn is_digest_next(&self) -> bool {
-        (self.digest_due || self.wait.has_echo()) && (self.pushes.is_empty() || self.digest_late)
+        (self.digest_due || self.receipts.owes_urgent_echo())
+            && (self.pushes.is_empty() || self.digest_late)
     }
 
-    pub fn handle_digest_sent(&mut self, own: Fingerprint, now: Duration) {
-        self.digest_sent_at = now;
+    pub fn handle_digest_sent(&mut self, own: Fingerprint) {
         (self.digest_due, self.digest_late, self.told) = (false, false, Some(own));
     }
 
-    /// `is_flowing` is whether writes keep coming, and no wait needs digests.
-    pub fn handle_timeout(&mut self, is_flowing: bool, now: Duration) {
+    pub fn handle_timeout(&mut self, now: Duration) {
         if self.next_tick <= now {
             self.next_tick = now + IDLE_TICK;
-            if !(is_flowing
-                && self.is_in_tree()
-                && now < self.digest_sent_at + STEADY_PASS_INTERVAL)
-            {
-                self.tick();
-            }
+            self.tick();
+            self.parts.drop_old(now);
+            self.responder.drop_snapshots(false, now);
         }
         if let Some(pass) = &mut self.pass {
             pass.handle_timeout(self.pace, now);
+        }
+    }
+
+    fn busy_tick(&self) -> Duration {
+        if self.is_in_tree() {
+            TREE_TICK
+        } else {
+            BUSY_TICK
         }
     }
 
@@ -342,13 +307,14 @@ impl Link {
     }
 
     pub fn poll_timeout(&self) -> Duration {
-        if self.has_slice_to_apply() {
-            return Duration::ZERO;
-        }
         let repeat_at = self
             .pass
             .as_ref()
             .and_then(|pass| pass.poll_timeout(self.pace));
-        repeat_at.map_or(self.next_tick, |at| at.min(self.next_tick))
+        let guest_at = self.guest.as_ref().and_then(|guest| guest.due_at);
+        repeat_at
+            .into_iter()
+            .chain(guest_at)
+            .fold(self.next_tick, Duration::min)
     }
 }

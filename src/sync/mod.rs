@@ -1,9 +1,9 @@
 //! Push and repair, as a state machine without I/O.
 //!
-//! A write is *pushed* to every neighbour at once, or in a large group along a tree. Pushes may be
-//! lost, so neighbours also trade digests of their state, and one that sees a difference *repairs*
-//! it: it asks about ever smaller ranges of dots until it has pulled what it lacks. Repair alone is
-//! enough to converge.
+//! A batch is *pushed* to every neighbour at once, or in a large group along a tree. It is applied
+//! only after all that its writer had seen. Neighbours also trade digests with their heads, so one
+//! that lacks a push asks for it again, or else runs a *pass*: it asks about ever smaller ranges of
+//! one snapshot, and applies all that it lacked in one step. Passes alone are enough to converge.
 //!
 //! The [`Engine`] is handed time, randomness, messages and finished commits, and makes every
 //! decision. A running peer and the simulator are two drivers of it. `docs/protocol.md`
@@ -18,7 +18,6 @@ mod commit;
 mod engine;
 mod event;
 mod fleet;
-mod gains;
 mod guests;
 pub mod internals;
 mod journal;
@@ -27,9 +26,8 @@ mod mesh;
 mod message;
 mod pass;
 mod push;
-mod removals;
+mod receipts;
 mod settings;
-mod steady;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -38,22 +36,26 @@ mod wait;
 
 pub(crate) use self::{
     clock::CLOCK_TOLERANCE,
-    engine::{Frame, Made},
+    engine::{Frame, Made, WAIT_FOR_HEADS},
     fleet::{FLEET_TICK, Fleet, Health, News, Parting, Sighting},
+    guests::{Carried, carry_over},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
-    message::{Ask, AskId, Digest, FRAME_HEADER, Item, MAX_FRAME, Maker, Message, TreeMessage},
-    removals::Removals,
+    message::{
+        Answer, Ask, AskId, Basis, Digest, FRAME_HEADER, Item, MAX_FRAME, Maker, Message, Offer,
+        Push, Reading, Standing, TreeMessage,
+    },
+    receipts::Mark,
 };
 pub use self::{
     clock::Now,
     commit::Commit,
-    engine::{Engine, LinkId},
+    engine::{CatchUp, Engine, LinkId},
     event::{Changes, Event, Origin},
     guests::{Guest, Refusals},
     journal::Ticket,
     link::LinkStatus,
-    message::WaitId,
+    message::Holdback,
     settings::Settings,
-    wait::WaitProgress,
+    wait::{WaitId, WaitProgress},
 };

@@ -9,12 +9,13 @@ use crate::device::{DeviceName, Grant};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// How many bytes of entries a frame is filled with, from 100 to the default of 65,534. A frame
-    /// can be longer, for one large entry or a long list of ranges, but never over 65,535 bytes.
+    /// The most bytes in a frame, from 100 to the default of 65,534. A longer message goes in
+    /// several frames.
     pub frame_bytes: usize,
     /// The most that an asker spends on telling one span exactly.
     pub(crate) exact_bytes: usize,
     /// A neighbour with more pushes than this waiting loses them, and is caught up by repair.
+    /// As many are kept for neighbours that missed them, and twice as many may be parked.
     pub(crate) push_queue_bytes: usize,
     /// A group with more members than this pushes along a tree.
     pub(crate) largest_without_tree: usize,
@@ -35,18 +36,9 @@ impl Settings {
     /// A simulation shrinks the frame to this, so that a few members exercise what a million would.
     pub(crate) const FRAME_BYTES: RangeInclusive<usize> = 100..=MAX_FRAME - 1;
 
-    /// A neighbour that passes a push on adds the name of its origin.
-    pub(crate) const MAX_PUSH_BYTES: usize = MAX_FRAME - 2 * DeviceName::MAX_LEN;
-
-    /// What a push is filled to.
+    /// What a push is filled to. A neighbour that passes it on adds the name of its maker.
     pub(crate) fn push_bytes(&self) -> usize {
-        self.frame_bytes.min(Self::MAX_PUSH_BYTES)
-    }
-
-    /// The most entries that one push retires as it arrives: the largest batch that shares a commit.
-    /// It shrinks with the frame.
-    pub(crate) fn push_removals(&self) -> usize {
-        self.frame_bytes / 6
+        self.frame_bytes - DeviceName::MAX_LEN.min(self.frame_bytes / 8) - 4
     }
 
     /// The most entries that a longer job merges or retires before other work gets a turn.

@@ -10,6 +10,7 @@ use crate::{
         step::{PeerId, Skew},
         world::time_for,
     },
+    crdt::Timestamp,
     sync::{Engine, IDLE_TICK},
 };
 
@@ -123,8 +124,14 @@ impl World {
         let deadline = end + BUDGET;
         while self.now < end.min(deadline) {
             self.run_until(end.min(self.now + CHECK_EVERY))?;
-            let is_busy = |it: &Engine| it.is_mending_tree() || it.is_pulling_from_a_guest();
-            if self.member_engines().any(is_busy) {
+            let is_busy = |it: &Engine| it.is_mending();
+            if self
+                .machines
+                .iter()
+                .flat_map(|it| &it.process)
+                .map(|it| &it.engine)
+                .any(is_busy)
+            {
                 end = end.max(self.now + time);
             }
         }
@@ -150,11 +157,18 @@ impl World {
         members.filter(move |&member| self.is_up(member) && self.setup.joins(member, guest))
     }
 
-    /// The peers whose waits must end: honest ones that have a member to sync with.
+    /// The peers whose waits must end: honest ones that have a member to sync with, and whose
+    /// writes that member may take.
     fn peers_that_can_wait(&self) -> BTreeSet<PeerId> {
         let members = self.partners().into_iter().flat_map(|(a, b)| [a, b]);
         let guests = self.running().filter(|&peer| {
-            self.setup.is_guest(peer) && !self.judge.has_lied(peer) && self.hosts(peer).count() > 0
+            let is_held_back = |member| {
+                self.is_over_quota(member, peer) || self.judge.removed_unseen(member, peer)
+            };
+            self.setup.is_guest(peer)
+                && !self.judge.has_lied(peer)
+                && self.hosts(peer).count() > 0
+                && !self.hosts(peer).any(is_held_back)
         });
         members.chain(guests).collect()
     }
@@ -176,10 +190,26 @@ impl World {
         let mut all_equal = None;
         for member in self.hosts(guest) {
             if let Some(replica) = self.replica(member) {
-                *all_equal.get_or_insert(true) &= self.judge.check_view(member, guest, replica)?;
+                *all_equal.get_or_insert(true) &= self.judge.check_view(
+                    member,
+                    guest,
+                    replica,
+                    self.is_over_quota(member, guest),
+                )?;
             }
         }
         Ok(all_equal)
+    }
+
+    fn is_over_quota(&self, member: PeerId, guest: PeerId) -> bool {
+        let both = self.replica(member).zip(self.replica(guest));
+        both.is_some_and(|(theirs, ours)| self.judge.is_over_quota((member, theirs), (guest, ours)))
+    }
+
+    /// It changes whenever an entry expires at a member, or is retired for that.
+    fn expiries(&self) -> (u64, Vec<Option<Timestamp>>) {
+        let deadlines = self.member_engines().map(|it| it.replica().next_deadline());
+        (self.judge.stats.expired, deadlines.collect())
     }
 
     fn check_waits_ended(&self) -> Verdict {
@@ -228,7 +258,7 @@ impl World {
         Ok(())
     }
 
-    /// Retiring an expired entry is news, so it starts the silence afresh. Nothing else does.
+    /// An expiry is news, so it starts the silence afresh. Nothing else does.
     fn check_silence(&mut self) -> Verdict {
         loop {
             self.run_to(|world| {
@@ -236,7 +266,7 @@ impl World {
                     .check_agreement()
                     .and_then(|()| world.check_reclaimed())
             })?;
-            let expired = self.judge.stats.expired;
+            let expiries = self.expiries();
             let cool_down = match self.setup.members() < self.setup.peers {
                 true => COOL_DOWN_WITH_GUESTS,
                 false => COOL_DOWN,
@@ -248,7 +278,7 @@ impl World {
                 self.wire.connections_made,
             );
             self.run_until(self.now + SILENCE)?;
-            if self.judge.stats.expired > expired {
+            if self.expiries() != expiries {
                 continue;
             }
             let (sent, busy) = (self.stats.messages - sent, self.wire.busy_messages - busy);

@@ -3,9 +3,9 @@
 use super::{World, machine::draw_key};
 use crate::{
     chaos::{Flaw, outcome::Verdict, step::PeerId, world::MemoryDisk},
-    crdt::{Author, Delta, DotSet, Right, Role},
+    crdt::{Author, Right, Role},
     device::Grant,
-    sync::Guest,
+    sync::{Commit, Guest, carry_over},
 };
 
 impl World {
@@ -24,7 +24,12 @@ impl World {
             Some(Flaw::NoQuota) => device.grant.clone()?.with_quota(u64::MAX),
             _ => device.grant.clone()?,
         };
-        Some(Guest::new(self.names[peer.0].clone(), device.key_id, grant))
+        let earlier_keys = match self.setup.flaw {
+            Some(Flaw::DotsByName) => &device.earlier_keys,
+            _ => device.proven_keys(),
+        };
+        let guest = Guest::new(self.names[peer.0].clone(), device.key_id, grant);
+        Some(guest.with_earlier_keys(earlier_keys.iter().copied()))
     }
 
     /// The grant that `peer` holds its own writes to.
@@ -42,7 +47,9 @@ impl World {
 
     pub(super) fn give_grant(&mut self, peer: PeerId, grant: &Grant) {
         self.subject.devices[peer.0].grant = Some(grant.clone());
-        self.judge.granted(peer, self.author(peer), grant.clone());
+        let earlier_keys = self.subject.devices[peer.0].proven_keys().len();
+        self.judge
+            .granted(peer, self.author(peer), grant.clone(), earlier_keys);
     }
 
     /// The old key is void at once, at every member.
@@ -50,46 +57,28 @@ impl World {
         self.crash(peer)?;
         PeerId::all(self.setup.members())
             .try_for_each(|member| self.notice_dead_link(member, peer))?;
+        let old = self.stored(peer)?;
         let (machine, device) = (
             &mut self.machines[peer.0],
             &mut self.subject.devices[peer.0],
         );
-        device.generation += 1;
+        device.earlier_keys.push(std::mem::replace(
+            &mut device.key_id,
+            draw_key(&mut machine.rng),
+        ));
+        let kept = carry_over(&old, &self.names[peer.0], device.proven_keys(), grant, 0).replica;
+        if !kept.ledger.unsent {
+            device.first_proven = device.earlier_keys.len();
+        }
         machine.backup = MemoryDisk::default();
-        if self.setup.flaw != Some(Flaw::DotsByName) {
-            device.key_id = draw_key(&mut machine.rng);
-        }
-        if self.setup.flaw != Some(Flaw::KeepStore) {
-            machine.disk = MemoryDisk::default();
-            self.judge.wiped(peer);
-        }
         self.give_grant(peer, grant);
+        if self.setup.flaw != Some(Flaw::KeepStore) {
+            let disk = &mut self.machines[peer.0].disk;
+            *disk = MemoryDisk::default();
+            disk.apply(Commit::of_all(&kept));
+            self.judge.carried_over(peer, &old, &kept)?;
+        }
         self.start(peer)
     }
 
-    pub(super) fn withholds_writes(&self, peer: PeerId) -> bool {
-        self.setup.flaw == Some(Flaw::WithholdWrites) && self.setup.is_guest(peer)
-    }
-
-    /// What the planted flaw, if there is one, makes of a delta on its way into a member.
-    pub(super) fn plant_gate_flaw(&mut self, from: PeerId, to: PeerId, delta: &mut Delta) {
-        let now = self.clocks(to);
-        let Some(process) = &mut self.machines[to.0].process else {
-            return;
-        };
-        let replica = process.engine.replica();
-        match self.setup.flaw {
-            Some(Flaw::TakeUnseenRemovals) if self.setup.is_guest(from) => {
-                let seen: DotSet = replica.seen().collect();
-                let runs = delta.removed().runs().iter();
-                let unseen = runs.flat_map(|&run| seen.missing(run)).collect();
-                process.engine.merge(&Delta::new([], unseen), now);
-            }
-            Some(Flaw::KeepFirstEntry) => {
-                let first = |(dot, entry)| (dot, replica.live_entry(dot).unwrap_or(entry).clone());
-                *delta = Delta::new(delta.live().map(first), delta.removed().clone());
-            }
-            _ => {}
-        }
-    }
 }

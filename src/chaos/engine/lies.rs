@@ -8,10 +8,12 @@ use super::World;
 use crate::{
     chaos::{draw::pick, judge::LIE, outcome::Verdict, step::PeerId},
     crdt::{
-        Author, Delta, Dot, DotSet, Entry, ExactState, Policy, Replica, Right, Role, Run, SetId,
-        Span, Stamp, Timestamp, Write, Writer,
+        Author, Delta, Dot, DotSet, Entry, ExactState, Heads, Order, Policy, Replica, Right, Role,
+        Run, SetId, Span, Stamp, Timestamp, Write, Writer,
     },
-    sync::{Ask, AskId, Digest, Frame, Item, Maker, Message},
+    sync::{
+        Ask, AskId, Basis, Digest, Frame, Item, Maker, Message, Offer, Push, Reading, Standing,
+    },
 };
 
 /// A liar uses few dots of its own, so that its lies often meet.
@@ -28,12 +30,13 @@ impl World {
         }
         let mut liar = Liar {
             author: self.author(guest),
-            generation: self.subject.devices[guest.0].generation,
+            generation: self.subject.devices[guest.0].earlier_keys.len() as u64,
             own: process.engine.replica(),
             // It may have heard of dots that its member has not.
             known: (self.peers().filter_map(|peer| self.replica(peer)))
                 .take(self.setup.members())
                 .flat_map(Replica::seen)
+                .filter_map(Run::without_names)
                 .filter(|run| !self.judge.owns_writer(guest, run.first()))
                 .collect(),
             rng: Rng::with_seed(seed),
@@ -44,16 +47,28 @@ impl World {
         let message = match liar.rng.u32(..10) {
             0 => Message::Ask(liar.ask()),
             1 => Message::Neighbours(self.names[..self.setup.members().min(16)].to_vec()),
-            2 => Message::TakenBack(seed),
-            // A digest that differs brings an Ask, whose Answer then carries the lie.
+            2 if seed % 2 == 0 => Message::Refused(seed),
+            2 => Message::Want(
+                liar.own
+                    .seen()
+                    .filter_map(Run::names)
+                    .map(Into::into)
+                    .collect(),
+            ),
+            // A digest that tells of a later batch brings an Ask, whose Answer then carries the lie.
             3..6 => {
                 answer = Some(delta.clone());
                 Message::Digest(liar.digest(self.true_time()))
             }
-            _ => {
-                let sources = [Maker::Sender, Maker::Device(name), Maker::Expiry];
-                Message::Push(pick(&mut liar.rng, &sources), delta.clone().into())
-            }
+            6 => Message::Push(Push {
+                maker: pick(
+                    &mut liar.rng,
+                    &[Maker::Sender, Maker::Device(name), Maker::Expiry],
+                ),
+                order: Order::default(),
+                delta: delta.clone().without_names().into(),
+            }),
+            _ => self.forged_offer(delta.clone()),
         };
         self.judge.lied(guest, &delta);
         if let Some(process) = &mut self.machines[guest.0].process {
@@ -81,14 +96,30 @@ impl World {
             let delta = replica.add(&set, [LIE, &to.0.to_le_bytes()].concat());
             let delta = delta.expect("an empty replica takes it");
             self.judge.lied(guest, &delta);
-            self.send_lie(guest, to, &Message::Push(Maker::Sender, delta.into()))?;
+            self.send_lie(guest, to, &self.forged_offer(delta))?;
         }
         Ok(())
     }
 
     fn send_lie(&mut self, guest: PeerId, to: PeerId, message: &Message) -> Verdict {
-        let frame = message.encode().map(|bytes| Frame { bytes, number: 0 });
-        frame.map_or(Ok(()), |frame| self.send(guest, to, frame))
+        self.send(
+            guest,
+            to,
+            Frame {
+                bytes: message.encode(),
+                number: 0,
+            },
+        )
+    }
+
+    /// It claims to follow nothing, and to be later than any before it.
+    fn forged_offer(&self, delta: Delta) -> Message {
+        Message::Offer(Offer {
+            follows: 0,
+            last: (1 << 32) + self.now.as_micros() as u64,
+            after: Heads::default(),
+            delta: delta.without_names().into(),
+        })
     }
 
     /// Puts the lie that waits for an Answer to `to` into `frame`, if that is one.
@@ -98,7 +129,10 @@ impl World {
             && let Ok(Message::Answer(mut answer)) = Message::decode(&frame.bytes)
         {
             answer.delta = process.forged_answers.remove(&to).unwrap_or_default();
-            frame.bytes = Message::Answer(answer).encode().unwrap_or_default();
+            if let Basis::New(opening) = &mut answer.basis {
+                opening.removals = answer.delta.removed().clone();
+            }
+            frame.bytes = Message::Answer(answer).encode();
         }
     }
 }
@@ -199,10 +233,13 @@ impl Liar<'_> {
         };
         Ask {
             id: AskId::default(),
-            since: self.rng.bool().then_some(0),
+            of: Reading::Present {
+                heads: Heads::default(),
+                staged_after: Heads::default(),
+            },
             items: vec![Item {
                 span: Span::ALL,
-                fingerprint: Replica::new(Writer::new(0)).fingerprint(),
+                fingerprint: None,
                 exact: Some(nothing),
             }],
         }
@@ -214,8 +251,11 @@ impl Liar<'_> {
         Digest {
             fingerprint: Replica::new(Writer::new(0)).fingerprint(),
             rank: u64::MAX,
-            nonce: None,
-            echo: None,
+            is_newcomer: false,
+            standing: Some(Standing {
+                offered: u64::MAX,
+                ..Standing::default()
+            }),
             clock: Some(truth.saturating_add(ahead)),
         }
     }

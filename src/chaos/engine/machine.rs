@@ -17,7 +17,7 @@ use crate::{
         schedule::Setup,
         step::PeerId,
     },
-    crdt::Delta,
+    crdt::{Delta, Heads},
     device::{DeviceName, Grant},
     sync::{self, Engine, Mesh, Settings, Ticket, WaitId},
 };
@@ -30,8 +30,9 @@ pub(super) struct Device {
     first_nonce: u64,
     pub key_id: [u8; 32],
     pub grant: Option<Grant>,
-    /// How often its key has been replaced.
-    pub generation: u64,
+    /// The keys that it has had, of which it keeps the certificates from `first_proven` on.
+    pub earlier_keys: Vec<[u8; 32]>,
+    pub first_proven: usize,
     /// When it last wrote for the flaw `write-when-idle`.
     pub wrote_unasked_at: Duration,
 }
@@ -48,6 +49,10 @@ pub(in crate::chaos) struct Process {
 }
 
 impl Device {
+    pub fn proven_keys(&self) -> &[[u8; 32]] {
+        &self.earlier_keys[self.first_proven..]
+    }
+
     pub fn new(setup: &Setup, peer: PeerId, rng: &mut Rng) -> Self {
         // In a group with departed devices, each peer has already met the next.
         let next = PeerId((peer.0 + 1) % setup.members());
@@ -60,7 +65,8 @@ impl Device {
             first_nonce: rng.u64(..),
             key_id: draw_key(rng),
             grant: None,
-            generation: 0,
+            earlier_keys: Vec::new(),
+            first_proven: 0,
             wrote_unasked_at: Duration::ZERO,
         }
     }
@@ -79,6 +85,9 @@ impl World {
         let device = &self.subject.devices[peer.0];
         if flaw == Some(Flaw::ForgetRemoved) {
             stored = machine.disk.load_live().unwrap_or(stored);
+        }
+        if flaw == Some(Flaw::ForgetHeads) {
+            stored.ledger.heads = Heads::default();
         }
         let mut rng = machine.rng.fork();
         let planted = Arc::new(Mutex::new(None));
@@ -99,6 +108,7 @@ impl World {
         {
             *draw = Some(device.first_nonce);
         }
+        engine.set_earlier_keys(device.proven_keys().into());
         engine.set_author(author);
         engine.set_faults(machine.faults.clone(), now);
         self.judge.started(peer, engine.replica(), now.wall)?;
@@ -169,7 +179,6 @@ impl World {
         let Some(process) = &mut self.machines[peer.0].process else {
             return Ok(());
         };
-        self.judge.fell_back |= process.engine.has_forced_a_pass();
         self.judge.settled(peer, process.engine.replica())?;
         let commit = process.engine.poll_commit();
 
@@ -196,7 +205,6 @@ impl World {
                         .members
                         .into_iter()
                         .try_for_each(|change| self.judge.heard(peer, change))?;
-                    self.judge.fell_back |= process.engine.has_forced_a_pass();
                     changes
                         .keys
                         .into_iter()
@@ -222,6 +230,9 @@ impl World {
                         self.judge.check_wait(peer, self.id_of(name), &call)?;
                     }
                     self.stats.waits += 1;
+                }
+                sync::Event::OutOfOrder(guest) => {
+                    self.judge.went_ahead(peer, self.id_of(&guest), self.now)?
                 }
                 sync::Event::Refused(_, count) => self.stats.refused += count,
                 sync::Event::TakenBack(_) | sync::Event::CaughtUp => {}

@@ -1,18 +1,15 @@
-//! What the judge checks of a message as it leaves and as it arrives, and what flaws do to it.
-
-use std::sync::Arc;
+//! What the judge checks of a message as it leaves and as it arrives.
 
 use super::World;
 use crate::{
     chaos::{
-        Flaw, Invariant, Violation,
-        captions::delta_of,
+        Invariant, Violation,
         outcome::Verdict,
         step::PeerId,
         world::{Flight, Pair},
     },
-    crdt::Delta,
-    sync::{CLOCK_TOLERANCE, Frame, Message},
+    crdt::{Delta, Heads},
+    sync::{Answer, Basis, CLOCK_TOLERANCE, Frame, Message},
 };
 
 /// An Answer with more bytes than this must not be sent twice over one slow wire.
@@ -20,12 +17,6 @@ const LARGE_ANSWER: usize = 2048;
 
 impl World {
     pub(super) fn send(&mut self, from: PeerId, to: PeerId, frame: Frame) -> Verdict {
-        if self.setup.is_guest(to)
-            && let Ok(message) = Message::decode(&frame.bytes)
-            && let Some(delta) = delta_of(&message)
-        {
-            self.judge.check_secrecy(from, to, delta)?;
-        }
         let (number, size) = (frame.number, frame.bytes.len());
         let is_slow = size > LARGE_ANSWER && self.setup.bandwidth.is_some();
         let large = is_slow.then(|| Message::decode(&frame.bytes));
@@ -42,47 +33,67 @@ impl World {
     }
 
     pub(super) fn arrive(&mut self, flight: &Flight) -> Verdict {
-        let message = flight.decode()?;
-        if self.setup.flaw == Some(Flaw::RemovalsFirst)
-            && let Message::Push(source, delta) = &message
-        {
-            let removals = Delta::default().with_removed(delta.removed().clone());
-            self.deliver(flight, Message::Push(source.clone(), removals.into()))?;
-        }
-        self.deliver(flight, message)
-    }
-
-    fn deliver(&mut self, flight: &Flight, mut message: Message) -> Verdict {
         let (from, to, now) = (flight.from, flight.to, self.clocks(flight.to));
         // The judge must hear of what expires at this very time before it records the merge.
         if (self.replica(to).and_then(|it| it.next_deadline())).is_some_and(|at| at <= now.wall) {
             self.read_clock(to)?;
         }
-        let gets_through = self.gets_through(flight, &message)
-            && !(self.setup.flaw == Some(Flaw::NoRepair) && matches!(message, Message::Ask(_)));
-        if gets_through && !self.is_cut(from, to) && self.setup.flaw.is_some() {
-            match &mut message {
-                Message::Push(_, delta) => self.plant_gate_flaw(from, to, Arc::make_mut(delta)),
-                Message::Answer(answer) if self.withholds_writes(from) => {
-                    answer.delta = Delta::default()
-                }
-                Message::Answer(answer) => self.plant_gate_flaw(from, to, &mut answer.delta),
-                _ => {}
+        let mut message = Some(flight.decode()?).filter(|it| self.gets_through(flight, it));
+        let machine = &mut self.machines[to.0];
+        if let Some((process, link)) = machine.process.as_mut().zip(machine.links.get(&from))
+            && let Some(part) = message.take_if(|it| matches!(it, Message::Part(_)))
+        {
+            message = (process.engine.assemble(link, part, now))
+                .map_err(|error| flight.rejected(&error))?;
+            if message.is_none() {
+                return Ok(());
             }
         }
-        let carried = delta_of(&message)
-            .filter(|_| gets_through)
-            .cloned()
-            .unwrap_or_default();
-        let is_push = message.is_push();
-        if self.receive(flight, gets_through.then_some(message))?
+        match message.filter(|_| self.is_up(to)) {
+            Some(message) if self.setup.flaw.is_some() && !self.is_cut(from, to) => {
+                let messages = self.plant_flaw(from, to, message);
+                messages
+                    .into_iter()
+                    .try_for_each(|it| self.deliver(flight, Some(it)))
+            }
+            message => self.deliver(flight, message),
+        }
+    }
+
+    fn deliver(&mut self, flight: &Flight, message: Option<Message>) -> Verdict {
+        let (from, to) = (flight.from, flight.to);
+        let (mut carried, mut heads) = (
+            message
+                .as_ref()
+                .and_then(Message::delta)
+                .cloned()
+                .unwrap_or_default(),
+            Heads::default(),
+        );
+        match &message {
+            Some(Message::Offer(offer)) => heads = offer.after.clone(),
+            Some(Message::Answer(Answer {
+                basis: Basis::New(opening),
+                ..
+            })) if self.setup.is_guest(from) => {
+                heads = opening.heads.clone();
+                carried = [carried, Delta::new([], opening.removals.clone())]
+                    .into_iter()
+                    .collect();
+            }
+            _ => {}
+        }
+        if self
+            .replica(to)
+            .is_some_and(|replica| !heads.are_seen_by(replica))
+        {
+            self.judge.lacks_heads(to, from, self.now);
+        }
+        if self.receive(flight, message)?
             && let Some(process) = &self.machines[to.0].process
         {
-            let replica = process.engine.replica();
-            let unseen = self.judge.unseen_entries(to, &carried);
-            self.judge.merged(to, from, &carried, replica)?;
             self.judge
-                .check_quota(to, from, &unseen, is_push, replica)?;
+                .merged(to, from, &carried, process.engine.replica())?;
         }
         self.check_clock_report(to, from)?;
         self.pump(to)

@@ -4,6 +4,7 @@
 //! sync: it hands over time, messages and finished commits, and tells the judge what it did.
 
 mod finish;
+mod flaws;
 mod guests;
 mod lies;
 mod machine;
@@ -26,7 +27,7 @@ use super::{
 use crate::{
     crdt::Replica,
     device::DeviceName,
-    sync::{Engine, Frame, LinkId, Now},
+    sync::{Engine, Frame, LinkId, Message, Now},
 };
 
 /// More timers than this at one moment mean that some peer spins.
@@ -131,6 +132,11 @@ impl Driver for Engines {
 
     fn close_link(process: &mut Process, link: &LinkId, now: Now) {
         process.engine.close_link(link, now);
+    }
+
+    fn made(world: &mut World, from: PeerId, to: PeerId, message: &Message) -> Verdict {
+        let delta = message.delta().filter(|_| world.setup.is_guest(to));
+        delta.map_or(Ok(()), |delta| world.judge.check_secrecy(from, to, delta))
     }
 
     fn send(world: &mut World, from: PeerId, to: PeerId, mut frame: Frame) -> Verdict {

@@ -14,12 +14,11 @@ impl Judge {
         mut touched: impl Iterator<Item = FactId>,
         replica: &Replica,
     ) -> Verdict {
-        touched.try_for_each(|id| self.check_dot(peer, id, replica))?;
         if self.accounts[peer.0].memory.tallies_with(replica) {
-            Ok(())
-        } else {
-            self.audit(peer, replica)
+            return touched.try_for_each(|id| self.check_dot(peer, id, replica));
         }
+        self.check_gate(peer, replica)?;
+        self.audit(peer, replica)
     }
 
     /// Checks every dot and every entry.
@@ -81,12 +80,15 @@ impl Judge {
     pub fn looked_at(&mut self, peer: PeerId, replica: &Replica, now: Timestamp) -> Verdict {
         for fact in &mut self.record.facts {
             // Whether a stamp went too soon shows at the end, in what its entries say.
-            fact.retired |= fact.has_expired(now) || fact.subject.0.holds_stamps();
+            fact.has_lapsed |= fact.has_expired(now);
+            fact.retired |= fact.goes_alone();
         }
         for (id, state) in self.facts_in(peer, peer, &replica.state())? {
-            self.accounts[peer.0].memory.learn(id, state);
+            self.learn(peer, id, state);
         }
-        self.audit(peer, replica)
+        self.touched_stamps.clear();
+        self.audit(peer, replica)?;
+        self.check_whole(peer)
     }
 
     /// `stored` was read from the disk of a real peer.
@@ -115,7 +117,13 @@ impl Judge {
         }
         let history = self.record.histories.get(&subject);
         let may_vanish = history.is_some_and(|history| history.may_vanish);
-        self.stats.vanished += u64::from(change.kind == ChangeKind::Removed && !may_vanish);
+        if change.kind == ChangeKind::Removed && !may_vanish && !self.may_be_torn(&subject) {
+            let what = format!(
+                "lost {:?} of {} for a while, though nobody removed it",
+                subject.1, subject.0
+            );
+            return Err(Violation::by(peer, Invariant::KeysStay, what));
+        }
         Ok(())
     }
 
@@ -244,7 +252,13 @@ impl Judge {
         invariant: Invariant,
         rest: &str,
     ) -> Verdict {
-        match held.lacks(due).next() {
+        // No wait speaks of what goes with no write.
+        let counts = |&id: &FactId| {
+            invariant != Invariant::TruthfulWait
+                || due.state(id) == State::Live
+                || !self.record.facts[id].goes_alone()
+        };
+        match held.lacks(due).find(counts) {
             Some(id) => {
                 let verb = if due.state(id) == State::Live {
                     "lacks"

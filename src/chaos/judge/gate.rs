@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     chaos::{Invariant, outcome::Verdict, step::PeerId},
-    crdt::{Delta, Dot, Entry, Mark, MarkKind, Member, Policy, Replica, Right, SetId},
+    crdt::{
+        Delta, Dot, Entry, Mark, MarkKind, Member, Policy, Replica, Right, Run, SetId, Timestamp,
+    },
 };
 
 /// The members and keys of forged entries hold this. They are judged by their dots, not by reads.
@@ -38,7 +40,12 @@ impl Judge {
                 self.record_lie(guest, dot, Content::Birth(entry.clone()));
             }
         }
-        for run in delta.removed().runs() {
+        for run in delta
+            .removed()
+            .runs()
+            .iter()
+            .filter_map(|run| run.without_names())
+        {
             if self.owns_writer(guest, run.first()) {
                 (run.dots()).for_each(|dot| self.record_forged(guest, dot, None));
             }
@@ -88,40 +95,56 @@ impl Judge {
         if !self.has_lied(guest) {
             self.facts_in(guest, member, delta)?;
         }
-        let mut spoken_of = Vec::new();
         for (dot, entry) in delta.live() {
+            self.accounts[member.0]
+                .from_guests
+                .insert((guest, dot.into()));
             if let Some(id) = self.record.id(dot) {
-                self.offered_entry(member, guest, id, entry, replica);
-                spoken_of.push(id);
-            } else if replica.seen_run(dot).is_some() {
-                return self.blame_gate(member, guest, "took", dot);
+                self.offered_entry(member, guest, id, entry);
             }
         }
-        for &run in delta.removed().runs() {
+        for run in delta
+            .removed()
+            .runs()
+            .iter()
+            .filter_map(|run| run.without_names())
+        {
+            self.accounts[member.0].from_guests.insert((guest, run));
             if self.has_lied(guest) {
-                self.accounts[member.0].lied_runs.push((guest, run));
+                self.accounts[member.0].lied_runs.insert((guest, run));
             }
             for id in self.record.ids_in(run).collect::<Vec<_>>() {
                 self.offered_removal(member, guest, id);
-                spoken_of.push(id);
-            }
-            let mut taken = replica.seen_in(run.span()).flat_map(|run| run.dots());
-            if let Some(dot) = taken.find(|&dot| self.record.id(dot).is_none()) {
-                return self.blame_gate(member, guest, "removed", dot);
             }
         }
-        self.note_applied(member, replica);
-        for id in spoken_of {
-            let fact = &self.record.facts[id];
-            let entry = replica.live_entry(fact.dot);
-            if fact.state_in(replica) != self.accounts[member.0].memory.state(id)
-                || entry.is_some_and(|entry| !fact.matches(entry))
-            {
-                let verb = if entry.is_some() { "took" } else { "removed" };
-                return self.blame_gate(member, guest, verb, fact.dot);
-            }
-        }
+        self.note_applied(member, replica)?;
         self.check(member, [].into_iter(), replica)
+    }
+
+    /// Blames the gate for a step that `member` may not have made, if a guest asked for it.
+    pub(super) fn check_gate(&self, member: PeerId, replica: &Replica) -> Verdict {
+        for &(guest, run) in &self.accounts[member.0].from_guests {
+            let is_wrong = |&dot: &Dot| {
+                (self.record.id(dot)).is_none_or(|id| {
+                    self.accounts[member.0].memory.state(id)
+                        < self.record.facts[id].state_in(replica)
+                })
+            };
+            if let Some(dot) = replica
+                .seen_in(run.span())
+                .flat_map(Run::dots)
+                .find(is_wrong)
+            {
+                let verb = if replica.live_entry(dot).is_some() {
+                    "took"
+                } else {
+                    "removed"
+                };
+                let rest = format!("on the word of {guest}, which has no right to that");
+                return Err(self.blame(member, Invariant::Rights, verb, dot, &rest));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn note_applied_lies(&mut self, member: PeerId, replica: &Replica) {
@@ -129,7 +152,7 @@ impl Judge {
         let claims = (account.lied_runs.iter())
             .flat_map(|&(guest, run)| self.record.ids_in(run).map(move |id| (guest, id)));
         let applied = claims.filter(|&(_, id)| {
-            account.memory.state(id) == State::Live
+            account.memory.state(id) != State::Removed
                 && self.record.facts[id].state_in(replica) == State::Removed
         });
         for (guest, id) in applied.collect::<Vec<_>>() {
@@ -137,34 +160,24 @@ impl Judge {
         }
     }
 
-    fn blame_gate(&self, member: PeerId, guest: PeerId, verb: &str, dot: Dot) -> Verdict {
-        let rest = format!("on the word of {guest}, which has no right to that");
-        Err(self.blame(member, Invariant::Rights, verb, dot, &rest))
-    }
-
-    /// An entry of the guest's own key may become live if the grant allows it. It may be taken as
-    /// removed if the grant does not, or if the key has ever made more entries than its quota.
-    fn offered_entry(
-        &mut self,
-        member: PeerId,
-        guest: PeerId,
-        id: FactId,
-        entry: &Entry,
-        replica: &Replica,
-    ) {
-        let fact = &self.record.facts[id];
-        if !self.is_of_key(id, guest) || !fact.matches(entry) {
+    /// An entry of one of the guest's keys may become live if the grant allows it, and may be taken as
+    /// removed if not.
+    fn offered_entry(&mut self, member: PeerId, guest: PeerId, id: FactId, entry: &Entry) {
+        let (fact, account) = (&self.record.facts[id], &self.accounts[member.0]);
+        if !self.is_of_key(id, guest)
+            || !fact.matches(entry)
+            || account.memory.state(id) != State::Unseen
+        {
             return;
         }
-        let is_birth = matches!(fact.content, Content::Birth(_));
-        let is_allowed = is_birth || self.may_make(guest, fact.dot, entry);
-        let is_taken = is_allowed && fact.state_in(replica) != State::Unseen;
-        if !is_allowed || !is_birth && self.has_passed_quota(guest) {
+        if matches!(fact.content, Content::Birth(_)) || self.may_make(guest, fact.dot, entry) {
+            self.accounts[member.0]
+                .held_entries
+                .entry(id)
+                .or_insert(Some(guest));
+        } else {
             self.accounts[member.0].held.insert(id);
             self.allow_removal(id);
-        }
-        if is_taken {
-            self.learn(member, id, State::Live);
         }
     }
 
@@ -181,7 +194,6 @@ impl Judge {
         if self
             .lying_keys
             .contains(&(guest, self.record.key_of(guest)))
-            || self.has_passed_quota(guest)
         {
             self.allow_removal(id);
         }
@@ -190,58 +202,57 @@ impl Judge {
     /// The dot may now be removed with nothing in its place.
     fn allow_removal(&mut self, id: FactId) {
         let fact = &mut self.record.facts[id];
-        fact.was_removed = true;
+        (fact.was_removed, fact.has_lapsed) = (true, true);
         if let Some(history) = self.record.histories.get_mut(&fact.subject) {
             history.may_vanish = true;
         }
     }
 
-    /// The dots of the entries in `delta` that `peer` has not seen.
-    pub fn unseen_entries(&self, peer: PeerId, delta: &Delta) -> Vec<Dot> {
-        let memory = &self.accounts[peer.0].memory;
-        let is_unseen = |id| memory.state(id) == State::Unseen;
-        let dots = delta.live().map(|(dot, _)| dot);
-        dots.filter(|&dot| self.record.id(dot).is_some_and(is_unseen))
-            .collect()
+    /// Whether the entry `id`, if live, counts towards its guest's quota at `now`.
+    pub(super) fn counts(&self, id: FactId, entry: Option<&Entry>, now: Timestamp) -> bool {
+        self.is_guest(self.record.facts[id].author)
+            && entry.is_some_and(|it| !it.set().is_bookkeeping() && !it.has_expired(now))
     }
 
-    /// A member that took one of the `offered` entries holds no more of the guest's than its quota.
-    /// A pass brings its removals last, so until then it may hold two full lists.
-    pub fn check_quota(
+    /// A member that has `taken` an entry from a guest holds no more of that device's than its quota.
+    pub(super) fn check_quotas(
         &self,
         member: PeerId,
-        guest: PeerId,
-        offered: &[Dot],
-        is_push: bool,
+        mut taken: Vec<(PeerId, FactId)>,
         replica: &Replica,
     ) -> Verdict {
-        let counts = |dot: Dot| {
-            let entry = replica.live_entry(dot);
-            entry.is_some_and(|it| !it.set().is_bookkeeping() && !it.has_expired(replica.time()))
+        let counts = |id: FactId| {
+            self.counts(
+                id,
+                replica.live_entry(self.record.facts[id].dot),
+                replica.time(),
+            )
         };
-        let taken = offered.iter().find(|&&dot| counts(dot));
-        let Some((account, &taken)) = self.guest(guest).zip(taken) else {
-            return Ok(());
-        };
-        let quota = account.grant.quota();
-        let facts = self.record.facts.iter().enumerate();
-        let held = facts
-            .filter(|&(id, fact)| self.is_of_key(id, guest) && counts(fact.dot))
-            .count() as u64;
-        if held <= quota || !is_push && held <= quota.saturating_mul(2).saturating_add(64) {
-            return Ok(());
+        taken.retain(|&(_, id)| counts(id));
+        taken.dedup_by_key(|(guest, _)| *guest);
+        for (guest, id) in taken {
+            let facts = self.record.facts.iter().enumerate();
+            let held = facts
+                .filter(|&(id, fact)| fact.author == guest && counts(id))
+                .count() as u64;
+            let quota = self
+                .guest(guest)
+                .map_or(u64::MAX, |account| account.grant.quota());
+            if held > quota {
+                let rest = format!("and holds {held} entries of {guest}, whose quota is {quota}");
+                return Err(self.blame(
+                    member,
+                    Invariant::Quota,
+                    "took",
+                    self.record.facts[id].dot,
+                    &rest,
+                ));
+            }
         }
-        let rest = format!("and holds {held} entries of {guest}, whose quota is {quota}");
-        Err(self.blame(member, Invariant::Quota, "took", taken, &rest))
+        Ok(())
     }
 
-    fn has_passed_quota(&self, guest: PeerId) -> bool {
-        let made = self.record.made.get(&(guest, self.record.key_of(guest)));
-        let quota = self.guest(guest).map(|account| account.grant.quota());
-        made.copied() > quota
-    }
-
-    fn may_make(&self, guest: PeerId, dot: Dot, entry: &Entry) -> bool {
+    pub(super) fn may_make(&self, guest: PeerId, dot: Dot, entry: &Entry) -> bool {
         let needs = match (entry.mark().map(|mark| mark.kind), entry.set().policy()) {
             (Some(MarkKind::Add), _) => Right::Add,
             (Some(MarkKind::Remove), Some(Policy::RemoveWins | Policy::TwoPhase)) => Right::Write,
@@ -253,7 +264,7 @@ impl Judge {
     }
 
     /// A live dot. Births stay, stamps go by themselves, and each policy keeps its promise.
-    fn may_retire(&self, guest: PeerId, id: FactId) -> bool {
+    pub(super) fn may_retire(&self, guest: PeerId, id: FactId) -> bool {
         let fact = &self.record.facts[id];
         let needs = match fact.author == guest {
             true => Right::Add,

@@ -2,7 +2,7 @@
 
 use super::{
     Judge, Knowledge, State,
-    record::{Content, FactId},
+    record::{Fact, FactId},
 };
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
@@ -13,23 +13,104 @@ use crate::{
 pub(super) struct GuestAccount {
     pub author: Author,
     pub grant: Grant,
+    /// The first of its keys that it can still show to be its own.
+    pub first_key: usize,
     /// Whether it has lied with this key and this disk. Its lies take the place of what it offers, so
     /// nothing is promised to its writes and waits.
     pub has_lied: bool,
 }
 
 impl Judge {
-    /// From now on `peer` is a guest with a new key.
-    pub fn granted(&mut self, peer: PeerId, author: Author, grant: Grant) {
+    /// From now on `peer` is a guest with a new key, and can show that it had so many `earlier_keys`.
+    pub fn granted(&mut self, peer: PeerId, author: Author, grant: Grant, earlier_keys: usize) {
         *self.record.keys.entry(peer).or_default() += 1;
+        let first_key = self.record.key_of(peer) - earlier_keys;
         let account = &mut self.accounts[peer.0];
         account.watched.clear();
         account.backup = Knowledge::default();
         account.guest = Some(GuestAccount {
             author,
             grant,
+            first_key,
             has_lied: false,
         });
+    }
+
+    /// A guest with a new grant starts from `kept`, in place of `old`. That has each of its own entries
+    /// that no member has had, unless the grant forbids it.
+    pub fn carried_over(&mut self, guest: PeerId, old: &Replica, kept: &Replica) -> Verdict {
+        let was_honest = |it: &Fact| !self.lying_keys.contains(&(guest, it.key));
+        let mut given_up = Vec::new();
+        for (id, fact) in self.record.facts.iter().enumerate() {
+            let entry = old
+                .live_entry(fact.dot)
+                .filter(|_| fact.author == guest && !kept.has_seen(fact.dot));
+            let is_delivered = || self.was_elsewhere(id, State::Unseen, guest);
+            match entry {
+                Some(entry)
+                    if self.may_make(guest, fact.dot, entry)
+                        && was_honest(fact)
+                        && !is_delivered() =>
+                {
+                    return Err(self.blame(
+                        guest,
+                        Invariant::Durability,
+                        "dropped",
+                        fact.dot,
+                        "for a new key, before any member had it",
+                    ));
+                }
+                Some(entry) if !self.may_make(guest, fact.dot, entry) => given_up.push(id),
+                _ if self.was_removed_by(id, guest) && !self.may_retire(guest, id) => {
+                    given_up.push(id)
+                }
+                _ => {}
+            }
+        }
+        for id in given_up {
+            self.record.facts[id].is_given_up = true;
+        }
+        self.replace_disk(guest, self.record.knowledge_in(kept));
+        Ok(())
+    }
+
+    /// Whether `member` must take none of the writes of `guest`, for its quota.
+    pub fn is_over_quota(
+        &self,
+        (member, theirs): (PeerId, &Replica),
+        (guest, ours): (PeerId, &Replica),
+    ) -> bool {
+        let (mut held, mut grows) = (0, false);
+        for (id, fact) in self
+            .record
+            .facts
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.author == guest)
+        {
+            let is_new = self.accounts[member.0].memory.state(id) == State::Unseen
+                && self.is_of_key(id, guest);
+            let is_removed =
+                ours.own_removals().run_with(fact.dot).is_some() && self.may_retire(guest, id);
+            let entry = if is_new { ours } else { theirs }
+                .live_entry(fact.dot)
+                .filter(|_| !is_removed);
+            let counts = self.counts(id, entry, theirs.time());
+            (held, grows) = (held + u64::from(counts), grows || counts && is_new);
+        }
+        grows
+            && self
+                .guest(guest)
+                .is_some_and(|account| held > account.grant.quota())
+    }
+
+    /// Whether `guest` has removed another's entry that `member` has not seen.
+    pub fn removed_unseen(&self, member: PeerId, guest: PeerId) -> bool {
+        (0..self.record.facts.len()).any(|id| {
+            self.accounts[member.0].memory.state(id) == State::Unseen
+                && self.was_removed_by(id, guest)
+                && !self.is_of_key(id, guest)
+        })
     }
 
     pub fn has_lied(&self, peer: PeerId) -> bool {
@@ -58,16 +139,10 @@ impl Judge {
         sets.into_iter().any(|set| !self.may_read(from, set))
     }
 
-    /// Whether the present key of `peer` made this dot.
+    /// Whether `peer` made this dot, with a key that it can show to be its own.
     pub(super) fn is_of_key(&self, id: FactId, peer: PeerId) -> bool {
         let fact = &self.record.facts[id];
-        fact.author == peer && fact.key == self.record.key_of(peer)
-    }
-
-    /// Whether `guest` can tell from what it has `held` that its key made this dot. One that it lost
-    /// and got back may have come without the birth that shows it.
-    fn knows_as_own(&self, id: FactId, guest: PeerId, held: &Knowledge) -> bool {
-        self.is_of_key(id, guest) && self.holds_birth(held, id)
+        fact.author == peer && self.guest(peer).is_none_or(|it| fact.key >= it.first_key)
     }
 
     /// The right to add covers no write that hides, replaces or retires another device's entry.
@@ -104,14 +179,15 @@ impl Judge {
     }
 
     /// Whether `guest` holds its view of `member`, and says whether it holds just that. It may also
-    /// hold what members had and lost, or have beyond this one's reach, unless it knows that as its
-    /// own. A liar may hold more, since its lies took the place of what it offered, but a member
+    /// hold what members had and lost, or have beyond this one's reach, unless that is its own. It keeps
+    /// its own writes while the member `is_held_back` by its quota. A liar may hold more, since its lies took the place of what it offered, but a member
     /// must still retire a dot that it was given two entries for.
     pub fn check_view(
         &self,
         member: PeerId,
         guest: PeerId,
         replica: &Replica,
+        is_held_back: bool,
     ) -> Result<bool, Violation> {
         let memory = &self.accounts[guest.0].memory;
         let mut is_equal = true;
@@ -126,12 +202,13 @@ impl Judge {
             if held == due {
                 continue;
             }
-            let is_owed = there == State::Unseen && self.knows_as_own(id, guest, memory);
+            let is_owed =
+                there == State::Unseen && held == State::Live && self.is_of_key(id, guest);
             let may_be_kept_back =
                 self.has_lied(guest) && (there == State::Unseen || !self.unstable.contains(&id));
             let is_explained = may_be_kept_back
-                || !is_owed && self.was_elsewhere(id, there, member)
-                || self.went_with_its_entries(id, member);
+                || is_held_back
+                || !is_owed && self.was_elsewhere(id, there, member);
             if held < due || !is_explained {
                 let rest = format!("as {held}, and {member} has it as {there}");
                 return Err(self.blame(guest, Invariant::Views, "holds", fact.dot, &rest));
@@ -139,17 +216,6 @@ impl Judge {
             is_equal = false;
         }
         Ok(is_equal)
-    }
-
-    /// Whether this is a stamp of an entry that is live at `member`, and was removed elsewhere.
-    fn went_with_its_entries(&self, id: FactId, member: PeerId) -> bool {
-        let Content::Stamp(stamped, _) = &self.record.facts[id].content else {
-            return false;
-        };
-        stamped.clone().any(|id| {
-            self.accounts[member.0].memory.state(id) == State::Live
-                && self.was_elsewhere(id, State::Live, member)
-        })
     }
 
     /// Whether another member, or a disk that is gone, has had more of a dot than `there`, or
@@ -163,7 +229,7 @@ impl Judge {
             || self.unstable.contains(&id) && self.lost.state(id) != State::Unseen
     }
 
-    /// The member has each dot that the guest knew as its own, and the guest each that the member had stored.
+    /// The member has each entry and removal that the guest had made, and the guest each that the member had stored.
     pub(super) fn check_guests_wait(
         &self,
         guest: PeerId,
@@ -174,13 +240,21 @@ impl Judge {
         if self.has_lied(guest) {
             return Ok(());
         }
-        let own = (offered.states())
-            .filter(|&(id, state)| state == State::Live && self.knows_as_own(id, guest, offered));
+        let disk = &self.accounts[member.0].disk;
+        let own = offered.states().filter(|&(id, state)| match state {
+            State::Live => self.is_of_key(id, guest),
+            // It forgets a removal once any member has it.
+            _ => {
+                self.was_removed_by(id, guest)
+                    && !self.record.facts[id].is_given_up
+                    && !self.was_elsewhere(id, State::Live, member)
+            }
+        });
         let mut due = Knowledge::default();
         for (id, state) in own {
             due.learn(id, state);
         }
-        let (invariant, disk) = (Invariant::TruthfulWait, &self.accounts[member.0].disk);
+        let invariant = Invariant::TruthfulWait;
         let rest = format!("on its disk, though {guest}'s wait has ended");
         self.check_covers(disk, &due, member, invariant, &rest)?;
         let rest = format!("which {member} held, though its wait has ended");

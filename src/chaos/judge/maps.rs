@@ -89,22 +89,47 @@ impl Judge {
             );
             return Err(Violation::by(peer, Invariant::Members, what));
         }
-        if let Some(value) = &change.value {
-            self.stats.older_values += u64::from(self.is_older(peer, &subject, value));
-        } else if let Some(id) = self.must_stay(&subject, |id| self.has_seen(peer, id)) {
-            if !self.fell_back && !self.is_behind_a_guest(peer, &subject) {
-                let (dot, verb) = (self.record.facts[id].dot, "lost the key of");
-                let rest = "for a while, though nobody removed it";
-                return Err(self.blame(peer, Invariant::KeysStay, verb, dot, rest));
-            }
-            self.stats.keys_vanished += 1;
-        }
+        self.accounts[peer.0].changed_keys.insert(subject);
         Ok(())
+    }
+
+    /// A key that has changed has not gone back to an older value, nor missing without a cause.
+    fn check_moved_forward(&self, peer: PeerId, subject: &Subject) -> Verdict {
+        let (id, verb, rest) = match self.accounts[peer.0]
+            .watched
+            .get(subject)
+            .and_then(Option::as_ref)
+        {
+            Some(value) => (
+                self.replaced_winner(peer, subject, value),
+                "shows",
+                "again, though it knows of a later put",
+            ),
+            None => (
+                self.must_stay(subject, |id| self.has_seen(peer, id)),
+                "lost the key of",
+                "for a while, though nobody removed it",
+            ),
+        };
+        match id.filter(|_| !self.may_be_torn(subject)) {
+            Some(id) => Err(self.blame(
+                peer,
+                Invariant::KeysStay,
+                verb,
+                self.record.facts[id].dot,
+                rest,
+            )),
+            None => Ok(()),
+        }
     }
 
     /// `peer` has told its watchers all that an input did. Keys with deadlines are left to the
     /// last check, since watchers may hear of many expiries in steps.
     pub fn settled(&mut self, peer: PeerId, replica: &Replica) -> Verdict {
+        self.check_whole(peer)?;
+        for subject in std::mem::take(&mut self.accounts[peer.0].changed_keys) {
+            self.check_moved_forward(peer, &subject)?;
+        }
         for subject in std::mem::take(&mut self.accounts[peer.0].touched_keys) {
             let account = &self.accounts[peer.0];
             let mut live = self.record.live(&subject, &account.memory);
@@ -155,17 +180,6 @@ impl Judge {
         self.stats.keys_rolled_back += gone.count() as u64;
     }
 
-    /// Whether a guest's put of this key was replaced by another device's, which `peer` lacks. The
-    /// guest then offers what its put retired, and cannot pass on the value that stands.
-    fn is_behind_a_guest(&self, peer: PeerId, subject: &Subject) -> bool {
-        let facts = &self.record.facts;
-        let puts = self.record.facts_of(subject).iter().map(|&id| &facts[id]);
-        puts.filter(|put| self.is_guest(put.author)).any(|put| {
-            let mut later = put.replaced_by.iter();
-            later.any(|&id| facts[id].author != put.author && !self.has_seen(peer, id))
-        })
-    }
-
     fn has_seen(&self, peer: PeerId, id: FactId) -> bool {
         self.accounts[peer.0].memory.state(id) != State::Unseen
     }
@@ -181,17 +195,19 @@ impl Judge {
         facts.rfind(|&id| chosen(id) && !may_vanish.contains(&id))
     }
 
-    /// Whether `peer` has seen a put that replaced the one with this value, or a later one.
-    fn is_older(&self, peer: PeerId, subject: &Subject, value: &Member) -> bool {
+    /// The put with this value, if `peer` has seen one that replaced it, or a later one.
+    fn replaced_winner(&self, peer: PeerId, subject: &Subject, value: &Member) -> Option<FactId> {
         let live = self.record.live(subject, &self.accounts[peer.0].memory);
-        let giving = live
-            .map(|id| &self.record.facts[id])
-            .filter(|fact| fact.value() == Some(value));
-        let winner = giving.max_by_key(|fact| fact.rank());
-        winner.is_some_and(|fact| {
-            let known = || self.leading_to(subject, |id| self.has_seen(peer, id));
-            fact.replaced_by.iter().any(|id| known().contains(id))
-        })
+        let giving = live.filter(|&id| self.record.facts[id].value() == Some(value));
+        giving
+            .max_by_key(|&id| self.record.facts[id].rank())
+            .filter(|&winner| {
+                let known = || self.leading_to(subject, |id| self.has_seen(peer, id));
+                self.record.facts[winner]
+                    .replaced_by
+                    .iter()
+                    .any(|id| known().contains(id))
+            })
     }
 
     /// The puts of this key that are a goal, or that a chain of overwrites joins to a later goal.

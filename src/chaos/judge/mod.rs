@@ -13,9 +13,13 @@ mod policy;
 mod promises;
 mod provenance;
 mod record;
+mod whole;
 mod writes;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub(super) use self::{
     gate::LIE,
@@ -26,6 +30,7 @@ pub(super) use self::{
 use self::{
     guests::GuestAccount,
     record::{FactId, Subject},
+    whole::{Batch, Progress},
 };
 use super::{Invariant, Stats, Violation, outcome::Verdict, step::PeerId};
 use crate::crdt::{Delta, Dot, Replica, Run, Timestamp};
@@ -34,12 +39,17 @@ use crate::crdt::{Delta, Dot, Replica, Run, Timestamp};
 #[derive(Default)]
 struct Account {
     memory: Knowledge,
-    /// Removals that it has received, and may be holding back.
+    /// Entries that it has received and may yet apply, each with its guest if no member has sent it.
+    held_entries: BTreeMap<FactId, Option<PeerId>>,
+    /// The same for removals.
     held: BTreeSet<FactId>,
     /// Removals that a guest has sent it, which it may apply only to live dots.
     held_if_live: BTreeSet<FactId>,
     /// Runs that a liar has sent it as removed. They may name dots that are made while it holds them.
-    lied_runs: Vec<(PeerId, Run)>,
+    lied_runs: BTreeSet<(PeerId, Run)>,
+    /// All that guests have spoken of, so that a wrong step can be blamed on the gate.
+    from_guests: BTreeSet<(PeerId, Run)>,
+    progress: Progress,
     /// What the commit in progress will put on the disk.
     saving: Knowledge,
     disk: Knowledge,
@@ -50,6 +60,8 @@ struct Account {
     watched: Shown,
     /// The keys that the present input has spoken of.
     touched_keys: BTreeSet<Subject>,
+    /// Those of them whose watchers were told of a change.
+    changed_keys: BTreeSet<Subject>,
     /// How many links each dot had crossed when it first came here.
     hops: Vec<u8>,
     crashes: u32,
@@ -71,8 +83,7 @@ pub(super) struct Judge {
     lying_keys: BTreeSet<(PeerId, usize)>,
     /// What was on the members' disks that are gone.
     lost: Knowledge,
-    /// Whether some pass has applied its removals unclosed. The gap that it left may spread.
-    pub fell_back: bool,
+    batches: Vec<Batch>,
     /// The counts that only the judge can take.
     pub stats: Stats,
 }
@@ -86,7 +97,7 @@ impl Judge {
             unstable: BTreeSet::new(),
             lying_keys: BTreeSet::new(),
             lost: Knowledge::default(),
-            fell_back: false,
+            batches: Vec::new(),
             stats: Stats::default(),
         }
     }
@@ -95,7 +106,7 @@ impl Judge {
         self.record.facts.len()
     }
 
-    /// `peer` received `delta` from `from`. It must take the entries, and may hold the removals.
+    /// `peer` received `delta` from `from`. It may take that now, later or never.
     pub fn merged(
         &mut self,
         peer: PeerId,
@@ -109,12 +120,12 @@ impl Judge {
         let carried = self.facts_in(from, peer, delta)?;
         let mut news = false;
         for &(id, state) in &carried {
-            let is_new = self.accounts[peer.0].memory.state(id) < state;
-            if state == State::Live {
-                self.learn(peer, id, state);
-            } else if is_new {
-                self.accounts[peer.0].held.insert(id);
-            }
+            let account = &mut self.accounts[peer.0];
+            let is_new = account.memory.state(id) < state
+                && match state {
+                    State::Live => account.held_entries.insert(id, None).is_none(),
+                    _ => account.held.insert(id),
+                };
             news |= is_new;
             let is_copy = state == State::Live && !self.record.facts[id].is_bookkeeping();
             self.stats.copies += u64::from(is_copy);
@@ -124,39 +135,65 @@ impl Judge {
         }
         self.stats.merged += u64::from(!carried.is_empty());
         self.stats.merged_to_no_effect += u64::from(!carried.is_empty() && !news);
-        self.note_applied(peer, replica);
+        self.note_applied(peer, replica)?;
         self.check(peer, carried.iter().map(|&(id, _)| id), replica)
     }
 
-    /// Finds the held removals that `peer` has now applied.
-    fn note_applied(&mut self, peer: PeerId, replica: &Replica) {
-        self.retire_spent_stamps(peer);
-        if !self.accounts[peer.0].memory.tallies_with(replica) {
-            self.note_applied_lies(peer, replica);
-            let account = &mut self.accounts[peer.0];
-            let is_applied =
-                |&id: &FactId| self.record.facts[id].state_in(replica) == State::Removed;
-            let was_live = |id: &FactId| account.memory.state(*id) == State::Live && is_applied(id);
-            let mut applied: Vec<_> = account.held.extract_if(.., is_applied).collect();
-            applied.extend(account.held_if_live.extract_if(.., was_live));
-            applied.extend(self.unstable.iter().copied().filter(was_live));
-            for id in applied {
-                match self.is_guest(peer) {
-                    true => self.learn(peer, id, State::Removed),
-                    false => self.retire(peer, id),
-                }
-            }
-            self.retire_spent_stamps(peer);
+    /// Finds what `peer` has now applied, of all that it was sent.
+    fn note_applied(&mut self, peer: PeerId, replica: &Replica) -> Verdict {
+        if self.accounts[peer.0].memory.tallies_with(replica) {
+            return Ok(());
         }
+        let facts = &self.record.facts;
+        let has_come = |&id: &FactId, _: &mut _| match replica.live_entry(facts[id].dot) {
+            Some(entry) => facts[id].matches(entry),
+            None => replica.has_seen(facts[id].dot),
+        };
+        let come: BTreeMap<_, _> = self.accounts[peer.0]
+            .held_entries
+            .extract_if(.., has_come)
+            .collect();
+        for &id in come.keys() {
+            let fact = &self.record.facts[id];
+            // A stamp may have come, and gone with its entries.
+            if fact.state_in(replica) == State::Live || fact.is_stamp() {
+                self.learn(peer, id, State::Live);
+            }
+        }
+        self.note_applied_lies(peer, replica);
+        let account = &mut self.accounts[peer.0];
+        let is_applied = |&id: &FactId| self.record.facts[id].state_in(replica) == State::Removed;
+        let was_live = |id: &FactId| {
+            (account.memory.state(*id) == State::Live || come.contains_key(id)) && is_applied(id)
+        };
+        let mut applied: Vec<_> = account.held.extract_if(.., is_applied).collect();
+        applied.extend(account.held_if_live.extract_if(.., was_live));
+        applied.extend(self.unstable.iter().copied().filter(was_live));
+        for id in applied {
+            match self.is_guest(peer) {
+                true => self.learn(peer, id, State::Removed),
+                false => self.retire(peer, id),
+            }
+        }
+        self.retire_spent_stamps(peer);
+        let taken = come
+            .into_iter()
+            .filter_map(|(id, guest)| Some((guest?, id)));
+        self.check_quotas(peer, taken.collect(), replica)
     }
 
     /// A timer fired at `peer`, which may retire entries that have expired by the true time, and
     /// its own once they have lived as long as it meant them to.
     pub fn timed_out(&mut self, peer: PeerId, replica: &Replica, truth: Timestamp) -> Verdict {
-        self.note_applied(peer, replica);
         if self.accounts[peer.0].memory.tallies_with(replica) {
             return Ok(());
         }
+        for (id, fact) in self.record.facts.iter_mut().enumerate() {
+            fact.has_lapsed |= fact.has_expired(replica.time())
+                && self.accounts[peer.0].memory.state(id) == State::Live
+                && fact.state_in(replica) == State::Removed;
+        }
+        self.note_applied(peer, replica)?;
         let may_sweep = !self.is_guest(peer);
         for id in (0..self.record.facts.len()).filter(|_| may_sweep) {
             let fact = &self.record.facts[id];
@@ -196,8 +233,9 @@ impl Judge {
         }
         match (&fact.stamp, state) {
             (Some((stamp, _)), State::Removed) => self.touched_stamps.insert(*stamp),
-            _ => fact.subject.0.holds_stamps() && self.touched_stamps.insert(id),
+            _ => fact.is_stamp() && self.touched_stamps.insert(id),
         };
+        self.note_progress(peer, id, state);
     }
 
     /// What a message says, all of which some operation must have done, but for what it hides
@@ -218,7 +256,12 @@ impl Judge {
                 "with an entry that no write gave it",
             )),
         });
-        let removed = delta.removed().runs().iter().flat_map(|run| run.dots());
+        let removed = delta
+            .removed()
+            .runs()
+            .iter()
+            .filter_map(|run| run.without_names())
+            .flat_map(Run::dots);
         let removed = removed.map(|dot| match self.record.id(dot) {
             Some(id) if self.record.facts[id].retired || self.may_be_hidden(id, to) => {
                 Ok((id, State::Removed))

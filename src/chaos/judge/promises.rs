@@ -3,7 +3,7 @@
 use super::{Judge, Knowledge, Receipt};
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
-    crdt::{Replica, Timestamp},
+    crdt::{Replica, Span, Timestamp},
 };
 
 /// What every peer held when a wait began.
@@ -37,9 +37,11 @@ impl Judge {
     pub fn crashed(&mut self, peer: PeerId, stored: &Replica) -> Verdict {
         let account = &mut self.accounts[peer.0];
         account.memory.clone_from(&account.disk);
+        account.held_entries.clear();
         account.held.clear();
         account.held_if_live.clear();
         account.crashes += 1;
+        self.restart_progress(peer);
         self.check_disk(peer, stored)?;
         self.audit(peer, stored)
     }
@@ -57,6 +59,14 @@ impl Judge {
         let snapshot = self.visible(peer, now);
         let before = std::mem::replace(&mut self.accounts[peer.0].watched, snapshot);
         self.count_rolled_back(peer, &before);
+        // A guest with a fresh replica removes again what it had removed, as that comes.
+        let recorded = replica.own_removals().within(Span::ALL);
+        let recorded: Vec<_> = recorded.flat_map(|run| self.record.ids_in(run)).collect();
+        let allowed: Vec<_> = recorded
+            .into_iter()
+            .filter(|&id| self.may_retire(peer, id))
+            .collect();
+        self.accounts[peer.0].held_if_live.extend(allowed);
         self.audit(peer, replica)
     }
 
@@ -88,13 +98,14 @@ impl Judge {
     }
 
     /// What was promised of the old disk goes with it.
-    fn replace_disk(&mut self, peer: PeerId, disk: Knowledge) {
+    pub(super) fn replace_disk(&mut self, peer: PeerId, disk: Knowledge) {
         self.lost_disk(peer);
         let account = &mut self.accounts[peer.0];
         account.memory.clone_from(&disk);
         account.disk = disk;
         account.acknowledged = Knowledge::default();
         account.disks_replaced += 1;
+        self.restart_progress(peer);
     }
 
     pub fn wait_began(&self) -> Call {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, ops::Range, time::Duration};
 
+use super::whole::BatchId;
 use crate::{
     chaos::{captions::Writers, step::PeerId},
     crdt::{Dot, Entry, Mark, MarkKind, Member, Replica, Run, SetId, Stamp, Timestamp},
@@ -68,6 +69,12 @@ pub struct Fact {
     pub replaced_by: Vec<FactId>,
     /// The stamp of its write, and the dot that holds it.
     pub stamp: Option<(FactId, Stamp)>,
+    pub made_in: Option<BatchId>,
+    pub removed_in: Vec<BatchId>,
+    /// Whether it was retired by no write: for its age, by a gate, or on a liar's word.
+    pub has_lapsed: bool,
+    /// Whether a guest's new grant kept it from delivering this entry, or its removal.
+    pub is_given_up: bool,
 }
 
 impl Fact {
@@ -130,6 +137,15 @@ impl Fact {
         }
     }
 
+    pub fn is_stamp(&self) -> bool {
+        self.subject.0.holds_stamps()
+    }
+
+    /// Whether its removal may belong to no batch.
+    pub fn goes_alone(&self) -> bool {
+        self.has_lapsed || self.is_stamp() || matches!(self.content, Content::Forged(_))
+    }
+
     pub fn is_bookkeeping(&self) -> bool {
         self.subject.0.is_bookkeeping()
     }
@@ -163,8 +179,6 @@ pub struct Record {
     pub histories: BTreeMap<Subject, History>,
     /// How many keys each guest has had.
     pub keys: BTreeMap<PeerId, usize>,
-    /// How many entries each key has made, without honest births and stamps.
-    pub made: BTreeMap<(PeerId, usize), u64>,
     ids: BTreeMap<Dot, FactId>,
     pub writers: Writers,
 }
@@ -195,8 +209,6 @@ impl Record {
         self.writers.meet(author, dot.writer);
         let id = self.facts.len();
         self.ids.insert(dot, id);
-        let counts = !matches!(content, Content::Birth(_) | Content::Stamp(..));
-        *self.made.entry((author, self.key_of(author))).or_default() += u64::from(counts);
         if !subject.0.is_bookkeeping() {
             let history = self.histories.entry(subject.clone()).or_default();
             history.facts.push(id);
@@ -212,6 +224,10 @@ impl Record {
             was_removed: false,
             replaced_by: Vec::new(),
             stamp: None,
+            made_in: None,
+            removed_in: Vec::new(),
+            has_lapsed: false,
+            is_given_up: false,
         });
         id
     }

@@ -70,6 +70,7 @@ impl Judge {
         self.retire_spent_stamps(peer);
         touched.extend(first_new..self.record.facts.len());
         self.check(peer, touched.iter().copied(), replica)?;
+        self.record_batch(peer);
         let memory = &self.accounts[peer.0].memory;
         let states = touched.into_iter().map(|id| (id, memory.state(id)));
         Ok(Receipt(states.collect()))

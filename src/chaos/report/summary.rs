@@ -112,15 +112,11 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             (stats.merged, "merged"),
             (stats.merged_to_no_effect, "of those to no effect"),
         ];
-        let keys = [
-            (stats.keys_rolled_back, "lost with a peer's own disk"),
-            (stats.keys_vanished, "vanished after a pass could not close"),
-            (stats.older_values, "showed an older value again"),
-        ];
         let guests = [
             (stats.equal_views, "ended equal to their views"),
             (stats.guests_ahead, "kept what the members lost"),
             (stats.refused, "of their writes refused"),
+            (stats.out_of_order, "of their batches taken out of order"),
         ];
         rows.extend([
             ("messages", tally([(stats.messages, "sent")].into_iter().chain(merges))),
@@ -128,11 +124,9 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             ("its traffic", format!("{pushes:.0} bytes of pushes a peer, {control:.0} of control, {repair:.0} of repair")),
             ("tree", tally([(stats.announced, "pushes announced by name"), (stats.asked_for, "asked for")])),
             ("expired", format!("{} retired", count(stats.expired, "entry"))),
-            ("vanished", format!("{} for a while, though never removed", count(stats.vanished, "member"))),
-            ("keys that lapsed", tally(keys)),
+            ("keys", format!("{} lost with a peer's own disk", HumanCount(stats.keys_rolled_back))),
             ("guests", tally(guests)),
             ("stranded stamps", HumanCount(stats.stranded_stamps).to_string()),
-            ("unclosed passes", HumanCount(stats.unclosed_passes).to_string()),
         ]);
     }
     rows.extend(endings(stats, findings.runs));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Driver, Due, World};
 use crate::{
     chaos::{Invariant, MomentKind, Violation, step::PeerId},
-    crdt::{DecodeError, Delta, Dot, Replica, Run, Writer},
+    crdt::{DecodeError, Delta, Dot, Ledger, Replica, Run, Writer},
     sync::Commit,
 };
 
@@ -14,16 +14,21 @@ pub(in crate::chaos) struct MemoryDisk {
     pages: BTreeMap<Dot, Vec<u8>>,
     seen: BTreeMap<Dot, Run>,
     own_removals: BTreeMap<Dot, Run>,
+    ledger: Ledger,
 }
 
 impl MemoryDisk {
-    fn apply(&mut self, commit: Commit) {
+    pub fn apply(&mut self, commit: Commit) {
         for range in commit.page_ranges() {
             clear(&mut self.pages, range.dots);
             let pages = range.rows.into_iter();
             self.pages
                 .extend(pages.map(|page| (page.start, page.entries)));
         }
+        if commit.replaces_own_removals {
+            self.own_removals.clear();
+        }
+        self.ledger = commit.ledger;
         let tables = [
             (&mut self.seen, commit.seen),
             (&mut self.own_removals, commit.own_removals),
@@ -40,6 +45,7 @@ impl MemoryDisk {
         let mut replica = self.load_live()?;
         self.seen.values().for_each(|&run| replica.mark_seen(run));
         (self.own_removals.values()).for_each(|&run| replica.note_own_removal(run));
+        replica.ledger = self.ledger.clone();
         Ok(replica)
     }
 

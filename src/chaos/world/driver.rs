@@ -3,7 +3,7 @@
 use super::{Flight, MemoryDisk, Subject, World};
 use crate::{
     chaos::{Stats, captions::Writers, outcome::Verdict, step::PeerId},
-    sync::{Engine, Frame, LinkId, Now},
+    sync::{Engine, Frame, LinkId, Message, Now},
 };
 
 /// A subject with an [`Engine`] in each process, to which the world gives its wire and its disk.
@@ -24,6 +24,11 @@ pub(in crate::chaos) trait Driver:
     fn in_reach(world: &mut World<Self>, a: PeerId, b: PeerId) -> Verdict;
 
     fn close_link(process: &mut Self::Process, link: &LinkId, now: Now);
+
+    /// The engine has made a message, which its faults have yet to act on.
+    fn made(_: &mut World<Self>, _from: PeerId, _to: PeerId, _: &Message) -> Verdict {
+        Ok(())
+    }
 
     /// A frame has left the engine.
     fn send(world: &mut World<Self>, from: PeerId, to: PeerId, frame: Frame) -> Verdict {
@@ -62,7 +67,9 @@ impl<S: Driver> World<S> {
 
     /// What a crash does to the disk and the wire.
     pub fn power_off(&mut self, peer: PeerId, process: &S::Process) -> Verdict {
-        S::peek(process, |engine| self.stats.count_engine(engine));
+        S::peek(process, |engine| {
+            self.stats.faults += engine.faults().counts()
+        });
         self.interrupt_commit(peer);
         self.drop_links(peer)
     }
@@ -71,15 +78,8 @@ impl<S: Driver> World<S> {
     pub fn engine_stats(&self) -> Stats {
         let mut stats = Stats::default();
         for peer in self.peers() {
-            self.peek(peer, |engine| stats.count_engine(engine));
+            self.peek(peer, |engine| stats.faults += engine.faults().counts());
         }
         stats
-    }
-}
-
-impl Stats {
-    fn count_engine(&mut self, engine: &Engine) {
-        self.faults += engine.faults().counts();
-        self.unclosed_passes += engine.counts().unclosed_passes;
     }
 }

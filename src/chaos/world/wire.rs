@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Driver, Due, Pair, World, buffer::SendBuffer};
 use crate::{
-    chaos::{Invariant, MomentKind, Violation, captions::delta_of, outcome::Verdict, step::PeerId},
+    chaos::{Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
     crdt::DecodeError,
     sync::{FRAME_HEADER, Frame, LinkId, Made, Message},
 };
@@ -43,7 +43,7 @@ impl Flight {
         Message::decode(&self.bytes).map_err(|error| self.rejected(&error))
     }
 
-    fn rejected(&self, error: &DecodeError) -> Violation {
+    pub fn rejected(&self, error: &DecodeError) -> Violation {
         let what = format!("rejected a message from {}: {error}", self.from);
         Violation::by(self.to, Invariant::Conduct, what)
     }
@@ -145,6 +145,16 @@ impl<S: Driver> World<S> {
                 engine.poll_frame_with(link, now, |it| made = Some(it))
             });
             made.map_or(Ok(()), |made| self.record(peer, to, &made))?;
+            if frame
+                .as_ref()
+                .is_some_and(|it| it.bytes.len() > self.setup.frame_bytes)
+            {
+                return Err(Violation::by(
+                    peer,
+                    Invariant::Conduct,
+                    "made a frame that is too long",
+                ));
+            }
             frame.map_or(Ok(()), |frame| S::send(self, peer, to, frame))?;
         }
         let what = format!("never runs out of things to tell {to}");
@@ -153,14 +163,11 @@ impl<S: Driver> World<S> {
 
     /// Counts a message before the sender's faults act on it, and traces it if it has dots.
     fn record(&mut self, from: PeerId, to: PeerId, made: &Made) -> Verdict {
-        let Some(bytes) = made.bytes else {
-            let what = "made a message too long for a frame";
-            return Err(Violation::by(from, Invariant::Conduct, what));
-        };
-        let message = &made.message;
-        self.wire.busy_messages += u64::from(!self.stats.count_message(message, bytes as u64));
+        let Made { message, bytes, .. } = made;
+        S::made(self, from, to, message)?;
+        self.wire.busy_messages += u64::from(!self.stats.count_message(message, *bytes as u64));
         let kind = if message.is_push() { "push" } else { "repair" };
-        if let Some(delta) = delta_of(message).filter(|delta| !delta.is_empty())
+        if let Some(delta) = message.delta().filter(|delta| !delta.is_empty())
             && let Some(sent) = self.note_dots(from, MomentKind::Sent, kind, |judge| {
                 S::writers(judge).of_delta(delta)
             })

@@ -52,15 +52,12 @@ pub fn json(findings: &Findings, command: &str) -> Value {
         "most_hops": simulated(stats.most_hops.into()),
         "most_connections": simulated(stats.most_connections.into()),
         "expired": simulated(stats.expired.into()),
-        "vanished": simulated(stats.vanished.into()),
-        "keys_vanished": simulated(stats.keys_vanished.into()),
         "keys_rolled_back": simulated(stats.keys_rolled_back.into()),
-        "older_values": simulated(stats.older_values.into()),
         "stranded_stamps": simulated(stats.stranded_stamps.into()),
         "equal_views": simulated(stats.equal_views.into()),
         "guests_ahead": simulated(stats.guests_ahead.into()),
         "refused": simulated(stats.refused.into()),
-        "unclosed_passes": simulated(stats.unclosed_passes.into()),
+        "out_of_order": simulated(stats.out_of_order.into()),
     })
 }
 

@@ -1,11 +1,10 @@
-//! The replica as a whole: copying it out, merging into it and sweeping it. Changes go a slice at
-//! a time, so that reads go on.
+//! The replica as a whole: copying it out, merging into it and sweeping it.
 
 use crate::{
-    crdt::{Delta, DotSet, Fingerprint, Merged, Replica, SetId, Write},
+    crdt::{Delta, Fingerprint, Merged, Replica, SetId, Write},
     history::Arrival,
     peer::{Error, Peer},
-    sync::{Engine, Now, Removals, Settings},
+    sync::{Engine, Now},
 };
 
 impl Peer {
@@ -31,26 +30,11 @@ impl Peer {
     }
 
     /// Merges a delta that came by some other way than the network, however old it is, and
-    /// returns once the result is on disk. A large one is merged in parts, its entries first.
+    /// returns once the result is on disk. It is one batch, so reads wait for a large one.
     pub async fn merge(&self, delta: &Delta) -> Result<Merged, Error> {
         self.check_member()?;
-        let slice_len = Settings::default().slice_len();
-        let mut entries = delta.live().map(|(dot, entry)| (dot, entry.clone()));
-        let mut removals = Removals::default();
-        removals.extend(delta.removed());
-        let mut parts = Vec::new();
-        loop {
-            let slice = Delta::new(entries.by_ref().take(slice_len), DotSet::default());
-            let merge = |engine: &mut Engine, now| {
-                let limit = if entries.len() == 0 { slice_len } else { 0 };
-                let removed = removals.take_slice(engine.replica(), limit);
-                engine.merge(&slice.with_removed(removed), now)
-            };
-            parts.push(self.change(merge).await?);
-            if entries.len() == 0 && removals.is_empty() {
-                return self.saved().await.map(|()| Merged::join(parts));
-            }
-        }
+        let merged = self.change(|engine, now| engine.merge(delta, now)).await?;
+        self.saved().await.map(|()| merged)
     }
 
     /// Retires every entry that has expired by this device's clock, and returns how many.

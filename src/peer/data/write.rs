@@ -3,14 +3,11 @@
 use std::{collections::VecDeque, time::Duration};
 
 use crate::{
-    crdt::{Action, Dot, Item, Policy, SetId, Stamp, Write, check_alone},
+    crdt::{Action, Dot, Item, SetId, Stamp, Write, check_alone},
     peer::{Error, Peer, driver::core::Acknowledgement},
 };
 
-/// The writes that are carried out under one hold of the lock, and so are seen together. It is about
-/// as many as fill a frame.
-const SLICE: usize = 2500;
-/// The writes that share a commit.
+/// The most writes in one batch, which every device shows whole. More are made as several.
 const CHUNK: usize = 10_000;
 const CHUNK_BYTES: usize = 8 << 20;
 /// How many chunks a large batch may be ahead of the disk.
@@ -20,7 +17,7 @@ impl Peer {
     /// Makes untyped `writes` as one [`Batch`](crate::Batch).
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
         let writes = writes.as_ref();
-        match writes.len() > SLICE || chunks(writes).nth(1).is_some() {
+        match chunks(writes).nth(1).is_some() {
             true => self.check_all(writes)?,
             false => self.check_grant(writes)?,
         }
@@ -53,7 +50,7 @@ impl Peer {
     /// A refusal that `writes` would meet if they were made now.
     pub(crate) fn check_all(&self, writes: &[Write]) -> Result<(), Error> {
         self.check_grant(writes)?;
-        for adds in check_alone(writes)?.chunks(SLICE) {
+        for adds in check_alone(writes)?.chunks(CHUNK) {
             self.read(|replica| adds.iter().try_for_each(|add| replica.check_add(add)))?;
         }
         Ok(())
@@ -65,35 +62,16 @@ impl Peer {
             return Ok(());
         }
         let growth = |slice| self.shared.with(|core, _| core.engine.growth(slice));
-        let growth = writes.chunks(SLICE).map(growth).sum::<Result<_, _>>()?;
+        let growth = writes.chunks(CHUNK).map(growth).sum::<Result<_, _>>()?;
         Ok(self
             .shared
             .with(|core, _| core.engine.check_quota(growth))?)
     }
 
-    /// Makes writes that share a commit, and lets others have the lock between slices of them.
     fn write_chunk(&self, chunk: &[Write]) -> Result<Acknowledgement, Error> {
-        // Nothing but a remove that arrives meanwhile could have a later slice refused.
-        let may_be_refused = |write: &Write| {
-            write.set.policy() == Some(Policy::TwoPhase) && write.action == Action::Add
-        };
-        if chunk.len() <= SLICE || chunk.iter().any(may_be_refused) {
-            return self.shared.with(|core, now| {
-                core.check_writable()?;
-                core.engine.write(chunk, now)?;
-                Ok(core.acknowledgement())
-            });
-        }
-        self.shared
-            .with(|core, _| core.check_writable().map(|()| core.open_batches += 1))?;
-        let written = chunk.chunks(SLICE).try_for_each(|slice| {
-            self.shared
-                .with(|core, now| core.engine.write(slice, now).map(drop))
-        });
-        self.shared.with(|core, _| {
-            core.open_batches -= 1;
-            written?;
+        self.shared.with(|core, now| {
             core.check_writable()?;
+            core.engine.write(chunk, now)?;
             Ok(core.acknowledgement())
         })
     }

@@ -45,8 +45,6 @@ pub(in crate::peer) struct Core {
     recorder: Option<Recorder>,
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
-    /// Batches that are half made. No commit starts, since it would keep only that half.
-    pub open_batches: usize,
     /// On a guest, how many of its entries members have refused since the start.
     pub refused_entries: u64,
     /// Whether the device has joined, or lost its store, and has not had all of a neighbour's since.
@@ -71,7 +69,6 @@ impl Core {
             queues: Queues::default(),
             recorder,
             disk_error: None,
-            open_batches: 0,
             refused_entries: 0,
             is_catching_up: starts_behind,
             caught_up: CancellationToken::new(),
@@ -157,7 +154,7 @@ impl Core {
     }
 
     pub fn poll_commit(&mut self, now: Now) -> Option<(Commit, Option<Cut>)> {
-        let commit = (self.open_batches == 0).then(|| self.engine.poll_commit())??;
+        let commit = self.engine.poll_commit()?;
         let cut = |recorder: &mut Recorder| recorder.cut(self.engine.replica(), now.wall);
         Some((commit, self.recorder.as_mut().map(cut)))
     }
@@ -270,6 +267,9 @@ impl Core {
                         count,
                         "a member removed entries of this guest that were beyond its grant or its quota"
                     );
+                }
+                Event::OutOfOrder(guest) => {
+                    tracing::info!(%guest, "took a guest's writes before what it had seen, which no member has brought");
                 }
                 Event::Conflicts(count) => {
                     tracing::warn!(

@@ -72,6 +72,7 @@ impl Queues {
             members: Vec::new(),
             keys: Vec::new(),
             moves: Moves::default(),
+            removers: Vec::new(),
         };
         for run in batch.members.chunk_by(|a, b| a.set == b.set) {
             if self.is_wanted(Some(&run[0].set)) {

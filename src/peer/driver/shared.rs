@@ -85,6 +85,9 @@ impl Shared {
         let mut engine = Engine::with_replica(parts.replica, settings, entropy, now);
         engine.set_author(identity.author());
         engine.set_faults(faults, now);
+        if parts.starts_behind {
+            engine.set_newcomer();
+        }
         Arc::new(Self {
             core: Mutex::new(Core::new(engine, recorder, parts.starts_behind)),
             epoch,

@@ -68,9 +68,6 @@ pub struct Status {
     /// Pushes that brought nothing new since the start, such as repeated or late ones.
     #[serde(default)]
     pub stale_pushes: u64,
-    /// How often repair applied removals before it had every entry, since the start. A key of a
-    /// map may then have been missing for a moment.
-    pub unclosed_passes: u64,
     /// Whether it keeps expired entries for want of a second clock: see [`Peer::sweep`].
     pub overdue: bool,
     /// Whether it has joined, or lost its store, and has not since had all that a neighbour held.
@@ -188,7 +185,6 @@ impl Peer {
             udp_bytes_sent,
             conflicts: core.engine.counts().conflicts,
             stale_pushes: core.engine.counts().stale_pushes,
-            unclosed_passes: core.engine.counts().unclosed_passes,
             catching_up: core.is_catching_up,
             overdue: identity.grant().is_none()
                 && core.engine.has_overdue()
@@ -266,8 +262,10 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
         refused: refusals.map_or(0, |refusals| refusals.count),
         backing_off: refusals.is_some_and(|refusals| refusals.backing_off),
         connected: link.is_some(),
-        in_sync: link.is_some_and(|link| link.apart_for.is_none()),
-        out_of_sync_for: link.and_then(|link| link.apart_for),
+        in_sync: link.is_some_and(|link| link.in_sync),
+        out_of_sync_for: link
+            .filter(|link| !link.in_sync)
+            .and_then(|link| link.apart_for),
         last_in_sync: core.engine.last_in_sync(&device.name),
         address: device.address,
         round_trip: device.rtt,

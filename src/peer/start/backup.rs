@@ -23,8 +23,6 @@ use crate::{
     trust::{GroupId, Identity, Roster},
 };
 
-const BATCH_CHECK: Duration = Duration::from_millis(1);
-
 /// A device's keys, known devices, sets and maps at one moment, from [`Peer::backup`]. Whoever has
 /// it can act as that device, so keep it secret. It holds no history.
 pub struct Backup {
@@ -48,17 +46,11 @@ impl Peer {
         // Before the state, which may come to hold these writes, whereupon the file goes.
         let dir = shared.dir.clone();
         let unsent = blocking(move || dir.map(|dir| unsent::read(&dir)).transpose()).await?;
-        let (state, catching_up) = loop {
-            self.running()?;
-            let whole = shared.with(|core, _| {
-                (core.open_batches == 0 && !core.panicked)
-                    .then(|| (core.engine.snapshot(), core.is_catching_up))
-            });
-            match whole {
-                Some(whole) => break whole,
-                None => tokio::time::sleep(BATCH_CHECK).await,
-            }
-        };
+        self.running()?;
+        let whole = shared.with(|core, _| {
+            (!core.panicked).then(|| (core.engine.snapshot(), core.is_catching_up))
+        });
+        let (state, catching_up) = whole.ok_or(Error::ShutDown)?;
         blocking(move || {
             let contents = Contents {
                 identity: &shared.identity.to_file(),

@@ -8,9 +8,10 @@ use crate::{
     device::DeviceName,
     faults::{FaultSpec, Faults, Traffic},
     sync::{
-        FRAME_HEADER, Guest, Message, Now,
+        FRAME_HEADER, Guest, Maker, Message, Now,
         guests::{GuestLink, ViewId},
         link::Link,
+        message::{MAX_MESSAGE, into_frames},
     },
 };
 
@@ -54,8 +55,8 @@ pub(crate) struct Frame {
 pub(crate) struct Made {
     pub message: Message,
     pub number: u64,
-    /// With its header; `None` if it was too long for a frame.
-    pub bytes: Option<usize>,
+    /// Of its frames, with their headers.
+    pub bytes: usize,
     pub lost: bool,
 }
 
@@ -74,6 +75,11 @@ impl Engine {
         guest: Option<(Arc<Guest>, ViewId)>,
         now: Now,
     ) -> LinkId {
+        self.handle_time(now);
+        // Not before, so that a store which is only read is not written to.
+        if self.has_unnamed && self.settings.grant.is_none() {
+            self.end_batch(Maker::Unknown, None, None);
+        }
         self.serials += 1;
         let serial = self.serials;
         let connection = Connection {
@@ -119,6 +125,9 @@ impl Engine {
             return Ok(());
         }
         self.counts.bytes_received += (FRAME_HEADER + bytes) as u64;
+        let Some(message) = self.assemble(link, message, now)? else {
+            return Ok(());
+        };
         let Message::Blocked(blocked) = message else {
             return self.handle_message(&link.name, message, now);
         };
@@ -127,6 +136,23 @@ impl Engine {
         }
         self.update_links(now);
         Ok(())
+    }
+
+    /// Gives `message` back, or if it is a part, the message that it completes.
+    pub(crate) fn assemble(
+        &mut self,
+        link: &LinkId,
+        message: Message,
+        now: Now,
+    ) -> Result<Option<Message>, DecodeError> {
+        let Message::Part(part) = message else {
+            return Ok(Some(message));
+        };
+        let Some(link) = self.links.get_mut(&link.name) else {
+            return Ok(None);
+        };
+        link.clock.handle_data(now.monotonic);
+        link.parts.take(part, now.monotonic)
     }
 
     /// Whether [`poll_frame`](Self::poll_frame) has anything to do for this link.
@@ -139,7 +165,7 @@ impl Engine {
         })
     }
 
-    /// The next frame to send on a link, of at most 65,535 bytes. On a byte stream, put its length
+    /// The next frame to send on a link, of at most [`frame_bytes`](crate::engine::Settings::frame_bytes). On a byte stream, put its length
     /// in front of it.
     ///
     /// Call it only when the link has room. Frames are made at the last moment, which is what lets
@@ -203,7 +229,7 @@ impl Engine {
     fn poll_block(&mut self, to: &DeviceName) -> Option<Frame> {
         let blocked = self.faults.spec().blocks(to);
         let told = std::mem::replace(&mut self.connections.get_mut(to)?.told_blocked, blocked);
-        let bytes = (told != blocked).then(|| Message::Blocked(blocked).encode())??;
+        let bytes = (told != blocked).then(|| Message::Blocked(blocked).encode())?;
         Some(Frame { bytes, number: 0 })
     }
 
@@ -215,18 +241,27 @@ impl Engine {
             .then(|| self.poll_message(to))??;
         self.serials += 1;
         let (number, encoded, before) = (self.serials, message.encode(), self.faults.counts());
-        let bytes = encoded.as_ref().map(|bytes| FRAME_HEADER + bytes.len());
-        if let Some((encoded, bytes)) = encoded.zip(bytes) {
+        let mut bytes = 0;
+        // Only a guest's record of millions of scattered removals could be longer.
+        let encoded = Some(encoded)
+            .filter(|it| it.len() <= MAX_MESSAGE)
+            .unwrap_or_default();
+        for frame in into_frames(encoded, self.settings.frame_bytes)
+            .into_iter()
+            .filter(|it| !it.is_empty())
+        {
+            let size = FRAME_HEADER + frame.len();
             let traffic = if message.is_push() {
-                Traffic::push(bytes)
+                Traffic::push(size)
             } else {
-                self.counts.repair_bytes += bytes as u64;
-                Traffic::repair(bytes)
+                self.counts.repair_bytes += size as u64;
+                Traffic::repair(size)
             };
+            bytes += size;
             self.faults.send(
                 to,
                 Frame {
-                    bytes: encoded,
+                    bytes: frame,
                     number,
                 },
                 traffic,
@@ -243,15 +278,10 @@ impl Engine {
         })
     }
 
-    /// The connection to `name`, unless it is blocked or its view is still being made.
+    /// The connection to `name`, unless it is blocked.
     fn usable(&self, name: &DeviceName) -> Option<&Connection> {
-        let is_ready = |open: &&Connection| {
-            open.view()
-                .is_none_or(|view| self.views.get(view).is_ready())
-        };
         self.connections
             .get(name)
-            .filter(is_ready)
             .filter(|_| !self.is_blocked(name))
     }
 
@@ -273,7 +303,6 @@ impl Engine {
     fn restart_link(&mut self, name: &DeviceName, now: Now) {
         self.handle_time(now);
         self.faults.forget(name);
-        self.turns.leave(name, now.monotonic);
         let new = self.usable(name).map(|open| {
             let guest = open
                 .guest
@@ -286,6 +315,12 @@ impl Engine {
             self.were_in_sync.insert(name.clone(), at);
         }
         let is_member = old.iter().chain(&new).any(|link| link.guest.is_none());
+        if let Some(pass) = old
+            .filter(|link| link.guest.is_none())
+            .and_then(|link| link.pass)
+        {
+            self.turns.keep(pass.staging, now.monotonic);
+        }
         self.links.extend(new.map(|link| (name.clone(), link)));
         if is_member {
             self.links.values_mut().for_each(Link::announce);

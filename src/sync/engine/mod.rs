@@ -2,47 +2,56 @@
 
 mod frames;
 mod guests;
+mod intake;
 mod push;
 mod receive;
+mod repair;
 mod saved;
 mod sweep;
 mod transmit;
+mod write;
 
 use std::{
     collections::{BTreeMap, VecDeque},
     fmt,
-    sync::Arc,
+    sync::Weak,
     time::Duration,
 };
 
-pub use self::frames::LinkId;
-pub(crate) use self::frames::{Frame, Made};
 use self::{
     frames::Connection,
     sweep::{OwnSweep, SWEEP_INTERVAL},
+    write::Outbox,
+};
+pub use self::{frames::LinkId, repair::CatchUp};
+pub(crate) use self::{
+    frames::{Frame, Made},
+    intake::WAIT_FOR_HEADS,
 };
 use super::{
-    Changes, Commit, Event, LinkStatus, Now, Origin, Settings, Ticket, WaitId, WaitProgress,
+    Changes, Commit, Event, LinkStatus, Maker, Now, Origin, Settings, Ticket, WaitId, WaitProgress,
     clock::Clock,
-    gains::Gains,
-    guests::{Strikes, Views},
+    guests::{Conduct, Views},
     journal::Journal,
     link::Link,
-    message::Maker,
-    push::BatchFrames,
-    steady::Steady,
+    message::Standing,
+    push::{Missing, Parked, Recent},
+    receipts::Marks,
     tree::Tree,
     turns::Turns,
     wait::Waits,
 };
 use crate::{
-    crdt::{Author, Delta, Merged, Replica, Role, Timestamp, Write, WriteError, Writer},
+    crdt::{Author, Delta, Frozen, Merged, Replica, Role, Timestamp, Writer},
     device::DeviceName,
     faults::{FaultSpec, Faults},
 };
 
 /// How many entries one input takes past their deadlines. The timer takes the rest.
 const EXPIRY_STEP: usize = 512;
+/// The root of a tree joins more heads than this with an empty batch, once none has come for a while.
+const MANY_HEADS: usize = 16;
+const HEADS_LINGER: Duration = Duration::from_secs(1);
 
 /// Random bits, fresh at each call. A seeded generator would be copied with a machine's
 /// snapshot, and both copies would draw the same writer.
@@ -58,8 +67,6 @@ pub(crate) struct Counts {
     pub conflicts: u64,
     /// Pushes from members that brought nothing new.
     pub stale_pushes: u64,
-    /// Passes that applied their removals though they could not close.
-    pub unclosed_passes: u64,
 }
 
 /// One peer's sync, with no I/O. `handle_` methods take input, and `poll_` methods yield output.
@@ -85,9 +92,20 @@ pub struct Engine {
     turns: Turns,
     waits: Waits,
     journal: Journal,
-    gains: Gains,
+    marks: Marks,
+    outbox: Outbox,
+    parked: Parked,
+    missing: Missing,
+    recent: Recent,
+    /// The snapshot that was last taken, for as long as a pass reads it.
+    frozen: Weak<Frozen>,
+    /// When a name was last seen.
+    named_at: Duration,
+    /// Whether the replica holds what no batch accounts for.
+    has_unnamed: bool,
     views: Views,
-    strikes: BTreeMap<DeviceName, Strikes>,
+    conduct: BTreeMap<DeviceName, Conduct>,
+    earlier_keys: Vec<[u8; 32]>,
     only_member: bool,
     /// What the present input has changed so far.
     changed: Changes,
@@ -95,9 +113,8 @@ pub struct Engine {
     next_ask: u64,
     next_sweep: Duration,
     own_sweep: OwnSweep,
-    steady: Steady,
-    /// Repair has brought news that the other neighbours have not been told of.
-    repaired: bool,
+    /// Whether it has joined, or lost its store, and has not caught up since.
+    is_newcomer: bool,
     caught_up: bool,
 }
 
@@ -114,12 +131,15 @@ impl Engine {
         replica.set_writer(Writer::new(entropy()));
         replica.set_time(now.wall);
         replica.is_guest = settings.grant.is_some();
+        replica.ledger.unsent = replica.may_have_unsent();
         Self {
-            waits: Waits::new(entropy()),
+            waits: Waits::default(),
+            marks: Marks::new(entropy(), now.monotonic),
             // At random, so that a stale Answer from an earlier run answers nothing.
             next_ask: entropy() >> 24,
             tree: Tree::new(replica.writer().bits()),
-            gains: Gains::new(replica.rank()),
+            journal: Journal::of(&replica),
+            has_unnamed: replica.has_no_names(),
             own_sweep: OwnSweep::after(now.wall),
             faults: Faults::new(FaultSpec::default(), settings.fault_seed),
             replica,
@@ -127,7 +147,8 @@ impl Engine {
             entropy,
             author: None,
             views: Views::default(),
-            strikes: BTreeMap::new(),
+            conduct: BTreeMap::new(),
+            earlier_keys: Vec::new(),
             only_member: false,
             now,
             clock: Clock::new(now),
@@ -137,12 +158,16 @@ impl Engine {
             serials: 0,
             counts: Counts::default(),
             turns: Turns::default(),
-            journal: Journal::default(),
+            outbox: Outbox::default(),
+            parked: Parked::default(),
+            missing: Missing::default(),
+            recent: Recent::default(),
+            frozen: Weak::new(),
+            named_at: now.monotonic,
             changed: Changes::none(),
             events: VecDeque::new(),
             next_sweep: now.monotonic + SWEEP_INTERVAL,
-            steady: Steady::default(),
-            repaired: false,
+            is_newcomer: false,
             caught_up: false,
         }
     }
@@ -161,6 +186,12 @@ impl Engine {
         }
         self.author = Some(author);
         self.draw_writer();
+        self.record_old_removals();
+    }
+
+    /// Until it has caught up, its neighbours do not take it to hold the group's sets.
+    pub(crate) fn set_newcomer(&mut self) {
+        self.is_newcomer = true;
     }
 
     /// From now on, [`Changes`] also list the entries that came and went, or stop doing so.
@@ -168,10 +199,17 @@ impl Engine {
         self.replica.record_moves(on);
     }
 
-    /// Whether the tree still has a place to tell, or a push to wait for.
-    pub(crate) fn is_mending_tree(&self) -> bool {
-        let mut edges = self.links.values().flat_map(|link| &link.edge);
-        self.tree.expects_push() || edges.any(|edge| edge.is_unheard())
+    /// Whether it has something to ask for or to take, or a place in the tree to tell.
+    pub(crate) fn is_mending(&self) -> bool {
+        let is_busy = |link: &Link| {
+            link.is_pulling() && link.guest.as_ref().is_none_or(|it| it.holdback.is_none())
+                || link.pass.is_some()
+                || link.guest.as_ref().is_some_and(|it| {
+                    it.inbox.next().is_some() || it.due_at.is_some() && it.retry_at.is_none()
+                })
+                || link.edge.as_ref().is_some_and(|edge| edge.is_unheard())
+        };
+        !self.missing.is_empty() || self.links.values().any(is_busy)
     }
 
     pub(crate) fn into_replica(self) -> Replica {
@@ -190,17 +228,14 @@ impl Engine {
         self.counts
     }
 
-    /// Whether a pass has applied removals unclosed. It is counted only once it ends.
-    pub(crate) fn has_forced_a_pass(&self) -> bool {
-        let mut passes = self.links.values().flat_map(|link| &link.pass);
-        self.counts.unclosed_passes > 0 || passes.any(|pass| pass.was_forced())
-    }
-
     /// How the neighbour `name` is doing, if there is a link to it.
     pub fn link_status(&self, name: &DeviceName) -> Option<LinkStatus> {
-        self.links
-            .get(name)
-            .map(|link| link.status(self.now.monotonic))
+        let link = self.links.get(name)?;
+        let settled_at = link
+            .receipts
+            .settled
+            .and_then(|mark| self.marks.time_of(mark));
+        Some(link.status(settled_at, self.now.monotonic))
     }
 
     /// When the two last agreed, if they have in this run.
@@ -225,54 +260,24 @@ impl Engine {
         self.journal.is_saved(ticket)
     }
 
-    /// Whether it has, in this run, had all that some neighbour held.
+    /// Whether it has, in this run, had all that some neighbour held which had itself caught up.
     pub fn has_caught_up(&self) -> bool {
         self.caught_up
-    }
-
-    /// Carries out `writes` and pushes them, or refuses them all. They share a commit, and may be
-    /// acknowledged once the ticket is saved. If they fit a frame, a neighbour that gets the push
-    /// sees them all at once.
-    pub fn write(&mut self, writes: &[Write], now: Now) -> Result<Ticket, WriteError> {
-        self.handle_time(now);
-        self.check_rights(writes)?;
-        self.replica.check_all(writes)?;
-        let mut frames = BatchFrames::new(self.settings.push_bytes());
-        let result = writes
-            .chunk_by(Write::shares_stamp)
-            .try_for_each(|writes| self.write_with_one_stamp(writes, &mut frames));
-        self.publish(|| Origin::Local);
-        for frame in frames.finish() {
-            self.push(Maker::Sender, Arc::new(frame), |_| true);
-        }
-        self.steady.handle_write(now.monotonic);
-        self.replan();
-        let ticket = self.ticket();
-        result.map(|()| ticket)
-    }
-
-    /// Merges a delta that came by some other way. Neighbours get it by repair.
-    pub fn merge(&mut self, delta: &Delta, now: Now) -> Merged {
-        self.handle_time(now);
-        let merged = self.replica.merge(delta);
-        self.absorb(merged.clone());
-        self.publish(|| Origin::Local);
-        self.replan();
-        merged
     }
 
     /// Begins to wait for `needed` neighbours; `None` is all connected, and at least one.
     pub fn begin_wait(&mut self, needed: Option<usize>, now: Now) -> WaitId {
         self.handle_time(now);
-        let nonce = self.waits.begin(needed);
+        let id = WaitId(self.marks.issue(now.monotonic));
+        self.waits.begin(id, needed);
         self.tell_neighbours();
         self.replan();
-        nonce
+        id
     }
 
     /// Gives up a wait, and says how far it came; `None` if it was already over.
-    pub fn cancel_wait(&mut self, nonce: WaitId) -> Option<WaitProgress> {
-        self.waits.cancel(nonce, &self.links)
+    pub fn cancel_wait(&mut self, id: WaitId) -> Option<WaitProgress> {
+        self.waits.cancel(id, &self.links)
     }
 
     /// The commit from [`poll_commit`](Self::poll_commit) is on disk.
@@ -281,7 +286,7 @@ impl Engine {
         self.events
             .push_back(Event::Saved(self.journal.handle_saved()));
         for link in self.links.values_mut() {
-            link.wait.handle_saved(&self.journal);
+            link.receipts.handle_saved(&self.journal);
         }
         self.replan();
     }
@@ -300,7 +305,11 @@ impl Engine {
             self.draw_writer();
             self.links.values_mut().for_each(Link::announce);
         }
-        let expired = self.replica.advance_time(now.wall, EXPIRY_STEP);
+        self.expire(EXPIRY_STEP);
+    }
+
+    fn expire(&mut self, limit: usize) {
+        let expired = self.replica.advance_time(self.now.wall, limit);
         self.changed.extend(expired);
         self.publish(|| Origin::Expiry);
     }
@@ -310,25 +319,25 @@ impl Engine {
         self.handle_time(now);
         self.journal.handle_timeout(now.monotonic);
         self.tree.handle_timeout(&mut self.links, now.monotonic);
-        let is_flowing =
-            self.steady.is_flowing(&self.tree, now.monotonic) && self.waits.latest().is_none();
         for link in self.links.values_mut() {
-            link.handle_timeout(is_flowing, now.monotonic);
+            link.handle_timeout(now.monotonic);
         }
-        let releasing = self
-            .links
-            .iter()
-            .find(|(_, link)| link.has_slice_to_apply());
-        if let Some(name) = releasing.map(|(name, _)| name.clone()) {
-            self.advance_pass(&name, Delta::default());
-        }
-        self.build_views();
+        self.ask_for_missing();
+        self.take_offers();
         if self.next_sweep <= now.monotonic {
             self.views.drop_unused(
                 self.connections.values().filter_map(Connection::view),
                 now.monotonic,
             );
+            self.parked.drop_old(now.monotonic);
+            self.recent.drop_old(now.monotonic);
             self.sweep();
+            if self.tree.is_root()
+                && self.replica.heads().len() > MANY_HEADS
+                && self.named_at + HEADS_LINGER <= now.monotonic
+            {
+                self.end_batch(Maker::Sender, Some(Delta::default()), None);
+            }
         }
         self.replan();
     }
@@ -342,10 +351,10 @@ impl Engine {
         let others = [
             expiry,
             self.faults_due(),
-            self.views.is_building().then_some(Duration::ZERO),
+            self.missing.poll_timeout(),
             self.journal.poll_timeout(),
             self.tree.poll_timeout(),
-            self.turns.poll_timeout(&self.links),
+            self.turns.poll_timeout(),
         ];
         self.links
             .values()
@@ -363,38 +372,6 @@ impl Engine {
     pub fn poll_commit(&mut self) -> Option<Commit> {
         let commit = self.journal.poll_commit(&self.replica)?;
         Some(commit.by(self.settings.grant.as_ref()))
-    }
-
-    fn write_with_one_stamp(
-        &mut self,
-        writes: &[Write],
-        frames: &mut BatchFrames,
-    ) -> Result<(), WriteError> {
-        let mut made = |engine: &mut Self, (delta, merged): (Delta, Merged)| {
-            if engine.settings.grant.is_some() {
-                delta
-                    .removed()
-                    .runs()
-                    .iter()
-                    .for_each(|&run| engine.replica.note_own_removal(run));
-            }
-            engine.absorb(merged);
-            if !engine.links.is_empty() {
-                frames.push(&delta);
-            }
-        };
-        let start = self.replica.next_dot();
-        for write in writes {
-            if self.replica.needs_writer() {
-                self.draw_writer();
-            }
-            let written = self.replica.write_unstamped(write)?;
-            made(self, written);
-        }
-        if let Some(stamp) = self.replica.stamp_since(start, &writes[0]) {
-            made(self, stamp);
-        }
-        Ok(())
     }
 
     fn draw_writer(&mut self) {
@@ -415,7 +392,6 @@ impl Engine {
     /// Hands what a merge did to the disk, keeps it for [`publish`](Self::publish), and says whether any of it was new.
     fn absorb(&mut self, merged: Merged) -> bool {
         let is_new = !merged.is_empty();
-        self.gains.record(merged.new_dots(), &self.replica);
         self.views.note_moved(merged.new_dots());
         if self.settings.durable {
             self.journal.record(merged.new_dots(), self.now.monotonic);
@@ -436,40 +412,45 @@ impl Engine {
             let changes = std::mem::replace(&mut self.changed, Changes::none());
             self.events.push_back(Event::Changed(changes));
         }
+        self.changed.removers.clear();
     }
 
-    /// After any input, decides again on the pace of digests, whose pass runs, and which waits end.
+    /// After any input, decides again on what has been reached, the pace of digests, and whose pass runs.
     fn replan(&mut self) {
+        let (now, mut has_caught_up) = (self.now.monotonic, false);
+        for link in self.links.values_mut() {
+            let taken = link.guest.as_ref().map(|guest| guest.inbox.taken);
+            let is_reached = |standing: &mut Standing, _| match taken {
+                Some(taken) => taken >= Some(standing.offered),
+                None => standing.heads.are_seen_by(&self.replica),
+            };
+            has_caught_up |= link.receipts.catch_up(is_reached, &self.journal) && taken.is_none();
+            if taken.is_none() {
+                link.review_goals(&self.replica, false);
+            }
+        }
+        if has_caught_up {
+            self.note_caught_up();
+        }
+        self.follow_deliveries();
         let over = self.waits.finished(&self.links, &self.journal);
         self.events
-            .extend(over.map(|(nonce, progress)| Event::WaitOver(nonce, progress)));
-        let (now, latest_wait) = (self.now.monotonic, self.waits.latest());
-        for (name, link) in &mut self.links {
-            let shown = link.shown(&self.replica, &self.views);
-            link.keep_pace(shown.fingerprint(), latest_wait, now);
-            // A guest has only its own writes to give, so it needs no turn.
-            if link.guest.is_some()
-                && link.is_pass_due(latest_wait)
-                && self
-                    .strikes
-                    .get(name)
-                    .is_none_or(|strikes| !strikes.at(now).backing_off)
-            {
-                link.start_pass(latest_wait, shown.rank(), now);
-            }
-            if link.wait.needs_disk() {
-                self.journal.hurry();
-            }
+            .extend(over.map(|(id, progress)| Event::WaitOver(id, progress)));
+
+        let (awaited, is_waiting) = (self.awaited_mark(), self.waits.latest().is_some());
+        for link in self.links.values_mut() {
+            link.keep_pace(
+                self.views.fingerprint(link, &self.replica),
+                awaited,
+                is_waiting,
+                now,
+            );
         }
-        if latest_wait.is_some() {
+        if is_waiting || self.links.values().any(|link| link.receipts.needs_disk()) {
             self.journal.hurry();
         }
-        self.turns.advance(
-            &mut self.links,
-            latest_wait,
-            self.replica.rank(),
-            self.now.monotonic,
-        );
+        self.plan_intake();
+        self.turns.advance(&mut self.links, &self.replica, now);
     }
 }
 

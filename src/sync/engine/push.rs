@@ -1,88 +1,260 @@
-//! Which links a push goes out on.
+//! Pushes: taking them in order, passing them on, and making up for lost ones.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::Engine;
 use crate::{
-    crdt::Delta,
+    crdt::{Batches, Delta, DotSet, ExactState, Heads, Packer, Run},
     device::DeviceName,
-    sync::{message::Maker, push::Push},
+    sync::{
+        Maker, Message, Origin,
+        answer::LARGE,
+        link::Link,
+        message::Push,
+        push::{Arrived, Overdue},
+    },
 };
 
+/// How long, beyond a round trip, a push may follow the news of it outside a tree.
+const LEAST_PATIENCE: Duration = Duration::from_millis(50);
+
 impl Engine {
-    /// Sends a push that starts here: along the tree, and on the other links that `wanted` chooses.
-    pub(super) fn push(
-        &mut self,
-        source: Maker,
-        delta: Arc<Delta>,
-        wanted: impl Fn(&DeviceName) -> bool,
-    ) {
-        if delta.is_empty() {
-            return;
+    pub(super) fn handle_push(&mut self, from: &DeviceName, mut push: Push) {
+        if push.maker == Maker::Sender {
+            push.maker = Maker::Device(from.clone());
         }
-        self.push_outside_tree(&source, &delta, wanted);
-        if self.tree.is_on() {
-            let limit = self.settings.push_queue_bytes;
-            self.tree.outbox.push(Push::new(source, delta), limit);
+        self.apply_or_park(Arrived {
+            push,
+            from: from.clone(),
+            at: self.now.monotonic,
+        });
+        self.release_parked();
+    }
+
+    pub(super) fn release_parked(&mut self) {
+        while let Some(arrived) = self.parked.pop_woken() {
+            self.apply_or_park(arrived);
         }
     }
 
-    /// Passes on a member's push, of which this engine applied `news`, or nothing new. The tree
-    /// names a push by its hash, so there it stays whole. Elsewhere only `news` goes on, to the
-    /// neighbours that the sender does not reach, so no guest gets a removal that its member lacks.
-    pub(super) fn relay(
+    fn apply_or_park(&mut self, arrived: Arrived) {
+        let lacking = arrived
+            .push
+            .order
+            .needs()
+            .filter(|&name| !self.replica.has_seen(name));
+        let lacking: Vec<_> = lacking.collect();
+        if let Some(&needed) = lacking.last() {
+            let unparked = lacking
+                .iter()
+                .filter(|&&name| !self.parked.lacks(name.into()).is_empty());
+            self.note_missing(&arrived.from, unparked.copied().collect());
+            return self
+                .parked
+                .park(arrived, needed, 2 * self.settings.push_queue_bytes);
+        }
+        let Arrived { push, from, .. } = arrived;
+        let merged = self.replica.merge(&push.delta);
+        let names = self.replica.follow(&push.order);
+        self.count_relayed(merged.new_dots());
+        let is_new = self.absorb(merged) || !names.is_empty();
+        self.counts.stale_pushes += u64::from(!is_new);
+        self.keep_own_removals();
+        self.publish(|| match &push.maker {
+            Maker::Device(name) => Origin::Device(name.clone()),
+            Maker::Expiry => Origin::Expiry,
+            Maker::Sender | Maker::Unknown => Origin::Via(from.clone()),
+        });
+        if is_new {
+            let holders = self.absorb_names(&names);
+            self.spread(push, names, Some(&from), &holders);
+        }
+    }
+
+    /// Hands new names to the disk and to whatever waited for them. Returns the neighbours that are
+    /// known to have them all.
+    pub(super) fn absorb_names(&mut self, names: &DotSet) -> Vec<DeviceName> {
+        let (mut holders, now) = (Vec::new(), self.now.monotonic);
+        if self.settings.durable {
+            self.journal.record(names, now);
+        }
+        for &run in names.runs() {
+            holders = self.missing.remove(run, now);
+            self.parked.wake(run);
+            self.named_at = now;
+        }
+        holders.retain(|_| names.runs().len() == 1);
+        holders
+    }
+
+    /// Makes one batch of all that has changed since the last. `delta` is that, if it is to be pushed.
+    pub(super) fn end_batch(
         &mut self,
-        from: &DeviceName,
-        source: Maker,
-        delta: Arc<Delta>,
-        news: Option<&Arc<Delta>>,
+        maker: Maker,
+        delta: Option<Delta>,
+        from: Option<&DeviceName>,
     ) {
-        let Some(link) = self
-            .links
-            .get(from)
-            .filter(|_| self.settings.grant.is_none())
-        else {
+        if self.replica.needs_writer() {
+            self.draw_writer();
+        }
+        let order = self.replica.name_batch();
+        let names: DotSet = order.names().collect();
+        self.has_unnamed = false;
+        self.absorb_names(&names);
+        match delta {
+            Some(delta) => self.spread(
+                Push {
+                    maker,
+                    order,
+                    delta: Arc::new(delta),
+                },
+                names,
+                from,
+                &[],
+            ),
+            None => self.tell_neighbours(),
+        }
+    }
+
+    /// The present state of `dots`, if that fits a frame.
+    pub(super) fn small_delta(&self, dots: &DotSet) -> Option<Delta> {
+        let (mut packer, nothing) = (
+            Packer::new(self.settings.push_bytes()),
+            ExactState::default(),
+        );
+        let mut runs = dots.runs().iter().filter_map(|run| run.without_names());
+        let fits = runs.all(|run| {
+            self.replica
+                .ranges()
+                .pack_missing(run.span(), &nothing, &mut packer)
+                .is_none()
+        });
+        fits.then(|| packer.finish())
+    }
+
+    /// Passes on a push that was applied here and brought `names`, to those who may lack it. In a
+    /// tree, some are only told the names.
+    pub(super) fn spread(
+        &mut self,
+        push: Push,
+        names: DotSet,
+        from: Option<&DeviceName>,
+        holders: &[DeviceName],
+    ) {
+        if self.settings.grant.is_some() || self.links.is_empty() {
+            return;
+        }
+        let (limit, now) = (self.settings.push_queue_bytes, self.now.monotonic);
+        let sender = from.and_then(|from| self.links.get(from));
+        let reached = sender.map(|link| link.reaches.clone());
+        let (bytes, mut by_view) = (push.size_bound(), BTreeMap::new());
+        for (to, link) in &mut self.links {
+            if let Some(view) = link.view() {
+                let show = || Arc::new(self.views.get(view).show(&push.delta));
+                // A guest has its own entries, and needs only the name that they were given.
+                let delta = match Some(to) == from {
+                    true => Arc::new(Delta::new([], push.delta.removed().clone())),
+                    false => by_view.entry(view).or_insert_with(show).clone(),
+                };
+                let shown = Push {
+                    delta,
+                    ..push.clone()
+                };
+                let bytes = shown.size_bound();
+                link.pushes.push(Message::Push(shown), bytes, limit);
+                continue;
+            }
+            let is_in_tree = link.is_in_tree();
+            let is_due = match &mut link.edge {
+                _ if Some(to) == from || holders.contains(to) => false,
+                Some(edge) if is_in_tree => self.tree.wants_whole(edge, &names, now),
+                _ => reached.as_ref().is_none_or(|reached| !reached.contains(to)),
+            };
+            if is_due {
+                link.pushes.push(Message::Push(push.clone()), bytes, limit);
+            }
+        }
+        if !names.is_empty() {
+            self.recent.keep(push, names, limit, now);
+        }
+    }
+
+    /// The member `holder` has `names`, which may be on their way here.
+    pub(super) fn note_missing(&mut self, holder: &DeviceName, mut names: Heads) {
+        let Some(link) = self.links.get_mut(holder) else {
             return;
         };
-        let (reached, came_by_tree) = (link.reaches.clone(), link.is_in_tree());
-        if let Some(news) = news {
-            self.push_outside_tree(&source, news, |name| {
-                name != from && !reached.contains(name)
-            });
+        names.retain(|name| !self.replica.has_seen(name));
+        // No push brings what a new neighbour had, and a large pass may bring all of it.
+        if link.is_new() || self.turns.large().is_some() {
+            return link.want_pass_for(names.iter());
         }
-        let was_new = news.is_some();
-        if self.tree.is_on() && (was_new || came_by_tree) {
-            let (push, now) = (Push::new(source, delta), self.now.monotonic);
-            (self.tree).spread(
-                &push,
-                Some(from),
-                was_new,
-                &mut self.links,
-                &self.settings,
-                now,
-            );
+        let patience = match self.tree.is_on() {
+            true => self.tree.patience(),
+            false => link.pace.round_trip() + LEAST_PATIENCE,
+        };
+        for name in names.iter() {
+            (self.missing).note(name, holder, &self.replica, patience, self.now.monotonic);
         }
     }
 
-    /// Queues `delta` for the neighbours that `wanted` chooses, as each may see it.
-    fn push_outside_tree(
-        &mut self,
-        source: &Maker,
-        delta: &Arc<Delta>,
-        wanted: impl Fn(&DeviceName) -> bool,
-    ) {
-        let (mut whole, mut by_view) = (None, BTreeMap::new());
-        for (_, link) in
-            (self.links.iter_mut()).filter(|(name, link)| !link.is_in_tree() && wanted(name))
-        {
-            let push = match link.view() {
-                None => whole.get_or_insert_with(|| Push::new(source.clone(), delta.clone())),
-                Some(view) => by_view.entry(view).or_insert_with(|| {
-                    Push::new(source.clone(), Arc::new(self.views.get(view).show(delta)))
-                }),
+    /// Asks for the pushes that should have come by now.
+    pub(super) fn ask_for_missing(&mut self) {
+        let now = self.now.monotonic;
+        if self.missing.poll_timeout().is_none_or(|at| now < at) {
+            return;
+        }
+        let is_arriving = |link: &Link| {
+            link.parts
+                .grew_at()
+                .is_some_and(|at| now < at + link.pace.patience(0))
+        };
+        let is_arriving = self.links.values().any(is_arriving);
+        loop {
+            let retry_after = |name: &DeviceName| Some(self.links.get(name)?.pace.patience(0));
+            let Some(Overdue {
+                names,
+                holder,
+                needs_pass,
+            }) = self
+                .missing
+                .poll_overdue(&self.replica, is_arriving, retry_after, now)
+            else {
+                return;
             };
+            self.tree.handle_miss(&mut self.links, now);
+            match self.links.get_mut(&holder) {
+                Some(link) if needs_pass => link.want_pass_for([names.last()]),
+                Some(link) => link.wanted.extend(self.parked.lacks(names)),
+                None => {}
+            }
+        }
+    }
+
+    /// Pushes `wanted` again. If any of it is no longer kept, only a pass can help.
+    pub(super) fn handle_want(&mut self, from: &DeviceName, wanted: &[Batches]) {
+        let Some(link) = self.links.get_mut(from) else {
+            return;
+        };
+        let names: DotSet = wanted.iter().map(|batches| batches.run()).collect();
+        let lasts = || names.runs().iter().copied().map(Run::last);
+        // A large push may still be in the transport's buffer, and `Gone` then comes after it.
+        let was_resent = lasts().all(|name| link.resent_at_length.reaches(name));
+        let Some(pushes) = self.recent.bringing(&names).filter(|_| !was_resent) else {
+            link.gone = lasts().collect();
+            return;
+        };
+        if pushes.iter().map(|push| push.size_bound()).sum::<usize>() > 4 * LARGE {
+            link.resent_at_length.extend(lasts());
+        }
+        for push in pushes {
+            let mut push = push.clone();
+            if let Some(view) = link.view() {
+                push.delta = Arc::new(self.views.get(view).show(&push.delta));
+            }
+            let bytes = push.size_bound();
             link.pushes
-                .push(push.clone(), self.settings.push_queue_bytes);
+                .push(Message::Push(push), bytes, self.settings.push_queue_bytes);
         }
     }
 }

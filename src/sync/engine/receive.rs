@@ -4,15 +4,9 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::{
-    crdt::{DecodeError, Delta},
+    crdt::DecodeError,
     device::DeviceName,
-    sync::{
-        Event, Message, Now, Origin,
-        guests::Route,
-        message::{Answer, Digest, Maker},
-        pass::Pass,
-        removals::Removals,
-    },
+    sync::{Event, Message, Now, TreeMessage, message::Digest},
 };
 
 impl Engine {
@@ -23,183 +17,106 @@ impl Engine {
         now: Now,
     ) -> Result<(), DecodeError> {
         self.handle_time(now);
-        let is_ignored = self.is_backing_off(from);
         let Some(link) = self.links.get_mut(from) else {
             return Ok(());
         };
-        if matches!(message, Message::Push(..) | Message::Answer(_)) {
-            if is_ignored && link.guest.is_some() {
-                link.drop_pass(None);
-                return Ok(());
-            }
+        if message.delta().is_some() {
             link.clock.handle_data(now.monotonic);
         }
+        let is_member = link.guest.is_none();
         match message {
-            Message::Digest(digest) => self.handle_digest(from, &digest),
-            Message::Push(Maker::Sender, delta) => {
-                self.handle_push(from, Maker::Device(from.clone()), delta)
-            }
-            Message::Push(source, delta) => self.handle_push(from, source, delta),
+            Message::Digest(digest) => self.handle_digest(from, digest),
+            Message::Push(push) if is_member => self.handle_push(from, push),
+            Message::Offer(offer) => self.handle_offer(from, offer),
             Message::Ask(ask) => link.responder.handle_ask(ask, now.monotonic),
             Message::Answer(answer) => self.handle_answer(from, answer)?,
-            Message::Neighbours(names) if link.guest.is_none() => {
+            Message::Want(names) => self.handle_want(from, &names),
+            Message::Gone(names) if is_member => link.want_pass_for(names.iter()),
+            Message::Neighbours(names) if is_member => {
                 link.reaches = Arc::new(names.into_iter().collect());
                 self.tree.handle_neighbours(&mut self.links, &self.settings);
             }
-            Message::Tree(message) => (self.tree).handle_message(
-                from,
-                message,
-                &mut self.links,
-                &self.settings,
-                now.monotonic,
-            ),
-            Message::TakenBack(total)
-                if total > link.taken_back && self.settings.grant.is_some() =>
-            {
-                let earlier = std::mem::replace(&mut link.taken_back, total);
+            Message::Tree(message) if link.edge.is_some() => {
+                if let TreeMessage::Have(names) = &message {
+                    self.note_missing(from, names.clone());
+                }
+                self.tree
+                    .handle_message(from, message, &mut self.links, now.monotonic);
+            }
+            Message::Refused(total) if total > link.refused && self.settings.grant.is_some() => {
+                let earlier = std::mem::replace(&mut link.refused, total);
                 self.events.push_back(Event::TakenBack(total - earlier));
             }
-            Message::Neighbours(_) | Message::TakenBack(_) | Message::Blocked(_) => {}
+            _ => {}
         }
+        self.take_offers();
         self.replan();
         Ok(())
     }
 
-    fn handle_digest(&mut self, from: &DeviceName, digest: &Digest) {
+    fn handle_digest(&mut self, from: &DeviceName, mut digest: Digest) {
         let now = self.now.monotonic;
-        let flow =
-            (self.links.get(from)).map(|link| self.steady.flow(link, &self.links, &self.tree, now));
-        let Some((link, flow)) = self.links.get_mut(from).zip(flow) else {
+        let Some(link) = self.links.get_mut(from) else {
             return;
         };
-        let (shown, is_member) = (link.shown(&self.replica, &self.views), link.guest.is_none());
-        let in_sync = digest.fingerprint == shown.fingerprint();
-        if link.handle_digest(digest, shown, flow, now) && is_member {
-            self.steady.handle_pull(now);
-        } else if in_sync && is_member {
-            self.steady.handle_agreement();
+        let (own, is_member) = (
+            self.views.fingerprint(link, &self.replica),
+            link.guest.is_none(),
+        );
+        let is_equal = digest.fingerprint == own;
+        let mut standing = digest.standing.take();
+        let heads = standing.as_ref().map(|it| it.heads.clone());
+        let is_behind = is_member
+            && heads
+                .iter()
+                .flat_map(|it| it.iter())
+                .any(|it| !self.replica.has_seen(it));
+        let may_have_more = link.edge.is_none()
+            || digest.rank >= self.replica.rank()
+            || heads.as_ref() == Some(self.replica.heads());
+        if link.handle_digest(&digest, own, may_have_more && !is_behind, now) && link.pass.is_none()
+        {
+            link.want_pass();
         }
-        if let Some(nonce) = digest.nonce {
-            link.wait.handle_nonce(nonce, in_sync, &self.journal);
+        link.responder
+            .drop_snapshots(is_equal && standing.is_none(), now);
+        if let Some(standing) = &mut standing {
+            standing
+                .echo
+                .take_if(|echo| self.marks.time_of(*echo).is_none());
         }
-        if let Some(echo) = digest.echo.filter(|&echo| self.waits.issued(echo)) {
-            link.wait.handle_echo(echo, in_sync);
+        link.holdback = standing
+            .as_ref()
+            .and_then(|it| it.holdback)
+            .filter(|_| self.settings.grant.is_some());
+        match (&mut link.guest, &standing) {
+            (Some(guest), Some(standing)) => guest.hear_of(standing.offered),
+            (Some(_), None) => {}
+            (None, _) => link.review_goals(&self.replica, is_equal),
         }
+        link.receipts
+            .handle_digest(standing, digest.is_newcomer, now);
         if let Some(theirs) = digest.clock {
             link.clock.handle_reading(theirs, self.now);
             if is_member || self.only_member {
                 self.clock.handle_reading(theirs, self.now);
             }
         }
-        if in_sync && link.drop_pass(self.waits.latest()) {
-            self.after_pass(from);
-        }
-        if in_sync && (is_member || self.only_member) {
+        if is_equal && is_member && !digest.is_newcomer {
             self.note_caught_up();
         }
-    }
-
-    /// Removals beyond those of the largest batch are left to repair, which applies them in slices.
-    fn handle_push(&mut self, from: &DeviceName, source: Maker, delta: Arc<Delta>) {
-        let mut removals = Removals::default();
-        removals.extend(delta.removed());
-        let slice = removals.take_slice(&self.replica, self.settings.push_removals());
-        let taken = &match removals.is_empty() {
-            true => delta.clone(),
-            false => Arc::new(Delta::clone(&delta).with_removed(slice)),
-        };
-        if self.is_guest(from) {
-            return self.merge_from_guest(from, taken, Route::Push);
-        }
-        let merged = self.replica.merge(taken);
-        self.count_relayed(merged.new_dots());
-        let is_new = self.absorb(merged);
-        self.counts.stale_pushes += u64::from(!is_new);
-        self.publish(|| match &source {
-            Maker::Device(name) => Origin::Device(name.clone()),
-            Maker::Expiry => Origin::Expiry,
-            Maker::Sender => Origin::Device(from.clone()),
-        });
-        if is_new {
-            self.steady
-                .handle_push(&delta, &self.replica, self.now.monotonic);
-        }
-        self.relay(from, source, delta, is_new.then_some(taken));
-    }
-
-    fn is_guest(&self, name: &DeviceName) -> bool {
-        self.links
-            .get(name)
-            .is_some_and(|link| link.guest.is_some())
-    }
-
-    fn handle_answer(&mut self, from: &DeviceName, answer: Answer) -> Result<(), DecodeError> {
-        if let Some(link) = self.links.get_mut(from) {
-            let cx = link.context(
-                link.shown(&self.replica, &self.views),
-                &self.settings,
-                self.now.monotonic,
-            );
-            if let Some(pass) = &mut link.pass {
-                if link.guest.is_none() && pass.awaits(&answer) {
-                    self.steady.handle_answer(&answer.delta, &self.replica);
-                }
-                pass.handle_answer(&answer, &mut link.pace, cx)?;
-            }
-        }
-        self.advance_pass(from, answer.delta);
-        Ok(())
-    }
-
-    /// Merges the entries of `delta` with the next removals that the pass has released, and ends
-    /// the pass if it is done.
-    pub(super) fn advance_pass(&mut self, source: &DeviceName, delta: Delta) {
-        let pass = self
-            .links
-            .get_mut(source)
-            .and_then(|link| link.pass.as_mut());
-        let released =
-            pass.map(|pass| pass.poll_removals(&self.replica, self.settings.slice_len()));
-        let delta = delta.with_removed(released.unwrap_or_default());
-        let is_guest = self.is_guest(source);
-        if is_guest {
-            self.merge_from_guest(source, &delta, Route::Repair);
-            if self
-                .links
-                .get(source)
-                .is_some_and(|link| link.pass.as_ref().is_some_and(Pass::is_done))
-            {
-                self.enforce_quota(source);
-            }
-        } else {
-            let merged = self.replica.merge(&delta);
-            self.count_relayed(merged.new_dots());
-            self.repaired |= self.absorb(merged);
-            self.publish(|| Origin::Via(source.clone()));
-        }
-        if let Some(link) = self.links.get_mut(source)
-            && let own = link.shown(&self.replica, &self.views).fingerprint()
-            && let Some(pass) = link.end_pass(own, &self.journal, self.now.monotonic)
-        {
-            self.counts.unclosed_passes += u64::from(pass.was_forced());
-            if !is_guest || self.only_member {
-                self.note_caught_up();
-            }
-            self.after_pass(source);
+        if let Some(heads) = heads.filter(|_| is_behind) {
+            self.note_missing(from, heads);
         }
     }
 
-    fn note_caught_up(&mut self) {
+    /// Takes this engine to hold the group's sets, whatever its neighbours say.
+    pub(crate) fn note_caught_up(&mut self) {
+        if std::mem::take(&mut self.is_newcomer) {
+            self.tell_neighbours();
+        }
         if !std::mem::replace(&mut self.caught_up, true) {
             self.events.push_back(Event::CaughtUp);
-        }
-    }
-
-    fn after_pass(&mut self, source: &DeviceName) {
-        self.turns.leave(source, self.now.monotonic);
-        // What came by repair is not passed on: an early digest lets the others pull it.
-        if std::mem::take(&mut self.repaired) {
-            self.tell_neighbours();
         }
     }
 }

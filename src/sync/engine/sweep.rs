@@ -1,11 +1,11 @@
 //! Retiring expired entries. That removes them everywhere, so one wrong clock must not do it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::Engine;
 use crate::{
-    crdt::{Delta, Dot, DotSet, Span, Timestamp},
-    sync::{Now, Origin, message::Maker},
+    crdt::{Delta, Dot, DotSet, Order, Span, Timestamp},
+    sync::{Maker, Now, Origin, message::Push},
 };
 
 /// How often an engine looks for expired entries to retire.
@@ -32,7 +32,11 @@ impl Engine {
         let count = if self.settings.grant.is_some() {
             0
         } else {
-            self.retire_expired_by(now.wall)
+            let (count, delta) = self.retire_expired_by(now.wall);
+            if count > 0 {
+                self.end_own_batch(Maker::Expiry, Some(delta));
+            }
+            count
         };
         self.replan();
         count
@@ -54,7 +58,11 @@ impl Engine {
     pub(super) fn sweep(&mut self) {
         let looked_at = match self.clock.confirmed(self.now) {
             _ if self.settings.grant.is_some() => 0,
-            Some(time) => self.retire_expired_by(self.overdue_by(time)),
+            Some(time) => {
+                let (count, delta) = self.retire_expired_by(self.overdue_by(time));
+                self.push_retired(&delta);
+                count
+            }
             None => self.retire_own_expired(),
         };
         let has_more = looked_at == self.settings.slice_len();
@@ -70,11 +78,10 @@ impl Engine {
         time.saturating_sub(self.settings.expiry_grace)
     }
 
-    fn retire_expired_by(&mut self, time: Timestamp) -> usize {
+    fn retire_expired_by(&mut self, time: Timestamp) -> (usize, Delta) {
         let expired = self.replica.expired_by(time);
         let expired: Vec<_> = expired.take(self.settings.slice_len()).collect();
-        self.retire(expired.iter().copied().collect());
-        expired.len()
+        (expired.len(), self.retire(expired.into_iter().collect()))
     }
 
     /// A jump of the wall clock draws a new writer. So for the present writer's entries, it has
@@ -90,17 +97,28 @@ impl Engine {
         }
         let writer = self.replica.writer();
         let dots = expired.iter().map(|&(_, dot)| dot);
-        self.retire(dots.filter(|dot| dot.writer == writer).collect());
+        let delta = self.retire(dots.filter(|dot| dot.writer == writer).collect());
+        self.push_retired(&delta);
         expired.len()
     }
 
-    fn retire(&mut self, dots: DotSet) {
+    fn retire(&mut self, dots: DotSet) -> Delta {
         let delta = Delta::new([], dots);
         let merged = self.replica.merge(&delta);
         self.absorb(merged);
         self.publish(|| Origin::Expiry);
+        delta
+    }
+
+    /// Every member retires them at about the same time, so that takes no name.
+    fn push_retired(&mut self, delta: &Delta) {
         for piece in delta.split(self.settings.push_bytes()) {
-            self.push(Maker::Expiry, Arc::new(piece), |_| true);
+            let push = Push {
+                maker: Maker::Expiry,
+                order: Order::default(),
+                delta: piece.into(),
+            };
+            self.spread(push, DotSet::default(), None, &[]);
         }
     }
 }

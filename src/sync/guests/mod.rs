@@ -4,26 +4,28 @@
 //! which each entry that it may not read is a removed dot. Upwards, all that it sends passes a
 //! *gate*. An honest guest also checks its own writes, and offers only what it did itself.
 
+mod carry;
 mod gate;
-mod offer;
+mod inbox;
 mod rights;
 mod usage;
 mod view;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+pub(crate) use self::carry::{Carried, carry_over};
+use self::inbox::Inbox;
 pub(super) use self::{
-    gate::{Gate, Route},
-    offer::offer,
+    carry::removed_before,
+    gate::{Gate, Passed},
     rights::{check_quota, check_rights, growth},
     usage::Usage,
     view::{ViewId, Views},
 };
-use super::{Message, Ticket};
-use crate::device::Grant;
+use super::{Holdback, Message, Ticket};
 use crate::{
-    crdt::{Author, Dot, Role},
-    device::DeviceName,
+    crdt::{Heads, Timestamp},
+    device::{DeviceName, Grant},
 };
 
 /// A guest whose writes were refused in this many different seconds is ignored for a while.
@@ -31,23 +33,36 @@ const FREE_STRIKES: u32 = 2;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 
+/// Each run of a guest that writes leaves a birth for good. It may leave one this often, and save
+/// up this many.
+const BIRTH_EVERY: Duration = Duration::from_secs(1);
+const BIRTHS_SAVED_UP: u32 = 250_000;
+/// The most heads that a member remembers to have given up waiting for.
+const MAX_GIVEN_UP: usize = 4096;
+
 /// A guest, as the member that authenticated it knows it.
 #[derive(Clone, Debug)]
 pub struct Guest {
     pub(super) name: DeviceName,
-    pub(super) author: Author,
+    /// Its present key, and then the earlier ones that it has shown to be its own.
+    pub(super) key_ids: Vec<[u8; 32]>,
     pub(super) grant: Grant,
 }
 
 impl Guest {
-    /// The guest `name`, whose [`Author`] has `key_id`. A key must never have another grant.
+    /// The guest `name`, whose [`Author`](crate::crdt::Author) has `key_id`. A key must never have another grant.
     pub fn new(name: DeviceName, key_id: [u8; 32], grant: Grant) -> Self {
-        let author = Author::new(name.as_str(), Role::Guest, key_id);
         Self {
             name,
-            author,
+            key_ids: vec![key_id],
             grant,
         }
+    }
+
+    /// The same guest, which has shown a certificate for each of these earlier keys of its name.
+    pub(crate) fn with_earlier_keys(mut self, key_ids: impl IntoIterator<Item = [u8; 32]>) -> Self {
+        self.key_ids.extend(key_ids);
+        self
     }
 }
 
@@ -59,12 +74,16 @@ pub(super) struct GuestLink {
     /// Messages that wait for the disk. A guest passes nothing on, so if it were shown a write that
     /// a crash then lost, it would differ from the group for good.
     pub unsaved: VecDeque<(Ticket, Message)>,
-    /// Entries beyond the quota, which stay only if the pass also brings enough removals.
-    pub over_quota: Vec<Dot>,
-    /// The running pass has left out a dot that may be the guest's own.
-    pub left_out: bool,
-    /// How many of its entries were taken back on this link.
-    pub taken_back: u64,
+    pub inbox: Inbox,
+    pub gap_since: Option<Duration>,
+    pub holdback: Option<Holdback>,
+    /// Whether a pass might end that now, and else when time alone might.
+    pub is_stale: bool,
+    pub retry_at: Option<Timestamp>,
+    /// When its next batch or pass is due.
+    pub due_at: Option<Duration>,
+    /// How many of its entries were refused on this link.
+    pub refused: u64,
 }
 
 impl GuestLink {
@@ -74,10 +93,19 @@ impl GuestLink {
             view,
             usage: None,
             unsaved: VecDeque::new(),
-            over_quota: Vec::new(),
-            left_out: false,
-            taken_back: 0,
+            inbox: Inbox::default(),
+            gap_since: None,
+            holdback: None,
+            is_stale: false,
+            retry_at: None,
+            due_at: None,
+            refused: 0,
         }
+    }
+
+    /// A digest has told the number of the guest's latest batch.
+    pub fn hear_of(&mut self, number: u64) {
+        self.inbox.hear_of(number);
     }
 }
 
@@ -91,34 +119,59 @@ pub struct Refusals {
     pub backing_off: bool,
 }
 
-/// One guest's refusals. They outlast its links, so that dialling again gains it nothing.
+/// What a member remembers of one guest beyond its links, so that dialling again gains it nothing.
 #[derive(Default)]
-pub(super) struct Strikes {
+pub(super) struct Conduct {
     refused: u64,
     strikes: u32,
-    latest: Option<Duration>,
+    latest_strike: Option<Duration>,
+    /// When it will have saved up all its births again.
+    births_until: Duration,
+    /// Heads of its own that never came.
+    given_up: Heads,
 }
 
-impl Strikes {
-    pub fn record(&mut self, refused: u64, now: Duration) {
+impl Conduct {
+    pub fn record_refusal(&mut self, refused: u64, now: Duration) {
         self.refused = self.refused.saturating_add(refused);
-        self.strikes = match self.latest.map(|at| now.saturating_sub(at)) {
+        self.strikes = match self.latest_strike.map(|at| now.saturating_sub(at)) {
             Some(since) if since < Duration::from_secs(1) => return,
             Some(since) if since < FORGIVEN_AFTER => self.strikes.saturating_add(1),
             _ => 1,
         };
-        self.latest = Some(now);
+        self.latest_strike = Some(now);
     }
 
-    pub fn at(&self, now: Duration) -> Refusals {
-        let doublings = self.strikes.checked_sub(FREE_STRIKES + 1);
-        let pause = doublings.map(|n| Duration::from_secs(2 << n.min(8)).min(LONGEST_PAUSE));
+    pub fn paused_until(&self) -> Option<Duration> {
+        let doublings = self.strikes.checked_sub(FREE_STRIKES + 1)?;
+        Some(self.latest_strike? + Duration::from_secs(2 << doublings.min(8)).min(LONGEST_PAUSE))
+    }
+
+    pub fn refusals(&self, now: Duration) -> Refusals {
         Refusals {
             count: self.refused,
-            backing_off: self
-                .latest
-                .zip(pause)
-                .is_some_and(|(at, pause)| now < at + pause),
+            backing_off: self.paused_until().is_some_and(|until| now < until),
         }
+    }
+
+    /// Takes `count` births, or says how much later it would.
+    pub fn count_births(&mut self, count: u32, now: Duration) -> Option<Duration> {
+        let until = self.births_until.max(now) + BIRTH_EVERY * count.min(BIRTHS_SAVED_UP);
+        let later = until.saturating_sub(now + BIRTH_EVERY * BIRTHS_SAVED_UP);
+        if later.is_zero() {
+            self.births_until = until;
+        }
+        (!later.is_zero()).then_some(later)
+    }
+
+    /// Whether a batch may be taken though these heads are `lacking`. Each is waited for once.
+    pub fn may_go_ahead(&mut self, lacking: &Heads, has_waited: bool) -> bool {
+        if has_waited {
+            self.given_up.extend(lacking.iter());
+            if self.given_up.len() > MAX_GIVEN_UP {
+                self.given_up = Heads::default();
+            }
+        }
+        has_waited || lacking.iter().all(|name| self.given_up.reaches(name))
     }
 }

@@ -3,7 +3,8 @@
 use super::Usage;
 use crate::{
     crdt::{
-        Action, Author, Dot, Entry, MarkKind, Policy, Replica, Right, Timestamp, Write, WriteError,
+        Action, Author, Delta, Dot, DotSet, Entry, MarkKind, Policy, Replica, Right, Timestamp,
+        Write, WriteError, Writer,
     },
     device::Grant,
 };
@@ -26,18 +27,13 @@ pub(super) fn to_make(dot: Dot, entry: &Entry) -> Option<Right> {
 }
 
 /// The right that `guest` needs to retire the live `entry`; `None` if no guest may.
-pub(super) fn to_retire(
-    replica: &Replica,
-    guest: &Author,
-    dot: Dot,
-    entry: &Entry,
-) -> Option<Right> {
+pub(super) fn to_retire(replica: &Replica, guest: &str, dot: Dot, entry: &Entry) -> Option<Right> {
     let is_retirable = match (entry.set().policy(), entry.mark()) {
         (Some(Policy::GrowOnly), _) => false,
         (Some(Policy::TwoPhase), Some(mark)) => mark.kind == MarkKind::Add,
         (policy, mark) => entry.put().is_some() || policy.and(mark).is_some(),
     };
-    let is_own = || replica.author_name(dot.writer) == Some(&guest.name);
+    let is_own = || replica.author_name(dot.writer) == Some(guest);
     is_retirable.then(|| if is_own() { Right::Add } else { Right::Write })
 }
 
@@ -68,7 +64,7 @@ pub(in crate::sync) fn check_rights(
     let retiring = |dot| {
         let entry = replica.live_entry(dot).filter(|entry| entry.set() == set);
         let needs = entry.map_or(Some(Right::Add), |entry| {
-            to_retire(replica, guest, dot, entry)
+            to_retire(replica, &guest.name, dot, entry)
         });
         needs.ok_or_else(|| WriteError::MembersOnly(set.clone()))
     };
@@ -101,40 +97,33 @@ pub(in crate::sync) fn check_rights(
     })
 }
 
-/// By how much `write` would change what counts towards the quota. It cannot tell exactly what a
-/// repeated add will retire, so a member may still take an entry back.
+/// By how much `writes` would change what counts towards the quota. It makes them on a copy of the
+/// entries that they bear on, so it counts just as a member will.
 pub(in crate::sync) fn growth(
     replica: &Replica,
     guest: &Author,
-    write: &Write,
+    writes: &[Write],
     now: Timestamp,
 ) -> i64 {
-    let counts = |&dot: &Dot| {
-        replica.is_of_key(dot.writer, &guest.key_id)
-            && (replica.live_entry(dot)).is_some_and(|entry| !entry.has_expired(now))
-    };
-    let own = || {
-        replica
-            .dots_of(&write.set, &write.member)
-            .filter(counts)
-            .count() as i64
-    };
-    match write.action {
-        // A put replaces its key's entries, and from the third on an add replaces the one before.
-        Action::Add | Action::AddUntil(_) => {
-            i64::from(own() < if write.value().is_some() { 1 } else { 2 })
-        }
-        Action::Remove
-            if matches!(
-                write.set.policy(),
-                Some(Policy::RemoveWins | Policy::TwoPhase)
-            ) =>
-        {
-            1 - own()
-        }
-        Action::Remove | Action::RemoveMine => -own(),
-        Action::Retire(dot) => -i64::from(counts(&dot)),
+    let dots = writes.iter().flat_map(|write| {
+        let retired = match write.action {
+            Action::Retire(dot) => Some(dot),
+            _ => None,
+        };
+        replica.dots_of(&write.set, &write.member).chain(retired)
+    });
+    let with_births = dots.flat_map(|dot| [dot, Dot::new(dot.writer, 0)]);
+    let entries = with_births.filter_map(|dot| Some((dot, replica.live_entry(dot)?.clone())));
+    let mut copy = Replica::with_seed(Writer::new(0), replica.writer().bits());
+    copy.merge(&Delta::new(entries, DotSet::default()));
+    copy.set_author(guest, 0);
+    let count = |copy: &Replica| Usage::count(copy, &guest.name, now).unexpired as i64;
+    let before = count(&copy);
+    for write in writes {
+        // A write that is refused adds nothing, and the real one will say why.
+        copy.write_unstamped(write).ok();
     }
+    count(&copy) - before
 }
 
 /// Refuses `growth` if it would take `guest` past its quota.
@@ -149,8 +138,8 @@ pub(in crate::sync) fn check_quota(
     // The first two are upper bounds, which spare most writes the count.
     let is_allowed = growth <= 0
         || fits(replica.entry_count() as u64)
-        || fits(replica.dots_of_key(&guest.key_id))
-        || fits(Usage::count(replica, &guest.key_id, now).unexpired);
+        || fits(replica.dots_of_guest(&guest.name))
+        || fits(Usage::count(replica, &guest.name, now).unexpired);
     is_allowed
         .then_some(())
         .ok_or(WriteError::OverQuota(grant.quota()))

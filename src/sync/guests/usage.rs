@@ -1,4 +1,6 @@
-//! How much of the replica one guest's key takes up.
+//! How much of the replica one guest takes up, under all the keys that it has had.
+
+use std::sync::Arc;
 
 use crate::crdt::{Entry, Replica, Span, Timestamp};
 
@@ -9,9 +11,10 @@ pub(in crate::sync) struct Usage {
     /// Those that have expired and are not yet retired, and its stamps.
     pub expired: u64,
     pub stamps: u64,
-    pub births: u64,
     /// The gaps between its seen dots. Each costs as much as an entry.
     pub gaps: u64,
+    /// The soonest deadline among the entries that count.
+    pub falls_at: Option<Timestamp>,
     /// When it was counted. Since then, only what came on one link has been added.
     pub at: Timestamp,
     /// How many of its dots have moved since then on the word of other members.
@@ -19,14 +22,17 @@ pub(in crate::sync) struct Usage {
 }
 
 impl Usage {
-    pub fn count(replica: &Replica, key_id: &[u8; 32], at: Timestamp) -> Self {
+    pub fn count(replica: &Replica, guest: &Arc<str>, at: Timestamp) -> Self {
         let mut usage = Self {
             at,
             ..Self::default()
         };
-        for span in replica.writers_of_key(key_id).map(Span::of_writer) {
+        for span in replica.writers_of_guest(guest).map(Span::of_writer) {
             usage.gaps += replica.seen_in(span).skip(1).count() as u64;
-            for (_, entry) in replica.live_entries(span) {
+            for (_, entry) in replica
+                .live_entries(span)
+                .filter(|(dot, _)| dot.counter > 0)
+            {
                 *usage.of(entry, at) += 1;
             }
         }
@@ -35,11 +41,14 @@ impl Usage {
 
     /// The count that `entry` belongs to.
     pub fn of(&mut self, entry: &Entry, now: Timestamp) -> &mut u64 {
-        match entry.set() {
-            set if set.holds_births() => &mut self.births,
-            set if set.holds_stamps() => &mut self.stamps,
-            _ if entry.has_expired(now) => &mut self.expired,
-            _ => &mut self.unexpired,
+        if entry.set().is_bookkeeping() {
+            return &mut self.stamps;
         }
+        if entry.has_expired(now) {
+            return &mut self.expired;
+        }
+        let deadline = entry.claim().and_then(|claim| claim.deadline);
+        self.falls_at = self.falls_at.into_iter().chain(deadline).min();
+        &mut self.unexpired
     }
 }

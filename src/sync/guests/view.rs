@@ -6,9 +6,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    crdt::{Delta, Dot, DotSet, Entry, Replica, Run, Span, Writer},
+    crdt::{Delta, DotSet, Filter, Fingerprint, Ranges, Replica, Run, SetId, Span},
     device::Grant,
-    sync::gains::Gains,
+    sync::link::Link,
 };
 
 /// A view that no link uses is kept this long, since making one takes a walk over all entries.
@@ -20,74 +20,39 @@ pub(in crate::sync) struct ViewId(u64);
 pub(in crate::sync) struct View {
     /// Only its names matter.
     grant: Grant,
-    pub replica: Replica,
-    pub gains: Gains,
-    /// The dots from here on are still to be copied.
-    copied_to: Dot,
+    pub filter: Filter,
     used_at: Duration,
 }
 
 impl View {
-    pub fn is_ready(&self) -> bool {
-        self.copied_to == Span::ALL.end
-    }
-
     /// `delta` as this view's guests may see it.
     pub fn show(&self, delta: &Delta) -> Delta {
-        let dots = delta.live().map(|(dot, _)| dot.into());
-        let runs = delta.removed().runs().iter().copied();
-        show(&self.grant, delta.live(), dots.chain(runs).collect())
-    }
-
-    fn copy(&mut self, source: &Replica, spans: impl Iterator<Item = Span> + Clone) {
-        let entries = spans.clone().flat_map(|span| source.live_entries(span));
-        let seen = spans.flat_map(|span| source.seen_in(span));
-        let merged = self
-            .replica
-            .merge(&show(&self.grant, entries, seen.collect()));
-        self.gains.record(merged.new_dots(), &self.replica);
-    }
-
-    fn copy_slice(&mut self, source: &Replica, len: usize) {
-        let rest = Span {
-            start: self.copied_to,
-            ..Span::ALL
-        };
-        let entry = source.live_entries(rest).nth(len).map(|(dot, _)| dot);
-        let run = source.seen_in(rest).nth(len).map(Run::first);
-        self.copied_to = entry.into_iter().chain(run).fold(rest.end, Dot::min);
-        self.copy(
-            source,
-            [Span {
-                end: self.copied_to,
-                ..rest
-            }]
-            .into_iter(),
-        );
+        let mut shows = reader(&self.grant);
+        let (shown, hidden): (Vec<_>, Vec<_>) =
+            delta.live().partition(|(_, entry)| shows(entry.set()));
+        let hidden = hidden.into_iter().map(|(dot, _)| Run::from(dot));
+        Delta::new(
+            shown.into_iter().map(|(dot, entry)| (dot, entry.clone())),
+            hidden
+                .chain(delta.removed().runs().iter().copied())
+                .collect(),
+        )
     }
 }
 
-/// The state of the dots `seen`, of which `live` have entries, as the holder of `grant` may see it.
-fn show<'a>(grant: &Grant, live: impl Iterator<Item = (Dot, &'a Entry)>, seen: DotSet) -> Delta {
-    let mut latest = None;
-    let readable = live.filter(|(_, entry)| {
-        let set = entry.set();
-        latest.take_if(|(known, _)| *known != set);
-        latest
-            .get_or_insert_with(|| (set, set.holds_births() || grant.right(set.name()).is_some()))
-            .1
-    });
-    let delta = Delta::new(
-        readable.map(|(dot, entry)| (dot, entry.clone())),
-        DotSet::default(),
-    );
-    let shown: DotSet = delta.live().map(|(dot, _)| dot).collect();
-    delta.with_removed(
-        seen.runs()
-            .iter()
-            .flat_map(|&run| shown.missing(run))
-            .collect(),
-    )
+/// Whether the holder of `grant` may read a set. It remembers the last, since entries come in runs.
+fn reader(grant: &Grant) -> impl FnMut(&SetId) -> bool {
+    let mut latest: Option<(SetId, bool)> = None;
+    move |set| {
+        latest.take_if(|(known, _)| known != set);
+        let may_read = || {
+            (
+                set.clone(),
+                set.holds_births() || grant.right(set.name()).is_some(),
+            )
+        };
+        latest.get_or_insert_with(may_read).1
+    }
 }
 
 #[derive(Default)]
@@ -99,8 +64,7 @@ pub(in crate::sync) struct Views {
 }
 
 impl Views {
-    /// The view for `grant`. A new one is not ready until [`build`](Self::build) has filled it.
-    pub fn open(&mut self, grant: &Grant, seed: u64, now: Duration) -> ViewId {
+    pub fn open(&mut self, grant: &Grant, replica: &Replica, now: Duration) -> ViewId {
         let names = |grant: &'_ Grant| {
             grant
                 .patterns()
@@ -117,14 +81,16 @@ impl Views {
             return id;
         }
         self.made += 1;
-        let view = View {
-            grant: grant.clone(),
-            replica: Replica::with_seed(Writer::new(0), seed),
-            gains: Gains::new(0),
-            copied_to: Span::ALL.start,
-            used_at: now,
-        };
-        self.views.insert(ViewId(self.made), view);
+        let mut filter = Filter::default();
+        filter.refresh(replica, Span::ALL, &mut reader(grant));
+        self.views.insert(
+            ViewId(self.made),
+            View {
+                grant: grant.clone(),
+                filter,
+                used_at: now,
+            },
+        );
         ViewId(self.made)
     }
 
@@ -132,21 +98,25 @@ impl Views {
         &self.views[&id]
     }
 
+    /// The dots of `replica`, through `view` if there is one.
+    pub fn through<'a>(&'a self, view: Option<ViewId>, replica: &'a Replica) -> Ranges<'a> {
+        replica
+            .ranges()
+            .through(view.map(|id| &self.get(id).filter))
+    }
+
+    /// What a digest on `link` has. Between a guest and a member it leaves the names out, so that
+    /// a guest which has names that the member has lost is still in sync.
+    pub fn fingerprint(&self, link: &Link, replica: &Replica) -> Fingerprint {
+        let all = self.through(link.view(), replica).fingerprint();
+        match link.edge {
+            Some(_) => all,
+            None => all.minus(replica.names_fingerprint()),
+        }
+    }
+
     pub fn is_in_use(&self) -> bool {
         !self.views.is_empty()
-    }
-
-    pub fn is_building(&self) -> bool {
-        self.views.values().any(|view| !view.is_ready())
-    }
-
-    /// Copies about `len` more dots into one view, and says whether that made it ready.
-    pub fn build(&mut self, source: &Replica, len: usize) -> bool {
-        let unready = self.views.values_mut().find(|view| !view.is_ready());
-        unready.is_some_and(|view| {
-            view.copy_slice(source, len);
-            view.is_ready()
-        })
     }
 
     pub fn note_moved(&mut self, dots: &DotSet) {
@@ -160,20 +130,13 @@ impl Views {
         if self.moved.is_empty() {
             return;
         }
-        let moved: DotSet = self.moved.drain(..).collect();
+        let moved = self.moved.drain(..).filter_map(Run::without_names);
+        let blocks: DotSet = moved.map(Run::whole_blocks).collect();
         for view in self.views.values_mut() {
-            let copied = Span {
-                end: view.copied_to,
-                ..Span::ALL
-            };
-            view.copy(
-                source,
-                moved
-                    .runs()
-                    .iter()
-                    .filter_map(|run| run.clip(copied))
-                    .map(Run::span),
-            );
+            let mut shows = reader(&view.grant);
+            for run in blocks.runs() {
+                view.filter.refresh(source, run.span(), &mut shows);
+            }
         }
     }
 

@@ -1,55 +1,55 @@
-//! The asker's side of repair: one walk over the whole dot space, pulling from one neighbour.
+//! The asker's side of repair: one walk over the whole dot space of one snapshot of a neighbour.
 //!
-//! A pass is a stack of spans that may still differ. It merges entries as they come, and applies
-//! removals last (see `held`). When it ends, this replica has all that the neighbour held when it
-//! began.
+//! A pass is a stack of spans that may still differ. What it fetches is staged. When it ends, the
+//! replica and the staged dots together hold all of that snapshot.
 
 mod describe;
-mod held;
 mod pace;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use self::describe::{CUT_PARTS, describe};
 pub(super) use self::{
     describe::Description,
     pace::{Pace, WINDOW},
 };
-use self::{
-    describe::{CUT_PARTS, describe},
-    held::HeldRemovals,
-};
 use super::{
     Settings,
-    message::{Answer, Ask, AskId, MAX_ASK_ITEMS},
+    message::{Answer, Ask, AskId, Basis, MAX_ASK_ITEMS, Opening, Reading},
 };
-use crate::crdt::{DecodeError, DotSet, Replica, Span};
+use crate::crdt::{DecodeError, Heads, Ranges, Replica, Span, Staged};
 
 /// Several times what the deepest honest pass stacks up.
 const MAX_STACK: usize = 1 << 17;
-/// A pass applies what it holds without closing once it has sent this many closing Asks, so
-/// that a wait ends.
-const MAX_CLOSINGS: u32 = 16;
 
-/// What a pass knows of its neighbour, and reads of its own engine.
+/// What passes have fetched and not applied.
+pub(super) struct Staging {
+    pub dots: Staged,
+    /// The heads of the snapshots that it came from. Until all of them are seen, it is not whole.
+    after: Heads,
+}
+
+impl Staging {
+    pub fn beside(replica: &Replica) -> Self {
+        Self {
+            dots: Staged::beside(replica),
+            after: Heads::default(),
+        }
+    }
+}
+
+/// What a pass reads of its own engine.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub replica: &'a Replica,
+    /// Its dots, as the neighbour may see them.
+    pub shown: Ranges<'a>,
     pub settings: &'a Settings,
-    /// The rank in the neighbour's latest digest, or 0.
-    pub their_rank: u64,
-    /// With more runs held than this, it applies them without closing.
-    pub max_held_runs: usize,
     pub now: Duration,
 }
 
-enum Question {
-    Walk(Vec<Span>),
-    /// The closing Ask is repeated as it was. An older list of seen dots only brings more entries.
-    Closing(Ask),
-}
-
 struct Unanswered {
-    question: Question,
+    spans: Vec<Span>,
     attempt: u8,
     first_sent_at: Duration,
     sent_at: Duration,
@@ -63,54 +63,46 @@ pub(super) struct Pass {
     unanswered: BTreeMap<u64, Unanswered>,
     sendings: u64,
     latest_answered: u64,
-    held: HeldRemovals,
-    /// A rank that the neighbour had before the walk began.
-    since: u64,
-    closings: u32,
-    /// The held removals may be applied, and nothing more is asked until they are.
-    releasing: bool,
-    /// They were released though the pass could not close.
-    forced: bool,
+    /// `None` until the first Answer.
+    pub opening: Option<Opening>,
+    pub staging: Staging,
+    /// Staged dots that this neighbour's snapshot does not cover, and that another's may.
+    pub spurned: Option<Staging>,
     /// It has much to fetch, so another pass beside it would fetch that too.
-    pub is_bulk: bool,
-    /// When the last Answer came, or the pass began.
-    pub heard_at: Duration,
+    pub is_large: bool,
+    pub began_at: Duration,
+    /// When the last Answer came, or an Ask was sent with none unanswered.
+    heard_at: Duration,
 }
 
 impl Pass {
-    pub fn new(their_rank: u64, is_bulk: bool, now: Duration) -> Self {
+    pub fn new(staging: Staging, is_large: bool, now: Duration) -> Self {
         Self {
             stack: vec![Span::ALL],
             unanswered: BTreeMap::new(),
             sendings: 0,
             latest_answered: 0,
-            held: HeldRemovals::new(),
-            since: their_rank,
-            closings: 0,
-            releasing: false,
-            forced: false,
-            is_bulk,
+            opening: None,
+            staging,
+            spurned: None,
+            is_large,
+            began_at: now,
             heard_at: now,
         }
     }
 
     pub fn is_done(&self) -> bool {
-        self.has_walked() && self.held.removals.is_empty()
+        self.stack.is_empty() && self.unanswered.is_empty()
     }
 
-    pub fn was_forced(&self) -> bool {
-        self.forced
-    }
-
-    pub fn is_releasing(&self) -> bool {
-        self.releasing
+    /// When it will have waited so long for an Answer that another neighbour is worth a try.
+    pub fn silent_at(&self, pace: Pace) -> Option<Duration> {
+        (!self.unanswered.is_empty()).then(|| self.heard_at + pace.silence())
     }
 
     /// Whether [`poll_ask`](Self::poll_ask) has work. Only the walk waits for its turn.
     pub fn has_ask(&self, pace: Pace, may_walk: bool) -> bool {
-        self.unanswered.values().any(|ask| ask.overdue)
-            || may_walk && self.has_span_to_ask(pace)
-            || self.must_close()
+        self.unanswered.values().any(|ask| ask.overdue) || may_walk && self.has_span_to_ask(pace)
     }
 
     /// An overdue Ask again, or else the next one, which takes `number`.
@@ -124,9 +116,12 @@ impl Pass {
         let overdue = self.unanswered.iter().find(|(_, ask)| ask.overdue);
         let number = match overdue {
             Some((&number, _)) => number,
-            None => {
+            None if may_walk && self.has_span_to_ask(pace) => {
+                if self.unanswered.is_empty() {
+                    self.heard_at = cx.now;
+                }
                 let ask = Unanswered {
-                    question: self.next_question(pace, may_walk, cx)?,
+                    spans: self.next_spans(cx.settings),
                     attempt: 0,
                     first_sent_at: cx.now,
                     sent_at: cx.now,
@@ -136,34 +131,43 @@ impl Pass {
                 self.unanswered.insert(number, ask);
                 number
             }
+            None => return None,
         };
         let ask = self.unanswered.get_mut(&number)?;
         self.sendings += 1;
         ask.attempt = ask.attempt.saturating_add(ask.overdue.into());
         (ask.sent_at, ask.sending, ask.overdue) = (cx.now, self.sendings, false);
-        let id = AskId {
-            number,
-            attempt: ask.attempt,
+        let of = match &self.opening {
+            Some(opening) => Reading::Snapshot(opening.snapshot),
+            None => {
+                let mut staged_after = self.staging.after.clone();
+                staged_after.retain(|name| !cx.replica.has_seen(name));
+                Reading::Present {
+                    heads: cx.replica.heads().clone(),
+                    staged_after,
+                }
+            }
         };
-        Some(match &ask.question {
-            Question::Walk(spans) => Ask {
-                id,
-                since: None,
-                items: describe(cx.replica, spans, cx.settings),
+        Some(Ask {
+            id: AskId {
+                number,
+                attempt: ask.attempt,
             },
-            Question::Closing(ask) => Ask { id, ..ask.clone() },
+            of,
+            items: describe(
+                cx.shown,
+                self.staging.dots.ranges(),
+                &ask.spans,
+                cx.settings,
+            ),
         })
     }
 
-    pub fn awaits(&self, answer: &Answer) -> bool {
-        self.unanswered.contains_key(&answer.id.number)
-    }
-
-    /// Stacks what `answer` leaves open, and holds its removals. One that is late or repeated does
-    /// neither. Its entries are the caller's to merge.
+    /// Stages what `answer` brings, and stacks what it leaves open. One that is late or repeated
+    /// does neither.
     pub fn handle_answer(
         &mut self,
-        answer: &Answer,
+        answer: Answer,
         pace: &mut Pace,
         cx: Context<'_>,
     ) -> Result<(), DecodeError> {
@@ -179,39 +183,34 @@ impl Pass {
             self.latest_answered = self.latest_answered.max(ask.sending);
         }
         self.heard_at = cx.now;
-        self.is_bulk |= !answer.rest.is_empty() && !answer.delta.is_empty();
-        self.held.hold(answer.delta.removed(), cx.replica);
-
-        let is_whole = answer.again.is_empty() && answer.rest.is_empty();
-        match ask.question {
-            Question::Walk(spans) => {
-                self.stack_open(&spans, answer.again.iter().chain(&answer.rest))?;
-                // One Answer for all dots is of one moment, as a closing one is.
-                self.releasing |= is_whole && spans == [Span::ALL];
+        match (answer.basis, &self.opening) {
+            (Basis::New(opening), None) if opening.covers_staged => {
+                self.staging.after.extend(opening.heads.iter());
+                self.opening = Some(*opening);
             }
-            Question::Closing(ask) => {
-                let spans: Vec<_> = ask.items.iter().map(|item| item.span).collect();
-                self.stack_open(&spans, answer.rest.iter())?;
-                self.releasing |= is_whole;
-                if !self.held.note_busy(&answer.again) {
-                    (self.stack, self.since) = (vec![Span::ALL], cx.their_rank);
-                }
+            (Basis::New(_), None) => {
+                self.spurned = Some(std::mem::replace(
+                    &mut self.staging,
+                    Staging::beside(cx.replica),
+                ));
+                self.begin_again();
+                return Ok(());
             }
+            (Basis::Expired, _) | (Basis::AsAsked, None) => {
+                self.begin_again();
+                return Ok(());
+            }
+            (_, Some(_)) => {}
         }
-        if self.held.removals.run_count() > cx.max_held_runs {
-            self.force();
+        if answer.delta.live().any(|(dot, _)| dot.is_name()) {
+            self.begin_again();
+            return Err(DecodeError::Invalid("an entry under a batch's name"));
         }
-        Ok(())
-    }
-
-    /// The next released removals, of which at most `limit` are live.
-    pub fn poll_removals(&mut self, replica: &Replica, limit: usize) -> DotSet {
-        if !self.releasing {
-            return DotSet::default();
-        }
-        let slice = self.held.removals.take_slice(replica, limit);
-        self.releasing = !self.held.removals.is_empty();
-        slice
+        self.is_large |= !answer.rest.is_empty() && !answer.delta.is_empty();
+        self.staging.dots.merge(answer.delta);
+        let stacked = self.stack_open(&ask.spans, [answer.again, answer.rest].concat());
+        // The pass must not look done while its link is being closed.
+        stacked.inspect_err(|_| self.begin_again())
     }
 
     pub fn handle_timeout(&mut self, pace: Pace, now: Duration) {
@@ -227,78 +226,39 @@ impl Pass {
         repeats.min()
     }
 
-    fn has_walked(&self) -> bool {
-        self.stack.is_empty() && self.unanswered.is_empty()
+    /// Walks a new snapshot, with what is staged.
+    pub fn begin_again(&mut self) {
+        (self.stack, self.opening) = (vec![Span::ALL], None);
+        self.unanswered.clear();
     }
 
     fn has_span_to_ask(&self, pace: Pace) -> bool {
-        !self.releasing && !self.stack.is_empty() && self.unanswered.len() < pace.window()
+        !self.stack.is_empty() && self.unanswered.len() < pace.window()
     }
 
-    fn must_close(&self) -> bool {
-        !self.releasing && self.has_walked() && !self.is_done()
+    /// A deep stack is shared out over the window, to save round trips, as far as fits a frame.
+    fn next_spans(&mut self, settings: &Settings) -> Vec<Span> {
+        let most = (MAX_ASK_ITEMS / CUT_PARTS).min(settings.frame_bytes / settings.exact_bytes / 2);
+        let share = (self.stack.len() / WINDOW).min(most).max(1);
+        let mut spans = self.stack.split_off(self.stack.len().saturating_sub(share));
+        spans.sort_unstable_by_key(|span| span.start);
+        spans
     }
 
-    fn next_question(&mut self, pace: Pace, may_walk: bool, cx: Context<'_>) -> Option<Question> {
-        if self.must_close() {
-            let closing = self.closing_ask(cx);
-            if closing.is_none() {
-                self.force();
-            }
-            return closing.map(Question::Closing);
-        }
-        (may_walk && self.has_span_to_ask(pace)).then(|| {
-            // A deep stack is shared out over the window, to save round trips.
-            let share = (self.stack.len() / WINDOW).clamp(1, MAX_ASK_ITEMS / CUT_PARTS);
-            let mut spans = self.stack.split_off(self.stack.len().saturating_sub(share));
-            spans.sort_unstable_by_key(|span| span.start);
-            Question::Walk(spans)
-        })
-    }
-
-    fn closing_ask(&mut self, cx: Context<'_>) -> Option<Ask> {
-        self.closings += 1;
-        if self.closings > MAX_CLOSINGS {
-            return None;
-        }
-        let (since, items) = match self.held.describe_all(cx.replica, cx.settings) {
-            Some(items) => (None, items),
-            None => (Some(self.since), self.held.describe_busy(cx.replica)?),
-        };
-        Some(Ask {
-            id: AskId::default(),
-            since,
-            items,
-        })
-    }
-
-    fn force(&mut self) {
-        (self.releasing, self.forced) = (true, true);
-    }
-
-    fn stack_open<'a>(
-        &mut self,
-        asked: &[Span],
-        open: impl Iterator<Item = &'a Span>,
-    ) -> Result<(), DecodeError> {
-        let mut open: Vec<_> = open.copied().collect();
+    fn stack_open(&mut self, asked: &[Span], mut open: Vec<Span>) -> Result<(), DecodeError> {
         // Lowest on top, so that entries arrive, and are stored, roughly in order.
         open.sort_unstable_by_key(|span| std::cmp::Reverse(span.start));
-        let were_asked = open
-            .iter()
-            .all(|&span| asked.iter().any(|asked| asked.contains(span)));
-        let refusal =
-            if !were_asked || !open.is_sorted_by(|later, earlier| earlier.end <= later.start) {
-                "ranges that were not asked for"
-            } else if self.stack.len() + open.len() > MAX_STACK {
-                "more ranges than any state could need"
-            } else {
-                self.stack.extend(open);
-                return Ok(());
-            };
-        // The pass must not look done while its link is being closed.
-        self.stack = vec![Span::ALL];
-        Err(DecodeError::Invalid(refusal))
+        let were_asked = (open.iter()).all(|&span| asked.iter().any(|asked| asked.contains(span)));
+        if !were_asked || !open.is_sorted_by(|later, earlier| earlier.end <= later.start) {
+            return Err(DecodeError::Invalid("ranges that were not asked for"));
+        }
+        if self.stack.len() + open.len() > MAX_STACK {
+            return Err(DecodeError::Invalid(
+                "more ranges than any state could need",
+            ));
+        }
+        self.stack.extend(open);
+        Ok(())
     }
 }
 

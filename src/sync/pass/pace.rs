@@ -8,6 +8,7 @@ pub(in crate::sync) const WINDOW: usize = 16;
 const LEAST_WINDOW: usize = 2;
 /// Answers that take longer than this are queueing, and pushes and digests queue behind them.
 const LONGEST_QUEUE: Duration = Duration::from_secs(2);
+const LEAST_SILENCE: Duration = Duration::from_secs(1);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
@@ -42,6 +43,13 @@ impl Pace {
 
     pub fn round_trip(self) -> Duration {
         self.round_trip.unwrap_or(Duration::from_millis(100))
+    }
+
+    /// After this long without an Answer, the neighbour is silent and not merely slow.
+    pub fn silence(self) -> Duration {
+        LEAST_SILENCE
+            .max(2 * self.patience(0))
+            .max(2 * self.round_trip())
     }
 
     /// How long to wait for the Answer to this attempt before asking again.

@@ -1,14 +1,15 @@
 //! What the tree keeps for one link.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use crate::sync::message::{MAX_PUSH_NAMES, Place, PushName, TreeMessage};
+use crate::{
+    crdt::{Dot, Heads},
+    sync::message::{Place, TreeMessage},
+};
 
 /// How long a link carries whole pushes after either end has missed one. A dead link takes nearly
 /// this long to close, and the tree mends only then.
-const GRAFT: Duration = Duration::from_secs(10);
-/// The most names that wait to be announced on a link, and to be asked for. Others are dropped.
-const MAX_QUEUED_NAMES: usize = 4 * MAX_PUSH_NAMES;
+pub(super) const GRAFT: Duration = Duration::from_secs(10);
 
 /// What a link is to the tree.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,9 +47,8 @@ pub(in crate::sync) struct Edge {
     echo: Option<u64>,
     grafted_until: Duration,
     graft_due: bool,
-    names: Vec<PushName>,
+    names: Heads,
     names_due: bool,
-    wanted: Vec<PushName>,
 }
 
 impl Edge {
@@ -104,11 +104,8 @@ impl Edge {
         now < self.grafted_until
     }
 
-    pub(super) fn announce(&mut self, name: PushName) {
-        if self.names.len() < MAX_QUEUED_NAMES {
-            self.names.push(name);
-        }
-        self.names_due |= self.names.len() >= MAX_PUSH_NAMES;
+    pub(super) fn announce(&mut self, name: Dot) {
+        self.names.insert(name);
     }
 
     /// The names that have gathered go now.
@@ -117,9 +114,8 @@ impl Edge {
     }
 
     /// The neighbour need not be told of what it has.
-    pub(super) fn handle_have(&mut self, names: &[PushName]) {
-        let theirs: BTreeSet<_> = names.iter().collect();
-        self.names.retain(|name| !theirs.contains(name));
+    pub(super) fn handle_have(&mut self, theirs: &Heads) {
+        self.names.retain(|name| !theirs.reaches(name));
         self.names_due &= !self.names.is_empty();
     }
 
@@ -131,26 +127,15 @@ impl Edge {
         }
     }
 
-    pub(super) fn want(&mut self, name: PushName) {
-        if self.wanted.len() < MAX_QUEUED_NAMES {
-            self.wanted.push(name);
-        }
-    }
-
     pub fn is_unheard(&self) -> bool {
         self.is_unheard
     }
 
     pub fn has_message(&self) -> bool {
-        self.echo.is_some()
-            || self.place_due
-            || self.graft_due
-            || !self.wanted.is_empty()
-            || self.names_due
+        self.echo.is_some() || self.place_due || self.graft_due || self.names_due
     }
 
     pub fn poll_message(&mut self, now: Duration) -> Option<TreeMessage> {
-        let take = |names: &mut Vec<_>| names.drain(..names.len().min(MAX_PUSH_NAMES)).collect();
         if let Some(sent_at) = self.echo.take() {
             Some(TreeMessage::Heard { sent_at })
         } else if std::mem::take(&mut self.place_due) {
@@ -161,12 +146,10 @@ impl Edge {
                 is_child: self.ours.is_child,
                 sent_at: self.sent_at,
             })
-        } else if std::mem::take(&mut self.graft_due) || !self.wanted.is_empty() {
-            Some(TreeMessage::Want(take(&mut self.wanted)))
-        } else if self.names_due {
-            let names = take(&mut self.names);
-            self.hurry_names();
-            Some(TreeMessage::Have(names))
+        } else if std::mem::take(&mut self.graft_due) {
+            Some(TreeMessage::Graft)
+        } else if std::mem::take(&mut self.names_due) {
+            Some(TreeMessage::Have(std::mem::take(&mut self.names)))
         } else {
             None
         }

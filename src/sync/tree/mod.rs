@@ -7,23 +7,20 @@
 //! The tree only saves traffic. Whatever it loses, repair brings.
 
 mod edge;
-mod missing;
-mod recent;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use self::edge::GRAFT;
 pub(super) use self::edge::{Edge, Role};
-use self::{missing::Missing, recent::Recent};
 use super::{
     Settings,
     link::Link,
-    message::{Place, PushName, TreeMessage},
-    push::{Push, PushQueue},
+    message::{Place, TreeMessage},
 };
-use crate::device::DeviceName;
+use crate::{crdt::DotSet, device::DeviceName};
 
 /// When a root has left, the others go on offering it to each other, ever deeper. This ends that.
 const MAX_DEPTH: u8 = 16;
@@ -49,12 +46,9 @@ pub(super) struct Tree {
     /// `None` in a small group.
     place: Option<Place>,
     parent: Option<DeviceName>,
-    /// This member's own writes. They are joined here and not on each link, so that every
-    /// neighbour gets the same frames, with the same names.
-    pub outbox: PushQueue,
-    recent: Recent,
-    missing: Missing,
     announce_at: Option<Duration>,
+    /// Until then, some link is grafted.
+    in_trouble_until: Duration,
     /// A mean over all links.
     round_trip: Option<Duration>,
 }
@@ -65,10 +59,8 @@ impl Tree {
             id,
             place: None,
             parent: None,
-            outbox: PushQueue::default(),
-            recent: Recent::default(),
-            missing: Missing::default(),
             announce_at: None,
+            in_trouble_until: Duration::ZERO,
             round_trip: None,
         }
     }
@@ -78,9 +70,8 @@ impl Tree {
         self.place.is_some()
     }
 
-    /// Whether a push has been announced, and may still come.
-    pub fn expects_push(&self) -> bool {
-        !self.missing.is_empty()
+    pub fn is_root(&self) -> bool {
+        self.is_on() && self.parent.is_none()
     }
 
     /// How long after its name a push may still come along the tree.
@@ -88,7 +79,7 @@ impl Tree {
         ROUND_TRIPS_TO_CROSS * self.round_trip() + LEAST_PATIENCE
     }
 
-    fn round_trip(&self) -> Duration {
+    pub fn round_trip(&self) -> Duration {
         self.round_trip.unwrap_or(Duration::from_millis(100))
     }
 
@@ -120,9 +111,6 @@ impl Tree {
         for (name, edge) in edges(links) {
             edge.set_place(self.place, self.parent.as_ref() == Some(name));
         }
-        if !is_on {
-            (self.outbox, self.recent, self.missing) = Default::default();
-        }
     }
 
     pub fn handle_message(
@@ -130,13 +118,10 @@ impl Tree {
         from: &DeviceName,
         message: TreeMessage,
         links: &mut Links,
-        settings: &Settings,
         now: Duration,
     ) {
-        // A guest's link has no edge, so a guest can neither take a place nor ask for a push.
-        let Some((Some(edge), pushes)) =
-            (links.get_mut(from)).map(|link| (link.edge.as_mut(), &mut link.pushes))
-        else {
+        // A guest's link has no edge, so a guest cannot take a place.
+        let Some(edge) = links.get_mut(from).and_then(|link| link.edge.as_mut()) else {
             return;
         };
         match message {
@@ -155,94 +140,46 @@ impl Tree {
                     self.round_trip = Some(mean);
                 }
             }
-            TreeMessage::Have(_) | TreeMessage::Want(_) if !self.is_on() => {}
-            TreeMessage::Have(names) => {
-                edge.handle_have(&names);
-                let patience = self.patience();
-                for &name in names.iter().filter(|&&name| !self.recent.knows(name)) {
-                    self.missing.note(name, from, patience, now);
-                }
-            }
-            TreeMessage::Want(names) => {
+            TreeMessage::Have(names) => edge.handle_have(&names),
+            TreeMessage::Graft => {
                 edge.graft(now);
-                for push in names.iter().filter_map(|&name| self.recent.get(name)) {
-                    pushes.push(push.clone(), settings.push_queue_bytes);
-                }
+                self.in_trouble_until = now + GRAFT;
             }
         }
     }
 
-    /// Cuts the outbox into frames, and sends them on their way.
-    pub fn empty_outbox(&mut self, links: &mut Links, settings: &Settings, now: Duration) {
-        while let Some((source, delta)) = self.outbox.pop_frame(settings) {
-            let push = Push::new(source, delta).sealed();
-            self.spread(&push, None, true, links, settings, now);
+    /// Tells a neighbour in the tree of a push with these new `names`, or says to send it whole.
+    pub fn wants_whole(&mut self, edge: &mut Edge, names: &DotSet, now: Duration) -> bool {
+        if edge.role() == Role::Branch || edge.is_grafted(now) {
+            return true;
         }
-    }
-
-    /// Passes `push` on, unless it has been here before. That goes by its name and not only by
-    /// whether it `was_new` to the replica, or repair that came first would stop it halfway.
-    pub fn spread(
-        &mut self,
-        push: &Push,
-        from: Option<&DeviceName>,
-        was_new: bool,
-        links: &mut Links,
-        settings: &Settings,
-        now: Duration,
-    ) {
-        // Every member retires expired entries at about the same time, each in a push of its own.
-        // Those stop where they meet, and nobody need ask for one.
-        let name = (!push.is_expiry()).then(|| PushName::of(push.delta()));
-        let limit = settings.push_queue_bytes;
-        let is_first = name.is_some_and(|name| self.recent.insert(name, push, limit, now));
-        if !is_first && !was_new {
-            return;
-        }
-        let announcers = name.map_or(Vec::new(), |name| self.missing.remove(name, now));
-        let mut gather = GATHER_NAMES;
-        for (to, link) in links {
-            let Some(edge) = &mut link.edge else {
-                continue;
-            };
-            if edge.is_grafted(now) {
-                gather = GATHER_NAMES_IN_TROUBLE;
-            }
-            match edge.role() {
-                _ if Some(to) == from || announcers.contains(to) => {}
-                Role::Outside => {}
-                Role::Spare if !edge.is_grafted(now) => {
-                    name.into_iter().for_each(|it| edge.announce(it))
-                }
-                Role::Spare | Role::Branch => link.pushes.push(push.clone(), limit),
-            }
-        }
+        names
+            .runs()
+            .iter()
+            .for_each(|run| edge.announce(run.last()));
+        let gather = match now < self.in_trouble_until {
+            true => GATHER_NAMES_IN_TROUBLE,
+            false => GATHER_NAMES,
+        };
         // Members differ in this, so that on most links one end tells and the other need not.
         let at = now + gather + gather * (self.id % 64) as u32 / 32;
         self.announce_at = Some(self.announce_at.map_or(at, |planned| planned.min(at)));
+        false
+    }
+
+    /// What lost one push will lose more, and each miss costs several round trips.
+    pub fn handle_miss(&mut self, links: &mut Links, now: Duration) {
+        edges(links).for_each(|(_, edge)| edge.ask_for_graft(now));
+        self.in_trouble_until = now + GRAFT;
     }
 
     pub fn handle_timeout(&mut self, links: &mut Links, now: Duration) {
-        self.recent.drop_old_pushes(now);
         if self.announce_at.take_if(|at| *at <= now).is_some() {
             edges(links).for_each(|(_, edge)| edge.hurry_names());
-        }
-        let again_at = now + 2 * self.round_trip() + LEAST_PATIENCE;
-        while let Some((name, announcer)) = self.missing.poll_due(now, again_at) {
-            // What lost one push will lose more, and each miss costs several round trips.
-            for (to, edge) in edges(links) {
-                edge.ask_for_graft(now);
-                if *to == announcer {
-                    edge.want(name);
-                }
-            }
         }
     }
 
     pub fn poll_timeout(&self) -> Option<Duration> {
         self.announce_at
-            .into_iter()
-            .chain(self.missing.poll_timeout())
-            .min()
     }
 }

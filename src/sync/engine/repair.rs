@@ -1,0 +1,262 @@
+//! Passes: answering a neighbour's from one snapshot, and applying one's own whole.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::{
+    crdt::{DecodeError, DotSet, Fingerprint, Frozen, Heads, Order, Ranges, Span},
+    device::DeviceName,
+    sync::{
+        Maker, Origin,
+        answer::{Snapshot, answer},
+        link::Link,
+        message::{Answer, Ask, Basis, Opening, Push, Reading},
+        pass::{Context, Pass},
+    },
+};
+
+/// How far a large catch-up has come. None of it shows until all of it is here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CatchUp {
+    /// The neighbour that it is fetched from.
+    pub from: DeviceName,
+    /// How many entries have come so far.
+    pub entries: usize,
+}
+
+impl Engine {
+    /// The large catch-up that is under way, if one is.
+    pub fn catch_up(&self) -> Option<CatchUp> {
+        let from = self.turns.large()?.clone();
+        let entries = self
+            .links
+            .get(&from)?
+            .pass
+            .as_ref()?
+            .staging
+            .dots
+            .entry_count();
+        (entries > 0).then_some(CatchUp { from, entries })
+    }
+
+    /// The dots that the neighbour on `link` syncs with.
+    pub(super) fn shown(&self, link: &Link) -> Ranges<'_> {
+        self.views.through(link.view(), &self.replica)
+    }
+
+    pub(super) fn fingerprint_for(&self, link: &Link) -> Fingerprint {
+        self.views.fingerprint(link, &self.replica)
+    }
+
+    pub(super) fn poll_ask(&mut self, to: &DeviceName) -> Option<Ask> {
+        let link = self.links.get_mut(to)?;
+        let cx = Context {
+            replica: &self.replica,
+            shown: self.views.through(link.view(), &self.replica),
+            settings: &self.settings,
+            now: self.now.monotonic,
+        };
+        let pass = link.pass.as_mut()?;
+        let ask = pass.poll_ask(self.next_ask, link.pace, self.turns.allow(to, pass), cx)?;
+        self.next_ask += 1;
+        // Only now is it known when the pass will count as silent.
+        self.turns
+            .advance(&mut self.links, &self.replica, self.now.monotonic);
+        Some(ask)
+    }
+
+    pub(super) fn make_answer(&mut self, to: &DeviceName, ask: &Ask) -> Option<Answer> {
+        let (own_writers, now) = (self.own_writers(), self.now.monotonic);
+        let own_writers = own_writers.as_deref();
+        let link = self.links.get_mut(to)?;
+        let is_repeat = link.responder.was_answered_at_length(ask);
+        let made = match &ask.of {
+            Reading::Present { .. } if is_repeat => None,
+            Reading::Present {
+                heads,
+                staged_after,
+            } => {
+                let opening = self.opening(to, heads, staged_after)?;
+                let link = self.links.get(to)?;
+                let mut made = match opening.covers_staged {
+                    true => answer(ask, self.shown(link), own_writers, &self.settings),
+                    false => Answer::empty(ask.id, Basis::AsAsked),
+                };
+                if !made.is_last() {
+                    let filter = link.view().map(|view| self.views.get(view).filter.clone());
+                    let snapshot = Snapshot {
+                        name: opening.snapshot,
+                        dots: self.freeze(),
+                        filter,
+                        taken_at: now,
+                        read_at: now,
+                    };
+                    self.links.get_mut(to)?.responder.hold(snapshot);
+                }
+                made.basis = Basis::New(Box::new(opening));
+                Some(made)
+            }
+            Reading::Snapshot(name) => link.responder.read(*name, now).map(|snapshot| {
+                let dots = snapshot.dots.ranges().through(snapshot.filter.as_ref());
+                match is_repeat {
+                    true => Answer {
+                        rest: ask.items.iter().map(|it| it.span).collect(),
+                        ..Answer::empty(ask.id, Basis::AsAsked)
+                    },
+                    false => answer(ask, dots, own_writers, &self.settings),
+                }
+            }),
+        };
+        let made = made.unwrap_or_else(|| Answer::empty(ask.id, Basis::Expired));
+        self.links.get_mut(to)?.responder.handle_answer_made(&made);
+        Some(made)
+    }
+
+    fn opening(
+        &mut self,
+        to: &DeviceName,
+        theirs: &Heads,
+        staged_after: &Heads,
+    ) -> Option<Opening> {
+        let replica = &self.replica;
+        let mut overtaken = theirs.clone();
+        overtaken.retain(|name| replica.has_seen(name) && !replica.heads().contains(name));
+        Some(Opening {
+            fingerprint: self.fingerprint_for(self.links.get(to)?),
+            heads: self.heads_to_tell(),
+            overtaken,
+            covers_staged: staged_after.iter().all(|name| replica.has_seen(name)),
+            offered: self.outbox.batches,
+            removals: replica.own_removals().within(Span::ALL).collect(),
+            snapshot: self.marks.issue(self.now.monotonic),
+        })
+    }
+
+    /// Passes that begin at one state share one copy.
+    fn freeze(&mut self) -> Arc<Frozen> {
+        let state = self.replica.fingerprint();
+        let known = self
+            .frozen
+            .upgrade()
+            .filter(|it| it.ranges().fingerprint() == state);
+        let frozen = known.unwrap_or_else(|| Arc::new(self.replica.freeze()));
+        self.frozen = Arc::downgrade(&frozen);
+        frozen
+    }
+
+    pub(super) fn handle_answer(
+        &mut self,
+        from: &DeviceName,
+        answer: Answer,
+    ) -> Result<(), DecodeError> {
+        let now = self.now.monotonic;
+        let Some(link) = self.links.get_mut(from) else {
+            return Ok(());
+        };
+        let cx = Context {
+            replica: &self.replica,
+            shown: self.views.through(link.view(), &self.replica),
+            settings: &self.settings,
+            now,
+        };
+        let Some(pass) = &mut link.pass else {
+            return Ok(());
+        };
+        pass.handle_answer(answer, &mut link.pace, cx)?;
+        if link.guest.is_some() {
+            self.advance_guests_pass(from);
+            return Ok(());
+        }
+        if let Some(spurned) = pass.spurned.take() {
+            link.has_spurned = true;
+            self.turns.keep(spurned, now);
+        }
+        if let Some(pass) = link.pass.take_if(|pass| pass.is_done()) {
+            self.apply_pass(from, pass);
+        }
+        Ok(())
+    }
+
+    /// Shows all that a pass from a member has staged, in one step, and pushes it on if it is little.
+    fn apply_pass(&mut self, from: &DeviceName, pass: Pass) {
+        let Some(opening) = pass.opening else {
+            return;
+        };
+        self.expire(usize::MAX);
+        let before = self.replica.heads().clone();
+        let come = opening
+            .heads
+            .iter()
+            .filter(|&name| !self.replica.has_seen(name));
+        let mut heads: Heads = before
+            .iter()
+            .filter(|&name| !opening.overtaken.contains(name))
+            .chain(come)
+            .collect();
+        let merged = self.replica.merge_staged(pass.staging.dots);
+        heads.retain(|name| self.replica.next_name(name.writer) == name.next());
+        self.replica.ledger.heads = heads;
+
+        let (moved, names) = (merged.new_dots().clone(), merged.new_dots().names());
+        self.count_relayed(&moved);
+        self.absorb(merged);
+        self.keep_own_removals();
+        self.changed.removers = self.removers_among_parked();
+        self.publish(|| Origin::Via(from.clone()));
+        self.absorb_names(&names);
+        match self.small_delta(&moved) {
+            _ if moved.is_empty() => {}
+            Some(delta) if !names.is_empty() => {
+                let order = Order::between(&before, &names, self.replica.heads());
+                self.spread(
+                    Push {
+                        maker: Maker::Unknown,
+                        order,
+                        delta: Arc::new(delta),
+                    },
+                    names,
+                    Some(from),
+                    &[],
+                );
+            }
+            _ => self.tell_neighbours(),
+        }
+        if pass.is_large {
+            self.turns.drop_leftover();
+        }
+        let Some(link) = self.links.get_mut(from) else {
+            return;
+        };
+        link.pulled = Some((
+            self.views.fingerprint(link, &self.replica),
+            opening.fingerprint,
+        ));
+        (link.last_pass_at, link.has_spurned) = (Some(self.now.monotonic), false);
+        // Whatever it told of before the pass began, and still has, is here.
+        if link
+            .receipts
+            .catch_up(|_, heard_at| heard_at <= pass.began_at, &self.journal)
+        {
+            self.note_caught_up();
+        }
+        self.release_parked();
+    }
+
+    /// A pass cannot tell who made a removal, but a parked push that it has overtaken can.
+    fn removers_among_parked(&self) -> Vec<(DeviceName, DotSet)> {
+        let is_overtaken = |push: &&Push| {
+            push.order
+                .names()
+                .all(|run| self.replica.has_seen(run.last()))
+        };
+        let overtaken = self.parked.pushes().filter(is_overtaken);
+        let remover = |push: &Push| match &push.maker {
+            Maker::Device(name) if !push.delta.removed().is_empty() => {
+                Some((name.clone(), push.delta.removed().clone()))
+            }
+            _ => None,
+        };
+        overtaken.filter_map(remover).collect()
+    }
+}
