@@ -5,10 +5,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use super::{
-    link::Link,
-    pass::{Pass, Staging},
-};
+use super::{link::Link, pass::Staging};
 use crate::{crdt::Replica, device::DeviceName};
 
 /// What a broken pass staged is kept this long for another.
@@ -28,8 +25,11 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    pub fn allow(&self, name: &DeviceName, pass: &Pass) -> bool {
-        !pass.is_large || self.large.as_ref() == Some(name)
+    /// A guest has only its own writes to give, so it needs no turn.
+    pub fn allow(&self, name: &DeviceName, link: &Link) -> bool {
+        link.guest.is_some()
+            || link.pass.as_ref().is_none_or(|pass| !pass.is_large)
+            || self.large.as_ref() == Some(name)
     }
 
     /// The neighbour that a large pass is fetching from.

@@ -80,5 +80,4 @@ impl World {
         }
         self.start(peer)
     }
-
 }

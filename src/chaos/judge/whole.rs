@@ -121,7 +121,12 @@ impl Judge {
 
     /// Each step that the present input made a dot take belongs to a batch that is here whole.
     pub(super) fn check_whole(&mut self, peer: PeerId) -> Verdict {
-        for id in mem::take(&mut self.accounts[peer.0].progress.unchecked) {
+        let unchecked = mem::take(&mut self.accounts[peer.0].progress.unchecked);
+        // A liar is not sent the entries that it claimed to have.
+        if self.has_lied(peer) {
+            return Ok(());
+        }
+        for id in unchecked {
             let fact = &self.record.facts[id];
             let (verb, batches) = match self.accounts[peer.0].memory.state(id) {
                 State::Removed if fact.goes_alone() => continue,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::Engine;
 use crate::{
-    crdt::{Batches, Delta, DotSet, ExactState, Heads, Packer, Run},
+    crdt::{Batches, Delta, DotSet, ExactState, Heads, Order, Packer, Run},
     device::DeviceName,
     sync::{
         Maker, Message, Origin,
@@ -53,7 +53,17 @@ impl Engine {
                 .parked
                 .park(arrived, needed, 2 * self.settings.push_queue_bytes);
         }
-        let Arrived { push, from, .. } = arrived;
+        let Arrived { mut push, from, .. } = arrived;
+        if push.maker == Maker::Expiry && push.order == Order::default() {
+            // It comes after nothing, so it must make no dot seen.
+            let seen = push
+                .delta
+                .removed()
+                .runs()
+                .iter()
+                .flat_map(|run| self.replica.seen_in(run.span()));
+            push.delta = Arc::new(Delta::new([], seen.collect()));
+        }
         let merged = self.replica.merge(&push.delta);
         let names = self.replica.follow(&push.order);
         self.count_relayed(merged.new_dots());

@@ -57,8 +57,11 @@ impl Engine {
             settings: &self.settings,
             now: self.now.monotonic,
         };
-        let pass = link.pass.as_mut()?;
-        let ask = pass.poll_ask(self.next_ask, link.pace, self.turns.allow(to, pass), cx)?;
+        let may_walk = self.turns.allow(to, link);
+        let ask = link
+            .pass
+            .as_mut()?
+            .poll_ask(self.next_ask, link.pace, may_walk, cx)?;
         self.next_ask += 1;
         // Only now is it known when the pass will count as silent.
         self.turns

@@ -30,7 +30,7 @@ impl Engine {
     pub(super) fn has_new_message(&self, to: &DeviceName) -> bool {
         self.links.get(to).is_some_and(|link| {
             let asking = (link.pass.as_ref())
-                .is_some_and(|pass| pass.has_ask(link.pace, self.turns.allow(to, pass)));
+                .is_some_and(|pass| pass.has_ask(link.pace, self.turns.allow(to, link)));
             let telling = link.announcement_due || link.is_digest_next();
             let mending = !link.wanted.is_empty() || !link.gone.is_empty();
             let for_tree = link.edge.as_ref().is_some_and(|edge| edge.has_message());
