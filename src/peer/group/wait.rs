@@ -2,8 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
-
 use crate::{
     device::DeviceName,
     peer::{Error, Peer, driver::shared::Shared},
@@ -57,11 +55,6 @@ impl Peer {
         needed: Option<usize>,
         timeout: Duration,
     ) -> Result<Vec<DeviceName>, Error> {
-        let (started, settled) = (Instant::now(), self.shared.unsent_settled.cancelled());
-        if needed != Some(0) {
-            tokio::time::timeout(timeout, settled).await.ok();
-        }
-        let timeout = timeout.saturating_sub(started.elapsed());
         let (id, mut news) = self.shared.with(|core, now| core.begin_wait(needed, now))?;
         let wait = OpenWait {
             shared: &self.shared,
