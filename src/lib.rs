@@ -95,7 +95,6 @@ pub mod recode {
     pub use crate::{
         history::recode_history,
         net::{recode_control, recode_farewell},
-        peer::recode_unsent,
     };
 }
 

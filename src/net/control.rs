@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     sync::Sighting,
     trust::{
-        Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation, address::Contact,
+        EarlierKey, Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation,
+        address::Contact,
     },
 };
 
@@ -43,6 +44,8 @@ pub(super) enum ControlMessage {
     Forgetting(Forgetting),
     Access(KnownAccess),
     Sighting(Sighting),
+    /// From a guest, before `Ready`.
+    EarlierKey(EarlierKey),
 }
 
 impl ControlMessage {

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     device::Grant,
     sync::Guest,
-    trust::{Access, DeviceKey, Exclusion, GossipCursor, KnownAccess},
+    trust::{Access, DeviceKey, EarlierKey, Exclusion, GossipCursor, KnownAccess},
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -163,10 +163,12 @@ impl Session {
 
         let mut cursor = GossipCursor::new(self.grant.is_some());
         let (mut first, mut later) = self.gossip_since(&mut cursor);
+        let own_keys = self.local.roster.identity().earlier_keys();
+        first.extend(own_keys.iter().cloned().map(ControlMessage::EarlierKey));
         first.push(ControlMessage::Ready);
         // Both at once, or two long lists would each wait for the other to be read.
         let ready = self.receive_until_ready(&mut receiver);
-        tokio::try_join!(sender.send_control(first), ready)?;
+        let ((), earlier_keys) = tokio::try_join!(sender.send_control(first), ready)?;
         self.check_exclusions()?;
         let left_over = later.split_off(later.len().min(GOSSIP_IN_GREETING));
         sender.send_control(later).await?;
@@ -178,7 +180,8 @@ impl Session {
         slot.send(Link {
             name: self.key.name.clone(),
             guest: (self.grant.clone())
-                .map(|grant| Guest::new(self.key.name.clone(), self.key.id_bytes(), grant)),
+                .map(|grant| Guest::new(self.key.name.clone(), self.key.id_bytes(), grant))
+                .map(|guest| guest.with_earlier_keys(earlier_keys)),
             sender: sync.0,
             receiver: sync.1,
             control: self.control.clone(),
@@ -227,10 +230,24 @@ impl Session {
         Ok(neighbour)
     }
 
-    async fn receive_until_ready(&self, receiver: &mut FrameReceiver) -> Result<(), Closed> {
+    /// Yields the ids of the earlier keys that a guest has shown.
+    async fn receive_until_ready(
+        &self,
+        receiver: &mut FrameReceiver,
+    ) -> Result<Vec<[u8; 32]>, Closed> {
+        let mut key_ids = Vec::new();
         loop {
             match receiver.recv_control().await? {
-                ControlMessage::Ready => return Ok(()),
+                ControlMessage::Ready => return Ok(key_ids),
+                ControlMessage::EarlierKey(_) if key_ids.len() == EarlierKey::MAX => {
+                    return Err(self.misbehaved("it showed too many earlier keys"));
+                }
+                ControlMessage::EarlierKey(key) => {
+                    let id = key.id_before(&self.key, self.local.roster.identity().authority());
+                    let refuse =
+                        || self.misbehaved("it showed an earlier key that was not its own");
+                    key_ids.push(id.ok_or_else(refuse)?);
+                }
                 message @ (ControlMessage::Revocation(_) | ControlMessage::Replacement(_)) => {
                     self.handle(message)?
                 }
@@ -310,7 +327,7 @@ impl Session {
             ControlMessage::Contact(contact) => roster.merge_contact(contact),
             ControlMessage::Moved(addresses) => roster.note_advertised(&self.key.name, addresses),
             ControlMessage::Twin => self.local.post(Topic::Twin, Notice::RunningTwice),
-            ControlMessage::Hello(_) | ControlMessage::Ready => {
+            ControlMessage::Hello(_) | ControlMessage::EarlierKey(_) | ControlMessage::Ready => {
                 return Err(self.misbehaved("it greeted twice"));
             }
         }

@@ -45,7 +45,8 @@ mod start {
     mod open;
     #[cfg(feature = "sim")]
     mod simulated;
-    pub(super) mod unsent;
+    mod succession;
+    mod unsent;
 }
 
 #[cfg(test)]
@@ -69,4 +70,4 @@ pub(crate) use driver::{host::blocking, tasks::VERSION};
 pub use error::Error;
 pub use group::status::{DeviceStatus, FailingHook, Status, StatusWatch};
 pub use handle::{IdentityChange, Peer};
-pub use start::{backup::Backup, builder::Builder, unsent::recode_unsent};
+pub use start::{backup::Backup, builder::Builder};

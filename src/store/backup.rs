@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::crdt;
 
 const MAGIC: &[u8; 14] = b"dotset backup\n";
-const VERSION: u16 = 1;
+/// Version 1 has the same fields, in their earlier formats.
+const VERSION: u16 = 2;
 const HEADER_LEN: usize = MAGIC.len() + size_of::<u16>() + size_of::<u64>();
 
 /// The order of the fields is the format.
@@ -25,7 +26,7 @@ pub(crate) struct Contents<'a> {
     #[serde(with = "serde_bytes")]
     pub roster: &'a [u8],
     pub catching_up: bool,
-    /// As in `unsent`, and empty without that file.
+    /// As in `unsent.jsonl`, and empty without that file.
     #[serde(with = "serde_bytes")]
     pub unsent: &'a [u8],
     /// One commit with the whole replica. A guest's names its grant.
@@ -72,7 +73,7 @@ impl<'a> Contents<'a> {
             .and_then(|(summed, _)| summed.get(HEADER_LEN..))
             .ok_or_else(|| BackupError::damaged("its checksum does not match"))?;
         // After the checksum, which every version keeps, so that damage is not taken for a version.
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(BackupError::UnknownVersion { version });
         }
         crdt::decode_whole(body).map_err(BackupError::damaged)

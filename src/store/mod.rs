@@ -46,6 +46,7 @@ use crate::{
 const FILE_NAME: &str = "store";
 /// A new store is built under this name, so that [`FILE_NAME`] is always a whole one.
 const DRAFT_NAME: &str = "store.new";
+const SUCCESSOR_NAME: &str = "store.next";
 /// Reads are served by the replica, so the cache need only hold the upper levels of the trees.
 const CACHE_BYTES: usize = 4 << 20;
 
@@ -54,6 +55,8 @@ pub(crate) struct Store {
     path: PathBuf,
     disk: StoreFile,
     owner: Owner,
+    /// Whether the header on disk has the current format version.
+    is_current: bool,
     /// The state that the disk is known to have.
     saved: Revision,
     /// Absent until the first commit and after a failed one. redb writes to a file even to open
@@ -72,15 +75,37 @@ impl Store {
 
     /// Whose the store in `dir` is, if there is one. That of another group is refused.
     pub fn owner(dir: &Path, group: [u8; 16]) -> Result<Option<Owner>, Error> {
-        let path = dir.join(FILE_NAME);
-        let read = || {
-            header::owner(
-                &Resyncing::over(FileBackend::new(File::open(&path)?)),
-                group,
-            )
+        owner_at(&dir.join(FILE_NAME), group)
+    }
+
+    /// Builds, durably, the store that is to follow the one in `dir` once the device is `owner`.
+    pub fn prepare_successor(dir: &Path, owner: Owner, state: &Commit) -> Result<(), Error> {
+        let path = dir.join(SUCCESSOR_NAME);
+        let build = || {
+            initialise(
+                FileBackend::new(private_files::create_draft(&path)?),
+                owner,
+                state,
+            )?;
+            Ok(File::open(dir)?.sync_all()?)
         };
-        let owner = Self::exists(dir).then(read).transpose();
-        owner.map_err(|cause| cause.at(&path))
+        contain_panics(build).map_err(|cause| cause.at(&path))
+    }
+
+    /// Puts a prepared successor in place if the device has become its `owner`, and else drops it.
+    pub fn settle_successor(dir: &Path, owner: Owner) -> Result<(), Error> {
+        let (path, successor) = (dir.join(FILE_NAME), dir.join(SUCCESSOR_NAME));
+        if !successor.exists() {
+            return Ok(());
+        }
+        if owner_at(&path, owner.group)? == Some(owner) {
+            // It does no harm where it cannot be deleted.
+            fs::remove_file(&successor).ok();
+        } else if owner_at(&successor, owner.group) == Ok(Some(owner)) {
+            let renamed = fs::rename(&successor, &path).and_then(|()| File::open(dir)?.sync_all());
+            renamed.map_err(|cause| Cause::Io(cause).at(&path))?;
+        }
+        Ok(())
     }
 
     pub fn delete(self) -> Result<(), Error> {
@@ -120,6 +145,10 @@ impl Store {
         self.check_not_deleted()?;
         contain_panics(|| {
             let database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
+            if !self.is_current {
+                header::upgrade(&self.disk, self.owner)?;
+                self.is_current = true;
+            }
             let revision = tables::apply(&database, self.saved, commit)?;
             header::write_receipt(&self.disk, revision.commits)?;
             self.saved = revision;
@@ -147,7 +176,7 @@ impl Store {
     ) -> Result<(Self, Replica), Error> {
         let disk = Resyncing::over(file);
         let mut replica = Replica::new(writer);
-        let (saved, loaded) = contain_panics(|| {
+        let (saved, is_current, loaded) = contain_panics(|| {
             let outline = Outline::of(&disk)?;
             let Inspected {
                 body,
@@ -158,13 +187,14 @@ impl Store {
             // A killed process may have left its last commit in the system's cache only, and
             // the peer is about to tell its neighbours that it has all of this on disk.
             disk.sync_data()?;
-            Ok((revision, (body, outline)))
+            Ok((revision, header::is_current(&disk, owner)?, (body, outline)))
         })
         .map_err(|cause| cause.at(&path))?;
         let store = Self {
             path,
             disk,
             owner,
+            is_current,
             saved,
             database: None,
             loaded: Some(loaded),
@@ -226,13 +256,19 @@ fn inspect(disk: &StoreFile, owner: Owner) -> Result<Inspected, Cause> {
     })
 }
 
+fn owner_at(path: &Path, group: [u8; 16]) -> Result<Option<Owner>, Error> {
+    let read = || header::owner(&Resyncing::over(FileBackend::new(File::open(path)?)), group);
+    let owner = path.exists().then(read).transpose();
+    owner.map_err(|cause| cause.at(path))
+}
+
 fn open_or_create(dir: &Path, owner: Owner) -> Result<File, Cause> {
     let path = dir.join(FILE_NAME);
     // A dangling link is not absent: it may lead to a disk that is not mounted yet.
     if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
         let draft = dir.join(DRAFT_NAME);
         let file = private_files::create_draft(&draft)?;
-        initialise(FileBackend::new(file), owner)?;
+        initialise(FileBackend::new(file), owner, &Commit::default())?;
         fs::rename(&draft, &path)?;
     }
     let file = File::options().read(true).write(true).open(&path)?;
@@ -242,12 +278,12 @@ fn open_or_create(dir: &Path, owner: Owner) -> Result<File, Cause> {
     Ok(file)
 }
 
-/// Writes a store without entries to an empty `file`, durably.
-fn initialise(file: impl StorageBackend, owner: Owner) -> Result<(), Cause> {
+/// Writes a store that holds `state` to an empty `file`, durably.
+fn initialise(file: impl StorageBackend, owner: Owner, state: &Commit) -> Result<(), Cause> {
     let disk = Resyncing::over(file);
     header::write(&disk, owner)?;
     let database = builder().create_with_backend(Body::of(&disk))?;
-    tables::apply(&database, Revision::default(), &Commit::default())?;
+    tables::apply(&database, Revision::default(), state)?;
     Ok(database.close()?)
 }
 

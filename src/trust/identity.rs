@@ -10,7 +10,7 @@ use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, DeviceKey, GroupId, KnownAccess, Pki,
+    Access, DeviceKey, EarlierKey, GroupId, KnownAccess, Pki,
     address::Contact,
     algorithms::{KEY_KINDS, provider},
     authority::{Authority, Certified, Signer},
@@ -39,9 +39,18 @@ pub(crate) struct Credentials {
     pub contacts: Vec<Contact>,
 }
 
-/// A device's certificate and keys, and the authority that it trusts.
+#[derive(Serialize, Deserialize)]
+struct IdentityFile {
+    #[serde(flatten)]
+    credentials: Credentials,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier_keys: Vec<EarlierKey>,
+}
+
+/// A device's certificate and keys, and the authority that it trusts. A guest's also has its
+/// earlier keys, newest first.
 #[derive(Clone)]
-pub(crate) struct Identity(Arc<Parsed>);
+pub(crate) struct Identity(Arc<Parsed>, Arc<[EarlierKey]>);
 
 struct Parsed {
     credentials: Credentials,
@@ -85,8 +94,9 @@ impl Identity {
     }
 
     fn decode(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
-        let credentials = files::decode(path, bytes, FILE_VERSION)?;
-        Self::parse(credentials).map_err(|error| files::damaged(path, error))
+        let file: IdentityFile = files::decode(path, bytes, FILE_VERSION)?;
+        let parsed = Self::parse(file.credentials).map_err(|error| files::damaged(path, error))?;
+        Ok(parsed.with_earlier_keys(file.earlier_keys, |_| true))
     }
 
     /// Whether the directory was set up. Unlike `load`, it reads and checks no key.
@@ -125,7 +135,43 @@ impl Identity {
         }
         let improved = Self::parse(best)?;
         verify_chain(&improved.certified_key().cert, improved.authority())?;
-        Ok(Some(improved))
+        Ok(Some(improved.with_earlier_keys(self.1.to_vec(), |_| true)))
+    }
+
+    /// This identity as the successor of `previous`, with those of its keys that are `needed`.
+    pub(crate) fn succeeding(
+        self,
+        previous: Option<&Self>,
+        needed: impl Fn(&[u8; 32]) -> bool,
+    ) -> Self {
+        let keys = previous.into_iter().flat_map(|previous| {
+            let latest = EarlierKey(previous.credentials().chain.clone());
+            [latest].into_iter().chain(previous.1.iter().cloned())
+        });
+        self.with_earlier_keys(keys, needed)
+    }
+
+    /// Keeps only what a member will accept.
+    fn with_earlier_keys(
+        self,
+        keys: impl IntoIterator<Item = EarlierKey>,
+        needed: impl Fn(&[u8; 32]) -> bool,
+    ) -> Self {
+        let is_kept = |key: &EarlierKey| {
+            self.grant().is_some()
+                && (key.id_before(self.key(), self.authority())).is_some_and(|id| needed(&id))
+        };
+        let keys = keys.into_iter().filter(is_kept).take(EarlierKey::MAX);
+        Self(self.0.clone(), keys.collect())
+    }
+
+    pub(crate) fn earlier_keys(&self) -> &[EarlierKey] {
+        &self.1
+    }
+
+    pub(crate) fn earlier_key_ids(&self) -> Vec<[u8; 32]> {
+        let id = |key: &EarlierKey| key.id_before(self.key(), self.authority());
+        self.1.iter().filter_map(id).collect()
     }
 
     /// Whether the group may have had sets before this device. The first device of a group is the
@@ -139,7 +185,11 @@ impl Identity {
     }
 
     pub(crate) fn to_file(&self) -> Vec<u8> {
-        files::encode(FILE_VERSION, self.credentials())
+        let file = IdentityFile {
+            credentials: self.credentials().clone(),
+            earlier_keys: self.1.to_vec(),
+        };
+        files::encode(FILE_VERSION, &file)
     }
 
     pub(crate) fn name(&self) -> &DeviceName {
@@ -245,14 +295,15 @@ impl Identity {
             (Some(grant), None) => Access::Guest(grant),
             (Some(_), Some(_)) => return Err(Error::GuestAsAdmin),
         };
-        Ok(Self(Arc::new(Parsed {
+        let parsed = Parsed {
             credentials,
             key: device_key,
             access,
             authority,
             certified_key: Arc::new(certified_key),
             signer,
-        })))
+        };
+        Ok(Self(Arc::new(parsed), Arc::default()))
     }
 
     pub(crate) fn credentials(&self) -> &Credentials {

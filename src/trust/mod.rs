@@ -8,6 +8,7 @@ pub(crate) mod address;
 mod algorithms;
 mod authority;
 mod blob;
+mod earlier;
 mod error;
 mod exclusion;
 pub(crate) mod files;
@@ -24,6 +25,7 @@ mod verify;
 
 pub(crate) use access::{Access, KnownAccess, grant_in};
 pub(crate) use algorithms::provider;
+pub(crate) use earlier::EarlierKey;
 pub use error::Error;
 pub(crate) use error::{Explain, listed};
 pub(crate) use exclusion::{DeviceKey, Exclusion, Replacement, Revocation};

@@ -89,7 +89,7 @@ impl Verifier {
         )
     }
 
-    fn verify_guest(
+    pub(super) fn verify_guest(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],

@@ -39,8 +39,6 @@ pub(in crate::peer) struct Shared {
     pub host: Arc<dyn Host>,
     pub identity: Identity,
     pub warned_of_revocation: AtomicBool,
-    /// Cancelled once the writes of an earlier key are made again, if there are any.
-    pub unsent_settled: CancellationToken,
     pub failing_hooks: FailingHooks,
     pub roster: Roster,
     pub dir: Option<PathBuf>,
@@ -83,6 +81,7 @@ impl Shared {
             move || host.random()
         });
         let mut engine = Engine::with_replica(parts.replica, settings, entropy, now);
+        engine.set_earlier_keys(identity.earlier_key_ids());
         engine.set_author(identity.author());
         engine.set_faults(faults, now);
         if parts.starts_behind {
@@ -95,7 +94,6 @@ impl Shared {
             host,
             identity,
             warned_of_revocation: AtomicBool::new(false),
-            unsent_settled: CancellationToken::new(),
             failing_hooks: FailingHooks::default(),
             roster: parts.roster,
             dir: parts.dir,

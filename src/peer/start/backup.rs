@@ -6,7 +6,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use super::{open::make_dir, unsent};
+use super::{open::make_dir, succession::owner_of, unsent};
 use crate::{
     crdt::Writer,
     device::DeviceName,
@@ -43,20 +43,18 @@ impl Peer {
     /// works even if the disk is failing.
     pub async fn backup(&self) -> Result<Backup, Error> {
         let shared = self.shared.clone();
-        // Before the state, which may come to hold these writes, whereupon the file goes.
-        let dir = shared.dir.clone();
-        let unsent = blocking(move || dir.map(|dir| unsent::read(&dir)).transpose()).await?;
         self.running()?;
         let whole = shared.with(|core, _| {
             (!core.panicked).then(|| (core.engine.snapshot(), core.is_catching_up))
         });
         let (state, catching_up) = whole.ok_or(Error::ShutDown)?;
         blocking(move || {
+            let unsent = shared.dir.as_deref().map(unsent::read).transpose()?;
             let contents = Contents {
                 identity: &shared.identity.to_file(),
                 roster: &shared.roster.to_file(),
                 catching_up,
-                unsent: &unsent.flatten().unwrap_or_default(),
+                unsent: &unsent.unwrap_or_default(),
                 state: &state.to_bytes(),
             };
             Ok(Backup {
@@ -109,7 +107,7 @@ impl Backup {
         make_dir(dir)?;
         let _lock = DirLock::try_acquire(dir)?;
         check_empty()?;
-        let owner = unsent::owner_of(&unpacked.identity);
+        let owner = owner_of(&unpacked.identity);
         let (mut store, _) = Store::open(dir, owner, Writer::new(random()))?;
         unpacked.write(&mut store, dir).inspect_err(|_| {
             // So that it can be tried again. The first error is the one to tell.
@@ -123,9 +121,7 @@ impl Unpacked<'_> {
     fn write(&self, store: &mut Store, dir: &Path) -> Result<(), Error> {
         store.commit(&self.state)?;
         self.roster.save_in(dir)?;
-        if !self.contents.unsent.is_empty() {
-            unsent::write(dir, self.contents.unsent)?;
-        }
+        unsent::restore(dir, self.contents.unsent)?;
         if self.contents.catching_up {
             catch_up::mark(dir);
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     builder::{Builder, Membership},
-    unsent,
+    succession::{self, owner_of},
 };
 use crate::{
     crdt::Writer,
@@ -21,7 +21,7 @@ pub(super) fn choose(
     dir: Option<&Path>,
 ) -> Result<(Identity, IdentityChange), Error> {
     let name: Option<DeviceName> = choices.name.as_deref().map(str::parse).transpose()?;
-    let offered = match &choices.membership {
+    let mut offered = match &choices.membership {
         Membership::Found => None,
         Membership::Join(invite) => Some(invite.identity().clone()),
         Membership::Pki(pki) => Some(Identity::from_pki(pki)?),
@@ -32,6 +32,7 @@ pub(super) fn choose(
     if let Some(dir) = dir
         && let Some(present) = Identity::load(dir)?
     {
+        Store::settle_successor(dir, owner_of(&present))?;
         if let Some(offered) = offered
             .as_ref()
             .filter(|offered| offered.group() != present.group())
@@ -50,13 +51,13 @@ pub(super) fn choose(
     }
     if let Some(dir) = dir.filter(|dir| Store::exists(dir)) {
         // An identity of another group, once saved, would shut the right one out.
-        let offered = offered.as_ref().ok_or(Error::NoIdentity(dir.into()))?;
+        let offered = offered.as_mut().ok_or(Error::NoIdentity(dir.into()))?;
         // Without its keys, a member's store may be all that is left of the group's sets.
         let owner = Store::owner(dir, offered.group().to_bytes())?;
         if owner.is_some_and(|owner| owner.guest.is_some()) {
-            unsent::set_store_aside(dir, offered)?;
+            *offered = succession::prepare(dir, None, offered.clone())?;
         } else {
-            Store::open(dir, unsent::owner_of(offered), Writer::new(random()))?;
+            Store::open(dir, owner_of(offered), Writer::new(random()))?;
         }
     }
     let identity = match offered {
@@ -70,7 +71,7 @@ pub(super) fn choose(
             .as_ref()
             .map(Network::check)
             .transpose()?;
-        identity.save(dir)?;
+        save(&identity, dir)?;
     }
     Ok((identity, IdentityChange::Created))
 }
@@ -85,14 +86,19 @@ fn improve(
     let Some(improved) = improved.transpose()?.flatten() else {
         return Ok((present, IdentityChange::Unchanged));
     };
-    unsent::set_store_aside(dir, &improved)?;
-    improved.save(dir)?;
+    let improved = succession::prepare(dir, Some(&present), improved)?;
+    save(&improved, dir)?;
     let change = match improved.is_admin() && !present.is_admin() {
         _ if improved.key().generation > present.key().generation => IdentityChange::Replaced,
         true => IdentityChange::MadeAdmin,
         false => IdentityChange::Renewed,
     };
     Ok((improved, change))
+}
+
+fn save(identity: &Identity, dir: &Path) -> Result<(), Error> {
+    identity.save(dir)?;
+    Ok(Store::settle_successor(dir, owner_of(identity))?)
 }
 
 fn check_name(identity: &Identity, wanted: Option<&DeviceName>) -> Result<(), Error> {

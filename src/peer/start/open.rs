@@ -4,7 +4,7 @@ use std::{fs::DirBuilder, io::ErrorKind, path::Path, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{builder::Builder, identity, unsent};
+use super::{builder::Builder, identity, succession::owner_of, unsent};
 use crate::{
     crdt::{Replica, Writer},
     history::{Archive, History, Recorder},
@@ -63,12 +63,7 @@ impl Builder {
         };
         let shared = Shared::new(parts, settings, self.faults);
         tasks::start(&shared, links);
-        let peer = Peer::new(shared, opened.identity_change);
-        let pending = peer.shared.unsent_settled.clone().drop_guard();
-        if let Some(dir) = peer.dir().filter(|dir| unsent::exists(dir)) {
-            peer.spawn(unsent::write_again(peer.for_task(), dir.into(), pending));
-        }
-        Ok(peer)
+        Ok(Peer::new(shared, opened.identity_change))
     }
 }
 
@@ -106,6 +101,10 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
     };
     blocking(move || {
         let (identity, identity_change) = identity::choose(&choices, Some(&dir))?;
+        if !read_only {
+            unsent::convert_old_file(&dir)?;
+        }
+        unsent::remind(&dir)?;
         let lost_store = identity_change != IdentityChange::Created && !Store::exists(&dir);
         if lost_store {
             // Before the new store is made, which would hide the loss from the next start.
@@ -116,8 +115,7 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
         } else {
             Store::open
         };
-        let (store, replica) =
-            open_store(&dir, unsent::owner_of(&identity), Writer::new(random()))?;
+        let (store, replica) = open_store(&dir, owner_of(&identity), Writer::new(random()))?;
         let just_joined = identity.has_joined() && replica.seen().next().is_none();
         if just_joined {
             catch_up::mark(&dir);

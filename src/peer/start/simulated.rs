@@ -42,8 +42,6 @@ impl Peer {
         };
         let shared = Shared::new(parts, settings, faults);
         tasks::start(&shared, None);
-        // With no directory there are no writes of an earlier key.
-        shared.unsent_settled.cancel();
         Ok(Self::new(shared, IdentityChange::Unchanged))
     }
 

@@ -1,240 +1,128 @@
-//! Keeping a device's own writes when it must start again from an empty store.
+//! The export file for a device's own writes that it can no longer send.
 //!
-//! A store cannot pass to another role, or to another key or grant of a guest. So the device's own
-//! entries and recorded removals are first copied to a file. Once it has caught up, it makes those
-//! again that its neighbour did not have, under its new key.
+//! They are never made again unasked, since that would undo what other devices have done since.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, fs, io, path::Path, time::SystemTime};
 
-use tokio_util::sync::DropGuard;
+use data_encoding::HEXLOWER;
+use serde_json::{Value, json};
 
 use crate::{
-    crdt::{self, Delta, Dot, DotSet, Entry, Replica, Span, Write, Writer},
-    history,
-    peer::{
-        Error, Peer,
-        driver::host::{blocking, random},
-    },
+    crdt::{Action, Delta, Write},
+    peer::Error,
     private_files,
-    store::{GuestKey, Owner, Store, catch_up},
-    sync::Engine,
-    trust::{self, Identity},
 };
 
-const FILE_NAME: &str = "unsent";
-const VERSION: u8 = 1;
-/// The entries that are looked up under one hold of the lock.
-const SLICE: usize = 1000;
+const FILE_NAME: &str = "unsent.jsonl";
+/// An earlier format, which is only read: this byte, and then a delta.
+const OLD_VERSION: u8 = 1;
+const OLD_FILE_NAME: &str = "unsent";
 
-pub(super) fn owner_of(identity: &Identity) -> Owner {
-    let guest_key = |grant| GuestKey::new(identity.author().key_id, grant);
-    Owner {
-        group: identity.group().to_bytes(),
-        guest: identity.grant().map(guest_key),
-    }
-}
-
-/// Clears the way for `identity`, if it cannot use the store in `dir`. Call it before saving that.
-pub(super) fn set_store_aside(dir: &Path, identity: &Identity) -> Result<(), Error> {
-    let owner = owner_of(identity);
-    let Some(previous) = Store::owner(dir, owner.group)?.filter(|previous| *previous != owner)
-    else {
+/// Adds the unexpired entries of `left` to the file, durably. Doing it twice changes nothing.
+pub(super) fn keep(dir: &Path, left: &Delta) -> Result<(), Error> {
+    let now = SystemTime::now().into();
+    let entries = left.live().map(|(_, entry)| entry);
+    let entries = entries.filter(|entry| !entry.set().is_bookkeeping() && !entry.has_expired(now));
+    let new: Vec<_> = entries.filter_map(Write::repeating).map(record).collect();
+    if new.is_empty() {
         return Ok(());
-    };
-    if let (Some(old), Some(new)) = (previous.guest, owner.guest)
-        && old.key_id() == new.key_id()
-    {
-        return Err(trust::Error::SecondGrant.into());
     }
-    let (store, replica) = Store::open(dir, previous, Writer::new(random()))?;
-    let name = identity.name().as_str();
-    let own = replica
-        .entries_in(Span::ALL)
-        .filter(|(dot, _)| replica.author_name(dot.writer) == Some(name));
-    let own = Delta::new(own, replica.own_removals().within(Span::ALL).collect());
-    let unsent: Delta = load(dir)?.into_iter().chain([own]).collect();
-    write(dir, &encode(&unsent))?;
-    // The history has entries that the new grant may hide.
-    history::erase(dir).map_err(|cause| failure(dir, cause))?;
-    catch_up::mark(dir);
-    store.delete()?;
-    report(&unsent, identity);
-    Ok(())
+    let earlier = read(dir)?;
+    let earlier = String::from_utf8_lossy(&earlier);
+    // An import takes a key's last put, so a repeated line moves to the end.
+    let repeated: HashSet<_> = new.iter().map(String::as_str).collect();
+    let lines = earlier.lines().filter(|line| !repeated.contains(line));
+    let lines = lines.chain(new.iter().map(String::as_str));
+    let text: String = lines.flat_map(|line| [line, "\n"]).collect();
+    write(dir, FILE_NAME, text.as_bytes())
 }
 
-fn report(unsent: &Delta, identity: &Identity) {
-    let entries = || (unsent.live()).filter(|(_, entry)| !entry.set().is_bookkeeping());
-    let is_forbidden = |&(dot, entry): &(Dot, &Entry)| {
-        (identity.grant()).is_some_and(|grant| !grant.may_make(dot, entry))
+/// A line as `dotset export` prints it.
+fn record(write: Write) -> String {
+    let text = |bytes: &[u8]| {
+        str::from_utf8(bytes).map_or_else(|_| json!({ "hex": HEXLOWER.encode(bytes) }), Value::from)
     };
-    tracing::warn!(
-        own_entries = entries().count(),
-        "with this key the device starts from an empty store and history; once it has caught up, it makes again those of its own writes that the group lacks"
-    );
-    if let count @ 1.. = entries().filter(is_forbidden).count() {
+    let mut record = json!({ "set": write.set.to_string(), "member": text(&write.member) });
+    if let Some(value) = write.value() {
+        record["value"] = text(value);
+    }
+    match write.action {
+        Action::Add => {}
+        Action::AddUntil(deadline) => record["expires_ms"] = json!(deadline),
+        _ => record["removed"] = true.into(),
+    }
+    record.to_string()
+}
+
+/// Turns a file of the earlier format into an export.
+pub(super) fn convert_old_file(dir: &Path) -> Result<(), Error> {
+    if !dir.join(OLD_FILE_NAME).exists() {
+        return Ok(());
+    }
+    let bytes = read_file(dir, OLD_FILE_NAME)?;
+    let delta = bytes.strip_prefix(&[OLD_VERSION]).map(Delta::from_bytes);
+    let Some(Ok(delta)) = delta else {
+        let cause = "is damaged. It held writes that this device may not have sent: move it away, and make those again that the group lacks";
+        return Err(unusable(dir, OLD_FILE_NAME, cause));
+    };
+    keep(dir, &delta)?;
+    // The file has no checksum, and names what was removed only by its dots.
+    warn_of_lost_removals(delta.removed().runs().len());
+    fs::remove_file(dir.join(OLD_FILE_NAME)).map_err(|cause| failure(dir, cause))
+}
+
+pub(super) fn warn_of_lost_removals(runs: usize) {
+    if runs > 0 {
         tracing::warn!(
-            count,
-            "the new grant forbids some of this device's own entries, and those that no member has yet will be lost"
+            "removes that this device's earlier key had not sent are lost: check the sets, and remove again what is back"
         );
     }
 }
 
-pub(super) fn exists(dir: &Path) -> bool {
-    dir.join(FILE_NAME).exists()
-}
-
-/// Waits until the peer has caught up, and makes the writes again. After a failure the file stays.
-/// Waits begin once `_pending` is dropped, so that they cover these writes.
-pub(super) async fn write_again(peer: Peer, dir: PathBuf, _pending: DropGuard) {
-    let caught_up = peer.shared.with(|core, _| core.caught_up.clone());
-    caught_up.cancelled().await;
-    let outcome = async {
-        let (planner, from) = (peer.clone(), dir.clone());
-        let plan = blocking(move || Ok(plan(&planner, &load(&from)?.unwrap_or_default()))).await?;
-        peer.write(&plan.writes).await?;
-        let remove =
-            move || fs::remove_file(dir.join(FILE_NAME)).map_err(|cause| failure(&dir, cause));
-        blocking(remove)
-            .await
-            .map(|()| (plan.writes.len(), plan.lost))
-    };
-    match outcome.await {
-        Ok((0, 0)) => {}
-        Ok((kept, 0)) => tracing::info!(
-            kept,
-            "made again the writes that this device's earlier key had not sent"
-        ),
-        Ok((kept, lost)) => tracing::warn!(
-            kept,
-            lost,
-            "some writes that this device's earlier key had not sent are beyond its new grant or quota, and are lost"
-        ),
-        Err(error) => {
-            tracing::warn!(%error, "the writes that this device's earlier key had not sent wait in the file `unsent` for the next start")
-        }
+/// For each start, until someone deletes the file.
+pub(super) fn remind(dir: &Path) -> Result<(), Error> {
+    if let count @ 1.. = String::from_utf8_lossy(&read(dir)?).lines().count() {
+        tracing::warn!(
+            count,
+            "writes of this device's earlier key may not have reached the group, and wait in {}: check them, `dotset import` those still wanted on a device that may make them, and delete the file",
+            dir.join(FILE_NAME).display()
+        );
     }
+    Ok(())
 }
 
-#[derive(Default)]
-struct Plan {
-    writes: Vec<Write>,
-    /// What they add to a guest's count of entries.
-    growth: i64,
-    /// Those that the grant, the quota or a policy now forbids.
-    lost: usize,
+/// The export, which is empty if there is none.
+pub(super) fn read(dir: &Path) -> Result<Vec<u8>, Error> {
+    read_file(dir, FILE_NAME)
 }
 
-impl Plan {
-    fn add(&mut self, engine: &Engine, write: Write) {
-        let alone = std::slice::from_ref(&write);
-        let allowed = engine.growth(alone).and_then(|growth| {
-            engine.replica().check_all(alone)?;
-            engine.check_quota(self.growth + growth).map(|()| growth)
-        });
-        match allowed {
-            Ok(growth) => {
-                self.growth += growth;
-                self.writes.push(write);
-            }
-            Err(_) => self.lost += 1,
-        }
-    }
-}
-
-/// A dot that the neighbour has seen needs nothing, even if it has been removed since.
-fn plan(peer: &Peer, unsent: &Delta) -> Plan {
-    let mut plan = Plan::default();
-    for runs in unsent.removed().runs().chunks(SLICE) {
-        peer.shared.with(|core, _| {
-            let replica = core.engine.replica();
-            for (dot, entry) in runs.iter().flat_map(|run| replica.live_entries(run.span())) {
-                plan.add(&core.engine, Write::retire(entry.set(), dot));
-            }
-        });
-    }
-    let mut earlier = Replica::with_seed(Writer::new(random()), random());
-    earlier.merge(&unsent.clone().with_removed(DotSet::default()));
-    for entries in earlier.entries().collect::<Vec<_>>().chunks(SLICE) {
-        peer.shared.with(|core, now| {
-            let is_news = |(dot, entry): &&(Dot, Entry)| {
-                core.engine.replica().seen_run(*dot).is_none() && !entry.has_expired(now.wall)
-            };
-            for (dot, entry) in entries.iter().filter(is_news) {
-                match (Write::repeating(entry), earlier.stamp_of(*dot)) {
-                    (Some(write), Some(stamp)) => plan.add(&core.engine, write.stamped(&stamp)),
-                    (Some(write), None) => plan.add(&core.engine, write),
-                    (None, _) => plan.lost += 1,
-                }
-            }
-        });
-    }
-    plan
-}
-
-fn encode(unsent: &Delta) -> Vec<u8> {
-    crdt::encode(&(VERSION, unsent))
-}
-
-pub(super) fn write(dir: &Path, bytes: &[u8]) -> Result<(), Error> {
-    private_files::replace(&dir.join(FILE_NAME), bytes).map_err(|cause| failure(dir, cause))
-}
-
-pub(super) fn read(dir: &Path) -> Result<Option<Vec<u8>>, Error> {
-    match fs::read(dir.join(FILE_NAME)) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(unusable(dir, &format!("cannot be read: {error}"))),
-    }
-}
-
-fn decode(bytes: &[u8]) -> io::Result<Delta> {
+/// Puts back what a backup holds, in either format.
+pub(super) fn restore(dir: &Path, bytes: &[u8]) -> Result<(), Error> {
     match bytes {
-        [VERSION, delta @ ..] => Delta::from_bytes(delta).map_err(io::Error::other),
-        _ => Err(io::Error::other("its version is unknown")),
+        [] => Ok(()),
+        [OLD_VERSION, ..] => write(dir, OLD_FILE_NAME, bytes),
+        _ => write(dir, FILE_NAME, bytes),
     }
 }
 
-/// The file of a guest's unsent writes.
-pub fn recode_unsent(file: &[u8]) -> Option<Vec<u8>> {
-    Some(encode(&decode(file).ok()?))
+fn write(dir: &Path, name: &str, bytes: &[u8]) -> Result<(), Error> {
+    private_files::replace(&dir.join(name), bytes).map_err(|cause| failure(dir, cause))
 }
 
-fn load(dir: &Path) -> Result<Option<Delta>, Error> {
-    let unsent = read(dir)?.as_deref().map(decode).transpose();
-    unsent.map_err(|error| unusable(dir, &format!("cannot be read: {error}")))
+fn read_file(dir: &Path, name: &str) -> Result<Vec<u8>, Error> {
+    match fs::read(dir.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.map_err(|error| unusable(dir, name, &format!("cannot be read: {error}"))),
+    }
 }
 
-fn unusable(dir: &Path, cause: &str) -> Error {
-    failure(
-        dir,
-        io::Error::other(format!("its file `{FILE_NAME}` {cause}")),
-    )
+fn unusable(dir: &Path, name: &str, cause: &str) -> Error {
+    failure(dir, io::Error::other(format!("its file `{name}` {cause}")))
 }
 
-fn failure(dir: &Path, cause: io::Error) -> Error {
+pub(super) fn failure(dir: &Path, cause: io::Error) -> Error {
     Error::Directory {
         dir: dir.into(),
         cause,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_file_keeps_its_bytes() {
-        let (mut replica, set) = (Replica::new(Writer::new(1)), "s".parse().unwrap());
-        replica.add(&set, "gone").unwrap();
-        replica.remove(&set, "gone").unwrap();
-        replica.add(&set, "x").unwrap();
-        let golden = b"\x01\x01\x01s\0\x01\x01\0\0\0\0\0\0\0\x01\x02\0\x01\x02\0x\
-            \x01\x01\0\0\0\0\0\0\0\0\x01\x01\0";
-        assert_eq!(encode(&replica.state()), golden);
-        assert_eq!(decode(golden).unwrap(), replica.state());
-        assert!(decode(b"\x02\0\0\0").is_err());
     }
 }

@@ -230,14 +230,14 @@ fn a_store_that_is_replaced_between_opening_and_the_first_commit_is_not_written(
 
 #[test]
 fn a_newer_store_is_named_as_such_whatever_follows_its_version() {
-    let identity = header::identity(3, GROUP.group);
+    let identity = header::identity(5, GROUP.group);
     for rest in [0, 100_000] {
         let bytes = [identity.clone(), vec![0xab; rest]].concat();
         let disk = TestDisk::holding(bytes.clone());
         let error = open(&disk).err().unwrap();
         assert_eq!(
             error.to_string(),
-            "data/store has format version 3, and this release reads versions up to 2; upgrade dotset"
+            "data/store has format version 5, and this release reads versions up to 4; upgrade dotset"
         );
         assert!(disk.state().bytes == bytes);
     }

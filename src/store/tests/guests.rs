@@ -38,9 +38,14 @@ fn a_store_opens_only_for_its_role_key_and_grant() {
 #[test]
 fn a_guests_header_keeps_its_bytes() {
     let disk = TestDisk::holding(Vec::new());
-    initialise(disk.clone(), guest(7, &Grant::default())).unwrap();
+    initialise(
+        disk.clone(),
+        guest(7, &Grant::default()),
+        &Commit::default(),
+    )
+    .unwrap();
     let bytes = disk.state().bytes.clone();
-    assert_eq!(bytes[..36], header::identity(2, GROUP.group));
+    assert_eq!(bytes[..36], header::identity(4, GROUP.group));
     assert_eq!(bytes[36..68], [7; 32]);
     assert_eq!(
         data_encoding::HEXLOWER.encode(&bytes[68..100]),

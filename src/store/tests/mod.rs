@@ -26,7 +26,7 @@ const READER: Writer = Writer::new(0xfeed);
 
 fn new_disk() -> TestDisk {
     let disk = TestDisk::holding(Vec::new());
-    initialise(disk.clone(), GROUP).unwrap();
+    initialise(disk.clone(), GROUP, &Commit::default()).unwrap();
     disk
 }
 
