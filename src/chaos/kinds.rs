@@ -88,7 +88,7 @@ named! {
         NoRepair = "no-repair",
         /// A write is acknowledged before the disk has it.
         EarlyAck = "early-ack",
-        /// What a push retires is applied before its new entries. Only a map shows it.
+        /// What a push retires is applied before its new entries.
         RemovalsFirst = "removals-first",
         /// A peer that starts again writes under the first peer's name.
         BorrowName = "borrow-name",

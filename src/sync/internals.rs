@@ -29,15 +29,15 @@ pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
             ..Settings::default()
         };
         let mut engine = Engine::with_replica(replica, settings, Box::new(|| u64::MAX - 1), now);
-        let link = engine.open_link("other".parse().expect("it is a name"), now);
+        let link = engine.open_unnamed_link(now);
         (engine, link, now, writer)
     });
     let [(a, a_link, a_now, _), (b, b_link, b_now, _)] = &mut ends;
     let mut cost = RepairCost::default();
     let mut take = |engine: &mut Engine, link, now, wanted: fn(&Message) -> bool| {
         let mut frames = Vec::new();
+        let mut is_wanted = false;
         while engine.has_frame(link) {
-            let mut is_wanted = false;
             let frame = engine.poll_frame_with(link, now, |made| is_wanted = wanted(&made.message));
             frames.extend(frame.filter(|_| is_wanted).map(|frame| frame.bytes));
         }
@@ -48,21 +48,33 @@ pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
             .sum::<usize>();
         frames
     };
+    // The responder's digest says more if it knows that the two differ.
+    let mut digest = Vec::new();
+    while a.has_frame(a_link) {
+        digest.extend(a.poll_frame(a_link, *a_now));
+    }
+    let hand = |engine: &mut Engine, link, now, frames: Vec<Vec<u8>>| {
+        for frame in &frames {
+            engine.handle_frame(link, frame, now).expect("it is honest");
+        }
+        !frames.is_empty()
+    };
+    hand(b, b_link, *b_now, digest);
     let digest = take(b, b_link, *b_now, |it| matches!(it, Message::Digest(_)));
-    while !a.has_caught_up() {
-        a.handle_timeout(*a_now);
-        for ask in take(a, a_link, *a_now, |it| matches!(it, Message::Ask(_))) {
-            b.handle_frame(b_link, &ask, *b_now).expect("it is honest");
-        }
-        let answers = take(b, b_link, *b_now, |it| matches!(it, Message::Answer(_)));
-        // The side with the higher rank lets some digests go by, so the one digest is repeated.
-        for frame in if answers.is_empty() {
-            &digest
-        } else {
-            &answers
-        } {
-            a.handle_frame(a_link, frame, *a_now).expect("it is honest");
-        }
+    hand(a, a_link, *a_now, digest);
+    a.pull_if_apart(a_link);
+    while hand(
+        b,
+        b_link,
+        *b_now,
+        take(a, a_link, *a_now, |it| matches!(it, Message::Ask(_))),
+    ) {
+        hand(
+            a,
+            a_link,
+            *a_now,
+            take(b, b_link, *b_now, |it| matches!(it, Message::Answer(_))),
+        );
     }
     for (replica, (engine, _, _, writer)) in [asker, responder].into_iter().zip(ends) {
         *replica = engine.into_replica();

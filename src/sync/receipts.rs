@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Ticket, journal::Journal, message::Standing};
 
+const MAX_PENDING: usize = 12;
+
 /// Names one moment of one engine. Later ones are greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Mark(pub(super) u64);
@@ -57,9 +59,9 @@ struct Pending {
 /// One link's marks and echoes.
 #[derive(Default)]
 pub(super) struct Receipts {
-    /// The earliest and the latest. Under steady writes the latest may never be reached, and the
-    /// earliest may name what a crash has since lost.
-    pending: [Option<Pending>; 2],
+    /// The earliest few and the latest. Under steady writes the latest may never be reached, and an
+    /// earlier one may name what a crash has since lost.
+    pending: Vec<Pending>,
     /// The latest own mark that was echoed, in a digest that this engine has caught up with.
     pub settled: Option<Mark>,
     /// The neighbour's mark that waits for the disk, and the latest that no longer does.
@@ -77,8 +79,8 @@ impl Receipts {
         self.asked = standing.as_ref().and_then(|it| it.mark);
         self.is_urgent = standing.as_ref().is_some_and(|it| it.is_urgent);
         if let Some(standing) = standing {
-            let slot = usize::from(self.pending[0].is_some());
-            self.pending[slot] = Some(Pending {
+            self.pending.truncate(MAX_PENDING - 1);
+            self.pending.push(Pending {
                 standing,
                 is_newcomer,
                 heard_at: now,
@@ -93,30 +95,25 @@ impl Receipts {
         mut is_reached: impl FnMut(&mut Standing, Duration) -> bool,
         journal: &Journal,
     ) -> bool {
-        let mut counts = false;
-        for slot in 0..2 {
-            let reached =
-                self.pending[slot].take_if(|it| is_reached(&mut it.standing, it.heard_at));
-            let Some(Pending {
-                standing,
-                is_newcomer,
-                ..
-            }) = reached
-            else {
-                continue;
-            };
-            counts |= !is_newcomer;
-            self.settled = self.settled.max(standing.echo);
-            // A mark that waits for the disk keeps its place, or later ones could outrun a slow disk.
-            self.saving = self
-                .saving
-                .or(standing.mark.map(|mark| (mark, journal.ticket())));
-            self.handle_saved(journal);
-            self.pending[0].take_if(|_| slot == 1);
+        let Some(last) = self
+            .pending
+            .iter_mut()
+            .rposition(|it| is_reached(&mut it.standing, it.heard_at))
+        else {
+            return false;
+        };
+        // Digests may come out of order, so an earlier one counts only if it is reached too.
+        let (mut counts, mut mark) = (false, None);
+        for mut it in self.pending.drain(..=last) {
+            if is_reached(&mut it.standing, it.heard_at) {
+                counts |= !it.is_newcomer;
+                self.settled = self.settled.max(it.standing.echo);
+                mark = it.standing.mark.or(mark);
+            }
         }
-        if self.pending[0].is_none() {
-            self.pending.swap(0, 1);
-        }
+        // A mark that waits for the disk keeps its place, or later ones could outrun a slow disk.
+        self.saving = self.saving.or(mark.map(|mark| (mark, journal.ticket())));
+        self.handle_saved(journal);
         counts
     }
 

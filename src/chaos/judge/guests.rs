@@ -2,7 +2,7 @@
 
 use super::{
     Judge, Knowledge, State,
-    record::{Fact, FactId},
+    record::{Content, Fact, FactId},
 };
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
@@ -221,11 +221,19 @@ impl Judge {
     /// Whether another member, or a disk that is gone, has had more of a dot than `there`, or
     /// perhaps another entry under it.
     pub(super) fn was_elsewhere(&self, id: FactId, there: State, member: PeerId) -> bool {
-        let others = PeerId::all(self.accounts.len())
-            .filter(|&peer| peer != member && !self.is_guest(peer))
-            .map(|peer| &self.accounts[peer.0].memory);
-        let mut states = others.chain([&self.lost]).map(|known| known.state(id));
-        states.any(|state| state > there)
+        let best = |id, but: Option<PeerId>| {
+            let members = PeerId::all(self.accounts.len())
+                .filter(|&it| Some(it) != but && !self.is_guest(it));
+            let known = members
+                .map(|peer| &self.accounts[peer.0].memory)
+                .chain([&self.lost]);
+            known.map(|known| known.state(id)).max()
+        };
+        // A stamp's removal follows from those of all its entries, wherever each was.
+        let is_spent = matches!(&self.record.facts[id].content, Content::Stamp(stamped, _)
+            if there < State::Removed && stamped.clone().all(|id| best(id, None) == Some(State::Removed)));
+        best(id, Some(member)) > Some(there)
+            || is_spent
             || self.unstable.contains(&id) && self.lost.state(id) != State::Unseen
     }
 

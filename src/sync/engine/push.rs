@@ -221,22 +221,30 @@ impl Engine {
         };
         let is_arriving = self.links.values().any(is_arriving);
         loop {
-            let retry_after = |name: &DeviceName| Some(self.links.get(name)?.pace.patience(0));
+            let retry_after =
+                |name: &DeviceName| Some(self.links.get(name)?.pace.round_trip() + LEAST_PATIENCE);
             let Some(Overdue {
                 names,
                 holder,
+                second,
                 needs_pass,
-            }) = self
-                .missing
-                .poll_overdue(&self.replica, is_arriving, retry_after, now)
+            }) = self.missing.poll_overdue(
+                &self.replica,
+                is_arriving,
+                &self.parked,
+                retry_after,
+                now,
+            )
             else {
                 return;
             };
             self.tree.handle_miss(&mut self.links, now);
-            match self.links.get_mut(&holder) {
-                Some(link) if needs_pass => link.want_pass_for([names.last()]),
-                Some(link) => link.wanted.extend(self.parked.lacks(names)),
-                None => {}
+            for holder in [holder].into_iter().chain(second.filter(|_| !needs_pass)) {
+                match self.links.get_mut(&holder) {
+                    Some(link) if needs_pass => link.want_pass_for([names.last()]),
+                    Some(link) => link.wanted.extend(self.parked.lacks(names)),
+                    None => {}
+                }
             }
         }
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::Engine;
+use super::{Engine, LinkId};
 use crate::{
     crdt::{DecodeError, DotSet, Fingerprint, Frozen, Heads, Order, Ranges, Span},
     device::DeviceName,
     sync::{
-        Maker, Origin,
+        Maker, Now, Origin,
         answer::{Snapshot, answer},
         link::Link,
         message::{Answer, Ask, Basis, Opening, Push, Reading},
@@ -38,6 +38,24 @@ impl Engine {
             .dots
             .entry_count();
         (entries > 0).then_some(CatchUp { from, entries })
+    }
+
+    /// For [`internals`](crate::sync::internals), whose replicas must not gain a name by being measured.
+    pub(in crate::sync) fn open_unnamed_link(&mut self, now: Now) -> LinkId {
+        (self.has_unnamed, self.replica.ledger.unsent) = (false, false);
+        self.open_link("other".parse().expect("it is a name"), now)
+    }
+
+    /// For the same: begins a pass at once, unless the latest digest was equal.
+    pub(in crate::sync) fn pull_if_apart(&mut self, link: &LinkId) {
+        if let Some(link) = self
+            .links
+            .get_mut(link.name())
+            .filter(|link| link.in_sync_at.is_none())
+        {
+            link.want_pass();
+        }
+        self.replan();
     }
 
     /// The dots that the neighbour on `link` syncs with.

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use super::Parked;
 use crate::{
     crdt::{Dot, Replica, Run},
     device::DeviceName,
@@ -14,7 +15,7 @@ use crate::{
 const MAX_MISSING: usize = 8192;
 const MAX_HOLDERS: usize = 8;
 /// How often a push is asked for before a pass is.
-const MAX_WANTS: usize = 4;
+const MAX_WANTS: usize = 6;
 /// For how long a late push counts as a sign of slow links.
 const LATENESS_LASTS: Duration = Duration::from_secs(2);
 
@@ -33,6 +34,8 @@ pub(in crate::sync) struct Overdue {
     /// It, and the unseen names of its writer before it that are not awaited by themselves.
     pub names: Run,
     pub holder: DeviceName,
+    /// Another to ask as well, once asking has failed.
+    pub second: Option<DeviceName>,
     /// Whether asking for the push has failed so often that only a pass is left.
     pub needs_pass: bool,
 }
@@ -97,11 +100,13 @@ impl Missing {
     }
 
     /// The next name to ask for. `retry_after` tells how long a neighbour may take to answer, or
-    /// that it is gone. Nothing is asked while `is_arriving`, nor while its writer's earlier names are.
+    /// that it is gone. Nothing is asked while `is_arriving`, nor while its writer's earlier names are
+    /// and no later one has overtaken it.
     pub fn poll_overdue(
         &mut self,
         replica: &Replica,
         is_arriving: bool,
+        parked: &Parked,
         retry_after: impl Fn(&DeviceName) -> Option<Duration>,
         now: Duration,
     ) -> Option<Overdue> {
@@ -115,7 +120,8 @@ impl Missing {
                 continue;
             };
             let next = replica.next_name(name.writer);
-            let is_coming = std::mem::replace(&mut awaited.next_then, next) < next || is_arriving;
+            let is_advancing = std::mem::replace(&mut awaited.next_then, next) < next;
+            let is_coming = is_arriving || is_advancing && !parked.has_from(name);
             // Links that are only slow would be slower still with second copies.
             let slow_until = awaited.since + 2 * self.lateness(now);
             let is_slow = awaited.asked == 0 && now < slow_until;
@@ -129,6 +135,13 @@ impl Missing {
                     ..name.into()
                 },
                 needs_pass: awaited.asked == MAX_WANTS,
+                second: (awaited
+                    .holders
+                    .iter()
+                    .cycle()
+                    .nth(awaited.asked + 1)
+                    .cloned())
+                .filter(|it| awaited.asked > 0 && *it != holder),
                 holder,
             };
             if !is_coming && overdue.needs_pass {

@@ -76,6 +76,14 @@ impl Parked {
         here.missing(names).collect()
     }
 
+    /// Whether a waiting push has `name`, or a later one of its writer.
+    pub fn has_from(&self, name: Dot) -> bool {
+        self.names
+            .range(name..)
+            .next()
+            .is_some_and(|(last, _)| last.writer == name.writer)
+    }
+
     pub fn pushes(&self) -> impl Iterator<Item = &Push> {
         self.waiting.values().map(|arrived| &arrived.push)
     }

@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use super::set;
 use crate::{
-    crdt::{DecodeError, Delta, Dot, ExactState, Replica, Span, Timestamp, Writer},
+    crdt::{
+        DecodeError, Delta, Dot, ExactState, Heads, Order, Replica, Run, Span, Timestamp, Writer,
+    },
     sync::{
-        Message, WaitId,
-        message::{Answer, Ask, AskId, Digest, Item, Maker, Place, PushName, TreeMessage},
+        Holdback, Mark, Message,
+        message::{
+            Answer, Ask, AskId, Basis, Digest, Item, Maker, Offer, Opening, Place, Push, Reading,
+            Standing, TreeMessage, into_frames,
+        },
     },
 };
 
@@ -29,7 +34,6 @@ fn bytes(hex: &str) -> Vec<u8> {
 fn assert_golden(message: Message, hex: &str) {
     let encoded: String = message
         .encode()
-        .unwrap()
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
@@ -62,37 +66,61 @@ fn span(start: u64, end: u64) -> Span {
     }
 }
 
+/// The third batch of `WRITER`.
+fn head() -> Heads {
+    Dot::name(WRITER, 2).into_iter().collect()
+}
+
 #[test]
 fn digest() {
     let replica = sample();
     let idle = Digest {
         fingerprint: replica.fingerprint(),
         rank: replica.rank(),
-        nonce: None,
-        echo: None,
+        is_newcomer: false,
         clock: None,
+        standing: None,
     };
     assert_golden(
-        Message::Digest(idle),
+        Message::Digest(idle.clone()),
         "00 8522cddf113711684c302ffb430815f2 08 00 00 00",
     );
+    let standing = Standing {
+        heads: head(),
+        offered: 4,
+        mark: Some(Mark(5)),
+        is_urgent: true,
+        echo: Some(Mark(6)),
+        holdback: Some(Holdback::UnseenEntry),
+    };
     let full = Digest {
-        nonce: Some(WaitId(5)),
-        echo: Some(WaitId(6)),
+        is_newcomer: true,
         clock: Some(Timestamp::from_millis(1000)),
+        standing: Some(standing),
         ..idle
     };
     assert_golden(
         Message::Digest(full),
-        "00 8522cddf113711684c302ffb430815f2 08 0105 0106 01e807",
+        "00 8522cddf113711684c302ffb430815f2 08 01 01e807 01 01010203040506070802 04 0105 01 0106 0102",
     );
 }
 
 #[test]
 fn push() {
+    let other: Heads = Dot::name(Writer::new(9), 0).into_iter().collect();
+    let names = [1, 2]
+        .into_iter()
+        .flat_map(|n| Dot::name(WRITER, n))
+        .collect();
+    let order = Order::between(&other, &names, &head());
     assert_golden(
-        Message::Push(Maker::Sender, Arc::new(sample().state())),
-        "01 00 02 0373657400 0361646d01 \
+        Message::Push(Push {
+            maker: Maker::Sender,
+            order,
+            delta: Arc::new(sample().state()),
+        }),
+        "01 00 01 090000000000000000 00 01 010203040506070802 01 01 \
+         02 0373657400 0361646d01 \
          01 0102030405060708 02 \
          020004 020061 0a04e80300000000000062 020161 0a05e80300000000000062 \
          000102 020263 020363 \
@@ -110,7 +138,7 @@ fn ask() {
         seen: (1..10).map(|counter| Dot::new(WRITER, counter)).collect(),
         removed: scattered,
     };
-    let fingerprint = sample().fingerprint();
+    let fingerprint = Some(sample().fingerprint());
     let items = vec![
         Item {
             span: Span {
@@ -132,13 +160,13 @@ fn ask() {
     assert_golden(
         Message::Ask(Ask {
             id: ID,
-            since: None,
+            of: Reading::Snapshot(Mark(5)),
             items,
         }),
-        "02 ac0201 00 02 \
-         00 02010203040506070840 8522cddf113711684c302ffb430815f2 \
+        "02 ac0201 0105 02 \
+         00 02010203040506070840 018522cddf113711684c302ffb430815f2 \
          01 010102030405060708 00010108 010102030405060708 0101021501 \
-         00 03 8522cddf113711684c302ffb430815f2 00",
+         00 03 018522cddf113711684c302ffb430815f2 00",
     );
 }
 
@@ -146,13 +174,14 @@ fn ask() {
 fn answer() {
     let answer = Answer {
         id: ID,
+        basis: Basis::AsAsked,
         again: vec![span(1, 2), span(5, 6)],
         rest: vec![Span::ALL],
         delta: Delta::default(),
     };
     assert_golden(
         Message::Answer(answer),
-        "03 ac0201 02 02010203040506070801 0102 0105 0106 01 0003 000000",
+        "03 ac0201 01 02 02010203040506070801 0102 0105 0106 01 0003 000000",
     );
 }
 
@@ -170,55 +199,113 @@ fn a_bad_frame_is_a_typed_error() {
     let invalid = DecodeError::Invalid;
     for (hex, error) in [
         ("", DecodeError::Malformed),
+        (
+            "01 00 0000 00 00 01 0102030405060708 00 01 80808080808080808001 00",
+            invalid("a batch's name among its dots"),
+        ),
         ("7f", DecodeError::Malformed),
         ("04 01 011b", DecodeError::Malformed),
-        ("01 00 ffffffffffffffff7f", DecodeError::Malformed),
+        ("01 00 0000 ffffffffffffffff7f", DecodeError::Malformed),
         ("05 01 00", DecodeError::TrailingBytes(1)),
         (
-            "03 0000 01 0109 0102 00 000000",
+            "03 0000 01 01 0109 0102 00 000000",
             invalid("a range that ends before it starts"),
         ),
         (
-            "03 0000 02 0101 0109 0102 0103 00 000000",
+            "03 0000 01 02 0101 0109 0102 0103 00 000000",
             invalid("ranges that overlap or are out of order"),
         ),
         (
-            "01 00 00 00 01 0102030405060708 00 01 ffffffffffffffffff01 00",
+            "01 00 0000 00 00 01 0102030405060708 00 01 ffffffffffffffffff01 00",
             invalid("a counter past the maximum"),
         ),
         (
-            "01 00 00 01 0102030405060708 01 010001 0100 00",
+            "01 00 0000 00 01 0102030405060708 01 010001 0100 00",
             invalid("an unnamed set"),
         ),
-        ("01 00 01 013a00 00 00", invalid("a bad set name")),
+        ("01 00 0000 01 013a00 00 00", invalid("a bad set name")),
     ] {
         assert_eq!(Message::decode(&bytes(hex)), Err(error), "{hex}");
     }
 }
 
 #[test]
-fn an_ask_since_a_rank() {
-    let ask = Ask {
-        id: ID,
-        since: Some(300),
-        items: Vec::new(),
+fn the_start_of_a_pass() {
+    let of = Reading::Present {
+        heads: head(),
+        staged_after: Heads::default(),
     };
-    assert_golden(Message::Ask(ask), "02 ac0201 01ac02 00");
+    assert_golden(
+        Message::Ask(Ask {
+            id: ID,
+            of,
+            items: Vec::new(),
+        }),
+        "02 ac0201 00 01010203040506070802 00 00",
+    );
+    let opening = Opening {
+        snapshot: Mark(5),
+        fingerprint: sample().fingerprint(),
+        heads: head(),
+        overtaken: Heads::default(),
+        covers_staged: true,
+        offered: 4,
+        removals: [Dot::new(WRITER, 3)].into_iter().collect(),
+    };
+    assert_golden(
+        Message::Answer(Answer::empty(ID, Basis::New(opening.into()))),
+        "03 ac0201 00 05 8522cddf113711684c302ffb430815f2 01010203040506070802 00 01 04 \
+         01 0102030405060708 00 01 0300 00 00 000000",
+    );
+    assert_golden(
+        Message::Answer(Answer::empty(ID, Basis::Expired)),
+        "03 ac0201 02 00 00 000000",
+    );
 }
 
 #[test]
-fn a_push_that_names_its_origin() {
-    let push = |source| Message::Push(source, Arc::default());
+fn a_push_that_names_its_maker() {
+    let push = |maker| {
+        Message::Push(Push {
+            maker,
+            order: Order::default(),
+            delta: Arc::default(),
+        })
+    };
     assert_golden(
         push(Maker::Device("ab".parse().unwrap())),
-        "01 01 026162 000000",
+        "01 01 026162 0000 000000",
     );
-    assert_golden(push(Maker::Expiry), "01 02 000000");
+    assert_golden(push(Maker::Expiry), "01 02 0000 000000");
+    assert_golden(push(Maker::Unknown), "01 03 0000 000000");
+}
+
+#[test]
+fn a_lost_push_an_offer_and_a_part() {
+    let names = head().iter().map(|name| Run::from(name).into()).collect();
+    assert_golden(Message::Want(names), "08 01 010203040506070802 00");
+    assert_golden(Message::Gone(head()), "09 01 010203040506070802");
+    let offer = Offer {
+        follows: 3,
+        last: 5,
+        after: head(),
+        delta: Arc::default(),
+    };
+    assert_golden(
+        Message::Offer(offer),
+        "0a 03 05 01010203040506070802 000000",
+    );
+    let parts = into_frames(vec![7; 101], 100);
+    let hash = xxhash_rust::xxh3::xxh3_64(&[7; 101]).to_le_bytes();
+    assert_eq!(
+        parts[1],
+        [&[0x0b], &hash[..], &[1, 2, 23], &[7; 23]].concat()
+    );
 }
 
 #[test]
 fn a_notice_to_a_guest() {
-    assert_golden(Message::TakenBack(300), "06 ac02");
+    assert_golden(Message::Refused(300), "06 ac02");
 }
 
 #[test]
@@ -240,21 +327,9 @@ fn the_messages_of_the_tree() {
         Message::Tree(TreeMessage::Heard { sent_at: 300 }),
         "07 01 ac02",
     );
-    let names = vec![
-        PushName::of(&Delta::default()),
-        PushName::of(&sample().state()),
-    ];
     assert_golden(
-        Message::Tree(TreeMessage::Have(names)),
-        "07 02 02 0000000000000000 25b9b6ed4d1a36ba",
+        Message::Tree(TreeMessage::Have(head())),
+        "07 02 01 010203040506070802",
     );
-    assert_golden(
-        Message::Tree(TreeMessage::Want(vec![PushName(1)])),
-        "07 03 01 0100000000000000",
-    );
-    assert_golden(Message::Tree(TreeMessage::Want(Vec::new())), "07 03 00");
-
-    let flood = Message::Tree(TreeMessage::Have(vec![PushName(0); 1025]));
-    let refusal = DecodeError::Invalid("too many names of pushes");
-    assert_eq!(Message::decode(&flood.encode().unwrap()), Err(refusal));
+    assert_golden(Message::Tree(TreeMessage::Graft), "07 03");
 }

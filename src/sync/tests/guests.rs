@@ -1,11 +1,14 @@
 //! A guest C, between the members A and B.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use super::*;
 use crate::{
     crdt::{Action, Author, Delta, Dot, DotSet, Entry, MapId, Right, Role, Run, WriteError},
-    sync::message::Maker,
+    sync::{Holdback, Offer},
 };
 
 const WHILE: Duration = Duration::from_secs(5);
@@ -49,23 +52,24 @@ fn is_in_sync(bench: &Bench, member: usize) -> bool {
         .is_some_and(|link| link.apart_for.is_none())
 }
 
-fn taken_back(bench: &mut Bench) -> u64 {
-    let events = std::iter::from_fn(|| bench.engines[C].poll_event());
-    events
-        .map(|event| {
-            if let Event::TakenBack(count) = event {
-                count
-            } else {
-                0
-            }
-        })
-        .sum()
+fn holdback(bench: &Bench, member: usize) -> Option<Holdback> {
+    bench.engines[C]
+        .link_status(&name(member))
+        .unwrap()
+        .holdback
 }
 
 fn lie(bench: &mut Bench, to: usize, delta: Delta) {
-    bench
-        .deliver(C, to, &Message::Push(Maker::Sender, Arc::new(delta)))
-        .unwrap();
+    // It follows nothing, and is later than any before it.
+    static LAST: AtomicU64 = AtomicU64::new(1000);
+    let (last, delta) = (LAST.fetch_add(1, Relaxed), Arc::new(delta.without_names()));
+    let offer = Offer {
+        follows: 0,
+        last,
+        after: Default::default(),
+        delta,
+    };
+    bench.deliver(C, to, &Message::Offer(offer)).unwrap();
 }
 
 /// A replica that writes as C does, and checks nothing.
@@ -112,7 +116,7 @@ fn a_guest_gets_no_hidden_byte_and_its_offline_writes_reach_all_through_any_memb
         .log
         .iter()
         .filter(|sent| sent.to == C)
-        .map(|sent| sent.message.encode().unwrap());
+        .map(|sent| sent.message.encode());
     assert!(
         !frames
             .collect::<Vec<_>>()
@@ -152,19 +156,113 @@ fn a_guest_refuses_at_once_what_its_grant_forbids() {
 }
 
 #[test]
-fn a_guest_can_swap_one_full_list_for_another_and_what_is_beyond_is_taken_back() {
+fn a_guest_can_swap_one_full_list_for_another_and_what_is_beyond_waits_until_it_fits() {
     let mut bench = group(300);
     bench.write(C, &adds(0..300));
     bench.run(WHILE, |_| true);
     bench.write(C, &adds(300..600));
     bench.write(C, &removes(0..300));
     bench.run(WHILE, |_| true);
-    assert_eq!((bench.members(B), taken_back(&mut bench)), (301, 0));
+    assert_eq!(bench.members(B), 301);
+    assert!(
+        bench.engines[B]
+            .replica()
+            .contains(&set(), format!("{:024}", 599))
+    );
 
     bench.write(C, &adds(600..700));
     bench.run(WHILE, |_| true);
-    assert_eq!([A, B, C].map(|at| bench.members(at)), [301; 3]);
-    assert_eq!(taken_back(&mut bench), 100);
+    assert_eq!([A, B, C].map(|at| bench.members(at)), [301, 301, 401]);
+    assert_eq!(holdback(&bench, A), Some(Holdback::OverQuota));
+    assert!(bench.engines[C].has_unsent());
+
+    bench.write(C, &removes(300..450));
+    bench.run(4 * WHILE, |_| true);
+    assert_eq!([A, B, C].map(|at| bench.members(at)), [251; 3]);
+    assert_eq!(
+        (holdback(&bench, A), bench.engines[C].has_unsent()),
+        (None, false)
+    );
+}
+
+#[test]
+fn a_guest_counts_renewed_bans_as_a_member_does() {
+    let mut bench = group(100);
+    let bans = |bench: &Bench, seconds| -> Vec<_> {
+        let until = bench
+            .now(C)
+            .wall
+            .saturating_add(Duration::from_secs(seconds));
+        (0..50)
+            .map(|n| Write::add_until(&set(), n.to_string(), until))
+            .collect()
+    };
+    for seconds in [3, 4] {
+        assert_eq!(bench.engines[C].check_grant(&bans(&bench, seconds)), Ok(()));
+        bench.write(C, &bans(&bench, seconds));
+    }
+    assert_eq!(
+        bench.engines[C].check_grant(&bans(&bench, 3600)),
+        Err(WriteError::OverQuota(100))
+    );
+}
+
+#[test]
+fn a_member_that_is_cut_off_waits_for_what_the_guest_saw_and_then_goes_ahead() {
+    let mut bench = group(100);
+    bench.disconnect(A, B);
+    bench.write(A, &[Write::add(&id("open"), "new")]);
+    bench.run(WHILE, |_| true);
+    bench.disconnect(A, C);
+    bench.write(
+        C,
+        &[adds(0..1), vec![Write::remove(&id("open"), "new")]].concat(),
+    );
+    bench.connect(B, C);
+    let wait = bench.begin_wait(C);
+    bench.run(Duration::from_secs(9), |_| true);
+    assert_eq!(bench.members(B), 1);
+    bench.run(WHILE, |_| true);
+    assert_eq!(
+        (bench.members(B), holdback(&bench, B)),
+        (2, Some(Holdback::UnseenEntry))
+    );
+    assert!(!bench.wait_is_over(C, wait));
+
+    bench.connect(A, B);
+    bench.run(WHILE, |_| true);
+    assert!(bench.wait_is_over(C, wait));
+    assert!(!bench.engines[A].replica().contains(&id("open"), "new"));
+}
+
+#[test]
+fn a_guest_forgets_its_removals_once_a_member_has_them() {
+    let mut bench = group(100);
+    let map = MapId::new("open").unwrap();
+    let mut size_after = |overwrites: usize| {
+        for number in 0..overwrites {
+            // Each is another member's entry at the time, or has a gap beside it.
+            bench.write([A, C][number % 2], &[Write::put(&map, "key", "value")]);
+            bench.step(|_| true);
+            bench.step(|_| true);
+        }
+        bench.run(WHILE, |_| true);
+        assert_eq!(bench.engines[C].replica().own_removals().dot_count(), 0);
+        bench.engines[C].snapshot().to_bytes().len()
+    };
+    let (small, large) = (size_after(30), size_after(300));
+    assert!(large < small + 20, "{small} and then {large}");
+}
+
+#[test]
+fn a_guest_is_in_sync_with_a_member_that_lost_only_names() {
+    let mut bench = group(100);
+    bench.disconnect(A, B);
+    bench.write(A, &[Write::remove(&id("keys"), "in keys")]);
+    bench.run(WHILE, |_| true);
+    bench.connect(B, C);
+    bench.run(WHILE, |_| true);
+    assert!(is_in_sync(&bench, B));
 }
 
 #[test]
@@ -211,6 +309,7 @@ fn two_entries_under_one_dot_of_a_guest_retire_it() {
     let mut bench = group(100);
     bench.disconnect(A, B);
     bench.connect(B, C);
+    bench.run(WHILE, |_| true);
     let deltas = ["set", "open"].map(|name| liar(&bench, 1).add(&id(name), "twice").unwrap());
     for (to, delta) in [A, B].into_iter().zip(deltas) {
         lie(&mut bench, to, delta);
@@ -304,7 +403,7 @@ fn a_member_that_has_a_guests_later_dot_and_not_its_birth_takes_the_birth_from_t
 
     bench.connect(B, C);
     let wait = bench.begin_wait(C);
-    bench.run(WHILE, |_| true);
+    bench.run(3 * WHILE, |_| true);
     assert!(bench.wait_is_over(C, wait));
     assert_eq!(bench.members(B), 3);
 }

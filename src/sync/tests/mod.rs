@@ -1,18 +1,19 @@
 //! Nodes on a bench: every message is encoded, and moves only when a test says so.
 
+mod commits;
 mod golden;
 mod guests;
 mod origins;
-mod removals;
 mod repair;
 mod slow_links;
 mod time;
 mod tree;
 mod waiting;
+mod whole;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Engine, Event, FRAME_HEADER, Guest, LinkId, Message, Now, Settings, WaitId};
+use super::{Engine, Event, FRAME_HEADER, Guest, LinkId, Made, Message, Now, Settings, WaitId};
 use crate::{
     crdt::{DecodeError, Replica, SetId, Timestamp, Write, Writer},
     device::{DeviceName, Grant},
@@ -141,20 +142,25 @@ impl Bench {
 
     fn deliver(&mut self, from: usize, to: usize, message: &Message) -> Result<(), DecodeError> {
         let now = self.now(to);
-        self.engines[to].handle_frame(&self.links[&(to, from)], &message.encode().unwrap(), now)
+        self.engines[to].handle_frame(&self.links[&(to, from)], &message.encode(), now)
     }
 
     fn next_message(&mut self, from: usize, to: usize) -> Option<Sent> {
         let (now, mut made) = (self.now(from), None);
         let link = self.links.get(&(from, to))?;
-        let frame = self.engines[from].poll_frame_with(link, now, |it| made = Some(it.message))?;
-        let message = Message::decode(&frame.bytes).unwrap();
-        assert_eq!(Some(&message), made.as_ref());
+        let first = self.engines[from].poll_frame_with(link, now, |it| made = Some(it))?;
+        let Made { message, bytes, .. } = made.unwrap();
+        // A long message moves whole here, and in parts in the simulator.
+        let mut left = bytes - FRAME_HEADER - first.bytes.len();
+        assert!(left > 0 || Message::decode(&first.bytes).as_ref() == Ok(&message));
+        while left > 0 {
+            left -= FRAME_HEADER + self.engines[from].poll_frame(link, now).unwrap().len();
+        }
         Some(Sent {
             from,
             to,
             message,
-            bytes: FRAME_HEADER + frame.bytes.len(),
+            bytes,
         })
     }
 
@@ -214,6 +220,18 @@ impl Bench {
             self.step(&mut passes);
         }
         assert_eq!(self.members(A), members);
+    }
+
+    /// How many entries Answers have brought to `at`.
+    fn downloaded(&self, at: usize) -> usize {
+        let answers = self
+            .log
+            .iter()
+            .filter(|sent| sent.to == at && matches!(sent.message, Message::Answer(_)));
+        answers
+            .filter_map(|sent| sent.message.delta())
+            .map(|delta| delta.live().len())
+            .sum()
     }
 
     fn members(&self, at: usize) -> usize {

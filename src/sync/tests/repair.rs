@@ -1,7 +1,7 @@
 //! Push, relay and repair.
 
 use super::*;
-use crate::sync::message::{Answer, AskId};
+use crate::sync::message::{Answer, AskId, Basis};
 
 #[test]
 fn repair_alone_carries_adds_and_removes() {
@@ -13,30 +13,11 @@ fn repair_alone_carries_adds_and_removes() {
 }
 
 #[test]
-fn a_first_sync_that_is_cut_halfway_and_synced_back_loses_nothing() {
-    let mut bench = Bench::new(2);
-    bench.write(A, &adds(0..3000));
-    bench.write(B, &adds(3000..3010));
-    bench.connect(A, B);
-    while bench.members(B) < 1000 {
-        bench.step(|sent| !(sent.from == B && matches!(sent.message, Message::Answer(_))));
-    }
-    assert!(bench.members(B) < 3000);
-    bench.disconnect(A, B);
-    bench.connect(A, B);
-    bench.run(Duration::from_secs(3), |sent| {
-        !(sent.from == A && matches!(sent.message, Message::Answer(_)))
-    });
-    assert_eq!(bench.members(A), 3010);
-    bench.converge(3010, |_| true);
-}
-
-#[test]
 fn removes_between_two_frames_of_a_transfer_take_no_other_member() {
     let mut bench = Bench::new(2);
     bench.write(A, &adds(0..3000));
     bench.connect(A, B);
-    while bench.members(B) < 300 {
+    while bench.downloaded(B) < 300 {
         bench.step(|_| true);
     }
     bench.write(A, &removes((0..3000).step_by(10)));
@@ -63,7 +44,11 @@ fn a_chain_converges_when_a_batch_in_the_middle_is_dropped() {
     bench.run(3 * STEP, |sent| sent.to != C);
     bench.write(A, &adds(30..31));
     bench.run(2 * STEP, |sent| sent.message.is_push());
-    assert_eq!(bench.members(C), 21, "the last write was relayed");
+    assert_eq!(
+        bench.members(C),
+        20,
+        "the last write waits for the one before"
+    );
     bench.converge(26, |_| true);
 }
 
@@ -176,11 +161,7 @@ fn a_newcomer_downloads_one_copy() {
     (0..4).for_each(|other| bench.connect(4, other));
     bench.begin_wait(4);
     bench.converge(5000, |_| true);
-    let entries = |sent: &Sent| match &sent.message {
-        Message::Answer(answer) if sent.to == 4 => answer.delta.live().len(),
-        _ => 0,
-    };
-    assert_eq!(bench.log.iter().map(entries).sum::<usize>(), 5000);
+    assert_eq!(bench.downloaded(4), 5000);
 }
 
 #[test]
@@ -230,6 +211,7 @@ fn an_answer_that_opens_what_was_not_asked_is_an_error() {
     let answer = |id| {
         Message::Answer(Answer {
             id,
+            basis: Basis::AsAsked,
             again: vec![crate::crdt::Span::ALL],
             rest: Vec::new(),
             delta: Default::default(),

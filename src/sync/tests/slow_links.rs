@@ -19,7 +19,10 @@ fn first_sync(count: usize, step_bytes: usize) -> (usize, usize) {
             buffer.extend((sent.to == B).then(|| (sent.bytes, sent.message.clone())));
             sent.to == A
         });
-        if bench.members(B) > count / 2 {
+        if bench.engines[B]
+            .catch_up()
+            .is_some_and(|it| it.entries > count / 2)
+        {
             most = most.max(buffer.iter().map(|(bytes, _)| bytes).sum());
         }
         credit = if buffer.is_empty() {
@@ -44,7 +47,7 @@ fn a_slow_link_carries_each_entry_once_and_buffers_little() {
     let (slow, buffered) = first_sync(5000, 100);
     assert!(slow < fast * 12 / 10, "{slow} against {fast}");
     assert!(
-        buffered < 8 * 2000,
+        (1..8 * 2000).contains(&buffered),
         "{buffered} is half a full window or more"
     );
 }
@@ -75,7 +78,22 @@ fn a_wait_among_twelve_busy_peers_does_not_add_up_their_lost_messages() {
     (0..100).for_each(|_| step(&mut bench));
     let (wait, began) = (bench.begin_wait(A), bench.elapsed);
     while !bench.wait_is_over(A, wait) {
-        assert!(bench.elapsed < began + Duration::from_secs(6));
+        assert!(bench.elapsed < began + Duration::from_secs(5));
         step(&mut bench);
     }
+    eprintln!(
+        "TOOK {:?} asks {} wants {} pushes {}",
+        bench.elapsed - began,
+        bench
+            .log
+            .iter()
+            .filter(|s| matches!(s.message, Message::Ask(_)))
+            .count(),
+        bench
+            .log
+            .iter()
+            .filter(|s| matches!(s.message, Message::Want(_)))
+            .count(),
+        bench.log.iter().filter(|s| s.message.is_push()).count()
+    );
 }

@@ -3,10 +3,7 @@
 use super::*;
 use crate::{
     crdt::Right,
-    sync::{
-        TreeMessage,
-        message::{Place, PushName},
-    },
+    sync::{TreeMessage, message::Place},
 };
 
 const MEMBERS: usize = 24;
@@ -37,7 +34,7 @@ fn is_of_tree(sent: &Sent) -> bool {
 }
 
 fn is_want(sent: &Sent) -> bool {
-    matches!(sent.message, Message::Tree(TreeMessage::Want(_)))
+    matches!(sent.message, Message::Want(_))
 }
 
 fn is_no_repair(sent: &Sent) -> bool {
@@ -60,7 +57,10 @@ fn each_member_gets_one_copy_when_all_write_at_once_and_a_burst_shares_a_frame()
     bench.write(A, &removes(0..5));
     bench.run(Duration::from_secs(2), is_no_repair);
     assert_all_hold(&bench, 0..MEMBERS, 3 * MEMBERS - 5);
-    assert_eq!(pushes(&bench), (MEMBERS + 1) * (MEMBERS - 1));
+    let with_writes = count(&bench, |sent| {
+        sent.message.delta().is_some_and(|it| !it.is_empty())
+    });
+    assert_eq!(with_writes, (MEMBERS + 1) * (MEMBERS - 1));
     assert_eq!(count(&bench, is_want), 0);
 }
 
@@ -81,16 +81,19 @@ fn a_push_that_the_tree_lost_is_asked_for_and_the_grafts_end() {
 }
 
 #[test]
-fn a_push_goes_on_from_members_that_already_had_its_content() {
+fn the_root_joins_the_heads_of_a_burst_and_the_group_is_then_silent() {
     let mut bench = large_group(None);
-    bench.write(A, &adds(0..1));
-    let state = bench.engines[A].replica().state();
-    for at in 1..MEMBERS {
-        let now = bench.now(at);
-        bench.engines[at].merge(&state, now);
-    }
-    bench.run(Duration::from_secs(2), |_| true);
-    assert_eq!((pushes(&bench), count(&bench, is_want)), (MEMBERS - 1, 0));
+    (0..MEMBERS).for_each(|at| bench.write(at, &adds(at..at + 1)));
+    bench.run(Duration::from_secs(5), |_| true);
+    assert!(
+        bench.engines[..MEMBERS]
+            .iter()
+            .all(|it| it.replica().heads().len() == 1)
+    );
+    assert_eq!(pushes(&bench), (MEMBERS + 1) * (MEMBERS - 1));
+    bench.log.clear();
+    bench.run(Duration::from_secs(40), |_| true);
+    assert_eq!(count(&bench, |sent| sent.message.delta().is_some()), 0);
 }
 
 #[test]
@@ -117,14 +120,14 @@ fn the_tree_forms_again_without_its_root_though_messages_are_lost() {
 }
 
 #[test]
-fn a_guest_is_told_no_name_and_gets_nothing_for_one() {
+fn a_guest_has_no_place_in_the_tree() {
     let mut bench = large_group(Some(Grant::default().with(Right::Read, "open").unwrap()));
     bench.connect(EXTRA, A);
     bench.run(Duration::from_secs(1), |_| true);
     bench.write(A, &adds(0..1));
-    let hidden = PushName::of(&bench.engines[A].replica().state());
+    let hidden = bench.engines[A].replica().heads().clone();
     bench.run(Duration::from_secs(1), |_| true);
-    let have = Message::Tree(TreeMessage::Have(vec![hidden]));
+    let have = Message::Tree(TreeMessage::Have(hidden.clone()));
     assert!(count(&bench, |sent| sent.message == have) > 0);
 
     let as_root = TreeMessage::Place {
@@ -132,8 +135,7 @@ fn a_guest_is_told_no_name_and_gets_nothing_for_one() {
         is_child: false,
         sent_at: 1,
     };
-    let made_up = TreeMessage::Have(vec![PushName(7)]);
-    for lie in [as_root, made_up, TreeMessage::Want(vec![hidden])] {
+    for lie in [as_root, TreeMessage::Have(hidden), TreeMessage::Graft] {
         bench.deliver(EXTRA, A, &Message::Tree(lie)).unwrap();
     }
     bench.run(Duration::from_secs(2), |_| true);
