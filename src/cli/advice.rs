@@ -16,6 +16,7 @@ use crate::{
 const TWO_GROUPS: &str = "if they should sync, two machines each founded a group: run `dotset invite \
     NAME` on the one to keep, and on the other `dotset export` its sets, start again in an empty \
     directory with --join, and `dotset import` them";
+const MAKE_ROOM: &str = "`dotset remove --mine` makes room, and an admin can give another --quota";
 const DROP_A_SET: &str = "`dotset drop` removes a set that was made by mistake";
 
 /// The error of a command, with advice.
@@ -26,11 +27,15 @@ pub fn error(error: &anyhow::Error) -> String {
     }
 }
 
-/// A problem or a notice, with advice.
+/// A problem, a holdback or a notice, with advice.
 pub fn explained(explained: &Explained) -> String {
     let advice = match explained.cause.as_ref().unwrap_or(&explained.code).as_str() {
         "no_address" | "another_device" | "discovery_failed" => {
             Some("`dotset serve --peer HOST:PORT` gives an address")
+        }
+        "over_quota" => Some(MAKE_ROOM),
+        "unseen_entry" => {
+            Some("that ends once the member has synced with a device that has seen it")
         }
         "not_heard" => Some("if it has left for good, `dotset forget` it"),
         "another_group" | "another_group_nearby" => Some(TWO_GROUPS),
@@ -81,9 +86,7 @@ fn for_failure(failure: &Failure) -> Option<&'static str> {
         (_, Some(Cause::NeedsWrite)) => {
             "with the right to add, `remove --mine` and `undo --by NAME --since TIME` retract its own entries"
         }
-        (_, Some(Cause::OverQuota)) => {
-            "`dotset remove --mine` makes room, and an admin can give another --quota"
-        }
+        (_, Some(Cause::OverQuota)) => MAKE_ROOM,
         (_, Some(Cause::NoHistory)) => {
             "`dotset serve` starts one, unless it has --history off; another device may have one"
         }

@@ -53,6 +53,8 @@ enum Command {
     Status(status::Args),
     /// Wait until other devices have all that this one has, and it has all of theirs
     Wait(group::Wait),
+    /// Stop waiting for a first sync, when no device that has the group's sets is left
+    AssumeCaughtUp,
     /// Add members to a set
     Add(write::Add),
     /// Give a key of a map a value
@@ -160,6 +162,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Status(args) => return status::run(dir, args).map(yes_or_no),
         Command::Backup(args) => backup::take(dir, args)?,
         Command::Wait(args) => return group::wait(dir, args).map(yes_or_no),
+        Command::AssumeCaughtUp => group::assume_caught_up(dir)?,
         Command::Add(args) => write::add(dir, args)?,
         Command::Put(args) => maps::put(dir, args)?,
         Command::Get(args) => return maps::get(dir, args).map(yes_or_no),

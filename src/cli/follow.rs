@@ -1,4 +1,4 @@
-//! Following a set across restarts of its peer, for `watch` and `mirror`.
+//! Following sets across restarts of its peer, for `watch` and `mirror`.
 
 use std::{mem, thread, time::Duration};
 
@@ -17,7 +17,6 @@ use crate::{
 };
 
 const RECONNECT: Duration = Duration::from_millis(200);
-const MAX_BATCH: usize = 10_000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,7 +26,7 @@ pub enum MemberChange {
     Removed(JsonMember),
 }
 
-/// What the peer says of the set.
+/// What the peer says of one set.
 pub enum SetUpdate {
     Snapshot(Rows),
     Changes(Vec<MemberChange>),
@@ -76,7 +75,8 @@ pub enum Start {
 
 pub struct Follower {
     dir: Directory,
-    set: SetName,
+    /// At least one.
+    sets: Vec<SetName>,
     start: Start,
     client: Client,
     is_watching: bool,
@@ -84,11 +84,11 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(dir: &Directory, set: &SetName, command: &str, start: Start) -> Result<Self> {
+    pub fn new(dir: &Directory, sets: Vec<SetName>, command: &str, start: Start) -> Result<Self> {
         Ok(Self {
             client: dir.running(command)?,
             dir: dir.clone(),
-            set: set.clone(),
+            sets,
             start,
             is_watching: false,
             port: None,
@@ -100,8 +100,9 @@ impl Follower {
         self.port
     }
 
-    /// The next update, however long the peer is away. The first is a snapshot, and always a whole one.
-    pub fn next(&mut self) -> Result<SetUpdate> {
+    /// The next update of each set, however long the peer is away. Together they hold whole
+    /// batches. The first are snapshots.
+    pub fn next(&mut self) -> Result<Vec<SetUpdate>> {
         loop {
             match self.read() {
                 Err(error) if error.is_temporary() => self.reconnect()?,
@@ -113,12 +114,14 @@ impl Follower {
     fn watch(&mut self) -> Result<(), ClientError> {
         if self.ask_status()?.catching_up && self.start == Start::OnceCaughtUp {
             // A set that cannot be read is refused before the wait, and not after it.
-            self.client.call(request::Contains {
-                set: self.set.to_string(),
-                member: JsonMember::default(),
-            })?;
+            for set in &self.sets {
+                self.client.call(request::Contains {
+                    set: set.to_string(),
+                    member: JsonMember::default(),
+                })?;
+            }
             note(
-                "this device has joined or lost its store, so nothing is written until it has caught up with another; if there is no other, use --at-once",
+                "this device has joined or lost its store, so nothing is written until it has caught up with another that has the group's sets; if there is none, use --at-once, or run `dotset assume-caught-up`",
             );
             while self.ask_status()?.catching_up {
                 thread::sleep(RECONNECT);
@@ -126,9 +129,11 @@ impl Follower {
             note("caught up");
         }
         self.client.send(request::Watch {
-            set: self.set.to_string(),
+            set: self.sets[0].to_string(),
+            with: self.sets[1..].iter().map(SetName::to_string).collect(),
         });
-        (self.set, self.is_watching) = (self.set.with_policy(), true);
+        self.sets = self.sets.iter().map(SetName::with_policy).collect();
+        self.is_watching = true;
         Ok(())
     }
 
@@ -138,11 +143,12 @@ impl Follower {
         Ok(status)
     }
 
-    fn read(&mut self) -> Result<SetUpdate, ClientError> {
+    fn read(&mut self) -> Result<Vec<SetUpdate>, ClientError> {
         if !self.is_watching {
             self.watch()?;
         }
-        let (mut snapshot, mut changes) = (Vec::new(), Vec::new());
+        let (mut snapshots, mut snapshot) = (Vec::new(), Vec::new());
+        let (mut changes, mut index) = (Vec::from_iter(self.sets.iter().map(|_| Vec::new())), 0);
         loop {
             match self.client.next()? {
                 Reply::Members(members) => {
@@ -153,15 +159,22 @@ impl Follower {
                         .into_iter()
                         .map(|pair| (pair.key.0, Some(pair.value.0))),
                 ),
-                Reply::Snapshot(_) => return Ok(SetUpdate::Snapshot(Rows::from_iter(snapshot))),
-                Reply::Added(member) => changes.push(MemberChange::Added(member)),
-                Reply::Put(pair) => changes.push(MemberChange::Put(pair)),
-                Reply::Removed(member) => changes.push(MemberChange::Removed(member)),
+                Reply::Snapshot(_) => {
+                    snapshots.push(SetUpdate::Snapshot(Rows::from_iter(mem::take(
+                        &mut snapshot,
+                    ))));
+                    if snapshots.len() == self.sets.len() {
+                        return Ok(snapshots);
+                    }
+                }
+                Reply::SetIndex(next) if next < changes.len() => index = next,
+                Reply::Added(member) => changes[index].push(MemberChange::Added(member)),
+                Reply::Put(pair) => changes[index].push(MemberChange::Put(pair)),
+                Reply::Removed(member) => changes[index].push(MemberChange::Removed(member)),
+                Reply::BatchEnd {} => {
+                    return Ok(changes.into_iter().map(SetUpdate::Changes).collect());
+                }
                 _ => {}
-            }
-            let pause = !self.client.has_next() || changes.len() >= MAX_BATCH;
-            if pause && snapshot.is_empty() && !changes.is_empty() {
-                return Ok(SetUpdate::Changes(changes));
             }
         }
     }
@@ -188,10 +201,11 @@ impl Follower {
 }
 
 pub fn watch(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
-    let mut follower = Follower::new(dir, &set, "watch", Start::AtOnce)?;
+    let mut follower = Follower::new(dir, vec![set], "watch", Start::AtOnce)?;
     let mut members = Rows::new();
     loop {
-        let changes = follower.next()?.apply(&mut members);
+        let updates = follower.next()?.into_iter();
+        let changes = Vec::from_iter(updates.flat_map(|update| update.apply(&mut members)));
         print(if json {
             as_json(&changes)?
         } else {

@@ -1,4 +1,5 @@
-//! The commands about other devices: `invite`, `revoke`, `forget`, `wait` and `faults`.
+//! The commands about other devices: `invite`, `revoke`, `forget`, `wait`,
+//! `assume-caught-up` and `faults`.
 
 use std::{
     io::{self, IsTerminal},
@@ -12,7 +13,7 @@ use super::{
     directory::Directory,
     output::{note, print_lines, print_verdict},
     progress::Progress,
-    status::troubles,
+    status::{fetching, troubles},
     values,
 };
 use crate::{
@@ -217,7 +218,14 @@ fn note_if_stopped(client: &Client) {
 }
 
 pub fn wait(dir: &Directory, args: Wait) -> Result<bool> {
-    let (mut client, progress) = (dir.running("wait")?, Progress::new("waiting"));
+    let mut client = dir.running("wait")?;
+    // The wait takes up its connection, so the progress needs another.
+    let (dir, mut onlooker) = (dir.clone(), None);
+    let progress = Progress::with_news("waiting", move || {
+        onlooker = onlooker.take().or_else(|| dir.find_running().ok()?);
+        let status = onlooker.as_mut()?.call(request::Status {}).ok()?;
+        status.peers.iter().find_map(fetching)
+    });
     let outcome = client.call(request::Wait {
         peers: args.peers,
         timeout_ms: Some(values::millis(args.timeout)),
@@ -271,6 +279,19 @@ fn explain_timeout(status: &StatusReply, wanted: Option<usize>) {
         note("guests do not count, since they hold only part of the sets");
     }
     troubles(status).into_iter().for_each(note);
+}
+
+pub fn assume_caught_up(dir: &Directory) -> Result<()> {
+    let mut client = dir.running("assume-caught-up")?;
+    let was_waiting = client.call(request::Status {})?.catching_up;
+    client.call(request::AssumeCaughtUp {})?;
+    note(match was_waiting {
+        true => {
+            "what this device holds now counts as the group's sets, and others can catch up with it"
+        }
+        false => "note: this device had caught up already",
+    });
+    Ok(())
 }
 
 pub fn faults(dir: &Directory, FaultsArgs { spec }: FaultsArgs) -> Result<()> {

@@ -127,6 +127,8 @@ const GAUGES: &[Metric<Status, usize>] = &[
     ("notices", "Troubles that belong to no one device.", |status| status.notices.len()),
     ("catching_up", "Whether this device has yet to fetch the group's sets for the first time.",
         |status| status.catching_up.into()),
+    ("unsent", "Whether this device has writes that no other is known to have on disk.",
+        |status| status.unsent.into()),
 ];
 
 #[rustfmt::skip]
@@ -148,7 +150,8 @@ const DEVICE_GAUGES: &[Metric<DeviceStatus, Option<f64>>] = &[
         |device| device.disk_failing.map(f64::from)),
     ("peer_hook_failing", "Whether a mirror or another hook is failing there.",
         |device| device.hook_failing.map(f64::from)),
-    ("peer_in_sync", "Whether its digest equals this peer's.", |device| Some(device.in_sync.into())),
+    ("peer_in_sync", "Whether it differs from this peer at most by writes on their way.",
+        |device| Some(device.in_sync.into())),
     ("peer_out_of_sync_seconds", "How long it has been connected and not in sync.",
         |device| device.connected.then(|| device.out_of_sync_for.unwrap_or_default().as_secs_f64())),
     ("peer_round_trip_seconds", "The connection's round-trip time.",

@@ -20,6 +20,14 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(doing: &'static str) -> Self {
+        Self::with_news(doing, || None)
+    }
+
+    /// It shows what `news` says in place of `doing`. That is called only on a terminal.
+    pub fn with_news(
+        doing: &'static str,
+        mut news: impl FnMut() -> Option<String> + Send + 'static,
+    ) -> Self {
         let bar = ProgressBar::hidden()
             .with_message(doing)
             .with_style(style("{spinner} {msg} {elapsed}"));
@@ -32,6 +40,7 @@ impl Progress {
                 if goes_on(QUIET_START) {
                     bar.set_draw_target(ProgressDrawTarget::stderr());
                     while goes_on(TICK) {
+                        bar.set_message(news().unwrap_or_else(|| doing.into()));
                         bar.tick();
                     }
                 }

@@ -1,6 +1,11 @@
 //! `serve`: a peer, its socket and its metrics, until a signal.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
@@ -13,13 +18,16 @@ use super::{
     directory::{Directory, Holder},
     metrics,
     output::print_lines,
+    progress::Progress,
     setup::Membership,
+    status::fetching,
     values,
 };
 use crate::{
     faults::FaultSpec,
     history::Retention,
     peer::{Builder, Peer},
+    socket::StatusReply,
 };
 
 #[derive(clap::Args)]
@@ -116,9 +124,29 @@ async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
         () = peer.stopped() => {}
+        () = show_catch_ups(peer), if io::stderr().is_terminal() => {}
     }
     tracing::info!("stopping");
     Ok(())
+}
+
+/// Shows the progress of each large catch-up, until the peer stops.
+async fn show_catch_ups(peer: &Peer) {
+    let (mut statuses, mut shown) = (peer.watch_status(), None);
+    while let Some(status) = statuses.next().await {
+        if status.peers.iter().all(|it| it.fetched_entries.is_none()) {
+            shown = None;
+        } else if shown.is_none() {
+            let peer = peer.clone();
+            let news = move || {
+                StatusReply::from(peer.status())
+                    .peers
+                    .iter()
+                    .find_map(fetching)
+            };
+            shown = Some(Progress::with_news("catching up", news));
+        }
+    }
 }
 
 impl Args {

@@ -60,9 +60,7 @@ pub fn troubles(status: &StatusReply) -> Vec<String> {
             .map(|error| format!("the disk is failing, and writes are refused: {error}")),
     );
     if status.catching_up && !status.peers.is_empty() {
-        troubles.push(
-            "this device has not yet caught up with another, so its sets may lack members".into(),
-        );
+        troubles.push(not_caught_up(status));
     }
     if status.taken_back > 0 {
         troubles.push(format!(
@@ -90,6 +88,31 @@ pub fn troubles(status: &StatusReply) -> Vec<String> {
     troubles
 }
 
+fn not_caught_up(status: &StatusReply) -> String {
+    let trouble = "this device has not yet caught up with another, so its sets may lack members";
+    // To be in sync with a member that had caught up would have ended the wait.
+    let mut neighbours = status
+        .peers
+        .iter()
+        .filter(|device| device.connected)
+        .peekable();
+    match neighbours.peek().is_some() && neighbours.all(|device| device.in_sync) {
+        true => format!(
+            "{trouble}; no neighbour is known to have the group's sets either: start a device that has them or, if none is left, run `dotset assume-caught-up` on a member"
+        ),
+        false => trouble.into(),
+    }
+}
+
+/// How far a large catch-up has come.
+pub fn fetching(device: &DeviceReply) -> Option<String> {
+    let entries = count(device.fetched_entries? as u64, "entry");
+    Some(format!(
+        "catching up with {}: {entries} so far",
+        device.name
+    ))
+}
+
 fn own_lines(status: &StatusReply) -> Vec<String> {
     let role = match &status.grant {
         Some(grant) => format!(" (guest: {grant})"),
@@ -109,6 +132,19 @@ fn own_lines(status: &StatusReply) -> Vec<String> {
         ],
         ["version".into(), status.version.clone()],
     ];
+    if status.unsent {
+        rows.push([
+            "unsent".into(),
+            "writes that no other device is known to have".into(),
+        ]);
+    }
+    let fetching = status.peers.iter().find_map(fetching);
+    rows.extend(fetching.map(|it| {
+        [
+            "progress".into(),
+            format!("{it}, which show once all have come"),
+        ]
+    }));
     if let Some(listen) = &status.listen {
         let traffic = format!(
             "{} sent, {} received",
@@ -227,7 +263,8 @@ fn device_troubles(device: &DeviceReply) -> impl Iterator<Item = String> {
             count(device.refused, "write")
         )
     });
-    [problem, disk, hook, blocked, clock, refused]
+    let holdback = device.holdback.as_ref().map(advice::explained);
+    [problem, holdback, disk, hook, blocked, clock, refused]
         .into_iter()
         .flatten()
         .map(|trouble| format!("{}: {trouble}", device.name))

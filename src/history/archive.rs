@@ -100,11 +100,7 @@ impl Archive {
 
     /// The commit that `cut` belongs to has ended. A later one that is saved covers a failed one.
     pub fn handle_commit(&mut self, cut: Cut, is_saved: bool) {
-        let is_retry = self
-            .unsaved
-            .last()
-            .is_some_and(|last| last.after.state == cut.after.state);
-        if !is_retry {
+        if !cut.is_empty() {
             self.unsaved.push(cut);
         }
         if is_saved {

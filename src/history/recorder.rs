@@ -1,13 +1,13 @@
 //! The part of the history that runs under the peer's lock. It only collects.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::block::{Arrival, Block, Checkpoint, Record};
 use crate::{
-    crdt::{ClaimKind, Dot, Entry, Moves, Replica, Timestamp},
-    sync::Origin,
+    crdt::{ClaimKind, Dot, Entry, Replica, Timestamp},
+    sync::{Changes, Origin},
 };
 
 /// The most that may wait for the disk. Past it the history gets a gap, and writes go on.
@@ -33,6 +33,15 @@ pub(crate) struct Cut {
     _room: Option<OwnedSemaphorePermit>,
 }
 
+impl Cut {
+    /// Whether the commit left the replica's state as it was, as a retry or a change to the ledger does.
+    pub(super) fn is_empty(&self) -> bool {
+        let is_empty =
+            |block: &Block| block.before.state == block.after.state && block.records.is_empty();
+        self.block.as_ref().is_some_and(is_empty)
+    }
+}
+
 impl Recorder {
     pub(super) fn new(start: Checkpoint) -> Self {
         Self {
@@ -44,37 +53,58 @@ impl Recorder {
         }
     }
 
-    /// Notes a batch that `replica` has just taken.
+    /// Takes the moves out of `changes`, which `replica` has just made, and notes them.
     pub fn record(
         &mut self,
-        origin: &Origin,
-        moves: Moves,
+        changes: &mut Changes,
         replica: &Replica,
         at: Timestamp,
         is_catching_up: bool,
     ) {
-        let Some(records) = &mut self.records else {
-            return;
-        };
-        let arrival = match origin {
+        let (moves, removers) = (
+            mem::take(&mut changes.moves),
+            mem::take(&mut changes.removers),
+        );
+        let arrival = match &changes.origin {
             Origin::Local => self.local.clone(),
             Origin::Device(name) => Arrival::Device(name.clone()),
             Origin::Via(name) if is_catching_up => Arrival::FirstSync(name.clone()),
             Origin::Via(name) => Arrival::Via(name.clone()),
             Origin::Expiry => Arrival::Expiry,
         };
-        let mut removed = moves.retired;
-        let replaced = removed
-            .extract_if(.., |(dot, entry)| is_replaced(*dot, entry, replica))
-            .collect();
-        let record = Record {
-            at,
-            arrival,
-            inserted: moves.inserted,
-            removed,
-            replaced,
+        let mut retired = moves.retired;
+        let mut by_remover = BTreeMap::<_, Vec<_>>::new();
+        if matches!(arrival, Arrival::Via(_)) && !removers.is_empty() {
+            for (dot, entry) in mem::take(&mut retired) {
+                match removers.iter().find(|(_, dots)| dots.contains(dot)) {
+                    Some((name, _)) => by_remover.entry(name).or_default().push((dot, entry)),
+                    None => retired.push((dot, entry)),
+                }
+            }
+        }
+        let record = |arrival, inserted, mut removed: Vec<(Dot, Entry)>| {
+            let replaced = removed
+                .extract_if(.., |(dot, entry)| is_replaced(*dot, entry, replica))
+                .collect();
+            Record {
+                at,
+                arrival,
+                inserted,
+                removed,
+                replaced,
+            }
         };
+        self.keep(record(arrival, moves.inserted, retired));
+        for (name, retired) in by_remover {
+            self.keep(record(Arrival::Device(name.clone()), Vec::new(), retired));
+        }
+    }
 
+    fn keep(&mut self, record: Record) {
+        let is_empty = record.entries().next().is_none();
+        let Some(records) = self.records.as_mut().filter(|_| !is_empty) else {
+            return;
+        };
         let size = u32::try_from(record.size()).unwrap_or(u32::MAX);
         let Ok(permit) = self.room.clone().try_acquire_many_owned(size) else {
             (self.records, self.taken) = (None, None);
@@ -118,7 +148,7 @@ impl Recorder {
 
 /// Whether a live entry has taken the place of one that was just retired: another put of its key,
 /// a mark of the opposite kind, or a repeat that lasts as long. Only the replica can tell, since
-/// repair may bring the two in different batches.
+/// that entry may have come in an earlier batch.
 fn is_replaced(dot: Dot, entry: &Entry, replica: &Replica) -> bool {
     let Some(old) = entry.claim() else {
         return false;

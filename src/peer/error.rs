@@ -7,6 +7,7 @@ use crate::{
     device::{DeviceName, InvalidDeviceName},
     net::Problem,
     store::{self, backup::BackupError},
+    sync::Holdback,
     trust::{self, GroupId},
 };
 
@@ -104,13 +105,15 @@ pub enum Error {
     #[error("this device keeps no history")]
     NoHistory,
     /// A wait ran out of time. Sync goes on.
-    #[error("timed out with {}", describe_wait(synced, behind))]
+    #[error("timed out with {}", describe_wait(synced, behind, *holdback))]
     #[non_exhaustive]
     TimedOut {
         /// The devices that had caught up.
         synced: Vec<DeviceName>,
         /// The connected devices that had not.
         behind: Vec<DeviceName>,
+        /// On a guest, why one of those has not taken its writes, if one has said.
+        holdback: Option<Holdback>,
     },
     /// The peer was started without a network, so it cannot wait or connect.
     #[error("this peer is offline, so it syncs with no device")]
@@ -132,7 +135,21 @@ pub enum Error {
     ShutDown,
 }
 
-fn describe_wait(synced: &[DeviceName], behind: &[DeviceName]) -> String {
+pub(crate) fn describe_holdback(holdback: Holdback) -> &'static str {
+    match holdback {
+        Holdback::OverQuota => "this guest's writes are held back, since they would pass its quota",
+        Holdback::OverLimit => {
+            "this guest's writes are held back, since they would pass a limit on guests"
+        }
+        Holdback::UnseenEntry => "this guest removed an entry that the member has not seen yet",
+    }
+}
+
+fn describe_wait(
+    synced: &[DeviceName],
+    behind: &[DeviceName],
+    holdback: Option<Holdback>,
+) -> String {
     let list = |names: &[DeviceName]| {
         names
             .iter()
@@ -140,10 +157,14 @@ fn describe_wait(synced: &[DeviceName], behind: &[DeviceName]) -> String {
             .collect::<Vec<_>>()
             .join(", ")
     };
-    match (synced, behind) {
+    let progress = match (synced, behind) {
         ([], []) => "no device connected".into(),
         (_, []) => format!("{} in sync, and no other device connected", list(synced)),
         ([], _) => format!("{} behind", list(behind)),
         _ => format!("{} behind, and {} in sync", list(behind), list(synced)),
+    };
+    match holdback {
+        Some(holdback) => format!("{progress}: {}", describe_holdback(holdback)),
+        None => progress,
     }
 }

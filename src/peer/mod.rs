@@ -68,6 +68,8 @@ pub(crate) use data::{codec::to_json, subscription::Update};
 pub(crate) use driver::{disk::Save, host::Host};
 pub(crate) use driver::{host::blocking, tasks::VERSION};
 pub use error::Error;
+#[cfg(unix)]
+pub(crate) use error::describe_holdback;
 pub use group::status::{DeviceStatus, FailingHook, Status, StatusWatch};
 pub use handle::{IdentityChange, Peer};
 pub use start::{backup::Backup, builder::Builder};

@@ -8,7 +8,7 @@ use super::{
     failure::{Code, Failure},
     lines::PART_BYTES,
     reply::{BackedUp, Done, FaultsInForce, Greeting, Invited, Reply, Synced},
-    request::{Backup, Faults, Forget, Hello, Hook, Invite, Revoke, Status, Wait},
+    request::{AssumeCaughtUp, Backup, Faults, Forget, Hello, Hook, Invite, Revoke, Status, Wait},
     session::{Outcome, Session},
 };
 use crate::{faults::FaultSpec, peer::VERSION, trust::InviteOptions};
@@ -47,6 +47,11 @@ impl Session<'_> {
         };
         let disk_error = self.peer.status().disk_error;
         Ok(Synced { synced, disk_error })
+    }
+
+    pub fn assume_caught_up(&mut self, _: AssumeCaughtUp) -> Outcome<AssumeCaughtUp> {
+        self.block_on(self.peer.assume_caught_up())?;
+        Ok(Done {})
     }
 
     pub fn faults(&mut self, Faults { spec }: Faults) -> Outcome<Faults> {

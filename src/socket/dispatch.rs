@@ -69,6 +69,7 @@ impl Session<'_> {
             Request::Hook(request) => self.call(request, Self::hook),
             Request::Backup(request) => self.call(request, Self::backup),
             Request::Wait(request) => self.call(request, Self::wait),
+            Request::AssumeCaughtUp(request) => self.call(request, Self::assume_caught_up),
             Request::Faults(request) => self.call(request, Self::faults),
             Request::Invite(request) => self.call(request, Self::invite),
             Request::Revoke(request) => self.call(request, Self::revoke),

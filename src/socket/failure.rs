@@ -8,6 +8,7 @@ use crate::{
     crdt::{InvalidSetId, Right, WriteError},
     device::DeviceName,
     peer::Error,
+    sync::Holdback,
     trust::Error as NetError,
 };
 
@@ -45,6 +46,18 @@ pub enum Cause {
     NeedsWrite,
     BeyondGrant,
     OverQuota,
+    OverLimit,
+    UnseenEntry,
+}
+
+impl From<Holdback> for Cause {
+    fn from(holdback: Holdback) -> Self {
+        match holdback {
+            Holdback::OverQuota => Self::OverQuota,
+            Holdback::OverLimit => Self::OverLimit,
+            Holdback::UnseenEntry => Self::UnseenEntry,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,6 +103,7 @@ impl From<Error> for Failure {
             Error::Offline => Some(Cause::Offline),
             Error::NoHistory => Some(Cause::NoHistory),
             Error::Revoked => Some(Cause::Revoked),
+            Error::TimedOut { holdback, .. } => holdback.map(Cause::from),
             Error::Refused(WriteError::Forbidden {
                 needs: Right::Write,
                 ref set,
@@ -100,7 +114,7 @@ impl From<Error> for Failure {
             _ => None,
         };
         let (code, wait) = match error {
-            Error::TimedOut { synced, behind } => (
+            Error::TimedOut { synced, behind, .. } => (
                 Code::TimedOut,
                 Some(Box::new(WaitDetails { synced, behind })),
             ),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{
     budget::MEMBER_OVERHEAD,
-    failure::Failure,
+    failure::{Code, Failure},
     json::{JsonMember, JsonPair, Record},
     reply::{self, Count, Entry, Inspection, Mark, Presence, Reply, Values, WarningCode},
     request::{Contains, Entries, Export, Get, Inspect, List, Sets, Watch},
@@ -17,6 +17,8 @@ use crate::{
     peer::{Error, Update},
     sync::Changes,
 };
+
+const MAX_WATCHED_WITH: usize = 255;
 
 impl Session<'_> {
     pub fn contains(&mut self, Contains { set, member }: Contains) -> Outcome<Contains> {
@@ -106,36 +108,43 @@ impl Session<'_> {
         Ok(Count { count })
     }
 
-    pub fn watch(&mut self, Watch { set }: Watch) -> Outcome<Watch> {
-        let set = self.set(&set)?;
-        let (snapshot, mut updates) = self.peer.subscribe(Some(&set));
-        let mut update = Update::Snapshot(snapshot);
+    pub fn watch(&mut self, Watch { set, with }: Watch) -> Outcome<Watch> {
+        if with.len() > MAX_WATCHED_WITH {
+            let message = format!("a watch takes at most {MAX_WATCHED_WITH} further sets");
+            return Err(Failure::new(Code::TooLarge, message));
+        }
+        let spellings = [&set].into_iter().chain(&with);
+        let sets = spellings
+            .map(|set| self.set(set))
+            .collect::<Result<Vec<_>, _>>()?;
+        // A client that falls too far behind starts again.
         loop {
-            match update {
-                Update::Snapshot(snapshot) => {
-                    let count = self.queue_snapshot(&set, snapshot, &[])?;
-                    self.lines.queue(Reply::Snapshot(Count { count }))?;
+            let (snapshots, mut updates) = self.peer.subscribe_to_each(&sets);
+            for (index, (set, snapshot)) in sets.iter().zip(snapshots).enumerate() {
+                if sets.len() > 1 {
+                    self.lines.queue(Reply::SetIndex(index))?;
                 }
-                Update::Batch(batch) => self.queue_changes(&batch)?,
+                let count = self.queue_snapshot(set, snapshot, &[])?;
+                self.lines.queue(Reply::Snapshot(Count { count }))?;
             }
-            update = self.next_of(&mut updates)?.ok_or(Error::ShutDown)?;
+            while let Update::Batch(batch) = self.next_of(&mut updates)?.ok_or(Error::ShutDown)? {
+                self.queue_batch(&sets, &batch)?;
+            }
         }
     }
 
-    fn queue_changes(&mut self, batch: &Changes) -> Result<(), Failure> {
-        for change in &batch.members {
-            let member = JsonMember(change.member.clone());
-            self.lines.queue(match change.kind {
-                ChangeKind::Added => Reply::Added(member),
-                ChangeKind::Removed => Reply::Removed(member),
-            })?;
+    fn queue_batch(&mut self, sets: &[SetId], batch: &Changes) -> Result<(), Failure> {
+        let mut has_changes = false;
+        for (index, set) in sets.iter().enumerate() {
+            let mut changes = changes_to(set, batch).peekable();
+            has_changes |= changes.peek().is_some();
+            if sets.len() > 1 && changes.peek().is_some() {
+                self.lines.queue(Reply::SetIndex(index))?;
+            }
+            changes.try_for_each(|change| self.lines.queue(change))?;
         }
-        for change in &batch.keys {
-            let key = change.key.clone();
-            self.lines.queue(match change.value.clone() {
-                Some(value) => Reply::Put((key, value).into()),
-                None => Reply::Removed(JsonMember(key)),
-            })?;
+        if has_changes {
+            self.lines.queue(Reply::BatchEnd {})?;
         }
         Ok(())
     }
@@ -178,6 +187,25 @@ impl Session<'_> {
                 .queue_all(Reply::Members, members.map(JsonMember))?)
         }
     }
+}
+
+fn changes_to(set: &SetId, batch: &Changes) -> impl Iterator<Item = Reply> {
+    let members = batch
+        .members
+        .iter()
+        .filter(move |change| change.set == *set);
+    let members = members.map(|change| match change.kind {
+        ChangeKind::Added => Reply::Added(JsonMember(change.member.clone())),
+        ChangeKind::Removed => Reply::Removed(JsonMember(change.member.clone())),
+    });
+    let keys = batch
+        .keys
+        .iter()
+        .filter(move |change| change.map.as_ref() == set);
+    members.chain(keys.map(|change| match change.value.clone() {
+        Some(value) => Reply::Put((change.key.clone(), value).into()),
+        None => Reply::Removed(JsonMember(change.key.clone())),
+    }))
 }
 
 fn entry(live: Attributed) -> Option<Entry> {

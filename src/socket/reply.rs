@@ -36,6 +36,10 @@ pub enum Reply {
     Added(JsonMember),
     Put(JsonPair),
     Removed(JsonMember),
+    /// The changes since the last such line or snapshot are whole batches.
+    BatchEnd {},
+    /// In a watch of several sets, the position of the one that the next lines are about.
+    SetIndex(usize),
     Change(Box<Change>),
     Gap(Gap),
     /// The next part of the file, in base64.

@@ -98,7 +98,7 @@ requests! {
     Inspect { set: String, member: JsonMember } -> reply::Inspection;
     List { set: String, prefix: Option<JsonMember> } -> reply::Count;
     Entries { set: String, by: Option<String>, prefix: Option<JsonMember> } -> reply::Count;
-    Watch { set: String } -> reply::Done;
+    Watch { set: String, #[serde(default)] with: Vec<String> } -> reply::Done;
     Sets {} -> reply::Count;
     Export { sets: Option<Vec<String>> } -> reply::Count;
 
@@ -121,6 +121,7 @@ requests! {
     Hook { failure: Option<String> } -> reply::Done;
     Backup {} -> reply::BackedUp;
     Wait { peers: Option<usize>, timeout_ms: Option<u64> } -> reply::Synced;
+    AssumeCaughtUp {} -> reply::Done;
     Faults { spec: String } -> reply::FaultsInForce;
     Invite {
         name: String,

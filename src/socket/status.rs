@@ -8,11 +8,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::failure::Cause;
 use crate::{
     crdt::{Role, Timestamp},
     device::{DeviceName, Grant},
     faults::{FaultCounts, FaultSpec},
-    peer::{DeviceStatus, Status},
+    peer::{DeviceStatus, Status, describe_holdback},
+    sync::Holdback,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +37,7 @@ pub struct StatusReply {
     pub stale_pushes: u64,
     pub overdue: bool,
     pub catching_up: bool,
+    pub unsent: bool,
     pub fault_spec: FaultSpec,
     pub faults: FaultCounts,
     pub disk_error: Option<String>,
@@ -51,6 +54,8 @@ pub struct DeviceReply {
     pub backing_off: bool,
     pub connected: bool,
     pub in_sync: bool,
+    pub fetched_entries: Option<usize>,
+    pub holdback: Option<Explained>,
     pub out_of_sync_ms: Option<u64>,
     pub address: Option<SocketAddr>,
     pub round_trip_us: Option<u64>,
@@ -65,7 +70,7 @@ pub struct DeviceReply {
     pub clock_ahead_ms: Option<i64>,
 }
 
-/// A device's problem, or a notice.
+/// A device's problem or holdback, or a notice.
 #[derive(Serialize, Deserialize)]
 pub struct Explained {
     pub code: String,
@@ -82,6 +87,19 @@ impl Explained {
             code: fields["kind"].as_str().unwrap_or_default().into(),
             message: problem_or_notice.to_string(),
             cause: fields["problem"]["kind"].as_str().map(String::from),
+        }
+    }
+}
+
+impl From<Holdback> for Explained {
+    fn from(holdback: Holdback) -> Self {
+        Self {
+            code: json!(Cause::from(holdback))
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+            message: describe_holdback(holdback).into(),
+            cause: None,
         }
     }
 }
@@ -120,6 +138,7 @@ impl From<Status> for StatusReply {
             stale_pushes: status.stale_pushes,
             overdue: status.overdue,
             catching_up: status.catching_up,
+            unsent: status.unsent,
             fault_spec: status.fault_spec,
             faults: status.faults,
             disk_error: status.disk_error,
@@ -142,6 +161,8 @@ impl From<DeviceStatus> for DeviceReply {
             backing_off: device.backing_off,
             connected: device.connected,
             in_sync: device.in_sync,
+            fetched_entries: device.fetched_entries,
+            holdback: device.holdback.map(Explained::from),
             out_of_sync_ms: device.out_of_sync_for.map(|time| time.as_millis() as u64),
             address: device.address,
             round_trip_us: device.round_trip.map(|time| time.as_micros() as u64),

@@ -5,6 +5,8 @@
 mod accounts;
 mod authors;
 mod backup;
+mod batches;
+mod catching_up;
 mod certificates;
 mod demo;
 mod directory;
@@ -14,6 +16,7 @@ mod follow;
 mod group;
 mod guests;
 mod history;
+mod holdbacks;
 mod keys;
 mod lists;
 mod maps;

@@ -73,6 +73,27 @@ fn the_documented_conversation_holds() {
 }
 
 #[test]
+fn a_watch_marks_where_a_batch_ends_and_which_set_each_line_is_about() {
+    let (device, _peer) = running();
+    let mut client = Client::connect(&device);
+    client.send(r#"{"op":"watch","set":"a","with":["b"]}"#);
+    let mut expect = |lines: &[&str]| {
+        lines
+            .iter()
+            .for_each(|line| assert_eq!(client.line(), *line))
+    };
+    let empty = r#"{"snapshot":{"count":0}}"#;
+    expect(&[r#"{"set_index":0}"#, empty, r#"{"set_index":1}"#, empty]);
+    device.ok(&["add", "unwatched", "x"]);
+    device.ok(&["add", "b", "y"]);
+    expect(&[
+        r#"{"set_index":1}"#,
+        r#"{"added":"y"}"#,
+        r#"{"batch_end":{}}"#,
+    ]);
+}
+
+#[test]
 fn only_the_owner_has_any_right_to_the_socket_whatever_the_umask() {
     let device = Device::blank();
     let mut lax = Command::new("sh");

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Changes that come within this time of the first share one run of the command.
-const BATCH_TIME: Duration = Duration::from_millis(50);
+const GATHER_TIME: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const QUEUED_UPDATES: usize = 64;
@@ -37,7 +37,7 @@ pub struct Args {
     set: SetName,
     /// The file to keep equal to the set
     file: PathBuf,
-    /// Run this with sh at the start and after each batch of changes, until it succeeds
+    /// Run this with sh at the start and after changes, until it succeeds
     ///
     /// It finds the file's path in $DOTSET_FILE and the set's name in $DOTSET_SET.
     #[arg(long, value_name = "COMMAND")]
@@ -65,10 +65,9 @@ pub struct Args {
     at_once: bool,
 }
 
-/// News of one of [`Mirror::sets`].
+/// News of each of [`Mirror::sets`].
 struct Followed {
-    index: usize,
-    update: SetUpdate,
+    updates: Vec<SetUpdate>,
     port: Option<u16>,
 }
 
@@ -98,20 +97,20 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         remarks: Vec::new(),
         retry: None,
     };
-    for (index, set) in [&args.set].into_iter().chain(&args.except).enumerate() {
-        let (mut follower, sender) = (Follower::new(dir, set, "mirror", start)?, sender.clone());
-        let mut next = move || {
-            let update = follower.next()?;
-            Ok(Followed {
-                index,
-                update,
-                port: follower.port(),
-            })
-        };
-        mirror.apply(next()?);
-        thread::spawn(move || while sender.send(next()).is_ok() {});
-    }
-    drop(sender);
+    let sets = [&args.set]
+        .into_iter()
+        .chain(&args.except)
+        .cloned()
+        .collect();
+    let mut follower = Follower::new(dir, sets, "mirror", start)?;
+    let mut next = move || {
+        Ok(Followed {
+            updates: follower.next()?,
+            port: follower.port(),
+        })
+    };
+    mirror.apply(next()?);
+    thread::spawn(move || while sender.send(next()).is_ok() {});
     mirror.warn_of_empty_sets();
     // A file that cannot be written even once is probably a wrong path, so it is not retried.
     mirror.write_file()?;
@@ -140,16 +139,13 @@ struct Mirror<'a> {
 
 impl Mirror<'_> {
     /// Returns whether the file may have changed.
-    fn apply(
-        &mut self,
-        Followed {
-            index,
-            update,
-            port,
-        }: Followed,
-    ) -> bool {
-        let has_moved = std::mem::replace(&mut self.port, port) != port;
-        !update.apply(&mut self.sets[index]).is_empty() || has_moved && self.layout.uses_port()
+    fn apply(&mut self, Followed { updates, port }: Followed) -> bool {
+        let mut has_changed =
+            std::mem::replace(&mut self.port, port) != port && self.layout.uses_port();
+        for (update, rows) in updates.into_iter().zip(&mut self.sets) {
+            has_changed |= !update.apply(rows).is_empty();
+        }
+        has_changed
     }
 
     fn warn_of_empty_sets(&self) {
@@ -180,7 +176,7 @@ impl Mirror<'_> {
         }
     }
 
-    /// Takes in updates until a batch of changes is complete, or it is time to write again anyway.
+    /// Takes in updates until shortly after the first change, or until it is time to write again anyway.
     fn wait_until_due(&mut self, updates: &Receiver<Result<Followed>>) -> Result<()> {
         let pause = self.retry.into_iter().chain(self.args.every).min();
         let mut due = pause.and_then(|pause| Instant::now().checked_add(pause));
@@ -197,7 +193,7 @@ impl Mirror<'_> {
                 return Ok(());
             }
             if has_changed {
-                due = due.into_iter().chain([Instant::now() + BATCH_TIME]).min();
+                due = due.into_iter().chain([Instant::now() + GATHER_TIME]).min();
             }
         }
     }

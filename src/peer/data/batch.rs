@@ -14,9 +14,9 @@ use crate::{
 
 /// Writes to any of a peer's sets and maps, made together by [`commit`](Self::commit).
 ///
-/// If one is refused, none is made. Up to 10,000 writes and 8 MiB share one commit, so a crash keeps all of
-/// them or none; a larger batch goes in parts of that size, and lets other work in between. A batch
-/// is no transaction across the group: another peer may see part of it before the rest.
+/// If one is refused, none is made. Every device shows a batch whole or not at all, also after a
+/// crash, and never before what this peer had seen when it was made. A batch holds up to 10,000
+/// writes and 8 MiB: more are made as a series of batches, in order, with other work in between.
 #[derive(Debug)]
 #[must_use = "a batch does nothing until `commit`"]
 pub struct Batch {

@@ -30,7 +30,8 @@ impl Peer {
     }
 
     /// Merges a delta that came by some other way than the network, however old it is, and
-    /// returns once the result is on disk. It is one batch, so reads wait for a large one.
+    /// returns once the result is on disk. It is one batch of this device's, so every device shows
+    /// it whole, and reads wait for a large one.
     pub async fn merge(&self, delta: &Delta) -> Result<Merged, Error> {
         self.check_member()?;
         let merged = self.change(|engine, now| engine.merge(delta, now)).await?;
@@ -41,6 +42,7 @@ impl Peer {
     ///
     /// That removes them on every device, so be sure that the clock is right. A peer does it by
     /// itself once a neighbour's clock agrees with its own, so only a lone device needs this.
+    /// It works in steps, each of which is a batch of this device's.
     pub async fn sweep(&self) -> Result<usize, Error> {
         self.check_member()?;
         let mut total = 0;

@@ -10,7 +10,7 @@ use std::{
 use futures_util::Stream;
 
 use crate::{
-    crdt::{SetId, Snapshot},
+    crdt::{Replica, SetId, Snapshot},
     peer::{Peer, driver::queues::QueueId},
     sync::Changes,
 };
@@ -32,9 +32,29 @@ pub(crate) enum Update {
 impl Peer {
     /// One set or map, or all of them, and a subscription to the changes that follow.
     pub(crate) fn subscribe(&self, filter: Option<&SetId>) -> (Snapshot, Subscription) {
+        self.subscribe_after(filter, |replica| replica.reported_snapshot(filter))
+    }
+
+    /// Each of `sets` at one moment, and a subscription. For several sets that has the changes to
+    /// all, so that a batch which wrote to more than one stays together.
+    #[cfg(unix)]
+    pub(crate) fn subscribe_to_each(&self, sets: &[SetId]) -> (Vec<Snapshot>, Subscription) {
+        self.subscribe_after(sets.first().filter(|_| sets.len() == 1), |replica| {
+            let snapshots = sets.iter().map(|set| replica.reported_snapshot(Some(set)));
+            snapshots.collect()
+        })
+    }
+
+    fn subscribe_after<T>(
+        &self,
+        filter: Option<&SetId>,
+        read: impl FnOnce(&Replica) -> T,
+    ) -> (T, Subscription) {
         let (snapshot, id) = self.shared.with(|core, _| {
-            let snapshot = core.engine.replica().reported_snapshot(filter);
-            (snapshot, core.queues.open(filter.cloned()))
+            (
+                read(core.engine.replica()),
+                core.queues.open(filter.cloned()),
+            )
         });
         let subscription = Subscription {
             peer: self.clone(),

@@ -212,7 +212,7 @@ pub enum FeedItem {
     /// Everything, at one moment: replace whatever you hold. It comes first, and again in place of
     /// the batches that a slow reader has fallen too far behind on.
     Snapshot(Contents),
-    /// What one batch changed, in all sets and maps, and where it came from.
+    /// What one or more whole batches changed, in all sets and maps, and where it came from.
     Batch(Arc<Changes>),
 }
 
@@ -239,8 +239,8 @@ pub struct Feed {
 impl Peer {
     /// All sets and maps as they are now, and then each batch of changes to them as one item.
     ///
-    /// A batch of up to 2,500 writes is one item here. It is one at a neighbour too if it fits a
-    /// frame of 64 KB and arrives as a push. What repair brings comes in parts of any size.
+    /// An item never holds part of a batch, whichever device made that. It may hold several, as
+    /// when this peer catches up.
     pub fn changes(&self) -> Feed {
         let (snapshot, subscription) = self.subscribe(None);
         Feed {

@@ -10,7 +10,7 @@ use crate::{
 /// The most writes in one batch, which every device shows whole. More are made as several.
 const CHUNK: usize = 10_000;
 const CHUNK_BYTES: usize = 8 << 20;
-/// How many chunks a large batch may be ahead of the disk.
+/// How many batches a large write may be ahead of the disk.
 const CHUNKS_AHEAD: usize = 8;
 
 impl Peer {
@@ -134,7 +134,8 @@ impl Replacement {
         self
     }
 
-    /// Makes the writes, and returns once they are on disk.
+    /// Makes the writes, and returns once they are on disk. The adds come first, so if the writes
+    /// need several [batches](crate::Batch), no member goes before every new one is there.
     pub async fn commit(self) -> Result<Replaced, Error> {
         self.peer.write(self.writes).await.map(|()| self.replaced)
     }

@@ -232,16 +232,9 @@ impl Core {
         while let Some(event) = self.engine.poll_event() {
             match event {
                 Event::Changed(mut changes) => {
-                    let moves = std::mem::take(&mut changes.moves);
-                    if let Some(recorder) = self.recorder.as_mut().filter(|_| !moves.is_empty()) {
+                    if let Some(recorder) = &mut self.recorder {
                         let replica = self.engine.replica();
-                        recorder.record(
-                            &changes.origin,
-                            moves,
-                            replica,
-                            now.wall,
-                            self.is_catching_up,
-                        );
+                        recorder.record(&mut changes, replica, now.wall, self.is_catching_up);
                     }
                     self.queues.publish(changes);
                 }

@@ -24,7 +24,7 @@ use crate::{
         Peer,
         driver::{core::Core, tasks::VERSION},
     },
-    sync::{CLOCK_TOLERANCE, MAX_NEIGHBOURS},
+    sync::{CLOCK_TOLERANCE, Holdback, MAX_NEIGHBOURS},
     trust::{Access, GroupId},
 };
 
@@ -70,9 +70,13 @@ pub struct Status {
     pub stale_pushes: u64,
     /// Whether it keeps expired entries for want of a second clock: see [`Peer::sweep`].
     pub overdue: bool,
-    /// Whether it has joined, or lost its store, and has not since had all that a neighbour held.
-    /// Its sets may then look empty though they are not.
+    /// Whether it has joined, or lost its store, and has not since had all that a neighbour held
+    /// which had itself caught up. Its sets may then look empty though they are not. For a group
+    /// that has no such device, see [`Peer::assume_caught_up`].
     pub catching_up: bool,
+    /// Whether it has writes that no other device is known to have on disk. It outlives a restart.
+    #[serde(default)]
+    pub unsent: bool,
     /// The faults in force.
     pub fault_spec: FaultSpec,
     /// What faults have done since the start.
@@ -101,8 +105,14 @@ pub struct DeviceStatus {
     pub backing_off: bool,
     /// Whether it is a neighbour now.
     pub connected: bool,
-    /// Whether it is connected, and its latest digest equals this peer's.
+    /// Whether it is connected, and differs from this peer at most by writes that are on their way.
+    /// To know that it has a write, [wait](Peer::wait_for).
     pub in_sync: bool,
+    /// While a large catch-up from it is under way, how many entries have come. None of them
+    /// shows until all have.
+    pub fetched_entries: Option<usize>,
+    /// If this device is a guest: why that member has not taken all its writes.
+    pub holdback: Option<Holdback>,
     /// For how long it has been connected and not in sync.
     pub out_of_sync_for: Option<Duration>,
     /// When it was last in sync, by this device's clock; `None` if not since this peer started.
@@ -186,6 +196,7 @@ impl Peer {
             conflicts: core.engine.counts().conflicts,
             stale_pushes: core.engine.counts().stale_pushes,
             catching_up: core.is_catching_up,
+            unsent: core.engine.has_unsent(),
             overdue: identity.grant().is_none()
                 && core.engine.has_overdue()
                 && !core.engine.has_second_clock(),
@@ -236,6 +247,7 @@ impl DeviceStatus {
             && (!self.problem.iter().all(is_excused)
                 || self.blocked
                 || self.backing_off
+                || self.holdback.is_some()
                 || self.differing_clock.is_some()
                 || [self.disk_failing, self.hook_failing].contains(&Some(true)))
     }
@@ -263,6 +275,10 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
         backing_off: refusals.is_some_and(|refusals| refusals.backing_off),
         connected: link.is_some(),
         in_sync: link.is_some_and(|link| link.in_sync),
+        fetched_entries: (core.engine.catch_up())
+            .filter(|catch_up| catch_up.from == device.name)
+            .map(|catch_up| catch_up.entries),
+        holdback: link.and_then(|link| link.holdback),
         out_of_sync_for: link
             .filter(|link| !link.in_sync)
             .and_then(|link| link.apart_for),
@@ -278,8 +294,7 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
     }
 }
 
-/// Status has many sources, and a busy link goes in and out of sync with every write. Looking at
-/// a fixed pace covers them all, and spares a display the flicker.
+/// Status has many sources. Looking at a fixed pace covers them all.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// A peer's status as it changes, from [`Peer::watch_status`]. It is a `Stream`.
@@ -316,12 +331,14 @@ fn looks_the_same(a: &Status, b: &Status) -> bool {
             device.last_in_sync.is_some(),
             device.blocked,
             device.via.is_some(),
+            device.fetched_entries.is_some(),
             device.differing_clock.is_some(),
         ];
         (
             device.name.clone(),
             device.address,
             device.problem.clone(),
+            device.holdback,
             flags,
             (
                 device.version.clone(),
@@ -330,7 +347,7 @@ fn looks_the_same(a: &Status, b: &Status) -> bool {
             ),
         )
     };
-    (a.overdue, a.catching_up) == (b.overdue, b.catching_up)
+    (a.overdue, a.catching_up, a.unsent) == (b.overdue, b.catching_up, b.unsent)
         && (&a.fault_spec, &a.disk_error, &a.notices) == (&b.fault_spec, &b.disk_error, &b.notices)
         && a.peers.iter().map(device).eq(b.peers.iter().map(device))
 }

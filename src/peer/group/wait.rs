@@ -30,6 +30,17 @@ impl Peer {
         self.wait(Some(devices), timeout).await
     }
 
+    /// Ends [`Status::catching_up`](crate::Status::catching_up) without a neighbour's help, by taking
+    /// what this device holds to be the group's sets. Other devices can then catch up with it.
+    ///
+    /// It is for a group in which no device has caught up, as when every store was lost. It removes
+    /// nothing, but whatever waits for the first sync then acts on the sets as they are here.
+    pub async fn assume_caught_up(&self) -> Result<(), Error> {
+        self.running()?;
+        self.shared.with(|core, _| core.engine.note_caught_up());
+        self.saved().await
+    }
+
     async fn wait(
         &self,
         needed: Option<usize>,
@@ -64,7 +75,15 @@ impl Peer {
             Ok(over) => over.ok(),
             Err(_) => match wait.cancel() {
                 Some(WaitProgress { synced, behind }) => {
-                    return Err(Error::TimedOut { synced, behind });
+                    let holdback = self.shared.with(|core, _| {
+                        let mut links = behind.iter().filter_map(|it| core.engine.link_status(it));
+                        links.find_map(|link| link.holdback)
+                    });
+                    return Err(Error::TimedOut {
+                        synced,
+                        behind,
+                        holdback,
+                    });
                 }
                 None => news.try_recv().ok(),
             },
