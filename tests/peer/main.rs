@@ -3,12 +3,16 @@
 
 mod authors;
 mod batches;
+#[path = "../support/board.rs"]
+mod board;
 mod embedding;
 mod feed;
 mod history;
+mod interrupted;
 mod large_group;
 mod lifecycle;
 mod maps;
+mod order;
 mod streams;
 mod syncing;
 mod threads;

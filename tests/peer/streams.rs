@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::{DEADLINE, numbered, on_loopback, until};
 
-async fn founder() -> Peer {
+pub async fn founder() -> Peer {
     Peer::builder()
         .name("a")
         .streams_only()
@@ -18,7 +18,7 @@ async fn founder() -> Peer {
         .unwrap()
 }
 
-async fn invited(admin: &Peer, name: &str) -> Peer {
+pub async fn invited(admin: &Peer, name: &str) -> Peer {
     let invite = admin.invite(name).await.unwrap();
     Peer::builder()
         .join(invite)
@@ -29,7 +29,7 @@ async fn invited(admin: &Peer, name: &str) -> Peer {
 }
 
 /// What each end comes to. The pipe is smaller than a datagram.
-async fn link(from: &Peer, to: &Peer) -> [Result<StreamLink, Error>; 2] {
+pub async fn link(from: &Peer, to: &Peer) -> [Result<StreamLink, Error>; 2] {
     let (near, far) = duplex(1000);
     tokio::join!(from.connect_over(near), to.accept_over(far)).into()
 }

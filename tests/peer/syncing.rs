@@ -125,7 +125,9 @@ async fn an_entry_of_an_unknown_kind_passes_through_a_peer_and_its_disk_unchange
         .await
         .unwrap();
     last.wait_for(1, DEADLINE).await.unwrap();
-    assert_eq!(last.state().to_bytes(), unknown);
+    let sent = Delta::from_bytes(&unknown).unwrap();
+    assert!(last.state().live().eq(sent.live()));
+    assert_eq!(last.digest(), first.digest());
     assert!(last.bytes("s").unwrap().is_empty());
 }
 

@@ -2,11 +2,14 @@
 
 #![cfg(feature = "cli")]
 
+#[path = "../support/board.rs"]
+mod board;
 mod damage;
 mod full_disk;
 mod history;
 mod kills;
 mod limits;
+mod order;
 mod soak;
 #[path = "../support/mod.rs"]
 mod support;
