@@ -1,6 +1,6 @@
 //! Counts heap bytes. It is a binary of its own so that counting slows nothing that is timed.
 
-use std::alloc::System;
+use std::{alloc::System, path::PathBuf};
 
 use anyhow::Result;
 use cap::Cap;
@@ -8,11 +8,13 @@ use clap::Parser;
 use dotset::crdt::{Replica, Writer};
 use dotset_compare::{
     churn::{BATCH, LIVE, Load, Writes},
+    guest_heaps,
     members::Members,
     sets::{SET_NAME, Set, Subject},
     views::{Host, Layout, READABLE_SET},
     with_set,
 };
+use tokio::runtime::Runtime;
 
 #[global_allocator]
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
@@ -26,13 +28,30 @@ enum Measure {
     Churn { cycles: usize, load: Load },
     /// Bytes of a view of the few members that guests may read, and of a view of all the rest.
     Views { count: usize, layout: Layout },
+    /// Invites for guests, and then the bytes of a whole member for each line of input.
+    Member { count: usize, guests: usize },
+    /// The bytes of a whole guest, and of its store, after each of so many overwrites.
+    Guest {
+        dir: PathBuf,
+        invite: String,
+        counts: Vec<usize>,
+    },
 }
 
 fn main() -> Result<()> {
+    let heap = || HEAP.allocated();
     match Measure::parse() {
         Measure::Members(subject) => with_set!(subject, per_member(subject)),
         Measure::Churn { cycles, load } => churn(cycles, load),
         Measure::Views { count, layout } => views(count, layout),
+        Measure::Member { count, guests } => {
+            Runtime::new()?.block_on(guest_heaps::member(count, guests, heap))
+        }
+        Measure::Guest {
+            dir,
+            invite,
+            counts,
+        } => Runtime::new()?.block_on(guest_heaps::guest(&dir, &invite, &counts, heap)),
     }
 }
 

@@ -3,6 +3,7 @@
 mod bare_quinn;
 pub mod chart;
 pub mod churn;
+pub mod guest_heaps;
 #[cfg(feature = "alternatives")]
 mod iroh_nodes;
 pub mod machine;

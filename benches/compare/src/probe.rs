@@ -2,7 +2,7 @@
 
 use std::{
     hint::black_box,
-    io::{BufRead, BufReader, Lines},
+    io::{BufRead, BufReader, Lines, Write},
     path::PathBuf,
     process::{Child, ChildStdout, Command, Stdio},
     str::FromStr,
@@ -244,6 +244,12 @@ impl Running {
             .next()
             .context("a child process ended without its figure")??
             .parse()?)
+    }
+
+    /// Sends it an empty line, and returns the figure that it prints in answer.
+    pub fn ask(&mut self) -> Result<f64> {
+        writeln!(self.child.stdin.as_mut().expect("it is piped"))?;
+        self.read()
     }
 
     /// Its last figure, once it has ended well.

@@ -75,17 +75,14 @@ impl Host {
         Ok(())
     }
 
-    /// Has a guest call that may read `set`, under a grant that no other has. It leaves once its
-    /// view is ready, and the view stays, since no time passes.
+    /// Has a guest call that may read `set`, under a grant that no other has. It leaves at once,
+    /// and its view stays, since no time passes.
     pub fn add_view(&mut self, set: &str) -> Result<()> {
         self.guests += 1;
         let name = format!("guest-{}", self.guests);
         let grant = (Grant::default().with(Right::Read, set)?).with(Right::Read, &name)?;
         let guest = Guest::new(name.parse()?, [self.guests; 32], grant);
         let link = self.engine.open_guest_link(guest, self.now);
-        while self.engine.poll_timeout().is_zero() {
-            self.engine.handle_timeout(self.now);
-        }
         ensure!(self.engine.has_frame(&link), "the guest is not served");
         self.engine.close_link(&link, self.now);
         Ok(())

@@ -22,7 +22,7 @@ use crate::{
 const KBIT_RATES: [usize; 4] = [32, 128, 512, 1000];
 /// Longer than the 30 s by which clocks may differ, so that a queue could pass for a wrong clock.
 const SECONDS_ON_A_SLOW_LINK: usize = 45;
-const DEMO_FAULTS: &str = "drop=0.3,duplicate=0.2,delay=0ms..200ms";
+pub const DEMO_FAULTS: &str = "drop=0.3,duplicate=0.2,delay=0ms..200ms";
 /// An injected duplicate would count as a download that the newcomer never asked for.
 const DEMO_FAULTS_BUT_DUPLICATES: &str = "drop=0.3,delay=0ms..200ms";
 

@@ -6,12 +6,13 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use dotset::{Event, Grant, Peer, Right, Watch, crdt::Write};
+use dotset::{Event, Grant, Invite, Peer, Right, Watch, crdt::Write};
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
-use super::{Bench, least_of};
+use super::{Bench, least_of, memory::LEVELS_OFF};
 use crate::{
+    guest_heaps::OVERWRITTEN,
     machine,
     members::Members,
     peers::{self, Device, PATIENCE, percentile, until},
@@ -170,6 +171,67 @@ pub async fn guest_probe(count: usize, dir: &Path, invite: &str) -> Result<f64> 
     println!("{}", guest.status().bytes_received);
     guest.shutdown().await?;
     machine::peak_resident()
+}
+
+pub fn grants(bench: &Bench) -> Result<Vec<Row>> {
+    const GUESTS: usize = 16;
+    let members = Members::new(bench.size(200_000));
+    let arguments = [members.count(), GUESTS].map(|number| number.to_string());
+    let mut member = Running::start("heap", &["member", &arguments[0], &arguments[1]])?;
+    let invites = (0..GUESTS).map(|_| member.read::<Invite>());
+    let (mut guests, mut heaps) = (Vec::new(), Vec::<f64>::new());
+    for invite in invites.collect::<Result<Vec<_>>>()? {
+        guests.push(bench.runtime.block_on(async {
+            let guest = Device::start(None, |builder| builder.join(invite)).await?;
+            guest.peer.wait_for(1, PATIENCE).await?;
+            peers::check(&guest.peer, members.iter())?;
+            anyhow::Ok(guest)
+        })?);
+        heaps.push(member.ask()?);
+    }
+    bench.runtime.block_on(peers::stop(guests))?;
+    member.finish()?;
+    let count = short(members.count());
+    let work =
+        format!("a member's heap, with {GUESTS} guests of distinct grants that read {count}");
+    let row = Row::new(
+        work,
+        Target::AtMostTimes(1.2),
+        Unit::Bytes,
+        heaps[GUESTS - 1],
+    );
+    Ok(vec![row.against(Figure::new("one guest", heaps[0]))])
+}
+
+pub fn overwrites(bench: &Bench) -> Result<Vec<Row>> {
+    let (runtime, dir) = (&bench.runtime, peers::scratch()?);
+    let [few, many] = [3_000, 30_000].map(|count| bench.size(count));
+    let member = runtime.block_on(Device::found(&Members::new(0)))?;
+    let grant = Grant::default().with(Right::Write, OVERWRITTEN)?;
+    let invite = runtime.block_on(member.peer.invite_guest("guest", grant))?;
+    let (path, invite) = (dir.path().to_string_lossy(), invite.to_string());
+    let arguments = ["guest", &path, &invite, &few.to_string(), &many.to_string()];
+    let mut guest = Running::start("heap", &arguments)?;
+    let (heap, store) = (guest.read()?, guest.read()?);
+    let (later_heap, later_store) = (guest.read()?, guest.figure()?);
+    let last = member.peer.string_map(OVERWRITTEN)?.get_all("key");
+    ensure!(
+        last == [format!("{:024}", many - 1)],
+        "the member has {last:?}"
+    );
+    runtime.block_on(peers::stop([member]))?;
+    let row = |what, earlier, later| {
+        let work = format!(
+            "a guest's {what} after {} overwrites of one key",
+            short(many)
+        );
+        Row::new(work, LEVELS_OFF, Unit::Bytes, later)
+            .against(Figure::new(format!("after {}", short(few)), earlier))
+    };
+    Ok(vec![
+        row("heap", heap, later_heap),
+        row("store file", store, later_store),
+    ])
 }
 
 pub fn views(bench: &Bench) -> Result<Vec<Row>> {

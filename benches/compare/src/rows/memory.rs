@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Steady growth would make the second half's peak twice the first's.
-const LEVELS_OFF: Target = Target::AtMostTimes(1.1);
+pub const LEVELS_OFF: Target = Target::AtMostTimes(1.1);
 
 pub fn heap(bench: &Bench, shape: Shape) -> Result<Vec<Row>> {
     let subject = Subject::new(shape, bench.size(1_000_000));

@@ -8,6 +8,7 @@ mod latency;
 mod memory;
 mod network;
 mod stalls;
+mod storm;
 mod traffic;
 mod writes;
 
@@ -58,12 +59,16 @@ pub enum Topic {
     Guests,
     GuestDownload,
     Views,
+    Grants,
+    GuestOverwrites,
     SlowLink,
     Departed,
     BusyGroup,
+    Storm,
     Entries,
     OneShots,
     Stalls,
+    CatchUp,
     Clear,
     IdleWait,
     Socket,
@@ -101,12 +106,16 @@ impl Topic {
             Self::Guests => bench.runtime.block_on(guests::many(bench)),
             Self::GuestDownload => guests::download(bench),
             Self::Views => guests::views(bench),
+            Self::Grants => guests::grants(bench),
+            Self::GuestOverwrites => guests::overwrites(bench),
             Self::SlowLink => adverse::slow_link(bench),
             Self::Departed => bench.runtime.block_on(adverse::departed(bench)),
             Self::BusyGroup => bench.runtime.block_on(adverse::busy_group(bench)),
+            Self::Storm => bench.runtime.block_on(storm::storm(bench)),
             Self::Entries => growth::entries(bench),
             Self::OneShots => growth::one_shots(bench),
             Self::Stalls => stalls::stalls(bench),
+            Self::CatchUp => stalls::catch_up(bench),
             Self::Clear => bench.runtime.block_on(growth::clear(bench)),
             Self::IdleWait => growth::idle_wait(bench),
             Self::Socket => growth::socket(bench),

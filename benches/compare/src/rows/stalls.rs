@@ -38,6 +38,38 @@ pub fn stalls(bench: &Bench) -> Result<Vec<Row>> {
     Ok(rows.collect())
 }
 
+pub fn catch_up(bench: &Bench) -> Result<Vec<Row>> {
+    let members = Members::new(bench.size(1_000_000));
+    let added = Members::seeded(1, members.count() / 20);
+    let [longest] = least_of(|| Ok([bench.runtime.block_on(returning(&members, &added))?]))?;
+    let (changes, count) = (short(2 * added.count()), short(members.count()));
+    let work = format!("longest read during a catch-up of {changes} changes into {count}");
+    Ok(vec![Row::new(
+        work,
+        Target::AtMost(0.1),
+        Unit::Seconds,
+        longest,
+    )])
+}
+
+/// At a device that has missed `added`, and as many scattered removes.
+async fn returning(members: &Members, added: &Members) -> Result<f64> {
+    let pair = peers::mesh(2, members).await?;
+    let (source, returning) = (&pair[0].peer, &pair[1].peer);
+    source.set_faults("block=all".parse()?);
+    let set = source.strings(SET_NAME)?;
+    set.add_all(added.iter()).await?;
+    set.remove_all(members.iter().step_by(20)).await?;
+    let reader = Reader::start(returning)?;
+    source.set_faults("off".parse()?);
+    source.wait_for(1, PATIENCE).await?;
+    let longest = reader.longest()?;
+    let kept = members.iter().enumerate().filter(|(at, _)| at % 20 != 0);
+    peers::check(returning, kept.map(|(_, it)| it).chain(added.iter()))?;
+    peers::stop(pair).await?;
+    Ok(longest)
+}
+
 async fn longest_reads(members: &Members) -> Result<[f64; 5]> {
     let device = Device::found(members).await?;
     let set = device.peer.strings(SET_NAME)?;
