@@ -50,7 +50,13 @@ fn forger(member: &Engine, nonce: u8) -> Replica {
     forger
 }
 
-/// A push or an Answer with one write of any kind, and then pairs of a place and a byte to change.
+/// The start of an Answer to the Ask `number` that opens a pass and ends it. Its delta follows.
+fn answer(number: u8) -> Vec<u8> {
+    let (new_snapshot, no_heads, covers_staged) = ([0; 18], [0; 2], [1]);
+    [&[3, number, 0][..], &new_snapshot, &no_heads, &covers_staged, &[0; 4]].concat()
+}
+
+/// An offer or an Answer with one write of any kind, and then pairs of a place and a byte to change.
 fn forged(forger: &mut Replica, recipe: &[u8]) -> Option<Vec<u8>> {
     let (&[route, set, kind, number], edits) = recipe.split_first_chunk()?;
     let set: SetId = SETS[usize::from(set) % SETS.len()].parse().unwrap();
@@ -65,8 +71,9 @@ fn forged(forger: &mut Replica, recipe: &[u8]) -> Option<Vec<u8>> {
             Write::retire(entry.set(), dot)
         }
     };
-    let start: &[u8] = if route < 128 { &[1] } else { &[3, route % 16, 0, 0, 0] };
-    let mut frame = [start, &forger.write(&write).ok()?.0.to_bytes()].concat();
+    let offer = || vec![10, route % 16, route % 16 + 1, 0];
+    let start = if route < 128 { offer() } else { answer(route % 16) };
+    let mut frame = [start, forger.write(&write).ok()?.0.to_bytes()].concat();
     for &[place, byte] in edits.as_chunks().0 {
         let place = usize::from(place) % frame.len();
         frame[place] = byte;
@@ -86,7 +93,9 @@ fn protected(member: &Replica) -> (Vec<(Dot, Entry)>, Vec<Run>) {
         }
         _ => true,
     });
-    let seen = member.seen().filter(|run| !is_guests(run.writer));
+    // The member names each batch that it takes.
+    let is_own_names = |run: &Run| run.writer == member.writer() && run.start >= 1 << 63;
+    let seen = member.seen().filter(|run| !is_guests(run.writer) && !is_own_names(run));
     (entries.collect(), seen.collect())
 }
 
@@ -101,12 +110,10 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, &[u8])>| {
     let before = protected(member.replica());
     let guest = Guest::new("fuzzer".parse().unwrap(), KEY_ID, grant.unwrap());
     let link = member.open_guest_link(guest, at(0));
-    // The guest's view is made in slices, and its link is closed until the last.
-    while !member.has_frame(&link) {
-        member.handle_timeout(at(0));
-    }
-    let push = [&[1], &first.to_bytes()[..]].concat();
-    member.handle_frame(&link, &push, at(0)).unwrap();
+    // A member takes no offer before its first pass from the guest has ended.
+    let mut frames = std::iter::from_fn(|| member.poll_frame(&link, at(0)));
+    let ask = frames.find(|frame| frame[0] == 2).unwrap();
+    member.handle_frame(&link, &[answer(ask[1]), first.to_bytes()].concat(), at(0)).unwrap();
     assert!(member.replica().contains(&"bans".parse().unwrap(), "first"));
 
     let mut millis = 0;

@@ -3,7 +3,9 @@
 use super::*;
 use crate::{crdt::Span, sync::Message};
 
-const LAST_COUNTER: u64 = u64::MAX - 1;
+/// The counters from here on are the names of batches.
+const FIRST_NAME: u64 = 1 << 63;
+const LAST_COUNTER: u64 = FIRST_NAME - 1;
 
 fn push_entry(writer: u64, counter: u64, member: &[u8]) -> Vec<u8> {
     let (sets, body) = (vec![("set", 0u8)], [&[0], member].concat());
@@ -18,16 +20,16 @@ fn push_removal(dots: impl Serialize) -> Vec<u8> {
 fn bad_frames() -> Vec<(&'static str, Vec<u8>, &'static str)> {
     let counter = |counter: u64| (1u8, counter);
     let ask = |spans: Vec<(u64, u64)>| {
-        let item = |(start, end)| (counter(start), counter(end), [0u8; 16], NONE);
+        let item = |(start, end)| (counter(start), counter(end), Some([0u8; 16]), NONE);
         let items: Vec<_> = spans.into_iter().map(item).collect();
-        frame((ASK, (1u8, 0u8), NONE, items))
+        frame((ASK, (1u8, 0u8), PRESENT, items))
     };
     let many_spans = (0..257).map(|start| (start, start + 1)).collect();
     let (malformed, past) = ("cut short or malformed", "past the maximum");
     vec![
         ("empty", vec![], malformed),
         ("garbage", vec![0xff; u16::MAX.into()], malformed),
-        ("unknown-kind", vec![8], malformed),
+        ("unknown-kind", vec![12], malformed),
         ("cut", push_entry(1, 1, b"x")[..12].into(), malformed),
         ("boastful", frame((PUSH, u64::MAX)), malformed),
         ("trailing", vec![5, 0, 0], "stray bytes"),
@@ -38,7 +40,19 @@ fn bad_frames() -> Vec<(&'static str, Vec<u8>, &'static str)> {
         ("overlapping", ask(vec![(1, 9), (3, 12)]), "overlap"),
         ("last-dot", push_entry(1, u64::MAX, b"x"), past),
         ("long-run", push_removal(run(1, 0, u64::MAX)), past),
-        ("wrapping", push_removal(run(1, LAST_COUNTER, 5)), past),
+        ("wrapping", push_removal(run(1, u64::MAX - 1, 5)), past),
+        ("live-name", push_entry(1, FIRST_NAME, b"x"), "name"),
+        ("bare-name", push_removal(run(1, LAST_COUNTER, 1)), "name"),
+        (
+            "last-name",
+            frame((9u8, vec![([1u8; 8], u64::MAX)])),
+            malformed,
+        ),
+        (
+            "wrong-part",
+            frame((11u8, [0u8; 8], 0u8, 1u8, vec![5u8, 0])),
+            "do not fit",
+        ),
     ]
 }
 
@@ -77,7 +91,8 @@ async fn an_answer_about_spans_that_were_not_asked_is_misbehaviour() {
     };
     assert_eq!(ask.items[0].span, Span::ALL);
     let all = vec![(0u8, 3u8)];
-    let all_twice = frame((3u8, ask.id, &all, &all, [NONE; 3]));
+    let opening = (0u8, 0u8, [1u8; 16], NONE, NONE, true, 0u8, NONE);
+    let all_twice = frame((3u8, ask.id, opening, &all, &all, [NONE; 3]));
     mock.sender.send(&[all_twice]).await.unwrap();
     group.assert_accused("mock", &mock, "asked").await;
     group.assert_syncs("after").await;
@@ -92,6 +107,8 @@ async fn the_greatest_counters_and_ranges_are_merged_stored_and_repaired() {
     set.add("kept").await.unwrap();
 
     let first_writer = writer();
+    let most = Some(u64::MAX);
+    let standing = (NONE, u64::MAX, most, true, most, NONE);
     let frames = [
         push_entry(first_writer, LAST_COUNTER, b"own"),
         push_entry(u64::MAX, LAST_COUNTER, b"last"),
@@ -99,7 +116,7 @@ async fn the_greatest_counters_and_ranges_are_merged_stored_and_repaired() {
         push_removal(run(0, 0, LAST_COUNTER)),
         push_removal(run(1, 0, LAST_COUNTER)),
         ask_for_all(u64::MAX, run(first_writer, 0, LAST_COUNTER)),
-        frame((0u8, [0xffu8; 16], u64::MAX, [Some(u64::MAX); 3])),
+        frame((DIGEST, [0xffu8; 16], u64::MAX, false, most, Some(standing))),
         push_entry(2, 0, b"zero"),
     ];
     mock.sender.send(&frames).await.unwrap();

@@ -92,10 +92,12 @@ async fn until(claim: &str, mut holds: impl FnMut() -> bool) {
 // Frames are spelt by hand from `docs/protocol.md`, since the real types cannot hold bad ones.
 
 const DIGEST: u8 = 0;
-/// The kind of a push, and the word that its sender made the writes.
-const PUSH: [u8; 2] = [1, 0];
+/// The kind of a push, the word that its sender made the writes, and an order with no batch in it.
+const PUSH: [u8; 4] = [1, 0, 0, 0];
 const ASK: u8 = 2;
 const NONE: u8 = 0;
+/// An Ask reads the present state, and tells of no heads.
+const PRESENT: [u8; 3] = [0; 3];
 
 fn frame(fields: impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(&fields).unwrap()
@@ -109,11 +111,12 @@ fn run(writer: u64, start: u64, length_less_one: u64) -> impl Serialize {
 /// An Ask for all dots, by one who has seen `seen` and removed none.
 fn ask_for_all(number: u64, seen: impl Serialize) -> Vec<u8> {
     let (same, last) = (0u8, 3u8);
-    let item = ((same, last), [1u8; 16], Some((seen, NONE)));
-    frame((ASK, (number, 0u8), NONE, vec![item]))
+    let item = ((same, last), Some([1u8; 16]), Some((seen, NONE)));
+    frame((ASK, (number, 0u8), PRESENT, vec![item]))
 }
 
 /// A digest that claims more than anyone has, and so starts a pass.
 fn boastful_digest() -> Vec<u8> {
-    frame((DIGEST, [1u8; 16], u64::MAX, [NONE; 3]))
+    let standing = (vec![([9u8; 8], 0u8)], 0u8, [NONE; 4]);
+    frame((DIGEST, [1u8; 16], u64::MAX, false, NONE, Some(standing)))
 }
