@@ -13,7 +13,7 @@ use super::{
     link::{Ending, FrameStream},
     tls,
 };
-use crate::trust::Identity;
+use crate::trust::{EarlierKey, Identity};
 
 pub(crate) const LOOPBACK: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -35,6 +35,13 @@ impl MockMember {
     }
 
     pub(super) async fn greet(connection: quinn::Connection) -> Result<Self, Closed> {
+        Self::greet_showing(connection, Vec::new()).await
+    }
+
+    pub(super) async fn greet_showing(
+        connection: quinn::Connection,
+        keys: Vec<EarlierKey>,
+    ) -> Result<Self, Closed> {
         let control = LinkControl::new(connection);
         let ((sender, receiver), mut control_stream) = control.open_streams().await?;
         let hello = Hello {
@@ -42,7 +49,11 @@ impl MockMember {
             serial: 0,
             addresses: Vec::new(),
         };
-        let greeting = [ControlMessage::Hello(hello), ControlMessage::Ready];
+        let keys = keys.into_iter().map(ControlMessage::EarlierKey);
+        let greeting = [ControlMessage::Hello(hello)]
+            .into_iter()
+            .chain(keys)
+            .chain([ControlMessage::Ready]);
         control_stream.0.send_control(greeting).await?;
         while control_stream.1.recv_control().await? != ControlMessage::Ready {}
         Ok(Self {

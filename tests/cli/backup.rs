@@ -143,7 +143,7 @@ fn a_device_that_had_not_caught_up_has_not_after_a_restore() {
 }
 
 #[test]
-fn the_first_format_still_restores_and_is_still_written() {
+fn the_first_format_still_restores_and_the_second_has_its_fields() {
     let device = restored(&Device::blank().file("golden", GOLDEN));
     let export = device.ok(&["export"]);
     assert_eq!(
@@ -158,9 +158,10 @@ fn the_first_format_still_restores_and_is_still_written() {
     assert_eq!(status["peers"][0]["problem"]["code"], "revoked");
     let again = fs::read(back_up(&device)).unwrap();
     let (mut expected, written) = (parts(GOLDEN), parts(&again));
-    // The identity and the roster have versions of their own.
-    (expected.0, expected.1) = (written.0, written.1);
-    assert!(again == sealed(1, &postcard::to_stdvec(&expected).unwrap()));
+    // The identity, the roster and the state have versions of their own.
+    (expected.0, expected.1, expected.4) = (written.0, written.1, written.4);
+    assert_eq!(restored(&back_up(&device)).ok(&["export"]), export);
+    assert!(again == sealed(2, &postcard::to_stdvec(&expected).unwrap()));
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn a_file_that_is_cut_damaged_or_something_else_is_refused_with_the_cause() {
     }
     refusal(&[GOLDEN, b"\r\n"].concat()).fails_with("longer than");
     refusal(b"{\"set\":\"an export\"}\n").fails_with("does not start as a dotset backup");
-    refusal(&sealed(2, body(GOLDEN))).fails_with("later release");
+    refusal(&sealed(3, body(GOLDEN))).fails_with("later release");
     refusal(&sealed(1, b"\x01x\0\0\0\0")).fails_with("keys cannot be read");
 }
 

@@ -109,6 +109,7 @@ fn a_grant_is_kept_by_any_admin_and_changes_only_by_replacing_the_key() {
     assert_eq!(entry(&second, "g").unwrap()["role"], "member");
 
     // And back, which must leave it nothing of what it may no longer read.
+    guest.ok(&["wait"]);
     guests_peer.stop();
     first.ok(&["add", "dns", "x"]);
     let narrowed = invite_guest(&first, "g", &["--replace", "--read", "dns"]);
@@ -129,7 +130,7 @@ fn a_member_refuses_a_guests_store() {
 }
 
 #[test]
-fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
+fn both_sides_say_when_writes_beyond_the_quota_are_held_back() {
     let admin = Device::found("admin");
     let admins_peer = admin.serve(&["--metrics", "127.0.0.1:0"]);
     let invite = invite_guest(&admin, "g", &["--add", "bans", "--quota", "2"]);
@@ -145,8 +146,8 @@ fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
     firsts_peer.stop();
     let _seconds_peer = copies[1].serve(&[]);
     eventually("both say so", || {
-        copies[1].ok(&["status"]).contains("refused 2 entries")
-            && admin.ok(&["status"]).contains("g: refused 2 writes")
+        copies[1].ok(&["status"]).contains("would pass its quota")
+            && admin.ok(&["status"]).contains("g: refused")
     });
     assert_eq!(admin.list("bans"), ["a", "b"]);
     eventually("the log names it", || {
@@ -158,9 +159,17 @@ fn both_sides_say_when_entries_beyond_the_quota_are_taken_back() {
     let page = ureq::get(format!("http://{}/metrics", admins_peer.metrics_address()));
     let page = page.config().proxy(None).build().call().unwrap();
     let page = page.into_body().read_to_string().unwrap();
-    let is_count =
-        |line: &str| line.contains("peer_refused_writes") && line.ends_with(r#"{peer="g"} 2.0"#);
+    let is_count = |line: &str| {
+        line.contains("peer_refused_writes")
+            && line.contains(r#"{peer="g"}"#)
+            && !line.ends_with(" 0.0")
+    };
     assert!(page.lines().any(is_count), "{page}");
+
+    // Nothing was dropped, so room is all that they need.
+    assert_eq!(copies[1].list("bans"), ["a", "b", "c", "d"]);
+    copies[1].ok(&["remove", "bans", "a", "b", "--mine"]);
+    eventually("they are taken", || admin.list("bans") == ["c", "d"]);
 }
 
 #[test]
@@ -226,32 +235,32 @@ fn a_guest_undoes_its_own_changes_and_nothing_of_an_undo_that_takes_in_others() 
 }
 
 #[test]
-fn a_new_grant_keeps_the_unsent_writes_that_it_allows_and_counts_the_rest() {
+fn the_store_of_a_guest_that_overwrites_one_key_stops_growing() {
     let admin = Device::found("admin");
     let _admins_peer = admin.serve(&[]);
-    admin.ok(&["add", "bans", "lifted"]);
-    let wide = ["--write", "bans", "--add", "dns"];
-    let guest = admin.invite_with("g", &wide);
-    let guests_peer = guest.serve(&[]);
-    guest.ok(&["wait"]);
-    guests_peer.stop();
-    guest.ok(&["remove", "bans", "lifted"]);
-    guest.ok(&["add", "bans", "a", "b", "c", "--note", "why"]);
-    guest.ok(&["add", "dns", "forbidden"]);
-
-    let narrow = ["--replace", "--write", "bans", "--quota", "2"];
-    let joined = guest.run(&["init", "--join", invite_guest(&admin, "g", &narrow).trim()]);
-    assert!(joined.stderr.contains("will be lost count=1"), "{joined:?}");
-    let guests_peer = guest.serve(&[]);
-    guest.ok(&["wait"]);
-    let rows = admin.json(&["list", "bans", "--long"]);
-    let rows = rows.as_array().unwrap().iter();
-    let rows: Vec<_> = rows
-        .map(|row| json!([row["member"], row["by"], row["note"]]))
-        .collect();
-    assert_eq!(rows, [json!(["a", "g", "why"]), json!(["b", "g", "why"])]);
-    assert!(admin.list("dns").is_empty() && !guest.dir.join("unsent").exists());
-    assert!(guests_peer.process.terminate().stderr.contains("lost=2"));
+    let guest = admin.invite_with("g", &["--write", "bans"]);
+    let size_after_more_puts = || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let peer = dotset::Peer::builder().dir(&guest.dir).offline();
+            let peer = peer.start().await.unwrap();
+            let map = peer.string_map("bans").unwrap();
+            for number in 0..1000 {
+                map.put("k", &number.to_string()).await.unwrap();
+            }
+            peer.shutdown().await.unwrap();
+        });
+        let peer = guest.serve(&[]);
+        guest.ok(&["wait"]);
+        peer.stop();
+        // A backup has the store's rows, without its free space.
+        let backup = guest.file("backup", "");
+        guest.ok(&["backup", &backup]);
+        fs::metadata(backup).unwrap().len()
+    };
+    let [first, second] = [(); 2].map(|()| size_after_more_puts());
+    // A start leaves a birth. A record of each removal would take at least 125 bytes more.
+    assert!(second < first + 120, "{first} to {second}");
+    assert_eq!(admin.ok(&["get", "bans", "k"]), "999\n");
 }
 
 #[test]

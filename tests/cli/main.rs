@@ -22,6 +22,7 @@ mod lists;
 mod maps;
 mod mirrors;
 mod mistakes;
+mod new_keys;
 mod sets;
 mod socket;
 #[path = "../support/mod.rs"]

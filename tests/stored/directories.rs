@@ -1,5 +1,7 @@
 //! The directories of an admin, a member and guests.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -153,10 +155,58 @@ fn a_guests_unsent_writes_and_removals_reach_a_member() {
 }
 
 #[test]
-fn the_writes_that_a_new_key_set_aside_reach_a_member() {
+fn the_writes_that_a_new_key_set_aside_become_an_export() {
     let stored = Stored::by(Release::V0_2);
-    assert!(stored.path("sign/unsent").exists());
-    assert_unsent_writes_arrive(&stored, "sign");
+    let (desk, sign) = (stored.device("desk"), stored.device("sign"));
+    let said = sign.run(&["status"]).stderr;
+    assert!(
+        said.contains("count=2") && said.contains("removes"),
+        "{said}"
+    );
+    assert!(!stored.path("sign/unsent").exists());
+    let desks_peer = desk.serve(&[]);
+    sync(&sign, &desks_peer);
+    assert_eq!(Contents::of(&desk), stored.contents());
+
+    sign.ok(&["import", stored.path("sign/unsent.jsonl").to_str().unwrap()]);
+    sync(&sign, &desks_peer);
+    let imported = ["sign unsent|sign", "sign:map key = value|sign"];
+    assert_eq!(Contents::of(&desk), stored.contents().with(&imported));
+}
+
+#[test]
+fn a_damaged_file_of_unsent_writes_is_refused_or_only_exported() {
+    let stored = Stored::by(Release::V0_2);
+    let (sign, path) = (stored.device("sign"), stored.path("sign/unsent"));
+    let whole = fs::read(&path).unwrap();
+    for length in [0, 1, whole.len() / 2, whole.len() - 1] {
+        fs::write(&path, &whole[..length]).unwrap();
+        sign.run(&["list", "sign"])
+            .fails_with("`unsent` is damaged");
+        assert_eq!(fs::read(&path).unwrap(), whole[..length]);
+    }
+    // It has no checksum, so a changed member is not noticed.
+    let mut flipped = whole.clone();
+    flipped[whole.windows(6).position(|it| it == b"unsent").unwrap()] ^= 1;
+    fs::write(&path, flipped).unwrap();
+    let desk = stored.device("desk");
+    sync(&sign, &desk.serve(&[]));
+    assert_eq!(Contents::of(&desk), stored.contents());
+    assert!(stored.text("sign/unsent.jsonl").contains("tnsent"));
+}
+
+#[test]
+fn a_store_keeps_its_bytes_until_it_is_written_to() {
+    let stored = Stored::by(Release::V0_2);
+    for (name, set, version) in [("desk", "bans", 3), ("kiosk", "kiosk", 4)] {
+        let device = stored.device(name);
+        let store = || fs::read(device.dir.join("store")).unwrap();
+        let before = store();
+        device.ok(&["export"]);
+        assert!(store() == before, "{name}");
+        device.ok(&["add", set, "today"]);
+        assert_eq!(store()[8], version);
+    }
 }
 
 #[test]

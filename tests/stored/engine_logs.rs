@@ -80,11 +80,34 @@ fn a_members_log_opens_whole() {
 }
 
 #[test]
+fn a_commit_that_is_written_today_is_refused_with_any_bit_flipped_or_cut_short() {
+    for (log, grant) in [("member.log", None), ("guest.log", Some(kiosks_grant()))] {
+        let commit = open(log, grant.clone()).snapshot().to_bytes();
+        let opens = |commit: &[u8]| {
+            let mut settings = Settings::default();
+            settings.grant = grant.clone();
+            Engine::open([commit], settings, || fastrand::u64(..), at(0)).is_ok()
+        };
+        assert!(opens(&commit));
+        for bit in 0..8 * commit.len() {
+            let mut flipped = commit.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(
+                !opens(&flipped) && !opens(&commit[..bit / 8]),
+                "bit {bit} of {log}"
+            );
+        }
+    }
+}
+
+fn kiosks_grant() -> Grant {
+    let grant = Grant::default().with(Right::Write, "bans").unwrap();
+    grant.with_quota(300)
+}
+
+#[test]
 fn a_guests_log_opens_whole_and_its_unsent_writes_reach_a_member() {
-    let grant = Grant::default()
-        .with(Right::Write, "bans")
-        .unwrap()
-        .with_quota(300);
+    let grant = kiosks_grant();
     let (mut desk, mut kiosk) = (
         open("member.log", None),
         open("guest.log", Some(grant.clone())),

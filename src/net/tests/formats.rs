@@ -28,7 +28,11 @@ fn control_messages_have_the_documented_bytes() {
         farewell.encode(),
         (6u32.into(), b"\x01\x01a\x02\x01\x09\x02\x07\x08".into())
     );
-    let golden: [(_, &[u8]); 10] = [
+    let golden: [(_, &[u8]); 11] = [
+        (
+            ControlMessage::EarlierKey(crate::trust::EarlierKey(vec![Blob(vec![7, 8])])),
+            b"\x0a\x01\x02\x07\x08",
+        ),
         (
             ControlMessage::Sighting(sighting_of("a")),
             b"\x09\x01a\xac\x02\x00\x03\x0a\x050.2.0\x01\x00",

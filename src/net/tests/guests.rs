@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Grant, Right, net::testing::MockMember};
+use crate::{Grant, Right, net::testing::MockMember, trust::EarlierKey};
 
 fn guest(admin: &Roster, device: &str) -> Roster {
     let grant = Grant::default().with(Right::Read, "dns").unwrap();
@@ -77,6 +77,52 @@ async fn a_guests_gossip_is_ignored() {
     assert!(soon(mock.accusation()).await.unwrap().contains("malformed"));
     assert_eq!(a.roster.devices(), [(name("b"), None), (name("g"), None)]);
     assert!(a.roster.is_guest(&name("g")) && a.network.notices().is_empty());
+}
+
+#[tokio::test]
+async fn a_guest_may_show_only_a_few_earlier_keys_of_its_own() {
+    let (founder, _silent) = absent_founder();
+    let grant = crate::trust::Access::Guest(Grant::default());
+    let issue = |admin: &Roster, device, generation, access| {
+        let issued = admin
+            .identity()
+            .issue(&name(device), generation, access, Vec::new());
+        issued.unwrap()
+    };
+    let shown =
+        |identity: crate::trust::Identity| vec![EarlierKey(identity.credentials().chain.clone())];
+    let (present, own) = (
+        issue(&founder, "g", 1, &grant),
+        shown(issue(&founder, "g", 0, &grant)),
+    );
+    let greet = async |keys| {
+        let host = Host::start(invited(&founder, "a"), &[]).await;
+        let connection = testing::handshake(testing::member_tls(&present), host.address());
+        let connection = connection.await.unwrap();
+        (
+            host,
+            connection.clone(),
+            MockMember::greet_showing(connection, keys).await,
+        )
+    };
+    let (mut host, _, _mock) = greet(vec![own[0].clone(); EarlierKey::MAX]).await;
+    assert!(host.link().await.guest.is_some());
+
+    for keys in [
+        shown(issue(&founder, "another", 0, &grant)),
+        shown(issue(&founder, "g", 2, &grant)),
+        shown(issue(&founder, "g", 0, &crate::trust::Access::Member)),
+        shown(issue(&founded("stranger"), "g", 0, &grant)),
+        vec![EarlierKey(Vec::new())],
+        vec![own[0].clone(); EarlierKey::MAX + 1],
+    ] {
+        let (host, connection, _mock) = greet(keys).await;
+        let error = soon(connection.closed()).await.to_string();
+        assert!(
+            error.contains("earlier key") && host.links.is_empty(),
+            "{error}"
+        );
+    }
 }
 
 #[tokio::test]

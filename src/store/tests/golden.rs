@@ -2,7 +2,11 @@
 
 use std::fs;
 
-use super::{super::FILE_NAME, *};
+use super::{
+    super::{FILE_NAME, header},
+    test_disk::Fault,
+    *,
+};
 use crate::crdt::{Policy, Timestamp};
 
 const VERSION_1: &[u8] = include_bytes!("../../../tests/golden/store-v1");
@@ -55,13 +59,64 @@ fn a_version_1_store_opens_and_takes_writes() {
 }
 
 #[test]
-fn this_release_writes_the_header_and_rows_of_version_1() {
-    let disk = new_disk();
+fn a_new_store_has_the_header_and_rows_of_an_upgraded_one() {
+    let (disk, golden) = (new_disk(), TestDisk::holding(VERSION_1.to_vec()));
     let (mut store, _) = open(&disk).unwrap();
+    let (mut upgraded, _) = open(&golden).unwrap();
     store.commit(&history().commit()).unwrap();
-    let (golden, _) = open(&TestDisk::holding(VERSION_1.to_vec())).unwrap();
-    assert_eq!(disk.state().bytes[..4096], VERSION_1[..4096]);
-    assert_eq!(store.saved, golden.saved);
+    for store in [&mut store, &mut upgraded] {
+        store.commit(&Commit::default()).unwrap();
+    }
+    assert_eq!(disk.state().bytes[..36], header::identity(3, GROUP.group));
+    assert_eq!(disk.state().bytes[..4096], golden.state().bytes[..4096]);
+    assert_eq!(store.saved, upgraded.saved);
+}
+
+#[test]
+fn an_upgrade_survives_a_failure_a_kill_or_a_power_cut_at_any_step() {
+    let (mut author, mut rng) = (history(), fastrand::Rng::with_seed(6));
+    let before = author.replica.fingerprint();
+    author.take_unsaved();
+    let commit = author.remove(0..1).commit();
+    let after = author.replica.fingerprint();
+    let version_1 = header::identity(1, GROUP.group);
+    let mut torn_headers = 0;
+    for fault in [Fault::Once, Fault::From] {
+        for step in 0.. {
+            let disk = TestDisk::holding(VERSION_1.to_vec());
+            let (mut store, _) = open(&disk).unwrap();
+            assert_eq!(disk.state().edits, 0);
+            disk.state().steps = 0;
+            disk.state().fault = fault(step);
+            if store.commit(&commit).is_ok() {
+                break;
+            }
+            let torn = [(); 16].map(|()| disk.after_torn_power_cut(&mut rng));
+            for remains in torn
+                .into_iter()
+                .chain([disk.after_kill(), disk.after_power_cut()])
+            {
+                let found = remains.state().bytes[..36].to_vec();
+                torn_headers +=
+                    usize::from(found != version_1 && found != header::identity(3, GROUP.group));
+                let (mut store, replica) = open(&remains).unwrap();
+                let state = replica.fingerprint();
+                // An earlier release would take the new rows under its own version for damage.
+                assert!(state == before || (state == after && found != version_1));
+                store.commit(&commit).unwrap();
+                assert_eq!(
+                    remains.state().bytes[..36],
+                    header::identity(3, GROUP.group)
+                );
+            }
+            disk.state().fault = Fault::None;
+            store.commit(&commit).unwrap();
+            let remains = disk.after_power_cut();
+            assert_eq!(open(&remains).unwrap().1.fingerprint(), after);
+            assert_eq!(remains.state().bytes[8], 3);
+        }
+    }
+    assert!(torn_headers > 0);
 }
 
 #[test]
