@@ -15,7 +15,7 @@ const NAMES: [&str; 3] = ["A", "B", "C"];
 const BEACON: &str = "beacon";
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Long enough for the story's first three steps.
-const HOLD_BACK: &str = "delay=5s,only=push";
+const HOLD_BACK: &str = "delay=5s,duplicate=1,only=push";
 const STORM: &str = "drop=0.3,duplicate=0.2,delay=0ms..200ms";
 const ROUNDS: usize = 100;
 const ADDS_A_ROUND: usize = 10;
@@ -119,20 +119,20 @@ impl Demo {
             "B's concurrent add survives",
         )?;
 
-        say("\n4. A's first message (\"A:1 is live\") at last goes over the wire to C.")?;
+        say("\n4. A's first message (\"A:1 is live\") at last goes over the wire to C, twice.")?;
         let digest = self.peers[0].digest();
-        let arrived = self.stale_message_arrives().await;
-        self.check(arrived, "C received it")?;
+        let arrived = self.both_copies_arrive().await;
+        self.check(arrived, "C received it twice, and merged both copies")?;
         self.expect_dots(&beacons, ["B:1", "B:1", "B:1"], "A:1 stays removed")?;
         let unchanged = self.peers.iter().all(|peer| peer.digest() == digest);
         self.check(unchanged, "no peer's state changed")
     }
 
-    async fn stale_message_arrives(&self) -> bool {
+    async fn both_copies_arrive(&self) -> bool {
         let stale_pushes = || self.peers[2].status().stale_pushes;
         let before = stale_pushes();
         let arrival = async {
-            while stale_pushes() == before {
+            while stale_pushes() < before + 2 {
                 tokio::time::sleep(REPORT_EVERY).await;
             }
         };

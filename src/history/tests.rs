@@ -11,13 +11,14 @@ use data_encoding::HEXLOWER;
 use tempfile::TempDir;
 
 use super::{
-    Filter, LogItem, Retention,
+    Archive, Filter, LogItem, Retention,
     block::{Arrival, Block, Checkpoint, Record},
     segments::{Blocks, Position, Segments},
 };
 use crate::{
     Builder, Peer,
-    crdt::{Dot, Entry, Fingerprint, Timestamp, Writer},
+    crdt::{Delta, Dot, DotSet, Entry, Fingerprint, Moves, Replica, Run, Timestamp, Writer},
+    sync::{Changes, Engine, Now, Origin, Settings},
 };
 
 const GAP: &str = "(gap)";
@@ -220,4 +221,73 @@ async fn the_oldest_goes_at_either_limit() {
     }
     assert_eq!(logged(&dir).await, [GAP, &members[59]]);
     assert_eq!(segments(&dir).len(), 1);
+}
+
+#[test]
+fn a_removal_that_a_pass_brought_is_recorded_under_its_known_remover() {
+    let (dir, replica) = (TempDir::new().unwrap(), Replica::new(Writer::new(1)));
+    let (_, (mut recorder, _)) = Archive::open(dir.path(), Retention::default(), &replica).unwrap();
+    let dot = |counter| Dot::new(Writer::new(7), counter);
+    let entry = |counter| (dot(counter), Entry::plain(&"s".parse().unwrap(), b"x"));
+    let name = |name: &str| name.parse().unwrap();
+    let mut recorded = |is_catching_up| {
+        let mut pass = Changes {
+            origin: Origin::Via(name("relay")),
+            members: Vec::new(),
+            keys: Vec::new(),
+            moves: Moves {
+                inserted: Vec::new(),
+                retired: vec![entry(1), entry(2)],
+            },
+            removers: vec![(name("culprit"), DotSet::from_iter([Run::from(dot(2))]))],
+        };
+        recorder.record(&mut pass, &replica, Timestamp::default(), is_catching_up);
+        let block = recorder.cut(&replica, Timestamp::default()).block.unwrap();
+        Vec::from_iter(block.records.into_iter().map(|it| (it.arrival, it.removed)))
+    };
+    assert_eq!(
+        recorded(false),
+        [
+            (Arrival::Via(name("relay")), vec![entry(1)]),
+            (Arrival::Device(name("culprit")), vec![entry(2)])
+        ]
+    );
+    assert_eq!(
+        recorded(true),
+        [(Arrival::FirstSync(name("relay")), vec![entry(1), entry(2)])]
+    );
+}
+
+#[test]
+fn a_first_name_leaves_no_gap_and_an_unchanged_state_no_block() {
+    let mut old = Replica::new(Writer::new(1));
+    let entry = Entry::plain(&"s".parse().unwrap(), b"x");
+    old.merge(&Delta::new(
+        [(Dot::new(Writer::new(7), 1), entry)],
+        DotSet::default(),
+    ));
+    let (dir, unnamed) = (TempDir::new().unwrap(), old.fingerprint());
+    let (mut archive, (mut recorder, history)) =
+        Archive::open(dir.path(), Retention::default(), &old).unwrap();
+    let now = Now {
+        monotonic: Duration::ZERO,
+        wall: Timestamp::default(),
+    };
+    let mut engine = Engine::with_replica(old, Settings::default(), Box::new(|| 2), now);
+    archive.handle_commit(recorder.cut(engine.replica(), now.wall), true);
+    engine.open_link("b".parse().unwrap(), now);
+    for _ in 0..2 {
+        archive.handle_commit(recorder.cut(engine.replica(), now.wall), true);
+    }
+    archive.close();
+
+    let (named, end) = (
+        engine.replica().fingerprint(),
+        history.progress.borrow().end,
+    );
+    assert_ne!(named, unnamed);
+    let blocks = Blocks::between(&history.dir, Position::default(), end, now.wall);
+    let blocks = blocks.map(|bytes| Block::from_bytes(&bytes, now.wall).unwrap());
+    let steps = blocks.map(|block| (block.before.state, block.after.state, block.records));
+    assert_eq!(Vec::from_iter(steps), [(unnamed, named, Vec::new())]);
 }

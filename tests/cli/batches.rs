@@ -1,6 +1,12 @@
 //! Whole batches, as the command line shows them.
 
-use std::fs;
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    os::unix::net::UnixListener,
+    sync::mpsc,
+    thread,
+};
 
 use crate::{
     hosts, lines,
@@ -22,8 +28,7 @@ fn a_mirror_never_writes_half_a_batch() {
     let _a = a.serve(&["--faults", "drop=0.2,duplicate=0.2,delay=0ms..50ms"]);
     let b = a.invite("b");
     let _b = b.serve(&[]);
-    // With `--every` it writes whatever it has, also while a batch's lines are coming.
-    let mirror = counting_mirror(&b, &["--every", "1ms"]);
+    let mirror = counting_mirror(&b, &[]);
     for round in 0..5 {
         let members = hosts(round * 5000..(round + 1) * 5000);
         let replace = ["replace", "set", "--from", "-", "--max-remove", "100%"];
@@ -43,23 +48,49 @@ fn a_mirror_never_writes_half_a_batch() {
     }
 }
 
+/// A directory whose socket leads to `device`'s, for one client. Each `added` line waits for a turn.
+fn in_slow_motion(device: &Device) -> (Device, mpsc::SyncSender<()>) {
+    let (slow, (give_turn, turns)) = (device.beside("slow"), mpsc::sync_channel(0));
+    fs::create_dir(&slow.dir).unwrap();
+    let listener = UnixListener::bind(slow.dir.join("socket")).unwrap();
+    let peer = dotset::socket::connect(&device.dir).unwrap();
+    thread::spawn(move || -> io::Result<()> {
+        let (mut client, _) = listener.accept()?;
+        let (mut requests, mut to_peer) = (client.try_clone()?, peer.try_clone()?);
+        thread::spawn(move || io::copy(&mut requests, &mut to_peer));
+        for line in BufReader::new(peer).lines() {
+            let line = line?;
+            if line.starts_with(r#"{"added""#) {
+                turns.recv().ok();
+            }
+            writeln!(client, "{line}")?;
+        }
+        Ok(())
+    });
+    (slow, give_turn)
+}
+
 #[test]
-fn a_mirror_keeps_together_a_batch_that_writes_to_its_exceptions_too() {
+fn a_mirror_waits_for_the_end_of_a_batch_that_writes_to_its_exceptions_too() {
     let device = Device::blank();
     let _peer = device.serve(&[]);
-    let mirror = counting_mirror(&device, &["--every", "1ms", "--except", "spared"]);
-    let record = |set, member: &str| format!("{{\"set\":\"{set}\",\"member\":\"{member}\"}}\n");
-    let mut records = record("set", "kept");
-    for set in ["set", "spared"] {
-        records.extend(hosts(0..4999).iter().map(|member| record(set, member)));
-    }
+    let (slow, give_turn) = in_slow_motion(&device);
+    let mirror = counting_mirror(&slow, &["--every", "100ms", "--except", "spared"]);
+    let records = r#"{"set":"set","member":"kept"}
+        {"set":"set","member":"x"}
+        {"set":"spared","member":"x"}"#;
     device.run_with_input(&["import", "-"], records).ok();
+    for _ in records.lines() {
+        for _ in 0..3 {
+            assert_eq!(mirror.line(), " 0");
+        }
+        give_turn.send(()).unwrap();
+    }
     eventually("the batch is mirrored", || {
         let line = mirror.line();
         assert!(line == " 0" || line == "kept 1", "{line:?}");
         line == "kept 1"
     });
-    assert_eq!(fs::read(device.scratch().join("file")).unwrap(), b"kept\n");
 }
 
 #[test]

@@ -8,7 +8,7 @@ fn the_demo_tells_its_story_and_passes_its_checks() {
     for line in [
         "B  {beacon}  live dots: A:1 B:1",
         "ok: B's concurrent add survives",
-        "ok: C received it",
+        "ok: C received it twice",
         "ok: no peer's state changed",
         "ok: the digests are equal",
     ] {
