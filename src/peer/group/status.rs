@@ -372,3 +372,18 @@ impl fmt::Debug for StatusWatch {
         f.debug_struct("StatusWatch").finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_status_watch_hears_of_unsent_writes() {
+        let peer = Peer::builder().name("a").offline().start().await.unwrap();
+        let mut watch = peer.watch_status();
+        assert!(!watch.next().await.unwrap().unsent);
+        peer.strings("set").unwrap().add("x").await.unwrap();
+        let next = tokio::time::timeout(Duration::from_secs(60), watch.next());
+        assert!(next.await.unwrap().unwrap().unsent);
+    }
+}
