@@ -50,7 +50,7 @@ impl Local {
         // Neighbours tell a restart by the serial, and a low one only costs a second sighting.
         let fleet = Fleet::new(own.name().clone(), own.grant().is_some(), run >> 40);
         Ok(Arc::new(Self {
-            neighbours: Mutex::new(Neighbours::new(seed, &roster.latest_neighbours(), fleet)),
+            neighbours: Mutex::new(Neighbours::new(seed, &roster, fleet)),
             roster,
             run: run.to_be_bytes(),
             hellos: AtomicU64::new(0),

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     device::DeviceName,
     sync::{Fleet, Health, Mesh, MeshAction, Parting, Sighting},
+    trust::Roster,
 };
 
 /// The most guests that are connected at once. The rest of the connections are kept for members.
@@ -57,9 +58,10 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn new(seed: u64, latest: &[DeviceName], fleet: Fleet) -> Self {
+    pub fn new(seed: u64, roster: &Roster, fleet: Fleet) -> Self {
         let mut mesh = Mesh::new(seed);
-        mesh.recall(latest);
+        mesh.recall(&roster.latest_neighbours());
+        mesh.recall_heard(roster.last_heard());
         Self {
             diagnoses: Diagnoses::default(),
             replaced: BTreeMap::new(),
@@ -223,18 +225,21 @@ impl Neighbours {
         self.fleet.take_due(to, self.started.elapsed())
     }
 
-    /// Makes the sightings that are due, and has the sessions send them.
+    /// Makes the sightings that are due, and has the sessions send them. Notes who is running.
     pub fn share_health(
         &mut self,
         health: Health,
         blocked: &BTreeMap<DeviceName, bool>,
-        is_listed: impl Fn(&DeviceName) -> bool,
+        roster: &Roster,
     ) {
         let now = self.started.elapsed();
         for (name, &is_blocked) in blocked {
             self.fleet.set_blocked(name, is_blocked, now);
         }
-        self.fleet.handle_tick(health, is_listed, now);
+        self.fleet
+            .handle_tick(health, |name| roster.lists(name), now);
+        self.mesh.handle_running(&self.fleet.running(now));
+        roster.set_last_heard(self.mesh.last_heard());
         let due = self.fleet.links_with_due();
         for neighbour in due.filter_map(|name| self.get(name)) {
             neighbour.sightings_due.notify_one();

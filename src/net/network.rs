@@ -156,8 +156,7 @@ impl Network {
     /// Tells the group how this device is doing, and passes on what others told. Call it every
     /// [`FLEET_TICK`](crate::sync::FLEET_TICK). `blocked` says of each neighbour whether a fault cuts the link.
     pub(crate) fn share_health(&self, health: Health, blocked: &BTreeMap<DeviceName, bool>) {
-        let is_listed = |name: &DeviceName| self.local.roster.lists(name);
-        (self.local.neighbours()).share_health(health, blocked, is_listed);
+        (self.local.neighbours()).share_health(health, blocked, &self.local.roster);
     }
 
     pub(crate) fn notices(&self) -> Vec<Notice> {

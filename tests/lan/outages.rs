@@ -124,10 +124,17 @@ fn a_group_outlives_its_founder_without_mdns() {
     );
 }
 
+fn roster_of(machine: &Machine) -> Value {
+    serde_json::from_slice(&fs::read(machine.device.dir.join("roster.json")).unwrap()).unwrap()
+}
+
+fn store_roster(machine: &Machine, roster: &Value) {
+    fs::write(machine.device.dir.join("roster.json"), roster.to_string()).unwrap();
+}
+
 /// Makes a stopped machine remember devices at addresses of its network where no host is.
 fn remember_departed(machine: &Machine, count: u8) {
-    let path = machine.device.dir.join("roster.json");
-    let mut roster: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let mut roster = roster_of(machine);
     for number in 50..50 + count {
         let at = [
             format!("192.0.2.{number}:7380"),
@@ -136,7 +143,35 @@ fn remember_departed(machine: &Machine, count: u8) {
         roster["devices"][format!("gone{number}")] =
             json!({ "version": 1, "advertised": at, "seen": [at[0]] });
     }
-    fs::write(path, roster.to_string()).unwrap();
+    store_roster(machine, &roster);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_devices_that_are_not_latest_neighbours_meet_soon_although_120_have_left() {
+    const QUIET: &[&str] = &["--no-discovery"];
+    let lan = Lan::new(Addressing::Ipv4);
+    let mut trio = group(&lan, ["hub", "a", "b"]);
+    let [hub, a, b] = &trio;
+    lan.allow_only(&[(&hub.host, &a.host), (&hub.host, &b.host)]);
+    start_all(&mut trio, QUIET);
+    until("each has noted the other", &trio[1..], |machine| {
+        let heard = roster_of(machine)["last_heard"].clone();
+        heard.as_array().is_some_and(|names| names.len() == 2)
+    });
+    trio.iter_mut().for_each(|machine| machine.peer = None);
+    lan.heal();
+
+    let pair = &mut trio[1..];
+    for machine in &*pair {
+        remember_departed(machine, 120);
+        let mut roster = roster_of(machine);
+        assert_eq!(roster["latest_neighbours"], json!(["hub"]));
+        roster["latest_neighbours"] = (50..58).map(|number| format!("gone{number}")).collect();
+        store_roster(machine, &roster);
+    }
+    start_all(pair, QUIET);
+    within(2, "met among 120 departed devices", until_meshed(&*pair));
 }
 
 #[test]

@@ -196,11 +196,8 @@ impl Fleet {
         }
         self.records
             .retain(|name, _| *name == self.own_name || is_listed(name));
-        let running = self
-            .records
-            .values()
-            .filter(|record| record.is_current(now));
-        let period = u16::try_from(running.count() / SIGHTINGS_A_SECOND).unwrap_or(u16::MAX);
+        let period =
+            u16::try_from(self.running(now).len() / SIGHTINGS_A_SECOND).unwrap_or(u16::MAX);
         for (name, health) in due {
             let record = self.records.get(&name);
             let sighting = Sighting {
@@ -245,6 +242,12 @@ impl Fleet {
                 .is_some_and(|record| record.is_current(now))
         };
         !self.is_guest && self.records.contains_key(&self.own_name) && !is_current(name)
+    }
+
+    /// The devices of which there is current news.
+    pub fn running(&self, now: Duration) -> BTreeSet<&DeviceName> {
+        let current = (self.records.iter()).filter(|(_, record)| record.is_current(now));
+        current.map(|(name, _)| name).collect()
     }
 
     pub fn news_of(&self, name: &DeviceName, now: Duration) -> News {

@@ -6,12 +6,17 @@
 //!
 //! Most of a large group may have left for good, and a dial to such a device takes seconds to
 //! fail. So the latest neighbours are dialled first, then the devices not tried since the last news
-//! of them, and only then the rest.
+//! of them, and only then the rest. A device with no neighbour at all does not wait for its dials to
+//! fail, and goes through the untried in the order in which they were last heard of.
 //!
 //! Time is a [`Duration`] since the start. After any `handle_` call, and at
 //! [`Mesh::next_deadline`], call [`Mesh::poll_action`] until it yields nothing.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fastrand::Rng;
 
@@ -25,6 +30,8 @@ const WANTED_NEIGHBOURS: usize = 8;
 const SWAP_INTERVAL: Duration = Duration::from_secs(60);
 /// A connection that ends sooner than this counts as a failed try.
 const STEADY_AFTER: Duration = Duration::from_secs(10);
+/// The time between the extra dials of a device that has no neighbour.
+const SEARCH_PAUSE: Duration = Duration::from_millis(100);
 /// This many unanswered dials take about a minute.
 const LONG_SHOT_AFTER: u32 = 10;
 
@@ -120,6 +127,9 @@ pub(crate) struct Mesh<C = ()> {
     devices: BTreeMap<DeviceName, Candidate<C>>,
     /// How many connections have begun or ended.
     meetings: u64,
+    /// The devices that were heard to be running, by any path, the latest first.
+    last_heard: Vec<DeviceName>,
+    last_dial: Duration,
     next_swap: Duration,
     rng: Rng,
 }
@@ -130,6 +140,8 @@ impl<C> Mesh<C> {
         Self {
             devices: BTreeMap::new(),
             meetings: 0,
+            last_heard: Vec::new(),
+            last_dial: Duration::ZERO,
             next_swap: jitter(SWAP_INTERVAL, &mut rng),
             rng,
         }
@@ -150,6 +162,28 @@ impl<C> Mesh<C> {
         for name in latest_neighbours.iter().rev() {
             self.note_met(name);
         }
+    }
+
+    /// It changes only when a device starts or stops, so the driver can keep it across a restart.
+    pub(crate) fn last_heard(&self) -> &[DeviceName] {
+        &self.last_heard
+    }
+
+    /// Takes what [`Self::last_heard`] gave before a restart.
+    pub(crate) fn recall_heard(&mut self, last_heard: Vec<DeviceName>) {
+        self.last_heard = last_heard;
+    }
+
+    /// These are the devices of which there is current news.
+    pub(crate) fn handle_running(&mut self, running: &BTreeSet<&DeviceName>) {
+        let listed = BTreeSet::from_iter(&self.last_heard);
+        let new = (running.difference(&listed)).filter(|name| self.devices.contains_key(name));
+        for name in new.map(|&name| name.clone()).collect::<Vec<_>>() {
+            // At random, so that a group that restarts does not all dial one device.
+            let place = self.rng.usize(..=self.last_heard.len());
+            self.last_heard.insert(place, name);
+        }
+        (self.last_heard).sort_by_key(|name| !running.contains(name));
     }
 
     /// There is fresh news of where another device is, so it is worth a try at once.
@@ -220,20 +254,32 @@ impl<C> Mesh<C> {
     /// The device has left the group.
     pub(crate) fn forget(&mut self, name: &DeviceName) {
         self.devices.remove(name);
+        self.last_heard.retain(|heard| heard != name);
     }
 
     pub(crate) fn poll_action(&mut self, now: Duration) -> Option<MeshAction<C>> {
         if let Some((name, connection)) = self.poll_eviction(now) {
             return Some(MeshAction::Evict(name, connection));
         }
-        if !self.has_dial_to_spare() {
+        if now < self.earliest_dial()? {
             return None;
         }
         let is_due = |device: &Candidate<C>| device.resting_until().is_some_and(|at| at <= now);
+        let is_untried = |device: &Candidate<C>| is_due(device) && !device.tried;
+        // With neighbours the choice is random, or halves that were apart would not join again.
+        let heard = if self.has_neighbours() {
+            &[][..]
+        } else {
+            &self.last_heard
+        };
+        let mut heard = heard.iter();
+        let heard = heard.find(|name| self.devices.get(name).is_some_and(is_untried));
         let name = (self.latest_neighbours().into_iter())
             .find(|name| self.devices.get(name).is_some_and(is_due))
-            .or_else(|| self.choose(|device| is_due(device) && !device.tried))
+            .or(heard.cloned())
+            .or_else(|| self.choose(is_untried))
             .or_else(|| self.choose(is_due))?;
+        self.last_dial = now;
         let device = self.device(&name);
         (device.standing, device.tried) = (Standing::Dialling, true);
         Some(MeshAction::Dial(name))
@@ -250,7 +296,8 @@ impl<C> Mesh<C> {
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
         let swap = (!self.is_full_mesh()).then_some(self.next_swap);
         let rests = self.devices.values().filter_map(Candidate::resting_until);
-        let dial = rests.min().filter(|_| self.has_dial_to_spare());
+        let dial = rests.min().zip(self.earliest_dial());
+        let dial = dial.map(|(rested, allowed)| rested.max(allowed));
         swap.into_iter().chain(dial).min()
     }
 
@@ -269,9 +316,14 @@ impl<C> Mesh<C> {
         self.is_full_mesh() || self.count(Candidate::is_connected) < WANTED_NEIGHBOURS
     }
 
-    fn has_dial_to_spare(&self) -> bool {
-        self.is_full_mesh()
-            || self.count(|device| device.resting_until().is_none()) < WANTED_NEIGHBOURS
+    /// When another dial may begin. `None` until a dial or a connection has ended.
+    fn earliest_dial(&self) -> Option<Duration> {
+        let busy = self.count(|device| device.resting_until().is_none());
+        if self.is_full_mesh() || busy < WANTED_NEIGHBOURS {
+            return Some(Duration::ZERO);
+        }
+        let is_searching = !self.has_neighbours() && self.devices.values().any(|d| !d.tried);
+        is_searching.then_some(self.last_dial + SEARCH_PAUSE)
     }
 
     fn choose_eviction(&mut self, now: Duration) -> Option<DeviceName> {

@@ -143,3 +143,58 @@ fn news_of_a_device_puts_it_ahead_of_those_that_were_tried() {
     mesh.handle_hint(&name(77), now);
     assert_eq!(mesh.poll_action(now), Some(MeshAction::Dial(name(77))));
 }
+
+/// Whom a device dials, and when, while nobody answers.
+fn search(mesh: &mut Mesh, until: Duration) -> Vec<(Duration, DeviceName)> {
+    let (mut now, mut dials) = (START, Vec::new());
+    let mut failed = 0;
+    while now < until {
+        while let Some(MeshAction::Dial(name)) = mesh.poll_action(now) {
+            dials.push((now, name));
+        }
+        let fails_at = dials[failed].0 + Duration::from_secs(5);
+        now = mesh.next_deadline().unwrap().min(fails_at);
+        if now == fails_at {
+            mesh.handle_dial_failed(&dials[failed].1, now);
+            failed += 1;
+        }
+    }
+    dials
+}
+
+#[test]
+fn after_a_restart_those_heard_of_last_are_dialled_within_a_second_and_all_within_twenty() {
+    let names: Vec<_> = (0..130).map(name).collect();
+    let mut before = mesh_knowing(130);
+    before.handle_running(&names.iter().collect());
+    before.handle_running(&names[120..].iter().collect());
+    let mut mesh = mesh_knowing(130);
+    mesh.recall(&names[120..128]);
+    mesh.recall_heard(before.last_heard().to_vec());
+
+    let dials = search(&mut mesh, Duration::from_secs(60));
+    let dialled_within = |seconds| -> BTreeSet<_> {
+        let early = dials.iter().filter(|(at, _)| at.as_secs() < seconds);
+        early.map(|(_, name)| name).collect()
+    };
+    assert!(dialled_within(1).is_superset(&names[120..].iter().collect()));
+    assert_eq!(dialled_within(20).len(), 130);
+    // Once all were tried, it is back to eight dials in five seconds.
+    let late = dials.iter().filter(|(at, _)| at.as_secs() >= 50);
+    assert_eq!(late.count(), 16);
+}
+
+#[test]
+fn the_order_of_those_heard_changes_only_when_one_starts_or_stops() {
+    let [a, b, c] = [0, 1, 2].map(name);
+    let mut mesh = mesh_knowing(3);
+    mesh.handle_running(&[&a, &b, &c].into());
+    let first = mesh.last_heard().to_vec();
+    for running in [[&a, &b, &c].into(), BTreeSet::new()] {
+        mesh.handle_running(&running);
+        assert_eq!(mesh.last_heard(), first);
+    }
+    mesh.handle_running(&[&a, &c].into());
+    mesh.handle_running(&[&c].into());
+    assert_eq!(mesh.last_heard(), [c, a, b]);
+}

@@ -265,10 +265,22 @@ impl Roster {
 
     pub(crate) fn latest_neighbours(&self) -> Vec<DeviceName> {
         let records = self.records();
-        let names = records.latest_neighbours.iter();
-        let known =
-            names.filter(|name| records.devices.contains_key(name) && !records.is_guest(name));
-        known.cloned().collect()
+        records.members_among(&records.latest_neighbours)
+    }
+
+    pub(crate) fn last_heard(&self) -> Vec<DeviceName> {
+        let records = self.records();
+        records.members_among(&records.last_heard)
+    }
+
+    pub(crate) fn set_last_heard(&self, names: &[DeviceName]) {
+        self.change(|records| {
+            let differs = records.last_heard != names;
+            if differs {
+                records.last_heard = names.to_vec();
+            }
+            differs
+        });
     }
 
     pub(crate) fn set_latest_neighbours(&self, names: Vec<DeviceName>) {

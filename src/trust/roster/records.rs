@@ -43,6 +43,9 @@ pub(super) struct Records {
     /// The devices to dial first after a restart.
     #[serde(default)]
     pub latest_neighbours: Vec<DeviceName>,
+    /// The devices to dial after those: the one that was last heard to be running comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_heard: Vec<DeviceName>,
     #[serde(skip, default = "first_revision")]
     pub revision: Revision,
 }
@@ -88,6 +91,7 @@ impl Records {
             forgotten: BTreeMap::new(),
             access: BTreeMap::new(),
             latest_neighbours: Vec::new(),
+            last_heard: Vec::new(),
             revision: first_revision(),
         }
     }
@@ -146,6 +150,13 @@ impl Records {
     /// The other devices that are not guests, which are the only ones to be dialled.
     pub fn members(&self) -> impl Iterator<Item = (&DeviceName, &KnownDevice)> {
         self.devices.iter().filter(|(name, _)| !self.is_guest(name))
+    }
+
+    /// Those of `names` that are still [`members`](Self::members).
+    pub fn members_among(&self, names: &[DeviceName]) -> Vec<DeviceName> {
+        let is_member =
+            |name: &&DeviceName| self.devices.contains_key(name) && !self.is_guest(name);
+        names.iter().filter(is_member).cloned().collect()
     }
 
     pub fn exclusion_of(&self, key: &DeviceKey) -> Option<Exclusion> {
