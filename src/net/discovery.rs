@@ -10,9 +10,7 @@ use std::{
 };
 
 use data_encoding::HEXLOWER;
-use mdns_sd::{
-    IfKind, IfPredicate, ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo,
-};
+use mdns_sd::{ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -22,6 +20,7 @@ use super::{
     diagnosis::Topic,
     dial::{Dialler, Effort},
     local::Local,
+    multicast::Multicast,
 };
 use crate::{
     sync::Backoff,
@@ -35,15 +34,10 @@ const SERVICE: &str = "_dotset._udp.local.";
 const GROUP_KEY: &str = "group";
 /// The most announcements that are followed up at once.
 const MAX_PROBES: usize = 64;
-/// How often, in seconds, the daemon looks for changed interfaces.
-const INTERFACE_CHECK: u32 = 2;
 /// How often a peer looks whether it has lost its last neighbour.
 const NEIGHBOUR_CHECK: Duration = Duration::from_secs(1);
 /// How long one search goes on while a peer is cut off from all the devices that it knows.
 const SEARCH_WHILE_CUT_OFF: Duration = Duration::from_secs(15 * 60);
-/// Linux lets a socket hear IPv4 multicast on 20 interfaces. With more than this many, those for
-/// containers are left out.
-const MANY_INTERFACES: usize = 12;
 
 /// The instances that this process announces. An app that runs two groups means them to be apart.
 static IN_THIS_PROCESS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -100,7 +94,8 @@ struct Browser {
 impl Browser {
     async fn run(&mut self) -> Result<(), mdns_sd::Error> {
         let daemon = Daemon(ServiceDaemon::new()?);
-        let service = self.describe(&daemon.0)?;
+        let multicast = Multicast::new(&daemon.0, self.dialler.socket.address)?;
+        let service = self.describe()?;
         let own = OwnInstance::new(service.get_fullname());
         // A guest only looks for members.
         if self.dialler.local.roster.identity().grant().is_none() {
@@ -125,6 +120,7 @@ impl Browser {
             tokio::select! {
                 () = follow => {}
                 () = until_cut_off(&local) => {}
+                error = multicast.watch(&local) => return Err(error),
             }
             // This empties the daemon's cache, so the next search asks for everything again.
             daemon.0.stop_browse(SERVICE)?;
@@ -133,8 +129,8 @@ impl Browser {
         }
     }
 
-    /// Chooses the daemon's interfaces, and yields what to announce on them.
-    fn describe(&self, daemon: &ServiceDaemon) -> Result<ServiceInfo, mdns_sd::Error> {
+    /// What to announce.
+    fn describe(&self) -> Result<ServiceInfo, mdns_sd::Error> {
         let listen = self.dialler.socket.address;
         let instance = HEXLOWER.encode(&self.dialler.local.run);
         let host = format!("dotset-{instance}.local.");
@@ -142,26 +138,10 @@ impl Browser {
             GROUP_KEY,
             self.dialler.local.roster.identity().group().to_string(),
         )];
-        daemon.set_ip_check_interval(INTERFACE_CHECK)?;
         let mut service = if listen.ip().is_unspecified() {
-            daemon.disable_interface(vec![IfKind::LoopbackV4, IfKind::LoopbackV6])?;
-            let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-            let in_use = interfaces
-                .iter()
-                .filter(|each| each.is_oper_up() && each.ip().is_ipv4());
-            if in_use.count() > MANY_INTERFACES {
-                let for_containers =
-                    IfPredicate::new(|each| address::is_for_containers(&each.name));
-                daemon.disable_interface(IfKind::Predicate(for_containers))?;
-            }
-            if listen.is_ipv4() {
-                daemon.disable_interface(IfKind::IPv6)?;
-            }
             ServiceInfo::new(SERVICE, &instance, &host, (), listen.port(), &group[..])?
                 .enable_addr_auto()
         } else {
-            daemon.disable_interface(IfKind::All)?;
-            daemon.enable_interface(IfKind::Addr(listen.ip()))?;
             ServiceInfo::new(
                 SERVICE,
                 &instance,

@@ -12,6 +12,7 @@ mod dial;
 mod discovery;
 mod link;
 mod local;
+mod multicast;
 mod neighbours;
 mod network;
 mod notice;

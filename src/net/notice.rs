@@ -39,7 +39,7 @@ pub enum Notice {
     Revoked,
     /// Another peer runs under this device's name.
     RunningTwice,
-    /// mDNS could not be started.
+    /// mDNS could not be started, or fails on an interface that may lead to other machines.
     #[non_exhaustive]
     DiscoveryFailed {
         /// What the system said.
@@ -105,7 +105,7 @@ impl fmt::Display for Notice {
             ),
             Self::DiscoveryFailed { reason } => write!(
                 f,
-                "discovery is off ({reason}): other devices are found only at known addresses"
+                "discovery is failing ({reason}): other devices may be found only at known addresses"
             ),
             Self::RosterNotSaved { reason } => write!(
                 f,

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use super::interfaces;
 use crate::device::DeviceName;
 
 pub(crate) const DEFAULT_PORT: u16 = 7380;
@@ -21,34 +22,13 @@ pub(crate) struct Contact {
     pub addresses: Vec<SocketAddr>,
 }
 
-/// Whether the name is one that Docker, Podman, Kubernetes, LXC or libvirt gives an interface.
-pub(crate) fn is_for_containers(interface: &str) -> bool {
-    const PREFIXES: [&str; 11] = [
-        "br-", "cali", "cni", "docker", "flannel", "incusbr", "lxcbr", "lxdbr", "podman", "veth",
-        "virbr",
-    ];
-    PREFIXES.iter().any(|prefix| interface.starts_with(prefix))
-}
-
 /// The addresses at which other machines may find a socket bound to `listen`, the likeliest first.
 pub(crate) fn advertised(listen: SocketAddr) -> Vec<SocketAddr> {
     if !listen.ip().is_unspecified() {
         return shareable(vec![listen]);
     }
-    let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    interfaces.sort_by_key(|interface| {
-        // Under any name, a host usually has the first address of a network that it made itself.
-        let ends_in_one = matches!(interface.ip(), IpAddr::V4(ip) if ip.octets()[3] == 1);
-        (
-            !interface.is_oper_up(),
-            is_for_containers(&interface.name),
-            ends_in_one,
-            interface.ip(),
-        )
-    });
-    let addresses = (interfaces.iter())
-        .filter(|interface| !interface.is_loopback())
-        .map(|interface| SocketAddr::new(interface.ip(), listen.port()))
+    let addresses = (interfaces::ranked().into_iter())
+        .map(|(interface, _)| SocketAddr::new(interface.ip(), listen.port()))
         .filter(|address| can_reach(listen, *address));
     shareable(addresses.collect())
 }

@@ -14,6 +14,7 @@ mod exclusion;
 pub(crate) mod files;
 mod group_id;
 mod identity;
+pub(crate) mod interfaces;
 mod invite;
 mod pki;
 mod roster;

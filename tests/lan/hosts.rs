@@ -9,13 +9,14 @@ use crate::{
 };
 
 /// More bridges than an invite has addresses, and than a socket may join multicast groups on.
+/// Their names say nothing, and their addresses sort before the LAN's.
 fn add_container_bridges(machine: &Machine) {
     machine.host.sh("for n in $(seq 17 46); do
-             ip link add name br-$n type bridge
-             ip address add 172.$n.0.1/16 dev br-$n
+             ip link add name br$n type bridge
+             ip address add 172.$n.0.1/16 dev br$n
              ip link add name veth$n type veth peer name inner$n
-             ip link set dev veth$n master br-$n up
-             if [ $n -gt 22 ]; then ip link set dev br-$n up; ip link set dev inner$n up; fi
+             ip link set dev veth$n master br$n up
+             if [ $n -gt 22 ]; then ip link set dev br$n up; ip link set dev inner$n up; fi
          done");
 }
 
@@ -47,6 +48,73 @@ fn container_bridges_do_not_crowd_the_lan_out_of_discovery() {
     start_all(&mut pair, &[]);
     pair.iter().for_each(|machine| machine.host.plug_in());
     within(15, "found beside 30 bridges", until_meshed(&pair));
+    assert!(!pair.iter().any(|each| each.has_notice("discovery_failed")));
+}
+
+/// Interfaces that are of the same kind as the LAN's, with addresses that sort before its own.
+fn add_cables(machine: &Machine) {
+    machine.host.sh("for n in $(seq 17 46); do
+             ip link add name cable$n type veth peer name inner$n
+             ip address add 172.$n.0.2/16 dev cable$n
+             ip link set dev cable$n up; ip link set dev inner$n up
+         done");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_default_route_leads_the_invite_and_discovery() {
+    for (flags, is_invite_stale) in [(&["--no-discovery"][..], false), (&[], true)] {
+        let lan = Lan::new(Addressing::Ipv4);
+        let mut a = Machine::found(&lan, "a");
+        add_cables(&a);
+        a.host.sh("ip route add default dev eth0");
+        let b = a.invite(&lan, "b");
+        if is_invite_stale {
+            a.host.change_address();
+            a.host.sh("ip route replace default dev eth0");
+        }
+        let mut pair = [a, b];
+        start_all(&mut pair, flags);
+        within(5, "met beside 30 cables", until_meshed(&pair));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_gateway_keeps_its_lan_in_the_invite_beside_an_uplink_with_many_addresses() {
+    let lan = Lan::new(Addressing::Ipv4);
+    let gateway = Machine::found(&lan, "gateway");
+    add_container_bridges(&gateway);
+    gateway
+        .host
+        .sh("ip link add name wan type veth peer name modem
+         ip link set dev wan up; ip link set dev modem up
+         for n in $(seq 2 12); do ip address add 10.9.0.$n/24 dev wan; done
+         ip route add default dev wan");
+    let b = gateway.invite(&lan, "b");
+    let mut pair = [gateway, b];
+    start_all(&mut pair, &["--no-discovery"]);
+    within(5, "met a gateway", until_meshed(&pair));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn status_names_an_interface_that_mdns_has_no_room_for_until_there_is_room() {
+    let lan = Lan::new(Addressing::Ipv4);
+    let mut a = Machine::found(&lan, "a");
+    add_cables(&a);
+    a.start(&[]);
+    until("status blames the limit", [&a], |a| {
+        a.has_notice("discovery_failed") && a.ok(&["status"]).contains("igmp_max_memberships")
+    });
+    (a.host).sh("echo 40 > /proc/sys/net/ipv4/igmp_max_memberships");
+    until("the notice is gone", [&a], |a| {
+        !a.has_notice("discovery_failed")
+    });
+    // The kernel lists 224.0.0.251 under each interface that has joined it.
+    until("all 31 have joined", [&a], |a| {
+        a.host.sh("cat /proc/net/igmp").matches("FB0000E0").count() == 31
+    });
 }
 
 #[test]
