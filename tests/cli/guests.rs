@@ -258,7 +258,7 @@ fn the_store_of_a_guest_that_overwrites_one_key_stops_growing() {
         fs::metadata(backup).unwrap().len()
     };
     let [first, second] = [(); 2].map(|()| size_after_more_puts());
-    // A start leaves a birth. A record of each removal would take at least 125 bytes more.
+    // Each start that writes leaves a birth.
     assert!(second < first + 120, "{first} to {second}");
     assert_eq!(admin.ok(&["get", "bans", "k"]), "999\n");
 }

@@ -3,6 +3,7 @@
 mod floods;
 mod frames;
 mod golden;
+mod guests;
 mod panics;
 
 use std::time::Duration;

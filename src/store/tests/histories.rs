@@ -15,9 +15,9 @@ fn random_write(rng: &mut Rng) -> Write {
     }
 }
 
-/// A counter near the start, the middle or the end of the range.
+/// A counter near the start, the middle or the end of those that entries may have. Names come after.
 fn random_counter(rng: &mut Rng) -> u64 {
-    rng.choice([1, 1 << 40, u64::MAX - 200]).unwrap() + rng.u64(..200)
+    rng.choice([1, 1 << 40, (1 << 63) - 200]).unwrap() + rng.u64(..200)
 }
 
 /// A stray entry or a removed range of any size, at the edges of the dot space.
