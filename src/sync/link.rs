@@ -131,9 +131,9 @@ impl Link {
         (self.edge.as_ref()).is_some_and(|edge| edge.role() != Role::Outside)
     }
 
-    /// Whether the two have yet to agree, or to finish a pass.
+    /// Whether this side has yet to have all that the neighbour held when they met.
     pub fn is_new(&self) -> bool {
-        self.in_sync_at.or(self.last_pass_at).is_none()
+        self.in_sync_at.or(self.last_pass_at).is_none() && !self.receipts.has_reached_any
     }
 
     pub fn is_pulling(&self) -> bool {

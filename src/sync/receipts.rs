@@ -62,6 +62,8 @@ pub(super) struct Receipts {
     /// The earliest few and the latest. Under steady writes the latest may never be reached, and an
     /// earlier one may name what a crash has since lost.
     pending: Vec<Pending>,
+    /// Whether this engine has caught up with any digest on this link.
+    pub has_reached_any: bool,
     /// The latest own mark that was echoed, in a digest that this engine has caught up with.
     pub settled: Option<Mark>,
     /// The neighbour's mark that waits for the disk, and the latest that no longer does.
@@ -102,6 +104,7 @@ impl Receipts {
         else {
             return false;
         };
+        self.has_reached_any = true;
         // Digests may come out of order, so an earlier one counts only if it is reached too.
         let (mut counts, mut mark) = (false, None);
         for mut it in self.pending.drain(..=last) {

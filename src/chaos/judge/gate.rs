@@ -30,7 +30,8 @@ impl Judge {
             return;
         };
         account.has_lied = true;
-        self.lying_keys.insert((guest, self.record.key_of(guest)));
+        let keys = account.first_key..=self.record.key_of(guest);
+        self.lying_keys.extend(keys.map(|key| (guest, key)));
         let author = account.author.clone();
         for (dot, entry) in delta.live() {
             let is_true = |(named, nonce)| named == author && author.writer(nonce) == dot.writer;

@@ -79,7 +79,7 @@ pub(super) struct Judge {
     touched_stamps: BTreeSet<FactId>,
     /// Forged dots that any peer may retire: stamps, and those with two entries.
     unstable: BTreeSet<FactId>,
-    /// Each guest and key that has signed a lie.
+    /// Each guest and key that a liar could speak for.
     lying_keys: BTreeSet<(PeerId, usize)>,
     /// What was on the members' disks that are gone.
     lost: Knowledge,

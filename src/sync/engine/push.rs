@@ -20,6 +20,12 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(50);
 
 impl Engine {
     pub(super) fn handle_push(&mut self, from: &DeviceName, mut push: Push) {
+        for names in push.order.names().filter(|_| push.maker != Maker::Unknown) {
+            // A second copy says nothing of how long the first took.
+            if !self.parked.lacks(names).is_empty() {
+                self.missing.handle_arrival(names, self.now.monotonic);
+            }
+        }
         if push.maker == Maker::Sender {
             push.maker = Maker::Device(from.clone());
         }
@@ -89,7 +95,7 @@ impl Engine {
             self.journal.record(names, now);
         }
         for &run in names.runs() {
-            holders = self.missing.remove(run, now);
+            holders = self.missing.remove(run);
             self.parked.wake(run);
             self.named_at = now;
         }
@@ -191,12 +197,13 @@ impl Engine {
 
     /// The member `holder` has `names`, which may be on their way here.
     pub(super) fn note_missing(&mut self, holder: &DeviceName, mut names: Heads) {
+        let is_catching_up = self.catch_up().is_some();
         let Some(link) = self.links.get_mut(holder) else {
             return;
         };
         names.retain(|name| !self.replica.has_seen(name));
         // No push brings what a new neighbour had, and a large pass may bring all of it.
-        if link.is_new() || self.turns.large().is_some() {
+        if link.is_new() || is_catching_up {
             return link.want_pass_for(names.iter());
         }
         let patience = match self.tree.is_on() {

@@ -80,18 +80,26 @@ impl Missing {
         }
     }
 
+    /// A push with these names has come, though it may have to be parked.
+    pub fn handle_arrival(&mut self, names: Run, now: Duration) {
+        let unasked = self
+            .names
+            .get(&names.last())
+            .filter(|awaited| awaited.asked == 0);
+        let late = unasked.map(|awaited| now.saturating_sub(awaited.since));
+        if let Some(late) = late.filter(|&late| late > self.lateness(now)) {
+            self.lateness = (late, now + LATENESS_LASTS);
+        }
+    }
+
     /// These names are now seen. Returns the neighbours that are known to have the last.
-    pub fn remove(&mut self, names: Run, now: Duration) -> Vec<DeviceName> {
-        let (mut holders, lateness) = (Vec::new(), self.lateness(now));
+    pub fn remove(&mut self, names: Run) -> Vec<DeviceName> {
+        let mut holders = Vec::new();
         for (name, awaited) in self
             .names
             .extract_if(names.first()..=names.last(), |_, _| true)
         {
             self.agenda.remove(&(awaited.due, name));
-            let late = now.saturating_sub(awaited.since).min(LATENESS_LASTS);
-            if awaited.asked == 0 && late > lateness {
-                self.lateness = (late, now + LATENESS_LASTS);
-            }
             if name == names.last() {
                 holders = awaited.holders;
             }

@@ -81,19 +81,4 @@ fn a_wait_among_twelve_busy_peers_does_not_add_up_their_lost_messages() {
         assert!(bench.elapsed < began + Duration::from_secs(5));
         step(&mut bench);
     }
-    eprintln!(
-        "TOOK {:?} asks {} wants {} pushes {}",
-        bench.elapsed - began,
-        bench
-            .log
-            .iter()
-            .filter(|s| matches!(s.message, Message::Ask(_)))
-            .count(),
-        bench
-            .log
-            .iter()
-            .filter(|s| matches!(s.message, Message::Want(_)))
-            .count(),
-        bench.log.iter().filter(|s| s.message.is_push()).count()
-    );
 }
