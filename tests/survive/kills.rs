@@ -161,7 +161,7 @@ fn a_guest_killed_amid_writes_hands_every_acknowledged_one_to_a_member() {
 }
 
 #[test]
-fn a_member_killed_while_it_becomes_a_guest_keeps_its_writes_and_nothing_hidden() {
+fn a_member_killed_while_it_becomes_a_guest_exports_its_writes_and_keeps_nothing_hidden() {
     let (admin, mut own) = (admin_with_keys("admin"), BTreeSet::new());
     let _admins_peer = admin.serve(&[]);
     let mut prepare = || {
@@ -170,13 +170,14 @@ fn a_member_killed_while_it_becomes_a_guest_keeps_its_writes_and_nothing_hidden(
         let peer = device.serve(&[]);
         device.ok(&["wait", "--timeout", "50s"]);
         peer.stop();
-        device.ok(&["add", "set", &name, "--note", &name]);
+        device.ok(&["add", "set", &name]);
         let invite = admin.ok(&["invite", &name, "--replace", "--add", "set"]);
         own.insert(name);
         (device, invite, own.clone())
     };
     let finish = |device: &Device, invite: &str| {
         let peer = device.serve(&["--join", invite]);
+        device.ok(&["import", device.dir.join("unsent.jsonl").to_str().unwrap()]);
         device.ok(&["wait", "--timeout", "50s"]);
         peer.stop();
     };
@@ -187,7 +188,7 @@ fn a_member_killed_while_it_becomes_a_guest_keeps_its_writes_and_nothing_hidden(
         let (device, invite, own) = prepare();
         let killed = kill_after(moment, device.spawn(&["init", "--join", &invite]));
         finish(&device, &invite);
-        assert_eq!((noted(&admin), admin.list("keys").len()), (own, 1));
+        assert_eq!((members(&admin, "set"), admin.list("keys").len()), (own, 1));
         assert!(!device.any_file_holds("hidden"));
         killed.is_some()
     });
