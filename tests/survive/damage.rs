@@ -79,7 +79,7 @@ fn a_store_with_one_changed_letter_is_refused() {
 fn a_file_from_a_later_release_is_refused() {
     let device = used_device();
     assert_change_refused(&device, STORE, "upgrade", |bytes| {
-        bytes[8] += 1;
+        bytes[8] = u8::MAX;
         let hash = xxh3_64(&bytes[..28]);
         bytes[28..36].copy_from_slice(&hash.to_le_bytes());
     });
