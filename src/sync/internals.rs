@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Engine, FRAME_HEADER, Message, Now, Settings};
+use super::{Engine, FRAME_HEADER, IDLE_TICK, LinkId, Message, Now, Settings};
 use crate::crdt::{Replica, Writer};
 
 /// What a repair sent, in both directions, frame headers included.
@@ -34,7 +34,7 @@ pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
     });
     let [(a, a_link, a_now, _), (b, b_link, b_now, _)] = &mut ends;
     let mut cost = RepairCost::default();
-    let mut take = |engine: &mut Engine, link, now, wanted: fn(&Message) -> bool| {
+    let mut take = |engine: &mut Engine, link: &LinkId, now, wanted: fn(&Message) -> bool| {
         let mut frames = Vec::new();
         let mut is_wanted = false;
         while engine.has_frame(link) {
@@ -48,18 +48,21 @@ pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
             .sum::<usize>();
         frames
     };
-    // The responder's digest says more if it knows that the two differ.
-    let mut digest = Vec::new();
-    while a.has_frame(a_link) {
-        digest.extend(a.poll_frame(a_link, *a_now));
-    }
-    let hand = |engine: &mut Engine, link, now, frames: Vec<Vec<u8>>| {
+    let hand = |engine: &mut Engine, link: &LinkId, now, frames: Vec<Vec<u8>>| {
         for frame in &frames {
             engine.handle_frame(link, frame, now).expect("it is honest");
         }
         !frames.is_empty()
     };
-    hand(b, b_link, *b_now, digest);
+    // Two that have only just met say more than two that know how they stand.
+    let drain = |engine: &mut Engine, link: &LinkId, now| -> Vec<_> { std::iter::from_fn(|| engine.poll_frame(link, now)).collect() };
+    let greetings = [drain(a, a_link, *a_now), drain(b, b_link, *b_now)];
+    for (to, link, now, frames) in [(&mut *a, &*a_link, &mut *a_now, &greetings[1]), (&mut *b, &*b_link, &mut *b_now, &greetings[0])] {
+        hand(to, link, *now, Vec::clone(frames));
+        *now = Now::new(IDLE_TICK / 4, now.wall);
+        to.handle_timeout(*now);
+    }
+    hand(b, b_link, *b_now, drain(a, a_link, *a_now));
     let digest = take(b, b_link, *b_now, |it| matches!(it, Message::Digest(_)));
     hand(a, a_link, *a_now, digest);
     a.pull_if_apart(a_link);

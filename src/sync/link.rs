@@ -14,7 +14,7 @@ use super::{
     tree::{Edge, Role},
 };
 use crate::{
-    crdt::{Fingerprint, Heads, Replica, Run, Timestamp},
+    crdt::{Dot, Fingerprint, Heads, Replica, Run, Timestamp},
     device::DeviceName,
 };
 
@@ -170,7 +170,7 @@ impl Link {
             || self.ticks_since_change.is_multiple_of(ANNOUNCE_EVERY)
     }
 
-    pub fn want_pass_for(&mut self, names: impl IntoIterator<Item = crate::crdt::Dot>) {
+    pub fn want_pass_for(&mut self, names: impl IntoIterator<Item = Dot>) {
         self.goal.names.extend(names);
     }
 

@@ -47,7 +47,7 @@ impl World {
         let message = match liar.rng.u32(..10) {
             0 => Message::Ask(liar.ask()),
             1 => Message::Neighbours(self.names[..self.setup.members().min(16)].to_vec()),
-            2 if seed % 2 == 0 => Message::Refused(seed),
+            2 if seed.is_multiple_of(2) => Message::Refused(seed),
             2 => Message::Want(
                 liar.own
                     .seen()

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::Engine;
 use crate::{
-    crdt::{Delta, DotSet, Heads},
+    crdt::{Delta, DotSet},
     device::DeviceName,
     sync::{
         Event, Holdback, Maker, Origin,
@@ -181,15 +181,11 @@ impl Engine {
     fn take_next_offer(&mut self, from: &DeviceName) -> Option<()> {
         let now = self.now.monotonic;
         let next = self.links.get(from)?.guest.as_ref()?.inbox.next()?;
-        let lacking: Heads = next
-            .offer
-            .after
-            .iter()
-            .filter(|&name| !self.replica.has_seen(name))
-            .collect();
+        let lacking = || next.offer.after.iter().filter(|&name| !self.replica.has_seen(name));
+        let is_early = lacking().next().is_some();
         let has_waited = next.since + WAIT_FOR_HEADS <= now && !self.is_catching_up();
         let conduct = self.conduct.entry(from.clone()).or_default();
-        if conduct.refusals(now).backing_off || !conduct.may_go_ahead(&lacking, has_waited) {
+        if conduct.refusals(now).backing_off || !conduct.may_go_ahead(lacking(), has_waited) {
             return None;
         }
         let (offer, was_pulled) = self.guest_link(from)?.inbox.pop()?;
@@ -222,7 +218,7 @@ impl Engine {
             self.hold_back(from, holdback);
         }
         if is_taken && later.is_none() {
-            self.merge_passed(from, passed, !lacking.is_empty());
+            self.merge_passed(from, passed, is_early);
         }
         let link = self.links.get_mut(from)?;
         if was_pulled {

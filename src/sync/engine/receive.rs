@@ -90,7 +90,7 @@ impl Engine {
             .and_then(|it| it.holdback)
             .filter(|_| self.settings.grant.is_some());
         match (&mut link.guest, &standing) {
-            (Some(guest), Some(standing)) => guest.hear_of(standing.offered),
+            (Some(guest), Some(standing)) => guest.inbox.hear_of(standing.offered),
             (Some(_), None) => {}
             (None, _) => link.review_goals(&self.replica, is_equal),
         }

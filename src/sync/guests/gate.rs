@@ -10,7 +10,7 @@
 
 use super::{Guest, Usage, rights};
 use crate::{
-    crdt::{Author, Delta, Dot, DotSet, Entry, Replica, Right, Role, Run, Span, Timestamp, Writer},
+    crdt::{Author, Delta, Dot, DotSet, Entry, Replica, Role, Run, Span, Timestamp, Writer},
     sync::Holdback,
 };
 
@@ -212,12 +212,5 @@ impl<'a> Gate<'a> {
 impl Guest {
     fn is_named_by(&self, author: &Author) -> bool {
         author.role == Role::Guest && *author.name == *self.name.as_str()
-    }
-}
-
-impl crate::device::Grant {
-    /// Whether it allows more than reading anywhere.
-    pub(crate) fn may_add(&self) -> bool {
-        self.patterns().any(|(_, right)| right >= Right::Add)
     }
 }

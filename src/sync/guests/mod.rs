@@ -24,7 +24,7 @@ pub(super) use self::{
 };
 use super::{Holdback, Message, Ticket};
 use crate::{
-    crdt::{Heads, Timestamp},
+    crdt::{Dot, Heads, Timestamp},
     device::{DeviceName, Grant},
 };
 
@@ -102,11 +102,6 @@ impl GuestLink {
             refused: 0,
         }
     }
-
-    /// A digest has told the number of the guest's latest batch.
-    pub fn hear_of(&mut self, number: u64) {
-        self.inbox.hear_of(number);
-    }
 }
 
 /// How often a member has refused a guest's writes, since the member started.
@@ -165,13 +160,13 @@ impl Conduct {
     }
 
     /// Whether a batch may be taken though these heads are `lacking`. Each is waited for once.
-    pub fn may_go_ahead(&mut self, lacking: &Heads, has_waited: bool) -> bool {
+    pub fn may_go_ahead(&mut self, mut lacking: impl Iterator<Item = Dot>, has_waited: bool) -> bool {
         if has_waited {
-            self.given_up.extend(lacking.iter());
+            self.given_up.extend(&mut lacking);
             if self.given_up.len() > MAX_GIVEN_UP {
                 self.given_up = Heads::default();
             }
         }
-        has_waited || lacking.iter().all(|name| self.given_up.reaches(name))
+        has_waited || lacking.all(|name| self.given_up.reaches(name))
     }
 }

@@ -38,6 +38,11 @@ pub(super) fn to_retire(replica: &Replica, guest: &str, dot: Dot, entry: &Entry)
 }
 
 impl Grant {
+    /// Whether it allows more than reading anywhere.
+    pub(super) fn may_add(&self) -> bool {
+        self.patterns().any(|(_, right)| right >= Right::Add)
+    }
+
     /// Whether a guest with this grant may make an entry like `entry`.
     pub(crate) fn may_make(&self, dot: Dot, entry: &Entry) -> bool {
         self.allows(entry, to_make(dot, entry))

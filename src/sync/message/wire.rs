@@ -17,6 +17,8 @@ use crate::{
 };
 
 const MAX_ASK_BYTES: usize = 64 * 1024;
+/// Each device leaves about one, so this is many times what a group can have.
+const MAX_HEADS: usize = 1 << 16;
 const MAX_NEIGHBOURS: usize = 256;
 
 #[derive(Serialize, Deserialize)]
@@ -91,7 +93,11 @@ impl Message {
 
     /// Decodes and validates a message.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        Ok(match crdt::decode_whole(bytes)? {
+        let wire: Wire<'_> = crdt::decode_whole(bytes)?;
+        if wire.head_count() > MAX_HEADS {
+            return Err(DecodeError::Invalid("more heads than any group has"));
+        }
+        Ok(match wire {
             Wire::Digest(digest) => Self::Digest(digest),
             Wire::Push(maker, order, delta) => Self::Push(Push {
                 maker,
@@ -144,7 +150,20 @@ impl Message {
     }
 }
 
-/// Heads are left out of the bytes, since there is no limit on how many a replica has.
+impl Wire<'_> {
+    /// The heads that its reader would keep.
+    fn head_count(&self) -> usize {
+        match self {
+            Self::Digest(digest) => digest.standing.as_ref().map_or(0, |it| it.heads.len()),
+            Self::Ask { of: Reading::Present { heads, staged_after }, .. } => heads.len() + staged_after.len(),
+            Self::Answer { basis: Basis::New(opening), .. } => opening.heads.len(),
+            Self::Offer { after, .. } | Self::Gone(after) => after.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// Heads have a limit of their own.
 fn is_oversize(of: &Reading, items: &[WireItem], bytes: &[u8]) -> bool {
     items.len() > MAX_ASK_ITEMS || bytes.len() > MAX_ASK_BYTES + crdt::encode(of).len()
 }
@@ -177,8 +196,14 @@ pub(super) mod dots {
 #[derive(Serialize, Deserialize)]
 struct WireItem {
     span: WireSpan,
-    fingerprint: Option<Fingerprint>,
-    exact: Option<WireExact>,
+    state: WireState,
+}
+
+#[derive(Serialize, Deserialize)]
+enum WireState {
+    Fingerprint(Fingerprint),
+    Both(Fingerprint, WireExact),
+    Exact(WireExact),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -262,8 +287,11 @@ fn encode_items(items: &[Item]) -> Vec<WireItem> {
     };
     let item = |item: &Item| WireItem {
         span: cursor.encode(item.span),
-        fingerprint: item.fingerprint,
-        exact: item.exact.as_ref().map(exact),
+        state: match (item.fingerprint, item.exact.as_ref().map(exact)) {
+            (Some(fingerprint), Some(exact)) => WireState::Both(fingerprint, exact),
+            (None, Some(exact)) => WireState::Exact(exact),
+            (fingerprint, None) => WireState::Fingerprint(fingerprint.unwrap_or_default()),
+        },
     };
     items.iter().map(item).collect()
 }
@@ -278,11 +306,12 @@ fn decode_items(items: Vec<WireItem>) -> Result<Vec<Item>, DecodeError> {
     };
     let item = |wire: WireItem| {
         let span = cursor.decode(wire.span)?;
-        Ok(Item {
-            span,
-            fingerprint: wire.fingerprint,
-            exact: wire.exact.map(exact).transpose()?,
-        })
+        let (fingerprint, exact) = match wire.state {
+            WireState::Fingerprint(fingerprint) => (Some(fingerprint), None),
+            WireState::Both(fingerprint, state) => (Some(fingerprint), Some(exact(state)?)),
+            WireState::Exact(state) => (None, Some(exact(state)?)),
+        };
+        Ok(Item { span, fingerprint, exact })
     };
     items.into_iter().map(item).collect()
 }
