@@ -2,7 +2,10 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -51,6 +54,7 @@ pub(crate) struct LinkControl {
     pub(super) connection: Connection,
     /// quinn does not remember the reason that this side gave.
     farewell: Arc<OnceLock<Farewell>>,
+    control_writes: Arc<AtomicU64>,
 }
 
 /// How a connection ended: this side said farewell, heard the other's, or neither.
@@ -75,6 +79,7 @@ impl LinkControl {
         Self {
             connection,
             farewell: Arc::default(),
+            control_writes: Arc::default(),
         }
     }
 
@@ -105,11 +110,19 @@ impl LinkControl {
     /// grants room in steps so large that on a slow link they are minutes apart.
     async fn stalled(&self) {
         const CHECKS: u32 = 30;
-        let (mut sent, mut idle_checks) = (0, 0);
+        // Sightings leave on the control stream all the while, a frame for each write.
+        let counts = || {
+            let frames = self.connection.stats().frame_tx.stream;
+            (frames, self.control_writes.load(Ordering::Relaxed))
+        };
+        let (mut at_last_data, mut idle_checks) = ((0, 0), 0);
         while idle_checks < CHECKS {
             tokio::time::sleep(STALL / CHECKS).await;
-            let before = std::mem::replace(&mut sent, self.connection.stats().frame_tx.stream);
-            idle_checks = if sent == before { idle_checks + 1 } else { 0 };
+            let (frames, writes) = counts();
+            idle_checks += 1;
+            if frames - at_last_data.0 > writes - at_last_data.1 {
+                (at_last_data, idle_checks) = ((frames, writes), 0);
+            }
         }
     }
 
@@ -157,6 +170,10 @@ impl FrameSender {
         messages: impl IntoIterator<Item = ControlMessage>,
     ) -> Result<(), Closed> {
         let frames: Vec<_> = messages.into_iter().map(|each| each.encode()).collect();
+        let writes = u64::from(!frames.is_empty());
+        self.control
+            .control_writes
+            .fetch_add(writes, Ordering::Relaxed);
         self.send(&frames).await
     }
 
