@@ -118,7 +118,7 @@ impl World {
 
     /// Runs until `time` has passed in which no member repairs the tree or pulls from a guest.
     /// Either can go on after the peers agree: a lost message about the tree is sent again at the
-    /// next tick, and a pull from a guest may use all of its tries.
+    /// next tick, and a pull from a guest waits while that guest is ignored.
     fn cool_down(&mut self, time: Duration) -> Verdict {
         let mut end = self.buffers_empty_at() + time;
         let deadline = end + BUDGET;
@@ -131,6 +131,7 @@ impl World {
                 .flat_map(|it| &it.process)
                 .map(|it| &it.engine)
                 .any(is_busy)
+                || self.is_ignoring_a_guest()
             {
                 end = end.max(self.now + time);
             }

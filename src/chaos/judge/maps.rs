@@ -201,6 +201,7 @@ impl Judge {
         let giving = live.filter(|&id| self.record.facts[id].value() == Some(value));
         giving
             .max_by_key(|&id| self.record.facts[id].rank())
+            .filter(|&winner| !self.record.facts[winner].was_retired_for_age())
             .filter(|&winner| {
                 let known = || self.leading_to(subject, |id| self.has_seen(peer, id));
                 self.record.facts[winner]

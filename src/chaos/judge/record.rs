@@ -78,6 +78,11 @@ pub struct Fact {
 }
 
 impl Fact {
+    /// Then only a peer whose clock is behind by more than the grace can show it.
+    pub fn was_retired_for_age(&self) -> bool {
+        self.has_lapsed && self.deadline().is_some()
+    }
+
     pub fn matches(&self, entry: &Entry) -> bool {
         match &self.content {
             Content::Birth(own) | Content::Stamp(_, own) => return own == entry,

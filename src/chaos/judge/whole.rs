@@ -172,9 +172,7 @@ impl Judge {
             .collect();
         let is_lacking = |&(id, state): &(FactId, State)| {
             let fact = &self.record.facts[id];
-            // No read would show an entry that was retired for its age.
-            let has_expired = fact.has_lapsed && fact.deadline().is_some();
-            let is_moot = has_expired
+            let is_moot = fact.was_retired_for_age()
                 || fact.goes_alone()
                     && (state == State::Removed || fact.is_stamp() && fact.retired);
             account.memory.state(id) < state && !is_moot && !fact.is_given_up

@@ -47,11 +47,13 @@ pub(crate) fn carry_over(
     if !left.is_empty() {
         left.extend(kept.iter().filter(|(dot, _)| dot.counter == 0).cloned());
     }
+    let removals: Vec<_> = old.own_removals().within(Span::ALL).collect();
+    let has_any = !kept.is_empty() || !removals.is_empty();
     replica.merge(&Delta::new(kept, DotSet::default()));
-    if grant.may_add() {
-        old.own_removals()
-            .within(Span::ALL)
-            .for_each(|run| replica.note_own_removal(run));
+    if grant.may_add() && has_any {
+        for run in removals {
+            replica.note_own_removal(run);
+        }
         let earlier = old
             .ledger
             .carried_after
