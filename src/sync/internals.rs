@@ -55,9 +55,14 @@ pub fn repair(asker: &mut Replica, responder: &mut Replica) -> RepairCost {
         !frames.is_empty()
     };
     // Two that have only just met say more than two that know how they stand.
-    let drain = |engine: &mut Engine, link: &LinkId, now| -> Vec<_> { std::iter::from_fn(|| engine.poll_frame(link, now)).collect() };
+    let drain = |engine: &mut Engine, link: &LinkId, now| -> Vec<_> {
+        std::iter::from_fn(|| engine.poll_frame(link, now)).collect()
+    };
     let greetings = [drain(a, a_link, *a_now), drain(b, b_link, *b_now)];
-    for (to, link, now, frames) in [(&mut *a, &*a_link, &mut *a_now, &greetings[1]), (&mut *b, &*b_link, &mut *b_now, &greetings[0])] {
+    for (to, link, now, frames) in [
+        (&mut *a, &*a_link, &mut *a_now, &greetings[1]),
+        (&mut *b, &*b_link, &mut *b_now, &greetings[0]),
+    ] {
         hand(to, link, *now, Vec::clone(frames));
         *now = Now::new(IDLE_TICK / 4, now.wall);
         to.handle_timeout(*now);

@@ -250,7 +250,13 @@ impl Judge {
         }
         let disk = &self.accounts[member.0].disk;
         let own = offered.states().filter(|&(id, state)| match state {
-            State::Live => self.is_of_key(id, guest),
+            // It cannot offer an entry that another device has since removed.
+            State::Live => {
+                self.is_of_key(id, guest)
+                    && (self.accounts[guest.0].memory.state(id) == State::Live
+                        || self.was_removed_by(id, guest)
+                        || !self.was_elsewhere(id, State::Live, member))
+            }
             // It forgets a removal once any member has it.
             _ => {
                 self.was_removed_by(id, guest)

@@ -20,7 +20,7 @@ fn push_removal(dots: impl Serialize) -> Vec<u8> {
 fn bad_frames() -> Vec<(&'static str, Vec<u8>, &'static str)> {
     let counter = |counter: u64| (1u8, counter);
     let ask = |spans: Vec<(u64, u64)>| {
-        let item = |(start, end)| (counter(start), counter(end), Some([0u8; 16]), NONE);
+        let item = |(start, end)| (counter(start), counter(end), 0u8, [0u8; 16]);
         let items: Vec<_> = spans.into_iter().map(item).collect();
         frame((ASK, (1u8, 0u8), PRESENT, items))
     };

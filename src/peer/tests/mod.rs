@@ -111,8 +111,8 @@ fn run(writer: u64, start: u64, length_less_one: u64) -> impl Serialize {
 
 /// An Ask for all dots, by one who has seen `seen` and removed none.
 fn ask_for_all(number: u64, seen: impl Serialize) -> Vec<u8> {
-    let (same, last) = (0u8, 3u8);
-    let item = ((same, last), Some([1u8; 16]), Some((seen, NONE)));
+    let (same, last, both) = (0u8, 3u8, 1u8);
+    let item = ((same, last), both, [1u8; 16], (seen, NONE));
     frame((ASK, (number, 0u8), PRESENT, vec![item]))
 }
 

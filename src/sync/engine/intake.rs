@@ -181,7 +181,12 @@ impl Engine {
     fn take_next_offer(&mut self, from: &DeviceName) -> Option<()> {
         let now = self.now.monotonic;
         let next = self.links.get(from)?.guest.as_ref()?.inbox.next()?;
-        let lacking = || next.offer.after.iter().filter(|&name| !self.replica.has_seen(name));
+        let lacking = || {
+            next.offer
+                .after
+                .iter()
+                .filter(|&name| !self.replica.has_seen(name))
+        };
         let is_early = lacking().next().is_some();
         let has_waited = next.since + WAIT_FOR_HEADS <= now && !self.is_catching_up();
         let conduct = self.conduct.entry(from.clone()).or_default();

@@ -160,7 +160,11 @@ impl Conduct {
     }
 
     /// Whether a batch may be taken though these heads are `lacking`. Each is waited for once.
-    pub fn may_go_ahead(&mut self, mut lacking: impl Iterator<Item = Dot>, has_waited: bool) -> bool {
+    pub fn may_go_ahead(
+        &mut self,
+        mut lacking: impl Iterator<Item = Dot>,
+        has_waited: bool,
+    ) -> bool {
         if has_waited {
             self.given_up.extend(&mut lacking);
             if self.given_up.len() > MAX_GIVEN_UP {

@@ -155,8 +155,18 @@ impl Wire<'_> {
     fn head_count(&self) -> usize {
         match self {
             Self::Digest(digest) => digest.standing.as_ref().map_or(0, |it| it.heads.len()),
-            Self::Ask { of: Reading::Present { heads, staged_after }, .. } => heads.len() + staged_after.len(),
-            Self::Answer { basis: Basis::New(opening), .. } => opening.heads.len(),
+            Self::Ask {
+                of:
+                    Reading::Present {
+                        heads,
+                        staged_after,
+                    },
+                ..
+            } => heads.len() + staged_after.len(),
+            Self::Answer {
+                basis: Basis::New(opening),
+                ..
+            } => opening.heads.len(),
             Self::Offer { after, .. } | Self::Gone(after) => after.len(),
             _ => 0,
         }
@@ -311,7 +321,11 @@ fn decode_items(items: Vec<WireItem>) -> Result<Vec<Item>, DecodeError> {
             WireState::Both(fingerprint, state) => (Some(fingerprint), Some(exact(state)?)),
             WireState::Exact(state) => (None, Some(exact(state)?)),
         };
-        Ok(Item { span, fingerprint, exact })
+        Ok(Item {
+            span,
+            fingerprint,
+            exact,
+        })
     };
     items.into_iter().map(item).collect()
 }
