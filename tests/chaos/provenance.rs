@@ -1,4 +1,4 @@
-//! Stamps go with their entries, unless one of those is lost for good.
+//! Stamps go with their entries.
 
 use crate::seeds::run;
 
@@ -14,14 +14,14 @@ fn a_stamp_goes_with_its_last_entry() {
     );
 }
 
-/// The stamp is in the last of several pushes, and half of them are dropped.
+/// The stamp is in the last of a push's parts, and half of them are dropped.
 #[test]
-fn a_stamp_stays_if_one_of_its_entries_dies_with_its_author() {
+fn no_stamp_is_stranded_by_an_author_that_dies_while_it_pushes() {
     let stranded = (0..20).map(|seed| {
         let story = format!(
             "{SETUP}\nseed {seed}\n0s faults drop=0.5\n{STAMPED}\n110ms A kill\n{REMOVE_ALL}"
         );
         run(&story).stranded_stamps
     });
-    assert!(stranded.sum::<u64>() > 0);
+    assert_eq!(stranded.sum::<u64>(), 0);
 }

@@ -148,7 +148,8 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
     ] {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);
-            plan.peers = Some(3);
+            // It takes a pass that is cut short, and another neighbour that lacks its batches.
+            plan.peers = (flaw != Flaw::KeepAnyStaging).then_some(3);
             // Dropping a step redraws each later message's fate, which can keep a race long.
             plan.faults = (flaw == Flaw::DotsByName).then(Default::default);
         });

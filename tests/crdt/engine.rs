@@ -163,14 +163,21 @@ fn a_commit_has_fixed_bytes_and_another_version_is_refused() {
         .write(&[x, y, Write::remove(&set(), "x")], now)
         .unwrap();
     let writer = b"\x01\0\0\0\0\0\0\0";
-    let golden = [
-        &b"\x01\x01\x03set\0\x01"[..],
+    let delta = [
+        &b"\x01\x03set\0\x01"[..],
         writer,
         b"\x01\x02\0\x01\x02\0y\x01",
         writer,
         b"\0\x01\x01\0",
-    ];
-    assert_eq!(engine.poll_commit().unwrap().to_bytes(), golden.concat());
+    ]
+    .concat();
+    let ledger = [&b"\x04\x01\0\x01"[..], writer, b"\0\0\x01\x01\0"].concat();
+    let golden = [&ledger[..], &delta, b"\xe0\xc7\x48\xab\x02\x33\x69\x13"].concat();
+    assert_eq!(engine.poll_commit().unwrap().to_bytes(), golden);
+    let version_1 = [&[1], &delta[..]].concat();
+    let reopened = Engine::open([version_1], Settings::default(), || 2, now).unwrap();
+    assert!(reopened.replica().contains(&set(), "y"));
+    assert_eq!(reopened.replica().entry_count(), 1);
     let refusal = Engine::open([[9]], Settings::default(), || 1, now).unwrap_err();
     assert!(refusal.to_string().contains("version"), "{refusal}");
 }
@@ -185,8 +192,23 @@ fn a_guests_commit_has_fixed_bytes() {
         .write(&[Write::add(&set(), "x"), Write::remove(&set(), "x")], now)
         .unwrap();
     let one_dot = b"\x01\x01\0\0\0\0\0\0\0\0\x01\x01\0";
-    let golden = [&b"\x02\0\0\x01\x03set\x05"[..], one_dot, b"\0\0", one_dot].concat();
+    let grant = b"\0\0\x01\x03set\x05";
+    let golden = [
+        &b"\x04\x01\0\0\x01\x01"[..],
+        grant,
+        one_dot,
+        b"\0\0\0\0",
+        one_dot,
+        b"\xbd\x74\x87\x30\x6d\x8d\xd1\x4d",
+    ]
+    .concat();
     assert_eq!(engine.poll_commit().unwrap().to_bytes(), golden);
-    let reopened = Engine::open([&golden], settings, || 2, now).unwrap();
-    assert_eq!(reopened.snapshot().to_bytes(), golden);
+    let version_2 = [&[2], &grant[..], one_dot, b"\0\0", one_dot].concat();
+    let open = |saved| Engine::open([saved], settings.clone(), || 2, now).unwrap();
+    for saved in [&golden, &version_2] {
+        assert_eq!(
+            open(saved).snapshot().to_bytes(),
+            engine.snapshot().to_bytes()
+        );
+    }
 }

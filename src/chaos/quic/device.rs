@@ -125,7 +125,7 @@ fn mirror(from: &Path, to: &Path) -> io::Result<()> {
 /// A copy of the peer's state, for the judge to look into.
 pub(super) fn replica_of(peer: &Peer) -> Replica {
     let mut replica = Replica::new(Writer::new(0));
-    replica.merge(&peer.state());
+    replica.merge(&peer.state().without_names());
     replica
 }
 

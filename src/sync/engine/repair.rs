@@ -51,7 +51,7 @@ impl Engine {
         if let Some(link) = self
             .links
             .get_mut(link.name())
-            .filter(|link| link.in_sync_at.is_none())
+            .filter(|link| link.in_sync_at.is_none() && link.pass.is_none())
         {
             link.want_pass();
         }
