@@ -205,10 +205,10 @@ fn a_guests_commit_has_fixed_bytes() {
     assert_eq!(engine.poll_commit().unwrap().to_bytes(), golden);
     let version_2 = [&[2], &grant[..], one_dot, b"\0\0", one_dot].concat();
     let open = |saved| Engine::open([saved], settings.clone(), || 2, now).unwrap();
-    for saved in [&golden, &version_2] {
-        assert_eq!(
-            open(saved).snapshot().to_bytes(),
-            engine.snapshot().to_bytes()
-        );
-    }
+    let snapshot = engine.snapshot().to_bytes();
+    assert_eq!(open(&golden).snapshot().to_bytes(), snapshot);
+    // Version 2 has no serial number, so that and the checksum differ.
+    let rest = 2..snapshot.len() - 8;
+    let upgraded = open(&version_2).snapshot().to_bytes();
+    assert_eq!(upgraded[rest.clone()], snapshot[rest]);
 }
