@@ -197,8 +197,12 @@ impl Link {
 
     /// A guest and a member can differ for good, with nothing that either may give the other.
     pub fn has_unpulled(&self, own: Fingerprint) -> bool {
+        self.heard != Some(own) && self.has_moved_since_pull(own)
+    }
+
+    pub fn has_moved_since_pull(&self, own: Fingerprint) -> bool {
         self.heard
-            .is_some_and(|heard| heard != own && self.pulled != Some((own, heard)))
+            .is_some_and(|heard| self.pulled != Some((own, heard)))
     }
 
     /// Whether a digest must tell the heads under a mark.

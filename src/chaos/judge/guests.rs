@@ -41,7 +41,28 @@ impl Judge {
     pub fn carried_over(&mut self, guest: PeerId, old: &Replica, kept: &Replica) -> Verdict {
         let was_honest = |it: &Fact| !self.lying_keys.contains(&(guest, it.key));
         let mut given_up = Vec::new();
+        let is_left = |id: FactId| {
+            let fact = &self.record.facts[id];
+            let entry = old.live_entry(fact.dot).filter(|_| fact.author == guest);
+            entry.is_some_and(|entry| {
+                fact.dot.counter > 0
+                    && !self.may_make(guest, fact.dot, entry)
+                    && self.may(guest, Right::Add, entry.set())
+            })
+        };
+        let may_tear = (0..self.record.facts.len()).any(is_left);
         for (id, fact) in self.record.facts.iter().enumerate() {
+            let is_sent = kept.own_removals().run_with(fact.dot).is_some();
+            if is_sent && fact.author == guest && fact.replaced_by.iter().any(|&it| is_left(it)) {
+                let rest = "without the put that replaced it";
+                return Err(self.blame(
+                    guest,
+                    Invariant::WholeBatches,
+                    "will remove",
+                    fact.dot,
+                    rest,
+                ));
+            }
             let entry = old
                 .live_entry(fact.dot)
                 .filter(|_| fact.author == guest && !kept.has_seen(fact.dot));
@@ -61,7 +82,9 @@ impl Judge {
                     ));
                 }
                 Some(entry) if !self.may_make(guest, fact.dot, entry) => given_up.push(id),
-                _ if self.was_removed_by(id, guest) && !self.may_retire(guest, id) => {
+                _ if self.was_removed_by(id, guest)
+                    && (!self.may_retire(guest, id) || may_tear && fact.author == guest) =>
+                {
                     given_up.push(id)
                 }
                 _ => {}

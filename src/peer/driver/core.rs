@@ -252,13 +252,13 @@ impl Core {
                 }
                 Event::CaughtUp => has_caught_up = true,
                 Event::Refused(guest, count) => {
-                    tracing::warn!(%guest, count, "a guest's writes are beyond its grant, and were refused");
+                    tracing::warn!(%guest, count, "a guest's writes are beyond its grant or its quota, and were refused");
                 }
                 Event::TakenBack(count) => {
                     self.refused_entries = self.refused_entries.saturating_add(count);
                     tracing::warn!(
                         count,
-                        "a member removed entries of this guest that were beyond its grant or its quota"
+                        "a member removed entries of this guest that were beyond its grant"
                     );
                 }
                 Event::OutOfOrder(guest) => {

@@ -45,13 +45,17 @@ pub(super) fn prepare(
     let next = next.succeeding(present, |key_id| {
         old.may_have_unsent() && has_written(key_id)
     });
-    let Carried { replica, left } = match next.grant() {
+    let Carried {
+        replica,
+        left,
+        has_lost_removals,
+    } = match next.grant() {
         Some(grant) => carry_over(&old, next.name(), &next.earlier_key_ids(), grant, random()),
         None => carry_to_member(&old, &next),
     };
     unsent::keep(dir, &left)?;
-    if old.may_have_unsent() && !replica.ledger.unsent {
-        unsent::warn_of_lost_removals(old.own_removals().within(Span::ALL).count());
+    if has_lost_removals {
+        unsent::warn_of_lost_removals();
     }
     Store::prepare_successor(dir, owner, &Commit::of_all(&replica))?;
     // The history has entries that the new grant may hide.
@@ -74,5 +78,6 @@ fn carry_to_member(old: &Replica, member: &Identity) -> Carried {
     Carried {
         replica,
         left: Delta::default(),
+        has_lost_removals: false,
     }
 }

@@ -67,16 +67,16 @@ pub(super) fn convert_old_file(dir: &Path) -> Result<(), Error> {
     };
     keep(dir, &delta)?;
     // The file has no checksum, and names what was removed only by its dots.
-    warn_of_lost_removals(delta.removed().runs().len());
+    if !delta.removed().is_empty() {
+        warn_of_lost_removals();
+    }
     fs::remove_file(dir.join(OLD_FILE_NAME)).map_err(|cause| failure(dir, cause))
 }
 
-pub(super) fn warn_of_lost_removals(runs: usize) {
-    if runs > 0 {
-        tracing::warn!(
-            "removes that this device's earlier key had not sent are lost: check the sets, and remove again what is back"
-        );
-    }
+pub(super) fn warn_of_lost_removals() {
+    tracing::warn!(
+        "removes that this device's earlier key had not sent are lost: check the sets, and remove again what is back"
+    );
 }
 
 /// For each start, until someone deletes the file.

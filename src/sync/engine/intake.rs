@@ -110,7 +110,7 @@ impl Engine {
         let (now, is_catching_up) = (self.now, self.is_catching_up());
         for (name, link) in &mut self.links {
             let own = self.views.fingerprint(link, &self.replica);
-            let (has_unpulled, is_wanted) = (link.has_unpulled(own), link.is_pulling());
+            let (has_moved, is_wanted) = (link.has_moved_since_pull(own), link.is_pulling());
             let Some(guest) = &mut link.guest else {
                 continue;
             };
@@ -125,7 +125,7 @@ impl Engine {
             let due_at = match (guest.inbox.next(), guest.holdback) {
                 (Some(next), _) => (!is_catching_up).then_some(next.since + WAIT_FOR_HEADS),
                 _ if link.pass.is_some() => None,
-                (None, Some(_)) if has_unpulled || guest.is_stale => Some(again_at),
+                (None, Some(_)) if has_moved || guest.is_stale => Some(again_at),
                 (None, Some(_)) => guest
                     .retry_at
                     .map(|at| again_at.max(now.monotonic.saturating_add(at.since(now.wall)))),
@@ -195,15 +195,18 @@ impl Engine {
         }
         let (offer, was_pulled) = self.guest_link(from)?.inbox.pop()?;
         let mut passed = self.pass_gate(from, &offer.delta)?;
+        let was_held_back = self.guest_link(from)?.holdback.is_some();
         let conduct = self.conduct.entry(from.clone()).or_default();
         let is_taken = matches!(passed.holdback, None | Some(Holdback::UnseenEntry));
         let later = is_taken
             .then(|| conduct.count_births(passed.births, now))
             .flatten();
         if passed.refused > 0 || !is_taken {
-            conduct.record_refusal(passed.refused.max(1), now);
+            // Another try at the same writes refuses nothing new, but slows the next.
+            let refused = passed.refused.max((!was_held_back).into());
+            conduct.record_refusal(refused, now);
             self.events
-                .push_back(Event::Refused(from.clone(), passed.refused.max(1)));
+                .extend((refused > 0).then(|| Event::Refused(from.clone(), refused)));
         }
         let wall = self.now.wall;
         let guest = self.guest_link(from)?;

@@ -15,6 +15,8 @@ pub(super) struct Outbox {
     /// How many batches this run has made.
     pub batches: u64,
     awaited: Option<Delivery>,
+    /// Made after the latest batch, which may be later than those awaited.
+    latest: Option<Mark>,
 }
 
 /// The writes whose arrival on another disk is being waited for.
@@ -112,6 +114,7 @@ impl Engine {
 
     pub(super) fn end_own_batch(&mut self, maker: Maker, delta: Option<Delta>) {
         self.outbox.batches += 1;
+        self.outbox.latest = Some(self.marks.issue(self.now.monotonic));
         self.replica.ledger.unsent = true;
         if self.settings.grant.is_none() {
             return self.end_batch(maker, delta, None);
@@ -151,9 +154,11 @@ impl Engine {
     /// Forgets what a member is now known to have on disk, and begins to wait for the rest.
     pub(super) fn follow_deliveries(&mut self) {
         let members = || self.links.values().filter(|link| link.guest.is_none());
-        let is_settled =
-            |it: &mut Delivery| members().any(|link| link.receipts.settled >= Some(it.mark));
-        if let Some(delivered) = self.outbox.awaited.take_if(is_settled) {
+        let is_settled = |mark| members().any(|link| link.receipts.settled >= Some(mark));
+        if let Some(mark) = self.outbox.latest.take_if(|mark| is_settled(*mark)) {
+            self.outbox.awaited = Some(self.delivery(mark));
+        }
+        if let Some(delivered) = self.outbox.awaited.take_if(|it| is_settled(it.mark)) {
             self.replica.forget_own_removals(&delivered.removals);
             self.replica.ledger.carried_after = None;
             self.replica.ledger.unsent = delivered.batches < self.outbox.batches;
@@ -163,11 +168,17 @@ impl Engine {
             }
         }
         if self.has_unsent() && self.outbox.awaited.is_none() && members().next().is_some() {
-            self.outbox.awaited = Some(Delivery {
-                mark: self.marks.issue(self.now.monotonic),
-                batches: self.outbox.batches,
-                removals: self.replica.own_removals().within(Span::ALL).collect(),
-            });
+            let mark = self.marks.issue(self.now.monotonic);
+            self.outbox.awaited = Some(self.delivery(mark));
+        }
+    }
+
+    /// Of all that this device has written.
+    fn delivery(&self, mark: Mark) -> Delivery {
+        Delivery {
+            mark,
+            batches: self.outbox.batches,
+            removals: self.replica.own_removals().within(Span::ALL).collect(),
         }
     }
 }

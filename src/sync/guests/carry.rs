@@ -5,7 +5,7 @@
 
 use super::rights;
 use crate::{
-    crdt::{Delta, Dot, DotSet, Entry, Replica, Span, Writer},
+    crdt::{Delta, Dot, DotSet, Entry, Replica, Right, Run, Span, Writer},
     device::{DeviceName, Grant},
 };
 
@@ -14,6 +14,8 @@ pub(crate) struct Carried {
     pub replica: Replica,
     /// Its own entries that may be unsent and cannot go on, with their births and stamps.
     pub left: Delta,
+    /// Whether removals that may be unsent cannot go on either.
+    pub has_lost_removals: bool,
 }
 
 /// For the device `name`, which now has `grant` and can show that it had the keys `key_ids`.
@@ -29,6 +31,7 @@ pub(crate) fn carry_over(
         return Carried {
             replica,
             left: Delta::default(),
+            has_lost_removals: false,
         };
     }
     let own = (old.entries_in(Span::ALL))
@@ -47,7 +50,15 @@ pub(crate) fn carry_over(
     if !left.is_empty() {
         left.extend(kept.iter().filter(|(dot, _)| dot.counter == 0).cloned());
     }
-    let removals: Vec<_> = old.own_removals().within(Span::ALL).collect();
+    // An entry that stays behind may have replaced an earlier one of its own, which the grant still
+    // lets it remove. That removal must not go alone, and the record does not say which it is.
+    let may_tear = left.iter().any(|(dot, entry)| {
+        let needs = rights::to_make(*dot, entry);
+        needs.is_some() && !grant.allows(entry, needs) && grant.allows(entry, Some(Right::Add))
+    });
+    let is_own = |run: &Run| old.author_name(run.writer) == Some(name.as_str());
+    let (removals, lost): (Vec<_>, Vec<_>) = (old.own_removals().within(Span::ALL))
+        .partition(|run| grant.may_add() && !(may_tear && is_own(run)));
     let has_any = !kept.is_empty() || !removals.is_empty();
     replica.merge(&Delta::new(kept, DotSet::default()));
     if grant.may_add() && has_any {
@@ -65,6 +76,7 @@ pub(crate) fn carry_over(
     Carried {
         replica,
         left: Delta::new(left, DotSet::default()),
+        has_lost_removals: !lost.is_empty(),
     }
 }
 

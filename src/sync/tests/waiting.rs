@@ -78,3 +78,16 @@ fn the_replayed_messages_of_an_earlier_wait_do_not_end_a_later_one() {
         [name(B)]
     );
 }
+
+#[test]
+fn nothing_is_unsent_once_a_wait_is_over() {
+    let mut bench = Bench::pair();
+    bench.write(A, &adds(0..1));
+    bench.write(A, &adds(1..2));
+    let wait = bench.begin_wait(A);
+    assert!(bench.engines[A].has_unsent());
+    while !bench.wait_is_over(A, wait) {
+        bench.step(|_| true);
+    }
+    assert!(!bench.engines[A].has_unsent());
+}
