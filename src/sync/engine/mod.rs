@@ -209,7 +209,12 @@ impl Engine {
                 })
                 || link.edge.as_ref().is_some_and(|edge| edge.is_unheard())
         };
-        !self.missing.is_empty() || self.links.values().any(is_busy)
+        !self.missing.is_empty() || self.has_heads_to_join() || self.links.values().any(is_busy)
+    }
+
+    /// After many have written at once, the tree's root makes an empty batch that comes after all.
+    fn has_heads_to_join(&self) -> bool {
+        self.tree.is_root() && self.replica.heads().len() > MANY_HEADS
     }
 
     pub(crate) fn into_replica(self) -> Replica {
@@ -332,10 +337,7 @@ impl Engine {
             self.parked.drop_old(now.monotonic);
             self.recent.drop_old(now.monotonic);
             self.sweep();
-            if self.tree.is_root()
-                && self.replica.heads().len() > MANY_HEADS
-                && self.named_at + HEADS_LINGER <= now.monotonic
-            {
+            if self.has_heads_to_join() && self.named_at + HEADS_LINGER <= now.monotonic {
                 self.end_batch(Maker::Sender, Some(Delta::default()), None);
             }
         }
