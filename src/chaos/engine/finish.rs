@@ -71,8 +71,7 @@ impl World {
             .try_for_each(|peer| self.audit(peer))
     }
 
-    /// Runs until `goal` holds, or fails with it once the budget is spent.
-    fn run_to(&mut self, goal: impl Fn(&Self) -> Verdict) -> Verdict {
+    fn budget(&self) -> Duration {
         let bytes = self.judge.dot_count() * ENTRY_BYTES;
         let crossings = self.setup.latency * (bytes / self.setup.frame_bytes) as u32;
         let hops = self.setup.peers;
@@ -84,8 +83,12 @@ impl World {
         // may dial many departed devices before they dial each other.
         let any_killed = self.machines.iter().any(|machine| machine.killed);
         let search = DIAL_TIMEOUT * (self.setup.departed as u32 / 2) * u32::from(any_killed);
-        let mut deadline =
-            self.buffers_empty_at() + BUDGET + crossings + transfer.unwrap_or_default() + search;
+        BUDGET + crossings + transfer.unwrap_or_default() + search
+    }
+
+    /// Runs until `goal` holds, or fails with it once the budget is spent.
+    fn run_to(&mut self, goal: impl Fn(&Self) -> Verdict) -> Verdict {
+        let mut deadline = self.buffers_empty_at() + self.budget();
         let mut rank = self.members_rank();
         while goal(self).is_err() && self.now < deadline {
             // A member takes only a few of such a guest's frames between two pauses.
@@ -121,7 +124,7 @@ impl World {
     /// next tick, and a pull from a guest waits while that guest is ignored.
     fn cool_down(&mut self, time: Duration) -> Verdict {
         let mut end = self.buffers_empty_at() + time;
-        let deadline = end + BUDGET;
+        let deadline = end + self.budget();
         while self.now < end.min(deadline) {
             self.run_until(end.min(self.now + CHECK_EVERY))?;
             let is_busy = |it: &Engine| it.is_mending();

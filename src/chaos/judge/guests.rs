@@ -273,11 +273,11 @@ impl Judge {
         }
         let disk = &self.accounts[member.0].disk;
         let own = offered.states().filter(|&(id, state)| match state {
-            // It cannot offer an entry that another device has since removed. One that a new
-            // grant left behind is here only because a member has it.
+            // It cannot offer an entry that another device has since removed. One that it
+            // had lost is here only because a member has it.
             State::Live => {
                 self.is_of_key(id, guest)
-                    && !self.record.facts[id].is_given_up
+                    && !self.record.facts[id].was_lost_by_author
                     && (self.accounts[guest.0].memory.state(id) == State::Live
                         || self.was_removed_by(id, guest)
                         || !self.was_elsewhere(id, State::Live, member))

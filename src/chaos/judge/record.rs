@@ -75,6 +75,8 @@ pub struct Fact {
     pub has_lapsed: bool,
     /// Whether a guest's new grant kept it from delivering this entry, or its removal.
     pub is_given_up: bool,
+    /// Whether its author has started without it, and so can have it only from another peer.
+    pub was_lost_by_author: bool,
 }
 
 impl Fact {
@@ -233,6 +235,7 @@ impl Record {
             removed_in: Vec::new(),
             has_lapsed: false,
             is_given_up: false,
+            was_lost_by_author: false,
         });
         id
     }

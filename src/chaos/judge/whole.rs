@@ -48,7 +48,12 @@ impl Judge {
 
     /// The memory of `peer` is now what a disk held.
     pub(super) fn restart_progress(&mut self, peer: PeerId) {
-        self.accounts[peer.0].progress = Progress::default();
+        let account = &mut self.accounts[peer.0];
+        account.progress = Progress::default();
+        for (id, fact) in self.record.facts.iter_mut().enumerate() {
+            fact.was_lost_by_author |=
+                fact.author == peer && account.memory.state(id) == State::Unseen;
+        }
         for (id, state) in self.accounts[peer.0].memory.states().collect::<Vec<_>>() {
             self.note_known(peer, id, state);
         }
