@@ -14,7 +14,6 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    crdt::check_lengths,
     lists::{self, ListOptions, MAX_LINE_LEN, ReadError, is_padding},
     socket::{JsonMember, JsonPair, Record, Upload},
 };
@@ -41,7 +40,7 @@ pub fn records(path: &Path) -> Result<Upload<Record>> {
     for_each_line(path, |line| {
         let record: Record = serde_json::from_str(line).map_err(not_a_record)?;
         match record.0.value() {
-            Some(value) => check_lengths(&record.0.member, value)?,
+            Some(value) => lists::check_pair(&record.0.member, value)?,
             None => lists::check_length(&record.0.member)?,
         }
         records

@@ -13,8 +13,8 @@ use super::{
     write::EntryArgs,
 };
 use crate::{
-    crdt::{MapId, Member, check_lengths},
-    lists::Line,
+    crdt::{MapId, Member},
+    lists::{Line, check_pair},
     socket::{JsonMember, JsonPair, Upload, request},
 };
 
@@ -62,7 +62,7 @@ pub fn put(dir: &Directory, args: Put) -> Result<()> {
             !key.is_empty(),
             "nothing was written: the key is empty, as an unset variable would be; if that is meant, give it to --from as $''"
         );
-        check_lengths(&key, &value)?;
+        check_pair(&key, &value)?;
         pairs.push(&JsonPair::from((key, value)))?;
     }
     let (map, listed) = (args.map.to_string().parse::<SetName>()?, pairs.count());

@@ -66,7 +66,7 @@ impl<'a> Put<'a> {
 }
 
 #[inline]
-pub(crate) fn check_lengths(key: &[u8], value: &[u8]) -> Result<(), WriteError> {
+pub(super) fn check_lengths(key: &[u8], value: &[u8]) -> Result<(), WriteError> {
     if key.len() > Put::MAX_KEY_LEN {
         Err(WriteError::KeyTooLong(key.len()))
     } else if value.len() > Put::MAX_VALUE_LEN {

@@ -83,8 +83,6 @@ pub use dot::{Dot, Run, Writer};
 pub use dot_set::DotSet;
 pub use entry::{Entry, Mark, MarkKind};
 pub use fingerprint::Fingerprint;
-#[cfg(feature = "cli")]
-pub(crate) use map::check_lengths;
 pub use map::{LiveValue, MapSummary, Put};
 pub use member::Member;
 pub use provenance::Attributed;

@@ -25,5 +25,5 @@ pub use self::{
     quote::{Line, is_hazard, is_padding, push_row},
     render::{Contents, FileFormat, Layout, Rendered, Rows},
     spelling::Spelling,
-    text::{MAX_LINE_LEN, check_length, for_each_line},
+    text::{MAX_LINE_LEN, check_length, check_pair, for_each_line},
 };

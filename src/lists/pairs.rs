@@ -12,12 +12,9 @@ use super::{
     lines,
     mistakes::check_not_an_error_page,
     quote::is_padding,
-    text::{check_printable, for_each_line},
+    text::{check_pair, check_printable, for_each_line},
 };
-use crate::{
-    crdt::{Member, check_lengths},
-    words::count,
-};
+use crate::{crdt::Member, words::count};
 
 /// Hands each key and value of `list` to `keep`. A comment takes a whole line here, since a value
 /// may well hold its marker.
@@ -84,6 +81,6 @@ fn pair_in(line: &str) -> Result<(Member, Member), Flaw> {
     }
     let [key, value] = [key, value].map(|text| lines::plain(text.trim_matches(is_padding), &[]));
     let (key, value) = (key?.ok_or(Flaw::NoKey)?, value?.ok_or(Flaw::NoValue)?);
-    check_lengths(&key, &value)?;
+    check_pair(&key, &value)?;
     Ok((key, value))
 }

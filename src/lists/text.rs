@@ -8,7 +8,7 @@ use super::{
     error::{Flaw, ReadError},
     quote::is_padding,
 };
-use crate::crdt::{Member, WriteError};
+use crate::crdt::{Member, Put, WriteError};
 
 /// Room for the longest member with every byte escaped.
 pub const MAX_LINE_LEN: usize = 128 << 10;
@@ -83,5 +83,15 @@ pub fn check_length(member: &[u8]) -> Result<(), WriteError> {
     match member.len() <= Member::MAX_LEN {
         true => Ok(()),
         false => Err(WriteError::MemberTooLong(member.len())),
+    }
+}
+
+pub fn check_pair(key: &[u8], value: &[u8]) -> Result<(), WriteError> {
+    if key.len() > Put::MAX_KEY_LEN {
+        Err(WriteError::KeyTooLong(key.len()))
+    } else if value.len() > Put::MAX_VALUE_LEN {
+        Err(WriteError::ValueTooLong(value.len()))
+    } else {
+        Ok(())
     }
 }
