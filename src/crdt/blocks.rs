@@ -5,9 +5,9 @@
 
 use std::{collections::BTreeSet, iter, ops::Bound, sync::Arc};
 
-use slab::Slab;
-
-use super::{Dot, Entry, Run, Span, fingerprint::HashSum, sum_map::SumMap};
+use super::{
+    Dot, Entry, Run, Span, fingerprint::HashSum, shared_slab::SharedSlab, sum_map::SumMap,
+};
 
 pub(crate) const BLOCK_LEN: u64 = u64::BITS as u64;
 /// The entries that a new block has room for.
@@ -120,7 +120,7 @@ fn offset_of(dot: Dot) -> u8 {
 
 #[derive(Clone, Default)]
 pub(super) struct Blocks {
-    blocks: Slab<Block>,
+    blocks: SharedSlab<Block>,
     /// From each block's first dot to its place in the slab.
     order: SumMap<u32>,
     /// Where each stretch of full blocks starts and ends, so that a walk can step over it.
@@ -181,7 +181,7 @@ impl Blocks {
                 first,
                 live: 0,
                 slots: (0..room).map(|_| None).collect(),
-            }) as u32;
+            });
             self.order.update(first, |_| Some((block, hash)));
             block
         });
@@ -189,7 +189,7 @@ impl Blocks {
             block,
             offset: offset_of(dot),
         };
-        let block = &mut self.blocks[place.block as usize];
+        let block = &mut self.blocks[place.block];
         block.insert(place.offset, entry);
         if block.is_full() {
             self.toggle_full(first);
@@ -200,7 +200,7 @@ impl Blocks {
 
     pub fn remove(&mut self, place: Place) {
         let hash = HashSum::of_entry(self.dot(place), self.entry(place));
-        let block = &mut self.blocks[place.block as usize];
+        let block = &mut self.blocks[place.block];
         let (first, was_full) = (block.first, block.is_full());
         block.remove(place.offset);
         let emptied = block.live == 0;
@@ -209,7 +209,7 @@ impl Blocks {
                 .map(|item| (item.value, item.hash - hash))
         });
         if emptied {
-            self.blocks.remove(place.block as usize);
+            self.blocks.remove(place.block);
         }
         if was_full {
             self.toggle_full(first);
@@ -255,7 +255,7 @@ impl Blocks {
         let items = self.order.iter_from(block_start(span.start));
         items
             .take_while(move |item| item.key < span.end)
-            .map(|item| (&self.blocks[item.value as usize], item.hash))
+            .map(|item| (&self.blocks[item.value], item.hash))
     }
 
     /// The block at `first` has become full, or stopped being so. No entry has the last counter,
@@ -270,7 +270,7 @@ impl Blocks {
 
     #[inline]
     fn block(&self, place: Place) -> &Block {
-        &self.blocks[place.block as usize]
+        &self.blocks[place.block]
     }
 }
 

@@ -68,6 +68,7 @@ mod replica;
 mod right;
 mod seen;
 mod set_id;
+mod shared_slab;
 mod snapshot;
 mod staged;
 mod stamp;

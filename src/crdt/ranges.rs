@@ -13,7 +13,7 @@ pub(crate) struct ExactState {
     pub removed: DotSet,
 }
 
-/// A replica's dots at one moment. It shares the entries, and has no index.
+/// A replica's dots at one moment. It shares the entries and the trees, and has no index.
 pub(crate) struct Frozen {
     seen: Seen,
     live: Blocks,
@@ -197,7 +197,6 @@ impl Replica {
         }
     }
 
-    /// It takes time in step with the blocks and the runs, and not with the entries.
     pub(crate) fn freeze(&self) -> Frozen {
         Frozen {
             seen: self.seen.clone(),

@@ -1,5 +1,7 @@
 //! An ordered map from dots, which caches the sum of its values' hashes in every subtree.
 
+use std::sync::Arc;
+
 use super::{Dot, Span, fingerprint::HashSum};
 
 /// The most items in a leaf, and the most children in a branch.
@@ -44,12 +46,13 @@ impl Total {
 
 /// A B+ tree, and each of its subtrees. Emptied nodes are dropped, and thin ones are left as
 /// they are: dots are never reused, so a stretch that thins out does not fill again.
+/// A clone shares each node until either copy changes it.
 #[derive(Clone)]
 pub(super) struct SumMap<V> {
     /// The least key, if there is one.
     first: Dot,
     total: Total,
-    node: Node<V>,
+    node: Arc<Node<V>>,
 }
 
 #[derive(Clone)]
@@ -78,10 +81,10 @@ impl<V: Copy> SumMap<V> {
         self.update_below(key, change);
         if let Some(right) = self.split_if_wide() {
             *self = Self::with_node(Node::Branch(vec![std::mem::take(self), right]));
-        } else if let Node::Branch(children) = &mut self.node
+        } else if let Node::Branch(children) = &*self.node
             && children.len() <= 1
         {
-            *self = children.pop().unwrap_or_default();
+            *self = children.first().cloned().unwrap_or_default();
         }
     }
 
@@ -92,7 +95,7 @@ impl<V: Copy> SumMap<V> {
         key: Dot,
         grow: impl FnOnce(Dot, &mut V) -> Option<HashSum>,
     ) -> Option<HashSum> {
-        let added = match &mut self.node {
+        let added = match Arc::make_mut(&mut self.node) {
             Node::Leaf(items) => {
                 let at = Self::floor_in(items, key)?;
                 let item = &mut items[at];
@@ -109,7 +112,7 @@ impl<V: Copy> SumMap<V> {
 
     /// The last item at or before `key`.
     pub fn floor(&self, key: Dot) -> Option<&Item<V>> {
-        match &self.node {
+        match &*self.node {
             Node::Leaf(items) => Self::floor_in(items, key).map(|at| &items[at]),
             Node::Branch(children) => children[Self::child_for(children, key)].floor(key),
         }
@@ -129,7 +132,7 @@ impl<V: Copy> SumMap<V> {
 
     /// The total of the items before `key`.
     pub fn before(&self, key: Dot) -> Total {
-        match &self.node {
+        match &*self.node {
             Node::Leaf(items) => {
                 let earlier = items.iter().take_while(|item| item.key < key);
                 earlier.map(Total::of).fold(Total::default(), Total::plus)
@@ -161,7 +164,7 @@ impl<V: Copy> SumMap<V> {
     }
 
     fn nth_key(&self, mut index: usize) -> Option<Dot> {
-        match &self.node {
+        match &*self.node {
             Node::Leaf(items) => items.get(index).map(|item| item.key),
             Node::Branch(children) => {
                 for child in children {
@@ -177,7 +180,7 @@ impl<V: Copy> SumMap<V> {
 
     /// The first item at or after `key`, with those that follow it in its leaf.
     fn leaf_from(&self, key: Dot) -> &[Item<V>] {
-        match &self.node {
+        match &*self.node {
             Node::Leaf(items) => &items[items.partition_point(|item| item.key < key)..],
             Node::Branch(children) => {
                 let mut leaves = children[Self::child_for(children, key)..]
@@ -210,7 +213,7 @@ impl<V: Copy> SumMap<V> {
         key: Dot,
         change: impl FnOnce(Option<Item<V>>) -> Option<(V, HashSum)>,
     ) {
-        let (old, new) = match &mut self.node {
+        let (old, new) = match Arc::make_mut(&mut self.node) {
             Node::Leaf(items) => {
                 let at = items.partition_point(|item| item.key < key);
                 let old = items.get(at).filter(|item| item.key == key).copied();
@@ -243,12 +246,12 @@ impl<V: Copy> SumMap<V> {
     }
 
     fn split_if_wide(&mut self) -> Option<Self> {
-        let right = Self::with_node(match &mut self.node {
-            Node::Leaf(items) if items.len() > WIDTH => Node::Leaf(split_off_half(items)),
-            Node::Branch(children) if children.len() > WIDTH => {
-                Node::Branch(split_off_half(children))
-            }
-            _ => return None,
+        if self.node.len() <= WIDTH {
+            return None;
+        }
+        let right = Self::with_node(match Arc::make_mut(&mut self.node) {
+            Node::Leaf(items) => Node::Leaf(split_off_half(items)),
+            Node::Branch(children) => Node::Branch(split_off_half(children)),
         });
         self.total = self.total.minus(right.total);
         Some(right)
@@ -268,12 +271,19 @@ impl<V: Copy> SumMap<V> {
         Self {
             first: node.first(),
             total,
-            node,
+            node: Arc::new(node),
         }
     }
 }
 
 impl<V> Node<V> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Leaf(items) => items.len(),
+            Self::Branch(children) => children.len(),
+        }
+    }
+
     fn first(&self) -> Dot {
         match self {
             Self::Leaf(items) => items.first().map(|item| item.key),
@@ -301,6 +311,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut map = SumMap::default();
         let mut model = BTreeMap::new();
+        let mut frozen = None;
         for step in 0..6000 {
             let mut dot = || Dot::new(Writer::new(rng.u64(..3)), rng.u64(..60));
             let (key, probe) = (dot(), dot());
@@ -315,6 +326,9 @@ mod tests {
             } else {
                 map.update(key, |_| None);
                 model.remove(&key);
+            }
+            if step == 2000 {
+                frozen = Some((map.clone(), model.clone()));
             }
             let floor = model.range(..=probe).next_back().map(|(key, _)| *key);
             assert_eq!(map.floor(probe).map(|item| item.key), floor);
@@ -333,5 +347,8 @@ mod tests {
             );
         }
         assert_eq!(map.total().count, 0);
+        let (map, model) = frozen.unwrap();
+        let items = map.iter_from(Span::ALL.start);
+        assert!(items.map(|item| (item.key, item.hash)).eq(model));
     }
 }

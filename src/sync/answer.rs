@@ -1,6 +1,6 @@
 //! The responder's side of repair.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use super::{
     Mark, Settings,
@@ -27,7 +27,7 @@ const KEPT_AT_MOST: Duration = Duration::from_secs(600);
 /// The state that one pass reads.
 pub(super) struct Snapshot {
     pub name: Mark,
-    pub dots: Arc<Frozen>,
+    pub dots: Frozen,
     pub filter: Option<Filter>,
     pub taken_at: Duration,
     pub read_at: Duration,

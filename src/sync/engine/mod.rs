@@ -14,7 +14,6 @@ mod write;
 use std::{
     collections::{BTreeMap, VecDeque},
     fmt,
-    sync::Weak,
     time::Duration,
 };
 
@@ -42,7 +41,7 @@ use super::{
     wait::Waits,
 };
 use crate::{
-    crdt::{Author, Delta, Frozen, Merged, Replica, Role, Timestamp, Writer},
+    crdt::{Author, Delta, Merged, Replica, Role, Timestamp, Writer},
     device::DeviceName,
     faults::{FaultSpec, Faults},
 };
@@ -97,8 +96,6 @@ pub struct Engine {
     parked: Parked,
     missing: Missing,
     recent: Recent,
-    /// The snapshot that was last taken, for as long as a pass reads it.
-    frozen: Weak<Frozen>,
     /// When a name was last seen.
     named_at: Duration,
     /// Whether the replica holds what no batch accounts for.
@@ -162,7 +159,6 @@ impl Engine {
             parked: Parked::default(),
             missing: Missing::default(),
             recent: Recent::default(),
-            frozen: Weak::new(),
             named_at: now.monotonic,
             changed: Changes::none(),
             events: VecDeque::new(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, LinkId};
 use crate::{
-    crdt::{DecodeError, DotSet, Fingerprint, Frozen, Heads, Order, Ranges, Span},
+    crdt::{DecodeError, DotSet, Fingerprint, Heads, Order, Ranges, Span},
     device::DeviceName,
     sync::{
         Maker, Now, Origin,
@@ -108,7 +108,7 @@ impl Engine {
                     let filter = link.view().map(|view| self.views.get(view).filter.clone());
                     let snapshot = Snapshot {
                         name: opening.snapshot,
-                        dots: self.freeze(),
+                        dots: self.replica.freeze(),
                         filter,
                         taken_at: now,
                         read_at: now,
@@ -152,18 +152,6 @@ impl Engine {
             removals: replica.own_removals().within(Span::ALL).collect(),
             snapshot: self.marks.issue(self.now.monotonic),
         })
-    }
-
-    /// Passes that begin at one state share one copy.
-    fn freeze(&mut self) -> Arc<Frozen> {
-        let state = self.replica.fingerprint();
-        let known = self
-            .frozen
-            .upgrade()
-            .filter(|it| it.ranges().fingerprint() == state);
-        let frozen = known.unwrap_or_else(|| Arc::new(self.replica.freeze()));
-        self.frozen = Arc::downgrade(&frozen);
-        frozen
     }
 
     pub(super) fn handle_answer(
