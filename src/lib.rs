@@ -32,6 +32,9 @@
 //! The features `peer` (network and disk) and `cli` (the binary) are on by default. An app
 //! wants `default-features = false, features = ["peer"]`.
 
+mod addresses;
+#[cfg(feature = "cli")]
+mod blocking;
 pub mod chaos;
 #[cfg(feature = "cli")]
 mod cli;

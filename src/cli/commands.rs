@@ -12,9 +12,9 @@ use tracing_subscriber::EnvFilter;
 use super::{
     advice, backup, chaos, demo,
     directory::Directory,
-    follow, group, history, inspect, lab, maps, mirror,
+    firewall, follow, group, history, inspect, jobs, kind, lab, maps, mirror,
     output::{self, note, yes_or_no},
-    read, serve, setup, status, write,
+    read, serve, setup, status, subscribe, why, write,
 };
 use crate::trust::Invite;
 
@@ -87,6 +87,18 @@ enum Command {
     Watch(read::WholeSet),
     /// Keep a file equal to a set, and run a command when it changes
     Mirror(mirror::Args),
+    /// Keep a set equal to a list on the web
+    Subscribe(subscribe::Args),
+    /// Stop keeping a set equal to a list, and leave its members
+    Unsubscribe(subscribe::Args),
+    /// Block the addresses of some sets with nftables
+    Firewall(firewall::Args),
+    /// Explain whether an address or a name is blocked, by whom, and where
+    Why(why::Args),
+    /// Print what a set holds, or declare it: ip, domain or text
+    Kind(kind::Args),
+    /// Print each device's mirrors, firewalls and subscriptions, and how they are doing
+    Jobs(jobs::Args),
     /// Print sets as JSON Lines
     Export(read::Export),
     /// Write what `export` printed into this peer's sets
@@ -179,6 +191,12 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Undo(args) => history::undo(dir, args)?,
         Command::Watch(args) => follow::watch(dir, args)?,
         Command::Mirror(args) => mirror::run(dir, args)?,
+        Command::Subscribe(args) => subscribe::run(dir, args)?,
+        Command::Unsubscribe(args) => subscribe::end(dir, args)?,
+        Command::Firewall(args) => firewall::run(dir, args)?,
+        Command::Why(args) => return why::run(dir, args).map(yes_or_no),
+        Command::Kind(args) => kind::run(dir, args)?,
+        Command::Jobs(args) => jobs::run(dir, args)?,
         Command::Export(args) => read::export(dir, args)?,
         Command::Import(args) => write::import(dir, args)?,
         Command::Faults(args) => group::faults(dir, args)?,

@@ -12,7 +12,8 @@ use super::{
     set_name::SetName,
 };
 use crate::{
-    lists::{Rows, push_row},
+    blocking::Rows,
+    lists::push_row,
     socket::{Client, ClientError, JsonMember, JsonPair, StatusReply, reply::Reply, request},
 };
 

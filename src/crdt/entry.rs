@@ -122,7 +122,7 @@ pub struct Entry {
 pub(super) enum Content<'a> {
     Mark(Mark, &'a [u8]),
     Put(Put<'a>),
-    /// A birth, a stamp, or something from a later release.
+    /// A birth, a stamp, a kind, or something from a later release.
     Other,
 }
 

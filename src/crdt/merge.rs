@@ -192,6 +192,9 @@ impl Replica {
             }
             Content::Other => {
                 self.bookkeeping += usize::from(entry.set.is_bookkeeping());
+                if entry.set.holds_kind() {
+                    self.kinds.insert((entry.set.clone(), dot));
+                }
                 self.stamps
                     .extend(entry.stamped_run(dot).map(|run| (dot, run.start)));
             }
@@ -226,6 +229,7 @@ impl Replica {
             Content::Other => {
                 self.bookkeeping -= usize::from(entry.set.is_bookkeeping());
                 self.stamps.remove(&dot);
+                self.kinds.remove(&(entry.set.clone(), dot));
             }
         }
         if self.records_moves {

@@ -48,6 +48,9 @@ impl Replica {
 
     /// Leaves the stamp to [`stamp_since`](Self::stamp_since), so that many writes can share one.
     pub(crate) fn write_unstamped(&mut self, write: &Write) -> Result<(Delta, Merged), WriteError> {
+        if write.set.holds_kind() {
+            return self.declare(write);
+        }
         let Some(map) = write.set.as_map() else {
             return self.perform(&write.set, &write.member, write.action);
         };
@@ -207,7 +210,7 @@ pub(crate) fn check_alone(writes: &[Write]) -> Result<Vec<&Write>, WriteError> {
         } = write;
         if let Some(map) = set.as_map() {
             map::check(&map, member, write.value(), *action)?;
-        } else if allowed(set, member, *action)? == Policy::TwoPhase {
+        } else if !set.holds_kind() && allowed(set, member, *action)? == Policy::TwoPhase {
             match action {
                 Action::Remove => drop(removed.insert((set, member))),
                 Action::Retire(_) => {}

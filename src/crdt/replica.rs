@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Delta, Dot, Entry, Fingerprint, Ledger, Run, Span, Timestamp, Writer, blocks::Blocks,
+    Delta, Dot, Entry, Fingerprint, Ledger, Run, SetId, Span, Timestamp, Writer, blocks::Blocks,
     expiry::Moment, heads::NameTally, index::Indexes, seen::Seen,
 };
 
@@ -42,7 +42,9 @@ pub struct Replica {
     pub(super) deadlines: BTreeSet<(Timestamp, Dot)>,
     /// From each live stamp to the first counter that it covers.
     pub(super) stamps: BTreeMap<Dot, u64>,
-    /// How many live entries are births and stamps.
+    /// The live declarations of kinds.
+    pub(super) kinds: BTreeSet<(SetId, Dot)>,
+    /// How many live entries are births, stamps and kinds.
     pub(super) bookkeeping: usize,
     pub(super) records_moves: bool,
     /// The time that reads go by. It never affects the state.
@@ -75,6 +77,7 @@ impl Replica {
             ledger: Ledger::default(),
             names: NameTally::default(),
             stamps: BTreeMap::new(),
+            kinds: BTreeSet::new(),
             bookkeeping: 0,
             records_moves: false,
             seen: Seen::default(),
@@ -116,18 +119,18 @@ impl Replica {
         self.ranges().fingerprint()
     }
 
-    /// The live entries, in dot order, without births and stamps.
+    /// The live entries, in dot order, without births, stamps and kinds.
     pub fn entries(&self) -> impl Iterator<Item = (Dot, Entry)> {
         self.entries_in(Span::ALL)
             .filter(|(_, entry)| !entry.set.is_bookkeeping())
     }
 
-    /// How many entries are live, without births and stamps.
+    /// How many entries are live, without births, stamps and kinds.
     pub fn entry_count(&self) -> usize {
         self.live.len() - self.bookkeeping
     }
 
-    /// How many dots are live, with births and stamps.
+    /// How many dots are live, with births, stamps and kinds.
     pub(crate) fn live_count(&self) -> usize {
         self.live.len()
     }

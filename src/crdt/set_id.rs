@@ -60,6 +60,7 @@ impl FromStr for Policy {
 const MAP: u8 = 4;
 const BIRTHS: u8 = 5;
 const STAMPS: u8 = 6;
+const KIND: u8 = 7;
 
 /// The text cannot name a set.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -144,6 +145,16 @@ impl SetId {
         Self::unchecked(self.name(), STAMPS)
     }
 
+    /// Where the kind of this name is declared.
+    pub(crate) fn for_kind(&self) -> Self {
+        Self::unchecked(self.name(), KIND)
+    }
+
+    #[inline]
+    pub(crate) fn holds_kind(&self) -> bool {
+        self.0.policy_code == KIND
+    }
+
     pub(crate) fn holds_births(&self) -> bool {
         self.0.policy_code == BIRTHS
     }
@@ -152,9 +163,9 @@ impl SetId {
         self.0.policy_code == STAMPS
     }
 
-    /// Births and stamps, which no list or count of entries shows.
+    /// Births, stamps and kinds, which no list or count of entries shows.
     pub(crate) fn is_bookkeeping(&self) -> bool {
-        self.holds_births() || self.holds_stamps()
+        self.holds_births() || self.holds_stamps() || self.holds_kind()
     }
 
     /// The name, without the policy.

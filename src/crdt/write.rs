@@ -188,4 +188,7 @@ pub enum WriteError {
     /// [`Action::RemoveMine`] in a two-phase set, where only a member's first add makes an entry.
     #[error("{0} keeps one add for all devices, so a device cannot retract only its own")]
     NotByDevice(SetId),
+    /// This device is a guest, and the write declares a [kind](super::Kind).
+    #[error("this device is a guest, and only a member can declare a set's kind")]
+    KindByGuest,
 }

@@ -1,7 +1,7 @@
-//! Published lists in, and other programs' files out.
+//! Reading published lists.
 //!
 //! Nothing here opens a file or prints. Reading takes any reader, and gives members, notes for
-//! the user and errors. Rendering takes members, and gives text.
+//! the user and errors.
 
 mod collector;
 mod error;
@@ -12,18 +12,16 @@ mod mistakes;
 mod options;
 mod pairs;
 mod quote;
-mod render;
 mod spelling;
 mod table;
 mod text;
 
 pub use self::{
-    error::ReadError,
+    error::{ReadError, excerpt},
     members::{check_members, read_members},
     options::{Field, ListFormat, ListOptions},
     pairs::read_pairs,
     quote::{Line, is_hazard, is_padding, push_row},
-    render::{Contents, FileFormat, Layout, Rendered, Rows},
-    spelling::Spelling,
+    spelling::{Spelling, domain, range, range_text},
     text::{MAX_LINE_LEN, check_length, check_pair, for_each_line},
 };

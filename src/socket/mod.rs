@@ -16,10 +16,13 @@ mod budget;
 mod devices;
 mod dispatch;
 mod history;
+mod jobs;
+mod kinds;
 mod lines;
 mod reads;
 mod server;
 mod session;
+mod standings;
 mod writes;
 
 // The client.
@@ -36,6 +39,7 @@ pub use request::recode_request;
 pub(crate) use self::{
     client::{Client, ClientError},
     failure::{Cause, Code, Failure},
+    jobs::{JobKind, JobReply, JobState, SparedReply},
     json::{JsonMember, JsonPair, Record, parse_set},
     status::{DeviceReply, Explained, StatusReply},
     upload::Upload,

@@ -81,6 +81,7 @@ impl Session<'_> {
             set: set.id.to_string(),
             name: set.id.name().into(),
             policy: set.id.policy().map_or("map", Policy::name).into(),
+            kind: self.peer.read(|replica| replica.kind(&set.id)),
             members: set.members,
             entries: set.entries,
         });

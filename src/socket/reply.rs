@@ -9,7 +9,7 @@ use super::{
     json::{JsonMember, JsonPair, Record, Size},
 };
 use crate::{
-    crdt::Timestamp,
+    crdt::{Kind, Timestamp},
     device::{DeviceName, Grant},
     faults::FaultSpec,
 };
@@ -71,6 +71,8 @@ objects! {
     }
     Replaced { added: usize, removed: usize, kept: usize }
     Imported { count: usize, added: usize, removed: usize, expired: usize }
+    /// `rivals` are the kinds that devices declared at once, which leave it none.
+    DeclaredKind { kind: Option<Kind>, rivals: Vec<Kind> }
     Presence { contains: bool }
     /// A key's winning value, and all its concurrent ones, the winner first.
     Values { value: Option<JsonMember>, values: Vec<JsonMember> }
@@ -94,7 +96,7 @@ objects! {
         expires_ms: Option<Timestamp>,
         note: Option<String>,
     }
-    SetSummary { set: String, name: String, policy: String, members: usize, entries: usize }
+    SetSummary { set: String, name: String, policy: String, kind: Option<Kind>, members: usize, entries: usize }
     /// One change in the history.
     Change {
         at_ms: Timestamp,

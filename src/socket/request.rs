@@ -7,11 +7,15 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    jobs::{JobKind, JobState, JobsReply, SparedReply},
     json::{JsonMember, JsonPair, Record, Size},
     reply,
     status::StatusReply,
 };
-use crate::{crdt::Timestamp, device::Grant};
+use crate::{
+    crdt::{self, Timestamp},
+    device::Grant,
+};
 
 /// One kind of request.
 pub trait Call: Into<Request> {
@@ -92,6 +96,7 @@ requests! {
     Clear { set: String } -> reply::Replaced;
     Drop { set: String } -> reply::Count;
     Sweep {} -> reply::Count;
+    Kind { set: String, kind: Option<crdt::Kind>, #[serde(default)] if_none: bool } -> reply::DeclaredKind;
 
     Contains { set: String, member: JsonMember } -> reply::Presence;
     Get { set: String, key: JsonMember } -> reply::Values;
@@ -99,6 +104,7 @@ requests! {
     List { set: String, prefix: Option<JsonMember> } -> reply::Count;
     Entries { set: String, by: Option<String>, prefix: Option<JsonMember> } -> reply::Count;
     Watch { set: String, #[serde(default)] with: Vec<String> } -> reply::Done;
+    Standings { sets: Vec<String>, #[serde(default)] follow: bool } -> reply::Done;
     Sets {} -> reply::Count;
     Export { sets: Option<Vec<String>> } -> reply::Count;
 
@@ -119,6 +125,17 @@ requests! {
 
     Status {} -> StatusReply;
     Hook { failure: Option<String> } -> reply::Done;
+    Job {
+        kind: JobKind,
+        name: String,
+        sets: Vec<String>,
+        #[serde(default)] except: Vec<String>,
+        state: JobState,
+        failure: Option<String>,
+    } -> reply::Done;
+    EndJob { name: String } -> reply::Done;
+    Jobs {} -> JobsReply;
+    Spared {} -> SparedReply;
     Backup {} -> reply::BackedUp;
     Wait { peers: Option<usize>, timeout_ms: Option<u64> } -> reply::Synced;
     AssumeCaughtUp {} -> reply::Done;

@@ -17,7 +17,9 @@ mod group;
 mod guests;
 mod history;
 mod holdbacks;
+mod jobs;
 mod keys;
+mod kinds;
 mod lists;
 mod maps;
 mod mirrors;
@@ -25,8 +27,10 @@ mod mistakes;
 mod new_keys;
 mod sets;
 mod socket;
+mod subscriptions;
 #[path = "../support/mod.rs"]
 mod support;
+mod why;
 
 use std::ops::Range;
 

@@ -13,8 +13,10 @@ mod machine;
 mod network;
 
 mod discovery;
+mod firewall;
 mod fleet;
 mod hosts;
+mod jobs;
 mod lists;
 mod nat;
 mod outages;

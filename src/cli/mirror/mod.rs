@@ -21,7 +21,8 @@ use super::{
     values,
 };
 use crate::{
-    lists::{Contents, FileFormat, Layout, Rendered, Rows, Spelling},
+    blocking::{Contents, FileFormat, Layout, Rendered, Rows},
+    lists::Spelling,
     socket::{Client, request},
 };
 

@@ -79,6 +79,7 @@ pub(in crate::sync) fn check_rights(
         })
     };
     let needs = match (action, set.policy()) {
+        _ if set.holds_kind() => return Err(WriteError::KindByGuest),
         (Action::RemoveMine, _) => Right::Add,
         (Action::Retire(dot), _) => retiring(*dot)?,
         (Action::Remove, Some(Policy::AddWins) | None) => most(&mut replica.dots_of(set, member))?,

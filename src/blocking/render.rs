@@ -7,12 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use super::{
-    error::excerpt,
-    quote::push_row,
-    spelling::{self, Spelling, range_text},
-};
 use crate::crdt::Member;
+use crate::lists::{self as spelling, Spelling, excerpt, push_row, range_text};
 
 /// This host, its own networks, and those of providers and VPNs. Popular lists hold them.
 const PRIVATE: [&str; 10] = [

@@ -1,0 +1,37 @@
+//! The request that reads or declares a set's kind.
+
+use super::{
+    failure::{Code, Failure},
+    json::parse_set,
+    reply::DeclaredKind,
+    request,
+    session::{Outcome, Session},
+};
+use crate::crdt::Write;
+
+impl Session<'_> {
+    pub fn kind(&mut self, request: request::Kind) -> Outcome<request::Kind> {
+        let set = parse_set(&request.set)?;
+        self.peer.check_readable(&set)?;
+        let declared = || self.peer.read(|replica| replica.declared_kinds(&set));
+        if let Some(kind) = request.kind {
+            if set.is_map() {
+                return Err(Failure::new(Code::Invalid, "a map has no kind"));
+            }
+            let known = declared();
+            if known != [kind] && (known.is_empty() || !request.if_none) {
+                self.block_on(self.peer.write([Write::declare(&set, kind)]))?;
+            }
+        }
+        Ok(match declared()[..] {
+            [kind] => DeclaredKind {
+                kind: Some(kind),
+                rivals: Vec::new(),
+            },
+            ref rivals => DeclaredKind {
+                kind: None,
+                rivals: rivals.to_vec(),
+            },
+        })
+    }
+}
