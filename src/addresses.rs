@@ -83,7 +83,7 @@ impl AddressRange {
     }
 
     /// Whether it is one address, or in IPv6 lies within the /64 that one host may use.
-    pub fn is_one_host(self) -> bool {
+    fn is_one_host(self) -> bool {
         let length = match self.family {
             Family::V4 => 32,
             Family::V6 => 64,
@@ -94,6 +94,11 @@ impl AddressRange {
 
     pub fn contains(self, other: Self) -> bool {
         self.family == other.family && self.first <= other.first && other.last <= self.last
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn overlaps(self, other: Self) -> bool {
+        self.family == other.family && self.first <= other.last && other.first <= self.last
     }
 
     fn exactly(address: &str) -> Option<Self> {
@@ -123,6 +128,11 @@ impl AddressRange {
             false => self,
         }
     }
+}
+
+/// Whether `member` spells more addresses than an add-only guest may ban at once.
+pub fn is_wider_than_a_host(member: &[u8]) -> bool {
+    AddressRange::parse(member).is_some_and(|range| !range.is_one_host())
 }
 
 impl From<IpAddr> for AddressRange {

@@ -1,5 +1,17 @@
-//! What is blocked, and the files that say so to other programs.
+//! What is blocked, and the text that says so to nftables, nginx and dnsmasq. Nothing here does I/O.
+//!
+//! Any device can put any text in a set. So only what was parsed, and spelled again here, gets into
+//! another program's input, and no member can become a directive.
 
-mod render;
+mod blocklist;
+mod files;
+mod intervals;
+mod nftables;
+mod remarks;
 
-pub use self::render::{Contents, FileFormat, Layout, Rendered, Rows};
+pub use self::{
+    blocklist::{Blocklist, Listing, Purpose, Safeguards, judge},
+    files::{FileFormat, Layout, Sets, exception_in},
+    nftables::{Table, TableName},
+    remarks::Remarks,
+};

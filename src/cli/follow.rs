@@ -1,6 +1,6 @@
-//! Following sets across restarts of its peer, for `watch` and `mirror`.
+//! `watch`: following a set across restarts of its peer.
 
-use std::{mem, thread, time::Duration};
+use std::{collections::BTreeMap, mem, thread, time::Duration};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -12,30 +12,33 @@ use super::{
     set_name::SetName,
 };
 use crate::{
-    blocking::Rows,
+    crdt::Member,
     lists::push_row,
-    socket::{Client, ClientError, JsonMember, JsonPair, StatusReply, reply::Reply, request},
+    socket::{Client, ClientError, JsonMember, JsonPair, reply::Reply, request},
 };
 
 const RECONNECT: Duration = Duration::from_millis(200);
 
+/// A set's members, or a map's keys with their values.
+type Rows = BTreeMap<Member, Option<Member>>;
+
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum MemberChange {
+enum MemberChange {
     Added(JsonMember),
     Put(JsonPair),
     Removed(JsonMember),
 }
 
 /// What the peer says of one set.
-pub enum SetUpdate {
+enum SetUpdate {
     Snapshot(Rows),
     Changes(Vec<MemberChange>),
 }
 
 impl SetUpdate {
     /// Brings `rows` up to date, and returns what that changed.
-    pub fn apply(self, rows: &mut Rows) -> Vec<MemberChange> {
+    fn apply(self, rows: &mut Rows) -> Vec<MemberChange> {
         match self {
             Self::Snapshot(new) => {
                 let old = mem::replace(rows, new);
@@ -66,152 +69,62 @@ impl SetUpdate {
     }
 }
 
-/// When a follower starts to read from a peer, at first and after each restart.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    AtOnce,
-    /// A peer that has joined, or lost its store, would show an empty set until then.
-    OnceCaughtUp,
+/// The next snapshot, or the changes of whole batches.
+fn next_update(client: &mut Client) -> Result<SetUpdate, ClientError> {
+    let (mut snapshot, mut changes) = (Vec::new(), Vec::new());
+    loop {
+        match client.next()? {
+            Reply::Members(members) => {
+                snapshot.extend(members.into_iter().map(|member| (member.0, None)))
+            }
+            Reply::Pairs(pairs) => {
+                snapshot.extend(pairs.into_iter().map(|it| (it.key.0, Some(it.value.0))))
+            }
+            Reply::Snapshot(_) => return Ok(SetUpdate::Snapshot(Rows::from_iter(snapshot))),
+            Reply::Added(member) => changes.push(MemberChange::Added(member)),
+            Reply::Put(pair) => changes.push(MemberChange::Put(pair)),
+            Reply::Removed(member) => changes.push(MemberChange::Removed(member)),
+            Reply::BatchEnd {} => return Ok(SetUpdate::Changes(changes)),
+            _ => {}
+        }
+    }
 }
 
-pub struct Follower {
-    dir: Directory,
-    /// At least one.
-    sets: Vec<SetName>,
-    start: Start,
-    client: Client,
-    is_watching: bool,
-    port: Option<u16>,
-}
-
-impl Follower {
-    pub fn new(dir: &Directory, sets: Vec<SetName>, command: &str, start: Start) -> Result<Self> {
-        Ok(Self {
-            client: dir.running(command)?,
-            dir: dir.clone(),
-            sets,
-            start,
-            is_watching: false,
-            port: None,
-        })
-    }
-
-    /// The peer's UDP port.
-    pub fn port(&self) -> Option<u16> {
-        self.port
-    }
-
-    /// The next update of each set, however long the peer is away. Together they hold whole
-    /// batches. The first are snapshots.
-    pub fn next(&mut self) -> Result<Vec<SetUpdate>> {
-        loop {
-            match self.read() {
-                Err(error) if error.is_temporary() => self.reconnect()?,
-                outcome => return Ok(outcome?),
+/// Waits for a peer that was lost, however long it is away.
+pub fn reconnect(dir: &Directory) -> Result<Client> {
+    note("lost the peer; waiting for it to come back");
+    loop {
+        thread::sleep(RECONNECT);
+        match dir.find_running() {
+            Ok(Some(client)) => {
+                note("the peer is back");
+                return Ok(client);
             }
+            Err(error) if matches!(error.downcast_ref(), Some(ClientError::OtherRelease(_))) => {
+                return Err(error);
+            }
+            // While a service is down, its directory can be missing or closed to this account.
+            _ => {}
         }
-    }
-
-    fn watch(&mut self) -> Result<(), ClientError> {
-        if self.ask_status()?.catching_up && self.start == Start::OnceCaughtUp {
-            // A set that cannot be read is refused before the wait, and not after it.
-            for set in &self.sets {
-                self.client.call(request::Contains {
-                    set: set.to_string(),
-                    member: JsonMember::default(),
-                })?;
-            }
-            note(
-                "this device has joined or lost its store, so nothing is written until it has caught up with another that has the group's sets; if there is none, use --at-once, or run `dotset assume-caught-up`",
-            );
-            while self.ask_status()?.catching_up {
-                thread::sleep(RECONNECT);
-            }
-            note("caught up");
-        }
-        self.client.send(request::Watch {
-            set: self.sets[0].to_string(),
-            with: self.sets[1..].iter().map(SetName::to_string).collect(),
-        });
-        self.sets = self.sets.iter().map(SetName::with_policy).collect();
-        self.is_watching = true;
-        Ok(())
-    }
-
-    fn ask_status(&mut self) -> Result<StatusReply, ClientError> {
-        let status = self.client.call(request::Status {})?;
-        self.port = status.listen.map(|address| address.port());
-        Ok(status)
-    }
-
-    fn read(&mut self) -> Result<Vec<SetUpdate>, ClientError> {
-        if !self.is_watching {
-            self.watch()?;
-        }
-        let (mut snapshots, mut snapshot) = (Vec::new(), Vec::new());
-        let (mut changes, mut index) = (Vec::from_iter(self.sets.iter().map(|_| Vec::new())), 0);
-        loop {
-            match self.client.next()? {
-                Reply::Members(members) => {
-                    snapshot.extend(members.into_iter().map(|member| (member.0, None)))
-                }
-                Reply::Pairs(pairs) => snapshot.extend(
-                    pairs
-                        .into_iter()
-                        .map(|pair| (pair.key.0, Some(pair.value.0))),
-                ),
-                Reply::Snapshot(_) => {
-                    snapshots.push(SetUpdate::Snapshot(Rows::from_iter(mem::take(
-                        &mut snapshot,
-                    ))));
-                    if snapshots.len() == self.sets.len() {
-                        return Ok(snapshots);
-                    }
-                }
-                Reply::SetIndex(next) if next < changes.len() => index = next,
-                Reply::Added(member) => changes[index].push(MemberChange::Added(member)),
-                Reply::Put(pair) => changes[index].push(MemberChange::Put(pair)),
-                Reply::Removed(member) => changes[index].push(MemberChange::Removed(member)),
-                Reply::BatchEnd {} => {
-                    return Ok(changes.into_iter().map(SetUpdate::Changes).collect());
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn reconnect(&mut self) -> Result<()> {
-        note("lost the peer; waiting for it to come back");
-        self.client = loop {
-            thread::sleep(RECONNECT);
-            match self.dir.find_running() {
-                Ok(Some(client)) => break client,
-                Err(error)
-                    if matches!(error.downcast_ref(), Some(ClientError::OtherRelease(_))) =>
-                {
-                    return Err(error);
-                }
-                // While a service is down, its directory can be missing or closed to this account.
-                _ => {}
-            }
-        };
-        self.is_watching = false;
-        note("the peer is back");
-        Ok(())
     }
 }
 
 pub fn watch(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
-    let mut follower = Follower::new(dir, vec![set], "watch", Start::AtOnce)?;
-    let mut members = Rows::new();
+    let request = |set: &SetName| request::Watch {
+        set: set.to_string(),
+    };
+    let (mut client, mut members) = (dir.running("watch")?, Rows::new());
+    client.send(request(&set));
     loop {
-        let updates = follower.next()?.into_iter();
-        let changes = Vec::from_iter(updates.flat_map(|update| update.apply(&mut members)));
-        print(if json {
-            as_json(&changes)?
-        } else {
-            as_lines(&changes).into()
-        })?;
+        match next_update(&mut client) {
+            Ok(update) if json => print(as_json(&update.apply(&mut members))?)?,
+            Ok(update) => print(as_lines(&update.apply(&mut members)))?,
+            Err(error) if error.is_temporary() => {
+                client = reconnect(dir)?;
+                client.send(request(&set.with_policy()));
+            }
+            Err(error) => return Err(error.into()),
+        }
     }
 }
 

@@ -30,6 +30,7 @@ mod read;
 mod serve;
 mod set_name;
 mod setup;
+mod standings;
 mod status;
 mod subscribe;
 mod values;

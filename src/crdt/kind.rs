@@ -62,6 +62,15 @@ impl Replica {
         kinds
     }
 
+    /// The names for which devices declared different kinds at once.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn rival_kinds(&self) -> Vec<String> {
+        let mut ids: Vec<_> = self.kinds.iter().map(|(id, _)| id).collect();
+        ids.dedup();
+        ids.retain(|id| self.declared_kinds(id).len() > 1);
+        ids.into_iter().map(|id| id.name().into()).collect()
+    }
+
     /// Carries out a write to a kind's id. Any but an add leaves no kind.
     pub(super) fn declare(&mut self, write: &Write) -> Result<(Delta, Merged), WriteError> {
         let entry = (write.action == Action::Add).then(|| Entry {

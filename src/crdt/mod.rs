@@ -60,6 +60,8 @@ mod map;
 mod marks;
 mod member;
 mod merge;
+#[cfg(feature = "peer-base")]
+mod pattern;
 mod policy;
 mod postings;
 mod provenance;
@@ -104,6 +106,8 @@ pub(crate) use delta::Packer;
 pub(crate) use dot::Span;
 pub(crate) use filter::Filter;
 pub(crate) use heads::{Batches, Heads, Ledger, Order};
+#[cfg(feature = "peer-base")]
+pub(crate) use pattern::SetPattern;
 pub(crate) use policy::check_alone;
 pub(crate) use ranges::{ExactState, Frozen, Ranges};
 pub(crate) use seen::Seen;

@@ -180,7 +180,7 @@ impl Snapshot {
     }
 
     /// The unexpired adds of visible members, or the unexpired puts, by member and then by dot.
-    pub(super) fn counting(&self) -> Vec<(Dot, &Entry)> {
+    pub fn counting(&self) -> Vec<(Dot, &Entry)> {
         let (mut counting, mut opposed) = (Vec::new(), Vec::new());
         for (dot, entry, claim) in self.unexpired() {
             match claim.kind {

@@ -191,4 +191,18 @@ pub enum WriteError {
     /// This device is a guest, and the write declares a [kind](super::Kind).
     #[error("this device is a guest, and only a member can declare a set's kind")]
     KindByGuest,
+    /// This device is a guest that may only add to the set, and the member is a range of addresses.
+    #[error("this device is a guest, and may add only single addresses, or an IPv6 /64: {member:?} needs the right to write {}", set.name())]
+    #[non_exhaustive]
+    RangeByGuest {
+        /// The set.
+        set: SetId,
+        /// The range.
+        member: Member,
+    },
+    /// This device is a guest, and the set is empty and not add-wins.
+    #[error(
+        "this device is a guest, and only a member can start {0}: use an add-wins set, or let a member write there first"
+    )]
+    PolicyByGuest(SetId),
 }

@@ -5,7 +5,10 @@ use super::{
     survey::{Subject, Touched, Undone},
 };
 use crate::{
-    crdt::{Claim, ClaimKind, Member, Policy, Replica, SetId, Stamp, Timestamp, Write, WriteError},
+    crdt::{
+        Claim, ClaimKind, Entry, Member, Policy, Replica, SetId, Stamp, Timestamp, Write,
+        WriteError,
+    },
     device::DeviceName,
 };
 
@@ -15,10 +18,12 @@ pub(crate) fn plan_undo(
     subjects: &[Subject],
     replica: &Replica,
     now: Timestamp,
+    may_restore: &dyn Fn(&Entry, Option<&DeviceName>) -> bool,
     undone: &mut Undone,
 ) -> Result<[Vec<Write>; 2], WriteError> {
     let mut plan = Plan {
         now,
+        may_restore,
         undone,
         retired_first: Vec::new(),
         restored: Vec::new(),
@@ -38,6 +43,8 @@ pub(crate) fn plan_undo(
 
 struct Plan<'a> {
     now: Timestamp,
+    /// Given an entry and its author.
+    may_restore: &'a dyn Fn(&Entry, Option<&DeviceName>) -> bool,
     undone: &'a mut Undone,
     /// In a two-phase or grow-only set, an entry must be gone before another can take its place.
     retired_first: Vec<Write>,
@@ -54,7 +61,9 @@ impl Plan<'_> {
         touched: &Touched,
         replica: &Replica,
     ) -> Result<(), WriteError> {
-        let wanted = prevailing(&touched.retired, self.now);
+        let restorable = (touched.retired.iter())
+            .filter(|old| (self.may_restore)(&old.entry, old.author.as_ref()));
+        let wanted = prevailing(restorable, self.now);
         let (unwanted, kept): (Vec<_>, Vec<_>) = replica
             .unsorted_entries_of(set, member)
             .partition(|(dot, _)| touched.made.contains(dot));
@@ -84,10 +93,11 @@ impl Plan<'_> {
 }
 
 /// The entry that a reader would go by, if all of these were still live.
-fn prevailing(retired: &[EntryEvent], now: Timestamp) -> Option<(&EntryEvent, Claim<'_>)> {
-    let claims = retired
-        .iter()
-        .filter_map(|old| Some((old, old.entry.claim()?)));
+fn prevailing<'a>(
+    retired: impl Iterator<Item = &'a EntryEvent>,
+    now: Timestamp,
+) -> Option<(&'a EntryEvent, Claim<'a>)> {
+    let claims = retired.filter_map(|old| Some((old, old.entry.claim()?)));
     claims
         .filter(|(_, claim)| claim.lifetime() > now)
         .max_by_key(|(old, claim)| {

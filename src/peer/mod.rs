@@ -23,7 +23,10 @@ mod data {
     pub(super) mod codec;
     pub(super) mod history;
     pub(super) mod map;
+    mod range_rights;
     pub(super) mod set;
+    #[cfg(unix)]
+    pub(super) mod standing;
     mod state;
     pub(super) mod subscription;
     pub(super) mod watch;
@@ -63,7 +66,11 @@ pub use data::{
     write::{Replaced, Replacement},
 };
 #[cfg(unix)]
-pub(crate) use data::{codec::to_json, subscription::Update};
+pub(crate) use data::{
+    codec::to_json,
+    standing::{Standing, StandingUpdate},
+    subscription::Update,
+};
 #[cfg(feature = "sim")]
 pub(crate) use driver::{disk::Save, host::Host};
 pub(crate) use driver::{host::blocking, tasks::VERSION};

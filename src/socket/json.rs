@@ -9,7 +9,7 @@ use serde::{
 };
 
 use crate::{
-    crdt::{Action, InvalidSetId, MapId, Member, SetId, Timestamp, Write},
+    crdt::{Action, InvalidSetId, Kind, Member, SetId, SetPattern, Timestamp, Write},
     peer::to_json,
 };
 
@@ -89,16 +89,13 @@ impl From<(Member, Member)> for JsonPair {
 
 /// The id for `NAME`, `NAME:POLICY` or `NAME:map`, as the `set` of a request or a record has it.
 pub fn parse_set(spelling: &str) -> Result<SetId, InvalidSetId> {
-    match spelling.ends_with(":map") {
-        true => Ok(spelling.parse::<MapId>()?.as_ref().clone()),
-        false => spelling.parse(),
-    }
+    Ok(spelling.parse::<SetPattern>()?.as_set().clone())
 }
 
 /// A write as JSON, which is one line of `dotset export`.
 ///
 /// It has `set` and `member`, and at most one of `expires_ms` and `"removed": true`. In a map, the
-/// member is the key, and a put has a `value`.
+/// member is the key, and a put has a `value`. A set's kind is a record with only `set` and `kind`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "RecordFields", try_from = "RecordFields")]
 pub struct Record(pub Write);
@@ -108,7 +105,10 @@ pub struct Record(pub Write);
 #[serde(deny_unknown_fields, expecting = "an object with a set and a member")]
 struct RecordFields {
     set: String,
-    member: JsonMember,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<Kind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    member: Option<JsonMember>,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<JsonMember>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -124,10 +124,12 @@ impl From<Record> for RecordFields {
             Action::AddUntil(deadline) => (Some(deadline), false),
             _ => (None, true),
         };
+        let kind = write.kind();
         Self {
-            set: write.set.to_string(),
+            set: kind.map_or_else(|| write.set.to_string(), |_| write.set.name().into()),
+            kind,
             value: write.value().map(Member::new).map(JsonMember),
-            member: JsonMember(write.member),
+            member: kind.is_none().then_some(JsonMember(write.member)),
             expires_ms,
             removed,
         }
@@ -144,7 +146,14 @@ impl TryFrom<RecordFields> for Record {
             (None, true) => Action::Remove,
             (Some(_), true) => return Err("a record cannot both expire and be removed".into()),
         };
-        let write = Write::planned(&parse_set(&fields.set)?, fields.member.0, action);
+        let set = parse_set(&fields.set)?;
+        let write = match (fields.member, fields.kind) {
+            (Some(member), None) => Write::planned(&set, member.0, action),
+            (None, Some(kind)) if action == Action::Add && !set.is_map() => {
+                Write::declare(&set, kind)
+            }
+            _ => return Err("a record has a member, or else only a set and its kind".into()),
+        };
         match (fields.value, write.set.is_map() && !fields.removed) {
             (Some(value), true) => Ok(Self(write.with_value(value.0))),
             (None, false) => Ok(Self(write)),

@@ -10,6 +10,17 @@ use super::{
 use crate::crdt::Write;
 
 impl Session<'_> {
+    /// `writes` without the declarations that would overrule a kind, or that a guest may not make.
+    pub fn without_needless_kinds(&self, mut writes: Vec<Write>) -> Vec<Write> {
+        let is_member = self.peer.status().grant.is_none();
+        let has_none = |write: &Write| {
+            self.peer
+                .read(|replica| replica.declared_kinds(&write.set).is_empty())
+        };
+        writes.retain(|write| write.kind().is_none() || (is_member && has_none(write)));
+        writes
+    }
+
     pub fn kind(&mut self, request: request::Kind) -> Outcome<request::Kind> {
         let set = parse_set(&request.set)?;
         self.peer.check_readable(&set)?;

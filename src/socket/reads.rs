@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{
     budget::MEMBER_OVERHEAD,
-    failure::{Code, Failure},
+    failure::Failure,
     json::{JsonMember, JsonPair, Record},
     reply::{self, Count, Entry, Inspection, Mark, Presence, Reply, Values, WarningCode},
     request::{Contains, Entries, Export, Get, Inspect, List, Sets, Watch},
@@ -12,13 +12,12 @@ use super::{
 };
 use crate::{
     crdt::{
-        Attributed, ChangeKind, MapId, MarkKind, Member, Policy, SetId, SetSummary, Snapshot, Stamp,
+        Attributed, ChangeKind, MapId, MarkKind, Member, Policy, SetId, SetSummary, Snapshot,
+        Stamp, Write,
     },
     peer::{Error, Update},
     sync::Changes,
 };
-
-const MAX_WATCHED_WITH: usize = 255;
 
 impl Session<'_> {
     pub fn contains(&mut self, Contains { set, member }: Contains) -> Outcome<Contains> {
@@ -103,51 +102,44 @@ impl Session<'_> {
                 self.warn(WarningCode::NoSuchSet, format_args!("{set} has no entries"))?;
             }
             let _claim = self.claim_copy(&set)?;
-            let records = self.peer.export(&set).into_iter().map(Record);
+            let (kind, snapshot) = self
+                .peer
+                .read(|replica| (replica.kind(&set), replica.snapshot(&set)));
+            let mut writes = snapshot.export();
+            let forbidden = self.peer.ranges_beyond_grants(&snapshot);
+            drop(snapshot);
+            if let Some(first) = forbidden.first() {
+                let message = format_args!(
+                    "left out ranges that a guest may not add to {set}: {}, such as {first:?}",
+                    forbidden.len()
+                );
+                self.warn(WarningCode::BeyondGrant, message)?;
+                writes.retain(|write| !forbidden.contains(&write.member));
+            }
+            let declaration = kind.map(|kind| Write::declare(&set, kind));
+            let records = declaration.into_iter().chain(writes).map(Record);
             count += self.lines.queue_all(Reply::Records, records)?;
         }
         Ok(Count { count })
     }
 
-    pub fn watch(&mut self, Watch { set, with }: Watch) -> Outcome<Watch> {
-        if with.len() > MAX_WATCHED_WITH {
-            let message = format!("a watch takes at most {MAX_WATCHED_WITH} further sets");
-            return Err(Failure::new(Code::TooLarge, message));
-        }
-        let spellings = [&set].into_iter().chain(&with);
-        let sets = spellings
-            .map(|set| self.set(set))
-            .collect::<Result<Vec<_>, _>>()?;
-        // A client that falls too far behind starts again.
+    pub fn watch(&mut self, Watch { set }: Watch) -> Outcome<Watch> {
+        let set = self.set(&set)?;
+        let (snapshot, mut updates) = self.peer.subscribe(Some(&set));
+        let mut update = Update::Snapshot(snapshot);
         loop {
-            let (snapshots, mut updates) = self.peer.subscribe_to_each(&sets);
-            for (index, (set, snapshot)) in sets.iter().zip(snapshots).enumerate() {
-                if sets.len() > 1 {
-                    self.lines.queue(Reply::SetIndex(index))?;
+            match update {
+                Update::Snapshot(snapshot) => {
+                    let count = self.queue_snapshot(&set, snapshot, &[])?;
+                    self.lines.queue(Reply::Snapshot(Count { count }))?;
                 }
-                let count = self.queue_snapshot(set, snapshot, &[])?;
-                self.lines.queue(Reply::Snapshot(Count { count }))?;
+                Update::Batch(batch) => {
+                    changes_in(&batch).try_for_each(|change| self.lines.queue(change))?;
+                    self.lines.queue(Reply::BatchEnd {})?;
+                }
             }
-            while let Update::Batch(batch) = self.next_of(&mut updates)?.ok_or(Error::ShutDown)? {
-                self.queue_batch(&sets, &batch)?;
-            }
+            update = self.next_of(&mut updates)?.ok_or(Error::ShutDown)?;
         }
-    }
-
-    fn queue_batch(&mut self, sets: &[SetId], batch: &Changes) -> Result<(), Failure> {
-        let mut has_changes = false;
-        for (index, set) in sets.iter().enumerate() {
-            let mut changes = changes_to(set, batch).peekable();
-            has_changes |= changes.peek().is_some();
-            if sets.len() > 1 && changes.peek().is_some() {
-                self.lines.queue(Reply::SetIndex(index))?;
-            }
-            changes.try_for_each(|change| self.lines.queue(change))?;
-        }
-        if has_changes {
-            self.lines.queue(Reply::BatchEnd {})?;
-        }
-        Ok(())
     }
 
     /// The sets and the maps, sorted.
@@ -190,20 +182,12 @@ impl Session<'_> {
     }
 }
 
-fn changes_to(set: &SetId, batch: &Changes) -> impl Iterator<Item = Reply> {
-    let members = batch
-        .members
-        .iter()
-        .filter(move |change| change.set == *set);
-    let members = members.map(|change| match change.kind {
+fn changes_in(batch: &Changes) -> impl Iterator<Item = Reply> {
+    let members = batch.members.iter().map(|change| match change.kind {
         ChangeKind::Added => Reply::Added(JsonMember(change.member.clone())),
         ChangeKind::Removed => Reply::Removed(JsonMember(change.member.clone())),
     });
-    let keys = batch
-        .keys
-        .iter()
-        .filter(move |change| change.map.as_ref() == set);
-    members.chain(keys.map(|change| match change.value.clone() {
+    members.chain(batch.keys.iter().map(|change| match change.value.clone() {
         Some(value) => Reply::Put((change.key.clone(), value).into()),
         None => Reply::Removed(JsonMember(change.key.clone())),
     }))

@@ -38,8 +38,9 @@ pub enum Reply {
     Removed(JsonMember),
     /// The changes since the last such line or snapshot are whole batches.
     BatchEnd {},
-    /// In a watch of several sets, the position of the one that the next lines are about.
-    SetIndex(usize),
+    /// The set that the next `standings` are of.
+    Set(String),
+    Standings(Vec<Standing>),
     Change(Box<Change>),
     Gap(Gap),
     /// The next part of the file, in base64.
@@ -96,6 +97,19 @@ objects! {
         expires_ms: Option<Timestamp>,
         note: Option<String>,
     }
+    /// What a member's entries amount to.
+    #[derive(Default)]
+    Standing {
+        member: JsonMember,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        value: Option<JsonMember>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        expires_ms: Option<Timestamp>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        beyond_grant: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        gone: bool,
+    }
     SetSummary { set: String, name: String, policy: String, kind: Option<Kind>, members: usize, entries: usize }
     /// One change in the history.
     Change {
@@ -140,6 +154,7 @@ pub enum WarningCode {
     OtherPolicy,
     NoSuchSet,
     NoSuchDevice,
+    BeyondGrant,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,6 +170,12 @@ impl Size for Entry {
         self.member.size()
             + self.value.as_ref().map_or(0, Size::size)
             + self.note.as_ref().map_or(0, String::len)
+    }
+}
+
+impl Size for Standing {
+    fn size(&self) -> usize {
+        self.member.size() + self.value.as_ref().map_or(0, Size::size)
     }
 }
 

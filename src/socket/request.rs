@@ -83,6 +83,7 @@ requests! {
         pairs: Option<Vec<JsonPair>>,
         max_remove: Option<usize>,
         max_remove_percent: Option<f64>,
+        always_allow: Option<usize>,
         note: Option<String>,
         #[serde(default)] dry_run: bool,
         #[serde(default)] more: bool,
@@ -103,7 +104,7 @@ requests! {
     Inspect { set: String, member: JsonMember } -> reply::Inspection;
     List { set: String, prefix: Option<JsonMember> } -> reply::Count;
     Entries { set: String, by: Option<String>, prefix: Option<JsonMember> } -> reply::Count;
-    Watch { set: String, #[serde(default)] with: Vec<String> } -> reply::Done;
+    Watch { set: String } -> reply::Done;
     Standings { sets: Vec<String>, #[serde(default)] follow: bool } -> reply::Done;
     Sets {} -> reply::Count;
     Export { sets: Option<Vec<String>> } -> reply::Count;

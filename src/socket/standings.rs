@@ -1,11 +1,86 @@
+//! The request that gives the members of several sets with their deadlines, and then their changes.
+
 use super::{
     failure::{Code, Failure},
+    json::JsonMember,
+    reply::{Count, Done, Reply, Standing},
     request::Standings,
     session::{Outcome, Session},
 };
+use crate::{
+    crdt::{SetId, SetPattern},
+    peer::{self, Error, StandingUpdate},
+};
+
+const MAX_PATTERNS: usize = 256;
 
 impl Session<'_> {
-    pub fn standings(&mut self, _: Standings) -> Outcome<Standings> {
-        Err(Failure::new(Code::UnknownOp, "not built yet"))
+    pub fn standings(&mut self, Standings { sets, follow }: Standings) -> Outcome<Standings> {
+        if sets.len() > MAX_PATTERNS {
+            let message = format!("name at most {MAX_PATTERNS} sets, or let some end in *");
+            return Err(Failure::new(Code::TooLarge, message));
+        }
+        let patterns = sets.iter().map(|set| set.parse());
+        let patterns: Vec<SetPattern> = patterns.collect::<Result<_, _>>()?;
+        // On a guest, a set that it may not read would pass for an empty one.
+        for pattern in &patterns {
+            self.peer.check_readable(pattern.as_set())?;
+        }
+        let (peer, mut updates) = (self.peer, self.peer.watch_standings(patterns));
+        let mut rights = peer.range_rights();
+        loop {
+            match self.next_of(&mut updates)?.ok_or(Error::ShutDown)? {
+                StandingUpdate::Snapshot(sets) => {
+                    rights = peer.range_rights();
+                    let mut count = 0;
+                    for (set, snapshot) in sets {
+                        let _claim = self.claim_copy(&set)?;
+                        let rows = peer.standings(&rights, &snapshot);
+                        count += self.queue_standings(&set, rows.map(Standing::from))?;
+                    }
+                    self.lines.queue(Reply::Snapshot(Count { count }))?;
+                }
+                StandingUpdate::Changes(sets) => {
+                    for (set, touched) in sets {
+                        let rows = touched.into_iter().map(|(member, entries)| {
+                            let entries = entries.iter().map(|(dot, entry)| (*dot, entry));
+                            let gone = || Standing {
+                                member: JsonMember(member),
+                                gone: true,
+                                ..Standing::default()
+                            };
+                            peer.standing(&rights, entries)
+                                .map_or_else(gone, Into::into)
+                        });
+                        self.queue_standings(&set, rows)?;
+                    }
+                    self.lines.queue(Reply::BatchEnd {})?;
+                }
+            }
+            if !follow {
+                return Ok(Done {});
+            }
+        }
+    }
+
+    fn queue_standings(
+        &mut self,
+        set: &SetId,
+        rows: impl Iterator<Item = Standing>,
+    ) -> Result<usize, Failure> {
+        self.lines.queue(Reply::Set(set.to_string()))?;
+        Ok(self.lines.queue_all(Reply::Standings, rows)?)
+    }
+}
+
+impl From<peer::Standing> for Standing {
+    fn from(standing: peer::Standing) -> Self {
+        Self {
+            member: JsonMember(standing.member),
+            value: standing.value.map(JsonMember),
+            expires_ms: standing.deadline,
+            beyond_grant: standing.is_beyond_grant,
+            gone: false,
+        }
     }
 }

@@ -55,6 +55,16 @@ impl Changes {
         }
     }
 
+    /// The members and keys that changed, or whose entries did, each with its set. Some come twice.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = (&crate::crdt::SetId, &[u8])> {
+        let members = self.members.iter().map(|it| (&it.set, &*it.member));
+        let keys = self.keys.iter().map(|it| (it.map.as_ref(), &*it.key));
+        let moves = self.moves.inserted.iter().chain(&self.moves.retired);
+        let moves = moves.filter_map(|(_, entry)| Some((entry.set(), entry.claim()?.subject)));
+        members.chain(keys).chain(moves)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.members.is_empty() && self.keys.is_empty() && self.moves.is_empty()
     }

@@ -73,24 +73,31 @@ fn the_documented_conversation_holds() {
 }
 
 #[test]
-fn a_watch_marks_where_a_batch_ends_and_which_set_each_line_is_about() {
+fn standings_name_each_set_and_mark_where_batches_end() {
     let (device, _peer) = running();
     let mut client = Client::connect(&device);
-    client.send(r#"{"op":"watch","set":"a","with":["b"]}"#);
+    client.send(r#"{"op":"standings","sets":["a","b*"],"follow":true}"#);
     let mut expect = |lines: &[&str]| {
         lines
             .iter()
             .for_each(|line| assert_eq!(client.line(), *line))
     };
-    let empty = r#"{"snapshot":{"count":0}}"#;
-    expect(&[r#"{"set_index":0}"#, empty, r#"{"set_index":1}"#, empty]);
+    expect(&[r#"{"snapshot":{"count":0}}"#]);
     device.ok(&["add", "unwatched", "x"]);
-    device.ok(&["add", "b", "y"]);
-    expect(&[
-        r#"{"set_index":1}"#,
-        r#"{"added":"y"}"#,
-        r#"{"batch_end":{}}"#,
-    ]);
+    let set = r#"{"set":"b2:remove-wins"}"#;
+    let record = |deadline: u64| {
+        format!(r#"{{"set":"b2:remove-wins","member":"y","expires_ms":{deadline}}}"#)
+    };
+    // The second only renews the deadline, which no `watch` would tell.
+    for deadline in [9_000_000_000_000, 9_000_000_000_001] {
+        device
+            .run_with_input(&["import", "-"], record(deadline))
+            .ok();
+        let standing = format!(r#"{{"standings":[{{"member":"y","expires_ms":{deadline}}}]}}"#);
+        expect(&[set, &standing, r#"{"batch_end":{}}"#]);
+    }
+    device.ok(&["remove", "b2:remove-wins", "y"]);
+    expect(&[set, r#"{"standings":[{"member":"y","gone":true}]}"#]);
 }
 
 #[test]

@@ -1,10 +1,212 @@
-use anyhow::Result;
+//! `firewall`: an nftables table that follows some sets.
 
-use crate::cli::directory::Directory;
+mod nft;
+
+use std::{
+    sync::mpsc::{Receiver, RecvTimeoutError},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use self::nft::Kernel;
+use super::{
+    advice,
+    directory::Directory,
+    job::{Description, Job},
+    output::note,
+    standings::{Follower, News, Row, safeguards},
+};
+use crate::{
+    blocking::{Blocklist, Purpose, Remarks, Safeguards, Table, TableName},
+    crdt::{Kind, SetPattern},
+    socket::{JobKind, JobState, request},
+};
+
+/// How often to see whether the table was flushed, and to try again after a failure.
+const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The sets of addresses to block; a name may end in *
+    #[arg(value_name = "SET", required_unless_present = "remove")]
+    sets: Vec<SetPattern>,
+    /// Never block this set's addresses; repeatable
+    #[arg(long, value_name = "SET")]
+    except: Vec<SetPattern>,
+    /// Also block private, loopback and link-local ranges that are listed
+    #[arg(long)]
+    allow_private: bool,
+    /// The table to keep; a second firewall on one host needs another
+    #[arg(long, value_name = "NAME", default_value = "dotset")]
+    table: TableName,
+    /// Delete the table, and end its job
+    #[arg(long, conflicts_with_all = ["sets", "except", "allow_private"])]
+    remove: bool,
+}
 
-pub fn run(_dir: &Directory, _args: Args) -> Result<()> {
-    anyhow::bail!("not built yet")
+pub fn run(dir: &Directory, args: Args) -> Result<()> {
+    if args.remove {
+        return remove(dir, &args.table);
+    }
+    for set in &args.sets {
+        ensure!(
+            !args.except.iter().any(|it| it.covers(set.as_set())),
+            "{set} is also an exception, so none of it would be blocked"
+        );
+    }
+    let client = dir.running("firewall")?;
+    let spell = |patterns: &[SetPattern]| patterns.iter().map(SetPattern::to_string).collect();
+    let description = Description {
+        kind: JobKind::Firewall,
+        name: args.table.to_string(),
+        sets: spell(&args.sets),
+        except: spell(&args.except),
+    };
+    let job = Job::start(dir, description)?;
+    job.end_on_interrupt()?;
+    let follower = Follower {
+        dir: dir.clone(),
+        patterns: args.sets.iter().chain(&args.except).cloned().collect(),
+        waits_for_catch_up: true,
+    };
+    let mut firewall = Firewall {
+        dir,
+        args: &args,
+        job,
+        list: None,
+        safeguards: Safeguards::default(),
+        kernel: Kernel::default(),
+        hindrance: None,
+        failure: None,
+        remarks: Remarks::default(),
+    };
+    firewall.keep(&follower.start(client))
+}
+
+fn remove(dir: &Directory, table: &TableName) -> Result<()> {
+    let (mut client, name) = (dir.open()?, table.to_string());
+    let own = client.call(request::Hello {})?.name;
+    let mut jobs = client.call(request::Jobs {})?.jobs.into_iter();
+    let job = jobs.find(|it| (&it.device, it.kind, &it.name) == (&own, JobKind::Firewall, &name));
+    if job.is_some_and(|job| job.state != JobState::Stopped) {
+        bail!("a firewall keeps the table {table}, and would load it again: stop that first");
+    }
+    nft::run(&table.removal())?;
+    client.call(request::EndJob { name }).ok();
+    note(format_args!("the table inet {table} is gone"));
+    Ok(())
+}
+
+struct Firewall<'a> {
+    dir: &'a Directory,
+    args: &'a Args,
+    job: Job,
+    /// `None` until the first snapshot. An earlier run's table stays as it is until then.
+    list: Option<Blocklist>,
+    safeguards: Safeguards,
+    kernel: Kernel,
+    /// Why the peer does not give the sets.
+    hindrance: Option<String>,
+    /// The failure that was last printed.
+    failure: Option<String>,
+    remarks: Remarks,
+}
+
+impl Firewall<'_> {
+    fn keep(&mut self, news: &Receiver<News>) -> Result<()> {
+        let mut check_at = Instant::now() + CHECK_EVERY;
+        let mut loaded = Ok(());
+        loop {
+            let first = match news.recv_timeout(check_at.saturating_duration_since(Instant::now()))
+            {
+                Err(RecvTimeoutError::Disconnected) => bail!("the sets are no longer followed"),
+                received => received.ok(),
+            };
+            let mut is_due = false;
+            for news in first.into_iter().chain(news.try_iter().take(1000)) {
+                is_due |= self.take(news)?;
+            }
+            if check_at <= Instant::now() {
+                is_due |= !self.kernel.is_intact();
+                check_at = Instant::now() + CHECK_EVERY;
+            }
+            if is_due && let Some(list) = &self.list {
+                self.remarks
+                    .update(list.remarks(&self.safeguards))
+                    .iter()
+                    .for_each(note);
+                let (name, bans) = (self.args.table.clone(), list.blocked(&self.safeguards));
+                loaded = (self
+                    .kernel
+                    .apply(Table::new(name, &bans, self.safeguards.port)))
+                .context("cannot load the table");
+            }
+            let unloaded = loaded.as_ref().err().map(|error| format!("{error:#}"));
+            match self.hindrance.clone().or(unloaded) {
+                None if self.list.is_none() => {}
+                failure => self.report(failure),
+            }
+        }
+    }
+
+    /// Returns whether the table may have to change.
+    fn take(&mut self, news: News) -> Result<bool> {
+        match news {
+            News::Snapshot(rows) => {
+                if self.list.replace(Blocklist::default()).is_none() {
+                    self.declare_kinds();
+                }
+                self.hindrance = None;
+                self.update(rows);
+            }
+            News::Changes(rows) => self.update(rows),
+            News::Spared(spared) => self.safeguards = safeguards(&spared, self.args.allow_private),
+            News::CatchingUp => {
+                self.hindrance = Some("the table stays as it is until this device has caught up with another that has the group's sets".into());
+                return Ok(false);
+            }
+            News::Refused(error) => {
+                let cause = advice::error(&error.into());
+                self.hindrance = Some(format!("the table stays as it is: {cause}"));
+                return Ok(false);
+            }
+            News::Ended(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    fn update(&mut self, rows: Vec<Row>) {
+        let list = self.list.get_or_insert_default();
+        for row in rows {
+            if let Some(purpose) = Purpose::of(&row.set, &self.args.sets, &self.args.except) {
+                list.update(purpose, &row.set, &row.member, row.listing.as_ref());
+            }
+        }
+    }
+
+    /// So that the commands check what is added to these sets. A guest or a reader may not.
+    fn declare_kinds(&self) {
+        let Ok(Some(mut client)) = self.dir.find_running() else {
+            return;
+        };
+        let patterns = self.args.sets.iter().chain(&self.args.except);
+        for pattern in patterns.filter(|it| !it.as_set().name().ends_with('*')) {
+            let request = request::Kind {
+                set: pattern.to_string(),
+                kind: Some(Kind::Ip),
+                if_none: true,
+            };
+            client.call(request).ok();
+        }
+    }
+
+    fn report(&mut self, failure: Option<String>) {
+        let outcome = failure.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)));
+        self.job.report(&outcome);
+        if failure != self.failure {
+            note(failure.as_deref().unwrap_or("the table is current"));
+            self.failure = failure;
+        }
+    }
 }

@@ -1,36 +1,32 @@
 //! `mirror`: a file that follows a set, and a command that follows the file.
 
 mod file;
+mod pace;
 
 use std::{
     fs,
     path::PathBuf,
     process::{Command, Stdio},
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
-    thread,
+    sync::mpsc::{Receiver, RecvTimeoutError},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::pace::Pace;
 use super::{
     directory::Directory,
-    follow::{Follower, SetUpdate, Start},
+    job::{Description, Job},
     output::{note, span},
     set_name::SetName,
+    standings::{Follower, News, Row, safeguards},
     values,
 };
 use crate::{
-    blocking::{Contents, FileFormat, Layout, Rendered, Rows},
-    lists::Spelling,
-    socket::{Client, request},
+    blocking::{FileFormat, Layout, Remarks, Safeguards, Sets},
+    crdt::{Kind, SetPattern},
+    socket::{JobKind, JsonMember, request},
 };
-
-/// Changes that come within this time of the first share one run of the command.
-const GATHER_TIME: Duration = Duration::from_millis(50);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-const QUEUED_UPDATES: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +34,7 @@ pub struct Args {
     set: SetName,
     /// The file to keep equal to the set
     file: PathBuf,
-    /// Run this with sh at the start and after changes, until it succeeds
+    /// Run this with sh at the start and when the file changes, until it succeeds
     ///
     /// It finds the file's path in $DOTSET_FILE and the set's name in $DOTSET_SET.
     #[arg(long, value_name = "COMMAND")]
@@ -48,203 +44,222 @@ pub struct Args {
     format: FileFormat,
     /// Write only the members that parse, spelled one way
     #[arg(long = "as", value_name = "KIND")]
-    spelling: Option<Spelling>,
+    kind: Option<Kind>,
     /// Keep private, loopback and link-local ranges in an nftables or nginx file
     #[arg(long)]
     allow_private: bool,
     /// Leave out this set's members, and cut them out of ranges; repeatable
     #[arg(long, value_name = "SET")]
-    except: Vec<SetName>,
-    /// Also write the file and run the command this often, which mends a flushed firewall
+    except: Vec<SetPattern>,
+    /// Also write the file and run the command this often, which mends a deleted file
     #[arg(long, value_name = "TIME", value_parser = values::interval)]
     every: Option<Duration>,
     /// Write into the file instead of replacing it, for one that is mounted into a container
     #[arg(long)]
     in_place: bool,
+    /// Go ahead even if the first run empties a file that has content
+    #[arg(long)]
+    allow_empty: bool,
     /// Do not wait for a device that has joined, or lost its store, to catch up with another
     #[arg(long)]
     at_once: bool,
 }
 
-/// News of each of [`Mirror::sets`].
-struct Followed {
-    updates: Vec<SetUpdate>,
-    port: Option<u16>,
-}
-
 pub fn run(dir: &Directory, args: Args) -> Result<()> {
     let layout = Layout {
         format: args.format,
-        spelling: args.spelling,
-        allow_private: args.allow_private,
+        kind: args.kind,
+        set: args.set.id(),
     };
     ensure!(
         !layout.contradicts_itself(),
         "nftables and nginx files hold addresses, and hosts and dnsmasq files hold domains: leave --as out"
     );
-    let start = if args.at_once {
-        Start::AtOnce
-    } else {
-        Start::OnceCaughtUp
+    let mut client = dir.running("mirror")?;
+    // This refuses a bare name that exists only under another policy.
+    client.call(request::Contains {
+        set: args.set.to_string(),
+        member: JsonMember::default(),
+    })?;
+    let set = args.set.with_policy().to_string();
+    let follower = Follower {
+        dir: dir.clone(),
+        patterns: [set.parse()?]
+            .into_iter()
+            .chain(args.except.clone())
+            .collect(),
+        waits_for_catch_up: !args.at_once,
     };
-    let (sender, updates) = mpsc::sync_channel(QUEUED_UPDATES);
+    let description = Description {
+        kind: JobKind::Mirror,
+        name: std::path::absolute(&args.file)?.display().to_string(),
+        sets: vec![set],
+        except: args.except.iter().map(SetPattern::to_string).collect(),
+    };
     let mut mirror = Mirror {
-        sets: vec![Rows::new(); 1 + args.except.len()],
         args: &args,
         layout,
-        dir,
-        failure_report: None,
-        port: None,
-        remarks: Vec::new(),
-        retry: None,
+        job: Job::start(dir, description)?,
+        news: follower.start(client),
+        sets: None,
+        safeguards: Safeguards::default(),
+        is_catching_up: false,
+        remarks: Remarks::default(),
+        applied: None,
+        pace: Pace::new(args.every, args.exec.is_some()),
     };
-    let sets = [&args.set]
-        .into_iter()
-        .chain(&args.except)
-        .cloned()
-        .collect();
-    let mut follower = Follower::new(dir, sets, "mirror", start)?;
-    let mut next = move || {
-        Ok(Followed {
-            updates: follower.next()?,
-            port: follower.port(),
-        })
-    };
-    mirror.apply(next()?);
-    thread::spawn(move || while sender.send(next()).is_ok() {});
-    mirror.warn_of_empty_sets();
-    // A file that cannot be written even once is probably a wrong path, so it is not retried.
-    mirror.write_file()?;
-    mirror.plan_retry(mirror.run_command());
+    mirror.job.end_on_interrupt()?;
+    if let Err(error) = mirror.begin() {
+        // A mistyped command leaves no job that needs attention.
+        if !mirror.job.has_succeeded() {
+            mirror.job.end();
+        }
+        return Err(error);
+    }
     loop {
-        mirror.wait_until_due(&updates)?;
-        let outcome = mirror.write_file().and_then(|()| mirror.run_command());
-        mirror.plan_retry(outcome);
+        mirror.wait_until_due()?;
+        let text = mirror.render();
+        if mirror.pace.is_forced(Instant::now()) || mirror.applied.as_ref() != Some(&text) {
+            let written = mirror.write_file(&text);
+            mirror.finish(text, written);
+        } else {
+            mirror.pace.note_unchanged();
+            mirror.job.report(&Ok(()));
+        }
     }
 }
 
 struct Mirror<'a> {
     args: &'a Args,
     layout: Layout,
-    dir: &'a Directory,
-    /// While writing or the command fails, the connection that keeps that in the peer's status.
-    failure_report: Option<Client>,
-    /// The set, and then those of `--except`.
-    sets: Vec<Rows>,
-    port: Option<u16>,
-    /// What was last said about members that are left out, so that it is not repeated.
-    remarks: Vec<String>,
-    /// The pause before the next try, if the last one failed.
-    retry: Option<Duration>,
+    job: Job,
+    news: Receiver<News>,
+    /// `None` until the first snapshot.
+    sets: Option<Sets>,
+    safeguards: Safeguards,
+    is_catching_up: bool,
+    remarks: Remarks,
+    /// The text for which the command last ran, unless that failed.
+    applied: Option<String>,
+    pace: Pace,
 }
 
 impl Mirror<'_> {
-    /// Returns whether the file may have changed.
-    fn apply(&mut self, Followed { updates, port }: Followed) -> bool {
-        let mut has_changed =
-            std::mem::replace(&mut self.port, port) != port && self.layout.uses_port();
-        for (update, rows) in updates.into_iter().zip(&mut self.sets) {
-            has_changed |= !update.apply(rows).is_empty();
+    /// A file that cannot be written even once is probably a wrong path, so it is not tried again.
+    fn begin(&mut self) -> Result<()> {
+        while self.sets.is_none() {
+            self.take(self.news.recv()?)?;
         }
-        has_changed
+        let (Args { set, file, .. }, text) = (self.args, self.render());
+        let is_empty = text == self.layout.render(&Sets::new(), &self.safeguards).0;
+        let has_content =
+            || fs::read(file).is_ok_and(|old| !old.is_empty() && old != text.as_bytes());
+        ensure!(
+            !is_empty || self.args.allow_empty || self.job.has_succeeded() || !has_content(),
+            "nothing was written: {set} has no members for {}, which has content; `dotset sets` names the sets, and --allow-empty empties the file",
+            file.display()
+        );
+        self.write_file(&text)?;
+        self.finish(text, Ok(()));
+        Ok(())
     }
 
-    fn warn_of_empty_sets(&self) {
-        let Args {
-            set, file, except, ..
-        } = self.args;
-        let is_filled = || {
-            fs::read(file).is_ok_and(|old| !old.is_empty() && old != self.render().text.as_bytes())
-        };
-        if self.sets[0].is_empty() {
-            let outcome = match is_filled() {
-                true => "loses its lines",
-                false => "lists nothing yet",
-            };
-            note(format_args!(
-                "warning: {set} has no members, so {} {outcome}; `dotset sets` names the sets",
-                file.display()
-            ));
-        }
-        for (set, _) in except
-            .iter()
-            .zip(&self.sets[1..])
-            .filter(|(_, members)| members.is_empty())
-        {
-            note(format_args!(
-                "note: {set} has no members, so --except leaves nothing out yet"
-            ));
-        }
-    }
-
-    /// Takes in updates until shortly after the first change, or until it is time to write again anyway.
-    fn wait_until_due(&mut self, updates: &Receiver<Result<Followed>>) -> Result<()> {
-        let pause = self.retry.into_iter().chain(self.args.every).min();
-        let mut due = pause.and_then(|pause| Instant::now().checked_add(pause));
+    /// Takes in news until it is time to write.
+    fn wait_until_due(&mut self) -> Result<()> {
         loop {
-            let patience = due.map_or(Duration::MAX, |due| {
-                due.saturating_duration_since(Instant::now())
-            });
-            let has_changed = match updates.recv_timeout(patience) {
-                Ok(followed) => self.apply(followed?),
+            let patience = self.pace.patience(Instant::now());
+            let news = match self.news.recv_timeout(patience) {
+                Ok(news) => news,
                 Err(RecvTimeoutError::Timeout) => return Ok(()),
                 Err(RecvTimeoutError::Disconnected) => bail!("the set is no longer being followed"),
             };
+            if self.take(news)? {
+                self.pace.note_change(Instant::now());
+            }
             if patience.is_zero() {
                 return Ok(());
-            }
-            if has_changed {
-                due = due.into_iter().chain([Instant::now() + GATHER_TIME]).min();
             }
         }
     }
 
-    fn plan_retry(&mut self, outcome: Result<()>) {
-        self.failure_report = outcome
-            .as_ref()
-            .err()
-            .and_then(|error| self.report_failure(error));
-        self.retry = outcome.err().map(|error| {
-            let pause = self
-                .retry
-                .map_or(FIRST_RETRY, |pause| LONGEST_RETRY.min(pause * 2));
-            note(format_args!("{error:#}; trying again in {}", span(pause)));
-            pause
-        });
+    /// Returns whether the file may have to change.
+    fn take(&mut self, news: News) -> Result<bool> {
+        match news {
+            News::Snapshot(rows) => {
+                if std::mem::take(&mut self.is_catching_up) {
+                    note("caught up");
+                }
+                self.sets = None;
+                self.update(rows);
+            }
+            News::Changes(rows) => self.update(rows),
+            News::Spared(spared) => {
+                self.safeguards = safeguards(&spared, self.args.allow_private);
+                return Ok(self.layout.is_firewall());
+            }
+            News::CatchingUp => {
+                if !std::mem::replace(&mut self.is_catching_up, true) {
+                    note(
+                        "this device has joined or lost its store, so nothing is written until it has caught up with another that has the group's sets; if there is none, use --at-once, or run `dotset assume-caught-up`",
+                    );
+                }
+                self.job.report_behind();
+                return Ok(false);
+            }
+            News::Refused(error) => return Err(error.into()),
+            News::Ended(error) => return Err(error),
+        }
+        Ok(true)
     }
 
-    /// On a new connection each time, since the peer may have restarted.
-    fn report_failure(&self, error: &anyhow::Error) -> Option<Client> {
-        let Args { set, file, .. } = self.args;
-        let failure = format!("the mirror of {set} to {}: {error:#}", file.display());
-        let mut client = self.dir.find_running().ok()??;
-        let failure = Some(failure);
-        client.call(request::Hook { failure }).ok().map(|_| client)
+    fn update(&mut self, rows: Vec<Row>) {
+        let sets = self.sets.get_or_insert_default();
+        let except = &self.args.except;
+        // A set's own name may end in *, and then the peer sends others too.
+        let is_wanted =
+            |row: &Row| row.set == self.layout.set || except.iter().any(|it| it.covers(&row.set));
+        for row in rows.into_iter().filter(is_wanted) {
+            let members = sets.entry(row.set).or_default();
+            match row.listing {
+                Some(listing) => members.insert(row.member, listing),
+                None => members.remove(&row.member),
+            };
+        }
     }
 
-    fn render(&self) -> Rendered {
-        self.layout.render(&Contents {
-            set: self.args.set.id().to_string(),
-            rows: &self.sets[0],
-            exceptions: self.sets[1..].iter().flat_map(Rows::keys).collect(),
-            port: self.port,
-        })
+    fn render(&mut self) -> String {
+        let sets = self.sets.get_or_insert_default();
+        let (text, remarks) = self.layout.render(sets, &self.safeguards);
+        self.remarks.update(remarks).iter().for_each(note);
+        text
     }
 
-    fn write_file(&mut self) -> Result<()> {
-        let Rendered { text, remarks } = self.render();
-        remarks
-            .iter()
-            .filter(|remark| !self.remarks.contains(remark))
-            .for_each(note);
-        self.remarks = remarks;
+    fn write_file(&self, text: &str) -> Result<()> {
         let write = if self.args.in_place {
             file::overwrite
         } else {
             file::replace
         };
-        write(&self.args.file, &text)
+        write(&self.args.file, text)
             .with_context(|| format!("cannot write {}", self.args.file.display()))
+    }
+
+    /// Runs the command if `text` was `written`, and reports how that went.
+    fn finish(&mut self, text: String, written: Result<()>) {
+        // A command that hangs leaves the job behind. One that has been failing stays so.
+        if self.applied.take().is_some() {
+            self.job.report_behind();
+        }
+        let outcome = written.and_then(|()| self.run_command());
+        self.job.report(&outcome);
+        self.pace.note_run(Instant::now(), outcome.is_ok());
+        match outcome {
+            Ok(()) => self.applied = Some(text),
+            Err(error) => {
+                let pause = span(self.pace.retry_pause());
+                note(format_args!("{error:#}; trying again in {pause}"));
+            }
+        }
     }
 
     fn run_command(&self) -> Result<()> {

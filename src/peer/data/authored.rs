@@ -2,7 +2,9 @@
 
 use super::{map::Map, set::Set};
 use crate::{
-    crdt::{Action, Attributed, Author, Claim, Dot, Entry, SetId, Stamp, Timestamp, Write},
+    crdt::{
+        Action, Attributed, Author, Claim, Dot, Entry, SetId, SetSummary, Stamp, Timestamp, Write,
+    },
     peer::{Error, Peer},
 };
 
@@ -37,15 +39,21 @@ impl Peer {
     /// Retires every entry of a set or map that this peer sees, whatever the policy, and returns
     /// how many that was. It is for a set that was made by mistake.
     ///
-    /// Remove marks go too, so a two-phase set forgets what was removed from it. A concurrent
-    /// write survives.
+    /// Remove marks go too, so a two-phase set forgets what was removed from it. The kind
+    /// goes with the last set of its name. A concurrent write survives.
     pub async fn drop_set(&self, set: &SetId) -> Result<usize, Error> {
         self.check_member()?;
+        let (kind, is_map) = (set.for_kind(), set.is_map());
         let (snapshot, set) = (self.read(|replica| replica.snapshot(set)), set.clone());
         let retire = move |dot| Write::retire(&set, dot);
         let plan = move || Ok(snapshot.dots().into_iter().map(retire).collect());
         let writes: Vec<_> = self.shared.compute(plan).await?;
-        self.write(&writes).await.map(|()| writes.len())
+        self.write(&writes).await?;
+        let is_twin = |other: &SetSummary| other.id.name() == kind.name();
+        if !is_map && !self.sets().iter().any(is_twin) {
+            self.write([Write::remove(&kind, "")]).await?;
+        }
+        Ok(writes.len())
     }
 
     fn authored<T>(

@@ -11,7 +11,10 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 
+use super::range_rights::RangeRights;
 use crate::{
+    crdt::{Entry, Replica, Timestamp, Write, WriteError},
+    device::DeviceName,
     history::{Arrival, Filter, LogItem, Reader, Subject, Survey, Undone, plan_undo},
     peer::{Error, Peer, driver::host::blocking},
 };
@@ -60,12 +63,13 @@ impl Peer {
             mut undone,
         } = blocking(move || Ok(Survey::of(reader, &filter))).await?;
         let touched = Vec::from_iter(touched);
+        let rights = self.range_rights();
         if self.shared.identity.grant().is_some() {
-            self.check_undo(&touched).await?;
+            self.check_undo(&touched, &rights).await?;
         }
         for chunk in touched.chunks(CHUNK) {
             self.shared.with(|core, now| {
-                let batches = plan_undo(chunk, core.engine.replica(), now.wall, &mut undone)?;
+                let batches = plan(chunk, core.engine.replica(), now.wall, &rights, &mut undone)?;
                 if writes {
                     core.check_writable()?;
                     core.record_as(Arrival::Undo, now, |engine| {
@@ -84,11 +88,17 @@ impl Peer {
     }
 
     /// A guest's undo is refused as a whole, before any of it is made.
-    async fn check_undo(&self, touched: &[Subject]) -> Result<(), Error> {
+    async fn check_undo(&self, touched: &[Subject], rights: &RangeRights) -> Result<(), Error> {
         let (mut writes, mut uncounted) = (Vec::new(), Undone::default());
         for chunk in touched.chunks(CHUNK) {
             let batches = self.shared.with(|core, now| {
-                plan_undo(chunk, core.engine.replica(), now.wall, &mut uncounted)
+                plan(
+                    chunk,
+                    core.engine.replica(),
+                    now.wall,
+                    rights,
+                    &mut uncounted,
+                )
             })?;
             writes.extend(batches.into_iter().flatten());
             tokio::task::yield_now().await;
@@ -113,6 +123,18 @@ impl Peer {
         let reader = Reader::open(history, filter.since, self.name().clone(), look_up);
         reader.await.ok_or(Error::ShutDown)
     }
+}
+
+fn plan(
+    subjects: &[Subject],
+    replica: &Replica,
+    now: Timestamp,
+    rights: &RangeRights,
+    undone: &mut Undone,
+) -> Result<[Vec<Write>; 2], WriteError> {
+    let may_restore =
+        |entry: &Entry, author: Option<&DeviceName>| !rights.forbids(entry, || author.cloned());
+    plan_undo(subjects, replica, now, &may_restore, undone)
 }
 
 impl Log {

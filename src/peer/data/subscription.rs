@@ -10,8 +10,11 @@ use std::{
 use futures_util::Stream;
 
 use crate::{
-    crdt::{Replica, SetId, Snapshot},
-    peer::{Peer, driver::queues::QueueId},
+    crdt::{SetId, Snapshot},
+    peer::{
+        Peer,
+        driver::queues::{Filter, QueueId},
+    },
     sync::Changes,
 };
 
@@ -19,6 +22,8 @@ use crate::{
 pub(crate) struct Subscription {
     peer: Peer,
     id: QueueId,
+    /// The one set or map that it hears of; `None` for all.
+    filter: Option<SetId>,
     /// Taken from the queue, and not yet yielded.
     batches: VecDeque<Arc<Changes>>,
 }
@@ -32,31 +37,12 @@ pub(crate) enum Update {
 impl Peer {
     /// One set or map, or all of them, and a subscription to the changes that follow.
     pub(crate) fn subscribe(&self, filter: Option<&SetId>) -> (Snapshot, Subscription) {
-        self.subscribe_after(filter, |replica| replica.reported_snapshot(filter))
-    }
-
-    /// Each of `sets` at one moment, and a subscription. For several sets that has the changes to
-    /// all, so that a batch which wrote to more than one stays together.
-    #[cfg(unix)]
-    pub(crate) fn subscribe_to_each(&self, sets: &[SetId]) -> (Vec<Snapshot>, Subscription) {
-        self.subscribe_after(sets.first().filter(|_| sets.len() == 1), |replica| {
-            let snapshots = sets.iter().map(|set| replica.reported_snapshot(Some(set)));
-            snapshots.collect()
-        })
-    }
-
-    fn subscribe_after<T>(
-        &self,
-        filter: Option<&SetId>,
-        read: impl FnOnce(&Replica) -> T,
-    ) -> (T, Subscription) {
         let (snapshot, id) = self.shared.with(|core, _| {
-            (
-                read(core.engine.replica()),
-                core.queues.open(filter.cloned()),
-            )
+            let snapshot = core.engine.replica().reported_snapshot(filter);
+            (snapshot, core.open_queue(Filter::Visible(filter.cloned())))
         });
         let subscription = Subscription {
+            filter: filter.cloned(),
             peer: self.clone(),
             id,
             batches: VecDeque::new(),
@@ -69,14 +55,19 @@ impl Stream for Subscription {
     type Item = Update;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Update>> {
-        let Self { peer, id, batches } = self.get_mut();
+        let Self {
+            peer,
+            id,
+            filter,
+            batches,
+        } = self.get_mut();
         if let Some(batch) = batches.pop_front() {
             return Poll::Ready(Some(Update::Batch(batch)));
         }
         peer.shared.with(|core, _| {
             Poll::Ready(match core.queues.take(id, context.waker()) {
                 Some(queue) if queue.has_overflowed() => {
-                    let snapshot = core.engine.replica().reported_snapshot(id.filter.as_ref());
+                    let snapshot = core.engine.replica().reported_snapshot(filter.as_ref());
                     Some(Update::Snapshot(snapshot))
                 }
                 Some(queue) => {
@@ -92,6 +83,6 @@ impl Stream for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.peer.shared.with(|core, _| core.queues.close(&self.id));
+        self.peer.shared.with(|core, _| core.close_queue(&self.id));
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use crate::{
-    crdt::{Action, Dot, Item, SetId, Stamp, Write, check_alone},
+    crdt::{Action, Dot, Item, Policy, SetId, Stamp, Write, WriteError, check_alone},
     peer::{Error, Peer, driver::core::Acknowledgement},
 };
 
@@ -63,9 +63,22 @@ impl Peer {
         }
         let growth = |slice| self.shared.with(|core, _| core.engine.growth(slice));
         let growth = writes.chunks(CHUNK).map(growth).sum::<Result<_, _>>()?;
+        self.check_policies(writes)?;
         Ok(self
             .shared
             .with(|core, _| core.engine.check_quota(growth))?)
+    }
+
+    /// A guest that started a set under another policy would make its bare name ambiguous for everyone.
+    fn check_policies(&self, writes: &[Write]) -> Result<(), WriteError> {
+        let sets = writes
+            .chunk_by(|a, b| a.set == b.set)
+            .map(|run| &run[0].set);
+        let mut others = sets.filter(|set| set.policy().is_some_and(|it| it != Policy::AddWins));
+        match others.find(|set| !self.read(|replica| replica.has_set(set))) {
+            Some(set) => Err(WriteError::PolicyByGuest(set.clone())),
+            None => Ok(()),
+        }
     }
 
     fn write_chunk(&self, chunk: &[Write]) -> Result<Acknowledgement, Error> {

@@ -9,7 +9,7 @@ use std::{
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::queues::Queues;
+use super::queues::{Filter, QueueId, Queues};
 use crate::{
     device::DeviceName,
     history::{Arrival, Cut, Recorder},
@@ -82,6 +82,22 @@ impl Core {
 
     pub fn is_closed(&self) -> bool {
         self.closed
+    }
+
+    pub fn open_queue(&mut self, filter: Filter) -> QueueId {
+        let id = self.queues.open(filter);
+        self.record_wanted_moves();
+        id
+    }
+
+    pub fn close_queue(&mut self, id: &QueueId) {
+        self.queues.close(id);
+        self.record_wanted_moves();
+    }
+
+    fn record_wanted_moves(&mut self) {
+        let is_wanted = self.recorder.is_some() || self.queues.wants_entries();
+        self.engine.record_moves(is_wanted);
     }
 
     /// Refuses a write that could not be kept, before it has any effect.
@@ -232,10 +248,12 @@ impl Core {
         while let Some(event) = self.engine.poll_event() {
             match event {
                 Event::Changed(mut changes) => {
+                    self.queues.publish_entries(&changes);
                     if let Some(recorder) = &mut self.recorder {
                         let replica = self.engine.replica();
                         recorder.record(&mut changes, replica, now.wall, self.is_catching_up);
                     }
+                    changes.moves = Default::default();
                     self.queues.publish(changes);
                 }
                 Event::Saved(saved) => {

@@ -7,18 +7,26 @@ use std::{
 };
 
 use crate::{
-    crdt::{Change, MapChange, Moves, SetId},
+    crdt::{Change, Dot, Entry, MapChange, Moves, SetId, SetPattern},
     sync::Changes,
 };
 
 /// A subscriber that falls this far behind loses its queue, and gets a new snapshot instead.
 const QUEUE_BYTES: usize = 4 << 20;
 
+/// What a subscriber hears of.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::peer) enum Filter {
+    /// What readers see of one set or map; with `None`, of all.
+    Visible(Option<SetId>),
+    /// Also the entries that come and go unseen by readers, as when a deadline is renewed.
+    Entries(Arc<[SetPattern]>),
+}
+
 /// Names one subscriber's queue.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::peer) struct QueueId {
-    /// The one set or map that it hears of; `None` for all.
-    pub filter: Option<SetId>,
+    filter: Filter,
     number: u64,
 }
 
@@ -37,7 +45,7 @@ pub(in crate::peer) struct Queue {
 }
 
 impl Queues {
-    pub fn open(&mut self, filter: Option<SetId>) -> QueueId {
+    pub fn open(&mut self, filter: Filter) -> QueueId {
         self.opened += 1;
         let id = QueueId {
             filter,
@@ -59,6 +67,50 @@ impl Queues {
             return None;
         }
         Some(std::mem::take(queue))
+    }
+
+    /// Whether a subscriber needs the engine to record which entries move.
+    pub fn wants_entries(&self) -> bool {
+        let last = self.queues.keys().next_back();
+        last.is_some_and(|id| matches!(id.filter, Filter::Entries(_)))
+    }
+
+    /// As [`publish`](Self::publish), for the subscribers to entries.
+    pub fn publish_entries(&mut self, batch: &Changes) {
+        for (id, queue) in self.queues.iter_mut().rev() {
+            let Filter::Entries(patterns) = &id.filter else {
+                return;
+            };
+            let covers = |set: &SetId| patterns.iter().any(|pattern| pattern.covers(set));
+            let subjects = batch.subjects().filter(|(set, _)| covers(set));
+            let mut size = 0;
+            for (_, member) in subjects {
+                size += size_of::<(Dot, Entry)>() + member.len();
+                if size > QUEUE_BYTES {
+                    break;
+                }
+            }
+            if size == 0 {
+                continue;
+            }
+            let entries = |moves: &[(Dot, Entry)]| {
+                let covered = moves.iter().filter(|(_, entry)| covers(entry.set()));
+                covered.cloned().collect()
+            };
+            queue.push(size, || {
+                let (members, keys) = (batch.members.iter(), batch.keys.iter());
+                Arc::new(Changes {
+                    origin: batch.origin.clone(),
+                    members: members.filter(|it| covers(&it.set)).cloned().collect(),
+                    keys: keys.filter(|it| covers(it.map.as_ref())).cloned().collect(),
+                    moves: Moves {
+                        inserted: entries(&batch.moves.inserted),
+                        retired: entries(&batch.moves.retired),
+                    },
+                    removers: Vec::new(),
+                })
+            });
+        }
     }
 
     /// Gives each subscriber the part of `batch` that passes its filter.
@@ -110,18 +162,13 @@ impl Queues {
     fn push(&mut self, filter: Option<&SetId>, batch: Changes) {
         let (size, batch) = (size_of_batch(&batch), Arc::new(batch));
         for queue in self.with_filter(filter) {
-            queue.bytes = queue.bytes.saturating_add(size);
-            match queue.has_overflowed() {
-                true => queue.batches = VecDeque::new(),
-                false => queue.batches.push_back(batch.clone()),
-            }
-            queue.wake();
+            queue.push(size, || batch.clone());
         }
     }
 
     fn with_filter(&mut self, filter: Option<&SetId>) -> impl Iterator<Item = &mut Queue> {
         let id = |number| QueueId {
-            filter: filter.cloned(),
+            filter: Filter::Visible(filter.cloned()),
             number,
         };
         self.queues
@@ -133,6 +180,15 @@ impl Queues {
 impl Queue {
     pub fn has_overflowed(&self) -> bool {
         self.bytes > QUEUE_BYTES
+    }
+
+    fn push(&mut self, size: usize, batch: impl FnOnce() -> Arc<Changes>) {
+        self.bytes = self.bytes.saturating_add(size);
+        match self.has_overflowed() {
+            true => self.batches = VecDeque::new(),
+            false => self.batches.push_back(batch()),
+        }
+        self.wake();
     }
 
     fn wake(&mut self) {

@@ -2,6 +2,7 @@
 
 use super::Usage;
 use crate::{
+    addresses::is_wider_than_a_host,
     crdt::{
         Action, Author, Delta, Dot, DotSet, Entry, MarkKind, Policy, Replica, Right, Timestamp,
         Write, WriteError, Writer,
@@ -20,6 +21,10 @@ pub(super) fn to_make(dot: Dot, entry: &Entry) -> Option<Right> {
     let mark = entry.mark()?;
     match (entry.set().policy()?, mark.kind) {
         (Policy::TwoPhase | Policy::GrowOnly, _) if mark.deadline.is_some() => None,
+        // One range can block a large part of the internet on every host.
+        (_, MarkKind::Add) if entry.member().is_some_and(is_wider_than_a_host) => {
+            Some(Right::Write)
+        }
         (_, MarkKind::Add) => Some(Right::Add),
         (Policy::RemoveWins | Policy::TwoPhase, MarkKind::Remove) => Some(Right::Write),
         (Policy::AddWins | Policy::GrowOnly, MarkKind::Remove) => None,
@@ -94,13 +99,16 @@ pub(in crate::sync) fn check_rights(
         }
         _ => Right::Add,
     };
-    if grant.right(set.name()) >= Some(needs) {
-        return Ok(());
+    let (set, right) = (set.clone(), grant.right(set.name()));
+    let adds = matches!(action, Action::Add | Action::AddUntil(_));
+    if right < Some(needs) {
+        Err(WriteError::Forbidden { set, needs })
+    } else if right < Some(Right::Write) && adds && is_wider_than_a_host(member) {
+        let member = member.clone();
+        Err(WriteError::RangeByGuest { set, member })
+    } else {
+        Ok(())
     }
-    Err(WriteError::Forbidden {
-        set: set.clone(),
-        needs,
-    })
 }
 
 /// By how much `writes` would change what counts towards the quota. It makes them on a copy of the

@@ -1,0 +1,106 @@
+//! Keeping a table in the kernel, through the `nft` command.
+
+use std::{
+    io::{Seek, Write},
+    process::{Command, Stdio},
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result, bail};
+
+use crate::{blocking::Table, crdt::Timestamp};
+
+/// The kernel counts timeouts by a clock of its own. When the wall clock moves this far from it,
+/// as after a step or a suspend, they are set again.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
+/// An element whose deadline is this near may be gone by the time that it is looked for.
+const PROBE_MARGIN: Duration = Duration::from_secs(10);
+
+/// What the kernel was last given.
+#[derive(Default)]
+pub struct Kernel(Option<Loaded>);
+
+struct Loaded {
+    table: Table,
+    /// What nft printed of it just after.
+    outline: String,
+    at: (Instant, Timestamp),
+}
+
+impl Kernel {
+    /// Sends what differs, or else the whole table.
+    pub fn apply(&mut self, mut table: Table) -> Result<()> {
+        if let Some(mut loaded) = self.0.take()
+            && let Some(change) = table.change_from(&loaded.table, now())
+            // It fails if the table has been deleted, which loading it mends.
+            && (change.is_empty() || run(&change).is_ok())
+        {
+            let is_as_before = table.has_sets_of(&loaded.table);
+            loaded.table = table;
+            if is_as_before || loaded.take_new_rules() {
+                self.0 = Some(loaded);
+                return Ok(());
+            }
+            table = loaded.table;
+        }
+        let at = (Instant::now(), now());
+        run(&table.load(Some(at.1)))?;
+        let outline = run(&table.outline())?;
+        self.0 = Some(Loaded { table, outline, at });
+        Ok(())
+    }
+
+    /// Whether the kernel still has the table. If not, the next [`apply`](Self::apply) loads it whole.
+    pub fn is_intact(&mut self) -> bool {
+        self.0.take_if(|loaded| !loaded.is_intact());
+        self.0.is_some()
+    }
+}
+
+impl Loaded {
+    fn is_intact(&self) -> bool {
+        let (now, expected) = (now(), self.at.1.saturating_add(self.at.0.elapsed()));
+        let probe = self.table.probe(now.saturating_add(PROBE_MARGIN));
+        now.since(expected).max(expected.since(now)) < CLOCK_STEP
+            && run(&self.table.outline()).is_ok_and(|outline| outline == self.outline)
+            && (probe.is_empty() || run(&probe).is_ok())
+    }
+
+    /// Notes the outline after sets were added. It is refused unless it still has all that it had.
+    fn take_new_rules(&mut self) -> bool {
+        let Ok(outline) = run(&self.table.outline()) else {
+            return false;
+        };
+        let mut lines = outline.lines();
+        let has_all = (self.outline.lines()).all(|old| lines.any(|new| new == old));
+        self.outline = outline;
+        has_all
+    }
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// Runs `script` as one transaction, and returns what it printed.
+pub fn run(script: &str) -> Result<String> {
+    // nft reads a file again to quote an error, and a pipe could be cut short by a kill.
+    let mut file = tempfile::tempfile().context("cannot make a temporary file for nft")?;
+    (file
+        .write_all(script.as_bytes())
+        .and_then(|()| file.rewind()))
+    .context("cannot write a temporary file for nft")?;
+    let output = Command::new("nft")
+        .args(["--terse", "--file", "-"])
+        .stdin(file)
+        .stderr(Stdio::piped())
+        .output()
+        .context("cannot run nft, which the package nftables has")?;
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        let first = errors.lines().next().unwrap_or_default();
+        let cause = first.rsplit("Error: ").next().unwrap_or(first);
+        bail!("nft failed ({}): {cause}", output.status);
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
