@@ -196,7 +196,7 @@ impl Session<'_> {
     }
 
     /// Reads the rest of a write. Nothing is written until all of it is here.
-    fn read_parts<T: Item>(
+    pub(super) fn read_parts<T: Item>(
         &mut self,
         mut new: Vec<T>,
         mut more: bool,
