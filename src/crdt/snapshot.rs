@@ -111,6 +111,20 @@ impl Snapshot {
         self.visible(|_, member| member, |member| member)
     }
 
+    /// Those of [`members`](Self::members) that pass a test. The others are not copied or sorted.
+    #[cfg(all(feature = "peer-base", unix))]
+    pub fn members_where(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Member> {
+        let wanted = self
+            .unexpired()
+            .filter(|(.., claim)| is_wanted(claim.subject));
+        let picked = wanted.map(|(dot, entry, _)| (dot, entry.clone())).collect();
+        let few = Self {
+            picked,
+            ..Self::empty(self.set.clone(), self.now)
+        };
+        few.members()
+    }
+
     /// What a reader sees of a set or map, sorted, each with the dot of an entry that says so.
     pub fn items(&self) -> Vec<(Item, Dot)> {
         if !self.is_map() {

@@ -57,6 +57,7 @@ impl Session<'_> {
             Request::Sweep(request) => self.call(request, Self::sweep),
             Request::Kind(request) => self.call(request, Self::kind),
             Request::Contains(request) => self.call(request, Self::contains),
+            Request::Matches(request) => self.call(request, Self::matches),
             Request::Get(request) => self.call(request, Self::get),
             Request::Inspect(request) => self.call(request, Self::inspect),
             Request::List(request) => self.call(request, Self::list),

@@ -19,6 +19,7 @@ mod history;
 mod jobs;
 mod kinds;
 mod lines;
+mod matches;
 mod reads;
 mod server;
 mod session;

@@ -75,6 +75,7 @@ objects! {
     /// `rivals` are the kinds that devices declared at once, which leave it none.
     DeclaredKind { kind: Option<Kind>, rivals: Vec<Kind> }
     Presence { contains: bool }
+    Matched { members: Vec<JsonMember> }
     /// A key's winning value, and all its concurrent ones, the winner first.
     Values { value: Option<JsonMember>, values: Vec<JsonMember> }
     Inspection { set: String, member: JsonMember, contains: bool, marks: Vec<Mark> }

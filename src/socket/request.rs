@@ -100,6 +100,12 @@ requests! {
     Kind { set: String, kind: Option<crdt::Kind>, #[serde(default)] if_none: bool } -> reply::DeclaredKind;
 
     Contains { set: String, member: JsonMember } -> reply::Presence;
+    Matches {
+        set: String,
+        kind: Option<crdt::Kind>,
+        members: Vec<JsonMember>,
+        #[serde(default)] more: bool,
+    } -> reply::Matched;
     Get { set: String, key: JsonMember } -> reply::Values;
     Inspect { set: String, member: JsonMember } -> reply::Inspection;
     List { set: String, prefix: Option<JsonMember> } -> reply::Count;
