@@ -223,7 +223,7 @@ fn a_guest_undoes_its_own_changes_and_nothing_of_an_undo_that_takes_in_others() 
     guest.ok(&["wait"]);
     for flags in [&["--dry-run"][..], &[]] {
         guest
-            .run(&[&["undo", "--since", "1h"], flags].concat())
+            .run(&[&["undo", "--since", "1h", "--everyone"], flags].concat())
             .fails_with("the right to write bans");
     }
     assert_eq!(guest.list("bans").len(), 301);
