@@ -79,9 +79,11 @@ pub use peer::{
     Peer, Replaced, Replacement, Set, Status, Undecodable, Watch,
 };
 #[cfg(feature = "peer-base")]
-pub use peer::{Backup, Contents, FailingHook, Feed, FeedItem, Log, StatusWatch};
+pub use peer::{Backup, Contents, Feed, FeedItem, Job, JobError, JobStatus, Log, StatusWatch};
 #[cfg(feature = "peer-base")]
 pub use store::{Error as StoreError, backup::BackupError};
+#[cfg(feature = "peer-base")]
+pub use sync::{JobDescription, JobKind, JobState};
 #[cfg(feature = "peer-base")]
 pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, InviteOptions, Pki};
 

@@ -197,7 +197,7 @@ impl Directory {
 fn shut_out(dir: &Path, cause: &io::Error) -> anyhow::Error {
     anyhow!(
         "cannot use {}: {cause}; use sudo, or see that its peer is running with \
-         --socket-group and that `id` shows you in that group",
+         --socket-group or --reader-group, and that `id` shows you in that group",
         dir.display()
     )
 }

@@ -25,8 +25,9 @@ use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
-    net::{Notice, Problem},
-    peer::{DeviceStatus, Peer, Status},
+    net::Problem,
+    peer::{DeviceStatus, JobStatus, Peer, Status},
+    sync::JobState,
 };
 
 const MAX_CONNECTIONS: usize = 32;
@@ -101,6 +102,20 @@ impl Collector for Metrics {
             page.family(name, help, "peer", values)?;
         }
 
+        let others = status.peers.iter().flat_map(|device| &device.jobs);
+        let jobs: Vec<_> = status.jobs.iter().chain(others).collect();
+        for (name, help, read) in JOB_GAUGES {
+            let values = jobs.iter().filter_map(|job| {
+                let labels = [
+                    ("device", job.device.to_string()),
+                    ("kind", job.description.kind.to_string()),
+                    ("name", job.description.name.clone()),
+                ];
+                Some((labels, ConstGauge::new(read(job)?)))
+            });
+            page.labelled(name, help, values)?;
+        }
+
         let size = |count: usize| ConstGauge::new(count as u64);
         let (sets, maps) = (self.0.sets().into_iter(), self.0.maps().into_iter());
         let sets = sets.map(|set| (set.id.to_string(), size(set.members)));
@@ -122,8 +137,8 @@ const GAUGES: &[Metric<Status, usize>] = &[
         |status| status.disk_error.is_some().into()),
     ("needs_attention", "Whether this device or one that it knows needs attention.",
         |status| status.needs_attention.into()),
-    ("hooks_failing", "Mirrors and other hooks of this device that are failing.",
-        |status| status.notices.iter().filter(|it| matches!(it, Notice::HookFailing { .. })).count()),
+    ("hooks_failing", "Jobs of this device that are failing.",
+        |status| status.jobs.iter().filter(|job| job.state == JobState::Failing).count()),
     ("notices", "Troubles that belong to no one device.", |status| status.notices.len()),
     ("catching_up", "Whether this device has yet to fetch the group's sets for the first time.",
         |status| status.catching_up.into()),
@@ -148,8 +163,10 @@ const DEVICE_GAUGES: &[Metric<DeviceStatus, Option<f64>>] = &[
         |device| Some(device.needs_attention.into())),
     ("peer_disk_failing", "Whether its disk is refusing writes.",
         |device| device.disk_failing.map(f64::from)),
-    ("peer_hook_failing", "Whether a mirror or another hook is failing there.",
+    ("peer_hook_failing", "Whether a job is failing there.",
         |device| device.hook_failing.map(f64::from)),
+    ("peer_roaming", "Whether it comes and goes, so that its absence needs no attention.",
+        |device| Some(device.roaming.into())),
     ("peer_in_sync", "Whether it differs from this peer at most by writes on their way.",
         |device| Some(device.in_sync.into())),
     ("peer_out_of_sync_seconds", "How long it has been connected and not in sync.",
@@ -162,6 +179,19 @@ const DEVICE_GAUGES: &[Metric<DeviceStatus, Option<f64>>] = &[
         |device| device.grant.as_ref().map(|_| device.backing_off.into())),
     ("peer_clock_differs", "Whether its clock is over 30 seconds from this one.",
         |device| Some(device.differing_clock.is_some().into())),
+];
+
+/// A job is left out where its value is `None`.
+#[rustfmt::skip]
+const JOB_GAUGES: &[Metric<JobStatus, Option<f64>>] = &[
+    ("job_needs_attention", "Whether the job is failing, stopped, or behind for 15 seconds.",
+        |job| Some(job.needs_attention.into())),
+    ("job_failing", "Whether its latest try failed.",
+        |job| Some((job.state == JobState::Failing).into())),
+    ("job_stopped", "Whether it has stopped, or its device is away.",
+        |job| Some((job.state == JobState::Stopped).into())),
+    ("job_last_success_seconds", "When it last succeeded, in Unix time.",
+        |job| Some((job.last_success?.as_millis() / 1000) as f64)),
 ];
 
 struct Page<'a>(DescriptorEncoder<'a>);
@@ -179,9 +209,23 @@ impl Page<'_> {
         label: &str,
         metrics: impl IntoIterator<Item = (String, M)>,
     ) -> fmt::Result {
+        let metrics = metrics.into_iter();
+        self.labelled(
+            name,
+            help,
+            metrics.map(|(value, metric)| ([(label, value)], metric)),
+        )
+    }
+
+    fn labelled<'l, M: EncodeMetric + TypedMetric, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        metrics: impl IntoIterator<Item = ([(&'l str, String); N], M)>,
+    ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
         metrics
             .into_iter()
-            .try_for_each(|(value, metric)| metric.encode(family.encode_family(&[(label, value)])?))
+            .try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
     }
 }

@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
+use sd_notify::NotifyState;
 use tokio::{
     runtime::Runtime,
     signal::unix::{SignalKind, signal},
@@ -21,20 +22,27 @@ use super::{
     progress::Progress,
     setup::Membership,
     status::fetching,
-    values,
+    subscribe, values,
 };
 use crate::{
     faults::FaultSpec,
     history::Retention,
-    peer::{Builder, Peer},
+    peer::{Builder, Error, Peer},
     socket::StatusReply,
 };
 
 #[derive(clap::Args)]
 #[group(skip)]
+#[command(group = clap::ArgGroup::new("groups").multiple(true))]
 pub struct Args {
     #[command(flatten)]
     membership: Membership,
+    /// Fail in a directory that is not set up, in place of founding a group
+    #[arg(long)]
+    existing: bool,
+    /// This device comes and goes, so its absence needs no attention
+    #[arg(long)]
+    roaming: bool,
     /// The IP:PORT to listen on, by UDP; port 0 picks one [default: port 7380 of every address]
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
@@ -48,10 +56,13 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     metrics: Option<SocketAddr>,
     /// Let this Unix group's accounts use the peer, all but invite, revoke, forget and backup
-    #[arg(long, value_name = "GROUP")]
+    #[arg(long, value_name = "GROUP", group = "groups")]
     socket_group: Option<String>,
-    /// Put the group's socket here [default: systemd's RuntimeDirectory, or else the peer's directory]
-    #[arg(long, value_name = "DIR", requires = "socket_group")]
+    /// Let this Unix group's accounts read, and report their own jobs, and nothing else
+    #[arg(long, value_name = "GROUP", group = "groups")]
+    reader_group: Option<String>,
+    /// Put the groups' sockets here [default: systemd's RuntimeDirectory, or else the peer's directory]
+    #[arg(long, value_name = "DIR", requires = "groups")]
     socket_dir: Option<PathBuf>,
     /// How long to keep the history for `log` and `undo`; off deletes it [default: as last time, or 30d]
     #[arg(long, value_name = "TIME|off", value_parser = history_age)]
@@ -87,14 +98,20 @@ fn history_size(text: &str) -> Result<u64> {
 pub fn run(dir: &Directory, args: Args) -> Result<()> {
     let (runtime, path) = (Runtime::new()?, dir.path()?);
     let builder = args.builder(Retention::in_dir(&path))?;
-    let Holder::ThisProcess(peer) = dir.take(&runtime, builder)? else {
+    let holder = dir.take(&runtime, builder).map_err(|error| match error.downcast_ref() {
+        Some(Error::NotSetUp(_)) => anyhow!(
+            "{error}, and --existing founds no group: run `dotset init --join INVITE` there, or `dotset init` on a group's first device"
+        ),
+        _ => error,
+    });
+    let Holder::ThisProcess(peer) = holder? else {
         bail!(
             "a peer already runs in {}: stop that one, or use another --dir",
             path.display()
         );
     };
     runtime.block_on(async {
-        let served = serve(&peer, path, args).await;
+        let served = serve(&peer, dir, args).await;
         let saved = peer.shutdown().await;
         served.and(saved.context(
             "the last changes were not saved, and will be fetched again at the next start",
@@ -102,7 +119,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
     })
 }
 
-async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
+async fn serve(peer: &Peer, dir: &Directory, args: Args) -> Result<()> {
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
@@ -110,7 +127,8 @@ async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
     if let Some(address) = args.metrics {
         metrics::start(peer, address).await?;
     }
-    args.open_sockets(peer, dir).await?;
+    args.open_sockets(peer, dir.path()?).await?;
+    subscribe::keep_all(dir);
     let address = peer.local_addr().context("the peer is offline")?;
     tracing::info!("this is {}, of group {}", peer.name(), peer.group());
     if peer.status().peers.is_empty() {
@@ -120,6 +138,9 @@ async fn serve(peer: &Peer, dir: PathBuf, args: Args) -> Result<()> {
     }
     // The peer keeps running even if stdout is closed.
     print_lines([format!("listening on {address}")]).ok();
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!(%error, "cannot tell the service manager that the peer is ready");
+    }
     tokio::select! {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
@@ -164,6 +185,12 @@ impl Args {
             Some(HistoryAge(Some(age))) => builder.history(kept.max_age(age)),
             Some(HistoryAge(None)) => builder.no_history(),
         };
+        if self.existing {
+            builder = builder.existing();
+        }
+        if self.roaming {
+            builder = builder.roaming();
+        }
         if let Some(seed) = self.seed {
             builder = builder.seed(seed);
         }
@@ -173,23 +200,29 @@ impl Args {
     }
 
     async fn open_sockets(&self, peer: &Peer, dir: PathBuf) -> Result<()> {
-        let Some(group) = &self.socket_group else {
+        if self.socket_group.is_none() && self.reader_group.is_none() {
             return Ok(peer.open_socket().await?);
-        };
+        }
         let runtime_dir = || std::env::split_paths(&std::env::var_os("RUNTIME_DIRECTORY")?).next();
         let shared = self
             .socket_dir
             .clone()
             .or_else(runtime_dir)
             .unwrap_or_else(|| dir.clone());
-        peer.open_socket_in(&shared, Some(group)).await?;
+        peer.open_socket_in(&shared, self.socket_group.as_deref())
+            .await?;
+        if let Some(group) = &self.reader_group {
+            peer.open_reader_socket_in(&shared, group).await?;
+        }
         if shared.canonicalize()? != dir.canonicalize()? {
             peer.open_socket().await?;
         }
-        tracing::info!(
-            "accounts in the group {group} can use `dotset --dir {}`",
-            shared.display()
-        );
+        for (group, right) in [(&self.socket_group, "use"), (&self.reader_group, "read by")] {
+            if let Some(group) = group {
+                let shared = shared.display();
+                tracing::info!("accounts in the group {group} can {right} `dotset --dir {shared}`");
+            }
+        }
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ use indicatif::HumanBytes;
 use super::{
     advice,
     directory::Directory,
+    jobs,
     output::{even_if_unread, moment, print_json, print_lines, span},
 };
 use crate::{
@@ -38,9 +39,18 @@ pub fn run(dir: &Directory, Args { json, check }: Args) -> Result<bool> {
 }
 
 fn lines(status: &StatusReply) -> Vec<String> {
-    let troubles = troubles(status).into_iter();
+    let others = status.peers.iter().flat_map(|device| &device.jobs);
+    let all_jobs: Vec<_> = status.jobs.iter().chain(others).collect();
+    let troubles = troubles(status)
+        .into_iter()
+        .chain(jobs::troubles(&all_jobs, &status.name));
     let troubles = troubles.map(|trouble| format!("! {trouble}")).collect();
-    let mut paragraphs = vec![own_lines(status), device_lines(status), troubles];
+    let mut paragraphs = vec![
+        own_lines(status),
+        device_lines(status),
+        jobs::lines(&all_jobs),
+        troubles,
+    ];
     paragraphs.retain(|lines| !lines.is_empty());
     paragraphs.join(&String::new())
 }
@@ -132,6 +142,9 @@ fn own_lines(status: &StatusReply) -> Vec<String> {
         ],
         ["version".into(), status.version.clone()],
     ];
+    if status.roaming {
+        rows.push(["roaming".into(), "its absence needs no attention".into()]);
+    }
     if status.unsent {
         rows.push([
             "unsent".into(),
@@ -207,11 +220,10 @@ fn state(device: &DeviceReply) -> String {
         (None, None) if problem == Some(Problem::Connecting) => "connecting".into(),
         (None, None) => "not connected".into(),
     };
-    let failing = [(device.disk_failing, "disk"), (device.hook_failing, "hook")];
-    let failing = failing
-        .iter()
-        .filter(|(is_failing, _)| *is_failing == Some(true));
-    failing.fold(reach, |state, (_, part)| format!("{state}, {part} failing"))
+    match device.disk_failing {
+        Some(true) => format!("{reach}, disk failing"),
+        _ => reach,
+    }
 }
 
 fn row(device: &DeviceReply) -> [String; 5] {
@@ -223,7 +235,12 @@ fn row(device: &DeviceReply) -> [String; 5] {
         format!(
             "{}{}",
             device.name,
-            device.grant.as_ref().map_or("", |_| " (guest)")
+            match (device.grant.is_some(), device.roaming) {
+                (true, true) => " (guest, roaming)",
+                (true, false) => " (guest)",
+                (false, true) => " (roaming)",
+                (false, false) => "",
+            }
         ),
         state(device),
         device.version.clone().unwrap_or_default(),
@@ -242,9 +259,6 @@ fn device_troubles(device: &DeviceReply) -> impl Iterator<Item = String> {
     let disk = (device.disk_failing == Some(true)).then(|| {
             "its disk is failing, so it refuses writes and keeps others' in memory only; `dotset status` there says why".into()
         });
-    let hook = (device.hook_failing == Some(true)).then(|| {
-        "a mirror or another hook is failing there; `dotset status` there says which".into()
-    });
     let blocked = device
         .blocked
         .then(|| "a fault cuts the link; run `dotset faults off` on whichever end set it".into());
@@ -264,7 +278,7 @@ fn device_troubles(device: &DeviceReply) -> impl Iterator<Item = String> {
         )
     });
     let holdback = device.holdback.as_ref().map(advice::explained);
-    [problem, holdback, disk, hook, blocked, clock, refused]
+    [problem, holdback, disk, blocked, clock, refused]
         .into_iter()
         .flatten()
         .map(|trouble| format!("{}: {trouble}", device.name))

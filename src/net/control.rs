@@ -7,7 +7,7 @@ use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    sync::Sighting,
+    sync::FleetMessage,
     trust::{
         EarlierKey, Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation,
         address::Contact,
@@ -43,7 +43,7 @@ pub(super) enum ControlMessage {
     Replacement(Replacement),
     Forgetting(Forgetting),
     Access(KnownAccess),
-    Sighting(Sighting),
+    Fleet(FleetMessage),
     /// From a guest, before `Ready`.
     EarlierKey(EarlierKey),
 }

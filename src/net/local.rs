@@ -14,10 +14,9 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{Link, Notice, control::RunId, diagnosis::Topic, neighbours::Neighbours};
+use super::{FleetFile, Link, Notice, control::RunId, diagnosis::Topic, neighbours::Neighbours};
 use crate::{
     device::DeviceName,
-    sync::Fleet,
     trust::{Error, Explain, Roster},
 };
 
@@ -35,6 +34,9 @@ pub(super) struct Local {
     pub links: mpsc::Sender<Link>,
     /// Wakes the task that polls the mesh.
     pub mesh_changed: Notify,
+    /// Wakes the task that saves the roster, and with it the fleet's file.
+    pub fleet_changed: Notify,
+    fleet_file: FleetFile,
     pub span: tracing::Span,
     runtime: tokio::runtime::Handle,
     pub tasks: TaskTracker,
@@ -44,11 +46,15 @@ pub(super) struct Local {
 }
 
 impl Local {
-    pub fn new(roster: Roster, seed: u64, links: mpsc::Sender<Link>) -> Result<Arc<Self>, Error> {
+    pub fn new(
+        roster: Roster,
+        mut fleet_file: FleetFile,
+        seed: u64,
+        links: mpsc::Sender<Link>,
+    ) -> Result<Arc<Self>, Error> {
         let run = getrandom::u64().explain("the system has no randomness")?;
-        let own = roster.identity();
         // Neighbours tell a restart by the serial, and a low one only costs a second sighting.
-        let fleet = Fleet::new(own.name().clone(), own.grant().is_some(), run >> 40);
+        let fleet = fleet_file.take_fleet(&roster, run >> 40);
         Ok(Arc::new(Self {
             neighbours: Mutex::new(Neighbours::new(seed, &roster, fleet)),
             roster,
@@ -57,6 +63,8 @@ impl Local {
             addresses: watch::Sender::default(),
             links,
             mesh_changed: Notify::new(),
+            fleet_changed: Notify::new(),
+            fleet_file,
             span: tracing::Span::current(),
             runtime: tokio::runtime::Handle::current(),
             tasks: TaskTracker::new(),
@@ -97,17 +105,24 @@ impl Local {
         loop {
             if self.save_roster().await {
                 sleep(SAVE_PAUSE).await;
-                changes.next().await;
+                tokio::select! {
+                    () = changes.next() => {}
+                    () = self.fleet_changed.notified() => {}
+                }
             } else {
                 sleep(SAVE_RETRY).await;
             }
         }
     }
 
-    /// Says whether the roster is on disk now.
-    pub async fn save_roster(&self) -> bool {
-        let roster = self.roster.clone();
-        let saved = self.tasks.spawn_blocking(move || roster.save()).await;
+    /// Says whether the roster, and what is remembered of the fleet, are on disk now.
+    pub async fn save_roster(self: &Arc<Self>) -> bool {
+        let local = self.clone();
+        let save = move || {
+            local.roster.save()?;
+            (local.fleet_file).save(|saved| local.neighbours().memory_newer_than(saved))
+        };
+        let saved = self.tasks.spawn_blocking(save).await;
         match &saved {
             Ok(Err(error)) => self.post(
                 Topic::RosterFile,

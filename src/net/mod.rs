@@ -10,6 +10,7 @@ mod control;
 mod diagnosis;
 mod dial;
 mod discovery;
+mod fleet_file;
 mod link;
 mod local;
 mod multicast;
@@ -29,6 +30,7 @@ mod tls;
 mod tunnel;
 
 pub use control::{recode_control, recode_farewell};
+pub(crate) use fleet_file::FleetFile;
 pub(crate) use link::{Closed, FrameReceiver, FrameSender, Link, LinkControl};
 pub(crate) use network::{NetConfig, Network};
 pub use notice::Notice;

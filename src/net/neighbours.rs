@@ -9,6 +9,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    net::IpAddr,
     sync::Arc,
     time::Duration,
 };
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     device::DeviceName,
-    sync::{Fleet, Health, Mesh, MeshAction, Parting, Sighting},
+    sync::{Fleet, FleetMemory, FleetMessage, Mesh, MeshAction, OwnNews, Parting},
     trust::Roster,
 };
 
@@ -43,8 +44,8 @@ pub(super) struct Neighbour {
     pub is_guest: bool,
     /// Makes the session tell the device that it runs twice.
     pub twin_seen: Arc<Notify>,
-    /// Makes the session send the sightings that are due.
-    pub sightings_due: Arc<Notify>,
+    /// Makes the session send the fleet's news that is due.
+    pub news_due: Arc<Notify>,
 }
 
 pub(super) struct Neighbours {
@@ -148,6 +149,7 @@ impl Neighbours {
             None => {}
         }
         self.diagnoses.note_connected(name);
+        self.note_address(name);
         // At once, so that the bound on neighbours holds at every moment.
         while let Some((name, evicted)) = self.mesh.poll_eviction(self.started.elapsed()) {
             self.evict(&name, evicted);
@@ -214,35 +216,60 @@ impl Neighbours {
         Some(self.started + self.mesh.next_deadline()?)
     }
 
-    pub fn handle_sighting(&mut self, from: &DeviceName, sighting: Sighting) {
-        if !self.guests.contains_key(from) {
+    pub fn handle_news(&mut self, from: &DeviceName, message: FleetMessage) {
+        if let FleetMessage::Sighting(sighting) = &message
+            && !sighting.lost
+            && !self.guests.contains_key(from)
+        {
             self.diagnoses.note_same_version(&sighting.name);
         }
-        (self.fleet).handle_sighting(from, sighting, self.started.elapsed());
+        (self.fleet).handle_message(from, message, self.started.elapsed());
     }
 
-    pub fn take_sightings(&mut self, to: &DeviceName) -> Vec<Sighting> {
+    pub fn take_news(&mut self, to: &DeviceName) -> Vec<FleetMessage> {
         self.fleet.take_due(to, self.started.elapsed())
     }
 
-    /// Makes the sightings that are due, and has the sessions send them. Notes who is running.
+    pub fn memory_revision(&self) -> u64 {
+        self.fleet.memory_revision()
+    }
+
+    /// What to remember of the fleet, and its revision, unless that is `saved`.
+    pub fn memory_newer_than(&self, saved: u64) -> Option<(FleetMemory, u64)> {
+        let revision = self.memory_revision();
+        (revision != saved).then(|| (self.fleet.memory(self.started.elapsed()), revision))
+    }
+
+    pub fn member_addresses(&self) -> impl Iterator<Item = (&DeviceName, IpAddr)> {
+        self.fleet.member_addresses()
+    }
+
+    pub fn is_roaming(&self, name: &DeviceName) -> bool {
+        let news = self.fleet.news_of(name, self.started.elapsed());
+        news.health.is_some_and(|health| health.roaming)
+    }
+
+    /// Makes the news that is due, and has the sessions send it. Notes who is running, and where.
     pub fn share_health(
         &mut self,
-        health: Health,
+        own: OwnNews,
         blocked: &BTreeMap<DeviceName, bool>,
         roster: &Roster,
     ) {
         let now = self.started.elapsed();
         for (name, &is_blocked) in blocked {
             self.fleet.set_blocked(name, is_blocked, now);
+            // A connection outlives a change of its address.
+            self.note_address(name);
         }
-        self.fleet
-            .handle_tick(health, |name| roster.lists(name), now);
+        let is_member = |name: &_| roster.may_be_member(name);
+        self.fleet.prune(|name| roster.lists(name), is_member, now);
+        self.fleet.handle_tick(own, now);
         self.mesh.handle_running(&self.fleet.running(now));
         roster.set_last_heard(self.mesh.last_heard());
         let due = self.fleet.links_with_due();
         for neighbour in due.filter_map(|name| self.get(name)) {
-            neighbour.sightings_due.notify_one();
+            neighbour.news_due.notify_one();
         }
     }
 
@@ -291,6 +318,13 @@ impl Neighbours {
             report.problem.get_or_insert(Problem::Connecting);
         } else {
             report.problem.get_or_insert(Problem::NotNeighbour);
+        }
+    }
+
+    fn note_address(&mut self, name: &DeviceName) {
+        let address = self.get(name).map(|neighbour| neighbour.control.address());
+        if let Some(address) = address.filter(|address| *address != NO_ADDRESS) {
+            (self.fleet).handle_link_address(name, address.ip(), self.started.elapsed());
         }
     }
 

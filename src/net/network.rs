@@ -1,6 +1,14 @@
 //! Starting and stopping the network.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use rustls::time_provider::TimeProvider;
@@ -12,13 +20,13 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use super::{
-    DeviceReport, Link, Notice, Problem, StreamLink, accept, control::Farewell, dial::Dialler,
-    discovery, link::GOODBYE_TIMEOUT, local::Local, peer_address::PeerAddress, problem::NO_ADDRESS,
-    socket::Socket, tls, tunnel,
+    DeviceReport, FleetFile, Link, Notice, Problem, StreamLink, accept, control::Farewell,
+    dial::Dialler, discovery, link::GOODBYE_TIMEOUT, local::Local, peer_address::PeerAddress,
+    problem::NO_ADDRESS, socket::Socket, tls, tunnel,
 };
 use crate::{
     device::DeviceName,
-    sync::{Health, MAX_NEIGHBOURS},
+    sync::{MAX_NEIGHBOURS, OwnNews},
     trust::{Error, Roster, address},
 };
 
@@ -55,6 +63,8 @@ pub(crate) struct Network {
     /// The addresses that the user gave.
     given: Mutex<Vec<PeerAddress>>,
     seed: u64,
+    /// The revision of the fleet's memory at the latest tick.
+    memory_revision: AtomicU64,
     _stop: DropGuard,
 }
 
@@ -72,6 +82,7 @@ impl Network {
     /// Listens, and starts looking for the other devices. Each connection arrives as a [`Link`].
     pub(crate) fn start(
         roster: Roster,
+        fleet_file: FleetFile,
         config: NetConfig,
     ) -> Result<(Network, mpsc::Receiver<Link>), Error> {
         let peers = config.peer_addresses()?;
@@ -80,7 +91,7 @@ impl Network {
         let seed = xxhash_rust::xxh3::xxh3_64_with_seed(name, config.seed);
         let configs = tls::Configs::new(roster.identity(), config.clock.clone())?;
         let (links, arrivals) = mpsc::channel(MAX_NEIGHBOURS);
-        let local = Local::new(roster, seed, links)?;
+        let local = Local::new(roster, fleet_file, seed, links)?;
         let dialler = (config.udp)
             .then(|| start_udp(&local, &configs, &config, seed))
             .transpose()?;
@@ -95,6 +106,7 @@ impl Network {
             dialler,
             configs,
             seed,
+            memory_revision: AtomicU64::new(0),
         };
         (network.local.roster).set_listen(network.local_addr().unwrap_or(NO_ADDRESS));
         for peer in peers {
@@ -155,13 +167,34 @@ impl Network {
 
     /// Tells the group how this device is doing, and passes on what others told. Call it every
     /// [`FLEET_TICK`](crate::sync::FLEET_TICK). `blocked` says of each neighbour whether a fault cuts the link.
-    pub(crate) fn share_health(&self, health: Health, blocked: &BTreeMap<DeviceName, bool>) {
-        (self.local.neighbours()).share_health(health, blocked, &self.local.roster);
+    pub(crate) fn share_health(&self, own: OwnNews, blocked: &BTreeMap<DeviceName, bool>) {
+        let mut neighbours = self.local.neighbours();
+        neighbours.share_health(own, blocked, &self.local.roster);
+        let revision = neighbours.memory_revision();
+        if self.memory_revision.swap(revision, Relaxed) != revision {
+            self.local.fleet_changed.notify_one();
+        }
+    }
+
+    /// Where members had links within the last day, by name.
+    pub(crate) fn member_addresses(&self) -> Vec<(DeviceName, IpAddr)> {
+        let neighbours = self.local.neighbours();
+        let addresses = neighbours.member_addresses();
+        addresses.map(|(name, at)| (name.clone(), at)).collect()
     }
 
     pub(crate) fn notices(&self) -> Vec<Notice> {
-        let mut notices = Notice::from_roster(&self.local.roster);
-        notices.extend(self.local.neighbours().diagnoses.notices().cloned());
+        let (roster, neighbours) = (&self.local.roster, self.local.neighbours());
+        let is_roamer_away = |notice: &Notice| match notice {
+            Notice::PeerFailed {
+                problem: Problem::Unreachable { addresses },
+                ..
+            } => (roster.device_at(addresses)).is_some_and(|name| neighbours.is_roaming(&name)),
+            _ => false,
+        };
+        let mut notices = Notice::from_roster(roster);
+        let diagnosed = neighbours.diagnoses.notices();
+        notices.extend(diagnosed.filter(|it| !is_roamer_away(it)).cloned());
         notices
     }
 

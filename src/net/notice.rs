@@ -55,12 +55,17 @@ pub enum Notice {
     AuthorityExpired,
     /// A later invite for this device's name has replaced its key.
     KeyReplaced,
-    /// A program that acts on this device's sets cannot, and has
-    /// [said so](crate::Peer::report_failing_hook).
+    /// This device's jobs cannot be written to disk, so a restart would lose the latest changes to them.
     #[non_exhaustive]
-    HookFailing {
-        /// Its own words, which may hold anything.
+    JobsNotSaved {
+        /// What the system said.
         reason: String,
+    },
+    /// Devices declared different kinds for one set at once, which leaves it none.
+    #[non_exhaustive]
+    RivalKinds {
+        /// The set's name.
+        set: String,
     },
 }
 
@@ -82,7 +87,14 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::PeerFailed { peer, problem } => write!(f, "peer {peer}: {problem}"),
-            Self::HookFailing { reason } => write!(f, "a hook is failing: {reason}"),
+            Self::JobsNotSaved { reason } => write!(
+                f,
+                "jobs are not being saved ({reason}): mend the disk, and they will be"
+            ),
+            Self::RivalKinds { set } => write!(
+                f,
+                "the set {set} was given different kinds at once, so it has none: declare one with `dotset kind {set} KIND`"
+            ),
             Self::Refused { problem } => write!(f, "refused a connection: {problem}"),
             Self::AnotherGroupNearby { group, address } => {
                 write!(f, "another group ({group}) is nearby, at {address}")

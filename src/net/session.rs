@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     device::Grant,
-    sync::Guest,
+    sync::{FleetMessage, Guest},
     trust::{Access, DeviceKey, EarlierKey, Exclusion, GossipCursor, KnownAccess},
 };
 
@@ -54,7 +54,7 @@ struct Outbox {
     cursor: GossipCursor,
     addresses: watch::Receiver<Vec<SocketAddr>>,
     twin_seen: Arc<Notify>,
-    sightings_due: Arc<Notify>,
+    news_due: Arc<Notify>,
 }
 
 impl Session {
@@ -192,7 +192,7 @@ impl Session {
             cursor,
             addresses,
             twin_seen: neighbour.twin_seen,
-            sightings_due: neighbour.sightings_due,
+            news_due: neighbour.news_due,
         };
         Ok((sender, receiver, outbox))
     }
@@ -220,7 +220,7 @@ impl Session {
             },
             is_guest: self.grant.is_some(),
             twin_seen: Arc::default(),
-            sightings_due: Arc::default(),
+            news_due: Arc::default(),
         };
         let verdict = self
             .local
@@ -314,9 +314,16 @@ impl Session {
             |_| self.misbehaved("a revocation or replacement was not signed by the authority");
         let exclude = |exclusion| roster.merge_exclusion(exclusion).map_err(forged);
         match message {
-            ControlMessage::Sighting(sighting) => {
-                if sighting.name == *roster.identity().name() || roster.lists(&sighting.name) {
-                    (self.local.neighbours()).handle_sighting(&self.key.name, sighting);
+            ControlMessage::Fleet(message) => {
+                let is_taken = match &message {
+                    FleetMessage::Sighting(sighting) => {
+                        sighting.name == *roster.identity().name() || roster.lists(&sighting.name)
+                    }
+                    FleetMessage::Address(seen) => roster.may_be_member(&seen.name),
+                    FleetMessage::HealthWanted(_) => true,
+                };
+                if is_taken {
+                    (self.local.neighbours()).handle_news(&self.key.name, message);
                 }
             }
             _ if self.grant.is_some() => {}
@@ -354,19 +361,19 @@ impl Session {
             .send_control(std::mem::take(&mut outbox.left_over))
             .await?;
         let mut changes = self.local.roster.changes();
-        let mut sightings = self.local.neighbours().take_sightings(&self.key.name);
+        let mut news = self.local.neighbours().take_news(&self.key.name);
         loop {
             // The roster goes first, since a sighting of a name that is not listed is dropped.
             let (first, later) = self.gossip_since(&mut outbox.cursor);
-            let last = sightings.drain(..).map(ControlMessage::Sighting);
+            let last = news.drain(..).map(ControlMessage::Fleet);
             sender
                 .send_control(first.into_iter().chain(later).chain(last))
                 .await?;
             tokio::time::sleep(GOSSIP_PAUSE).await;
             let message = tokio::select! {
                 () = changes.next() => continue,
-                () = outbox.sightings_due.notified() => {
-                    sightings = self.local.neighbours().take_sightings(&self.key.name);
+                () = outbox.news_due.notified() => {
+                    news = self.local.neighbours().take_news(&self.key.name);
                     continue;
                 }
                 () = outbox.twin_seen.notified() => ControlMessage::Twin,

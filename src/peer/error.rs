@@ -7,7 +7,7 @@ use crate::{
     device::{DeviceName, InvalidDeviceName},
     net::Problem,
     store::{self, backup::BackupError},
-    sync::Holdback,
+    sync::{Holdback, MAX_DESCRIPTION_BYTES, MAX_JOBS},
     trust::{self, GroupId},
 };
 
@@ -40,6 +40,9 @@ pub enum Error {
     /// A certificate, an invite, a revocation or the network.
     #[error(transparent)]
     Net(#[from] trust::Error),
+    /// A job cannot be started or forgotten. Nothing was changed.
+    #[error(transparent)]
+    Job(#[from] JobError),
     /// A backup cannot be restored.
     #[error(transparent)]
     Backup(#[from] BackupError),
@@ -133,6 +136,29 @@ pub enum Error {
     /// The peer has shut down.
     #[error("the peer has shut down")]
     ShutDown,
+}
+
+/// Why a [job](crate::Peer::start_job) cannot be started or forgotten.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum JobError {
+    /// A job of this name is running.
+    #[error("the job {0} is already running on this device: stop that one first")]
+    Running(String),
+    /// A reader of the local socket named a job that is not its own.
+    #[error(
+        "the job {0} belongs to another account: `dotset jobs --forget` drops it, from one that may write"
+    )]
+    OtherAccount(String),
+    /// Its name, or one of its sets', is empty or has a control character.
+    #[error("a job's name and sets must not be empty, or hold control characters")]
+    NotPlain,
+    /// The device has no room for it.
+    #[error(
+        "a device has at most {MAX_JOBS} jobs, whose names and sets take {} KiB together: end or forget one",
+        MAX_DESCRIPTION_BYTES >> 10
+    )]
+    TooMany,
 }
 
 pub(crate) fn describe_holdback(holdback: Holdback) -> &'static str {

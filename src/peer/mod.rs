@@ -10,6 +10,7 @@ mod driver {
     pub(super) mod core;
     pub(super) mod disk;
     pub(super) mod host;
+    pub(super) mod jobs;
     mod link;
     pub(super) mod queues;
     pub(super) mod shared;
@@ -36,6 +37,7 @@ mod data {
 /// The other devices: letting them in, reaching them, waiting for them, and how they are doing.
 mod group {
     mod devices;
+    pub(super) mod jobs;
     pub(super) mod status;
     mod wait;
 }
@@ -71,12 +73,17 @@ pub(crate) use data::{
     standing::{Standing, StandingUpdate},
     subscription::Update,
 };
+#[cfg(unix)]
+pub(crate) use driver::jobs::Reader;
 #[cfg(feature = "sim")]
 pub(crate) use driver::{disk::Save, host::Host};
 pub(crate) use driver::{host::blocking, tasks::VERSION};
-pub use error::Error;
 #[cfg(unix)]
 pub(crate) use error::describe_holdback;
-pub use group::status::{DeviceStatus, FailingHook, Status, StatusWatch};
+pub use error::{Error, JobError};
+pub use group::{
+    jobs::{Job, JobStatus},
+    status::{DeviceStatus, Status, StatusWatch},
+};
 pub use handle::{IdentityChange, Peer};
 pub use start::{backup::Backup, builder::Builder};

@@ -10,10 +10,11 @@ use serde_json::json;
 use tokio::runtime::Runtime;
 
 use super::{
+    account::Account,
     failure::{Code, Failure},
     reply::{Greeting, Reply, Warning},
     request::{Call, Hello, Item},
-    server::Server,
+    server::{Server, has_hung_up},
     upload::Upload,
 };
 use crate::peer::{Peer, VERSION};
@@ -96,7 +97,7 @@ impl Client {
     /// A connection to `peer` that needs no socket file. Dropping it shuts the peer down.
     pub fn of_own_peer(runtime: Runtime, peer: Peer, on_warning: fn(Warning)) -> io::Result<Self> {
         let (stream, served) = UnixStream::pair()?;
-        runtime.block_on(async { Server::new(&peer).serve(served, true, None) })?;
+        runtime.block_on(async { Server::new(&peer).serve(served, Account::Owner, None) })?;
         let mut client = Self::new(stream, on_warning);
         client.own_peer = Some((runtime, peer));
         Ok(client)
@@ -114,6 +115,11 @@ impl Client {
     /// Whether a peer was running already.
     pub fn found_running(&self) -> bool {
         self.own_peer.is_none()
+    }
+
+    /// Whether the peer has closed the connection. It sends nothing, and does not wait.
+    pub fn is_closed(&self) -> bool {
+        has_hung_up(self.stream.get_ref())
     }
 
     /// Sends `request`, and returns its answer.

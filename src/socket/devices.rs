@@ -5,10 +5,11 @@ use std::time::Duration;
 use data_encoding::BASE64;
 
 use super::{
+    account::Account,
     failure::{Code, Failure},
     lines::PART_BYTES,
     reply::{BackedUp, Done, FaultsInForce, Greeting, Invited, Reply, Synced},
-    request::{AssumeCaughtUp, Backup, Faults, Forget, Hello, Hook, Invite, Revoke, Status, Wait},
+    request::{AssumeCaughtUp, Backup, Faults, Forget, Hello, Invite, Revoke, Status, Wait},
     session::{Outcome, Session},
 };
 use crate::{faults::FaultSpec, peer::VERSION, trust::InviteOptions};
@@ -32,11 +33,6 @@ impl Session<'_> {
 
     pub fn status(&mut self, _: Status) -> Outcome<Status> {
         Ok(self.peer.status().into())
-    }
-
-    pub fn hook(&mut self, Hook { failure }: Hook) -> Outcome<Hook> {
-        self.failing_hook = failure.map(|reason| self.peer.report_failing_hook(&reason));
-        Ok(Done {})
     }
 
     pub fn wait(&mut self, Wait { peers, timeout_ms }: Wait) -> Outcome<Wait> {
@@ -121,8 +117,7 @@ impl Session<'_> {
     fn check_owner(&self) -> Result<(), Failure> {
         let refusal =
             "only the peer's own account and root may invite, revoke, forget and back up: use sudo";
-        self.client
-            .is_owner
+        (self.client.account == Account::Owner)
             .then_some(())
             .ok_or_else(|| Failure::new(Code::Forbidden, refusal))
     }

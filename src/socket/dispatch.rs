@@ -11,7 +11,7 @@ use super::{
 };
 use crate::peer::VERSION;
 
-/// Returns when the connection is over. While `is_full`, an idle client gives up its place.
+/// Returns when the connection is over. While `is_full`, an idle client with no job gives up its place.
 pub(super) fn run(host: &Host, client: &Connection, is_full: impl Fn() -> bool) {
     let Ok(lines) = Lines::new(&client.stream) else {
         return;
@@ -21,10 +21,11 @@ pub(super) fn run(host: &Host, client: &Connection, is_full: impl Fn() -> bool) 
         peer: &host.peer,
         client,
         lines,
-        failing_hook: None,
+        held_jobs: Default::default(),
     };
     loop {
-        let request = session.lines.read(|| match is_full() {
+        let has_job = !session.held_jobs.is_empty();
+        let request = session.lines.read(|| match is_full() && !has_job {
             true => Err(Failure::new(
                 Code::Busy,
                 "this connection was idle while the peer was full: connect again",
@@ -43,8 +44,25 @@ pub(super) fn run(host: &Host, client: &Connection, is_full: impl Fn() -> bool) 
     session.lines.abandon();
 }
 
+/// An op that is not named here is closed to them.
+fn is_open_to_readers(request: &Request) -> bool {
+    use Request::*;
+    match request {
+        Kind(request) => request.kind.is_none(),
+        Hello(_) | Status(_) | Wait(_) | Spared(_) | Unknown => true,
+        Contains(_) | Get(_) | Inspect(_) | List(_) | Entries(_) | Sets(_) | Export(_) => true,
+        Watch(_) | Standings(_) | Log(_) => true,
+        Job(_) | EndJob(_) | Jobs(_) => true,
+        _ => false,
+    }
+}
+
 impl Session<'_> {
     fn answer(&mut self, request: Request) -> Result<Value, Failure> {
+        if self.client.account.reader().is_some() && !is_open_to_readers(&request) {
+            let refusal = "this account may only read, and report its own jobs: use sudo, or an account in the peer's --socket-group";
+            return Err(Failure::new(Code::Forbidden, refusal));
+        }
         match request {
             Request::Hello(request) => self.call(request, Self::hello),
             Request::Add(request) => self.call(request, Self::add),
@@ -69,7 +87,6 @@ impl Session<'_> {
             Request::Log(request) => self.call(request, Self::log),
             Request::Undo(request) => self.call(request, Self::undo),
             Request::Status(request) => self.call(request, Self::status),
-            Request::Hook(request) => self.call(request, Self::hook),
             Request::Job(request) => self.call(request, Self::job),
             Request::EndJob(request) => self.call(request, Self::end_job),
             Request::Jobs(request) => self.call(request, Self::jobs),

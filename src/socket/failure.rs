@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     crdt::{InvalidSetId, Right, WriteError},
     device::DeviceName,
-    peer::Error,
+    peer::{Error, JobError},
     sync::Holdback,
     trust::Error as NetError,
 };
@@ -27,6 +27,7 @@ pub enum Code {
     Forbidden,
     UnknownDevice,
     OtherRights,
+    JobRunning,
     TimedOut,
     Disk,
     ShutDown,
@@ -123,6 +124,9 @@ impl From<Error> for Failure {
             Error::InvalidSet(_) | Error::InvalidName(_) => (Code::Invalid, None),
             Error::Net(NetError::UnknownDevice { .. }) => (Code::UnknownDevice, None),
             Error::Net(NetError::OtherRights(_)) => (Code::OtherRights, None),
+            Error::Job(JobError::Running(_)) => (Code::JobRunning, None),
+            Error::Job(JobError::OtherAccount(_)) => (Code::Forbidden, None),
+            Error::Job(_) => (Code::Invalid, None),
             Error::Store(_) => (Code::Disk, None),
             Error::ShutDown => (Code::ShutDown, None),
             _ => (Code::Failed, None),

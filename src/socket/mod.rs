@@ -11,6 +11,7 @@ pub(crate) mod request;
 mod status;
 
 // The server.
+mod account;
 mod address;
 mod budget;
 mod devices;
@@ -40,8 +41,9 @@ pub use request::recode_request;
 pub(crate) use self::{
     client::{Client, ClientError},
     failure::{Cause, Code, Failure},
-    jobs::{JobKind, JobReply, JobState, SparedReply},
     json::{JsonMember, JsonPair, Record, parse_set},
-    status::{DeviceReply, Explained, StatusReply},
+    status::{DeviceReply, Explained, JobReply, SparedReply, StatusReply},
     upload::Upload,
 };
+#[cfg(feature = "cli")]
+pub(crate) use crate::sync::{JobKind, JobState};

@@ -7,14 +7,14 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    jobs::{JobKind, JobState, JobsReply, SparedReply},
     json::{JsonMember, JsonPair, Record, Size},
     reply,
-    status::StatusReply,
+    status::{JobsReply, SparedReply, StatusReply},
 };
 use crate::{
     crdt::{self, Timestamp},
     device::Grant,
+    sync::{JobKind, JobState},
 };
 
 /// One kind of request.
@@ -131,7 +131,6 @@ requests! {
     } -> reply::Undone;
 
     Status {} -> StatusReply;
-    Hook { failure: Option<String> } -> reply::Done;
     Job {
         kind: JobKind,
         name: String,

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use nix::{libc::MSG_DONTWAIT, unistd::geteuid};
+use nix::libc::MSG_DONTWAIT;
 use socket2::SockRef;
 use tokio::{
     io::AsyncWriteExt,
@@ -25,7 +25,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    address::{self, SocketFile},
+    account::Account,
+    address::{self, Audience, SocketFile},
     budget::Budget,
     dispatch,
     failure::{Code, Failure},
@@ -62,11 +63,35 @@ impl Peer {
         dir: impl Into<PathBuf>,
         group: Option<&str>,
     ) -> Result<(), Error> {
-        let (dir, group) = (dir.into(), group.map(String::from));
+        self.open_socket_for(Audience::Writers, dir.into(), group)
+            .await
+    }
+
+    /// Opens a second socket in `dir`, by which the accounts of the Unix `group` may read, and report
+    /// their own jobs, and nothing else. [`connect`](crate::socket::connect) falls back to it.
+    ///
+    /// If they could not pass through `dir`, they are given the right to do only that. If another
+    /// group has that right already, every account gets it, so open that group's socket first.
+    pub async fn open_reader_socket_in(
+        &self,
+        dir: impl Into<PathBuf>,
+        group: &str,
+    ) -> Result<(), Error> {
+        self.open_socket_for(Audience::Readers, dir.into(), Some(group))
+            .await
+    }
+
+    async fn open_socket_for(
+        &self,
+        audience: Audience,
+        dir: PathBuf,
+        group: Option<&str>,
+    ) -> Result<(), Error> {
+        let group = group.map(String::from);
         self.running()?;
         let (listener, file) = blocking({
             let dir = dir.clone();
-            move || address::bind(&dir, group.as_deref()).map_err(failed_in(&dir))
+            move || address::bind(&dir, audience, group.as_deref()).map_err(failed_in(&dir))
         })
         .await?;
         let listener = tokio::net::UnixListener::from_std(listener).map_err(failed_in(&dir))?;
@@ -106,7 +131,7 @@ impl Server {
         loop {
             let outcome = match timeout(FILE_CHECK, listener.accept()).await {
                 Ok(Ok((stream, _))) => {
-                    self.queue(stream).await;
+                    self.queue(stream, file.audience).await;
                     Ok(())
                 }
                 Ok(Err(error)) => Err(error),
@@ -125,18 +150,22 @@ impl Server {
     }
 
     /// Newcomers wait side by side, so that each has its answer within [`PLACE_WAIT`].
-    async fn queue(&self, stream: tokio::net::UnixStream) {
+    async fn queue(&self, stream: tokio::net::UnixStream, audience: Audience) {
         let (server, seat) = (
             self.clone(),
             self.waiting_room.clone().acquire_owned().await,
         );
         self.host.peer.spawn(async move {
-            server.admit(stream).await.unwrap_or_else(warn_of);
+            server.admit(stream, audience).await.unwrap_or_else(warn_of);
             drop(seat);
         });
     }
 
-    async fn admit(&self, mut stream: tokio::net::UnixStream) -> io::Result<()> {
+    async fn admit(
+        &self,
+        mut stream: tokio::net::UnixStream,
+        audience: Audience,
+    ) -> io::Result<()> {
         let Ok(Ok(place)) = timeout(PLACE_WAIT, self.places.clone().acquire_owned()).await else {
             let refusal = Failure::new(
                 Code::Busy,
@@ -146,24 +175,28 @@ impl Server {
             stream.write_all(line.as_bytes()).await.ok();
             return Ok(());
         };
-        let is_owner = stream
-            .peer_cred()
-            .is_ok_and(|client| [0, geteuid().as_raw()].contains(&client.uid()));
-        self.serve(stream.into_std()?, is_owner, Some(place))
+        let uid = stream.peer_cred()?.uid();
+        let account = match audience {
+            Audience::Writers => Account::of_writer(uid),
+            Audience::Readers => {
+                tokio::task::spawn_blocking(move || Account::of_reader(uid)).await?
+            }
+        };
+        self.serve(stream.into_std()?, account, Some(place))
     }
 
     /// Answers `stream` on a thread of its own. A client in this process needs no `place`.
     pub fn serve(
         &self,
         stream: UnixStream,
-        is_owner: bool,
+        account: Account,
         place: Option<OwnedSemaphorePermit>,
     ) -> io::Result<()> {
         let stream = Arc::new(stream);
         let (gone, done) = (CancellationToken::new(), CancellationToken::new());
         let client = Connection {
             stream: stream.clone(),
-            is_owner,
+            account,
             gone: gone.clone(),
         };
         let (server, running) = (self.clone(), done.clone().drop_guard());
@@ -182,6 +215,12 @@ impl Server {
             .spawn_graceful(|stopping| supervisor.run(stopping));
         Ok(())
     }
+}
+
+/// An empty send fails once the other end has closed, and not if it has only ended its writing.
+pub(super) fn has_hung_up(stream: &UnixStream) -> bool {
+    let probe = SockRef::from(stream).send_with_flags(&[], MSG_DONTWAIT);
+    probe.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn warn_of(error: io::Error) {
@@ -210,12 +249,10 @@ impl Supervisor {
         done.cancelled().await;
     }
 
-    /// An empty send fails once the client has closed, and not if it only ended its requests.
     async fn hang_up(&self) {
         loop {
             sleep(HANG_UP_CHECK).await;
-            let probe = SockRef::from(&*self.stream).send_with_flags(&[], MSG_DONTWAIT);
-            if probe.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            if has_hung_up(&self.stream) {
                 return;
             }
         }

@@ -1,6 +1,7 @@
 //! One client's connection, and what the answers to many requests need.
 
 use std::{
+    collections::BTreeMap,
     io::{self, ErrorKind},
     os::unix::net::UnixStream,
     sync::Arc,
@@ -11,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    account::Account,
     budget::{Budget, Claim, MEMBER_OVERHEAD},
     failure::{Code, Failure},
     json::parse_set,
@@ -21,7 +23,7 @@ use super::{
 use crate::{
     crdt::{MapId, Policy, Replica, SetId},
     device::DeviceName,
-    peer::{Error, FailingHook, Peer},
+    peer::{Error, Job, Peer},
 };
 
 /// What one socket's clients share.
@@ -34,8 +36,7 @@ pub(super) struct Host {
 
 pub(super) struct Connection {
     pub stream: Arc<UnixStream>,
-    /// Whether it runs as the peer's own account, or as root.
-    pub is_owner: bool,
+    pub account: Account,
     /// Cancelled once the client has hung up, or the peer has stopped.
     pub gone: CancellationToken,
 }
@@ -48,8 +49,8 @@ pub(super) struct Session<'a> {
     pub peer: &'a Peer,
     pub client: &'a Connection,
     pub lines: Lines<'a>,
-    /// The client's report, which ends with its connection.
-    pub failing_hook: Option<FailingHook>,
+    /// The jobs that the client reports, by name. They stop with its connection.
+    pub held_jobs: BTreeMap<String, Job>,
 }
 
 /// Whether a set has this member, or a map this key.

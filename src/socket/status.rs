@@ -1,7 +1,7 @@
-//! The answer to `status`. It has its own types, so that the library's stay free to change.
+//! The answers to `status`, `jobs` and `spared`. They have their own types, so that the library's stay free to change.
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     time::{Duration, SystemTime},
 };
 
@@ -13,8 +13,8 @@ use crate::{
     crdt::{Role, Timestamp},
     device::{DeviceName, Grant},
     faults::{FaultCounts, FaultSpec},
-    peer::{DeviceStatus, Status, describe_holdback},
-    sync::Holdback,
+    peer::{DeviceStatus, JobStatus, Status, describe_holdback},
+    sync::{Holdback, JobKind, JobState},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub struct StatusReply {
     pub faults: FaultCounts,
     pub disk_error: Option<String>,
     pub notices: Vec<Explained>,
+    pub roaming: bool,
+    pub jobs: Vec<JobReply>,
     pub peers: Vec<DeviceReply>,
 }
 
@@ -66,8 +68,44 @@ pub struct DeviceReply {
     pub version: Option<String>,
     pub disk_failing: Option<bool>,
     pub hook_failing: Option<bool>,
+    pub roaming: bool,
+    pub jobs: Vec<JobReply>,
     pub needs_attention: bool,
     pub clock_ahead_ms: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct JobReply {
+    pub device: DeviceName,
+    pub kind: JobKind,
+    pub name: String,
+    pub sets: Vec<String>,
+    pub except: Vec<String>,
+    pub state: JobState,
+    /// Whether there is no current news of its device, so that it counts as stopped.
+    pub away: bool,
+    /// Its last success.
+    pub at_ms: Option<Timestamp>,
+    pub failure: Option<String>,
+    pub needs_attention: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct JobsReply {
+    pub jobs: Vec<JobReply>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SparedReply {
+    /// The peer's UDP port.
+    pub port: Option<u16>,
+    pub addresses: Vec<MemberAddress>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberAddress {
+    pub device: DeviceName,
+    pub address: IpAddr,
 }
 
 /// A device's problem or holdback, or a notice.
@@ -143,7 +181,26 @@ impl From<Status> for StatusReply {
             faults: status.faults,
             disk_error: status.disk_error,
             notices: status.notices.iter().map(Explained::new).collect(),
+            roaming: status.roaming,
+            jobs: status.jobs.into_iter().map(Into::into).collect(),
             peers: status.peers.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<JobStatus> for JobReply {
+    fn from(job: JobStatus) -> Self {
+        Self {
+            device: job.device,
+            kind: job.description.kind,
+            name: job.description.name,
+            sets: job.description.sets,
+            except: job.description.except,
+            state: job.state,
+            away: job.away,
+            at_ms: job.last_success,
+            failure: job.failure,
+            needs_attention: job.needs_attention,
         }
     }
 }
@@ -173,6 +230,8 @@ impl From<DeviceStatus> for DeviceReply {
             version: device.version,
             disk_failing: device.disk_failing,
             hook_failing: device.hook_failing,
+            roaming: device.roaming,
+            jobs: device.jobs.into_iter().map(Into::into).collect(),
             needs_attention: device.needs_attention,
             clock_ahead_ms: device.differing_clock.map(ahead),
         }

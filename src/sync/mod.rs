@@ -34,10 +34,15 @@ mod tree;
 mod turns;
 mod wait;
 
+#[cfg(test)]
+pub(crate) use self::fleet::{MemberAddress, SentHealth, Sighting};
 pub(crate) use self::{
     clock::CLOCK_TOLERANCE,
     engine::{Frame, Made, WAIT_FOR_HEADS},
-    fleet::{FLEET_TICK, Fleet, Health, News, Parting, Sighting},
+    fleet::{
+        FLEET_TICK, Fleet, FleetMemory, FleetMessage, Health, JobHealth, MAX_DESCRIPTION_BYTES,
+        MAX_JOBS, News, OwnNews, Parting, plain_failure, seconds,
+    },
     guests::{Carried, carry_over},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
@@ -52,6 +57,7 @@ pub use self::{
     commit::Commit,
     engine::{CatchUp, Engine, LinkId},
     event::{Changes, Event, Origin},
+    fleet::{JobDescription, JobKind, JobState},
     guests::{Guest, Refusals},
     journal::Ticket,
     link::LinkStatus,

@@ -26,6 +26,12 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Option<Vec<u8>>, Error> {
     }
 }
 
+/// `None` when there is no such file.
+pub(crate) fn read<T: DeserializeOwned>(path: &Path, latest: u32) -> Result<Option<T>, Error> {
+    let bytes = read_bytes(path)?;
+    bytes.map(|bytes| decode(path, &bytes, latest)).transpose()
+}
+
 /// Errors name `path` as the place of `bytes`.
 pub(super) fn decode<T: DeserializeOwned>(
     path: &Path,

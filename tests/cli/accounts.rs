@@ -10,12 +10,15 @@ use std::{
     process::Command,
 };
 
-use crate::support::{Device, Outcome, Process, Serving};
+use serde_json::json;
+
+use crate::support::{Device, Outcome, Process, Serving, eventually};
 
 const OPERATORS: u32 = 61_000;
 const OPERATOR: (u32, u32) = (61_001, OPERATORS);
 const STRANGER: (u32, u32) = (61_002, 61_002);
 const SERVICE: (u32, u32) = (61_003, OPERATORS);
+const READERS: u32 = 61_004;
 
 /// A device whose scratch directory, with a copy of the binary, is open to every account.
 fn public_device() -> (Device, PathBuf) {
@@ -155,4 +158,61 @@ fn a_read_only_mount_can_be_read_and_says_why_it_cannot_be_written() {
         run(&["export"]).ok(),
         "{\"set\":\"set\",\"member\":\"x\"}\n"
     );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_reader_by_a_supplementary_group_reads_and_reports_under_a_changing_uid() {
+    let (device, binary) = public_device();
+    let [operators, readers] = [OPERATORS, READERS].map(|group| group.to_string());
+    let _peer = device.serve(&["--socket-group", &operators, "--reader-group", &readers]);
+    device.ok(&["add", "set", "x"]);
+    let spawn = |user: u32, group: &str, args: &[&str]| {
+        let mut command = Command::new("setpriv");
+        command.args([
+            format!("--reuid={user}"),
+            format!("--regid={user}"),
+            format!("--groups={group}"),
+        ]);
+        Process::spawn(
+            command
+                .arg(&binary)
+                .args(args)
+                .env("DOTSET_DIR", &device.dir),
+        )
+    };
+    let read = |args: &[&str]| spawn(61_200, &readers, args).finish();
+    assert_eq!(read(&["list", "set"]).ok(), "x\n");
+    read(&["clear", "set"]).fails_with("may only read");
+    read(&["faults", "drop=1"]).fails_with("may only read");
+    spawn(OPERATOR.0, &operators, &["add", "set", "y"])
+        .finish()
+        .ok();
+    spawn(STRANGER.0, "61002", &["list", "set"])
+        .finish()
+        .fails_with("--reader-group");
+    for file in fs::read_dir(&device.dir).unwrap().map(Result::unwrap) {
+        assert_eq!(file.metadata().unwrap().mode() & 0o007, 0, "{file:?}");
+    }
+
+    let out = device.scratch().join("out");
+    fs::create_dir(&out).unwrap();
+    fs::set_permissions(&out, Permissions::from_mode(0o777)).unwrap();
+    let file = out.join("file").display().to_string();
+    let until_state =
+        |state: &str| eventually(state, || device.json(&["jobs"])[0]["state"] == state);
+    for user in [61_201, 61_202] {
+        let mirror = spawn(user, &readers, &["mirror", "set", &file]);
+        until_state("current");
+        drop(mirror);
+        until_state("stopped");
+        fs::remove_file(&file).unwrap();
+    }
+    read(&["jobs", "--forget", &file]).fails_with("another account");
+    let daemon = spawn(1, &readers, &["mirror", "set", &file]);
+    daemon.finish().fails_with("another account");
+    spawn(OPERATOR.0, &operators, &["jobs", "--forget", &file])
+        .finish()
+        .ok();
+    assert_eq!(device.json(&["jobs"]), json!([]));
 }

@@ -27,7 +27,7 @@ fn reached(machine: &Machine) -> Vec<Value> {
 }
 
 /// The most that any of `machines` sends in a second, averaged over [`IDLE_SECONDS`].
-fn idle_rate(machines: &[Machine]) -> u64 {
+pub fn idle_rate(machines: &[Machine]) -> u64 {
     let sent = |machine: &Machine| {
         let bytes = machine.status()["udp_bytes_sent"].as_u64().unwrap();
         (bytes, Instant::now())

@@ -6,6 +6,7 @@
 
 mod device;
 mod process;
+mod socket;
 
 use std::{
     thread,
@@ -16,6 +17,7 @@ use std::{
 pub use self::{
     device::{Device, Serving, dotset},
     process::{Outcome, Process},
+    socket::Caller,
 };
 
 /// Generous, since only a failing test waits this long.

@@ -315,6 +315,7 @@ async fn clocks_at_1970_and_ten_years_ahead_connect() {
         Host::new(
             Network::start(
                 roster,
+                FleetFile::default(),
                 NetConfig {
                     clock,
                     ..config(LOOPBACK, &[])

@@ -28,14 +28,27 @@ fn control_messages_have_the_documented_bytes() {
         farewell.encode(),
         (6u32.into(), b"\x01\x01a\x02\x01\x09\x02\x07\x08".into())
     );
-    let golden: [(_, &[u8]); 11] = [
+    let golden: [(_, &[u8]); 13] = [
         (
             ControlMessage::EarlierKey(crate::trust::EarlierKey(vec![Blob(vec![7, 8])])),
             b"\x0a\x01\x02\x07\x08",
         ),
         (
-            ControlMessage::Sighting(sighting_of("a")),
-            b"\x09\x01a\xac\x02\x00\x03\x0a\x050.2.0\x01\x00",
+            sighting_of("a"),
+            b"\x09\x00\x01a\xac\x02\x00\x01\x03\x0a\x00\x050.2.0\x01\x00\
+              \x01\x03\x01j\x01\x01s\x00\x02\x01\x01\x02no\x01\x01\x07",
+        ),
+        (
+            ControlMessage::Fleet(FleetMessage::HealthWanted(name("a"))),
+            b"\x09\x01\x01a",
+        ),
+        (
+            ControlMessage::Fleet(FleetMessage::Address(crate::sync::MemberAddress {
+                name: name("a"),
+                address: [192, 0, 2, 1].into(),
+                age_seconds: 5,
+            })),
+            b"\x09\x02\x01a\x00\xc0\x00\x02\x01\x05",
         ),
         (
             ControlMessage::Hello(hello),

@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use super::{testing::LOOPBACK, *};
 use crate::{
-    sync::{Health, Sighting},
+    sync::{FleetMessage, Health, JobDescription, JobHealth, JobState, SentHealth, Sighting},
     trust::{tests::*, *},
 };
 
@@ -32,19 +32,26 @@ fn config(listen: SocketAddr, peers: &[SocketAddr]) -> NetConfig {
     }
 }
 
-fn sighting_of(device: &str) -> Sighting {
-    Sighting {
+fn sighting_of(device: &str) -> control::ControlMessage {
+    control::ControlMessage::Fleet(FleetMessage::Sighting(Sighting {
         name: name(device),
         serial: 300,
         lost: false,
-        age_seconds: 3,
+        age_seconds: Some(3),
         period_seconds: 10,
-        health: Health {
+        health: SentHealth::Whole(Health {
             version: "0.2.0".into(),
             disk_failing: true,
-            hook_failing: false,
-        },
-    }
+            roaming: false,
+            jobs: vec![JobHealth {
+                description: JobDescription::new("j", ["s"]),
+                state: JobState::Failing,
+                needs_attention: true,
+                failure: Some("no".into()),
+            }],
+        }),
+        success_ages_seconds: vec![Some(7)],
+    }))
 }
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
@@ -75,7 +82,7 @@ impl Host {
     }
 
     async fn start_with(roster: Roster, config: NetConfig) -> Self {
-        Self::new(Network::start(roster, config).unwrap())
+        Self::new(Network::start(roster, FleetFile::default(), config).unwrap())
     }
 
     fn new((network, mut arrivals): (Network, mpsc::Receiver<Link>)) -> Self {

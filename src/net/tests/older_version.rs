@@ -124,7 +124,7 @@ async fn news_through_a_neighbour_shows_that_a_device_was_upgraded() {
     let b = invited(&a.roster, "b");
     let mock = testing::MockMember::connect(b.identity(), a.address()).await;
     let mut mock = mock.unwrap();
-    let sighting = control::ControlMessage::Sighting(sighting_of("old"));
+    let sighting = sighting_of("old");
     (mock.control_stream.0.send_control([sighting]).await).unwrap();
     until(|| a.problem("old") != Some(Problem::OlderVersion)).await;
 }

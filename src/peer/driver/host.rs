@@ -1,6 +1,9 @@
 //! The machine that a peer runs on, which is real or simulated.
 
-use std::time::SystemTime;
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -8,8 +11,10 @@ use parking_lot::Mutex;
 use super::disk::{DiskThread, Save};
 use crate::{
     crdt::Timestamp,
+    device::DeviceName,
     net::{DeviceReport, Network},
     peer::Error,
+    sync::Fleet,
     trust::Roster,
 };
 
@@ -38,6 +43,11 @@ pub(crate) trait Host: Send + Sync {
     /// The other devices, for the status.
     fn devices(&self) -> Vec<DeviceReport>;
 
+    /// Where members had links within the last day, by name.
+    fn member_addresses(&self) -> Vec<(DeviceName, IpAddr)> {
+        Vec::new()
+    }
+
     /// Returns once the directory is free. Later commits are dropped.
     fn close_disk(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
@@ -46,8 +56,14 @@ pub(crate) trait Host: Send + Sync {
 
 pub(in crate::peer) struct RealHost {
     pub disk: Mutex<Option<DiskThread>>,
-    pub network: Option<Network>,
-    pub roster: Roster,
+    pub reach: Reach,
+}
+
+/// How a real host knows of the other devices.
+pub(in crate::peer) enum Reach {
+    Online(Box<Network>),
+    /// By what the directory remembers.
+    Offline(Roster, Box<Fleet>),
 }
 
 impl Host for RealHost {
@@ -74,16 +90,36 @@ impl Host for RealHost {
     }
 
     fn is_online(&self) -> bool {
-        self.network.is_some()
+        self.network().is_some()
     }
 
     fn network(&self) -> Option<&Network> {
-        self.network.as_ref()
+        match &self.reach {
+            Reach::Online(network) => Some(network),
+            Reach::Offline(..) => None,
+        }
     }
 
     fn devices(&self) -> Vec<DeviceReport> {
-        self.network()
-            .map_or_else(|| DeviceReport::from_roster(&self.roster), Network::devices)
+        match &self.reach {
+            Reach::Online(network) => network.devices(),
+            Reach::Offline(roster, fleet) => {
+                let mut reports = DeviceReport::from_roster(roster);
+                for report in &mut reports {
+                    report.news = fleet.news_of(&report.name, Duration::ZERO);
+                }
+                reports
+            }
+        }
+    }
+
+    fn member_addresses(&self) -> Vec<(DeviceName, IpAddr)> {
+        match &self.reach {
+            Reach::Online(network) => network.member_addresses(),
+            Reach::Offline(_, fleet) => (fleet.member_addresses())
+                .map(|(name, address)| (name.clone(), address))
+                .collect(),
+        }
     }
 
     fn close_disk(&self) -> BoxFuture<'_, ()> {

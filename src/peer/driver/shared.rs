@@ -3,7 +3,7 @@
 use std::{
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
-    sync::{Arc, Weak, atomic::AtomicBool},
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -15,12 +15,12 @@ use super::{
     core::Core,
     disk::Save,
     host::{Host, blocking},
+    jobs::Jobs,
 };
 use crate::{
     crdt::Replica,
     faults::FaultSpec,
     history::{History, Recorder},
-    net::Notice,
     peer::Error,
     sync::{Engine, Now, Settings},
     trust::{Identity, Roster},
@@ -39,7 +39,8 @@ pub(in crate::peer) struct Shared {
     pub host: Arc<dyn Host>,
     pub identity: Identity,
     pub warned_of_revocation: AtomicBool,
-    pub failing_hooks: FailingHooks,
+    pub jobs: Jobs,
+    pub is_roaming: bool,
     pub roster: Roster,
     pub dir: Option<PathBuf>,
     pub history: Option<History>,
@@ -58,6 +59,8 @@ pub(in crate::peer) struct Parts {
     pub replica: Replica,
     /// Whether it has yet to catch up with a neighbour for the first time.
     pub starts_behind: bool,
+    pub jobs: Jobs,
+    pub is_roaming: bool,
     pub dir: Option<PathBuf>,
     pub history: Option<(Recorder, History)>,
 }
@@ -94,7 +97,8 @@ impl Shared {
             host,
             identity,
             warned_of_revocation: AtomicBool::new(false),
-            failing_hooks: FailingHooks::default(),
+            jobs: parts.jobs,
+            is_roaming: parts.is_roaming,
             roster: parts.roster,
             dir: parts.dir,
             history,
@@ -126,6 +130,16 @@ impl Shared {
             false => work(),
             true => blocking(work).await,
         }
+    }
+
+    /// Returns once every lasting change to the jobs is on disk.
+    pub async fn save_jobs(self: &Arc<Self>) -> Result<(), Error> {
+        // A stopped peer no longer owns its directory.
+        if self.stopping.is_cancelled() {
+            return Err(Error::ShutDown);
+        }
+        let shared = self.clone();
+        self.compute(move || Ok(shared.jobs.save()?)).await
     }
 
     /// The only way to change the state: locks it, brings it up to the present, runs `act`, and then
@@ -178,27 +192,5 @@ impl Shared {
         if core.bring_timer_forward() {
             self.timer.notify_one();
         }
-    }
-}
-
-/// The reports of failing hooks, each of which lasts until its owner drops it.
-#[derive(Default)]
-pub(in crate::peer) struct FailingHooks(Mutex<Vec<Weak<Notice>>>);
-
-impl FailingHooks {
-    pub fn report(&self, notice: &Arc<Notice>) {
-        let mut reports = self.0.lock();
-        reports.retain(|report| report.strong_count() > 0);
-        reports.push(Arc::downgrade(notice));
-    }
-
-    pub fn notices(&self) -> Vec<Notice> {
-        let reports = self.0.lock();
-        let standing = reports.iter().filter_map(Weak::upgrade);
-        let mut notices: Vec<_> = standing.map(Arc::unwrap_or_clone).collect();
-        // A report that is being renewed stands twice for a moment.
-        notices.sort_by_cached_key(ToString::to_string);
-        notices.dedup();
-        notices
     }
 }

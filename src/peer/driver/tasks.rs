@@ -4,16 +4,18 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 
-use super::{core::Core, link, shared::Shared};
+use super::{core::Core, host::blocking, jobs::OwnJob, link, shared::Shared};
 use crate::{
     net::Link,
     store::catch_up,
-    sync::{FLEET_TICK, Health},
+    sync::{FLEET_TICK, Health, OwnNews, seconds},
 };
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// How often a failing disk is asked again whether it has the first sync.
 const SAVE_RETRY: Duration = Duration::from_millis(200);
+/// The least time between two tries to save the jobs.
+const JOBS_SAVE_PAUSE: Duration = Duration::from_secs(1);
 
 /// `links` are those of the host's network, if it has one.
 pub(in crate::peer) fn start(shared: &Arc<Shared>, links: Option<mpsc::Receiver<Link>>) {
@@ -29,6 +31,9 @@ pub(in crate::peer) fn start(shared: &Arc<Shared>, links: Option<mpsc::Receiver<
         shared
             .tasks
             .spawn(unmark_when_caught_up(shared.clone(), dir.clone()));
+    }
+    if shared.dir.is_some() {
+        shared.tasks.spawn(keep_jobs_saved(shared.clone()));
     }
     tokio::spawn(stop_when_told(shared.clone()));
 }
@@ -57,6 +62,20 @@ async fn unmark_when_caught_up(shared: Arc<Shared>, dir: PathBuf) {
         .ok();
 }
 
+/// Saves what reports change and what a failing disk has refused, and all once the peer stops.
+async fn keep_jobs_saved(shared: Arc<Shared>) {
+    let due = || (shared.stopping).run_until_cancelled(shared.jobs.save_due.notified());
+    while due().await.is_some() {
+        // The status tells of a failure.
+        shared.save_jobs().await.ok();
+        let pause = tokio::time::sleep(JOBS_SAVE_PAUSE);
+        shared.stopping.run_until_cancelled(pause).await;
+    }
+    if let Err(error) = blocking(move || Ok(shared.jobs.save_all()?)).await {
+        tracing::warn!(%error, "cannot save the jobs");
+    }
+}
+
 /// Keeps telling the group how this device is doing.
 async fn share_health(shared: Arc<Shared>) {
     while let Some(network) = shared.host.network() {
@@ -65,12 +84,19 @@ async fn share_health(shared: Arc<Shared>) {
             let blocked = names.map(|name| (name.clone(), core.engine.is_blocked(name)));
             (core.disk_error.is_some(), blocked.collect())
         });
-        let health = Health {
-            version: VERSION.into(),
-            disk_failing,
-            hook_failing: !shared.failing_hooks.notices().is_empty(),
+        let now = shared.now();
+        let jobs = shared.jobs.list(now);
+        let success_age = |job: &OwnJob| Some(seconds(now.wall.since(job.last_success?)));
+        let own = OwnNews {
+            success_ages_seconds: jobs.iter().map(success_age).collect(),
+            health: Health {
+                version: VERSION.into(),
+                disk_failing,
+                roaming: shared.is_roaming,
+                jobs: jobs.into_iter().map(OwnJob::into_news).collect(),
+            },
         };
-        network.share_health(health, &blocked);
+        network.share_health(own, &blocked);
         tokio::time::sleep(FLEET_TICK).await;
     }
 }

@@ -1,5 +1,7 @@
 //! Inviting devices, shutting them out, and reaching them by an address or a byte stream.
 
+use std::net::IpAddr;
+
 use quinn::Side;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -53,7 +55,7 @@ impl Peer {
     }
 
     /// Makes the whole group stop dialling and listing the device `name`, until it connects again.
-    /// It keeps its access. Any member may do this, but not to one that it is connected to.
+    /// Its jobs are dropped. It keeps its access. Any member may do this, but not to one that it is connected to.
     pub async fn forget(&self, name: &str) -> Result<(), Error> {
         self.check_member()?;
         // A link that a fault blocks is open all the same.
@@ -65,6 +67,12 @@ impl Peer {
             false => roster.forget(&name),
         })
         .await
+    }
+
+    /// The addresses at which members had links within the last day, by name. Members tell every
+    /// device of them, so that a program which blocks addresses can leave these out.
+    pub fn member_addresses(&self) -> Vec<(DeviceName, IpAddr)> {
+        self.shared.host.member_addresses()
     }
 
     async fn change_roster<T: Send + 'static>(

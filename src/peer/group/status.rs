@@ -4,7 +4,6 @@ use std::{
     fmt,
     net::SocketAddr,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -16,15 +15,16 @@ use futures_util::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    crdt::{Fingerprint, Role, Timestamp},
+    crdt::{Fingerprint, Replica, Role, Timestamp},
     device::{DeviceName, Grant},
     faults::{FaultCounts, FaultSpec},
     net::{DeviceReport, Network, Notice, Problem},
     peer::{
         Peer,
         driver::{core::Core, tasks::VERSION},
+        group::jobs::JobStatus,
     },
-    sync::{CLOCK_TOLERANCE, Holdback, MAX_NEIGHBOURS},
+    sync::{CLOCK_TOLERANCE, Holdback, JobState, MAX_NEIGHBOURS},
     trust::{Access, GroupId},
 };
 
@@ -85,6 +85,12 @@ pub struct Status {
     pub disk_error: Option<String>,
     /// Trouble that belongs to no one device.
     pub notices: Vec<Notice>,
+    /// Whether it was started as [roaming](crate::Builder::roaming).
+    #[serde(default)]
+    pub roaming: bool,
+    /// Its [jobs](Peer::start_job), by name.
+    #[serde(default)]
+    pub jobs: Vec<JobStatus>,
     /// The other devices, by name.
     pub peers: Vec<DeviceStatus>,
 }
@@ -136,37 +142,22 @@ pub struct DeviceStatus {
     pub version: Option<String>,
     /// Whether its disk refuses writes. `None` without current news.
     pub disk_failing: Option<bool>,
-    /// Whether a [hook](Peer::report_failing_hook) is failing there. `None` in the same case.
+    /// Whether one of its jobs is failing. `None` in the same case.
     pub hook_failing: Option<bool>,
+    /// Whether it has said that it [comes and goes](crate::Builder::roaming).
+    #[serde(default)]
+    pub roaming: bool,
+    /// Its jobs, by name. A guest is told of none.
+    #[serde(default)]
+    pub jobs: Vec<JobStatus>,
     /// Whether it has a trouble that someone should mend. A revoked device never has.
     #[serde(default)]
     pub needs_attention: bool,
 }
 
-/// The most of a reason that is kept, in characters.
-const MAX_REASON: usize = 500;
-
-/// A report from [`Peer::report_failing_hook`]. Dropping it withdraws the report.
-#[derive(Debug)]
-#[must_use = "the report ends when this is dropped"]
-pub struct FailingHook {
-    _notice: Arc<Notice>,
-}
-
 impl Peer {
     /// The most devices that a peer is connected to at once. Writes reach the rest through those.
     pub const MAX_NEIGHBOURS: usize = MAX_NEIGHBOURS;
-
-    /// Reports that something which acts on the sets, such as a firewall's loader, is failing.
-    ///
-    /// Until the result is dropped, this device's [status](Self::status) shows `reason`. Other
-    /// devices see only [that a hook is failing](crate::DeviceStatus::hook_failing).
-    pub fn report_failing_hook(&self, reason: &str) -> FailingHook {
-        let reason = reason.chars().take(MAX_REASON).collect();
-        let notice = Arc::new(Notice::HookFailing { reason });
-        self.shared.failing_hooks.report(&notice);
-        FailingHook { _notice: notice }
-    }
 
     /// How this peer and the devices that it knows are doing.
     pub fn status(&self) -> Status {
@@ -176,7 +167,11 @@ impl Peer {
             || Notice::from_roster(&self.shared.roster),
             Network::notices,
         );
-        notices.extend(self.shared.failing_hooks.notices());
+        let save_error = self.shared.jobs.save_error();
+        notices.extend(save_error.map(|reason| Notice::JobsNotSaved { reason }));
+        let rivals = self.read(Replica::rival_kinds).into_iter();
+        notices.extend(rivals.map(|set| Notice::RivalKinds { set }));
+        let jobs = self.own_jobs();
         let udp_bytes_sent = network.map_or(0, Network::udp_bytes_sent);
         let mut status = self.shared.with(|core, now| Status {
             version: VERSION.into(),
@@ -204,6 +199,8 @@ impl Peer {
             faults: core.engine.faults().counts(),
             disk_error: core.disk_error.as_ref().map(ToString::to_string),
             notices,
+            roaming: self.shared.is_roaming,
+            jobs,
             peers: devices
                 .into_iter()
                 .map(|device| device_status(device, core, now.wall))
@@ -234,6 +231,7 @@ impl Status {
             || !self.fault_spec.is_off()
             || (self.catching_up && !self.peers.is_empty())
             || self.notices.iter().any(is_ours)
+            || self.jobs.iter().any(|job| job.needs_attention)
             || self.peers.iter().any(|device| device.needs_attention)
     }
 }
@@ -241,7 +239,8 @@ impl Status {
 impl DeviceStatus {
     fn has_trouble(&self, excuses_absence: bool) -> bool {
         let is_excused = |problem: &Problem| {
-            problem.is_harmless() || (excuses_absence && problem.is_not_found())
+            let is_absence = problem.is_not_found() || *problem == Problem::NotHeard;
+            problem.is_harmless() || (is_absence && (excuses_absence || self.roaming))
         };
         self.problem != Some(Problem::Revoked)
             && (!self.problem.iter().all(is_excused)
@@ -249,7 +248,8 @@ impl DeviceStatus {
                 || self.backing_off
                 || self.holdback.is_some()
                 || self.differing_clock.is_some()
-                || [self.disk_failing, self.hook_failing].contains(&Some(true)))
+                || self.disk_failing == Some(true)
+                || self.jobs.iter().any(|job| job.needs_attention))
     }
 }
 
@@ -259,13 +259,19 @@ fn device_status(device: DeviceReport, core: &Core, now: Timestamp) -> DeviceSta
         .link_status(&device.name)
         .filter(|_| device.connected);
     let refusals = core.engine.refusals(&device.name);
+    let jobs = JobStatus::from_report(&device, now);
     let news = device.news;
     let is_reached = link.is_some() || news.via.is_some();
-    let current = news.health.as_ref().filter(|_| is_reached);
+    let current = news
+        .health
+        .as_ref()
+        .filter(|_| is_reached && news.is_current);
     DeviceStatus {
         disk_failing: current.map(|health| health.disk_failing),
-        hook_failing: current.map(|health| health.hook_failing),
-        version: news.health.map(|health| health.version),
+        hook_failing: current.map(|_| jobs.iter().any(|job| job.state == JobState::Failing)),
+        roaming: news.health.as_ref().is_some_and(|health| health.roaming),
+        jobs,
+        version: news.health.map(|health| health.version.clone()),
         via: news.via,
         last_seen: news.silent_for.map(|time| now.saturating_sub(time)),
         needs_attention: false,
@@ -340,16 +346,22 @@ fn looks_the_same(a: &Status, b: &Status) -> bool {
             device.problem.clone(),
             device.holdback,
             flags,
-            (
-                device.version.clone(),
-                device.disk_failing,
-                device.hook_failing,
-            ),
+            (device.version.clone(), device.disk_failing, device.roaming),
+            lasting_part(&device.jobs),
         )
     };
     (a.overdue, a.catching_up, a.unsent) == (b.overdue, b.catching_up, b.unsent)
         && (&a.fault_spec, &a.disk_error, &a.notices) == (&b.fault_spec, &b.disk_error, &b.notices)
+        && lasting_part(&a.jobs) == lasting_part(&b.jobs)
         && a.peers.iter().map(device).eq(b.peers.iter().map(device))
+}
+
+fn lasting_part(jobs: &[JobStatus]) -> Vec<JobStatus> {
+    let timeless = |job: &JobStatus| JobStatus {
+        last_success: None,
+        ..job.clone()
+    };
+    jobs.iter().map(timeless).collect()
 }
 
 impl StatusWatch {

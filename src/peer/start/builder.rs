@@ -30,6 +30,7 @@ pub struct Builder {
     pub(super) name: Option<String>,
     pub(super) membership: Membership,
     pub(super) existing: bool,
+    pub(super) roaming: bool,
     pub(super) lock_timeout: Duration,
     pub(super) history: history::Choice,
     listen: Option<SocketAddr>,
@@ -50,6 +51,7 @@ impl Peer {
             name: None,
             membership: Membership::Found,
             existing: false,
+            roaming: false,
             lock_timeout: Duration::from_secs(10),
             history: history::Choice::AsBefore,
             listen: None,
@@ -103,6 +105,14 @@ impl Builder {
     pub fn existing(self) -> Self {
         Self {
             existing: true,
+            ..self
+        }
+    }
+
+    /// Tells the group that this device comes and goes, so that its absence needs no attention.
+    pub fn roaming(self) -> Self {
+        Self {
+            roaming: true,
             ..self
         }
     }

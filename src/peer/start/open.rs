@@ -8,12 +8,13 @@ use super::{builder::Builder, identity, succession::owner_of, unsent};
 use crate::{
     crdt::{Replica, Writer},
     history::{Archive, History, Recorder},
-    net::Network,
+    net::{FleetFile, Network},
     peer::{
         Error, IdentityChange, Peer,
         driver::{
             disk::DiskThread,
-            host::{RealHost, blocking, random},
+            host::{Reach, RealHost, blocking, random},
+            jobs::Jobs,
             shared::{Parts, Shared},
             tasks,
         },
@@ -30,6 +31,8 @@ struct Opened {
     identity: Identity,
     identity_change: IdentityChange,
     roster: Roster,
+    fleet_file: FleetFile,
+    jobs: Jobs,
     replica: Replica,
     starts_behind: bool,
     disk: Option<DiskThread>,
@@ -41,19 +44,29 @@ impl Builder {
     ///
     /// The runtime needs its I/O and time drivers, and must last until the peer has shut down.
     pub async fn start(self) -> Result<Peer, Error> {
-        let opened = open(self.clone()).await?;
-        let network = |config| Network::start(opened.roster.clone(), config);
-        let (network, links) = self.net_config().map(network).transpose()?.unzip();
+        let mut opened = open(self.clone()).await?;
+        let roster = opened.roster.clone();
+        let (reach, links) = match self.net_config() {
+            Some(config) => {
+                let (network, links) = Network::start(roster, opened.fleet_file, config)?;
+                (Reach::Online(network.into()), Some(links))
+            }
+            None => {
+                let fleet = opened.fleet_file.take_fleet(&roster, 0);
+                (Reach::Offline(roster, fleet.into()), None)
+            }
+        };
         let parts = Parts {
             host: Arc::new(RealHost {
                 disk: opened.disk.into(),
-                network,
-                roster: opened.roster.clone(),
+                reach,
             }),
             identity: opened.identity,
             roster: opened.roster,
             replica: opened.replica,
             starts_behind: opened.starts_behind,
+            jobs: opened.jobs,
+            is_roaming: self.roaming,
             dir: self.dir,
             history: opened.history,
         };
@@ -77,6 +90,8 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
                 identity,
                 identity_change,
                 roster,
+                fleet_file: FleetFile::default(),
+                jobs: Jobs::default(),
                 replica: Replica::new(Writer::new(random())),
                 disk: None,
                 history: None,
@@ -122,6 +137,7 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
         }
         let starts_behind = lost_store || just_joined || catch_up::is_marked(&dir);
         let roster = Roster::open(identity.clone(), Some(&dir))?;
+        let (fleet_file, jobs) = (FleetFile::open(&dir)?, Jobs::open(&dir)?);
         let no_thread = |cause| Error::Directory {
             dir: dir.clone(),
             cause,
@@ -136,6 +152,8 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
             identity,
             identity_change,
             roster,
+            fleet_file,
+            jobs,
             replica,
             starts_behind,
             disk: Some(disk),

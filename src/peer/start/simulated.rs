@@ -37,6 +37,8 @@ impl Peer {
             identity,
             replica,
             starts_behind,
+            jobs: Default::default(),
+            is_roaming: false,
             dir: None,
             history: None,
         };

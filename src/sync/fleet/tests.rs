@@ -1,4 +1,7 @@
-use super::*;
+use super::{
+    addresses::{KEPT_FOR, MAX_ADDRESSES},
+    *,
+};
 
 const GONE: Parting = Parting::Lost {
     silent_for: Duration::ZERO,
@@ -11,6 +14,8 @@ struct Group {
     health: Vec<Health>,
     now: Duration,
     bytes: usize,
+    /// Where each device's neighbours see it.
+    addresses: Vec<Option<IpAddr>>,
 }
 
 impl Group {
@@ -26,9 +31,8 @@ impl Group {
             )
         };
         let health = Health {
-            version: "0.2.0".into(),
-            disk_failing: false,
-            hook_failing: false,
+            version: "0.3.0-dev".into(),
+            ..Health::default()
         };
         Self {
             fleets: (0..size).map(fleet).collect(),
@@ -36,6 +40,7 @@ impl Group {
             names,
             now: Duration::ZERO,
             bytes: 0,
+            addresses: vec![None; size],
         }
     }
 
@@ -67,15 +72,47 @@ impl Group {
             if here == 0 {
                 self.now += FLEET_TICK;
             }
-            self.fleets[here].handle_tick(self.health[here].clone(), |_| true, self.now);
+            let own = OwnNews {
+                // Every job succeeds in every second.
+                success_ages_seconds: vec![Some(0); self.health[here].jobs.len()],
+                health: self.health[here].clone(),
+            };
+            self.fleets[here].prune(|_| true, |_| true, self.now);
+            self.fleets[here].handle_tick(own, self.now);
             for to in self.fleets[here].links.keys().cloned().collect::<Vec<_>>() {
                 let there = self.names.binary_search(&to).unwrap();
-                for sighting in self.fleets[here].take_due(&to, self.now) {
-                    self.bytes += frame_len(&sighting);
-                    self.fleets[there].handle_sighting(&self.names[here], sighting, self.now);
+                if let Some(address) = self.addresses[there] {
+                    self.fleets[here].handle_link_address(&to, address, self.now);
+                }
+                for message in self.fleets[here].take_due(&to, self.now) {
+                    self.bytes += frame_len(&message);
+                    self.tell(here, there, message);
                 }
             }
         }
+    }
+
+    fn tell(&mut self, from: usize, to: usize, message: FleetMessage) {
+        self.fleets[to].handle_message(&self.names[from], message, self.now);
+    }
+
+    fn sighting(&self, at: usize, of: usize, form: Form) -> Sighting {
+        let name = &self.names[of];
+        self.fleets[at].records[name].to_sighting(name.clone(), form, self.now)
+    }
+
+    fn restart(&mut self, number: usize) {
+        let old = &self.fleets[number];
+        let mut fleet = Fleet::new(old.own_name.clone(), old.is_guest, 0);
+        fleet.recall(old.memory(self.now), self.now);
+        self.fleets[number] = fleet;
+    }
+
+    fn spared(&self, at: usize) -> Vec<IpAddr> {
+        self.fleets[at]
+            .member_addresses()
+            .map(|(_, address)| address)
+            .collect()
     }
 
     fn news(&self, at: usize, of: usize) -> News {
@@ -92,8 +129,21 @@ impl Group {
 }
 
 /// With the two bytes of a frame's length, and the one of a control message's kind.
-fn frame_len(sighting: &Sighting) -> usize {
-    3 + postcard::to_stdvec(sighting).unwrap().len()
+fn frame_len(message: &FleetMessage) -> usize {
+    3 + postcard::to_stdvec(message).unwrap().len()
+}
+
+fn job(name: impl Into<String>) -> JobHealth {
+    JobHealth {
+        description: JobDescription::new(name, ["bans", "drop"]),
+        state: JobState::Current,
+        needs_attention: false,
+        failure: None,
+    }
+}
+
+fn address(number: u8) -> IpAddr {
+    [192, 0, 2, number].into()
 }
 
 #[test]
@@ -149,21 +199,23 @@ fn a_restarted_device_is_believed_whatever_its_clock_and_learns_who_was_last_hea
 #[test]
 fn a_member_speaks_for_its_guest_which_speaks_for_nobody_and_hears_of_no_other() {
     let mut group = Group::chain(4, &[0, 3]);
-    group.health[3].hook_failing = true;
+    group.health[3].jobs.push(job("loader"));
+    group.health[1].jobs.push(job("secret"));
     group.health[3].version = format!("\x1b[2J{}", "9".repeat(1000));
     group.run(4);
     let health = group.news(1, 3).health.unwrap();
-    assert!(health.hook_failing && group.via(1, 3) == Some(2));
+    assert!(health.jobs == [job("loader")] && group.via(1, 3) == Some(2));
     assert_eq!(health.version, format!("2J{}", "9".repeat(30)));
     assert_eq!(group.news(0, 3), News::default());
+    assert_eq!(group.news(0, 1).health.unwrap().jobs, []);
 
     let lie = Sighting {
         serial: u64::MAX,
         lost: true,
-        ..group.fleets[1].records[&group.names[1]].sighting.clone()
+        ..group.sighting(1, 1, Form::Whole)
     };
-    group.fleets[2].handle_sighting(&group.names[3], lie, group.now);
-    assert!(!group.fleets[2].records[&group.names[1]].sighting.lost);
+    group.tell(3, 2, FleetMessage::Sighting(lie));
+    assert!(!group.fleets[2].records[&group.names[1]].lost);
 }
 
 #[test]
@@ -200,7 +252,7 @@ fn a_swap_of_neighbours_costs_two_sightings() {
     group.run(1);
     group.cut(0, 2, Parting::Swapped);
     group.run(1);
-    let own = &group.fleets[0].records[&group.names[0]].sighting;
+    let own = &FleetMessage::Sighting(group.sighting(0, 0, Form::Whole));
     assert_eq!(group.bytes, 2 * frame_len(own));
     assert_eq!(group.via(0, 2), Some(1));
 }
@@ -210,7 +262,7 @@ fn a_link_in_a_group_of_a_thousand_carries_under_a_hundred_bytes_a_second() {
     const SECONDS: usize = 1000;
     let mut group = Group::chain(2, &[]);
     let mut others = Group::new(1000, &[]);
-    let template = group.fleets[0].records[&group.names[0]].sighting.clone();
+    let template = group.sighting(0, 0, Form::Whole);
     // All the others choose their period as this one does, so one stands in for them.
     for name in others.names.drain(2..) {
         let sighting = Sighting {
@@ -218,13 +270,157 @@ fn a_link_in_a_group_of_a_thousand_carries_under_a_hundred_bytes_a_second() {
             period_seconds: u16::MAX,
             ..template.clone()
         };
-        group.fleets[0].handle_sighting(&group.names[1], sighting, group.now);
+        group.tell(1, 0, FleetMessage::Sighting(sighting));
     }
     group.run(10);
-    let serial = |group: &Group| group.fleets[0].records[&group.names[0]].sighting.serial;
+    let serial = |group: &Group| group.fleets[0].records[&group.names[0]].serial;
     let before = serial(&group);
     group.run(SECONDS);
     let made = usize::try_from(serial(&group) - before).unwrap();
-    let rate = 1000 * made * frame_len(&template) / SECONDS;
+    let usual = FleetMessage::Sighting(group.sighting(0, 0, Form::Hash));
+    let rate = 1000 * made * frame_len(&usual) / SECONDS;
     assert!((1..100).contains(&rate), "{rate} bytes a second");
+}
+
+#[test]
+fn jobs_that_keep_succeeding_cost_two_bytes_each_in_a_sighting() {
+    let bytes_with = |jobs: usize| {
+        let mut group = Group::chain(30, &[]);
+        for health in &mut group.health {
+            health.jobs = (0..jobs).map(|it| job(format!("/etc/list-{it}"))).collect();
+        }
+        group.run(100);
+        group.bytes = 0;
+        group.run(150);
+        assert_eq!(group.news(0, 29).health.unwrap().jobs.len(), jobs);
+        group.bytes
+    };
+    let sightings = 30 * 29 * 10;
+    assert_eq!(bytes_with(4) - bytes_with(0), sightings * 4 * 2);
+}
+
+#[test]
+fn a_health_that_was_missed_is_asked_for() {
+    let mut group = Group::chain(3, &[]);
+    group.cut(0, 1, Parting::Swapped);
+    group.health[2].jobs.push(job("loader"));
+    group.run(3);
+    group.link(0, 1);
+    group.fleets[1]
+        .links
+        .get_mut(&group.names[0])
+        .unwrap()
+        .introduced = true;
+    group.run(2);
+    assert_eq!(group.news(0, 2).health.unwrap().jobs, []);
+    group.run(12);
+    assert_eq!(group.news(0, 2).health.unwrap().jobs, [job("loader")]);
+}
+
+#[test]
+fn a_guests_jobs_are_cut_to_what_is_plain_and_fits_a_frame() {
+    let mut group = Group::chain(3, &[2]);
+    let mut jobs = vec![job("\x1b[2J"), job("twice"), job("twice")];
+    jobs.extend((0..500).map(|number| JobHealth {
+        failure: Some("\n".repeat(1000)),
+        ..job(format!("{number:500}"))
+    }));
+    let health = SentHealth::Whole(Health {
+        jobs,
+        ..Health::default()
+    });
+    let flood = Sighting {
+        health,
+        ..group.sighting(2, 2, Form::Hash)
+    };
+    group.tell(2, 1, FleetMessage::Sighting(flood));
+    group.now += FLEET_TICK;
+    group.fleets[1].handle_tick(OwnNews::default(), group.now);
+
+    let jobs = &group.news(1, 2).health.unwrap().jobs;
+    assert_eq!((&jobs[0], jobs.len()), (&job("twice"), MAX_JOBS - 2));
+    assert_eq!(jobs[1].failure, Some(" ".repeat(400)));
+    let passed_on = FleetMessage::Sighting(group.sighting(1, 2, Form::Whole));
+    assert!((50_000..usize::from(u16::MAX)).contains(&frame_len(&passed_on)));
+}
+
+#[test]
+fn a_restarted_member_remembers_an_absent_guests_jobs_and_tells_a_newcomer() {
+    let mut group = Group::new(3, &[2]);
+    group.health[2].jobs.push(job("loader"));
+    group.link(1, 2);
+    group.run(3);
+    let revision = group.fleets[1].memory_revision();
+    group.health[2].jobs[0].state = JobState::Failing;
+    group.run(60);
+    assert_eq!(group.fleets[1].memory_revision(), revision);
+
+    group.cut(1, 2, GONE);
+    group.restart(1);
+    group.link(0, 1);
+    group.run(3);
+    let news = group.news(0, 2);
+    assert_eq!((news.is_current, news.silent_for), (false, None));
+    assert_eq!(news.health.unwrap().jobs[0].state, JobState::Stopped);
+
+    group.health[2].jobs.clear();
+    group.link(1, 2);
+    group.run(4);
+    let news = group.news(0, 2);
+    assert!(news.is_current && news.health.unwrap().jobs.is_empty());
+}
+
+#[test]
+fn members_addresses_reach_guests_and_no_guests_address_or_word_counts() {
+    let mut group = Group::chain(4, &[0]);
+    group.addresses = [10, 11, 12, 13].map(|it| Some(address(it))).into();
+    let lie = MemberAddress {
+        name: group.names[3].clone(),
+        address: address(66),
+        age_seconds: 0,
+    };
+    group.tell(0, 1, FleetMessage::Address(lie));
+    group.run(4);
+    for at in 0..4 {
+        assert_eq!(group.spared(at), [11, 12, 13].map(address), "{at}");
+    }
+
+    let revoked = group.names[3].clone();
+    group.fleets[0].prune(|_| true, |name| *name != revoked, group.now);
+    assert_eq!(group.spared(0), [11, 12].map(address));
+}
+
+#[test]
+fn an_address_lasts_a_day_from_its_last_link_and_is_seldom_saved() {
+    let mut group = Group::chain(3, &[]);
+    let run_hours = |group: &mut Group, hours| {
+        for _ in 0..60 * hours {
+            group.now += Duration::from_secs(57);
+            group.run(3);
+        }
+    };
+    group.addresses[2] = Some(address(1));
+    run_hours(&mut group, 48);
+    assert!((20..=100).contains(&group.fleets[0].memory_revision()));
+
+    group.addresses[2] = Some(address(2));
+    run_hours(&mut group, 12);
+    group.restart(0);
+    group.link(0, 1);
+    run_hours(&mut group, 12);
+    assert_eq!(group.spared(0), [1, 2].map(address));
+    run_hours(&mut group, KEPT_FOR.as_secs() / 3600 - 23);
+    assert_eq!(group.spared(0), [address(2)]);
+}
+
+#[test]
+fn a_member_that_keeps_moving_has_a_bounded_number_of_addresses_and_its_latest_among_them() {
+    let mut group = Group::chain(2, &[]);
+    for number in 0..100 {
+        group.addresses[1] = Some(address(number));
+        group.now += Duration::from_mins(2);
+        group.run(1);
+    }
+    let latest: Vec<_> = (100 - MAX_ADDRESSES as u8..100).map(address).collect();
+    assert_eq!(group.spared(0), latest);
 }

@@ -158,6 +158,12 @@ impl Roster {
         self.records().is_guest(name)
     }
 
+    /// Whether `name` is neither revoked nor known as a guest.
+    pub(crate) fn may_be_member(&self, name: &DeviceName) -> bool {
+        let is_this_guest = name == self.identity().name() && self.identity().grant().is_some();
+        !(is_this_guest || self.is_guest(name) || self.is_revoked(name))
+    }
+
     /// Whether every other device that it has heard of, and that is not revoked, is a guest.
     pub(crate) fn knows_only_guests(&self) -> bool {
         let records = self.records();
