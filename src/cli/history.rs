@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io::Write, mem};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{
     directory::Directory,
@@ -57,6 +57,9 @@ pub struct Undo {
     /// Undo what arrived here since then: 12h, 2026-01-02, or 2026-01-02T03:04:05Z
     #[arg(long, value_name = "TIME", value_parser = values::since)]
     since: Timestamp,
+    /// Undo the changes of every device, where no --by or --via names one
+    #[arg(long, conflicts_with_all = ["by", "via"])]
+    everyone: bool,
     /// Say what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -169,6 +172,10 @@ pub fn log(dir: &Directory, args: Log) -> Result<()> {
 }
 
 pub fn undo(dir: &Directory, args: Undo) -> Result<()> {
+    ensure!(
+        args.everyone || args.scope.by.is_some() || args.scope.via.is_some(),
+        "nothing was written: say whose changes to undo, with --by DEVICE, --via DEVICE or --everyone; `dotset log --summary` names the devices"
+    );
     let (mut client, progress) = (dir.open()?, Progress::new("undoing"));
     let reply = client.call(request::Undo {
         since_ms: args.since,
@@ -198,7 +205,7 @@ pub fn undo(dir: &Directory, args: Undo) -> Result<()> {
     if reply.unattributed > 0 {
         let flags = reply.neighbours.iter().map(|name| format!("--via {name}"));
         let advice = match Vec::from_iter(flags).join(" or ") {
-            flags if flags.is_empty() => "an undo without --by".into(),
+            flags if flags.is_empty() => "--everyone".into(),
             flags => flags,
         };
         note(format_args!(

@@ -1,6 +1,7 @@
 //! Reading the files that commands are given.
 
 use std::{
+    collections::TryReserveError,
     fmt::Display,
     fs::File,
     io::{self, IsTerminal, Read},
@@ -14,16 +15,38 @@ use super::{
     progress::Progress,
 };
 use crate::{
+    crdt::Member,
     lists::{self, ListOptions, MAX_LINE_LEN, ReadError, is_padding},
     socket::{JsonMember, JsonPair, Record, Upload},
 };
 
-/// The members of a list.
-pub fn members(path: &Path, options: &ListOptions) -> Result<Upload<JsonMember>> {
-    let mut members = Upload::new();
-    let keep = &mut |member| members.push(&JsonMember(member));
-    with_notes(|notes| read(path, |list| lists::read_members(list, options, notes, keep)))?;
-    Ok(members)
+const NO_MEMORY: &str = "there is no memory for more: split the file";
+
+/// Hands each member of a list to `keep`.
+pub fn members(
+    path: &Path,
+    options: &ListOptions,
+    mut keep: impl FnMut(Member) -> Result<(), TryReserveError>,
+) -> Result<()> {
+    with_notes(|notes| {
+        read(path, |list| {
+            lists::read_members(list, options, notes, &mut keep).map(drop)
+        })
+    })
+}
+
+pub fn upload(members: &[Member]) -> Result<Upload<JsonMember>> {
+    let mut upload = Upload::new();
+    let mut members = members.iter().cloned().map(JsonMember);
+    members
+        .try_for_each(|member| upload.push(&member))
+        .context(NO_MEMORY)?;
+    Ok(upload)
+}
+
+/// Whether reading `path` never waits for another program.
+pub fn is_ready(path: &Path) -> bool {
+    path != Path::new("-") && path.is_file()
 }
 
 /// The key and the value on each line.
@@ -43,9 +66,7 @@ pub fn records(path: &Path) -> Result<Upload<Record>> {
             Some(value) => lists::check_pair(&record.0.member, value)?,
             None => lists::check_length(&record.0.member)?,
         }
-        records
-            .push(&record)
-            .context("there is no memory for more: split the file")
+        records.push(&record).context(NO_MEMORY)
     })?;
     Ok(records)
 }

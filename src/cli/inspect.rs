@@ -1,8 +1,9 @@
 //! `inspect`: why a member is in a set, or is not.
 
-use std::time::SystemTime;
+use std::{slice, time::SystemTime};
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::{
     directory::Directory,
@@ -10,10 +11,11 @@ use super::{
     read::OneMember,
 };
 use crate::{
-    crdt::Timestamp,
-    lists::Line,
+    crdt::{Kind, Member, Timestamp},
+    lists::{EXCEPTION, Line, domain},
     socket::{
-        reply::{Mark, MarkKind},
+        Client, JsonMember,
+        reply::{Inspection, Mark, MarkKind},
         request,
     },
     words::table,
@@ -29,23 +31,97 @@ pub struct Args {
     verbose: bool,
 }
 
+/// The member's own entries, and those of the other members that bear on it.
+#[derive(Serialize)]
+struct Answer {
+    #[serde(flatten)]
+    own: Inspection,
+    /// Other spellings of it, and the ranges that hold it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    matches: Vec<Inspection>,
+    /// For a name: the listed names above it, and the exceptions for it or for those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    related: Vec<Inspection>,
+}
+
 pub fn inspect(dir: &Directory, Args { one, verbose }: Args) -> Result<()> {
-    let (set, member) = (one.set.to_string(), one.member());
-    let answer = dir.open()?.call(request::Inspect { set, member })?;
+    let mut answer = ask(&mut dir.open()?, &one)?;
     if one.json {
+        answer.own.contains |= !answer.matches.is_empty();
         return print_json(&answer);
     }
+    let Answer {
+        own,
+        matches,
+        related,
+    } = answer;
     let is_remove = |mark: &Mark| matches!(mark.kind, MarkKind::Remove { .. });
-    let reason = match (answer.contains, &answer.marks[..]) {
+    let reason = match (own.contains, &own.marks[..]) {
         (true, [_, _, ..]) if one.set.is_map() => ": the first value that has not expired wins",
         (true, _) => "",
+        (false, _) if !matches.is_empty() => ", through other members",
+        (false, []) if !related.is_empty() => " as a member of its own",
         (false, []) => ": it was never added, or each add has been removed or reclaimed",
         (false, marks) if marks.iter().any(is_remove) => ": it has a live remove",
         (false, _) => ": each add has expired",
     };
-    let verdict = format!("{}{reason}", one.verdict(answer.contains));
-    let rows = Vec::from_iter(answer.marks.into_iter().map(|mark| row(mark, verbose)));
-    print_lines([verdict].into_iter().chain(table(&rows)))
+    let verdict = one.verdict(own.contains || !matches.is_empty());
+    let mut lines = Vec::new();
+    let mut push = |heading: String, marks: Vec<Mark>| {
+        lines.push(heading);
+        lines.extend(table(&Vec::from_iter(
+            marks.into_iter().map(|mark| row(mark, verbose)),
+        )));
+    };
+    push(format!("{verdict}{reason}"), own.marks);
+    for other in matches {
+        push(format!("{} covers it", Line(&other.member.0)), other.marks);
+    }
+    for other in related {
+        let effect = match other.member.0.starts_with(EXCEPTION.as_bytes()) {
+            true => "spares it",
+            false => "covers it, where subdomains are blocked too",
+        };
+        push(format!("{} {effect}", Line(&other.member.0)), other.marks);
+    }
+    print_lines(lines)
+}
+
+fn ask(client: &mut Client, one: &OneMember) -> Result<Answer> {
+    let (mut lookup, member) = one.look_up(client)?;
+    let matches = lookup
+        .matches(slice::from_ref(&member))?
+        .into_members()
+        .collect();
+    let related = match (lookup.kind, domain(&member)) {
+        (Some(Kind::Domain), Some(name)) => names_that_bear_on(&name),
+        _ => Vec::new(),
+    };
+    let mut inspect = |member| {
+        let (set, member) = (one.set.to_string(), JsonMember(member));
+        client.call(request::Inspect { set, member })
+    };
+    let own = inspect(member)?;
+    let mut present = |members: Vec<Member>| -> Result<Vec<Inspection>> {
+        let mut answers: Vec<_> = members
+            .into_iter()
+            .map(&mut inspect)
+            .collect::<Result<_, _>>()?;
+        answers.retain(|answer| answer.contains);
+        Ok(answers)
+    };
+    Ok(Answer {
+        own,
+        matches: present(matches)?,
+        related: present(related)?,
+    })
+}
+
+fn names_that_bear_on(name: &str) -> Vec<Member> {
+    let parents = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
+    let exceptions = [name].into_iter().chain(parents.clone());
+    let exceptions = exceptions.map(|name| Member::new(format!("{EXCEPTION}{name}")));
+    parents.map(Member::new).chain(exceptions).collect()
 }
 
 fn row(mark: Mark, verbose: bool) -> [String; 5] {

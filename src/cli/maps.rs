@@ -66,7 +66,7 @@ pub fn put(dir: &Directory, args: Put) -> Result<()> {
         pairs.push(&JsonPair::from((key, value)))?;
     }
     let (map, listed) = (args.map.to_string().parse::<SetName>()?, pairs.count());
-    map.warn_if_padded();
+    map.check_not_padded()?;
     let request = request::Put {
         set: map.to_string(),
         ttl_ms: args.entry.ttl.0,

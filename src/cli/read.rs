@@ -14,14 +14,15 @@ use serde_json::json;
 
 use super::{
     directory::Directory,
+    kind::{self, Lookup, SetKind},
     output::{moment, note, print, print_json, print_lines, print_verdict, push_json_line, quoted},
     set_name::SetName,
 };
 use crate::{
-    crdt::Member,
-    lists::{Line, Spelling, push_row},
+    crdt::{Kind, Member},
+    lists::{Line, push_row},
     socket::{
-        JsonMember,
+        Client, JsonMember,
         reply::{Entry, Presence, Reply},
         request,
     },
@@ -58,6 +59,9 @@ pub struct OneMember {
     pub set: SetName,
     /// The member or key; put -- before one that starts with a dash
     member: OsString,
+    /// Match by this kind, if the set has none: in any spelling, and an address also in a range
+    #[arg(long = "as", value_name = "KIND", value_parser = kind::parser())]
+    kind: Option<Kind>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -67,9 +71,6 @@ pub struct OneMember {
 pub struct Contains {
     #[command(flatten)]
     one: OneMember,
-    /// Check the member and spell it one way; an address also matches a range that holds it
-    #[arg(long = "as", value_name = "KIND")]
-    spelling: Option<Spelling>,
 }
 
 #[derive(clap::Args)]
@@ -87,8 +88,13 @@ pub struct Sets {
 }
 
 impl OneMember {
-    pub fn member(&self) -> JsonMember {
-        JsonMember(Member::new(self.member.as_bytes()))
+    /// A lookup by the set's kind, and the member in that kind's spelling.
+    pub fn look_up<'a>(&'a self, client: &'a mut Client) -> Result<(Lookup<'a>, Member)> {
+        let set = &self.set;
+        let kind = SetKind::settle(client, set, self.kind)?.kind;
+        let mut lookup = Lookup { client, set, kind };
+        let member = lookup.spell(Member::new(self.member.as_bytes()))?;
+        Ok((lookup, member))
     }
 
     pub fn verdict(&self, contains: bool) -> String {
@@ -97,36 +103,23 @@ impl OneMember {
     }
 }
 
-pub fn contains(dir: &Directory, Contains { one, spelling }: Contains) -> Result<bool> {
-    let candidates = match spelling {
-        Some(spelling) => spelling.matches_of(one.member.as_bytes())?,
-        None => vec![one.member().0],
+pub fn contains(dir: &Directory, Contains { one }: Contains) -> Result<bool> {
+    let mut client = dir.open()?;
+    let (mut lookup, member) = one.look_up(&mut client)?;
+    let matched = match lookup.has_exactly(&member)? {
+        true => Some(member),
+        false => lookup.matches(&[member])?.into_members().next(),
     };
-    let matched = first_present(dir, &one.set, candidates)?;
-    let contains = matched.is_some();
-    if one.json && spelling.is_some() {
-        print_verdict(&json!({ "contains": contains, "matched": matched }))?;
+    let (contains, has_hosts) = (matched.is_some(), lookup.has_hosts());
+    drop(client);
+    if one.json && has_hosts {
+        print_verdict(&json!({ "contains": contains, "matched": matched.map(JsonMember) }))?;
     } else if one.json {
         print_verdict(&Presence { contains })?;
     } else if io::stdout().is_terminal() {
         note(one.verdict(contains));
     }
     Ok(contains)
-}
-
-fn first_present(
-    dir: &Directory,
-    set: &SetName,
-    candidates: Vec<Member>,
-) -> Result<Option<JsonMember>> {
-    let mut client = dir.open()?;
-    for candidate in candidates.into_iter().map(JsonMember) {
-        let (set, member) = (set.to_string(), candidate.clone());
-        if client.call(request::Contains { set, member })?.contains {
-            return Ok(Some(candidate));
-        }
-    }
-    Ok(None)
 }
 
 pub fn list(dir: &Directory, args: List) -> Result<()> {
@@ -226,8 +219,9 @@ pub fn sets(dir: &Directory, Sets { json }: Sets) -> Result<()> {
     if sets.is_empty() && io::stdout().is_terminal() {
         note("no sets yet; `dotset add SET MEMBER` starts one");
     }
-    let rows = sets
-        .into_iter()
-        .map(|set| [set.set, set.members.to_string()]);
+    let rows = sets.into_iter().map(|set| {
+        let kind = set.kind.map_or("", Kind::name);
+        [set.set, set.members.to_string(), kind.into()]
+    });
     print_lines(table(&Vec::from_iter(rows)))
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::output::note;
+use anyhow::{Result, ensure};
+
 use crate::{
     crdt::{InvalidSetId, SetId},
     socket::parse_set,
@@ -33,14 +34,15 @@ impl SetName {
         self.id().as_map().is_some()
     }
 
-    pub fn warn_if_padded(&self) {
+    /// For the commands that would start such a set. The others must reach one that an app made.
+    pub fn check_not_padded(&self) -> Result<()> {
         let name = self.set.split(':').next().unwrap_or_default();
-        if name.trim() != name {
-            note(format_args!(
-                "warning: the name {name:?} has white space at an end, so it is another set than {:?}",
-                name.trim()
-            ));
-        }
+        ensure!(
+            name.trim() == name,
+            "nothing was written: the name {name:?} has white space at an end, so it is another set than {:?}",
+            name.trim()
+        );
+        Ok(())
     }
 
     /// The same set, spelled so that it cannot be refused whatever other sets appear.

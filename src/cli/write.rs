@@ -1,4 +1,4 @@
-//! The commands that change sets. Each reads all its input before it looks for the peer.
+//! The commands that change sets. Each reads all its input before it writes.
 
 use std::{
     ffi::OsString,
@@ -9,23 +9,33 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::{
     directory::Directory,
     input,
+    kind::{Lookup, Matches, SetKind},
     list_args::ListArgs,
     output::{count, note},
     progress::Progress,
     set_name::SetName,
-    values,
+    values, why,
 };
 use crate::{
-    crdt::Member,
+    addresses::AddressRange,
+    crdt::{Kind, Member},
+    lists::{self, Line, ListOptions},
     socket::{
-        JsonMember, Upload,
-        request::{self, Item},
+        Client, ClientError, JsonMember, Upload,
+        request::{self, Call, Item},
     },
 };
+
+/// By default `replace` may remove this share of a set, or else this many members.
+const MAX_REMOVE_PERCENT: f64 = 50.0;
+const ALWAYS_REMOVABLE: usize = 10;
+/// `remove` names this many of the ranges that still cover what it removed.
+const MAX_NAMED_RANGES: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -76,12 +86,8 @@ pub struct Replace {
     /// The members to end up with, one a line, or a map's keys, tabs and values; - is standard input
     #[arg(long, value_name = "FILE")]
     from: PathBuf,
-    /// Go ahead even if the file has no members, and so empty the set
-    #[arg(long)]
-    allow_empty: bool,
-    /// Refuse to remove more than this many members, or this share [default: 50% with --as or --format]
-    #[arg(long, value_name = "N|N%")]
-    max_remove: Option<RemoveLimit>,
+    #[command(flatten)]
+    guard: RemovalGuard,
     /// Say what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -89,6 +95,18 @@ pub struct Replace {
     note: NoteArg,
     #[command(flatten)]
     list: ListArgs,
+}
+
+/// Keeps a list that was cut off from emptying a set. A subscription keeps it on disk.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[serde(default)]
+pub struct RemovalGuard {
+    /// Go ahead even if the list has lost most of its members, or all
+    #[arg(long)]
+    allow_empty: bool,
+    /// Refuse to remove more than this many members, or this share [default: 50%, or 10 if that is more]
+    #[arg(long, value_name = "N|N%")]
+    max_remove: Option<RemoveLimit>,
 }
 
 #[derive(clap::Args)]
@@ -118,7 +136,7 @@ pub struct Import {
 #[derive(clap::Args)]
 struct MemberArgs {
     /// The members; put -- before one that starts with a dash
-    #[arg(value_name = "MEMBER", required_unless_present = "from", conflicts_with_all = ["from", "markers", "format"])]
+    #[arg(value_name = "MEMBER", required_unless_present = "from", conflicts_with_all = ["from", "markers", "format", "fields", "delimiter"])]
     members: Vec<OsString>,
     /// Read the members from a file, one a line; - is standard input
     #[arg(long, value_name = "FILE")]
@@ -127,7 +145,8 @@ struct MemberArgs {
     list: ListArgs,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum RemoveLimit {
     Count(usize),
     Percent(f64),
@@ -149,6 +168,87 @@ impl FromStr for RemoveLimit {
     }
 }
 
+impl RemovalGuard {
+    /// Refuses a list of no `members`, and otherwise gives `request` its limits.
+    pub fn apply(&self, members: usize, request: &mut request::Replace) -> Result<()> {
+        ensure!(
+            members > 0 || self.allow_empty,
+            "nothing was written: the input has no members, as after a failed download; to empty {}, use --allow-empty or `dotset clear`",
+            request.set
+        );
+        match self.max_remove {
+            Some(RemoveLimit::Count(count)) => request.max_remove = Some(count),
+            Some(RemoveLimit::Percent(share)) => request.max_remove_percent = Some(share),
+            None if self.allow_empty => {}
+            None => {
+                request.max_remove_percent = Some(MAX_REMOVE_PERCENT);
+                request.always_allow = Some(ALWAYS_REMOVABLE);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The set that a command writes to, with its kind.
+struct Target<'a> {
+    dir: &'a Directory,
+    set: &'a SetName,
+    list: &'a ListArgs,
+    kind: SetKind,
+    client: Option<Client>,
+}
+
+impl<'a> Target<'a> {
+    fn open(dir: &'a Directory, set: &'a SetName, list: &'a ListArgs) -> Result<Self> {
+        let mut client = dir.open()?;
+        let kind = SetKind::settle(&mut client, set, list.kind).context("nothing was written")?;
+        Ok(Self {
+            dir,
+            set,
+            list,
+            kind,
+            client: Some(client),
+        })
+    }
+
+    fn lookup(&mut self) -> Result<Lookup<'_>> {
+        let client = self.client.take().map_or_else(|| self.dir.open(), Ok)?;
+        Ok(Lookup {
+            client: self.client.insert(client),
+            set: self.set,
+            kind: self.kind.kind,
+        })
+    }
+
+    /// How to read `file`. The program that feeds a pipe may need the directory, so this lets go of it.
+    fn prepare_to_read(&mut self, file: &Path) -> ListOptions {
+        self.client.take_if(|_| !input::is_ready(file));
+        ListOptions {
+            kind: self.kind.kind,
+            ..self.list.options()
+        }
+    }
+
+    fn read(&mut self, file: &Path) -> Result<Upload<JsonMember>> {
+        let (options, mut upload) = (self.prepare_to_read(file), Upload::new());
+        input::members(file, &options, |member| upload.push(&JsonMember(member)))?;
+        Ok(upload)
+    }
+
+    fn write<R: Call>(&mut self, request: R, items: Upload<impl Item>) -> Result<R::Answer> {
+        let (client, progress) = (self.lookup()?.client, Progress::new("writing"));
+        Ok(client.write(request, items, |done, total| {
+            progress.set(done as u64, total as u64)
+        })?)
+    }
+
+    /// Declares the kind, now that the write has been made, and lets go of the directory.
+    fn finish(mut self) -> Result<()> {
+        let (kind, set) = (self.kind, self.set);
+        kind.declare(self.lookup()?.client, set)
+    }
+}
+
 fn describe_changes(added: usize, removed: usize, dry_run: bool) -> String {
     let (added, removed) = (count(added, "member"), count(removed, "member"));
     match dry_run {
@@ -167,26 +267,54 @@ pub fn add(dir: &Directory, args: Add) -> Result<()> {
         members.members.iter().all(|member| !member.is_empty()),
         "nothing was written: a member is empty, as an unset variable would be; if that is meant, give the line $'' to --from"
     );
-    let upload = members.read()?;
-    set.warn_if_padded();
+    set.check_not_padded()?;
+    let mut target = Target::open(dir, &set, &members.list)?;
+    let kind = target.kind.kind;
+    members.check_not_a_file(kind)?;
+    let given = members.spelled(|member| Ok(lists::spell(kind.unwrap_or(Kind::Text), &member)?))?;
+    let upload = match &members.from {
+        Some(file) => target.read(file)?,
+        None => input::upload(&given)?,
+    };
     let request = request::Add {
         set: set.to_string(),
         ttl_ms: args.entry.ttl.0,
         note: args.entry.note.note,
         ..Default::default()
     };
-    members.report("added", dir.write(request, upload)?.count);
+    let added = target.write(request, upload)?.count;
+    target.finish()?;
+    members.report("added", added);
+    let addresses = Vec::from_iter(
+        given
+            .iter()
+            .filter_map(|member| AddressRange::parse(member)),
+    );
+    if !addresses.is_empty() {
+        why::note_spared(dir, &set.to_string(), &addresses);
+    }
     Ok(())
 }
 
 pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<()> {
+    let mut target = Target::open(dir, &set, &members.list)?;
+    let mut removed = members.read_to_remove(&mut target)?;
+    let listed = removed.len();
+    let Matches {
+        other_spellings,
+        wider_ranges,
+    } = target.lookup()?.matches(&removed)?;
+    removed.extend(other_spellings);
     let request = request::Remove {
         set: set.to_string(),
         mine,
         ..Default::default()
     };
-    let reply = dir.write(request, members.read()?)?;
-    let (listed, absent) = (reply.count, reply.absent);
+    let reply = target.write(request, input::upload(&removed)?)?;
+    let has_kind = target.kind.kind.is_some();
+    target.finish()?;
+
+    let absent = listed.saturating_sub(reply.count - reply.absent);
     if absent == 0 {
         members.report("removed", listed);
     } else if mine {
@@ -200,10 +328,10 @@ pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<
             "removed {}; {absent} more listed, and not in {set}",
             count(listed - absent, "member")
         ));
-    } else {
-        let hint = match members.list.options().spelling.is_some() {
+    } else if wider_ranges.is_empty() {
+        let hint = match has_kind {
             true => "",
-            false => ", and --as ip or --as domain mends a spelling",
+            false => ", and --as ip or --as domain finds another spelling",
         };
         note(format_args!(
             "note: nothing listed was in {set}; `dotset sets` names the sets{hint}"
@@ -215,45 +343,64 @@ pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<
             count(remaining, "listed member")
         ));
     }
+    report_still_covered(&set, &removed, &wider_ranges);
     Ok(())
 }
 
-pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
-    match args.set.is_map() {
-        true => replace_with(dir, args.list.read_pairs(&args.from)?, args),
-        false => replace_with(dir, args.list.read(&args.from)?, args),
+fn report_still_covered(set: &SetName, removed: &[Member], ranges: &[Member]) {
+    for range in ranges.iter().take(MAX_NAMED_RANGES) {
+        let outer = AddressRange::parse(range);
+        let mut addresses = removed
+            .iter()
+            .filter_map(|member| AddressRange::parse(member));
+        if let Some(inner) =
+            addresses.find(|&inner| outer.is_some_and(|outer| outer.contains(inner)))
+        {
+            note(format_args!(
+                "note: {inner} is still covered by {} in {set}; remove that range, or add the address to a set that --except names",
+                Line(range)
+            ));
+        }
+    }
+    if let more @ 1.. = ranges.len().saturating_sub(MAX_NAMED_RANGES) {
+        note(format_args!(
+            "note: {set} has {} over what was listed",
+            count(more, "more range")
+        ));
     }
 }
 
-fn replace_with(dir: &Directory, members: Upload<impl Item>, args: Replace) -> Result<()> {
-    let set = args.set;
+pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
+    args.set.check_not_padded()?;
+    let mut target = Target::open(dir, &args.set, &args.list)?;
+    if !args.set.is_map() {
+        return replace_with(target.read(&args.from)?, target, &args);
+    }
+    let options = target.prepare_to_read(&args.from);
     ensure!(
-        members.count() > 0 || args.allow_empty,
-        "nothing was written: the input has no members, as after a failed download; to empty {set}, use --allow-empty or `dotset clear`"
+        !options.is_described() && options.fields.is_empty() && options.delimiter.is_none(),
+        "--as, --format, --field and --delimiter are for sets: a map's file has a key, a tab and a value on each line"
     );
-    let is_guarded = args.list.options().is_parsed() && members.count() > 0;
-    let limit = args
-        .max_remove
-        .or(is_guarded.then_some(RemoveLimit::Percent(50.0)));
+    replace_with(
+        input::pairs(&args.from, &options.comment_markers)?,
+        target,
+        &args,
+    )
+}
+
+fn replace_with(members: Upload<impl Item>, mut target: Target<'_>, args: &Replace) -> Result<()> {
     let mut request = request::Replace {
-        set: set.to_string(),
-        note: args.note.note,
+        set: args.set.to_string(),
+        note: args.note.note.clone(),
         dry_run: args.dry_run,
         ..Default::default()
     };
-    match limit {
-        Some(RemoveLimit::Count(count)) => request.max_remove = Some(count),
-        Some(RemoveLimit::Percent(share)) => request.max_remove_percent = Some(share),
-        None => {}
+    args.guard.apply(members.count(), &mut request)?;
+    let reply = target.write(request, members)?;
+    if !args.dry_run {
+        target.finish()?;
     }
-    set.warn_if_padded();
-    let reply = dir.write(request, members)?;
     note(describe_changes(reply.added, reply.removed, args.dry_run));
-    if limit.is_none() && !args.allow_empty && reply.removed > reply.kept {
-        note(format_args!(
-            "warning: that is most of {set}; --max-remove 50% would refuse it, as after a download that was cut off"
-        ));
-    }
     Ok(())
 }
 
@@ -308,15 +455,62 @@ pub fn import(dir: &Directory, Import { file, dry_run }: Import) -> Result<()> {
 }
 
 impl MemberArgs {
-    fn read(&self) -> Result<Upload<JsonMember>> {
-        match &self.from {
-            Some(file) => self.list.read(file),
-            None => self.list.check(
-                self.members
-                    .iter()
-                    .map(|member| Member::new(member.as_bytes())),
-            ),
+    /// The arguments, as `spell` gives them.
+    fn spelled(&self, mut spell: impl FnMut(Member) -> Result<Member>) -> Result<Vec<Member>> {
+        let (mut members, mut first_flaw) = (Vec::new(), None);
+        for given in &self.members {
+            match spell(Member::new(given.as_bytes())) {
+                Ok(member) => members.push(member),
+                Err(error) if error.is::<ClientError>() => return Err(error),
+                Err(flaw) => _ = first_flaw.get_or_insert(flaw),
+            }
         }
+        match first_flaw {
+            Some(flaw) if !self.list.skip_invalid || members.is_empty() => {
+                return Err(flaw.context("nothing was written"));
+            }
+            Some(flaw) => note(format_args!(
+                "note: skipped {} as invalid, first: {flaw}",
+                count(self.members.len() - members.len(), "argument")
+            )),
+            None => {}
+        }
+        Ok(members)
+    }
+
+    fn read_to_remove(&self, target: &mut Target<'_>) -> Result<Vec<Member>> {
+        if let Some(file) = &self.from {
+            let mut members = Vec::new();
+            input::members(file, &target.prepare_to_read(file), |member| {
+                members.try_reserve(1).map(|()| members.push(member))
+            })?;
+            return Ok(members);
+        }
+        let mut lookup = target.lookup()?;
+        if let Err(mistake) = self.check_not_a_file(lookup.kind)
+            && !lookup.has_exactly(&Member::new(self.members[0].as_bytes()))?
+        {
+            return Err(mistake);
+        }
+        self.spelled(|member| lookup.spell(member))
+    }
+
+    /// Refuses a lone member that names a file, since `--from` was far more likely meant.
+    fn check_not_a_file(&self, kind: Option<Kind>) -> Result<()> {
+        let [member] = &self.members[..] else {
+            return Ok(());
+        };
+        let is_meant = kind == Some(Kind::Text) || AddressRange::parse(member.as_bytes()).is_some();
+        let otherwise = match kind {
+            None => "use --as text",
+            Some(_) => "pipe it to --from -",
+        };
+        ensure!(
+            is_meant || member != "-" && !Path::new(member).is_file(),
+            "nothing was written: {0} names a file; to read members from there, use --from {0}, and if the name itself is the member, {otherwise}",
+            member.display()
+        );
+        Ok(())
     }
 
     fn report(&self, done: &str, number: usize) {
@@ -324,14 +518,6 @@ impl MemberArgs {
             note(format_args!(
                 "{done} the {} listed",
                 count(number, "member")
-            ));
-        }
-        if let [member] = &self.members[..]
-            && (member == "-" || Path::new(member).is_file())
-        {
-            note(format_args!(
-                "note: {done} the member {0}; to read members from there, use --from {0}",
-                member.display()
             ));
         }
     }

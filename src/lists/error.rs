@@ -12,6 +12,9 @@ pub enum ReadError<F = Flaw> {
     /// The number of the line counts from 1.
     #[error("line {0}: {1:#}")]
     Line(u64, F),
+    /// The values in JSON count from 1.
+    #[error("value {0}: {1}")]
+    Value(u64, Flaw),
     #[error("as JSON: {0}")]
     Json(serde_json::Error),
     /// No one line is to blame.
@@ -34,14 +37,14 @@ pub enum Flaw {
     BareCarriageReturn,
     #[error("it is too long: a member has at most {} bytes", Member::MAX_LEN)]
     LineTooLong,
-    #[error(r"it is not UTF-8: save the file as UTF-8, or quote raw bytes as in $'\xff'")]
+    #[error(
+        r"it is not UTF-8, or holds U+FFFD, the mark of damaged text: save the file as UTF-8, or quote raw bytes as in $'\xff'"
+    )]
     NotUtf8,
     #[error(
         r"it holds the control character {0:?}; if that is meant, quote the member as in $'a\x1bb'"
     )]
     ControlCharacter(char),
-    #[error("it holds U+FFFD, the mark of damaged text: mend the line")]
-    DamagedText,
     #[error(
         "this is a web page or a server's error, as after a failed download; if the line is meant, quote it as in $'<html>'"
     )]
@@ -60,21 +63,34 @@ pub enum Flaw {
     NotAnAddress(String),
     #[error("{0} is not a domain name")]
     NotADomain(String),
-    #[error("{0} is not an address and then names, as in a hosts file")]
-    NotHosts(String),
-    #[error("{0} is not like address=/DOMAIN/")]
-    NotDnsmasq(String),
-    #[error("{0} blocks no domain")]
-    BlocksNoDomain(String),
+    #[error(
+        "{0} is a comment; use --as ip or --as domain for a blocklist, --comment MARKER to drop comments, or --as text to take each line as it is"
+    )]
+    UnexpectedComment(String),
+    #[error(
+        "{0} has the syntax of a list; use --as ip or --as domain to read that, or --as text to take each line as it is"
+    )]
+    UnexpectedSyntax(String),
+    #[error(
+        "{0} seems to be a header; give --field its name, or use --as ip or --as domain; --as text takes it as a member"
+    )]
+    UnexpectedHeader(String),
+    #[error(
+        "it is not plainly a list of addresses or of names; pass --as ip, --as domain or --as text"
+    )]
+    NoPlainKind,
+    #[error("{0}")]
+    Flags(&'static str),
 
     #[error("it has no field {0}")]
     NoField(String),
-    #[error("item {0} has no field {1}")]
-    ItemLacksField(u64, String),
     #[error("no header has a field {0}")]
     NoHeader(String),
-    #[error("field {0} is not text: choose one with --field, or pick the list out with jq")]
-    FieldNotText(String),
+    /// `members` counts those of all the `choices`.
+    #[error("several fields could hold the members; choose one or more of {choices}")]
+    SeveralFields { choices: String, members: usize },
+    #[error("it has too many fields to search; name one with --field")]
+    TooManyFields,
     #[error("the row is too long, or a quote is not closed")]
     RowTooLong,
     #[error("it ends inside a quoted field")]
@@ -90,11 +106,13 @@ pub enum Flaw {
     NoKey,
     #[error("it has no value, as a title would; if an empty one is meant, write $''")]
     NoValue,
+    #[error("it is a comment; drop those with --comment, or quote such a key as in $'# a'")]
+    CommentAsKey,
 
     /// `unit` is what the list is counted in, such as "line".
     #[error("{flaw}; --skip-invalid leaves such {unit}s out")]
     Skippable { flaw: Box<Flaw>, unit: &'static str },
-    #[error("no {unit} holds a member; check --format, --field and --as")]
+    #[error("no {unit} holds a member; check --as, --field and --format")]
     NoMembers { unit: &'static str },
 }
 

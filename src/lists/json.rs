@@ -1,186 +1,284 @@
-//! An array, or JSON Lines, of strings or of objects. It is read an item at a time.
+//! JSON or JSON Lines, read a value at a time.
+//!
+//! A value's field is the path of keys that leads to it, such as `prefixes.cidr`. Arrays are no
+//! part of a path.
 
 use std::{
     cell::Cell,
+    collections::BTreeMap,
     fmt,
-    io::{self, BufRead, Read},
+    io::{self, Read},
 };
 
 use serde::{
-    Deserialize, Deserializer,
-    de::{self, MapAccess, SeqAccess, Visitor},
+    Deserializer,
+    de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::Value;
 
 use super::{
-    collector::Collector,
-    error::{Flaw, ReadError, excerpt},
+    collector::{Collector, Unit},
+    error::{Flaw, ReadError},
+    fields::{self, Values},
     options::Field,
+    spelling::is_address,
     text::{MAX_LINE_LEN, check_size},
 };
-use crate::crdt::Member;
+use crate::crdt::Kind;
 
-pub fn read(
-    mut text: impl BufRead,
-    field: Field,
-    found: &mut Collector<'_>,
-) -> Result<(), ReadError> {
-    let start = text.fill_buf().map_err(ReadError::Io)?;
-    let is_array = start.trim_ascii_start().starts_with(b"[");
-    let meter = Meter::default();
-    let mut json = serde_json::Deserializer::from_reader(Metered(text, &meter));
-    let mut items = Items {
-        field,
-        found,
-        meter: &meter,
-        count: 0,
-        lacking: None,
-    };
-    let outcome = match is_array {
-        true => json.deserialize_seq(&mut items).and_then(|()| json.end()),
-        false => (json.into_iter()).try_for_each(|item| items.take(item?)),
-    };
-    outcome.map_err(ReadError::Json)?;
-    if let Some(number) = items.lacking {
-        items.skip_metadata(number);
+/// The most fields among which one is searched for, and the longest path.
+const MAX_FIELDS: usize = 4096;
+const MAX_PATH_LEN: usize = 4096;
+/// Stands in a path for a key that is an address.
+const ANY_KEY: &str = "*";
+
+/// Hands the members to `found`, and returns the fields that held them.
+pub fn read(text: impl io::BufRead, found: &mut Collector<'_>) -> Result<Vec<Field>, ReadError> {
+    found.unit = Unit::JsonValue;
+    let mut wanted = found.options.fields.clone();
+    if wanted.is_empty() && found.kind == Kind::Text {
+        wanted.push(Field::at(0));
     }
-    Ok(())
+    let meter = Meter::default();
+    let mut walk = Walk {
+        kind: found.kind,
+        wanted: wanted.into_iter().map(Wanted::new).collect(),
+        paths: Vec::new(),
+        candidates: BTreeMap::new(),
+        path: String::new(),
+        values: 0,
+        meter: &meter,
+    };
+    let mut json = serde_json::Deserializer::from_reader(Metered(text, &meter));
+    // `end` fails, and takes nothing but white space, while another document follows.
+    while let Err(more) = json.end() {
+        if more.is_io() {
+            return Err(ReadError::Json(more));
+        }
+        walk.deserialize(&mut json).map_err(ReadError::Json)?;
+    }
+    match (walk.values, walk.wanted.is_empty()) {
+        (0, _) => Ok(found.options.fields.clone()),
+        (_, true) => hand_over_the_one(walk.candidates, found),
+        (_, false) => (walk.wanted.into_iter().map(|wanted| wanted.hand_to(found))).collect(),
+    }
 }
 
-/// The bytes read in all, and at the end of the last item.
+fn hand_over_the_one(
+    candidates: BTreeMap<String, Values>,
+    found: &mut Collector<'_>,
+) -> Result<Vec<Field>, ReadError> {
+    // The last key is enough to name a field, if no other path ends in it.
+    let last_key = |path: &str| path.rsplit('.').next().unwrap_or_default().to_owned();
+    let mut paths_by_key = BTreeMap::<String, usize>::new();
+    candidates
+        .keys()
+        .for_each(|path| *paths_by_key.entry(last_key(path)).or_default() += 1);
+    let name = |path: &String| match paths_by_key[&last_key(path)] {
+        1 => Field::Name(last_key(path)),
+        _ => Field::Name(path.clone()),
+    };
+    let fields = Vec::from_iter(candidates.iter().map(|(path, values)| (name(path), values)));
+    let position = fields::choose(&fields)?;
+    let chosen = position.and_then(|position| candidates.into_iter().nth(position));
+    let (path, values) = chosen.ok_or_else(|| found.no_members())?;
+    values.hand_to(found)?;
+    Ok(Vec::from_iter(
+        (!path.is_empty()).then_some(Field::Name(path)),
+    ))
+}
+
+/// A field that was asked for.
+struct Wanted {
+    field: Field,
+    at_that_path: Option<Values>,
+    /// At the longer paths that end in it. They count only if that very path has nothing.
+    deeper: Option<Values>,
+}
+
+impl Wanted {
+    fn new(field: Field) -> Self {
+        Self {
+            field,
+            at_that_path: None,
+            deeper: None,
+        }
+    }
+
+    fn values_at(&mut self, path: &str) -> Option<&mut Values> {
+        let Field::Name(name) = &self.field else {
+            return None;
+        };
+        match path.strip_suffix(name)? {
+            "" => Some(self.at_that_path.get_or_insert_default()),
+            above if above.ends_with('.') => Some(self.deeper.get_or_insert_default()),
+            _ => None,
+        }
+    }
+
+    fn hand_to(self, found: &mut Collector<'_>) -> Result<Field, ReadError> {
+        let values = match (self.at_that_path, self.deeper) {
+            (Some(values), Some(deeper)) if values.is_empty() => Some(deeper),
+            (values, deeper) => values.or(deeper),
+        };
+        let lacking = || ReadError::Whole(Flaw::NoField(self.field.to_string()));
+        values.ok_or_else(lacking)?.hand_to(found)?;
+        Ok(self.field)
+    }
+}
+
+/// The bytes read in all, and at the end of the last value.
 #[derive(Default)]
 struct Meter {
     total: Cell<u64>,
-    at_last_item: Cell<u64>,
+    at_last_value: Cell<u64>,
 }
 
-/// Holds an item to the limit on a line.
+/// Holds a value to the limit on a line.
 struct Metered<'a, R>(R, &'a Meter);
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (read, total) = (self.0.read(buffer)?, &self.1.total);
         total.set(total.get() + read as u64);
-        match total.get() - self.1.at_last_item.get() <= MAX_LINE_LEN as u64 {
+        match total.get() - self.1.at_last_value.get() <= MAX_LINE_LEN as u64 {
             true => Ok(read),
-            false => Err(io::Error::other(
-                "an item is too long; if the list is inside an object, pick it out with jq",
-            )),
+            false => Err(io::Error::other("a value is too long")),
         }
     }
 }
 
-struct Items<'a, 'b> {
-    field: Field,
-    found: &'a mut Collector<'b>,
+struct Walk<'a> {
+    kind: Kind,
+    wanted: Vec<Wanted>,
+    /// In the order in which they came, for as long as a wanted number stands for none yet.
+    paths: Vec<String>,
+    /// Every field that has text, if none is wanted.
+    candidates: BTreeMap<String, Values>,
+    path: String,
+    values: u64,
     meter: &'a Meter,
-    count: u64,
-    /// The latest item, if it lacked the field. The first and the last may, as metadata does.
-    lacking: Option<u64>,
 }
 
-impl Items<'_, '_> {
-    fn take<E: de::Error>(&mut self, item: Item) -> Result<(), E> {
-        self.count += 1;
-        self.meter.at_last_item.set(self.meter.total.get());
-        self.try_take(item).map_err(E::custom)
+impl Walk<'_> {
+    /// Takes a value that is no array or object. `None` is one that has no text, such as null.
+    fn take<E: de::Error>(&mut self, text: Option<&str>) -> Result<(), E> {
+        self.try_take(text).map_err(E::custom)
     }
 
-    fn try_take(&mut self, item: Item) -> Result<(), Flaw> {
-        check_size(self.count, self.meter.total.get())?;
-        match self.lacking.take() {
-            Some(1) => self.skip_metadata(1),
-            Some(number) => {
-                let lacks = Flaw::ItemLacksField(number, self.field.to_string());
-                self.found.skip_if_allowed(number, lacks)?;
+    fn try_take(&mut self, text: Option<&str>) -> Result<(), Flaw> {
+        self.values += 1;
+        self.meter.at_last_value.set(self.meter.total.get());
+        check_size(self.values, self.meter.total.get())?;
+        self.name_numbered_fields()?;
+        let (kind, number) = (self.kind, self.values);
+        let text = text.filter(|text| kind == Kind::Text || !text.is_empty());
+        for wanted in &mut self.wanted {
+            if let Some((values, text)) = wanted.values_at(&self.path).zip(text) {
+                values.add(kind, number, text)?;
             }
-            None => {}
         }
-        match self.text_of(item).transpose() {
-            Some(text) => {
-                let member = text.map(|text| vec![Member::new(text)]);
-                self.found.take(self.count, member)?;
+        if let Some(text) = text.filter(|_| self.wanted.is_empty()) {
+            let values = match self.candidates.get_mut(&self.path) {
+                Some(values) => values,
+                None => self.candidates.entry(self.path.clone()).or_default(),
+            };
+            values.add(kind, number, text)?;
+        }
+        match self.candidates.len() <= MAX_FIELDS {
+            true => Ok(()),
+            false => Err(Flaw::TooManyFields),
+        }
+    }
+
+    /// Objects need not keep one order, so a number stands for the path that first came in that place.
+    fn name_numbered_fields(&mut self) -> Result<(), Flaw> {
+        let is_numbered = |wanted: &Wanted| matches!(wanted.field, Field::Number(_));
+        if !self.wanted.iter().any(is_numbered) || self.paths.contains(&self.path) {
+            return Ok(());
+        }
+        if self.paths.len() == MAX_FIELDS {
+            return Err(Flaw::TooManyFields);
+        }
+        for wanted in &mut self.wanted {
+            if wanted.field == Field::at(self.paths.len()) {
+                wanted.field = Field::Name(self.path.clone());
             }
-            None => self.lacking = Some(self.count),
         }
+        self.paths.push(self.path.clone());
         Ok(())
     }
+}
 
-    fn text_of(&mut self, item: Item) -> Result<Option<String>, Flaw> {
-        let fields = match item {
-            Item::Text(text) => return Ok(Some(text)),
-            Item::Object(fields) => fields,
-        };
-        // Objects need not keep one order, so a number stands for a field of the first one.
-        if let Field::Number(number) = self.field
-            && let Some((name, _)) = fields.get(number.get() - 1)
-        {
-            if self.found.options.field.is_none() && fields.len() > 1 {
-                self.found.notes.push(format!(
-                    "note: the members are taken from the field {}; --field chooses another",
-                    excerpt(name)
-                ));
-            }
-            self.field = Field::Name(name.clone());
-        }
-        let is_wanted =
-            |name: &String| matches!(&self.field, Field::Name(wanted) if wanted == name);
-        match fields.into_iter().find(|(name, _)| is_wanted(name)) {
-            None => Ok(None),
-            Some((_, Value::String(text))) => Ok(Some(text)),
-            Some((_, Value::Number(number))) => Ok(Some(number.to_string())),
-            Some(_) => Err(Flaw::FieldNotText(self.field.to_string())),
-        }
-    }
+impl<'de> DeserializeSeed<'de> for &mut Walk<'_> {
+    type Value = ();
 
-    fn skip_metadata(&mut self, number: u64) {
-        let why = || format!("it has no field {}", self.field);
-        self.found.headers.add(number, why);
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for &mut Items<'_, '_> {
+impl<'de> Visitor<'de> for &mut Walk<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
+        f.write_str("JSON")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
+        self.take(Some(text))
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<(), E> {
+        self.take(Some(&number.to_string()))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<(), E> {
+        self.take(Some(&number.to_string()))
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<(), E> {
+        self.take(Some(&serde_json::Value::from(number).to_string()))
+    }
+
+    fn visit_bool<E: de::Error>(self, _: bool) -> Result<(), E> {
+        self.take(None)
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.take(None)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
-        while let Some(item) = array.next_element()? {
-            self.take(item)?;
+        let mut is_empty = true;
+        while array.next_element_seed(&mut *self)?.is_some() {
+            is_empty = false;
+        }
+        // The field exists, though it holds nothing today.
+        match is_empty && !self.path.is_empty() {
+            true => self.take(None),
+            false => Ok(()),
+        }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        let above = self.path.len();
+        while let Some(key) = object.next_key::<String>()? {
+            if above > 0 {
+                self.path.push('.');
+            }
+            if self.kind == Kind::Ip && is_address(&key) {
+                self.path.push_str(ANY_KEY);
+                self.take(Some(&key))?;
+                self.path.push_str(".value");
+            } else {
+                self.path.push_str(&key);
+            }
+            if self.path.len() > MAX_PATH_LEN {
+                return Err(de::Error::custom("a key is too long"));
+            }
+            object.next_value_seed(&mut *self)?;
+            self.path.truncate(above);
         }
         Ok(())
-    }
-}
-
-enum Item {
-    Text(String),
-    /// Its fields in the order of the file, which a `Value` would not keep.
-    Object(Vec<(String, Value)>),
-}
-
-impl<'de> Deserialize<'de> for Item {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextOrObject)
-    }
-}
-
-struct TextOrObject;
-
-impl<'de> Visitor<'de> for TextOrObject {
-    type Value = Item;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string or an object")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Item, E> {
-        Ok(Item::Text(text.into()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Item, A::Error> {
-        let fields = std::iter::from_fn(|| object.next_entry().transpose());
-        fields.collect::<Result<_, _>>().map(Item::Object)
     }
 }

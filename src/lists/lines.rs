@@ -1,99 +1,123 @@
-//! The formats in which each line stands by itself.
+//! Lists in which each line stands alone.
 
-use std::net::IpAddr;
+use std::collections::HashSet;
 
 use super::{
-    error::{Flaw, excerpt},
-    quote::{is_padding, unquote},
-    spelling,
+    collector::Collector,
+    error::{Flaw, ReadError},
+    mistakes::ListSigns,
+    plain::{self, without_comment},
+    quote::is_padding,
+    rule::{Rule, Skip},
+    spelling::{flaw_of, is_address, resembles, spelled},
+    syntax::Syntax,
+    text::{check_length, check_printable},
 };
-use crate::crdt::Member;
+use crate::crdt::Kind;
 
-/// The names that a hosts file gives to the machine itself.
-const OWN_NAMES: [&str; 5] = [
-    "localhost",
-    "localhost.localdomain",
-    "local",
-    "broadcasthost",
-    "0.0.0.0",
-];
-
-/// The whole line, which may be quoted.
-pub fn plain(line: &str, comments: &[String]) -> Result<Option<Member>, Flaw> {
-    match (without_comment(line, comments), unquote(line)?) {
-        ("", _) => Ok(None),
-        (plain, None) => Ok(Some(Member::new(plain))),
-        (_, Some((member, rest))) => match without_comment(rest, comments) {
-            "" => Ok(Some(Member::new(member))),
-            _ => Err(Flaw::TextAfterQuote),
-        },
-    }
-}
-
-/// The names in `0.0.0.0 ads.example`.
-pub fn hosts(line: &str) -> Result<Vec<Member>, Flaw> {
-    let mut words = line
-        .split('#')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace();
-    let Some(address) = words.next() else {
-        return Ok(Vec::new());
-    };
-    let without_zone = address.split('%').next().unwrap_or_default();
-    if without_zone.parse::<IpAddr>().is_err() || words.clone().next().is_none() {
-        return Err(Flaw::NotHosts(excerpt(line)));
-    }
-    let is_own = |name: &str| {
-        OWN_NAMES.iter().any(|own| own.eq_ignore_ascii_case(name))
-            || name.starts_with("ip6-") && !name.contains('.')
-    };
-    let names = words.filter(|name| !is_own(name));
-    Ok(names.map(Member::new).collect())
-}
-
-/// The domains in `address=/ads.example/0.0.0.0`, `local=/ads.example/` or `server=/ads.example/`.
-pub fn dnsmasq(line: &str) -> Result<Vec<Member>, Flaw> {
-    let rule = line
-        .split_once("=/")
-        .and_then(|(option, rest)| Some((option, rest.rsplit_once('/')?)));
-    match rule.ok_or_else(|| Flaw::NotDnsmasq(excerpt(line)))? {
-        ("address", (domains, _)) | ("local" | "server", (domains, "")) => {
-            let domains = domains.split('/').filter(|domain| !domain.is_empty());
-            Ok(domains.map(Member::new).collect())
+/// Takes each line as a member.
+pub fn read_plain(
+    lines: impl Iterator<Item = Result<(u64, String), ReadError>>,
+    found: &mut Collector<'_>,
+) -> Result<(), ReadError> {
+    let comments = found.options.comments();
+    let mut signs = (!found.options.is_described()).then(ListSigns::default);
+    for line in lines {
+        let (number, raw) = line?;
+        let line = raw.trim_matches(is_padding);
+        let bare = without_comment(line, &comments);
+        if bare.is_empty() {
+            continue;
         }
-        _ => Err(Flaw::BlocksNoDomain(excerpt(line))),
+        if let Some(signs) = &mut signs {
+            signs
+                .see(number, bare)
+                .map_err(|flaw| ReadError::Line(number, flaw))?;
+        }
+        // In a quoted member, a comment's marker is text.
+        let checked = if line.starts_with("$'") { line } else { bare };
+        match check_printable(checked).and_then(|()| plain::member(line, &comments)) {
+            Ok(Some(member)) => match check_length(&member) {
+                Ok(()) => found.take(member)?,
+                Err(too_long) => found.reject(number, too_long.into())?,
+            },
+            Ok(None) => {}
+            Err(flaw) => found.reject(number, flaw)?,
+        }
     }
+    signs.map_or(Ok(()), ListSigns::finish)
 }
 
-pub enum AdblockLine<'a> {
-    Comment,
-    /// `||ads.example^`
-    Host(&'a str),
-    /// A rule with a path or options, an exception, or one that hides part of a page.
-    OtherRule,
+/// Reads each line by its own syntax.
+pub fn read_rules(
+    lines: impl Iterator<Item = Result<(u64, String), ReadError>>,
+    is_filter_list: bool,
+    found: &mut Collector<'_>,
+) -> Result<(), ReadError> {
+    let (kind, comments) = (found.kind, found.options.comments());
+    let mut syntax = Syntax::new(kind, &comments, is_filter_list);
+    let (mut revocable, mut cancelled) = (Vec::new(), HashSet::new());
+    let no_memory = |error| ReadError::Whole(Flaw::NoMemory(error));
+    for line in lines {
+        let (number, raw) = line?;
+        let line = raw.trim_matches(is_padding);
+        match syntax.read(line) {
+            Some(Rule::Comment) => {}
+            Some(Rule::Host(member)) => found.take(member)?,
+            Some(Rule::Blocks(hosts)) => {
+                (hosts.into_iter()).try_for_each(|host| take_host(found, number, line, host))?;
+            }
+            Some(Rule::Revocable(rule)) => {
+                revocable.try_reserve(1).map_err(no_memory)?;
+                revocable.push((number, rule));
+            }
+            Some(Rule::Cancels(rule, why)) => {
+                cancelled.try_reserve(1).map_err(no_memory)?;
+                cancelled.insert(rule);
+                found.skip(why, number, line);
+            }
+            Some(Rule::Nothing(why)) => found.skip(why, number, line),
+            None => {
+                let bare = without_comment(line, &comments);
+                let is_heading = found.members == 0
+                    && revocable.is_empty()
+                    && !bare
+                        .split_whitespace()
+                        .take(3)
+                        .any(|word| resembles(kind, word))
+                    && found.skip_as_heading(number, line);
+                if !is_heading {
+                    found.reject(number, flaw_of(kind, bare.as_bytes()))?;
+                }
+            }
+        }
+    }
+    for (number, rule) in revocable {
+        match cancelled.contains(&rule) {
+            true => found.skip(Skip::Cancelled, number, &rule.member),
+            false => found.take(rule.member)?,
+        }
+    }
+    Ok(())
 }
 
-pub fn adblock(line: &str) -> AdblockLine<'_> {
-    if line.starts_with(['!', '[']) || line == "#" || line.starts_with("# ") {
-        return AdblockLine::Comment;
+fn take_host(
+    found: &mut Collector<'_>,
+    number: u64,
+    line: &str,
+    host: &str,
+) -> Result<(), ReadError> {
+    let kind = found.kind;
+    let name = host.trim_matches(['*', '.']);
+    match spelled(kind, host.as_bytes()) {
+        Some(member) => return found.take(member),
+        // Only the rules about names are still unchecked.
+        None if kind == Kind::Ip || is_address(host) => found.skip(Skip::OtherKind, number, line),
+        // A top-level domain, or a pattern.
+        None if !name.contains('.') || name.contains('*') => {
+            found.skip(Skip::Partial, number, line)
+        }
+        None => found.reject(number, flaw_of(kind, host.as_bytes()))?,
     }
-    match line
-        .strip_prefix("||")
-        .and_then(|rule| rule.split_once('^'))
-    {
-        Some((host, "" | "|" | "$important")) if spelling::is_host(host) => AdblockLine::Host(host),
-        _ => AdblockLine::OtherRule,
-    }
-}
-
-/// A comment starts the line, or follows white space.
-pub fn without_comment<'a>(line: &'a str, markers: &[String]) -> &'a str {
-    let starts = markers.iter().filter_map(|marker| {
-        let mut places = line.match_indices(marker).map(|(at, _)| at);
-        places.find(|&at| at == 0 || line[..at].ends_with(is_padding))
-    });
-    starts
-        .min()
-        .map_or(line, |at| line[..at].trim_end_matches(is_padding))
+    Ok(())
 }

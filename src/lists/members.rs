@@ -1,163 +1,192 @@
 //! From a list, as people publish it, to members.
 
-use std::io::Read;
+use std::{io::Read, iter};
 
 use super::{
     collector::{Collector, Keep},
-    error::{Flaw, ReadError, excerpt},
+    error::{Flaw, ReadError},
     json,
-    lines::{self, AdblockLine, without_comment},
-    mistakes::{Shapes, check_not_an_error_page},
-    options::{Field, ListFormat, ListOptions},
+    layout::{self, Layout},
+    lines,
+    mistakes::{check_not_an_error_page, check_not_json_on_one_line},
+    options::{Field, ListOptions},
     quote::is_padding,
-    spelling,
-    table::{Column, Csv},
-    text::{check_printable, decode, for_each_line},
+    table,
+    text::{Lines, decode},
 };
-use crate::crdt::Member;
+use crate::crdt::Kind;
 
-/// With `--as`, this many rows of a table may come before its first member, as a title and a header.
-const HEADER_ROWS: u64 = 5;
-
-/// Checks and spells `members` that were given one by one, and hands each to `keep`.
-pub fn check_members(
-    members: impl Iterator<Item = Member>,
-    options: &ListOptions,
-    notes: &mut Vec<String>,
-    keep: Keep<'_>,
-) -> Result<(), Flaw> {
-    let mut found = Collector::new(options, "argument", notes, keep);
-    for (number, member) in (1..).zip(members) {
-        found.take(number, Ok(vec![member]))?;
-    }
-    found.finish()
-}
+/// The layout is told from this much of a list's start.
+const START_BYTES: usize = 256 << 10;
+const START_LINES: usize = 2000;
 
 /// Hands each member of `list` to `keep`. The `notes` are for the user, even after an error.
+///
+/// Returns `options` with the field that was found, so that a later version of the list is read
+/// from that same field.
 pub fn read_members(
     list: impl Read,
     options: &ListOptions,
     notes: &mut Vec<String>,
     keep: Keep<'_>,
-) -> Result<(), ReadError> {
-    let format = options.format.unwrap_or(ListFormat::Plain);
-    let field = options.field.clone().unwrap_or(Field::FIRST);
-    if format == ListFormat::Json {
-        let mut found = Collector::new(options, "item", notes, keep);
-        json::read(decode(list), field, &mut found)?;
-        return found.finish().map_err(ReadError::Whole);
+) -> Result<ListOptions, ReadError> {
+    let mut found = Collector::new(options, keep);
+    let fields = collect(list, &mut found)?;
+    found.finish(notes)?;
+    Ok(ListOptions {
+        fields,
+        ..options.clone()
+    })
+}
+
+/// The kind that `options` give, or else the one that `list` plainly has.
+pub fn find_kind(list: &[u8], options: &ListOptions) -> Result<Kind, ReadError> {
+    if let Some(kind) = options.kind {
+        return Ok(kind);
     }
-    let markers = &options.comment_markers;
-    let mut reader = LineReader {
-        format,
-        comments: match options.is_parsed() && markers.is_empty() {
-            true => vec!["#".into(), ";".into()],
-            false => markers.clone(),
+    match (
+        count_as(Kind::Ip, list, options),
+        count_as(Kind::Domain, list, options),
+    ) {
+        (Err(error), Err(_) | Ok(0)) | (Ok(0), Err(error)) => Err(error),
+        (addresses, names) => match (addresses.unwrap_or(0), names.unwrap_or(0)) {
+            (addresses, names) if addresses > names * 4 => Ok(Kind::Ip),
+            (addresses, names) if names > addresses * 4 => Ok(Kind::Domain),
+            _ => Err(ReadError::Whole(Flaw::NoPlainKind)),
         },
-        column: Column::new(field),
-        found: Collector::new(options, "line", notes, keep),
+    }
+}
+
+/// How many members of this kind `list` has, or 0 if it has more that is invalid.
+fn count_as(kind: Kind, list: &[u8], options: &ListOptions) -> Result<usize, ReadError> {
+    let options = ListOptions {
+        kind: Some(kind),
+        skip_invalid: true,
+        ..options.clone()
     };
-    let mut csv = Csv::new(options.delimiter.unwrap_or(b','));
-    let (mut shapes, mut is_first) = (Shapes::default(), true);
-    for_each_line(list, |number, raw| {
-        let line = raw.trim_matches(is_padding);
-        if std::mem::take(&mut is_first) {
-            check_not_an_error_page(line)?;
-        }
-        if !options.is_parsed() {
-            shapes.see(without_comment(line, markers));
-        }
-        match format {
-            ListFormat::Csv => reader.take_csv(number, raw, &mut csv),
-            _ => reader.take_line(number, line),
-        }
-    })?;
-    if csv.is_inside_quotes() {
-        return Err(ReadError::Whole(Flaw::EndsInsideField));
+    let keep = &mut |_| Ok(());
+    let mut found = Collector::new(&options, keep);
+    match collect(list, &mut found) {
+        Ok(_) if found.members as u64 > found.invalid.count => Ok(found.members),
+        Ok(_) | Err(ReadError::Whole(Flaw::NoMembers { .. })) => Ok(0),
+        Err(ReadError::Whole(Flaw::SeveralFields { members, .. })) => Ok(members),
+        Err(error) => Err(error),
     }
-    reader.column.check_found().map_err(ReadError::Whole)?;
-    shapes.warn(reader.found.notes);
-    reader.found.finish().map_err(ReadError::Whole)
 }
 
-struct LineReader<'a> {
-    format: ListFormat,
-    comments: Vec<String>,
-    column: Column,
-    found: Collector<'a>,
+/// Returns the fields that held the members.
+fn collect(list: impl Read, found: &mut Collector<'_>) -> Result<Vec<Field>, ReadError> {
+    let options = found.options;
+    options.check().map_err(ReadError::Whole)?;
+    let (mut text, mut opening) = (decode(list), Vec::new());
+    (text.by_ref().take(4096).read_to_end(&mut opening)).map_err(ReadError::Io)?;
+    let text = opening.as_slice().chain(text);
+    if layout::is_json(options, &opening) {
+        return json::read(text, found);
+    }
+    if !options.is_described() {
+        check_not_json_on_one_line(&opening)?;
+    }
+
+    let mut lines = Lines::new(text);
+    let mut rest = iter::from_fn(|| {
+        let line = lines.next().transpose()?;
+        Some(line.map(|(number, line)| (number, String::from_utf8_lossy(line).into_owned())))
+    })
+    .filter(|line| !matches!(line, Ok((_, line)) if line.chars().all(is_padding)))
+    .fuse();
+    let (mut start, mut bytes) = (Vec::new(), 0);
+    while start.len() < START_LINES
+        && bytes < START_BYTES
+        && let Some(line) = rest.next()
+    {
+        let (number, line): (u64, String) = line?;
+        if start.is_empty() {
+            check_not_an_error_page(line.trim_matches(is_padding))
+                .map_err(|flaw| ReadError::Line(number, flaw))?;
+        }
+        bytes += line.len();
+        start.push((number, line));
+    }
+    let trimmed = Vec::from_iter(start.iter().map(|(_, line)| line.trim_matches(is_padding)));
+    let layout = Layout::find(options, &trimmed);
+    let lines = start.into_iter().map(Ok).chain(rest);
+    match layout {
+        Layout::Plain => lines::read_plain(lines, found)?,
+        Layout::Rules { is_filter_list } => lines::read_rules(lines, is_filter_list, found)?,
+        Layout::Table(separator) => return table::read(lines, separator, found),
+    }
+    Ok(Vec::new())
 }
 
-impl LineReader<'_> {
-    fn take_line(&mut self, number: u64, line: &str) -> Result<(), Flaw> {
-        if let Err(error) = check_printable(line) {
-            return self.found.skip_if_allowed(number, error);
-        }
-        let bare = without_comment(line, &self.comments);
-        let members = match self.format {
-            ListFormat::Adblock => match lines::adblock(line) {
-                AdblockLine::Host(host) => Ok(vec![Member::new(host)]),
-                AdblockLine::Comment => return Ok(()),
-                AdblockLine::OtherRule => {
-                    self.found.other_rules.add(number, || excerpt(line));
-                    return Ok(());
-                }
-            },
-            ListFormat::Columns => {
-                let row = if self.column.lacks_header() {
-                    line
-                } else {
-                    bare
-                };
-                return self.take_row(number, &row.split_whitespace().collect::<Vec<_>>());
-            }
-            _ if bare.is_empty() => return Ok(()),
-            ListFormat::Hosts => lines::hosts(bare),
-            ListFormat::Dnsmasq => lines::dnsmasq(bare),
-            _ => lines::plain(line, &self.comments).map(Vec::from_iter),
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(list: &str, options: &ListOptions) -> (ListOptions, Vec<String>) {
+        let mut members = Vec::new();
+        let keep = &mut |member: crate::crdt::Member| {
+            members.extend(member.as_str().map(String::from));
+            Ok(())
         };
-        self.found.take(number, members)
+        let settled = read_members(list.as_bytes(), options, &mut Vec::new(), keep).unwrap();
+        (settled, members)
     }
 
-    fn take_csv(&mut self, number: u64, line: &str, csv: &mut Csv) -> Result<(), Flaw> {
-        // A row whose first field is empty may start with a semicolon.
-        let is_comment = |marker: &String| marker != ";" && line.starts_with(marker);
-        if !csv.is_inside_quotes()
-            && !self.column.lacks_header()
-            && self.comments.iter().any(is_comment)
-        {
-            return Ok(());
-        }
-        match csv.push(line)? {
-            Some(row) => self.take_row(number, &row),
-            None => Ok(()),
+    #[test]
+    fn a_kind_is_found_only_where_it_is_plain() {
+        for (list, kind) in [
+            ("# title\n192.0.2.1\n", Some(Kind::Ip)),
+            ("0.0.0.0 ads.example\n", Some(Kind::Domain)),
+            (
+                r#"{"v4":["192.0.2.1"],"v6":["2001:db8::1"]}"#,
+                Some(Kind::Ip),
+            ),
+            ("192.0.2.1,ads.example\n", None),
+            ("192.0.2.1\nads.example\n", None),
+            ("ads.example\nAda\nGrace\n", None),
+            ("", None),
+        ] {
+            match find_kind(list.as_bytes(), &ListOptions::default()) {
+                Ok(found) => assert_eq!(Some(found), kind, "{list}"),
+                Err(error) => assert!(
+                    kind.is_none() && error.to_string().contains("--as"),
+                    "{list}"
+                ),
+            }
         }
     }
 
-    fn take_row(&mut self, number: u64, row: &[&str]) -> Result<(), Flaw> {
-        let Some(cell) = self.column.pick(row).transpose() else {
-            return Ok(());
+    #[test]
+    fn the_settled_field_reads_a_later_list_that_has_gained_a_rival() {
+        let options = ListOptions {
+            kind: Some(Kind::Ip),
+            ..ListOptions::default()
         };
-        let cell = cell.and_then(|cell| check_printable(cell).map(|()| cell));
-        let found = &mut self.found;
-        let may_be_header =
-            !found.has_members && !matches!(found.options.field, Some(Field::Name(_)));
-        match (found.options.spelling, &cell) {
-            (Some(spelling), _)
-                if may_be_header
-                    && found.headers.count < HEADER_ROWS
-                    && !cell
-                        .as_ref()
-                        .is_ok_and(|cell| spelling.spell(cell.as_bytes()).is_ok()) =>
-            {
-                found.headers.add(number, || excerpt(row.join(" ")));
-                return Ok(());
-            }
-            (None, Ok(cell)) if may_be_header && !spelling::is_host(cell) => found.notes.push(format!(
-                "note: {} in the first row is taken as a member; to leave a header out, give --field its name, or use --as",
-                excerpt(cell)
-            )),
-            _ => {}
+        for (first, field, later) in [
+            (
+                "n,ip\n1,192.0.2.1\n",
+                json!("ip"),
+                "ip,by\n192.0.2.2,192.0.2.9\n",
+            ),
+            ("a 192.0.2.1\n", json!(2), "192.0.2.9 192.0.2.2\n"),
+            (
+                r#"{"all":[{"ip":"192.0.2.1"}]}"#,
+                json!("all.ip"),
+                r#"{"ip":"192.0.2.9","all":[{"ip":"192.0.2.2"}]}"#,
+            ),
+        ] {
+            let saved = json!(read(first, &options).0);
+            assert_eq!(
+                (&saved["kind"], &saved["fields"]),
+                (&json!("ip"), &json!([field]))
+            );
+            assert_eq!(
+                read(later, &serde_json::from_value(saved).unwrap()).1,
+                ["192.0.2.2"]
+            );
         }
-        found.take(number, cell.map(|cell| vec![Member::new(cell)]))
     }
 }

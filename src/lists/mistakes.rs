@@ -1,13 +1,17 @@
 //! Noticing that a file is not the plain list that it was given as.
 
 use super::{
-    error::Flaw,
-    spelling::{domain, is_host, range},
+    adblock,
+    error::{Flaw, ReadError, excerpt},
+    rows::Separator,
+    rule::{Rule, Skip},
+    spelling::{is_address, is_host, is_plainly_a_name},
+    syntax::Syntax,
 };
-use crate::words::count;
+use crate::crdt::Kind;
 
-/// Enough lines to tell a file's shape.
-const SAMPLE: u64 = 200;
+/// Enough lines to tell what most of a file is.
+const SAMPLE: u64 = 1000;
 
 /// Refuses the first line of what a web server sends in place of a list.
 pub fn check_not_an_error_page(first_line: &str) -> Result<(), Flaw> {
@@ -36,86 +40,111 @@ pub fn check_not_an_error_page(first_line: &str) -> Result<(), Flaw> {
     }
 }
 
-/// What the lines of a list without a format look like.
+/// Refuses a list in JSON whose one line may be too long to be read as a line at all.
+pub fn check_not_json_on_one_line(opening: &[u8]) -> Result<(), ReadError> {
+    let line = String::from_utf8_lossy(opening);
+    match line.starts_with(['{', '[']) && !line.contains('\n') && is_row_with_a_host(&line) {
+        true => Err(ReadError::Line(1, Flaw::UnexpectedSyntax(excerpt(opening)))),
+        false => Ok(()),
+    }
+}
+
+/// Whether it starts with marks that stand alone, as `# title` does and `#tag` does not.
+pub fn is_plainly_a_comment(line: &str) -> bool {
+    let word = line.split_whitespace().next().unwrap_or_default();
+    word.starts_with(['#', ';']) && word.chars().all(|c| c.is_ascii_punctuation())
+}
+
+/// Watches the lines of a file about which nothing was said, for the signs of a published list.
 #[derive(Default)]
-pub struct Shapes {
-    comment_like: u64,
+pub struct ListSigns {
     sampled: u64,
-    /// For each sampled line that seems to have a format, the flags that would read it.
-    flags: Vec<&'static str>,
+    /// Of the sampled lines, those that are one host, and those that hold hosts in some syntax.
+    hosts: u64,
+    rules: u64,
+    /// The first line that is more than a host, and what is wrong with it if this is a list.
+    first_sign: Option<(u64, Flaw)>,
+    first_wildcard: Option<(u64, Flaw)>,
+    wildcards: u64,
 }
 
-impl Shapes {
-    pub fn see(&mut self, line: &str) {
-        if line.starts_with(['#', ';']) {
-            self.comment_like += 1;
-        } else if self.sampled < SAMPLE && !line.is_empty() && !line.starts_with('!') {
+impl ListSigns {
+    /// Refuses a line that leaves no doubt.
+    pub fn see(&mut self, number: u64, line: &str) -> Result<(), Flaw> {
+        let comment = || Flaw::UnexpectedComment(excerpt(line));
+        let syntax = || Flaw::UnexpectedSyntax(excerpt(line));
+        if is_plainly_a_comment(line) {
+            return Err(comment());
+        }
+        if self.sampled == 0 && (matches!(line, "[" | "{" | "[{") || adblock::is_title(line)) {
+            return Err(syntax());
+        }
+        if line.starts_with(['#', ';', '!']) {
+            self.first_sign.get_or_insert_with(|| (number, comment()));
+        } else if self.sampled < SAMPLE {
             self.sampled += 1;
-            self.flags.extend(flags_for(line));
+            if is_host(line) && line.starts_with(['*', '.']) {
+                self.wildcards += 1;
+                self.first_wildcard
+                    .get_or_insert_with(|| (number, syntax()));
+            } else if is_host(line) {
+                self.hosts += 1;
+            } else if has_list_syntax(line) {
+                self.rules += 1;
+                self.first_sign.get_or_insert_with(|| (number, syntax()));
+            }
+        } else if self.is_mostly_hosts()
+            && line.contains([' ', '\t', ',', '|', '='])
+            && has_list_syntax(line)
+        {
+            return Err(syntax());
+        }
+        Ok(())
+    }
+
+    /// Among hosts one sign is enough. A few wildcards are none, since they are names to a reader.
+    pub fn finish(self) -> Result<(), ReadError> {
+        let is_common = |lines: u64| lines > 0 && lines * 3 >= self.sampled;
+        let is_list = self.is_mostly_hosts() || is_common(self.rules);
+        let are_wildcards = is_common(self.wildcards);
+        let sign = self.first_sign.filter(|_| is_list);
+        match sign.or(self.first_wildcard.filter(|_| are_wildcards)) {
+            Some((number, flaw)) => Err(ReadError::Line(number, flaw)),
+            None => Ok(()),
         }
     }
 
-    pub fn warn(&self, notes: &mut Vec<String>) {
-        if self.comment_like > 0 {
-            notes.push(format!(
-                "note: {} starting with # or ; taken as members; to drop comments, use --comment '#' or --comment ';'",
-                count(self.comment_like, "line")
-            ));
-        }
-        let times = |flags: &&&str| self.flags.iter().filter(|other| other == flags).count() as u64;
-        if let Some(flags) = self
-            .flags
-            .iter()
-            .max_by_key(times)
-            .filter(|flags| times(flags) * 3 >= self.sampled)
-        {
-            notes.push(format!(
-                "warning: each whole line was taken as a member, but the file seems to need {flags}; --format plain says that whole lines are meant"
-            ));
-        }
+    fn is_mostly_hosts(&self) -> bool {
+        (self.hosts + self.rules + self.wildcards) * 2 > self.sampled
     }
 }
 
-fn flags_for(line: &str) -> Option<&'static str> {
-    let words: Vec<_> = line.split_whitespace().collect();
-    let is_range = |word: &str| range(word.as_bytes()).is_some();
-    let has_host_cell = || {
-        line.split([',', ';'])
-            .any(|cell| is_host(cell.trim_matches([' ', '"'])))
+fn has_list_syntax(line: &str) -> bool {
+    // Every SSH key starts so, and may come after hosts or options.
+    if line.contains(" AAAA") && !line.contains(" AAAA ") {
+        return false;
+    }
+    let comments = ["#".into(), ";".into()];
+    match Syntax::new(Kind::Domain, &comments, false).read(line) {
+        // Paths and URLs are ordinary text too.
+        Some(Rule::Nothing(Skip::Partial)) => line.starts_with("||"),
+        Some(Rule::Nothing(Skip::Header) | Rule::Comment) => false,
+        Some(Rule::Host(_)) => line.contains(char::is_whitespace),
+        Some(_) => true,
+        None => is_row_with_a_host(line),
+    }
+}
+
+fn is_row_with_a_host(line: &str) -> bool {
+    let starts_with_one = match Separator::WhiteSpace.split(line)[..] {
+        [first, second, ..] => {
+            is_address(first)
+                || is_plainly_a_name(first) && !second.starts_with(char::is_alphabetic)
+        }
+        _ => false,
     };
-    Some(match words[..] {
-        // Every SSH key starts so, and may come after hosts or options.
-        _ if line.contains(" AAAA") => return None,
-        _ if line.starts_with("||") => "--format adblock",
-        _ if ["{\"", "[\"", "[{"]
-            .iter()
-            .any(|start| line.starts_with(start))
-            || line == "[" =>
-        {
-            "--format json"
-        }
-        _ if ["address=/", "local=/", "server=/"]
-            .iter()
-            .any(|start| line.starts_with(start)) =>
-        {
-            "--format dnsmasq"
-        }
-        [address, name, ..]
-            if is_range(address) && (name == "localhost" || domain(name.as_bytes()).is_some()) =>
-        {
-            "--format hosts"
-        }
-        [first, _, ..] if is_range(first) => "--format columns",
-        [first, second, ..] if is_host(first) && !second.starts_with(char::is_alphabetic) => {
-            "--format columns"
-        }
-        _ if line.starts_with('"')
-            && line.trim_end_matches(',').ends_with('"')
-            && line.contains("\": \"") =>
-        {
-            "--format json"
-        }
-        _ if line.contains([',', ';']) && has_host_cell() => "--format csv",
-        _ => return None,
-    })
+    // In prose a space follows the mark, and a file's name may pass for a domain.
+    let is_one = |cell: &str| is_address(cell.trim()) || is_plainly_a_name(cell);
+    const MARKS: [char; 5] = [',', ';', '\t', '|', '"'];
+    starts_with_one || line.contains(MARKS) && line.split(MARKS).any(is_one)
 }

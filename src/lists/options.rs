@@ -2,29 +2,72 @@
 
 use std::{fmt, num::NonZeroUsize, str::FromStr};
 
-use super::{error::excerpt, spelling::Spelling};
+use serde::{Deserialize, Serialize};
+
+use super::error::{Flaw, excerpt};
+use crate::crdt::Kind;
 
 /// How to read a list. By default, each whole line is a member.
-#[derive(Default)]
+///
+/// A subscription keeps this on disk, so the names in its JSON must not change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ListOptions {
+    pub kind: Option<Kind>,
     pub format: Option<ListFormat>,
-    pub field: Option<Field>,
-    /// What separates the fields of CSV, if not a comma.
-    pub delimiter: Option<u8>,
-    pub spelling: Option<Spelling>,
+    pub fields: Vec<Field>,
+    /// What separates the fields of CSV. It is ASCII.
+    pub delimiter: Option<char>,
     /// Whether to count and skip what does not parse, in place of refusing the list.
     pub skip_invalid: bool,
     pub comment_markers: Vec<String>,
 }
 
 impl ListOptions {
-    /// Whether the user said what the list is.
-    pub fn is_parsed(&self) -> bool {
-        self.format.is_some() || self.spelling.is_some()
+    /// Whether a kind or a format says what the list is.
+    pub fn is_described(&self) -> bool {
+        self.format.is_some() || self.kind.is_some()
+    }
+
+    /// The kind by which members are checked. Some formats hold nothing but names.
+    pub(super) fn checked_kind(&self) -> Kind {
+        use ListFormat::{Adblock, Dnsmasq, Hosts};
+        match (self.kind, self.format) {
+            (Some(kind @ (Kind::Ip | Kind::Domain)), _) => kind,
+            (_, Some(Adblock | Dnsmasq | Hosts)) => Kind::Domain,
+            _ => Kind::Text,
+        }
+    }
+
+    /// What begins a comment.
+    pub(super) fn comments(&self) -> Vec<String> {
+        let is_published = self.format.is_some() || self.checked_kind() != Kind::Text;
+        match is_published && self.comment_markers.is_empty() {
+            true => vec!["#".into(), ";".into()],
+            false => self.comment_markers.clone(),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), Flaw> {
+        use ListFormat::{Columns, Csv, Json};
+        let finds_format = self.format.is_none() && self.checked_kind() != Kind::Text;
+        let has_fields = finds_format || matches!(self.format, Some(Columns | Csv | Json));
+        if !self.fields.is_empty() && !has_fields {
+            Err(Flaw::Flags(
+                "--field goes with --format columns, csv or json, or with --as ip or domain alone",
+            ))
+        } else if self.delimiter.is_some() && !finds_format && self.format != Some(Csv) {
+            Err(Flaw::Flags(
+                "--delimiter goes with --format csv, or with --as ip or domain alone",
+            ))
+        } else {
+            Ok(())
+        }
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
 pub enum ListFormat {
     /// A member on each line
     Plain,
@@ -38,19 +81,22 @@ pub enum ListFormat {
     Dnsmasq,
     /// Fields with commas between them
     Csv,
-    /// An array or JSON Lines, of strings or objects
+    /// JSON, or JSON Lines
     Json,
 }
 
-/// Which field of a row, or of a JSON object, is the member.
-#[derive(Clone)]
+/// A field of a row or of JSON that holds members. In JSON, a name may be a path such as `prefixes.cidr`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
 pub enum Field {
     Number(NonZeroUsize),
     Name(String),
 }
 
 impl Field {
-    pub const FIRST: Self = Self::Number(NonZeroUsize::MIN);
+    pub(super) fn at(index: usize) -> Self {
+        Self::Number(NonZeroUsize::MIN.saturating_add(index))
+    }
 }
 
 impl FromStr for Field {

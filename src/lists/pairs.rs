@@ -9,8 +9,8 @@ use std::{
 use super::{
     collector::Tally,
     error::{Flaw, ReadError, excerpt},
-    lines,
-    mistakes::check_not_an_error_page,
+    mistakes::{check_not_an_error_page, is_plainly_a_comment},
+    plain,
     quote::is_padding,
     text::{check_pair, check_printable, for_each_line},
 };
@@ -25,7 +25,7 @@ pub fn read_pairs(
     mut keep: impl FnMut(Member, Member) -> Result<(), TryReserveError>,
 ) -> Result<(), ReadError> {
     let (mut keys, hasher) = (HashSet::new(), RandomState::new());
-    let [mut repeated, mut comment_like, mut quoted] = <[Tally; 3]>::default();
+    let [mut repeated, mut quoted] = <[Tally<String>; 2]>::default();
     for_each_line(list, |number, line| {
         let start = line.trim_start_matches(is_padding);
         if comments.iter().any(|marker| start.starts_with(marker)) {
@@ -34,11 +34,14 @@ pub fn read_pairs(
         if keys.is_empty() {
             check_not_an_error_page(start)?;
         }
+        if comments.is_empty() && is_plainly_a_comment(start.split('\t').next().unwrap_or_default())
+        {
+            return Err(Flaw::CommentAsKey);
+        }
         let (key, value) = pair_in(line.trim_end_matches(['\r', '\n']))?;
         keys.try_reserve(1)?;
         for (lines, is_such) in [
             (&mut repeated, !keys.insert(hasher.hash_one(&key))),
-            (&mut comment_like, start.starts_with(['#', ';'])),
             (&mut quoted, start.starts_with('"') && key.ends_with(b"\"")),
         ] {
             if is_such {
@@ -51,10 +54,6 @@ pub fn read_pairs(
         (
             repeated,
             "with a key that came before, whose last value counts",
-        ),
-        (
-            comment_like,
-            "starting with # or ; taken as keys, which --comment '#' would drop",
         ),
         (
             quoted,
@@ -79,7 +78,7 @@ fn pair_in(line: &str) -> Result<(Member, Member), Flaw> {
     if value.contains('\t') {
         return Err(Flaw::ExtraColumn);
     }
-    let [key, value] = [key, value].map(|text| lines::plain(text.trim_matches(is_padding), &[]));
+    let [key, value] = [key, value].map(|text| plain::member(text.trim_matches(is_padding), &[]));
     let (key, value) = (key?.ok_or(Flaw::NoKey)?, value?.ok_or(Flaw::NoValue)?);
     check_pair(&key, &value)?;
     Ok((key, value))

@@ -1,63 +1,50 @@
 //! One spelling for each address and each domain, since members are compared byte for byte.
 
-use std::net::IpAddr;
-
 use idna::AsciiDenyList;
-use ipnet::IpNet;
 
-use super::error::{Flaw, excerpt};
-use crate::crdt::Member;
+use super::{
+    error::{Flaw, excerpt},
+    text::check_length,
+};
+use crate::{
+    addresses::AddressRange,
+    crdt::{Kind, Member},
+};
 
-/// What the members of a list are.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Spelling {
-    /// Addresses and ranges: RFC 5952, IPv4-mapped as IPv4, no host bits, and no /32 or /128
-    Ip,
-    /// Domain names: lower case, punycode, and no final dot
-    Domain,
+/// Begins a member that spares a name, in a set of domains.
+pub const EXCEPTION: &str = "@@";
+
+/// `member` as a set of this kind stores it.
+pub fn spell(kind: Kind, member: &[u8]) -> Result<Member, Flaw> {
+    spelled(kind, member).ok_or_else(|| flaw_of(kind, member))
 }
 
-impl Spelling {
-    pub fn spell(self, member: &[u8]) -> Result<Member, Flaw> {
-        let spelled = match self {
-            Self::Ip => range(member)
-                .map(range_text)
-                .ok_or_else(|| Flaw::NotAnAddress(excerpt(member))),
-            Self::Domain => domain(member).ok_or_else(|| Flaw::NotADomain(excerpt(member))),
-        };
-        spelled.map(Member::new)
-    }
-
-    /// The members that would match `member`: itself, and each range that holds it.
-    pub fn matches_of(self, member: &[u8]) -> Result<Vec<Member>, Flaw> {
-        let spelled = self.spell(member)?;
-        let wider = range(&spelled).and_then(|range| range.supernet());
-        let wider = std::iter::successors(wider, IpNet::supernet).map(range_text);
-        Ok([spelled]
-            .into_iter()
-            .chain(wider.map(Member::new))
-            .collect())
-    }
-}
-
-/// The range that `member` stands for. An address is a range of one.
-pub fn range(member: &[u8]) -> Option<IpNet> {
-    let text = str::from_utf8(member).ok()?;
-    let range = match text.split_once('/') {
-        Some((address, length)) => IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()?,
-        None => IpNet::from(text.parse::<IpAddr>().ok()?),
-    }
-    .trunc();
-    match (range, range.addr().to_canonical()) {
-        (IpNet::V6(_), v4 @ IpAddr::V4(_)) => IpNet::new(v4, range.prefix_len() - 96).ok(),
-        _ => Some(range),
+/// As [`spell`], without the cost of an error.
+pub fn spelled(kind: Kind, member: &[u8]) -> Option<Member> {
+    check_length(member).ok()?;
+    match kind {
+        Kind::Ip => AddressRange::parse(member).map(|range| Member::new(range.to_string())),
+        Kind::Domain => {
+            let spared = member.strip_prefix(EXCEPTION.as_bytes());
+            let name = spared.unwrap_or(member);
+            let bare = name.strip_prefix(b"*.").or(name.strip_prefix(b"."));
+            let name = domain(bare.unwrap_or(name))?;
+            Some(match spared {
+                Some(_) => Member::new(format!("{EXCEPTION}{name}")),
+                None => Member::new(name),
+            })
+        }
+        _ => Some(Member::new(member)),
     }
 }
 
-pub fn range_text(range: IpNet) -> String {
-    match range.prefix_len() == range.max_prefix_len() {
-        true => range.addr().to_string(),
-        false => range.to_string(),
+/// Why `member` has no spelling.
+pub fn flaw_of(kind: Kind, member: &[u8]) -> Flaw {
+    match check_length(member) {
+        Err(too_long) => too_long.into(),
+        _ if String::from_utf8_lossy(member).contains(char::REPLACEMENT_CHARACTER) => Flaw::NotUtf8,
+        _ if kind == Kind::Ip => Flaw::NotAnAddress(excerpt(member)),
+        _ => Flaw::NotADomain(excerpt(member)),
     }
 }
 
@@ -71,12 +58,47 @@ pub fn domain(member: &[u8]) -> Option<String> {
         (1..=63).contains(&label.len()) && label.bytes().all(is_allowed)
     };
     let (_, last) = name.rsplit_once('.')?;
-    let is_number = last.bytes().all(|byte| byte.is_ascii_digit());
-    (name.len() <= 253 && name.split('.').all(is_label) && !is_number).then(|| name.into())
+    (name.len() <= 253 && name.split('.').all(is_label) && !is_number(last)).then(|| name.into())
+}
+
+pub fn is_address(text: &str) -> bool {
+    AddressRange::parse(text.as_bytes()).is_some()
+}
+
+/// Stricter than [`domain`], for telling a name from initials or from a mistyped address.
+pub fn is_plainly_a_name(text: &str) -> bool {
+    let last = text.trim_end_matches('.').rsplit('.').next();
+    let labels = text.split('.');
+    last.is_some_and(|last| last.len() > 1 && last.starts_with(char::is_alphabetic))
+        && !(labels.clone().count() == 4 && labels.take(3).all(is_number))
+        && spelled(Kind::Domain, text.as_bytes()).is_some()
 }
 
 pub fn is_host(text: &str) -> bool {
-    range(text.as_bytes()).is_some() || domain(text.as_bytes()).is_some()
+    is_address(text) || is_plainly_a_name(text)
+}
+
+/// Whether `text` is a name where addresses are wanted, or the reverse.
+pub fn is_of_other_kind(kind: Kind, text: &str) -> bool {
+    match kind {
+        Kind::Ip => is_plainly_a_name(text),
+        Kind::Domain => is_address(text),
+        _ => false,
+    }
+}
+
+/// Whether `word` was meant as a host, though it may be mistyped. It is then no part of a header.
+pub fn resembles(kind: Kind, word: &str) -> bool {
+    let times = |mark| word.trim_end_matches(mark).matches(mark).count();
+    !word.contains(char::is_whitespace)
+        && match kind {
+            Kind::Ip => times('.') > 2 || times(':') > 2 || word.contains("::"),
+            _ => times('.') > 0 && word.contains(char::is_alphabetic),
+        }
+}
+
+pub fn is_number(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 #[cfg(test)]
@@ -84,36 +106,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_address_and_domain_has_one_spelling() {
-        for (spelling, text, spelled) in [
-            (Spelling::Ip, "2001:DB8:0:0::1/128", "2001:db8::1"),
-            (Spelling::Ip, "203.0.113.7/32", "203.0.113.7"),
-            (Spelling::Ip, "203.0.113.7/24", "203.0.113.0/24"),
-            (Spelling::Ip, "::ffff:192.0.2.7", "192.0.2.7"),
-            (Spelling::Ip, "::ffff:192.0.2.7/120", "192.0.2.0/24"),
-            (Spelling::Ip, "::ffff:192.0.2.7/95", "::fffe:0:0/95"),
-            (Spelling::Domain, "Example.COM.", "example.com"),
-            (
-                Spelling::Domain,
-                "_a.Zürich.example",
-                "_a.xn--zrich-kva.example",
-            ),
+    fn each_domain_has_one_spelling() {
+        for (text, name) in [
+            ("Example.COM.", "example.com"),
+            ("*.ads.example", "ads.example"),
+            (".ads.example", "ads.example"),
+            ("@@Pay.example", "@@pay.example"),
+            ("_a.Zürich.example", "_a.xn--zrich-kva.example"),
         ] {
-            assert_eq!(
-                spelling.spell(text.as_bytes()).unwrap().as_str(),
-                Some(spelled)
-            );
+            let member = spell(Kind::Domain, text.as_bytes()).unwrap();
+            assert_eq!(member.as_str(), Some(name));
         }
+        for text in ["1.2.3", "a..b", "a.b;", "a.*.b", "*.b", "@@", "word", ""] {
+            assert!(spell(Kind::Domain, text.as_bytes()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn initials_and_mistyped_addresses_are_no_hosts() {
         for text in [
+            "J.R.R.",
+            "Ph.D",
+            "203.0.113.7x",
+            "203.0.113.xx",
             "010.0.0.1",
-            "1.2.3",
-            "1.2.3.4/33",
-            "fe80::1%eth0",
-            "a..b",
-            "a.b;",
-            "*.a.b",
-            "word",
-            "",
         ] {
             assert!(!is_host(text), "{text}");
         }

@@ -24,34 +24,57 @@ pub fn decode(bytes: impl Read) -> impl BufRead {
     BufReader::with_capacity(1 << 16, text)
 }
 
-/// Hands over each line that is not blank, with its number and its end.
+/// The lines of a text, within the limits on input.
+pub struct Lines<R> {
+    text: R,
+    line: Vec<u8>,
+    number: u64,
+    bytes_read: u64,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(text: R) -> Self {
+        Self {
+            text,
+            line: Vec::new(),
+            number: 0,
+            bytes_read: 0,
+        }
+    }
+
+    /// The next line, with its number and its end. It may not be UTF-8, which is harmless in a comment.
+    pub fn next<F: From<Flaw>>(&mut self) -> Result<Option<(u64, &[u8])>, ReadError<F>> {
+        self.line.clear();
+        let mut limited = self.text.by_ref().take(MAX_LINE_LEN as u64 + 1);
+        match (limited.read_until(b'\n', &mut self.line)).map_err(ReadError::Io)? {
+            0 => return Ok(None),
+            length => self.bytes_read += length as u64,
+        }
+        self.number += 1;
+        check_size(self.number, self.bytes_read).map_err(ReadError::Whole)?;
+        check_line(&self.line).map_err(|flaw| ReadError::Line(self.number, flaw.into()))?;
+        Ok(Some((self.number, &self.line)))
+    }
+}
+
+/// Hands over each line that is not blank, with its number and its end. All must be UTF-8.
 pub fn for_each_line<F: From<Flaw>>(
     bytes: impl Read,
     mut each: impl FnMut(u64, &str) -> Result<(), F>,
 ) -> Result<(), ReadError<F>> {
-    let (mut text, mut line, mut bytes_read) = (decode(bytes), Vec::new(), 0);
-    for number in 1.. {
-        line.clear();
-        let mut limited = text.by_ref().take(MAX_LINE_LEN as u64 + 1);
-        match limited
-            .read_until(b'\n', &mut line)
-            .map_err(ReadError::Io)?
-        {
-            0 => break,
-            length => bytes_read += length as u64,
-        }
-        check_size(number, bytes_read).map_err(ReadError::Whole)?;
-        match as_text(&line) {
+    let mut lines = Lines::new(decode(bytes));
+    while let Some((number, line)) = lines.next()? {
+        match str::from_utf8(line) {
             Ok(line) if line.chars().all(is_padding) => Ok(()),
             Ok(line) => each(number, line),
-            Err(flaw) => Err(flaw.into()),
+            Err(_) => Err(Flaw::NotUtf8.into()),
         }
         .map_err(|flaw| ReadError::Line(number, flaw))?;
     }
     Ok(())
 }
 
-fn as_text(line: &[u8]) -> Result<&str, Flaw> {
+fn check_line(line: &[u8]) -> Result<(), Flaw> {
     if line.contains(&0) {
         Err(Flaw::ZeroByte)
     } else if line.trim_ascii().contains(&b'\r') {
@@ -59,7 +82,7 @@ fn as_text(line: &[u8]) -> Result<&str, Flaw> {
     } else if line.len() > MAX_LINE_LEN {
         Err(Flaw::LineTooLong)
     } else {
-        str::from_utf8(line).map_err(|_| Flaw::NotUtf8)
+        Ok(())
     }
 }
 
@@ -67,7 +90,7 @@ fn as_text(line: &[u8]) -> Result<&str, Flaw> {
 pub fn check_printable(line: &str) -> Result<(), Flaw> {
     match line.chars().find(|&c| c.is_control() && c != '\t') {
         Some(control) => Err(Flaw::ControlCharacter(control)),
-        None if line.contains(char::REPLACEMENT_CHARACTER) => Err(Flaw::DamagedText),
+        None if line.contains(char::REPLACEMENT_CHARACTER) => Err(Flaw::NotUtf8),
         None => Ok(()),
     }
 }

@@ -129,6 +129,7 @@ impl Session<'_> {
             .max_remove
             .into_iter()
             .chain(share)
+            .map(|limit| limit.max(request.always_allow.unwrap_or(0)))
             .find(|&limit| removed > limit)
         {
             let message = format!(

@@ -42,17 +42,6 @@ fn however_a_list_was_saved_it_gives_the_same_set() {
 }
 
 #[test]
-fn comments_are_members_unless_named_and_stderr_counts_them() {
-    let device = Device::found("a");
-    let added = device.run_with_input(&["add", "set", "--from", "-"], "#a\n;b\nc\n");
-    assert!(
-        added.stderr.contains("2 lines starting with # or ;"),
-        "{added:?}"
-    );
-    assert_eq!(device.list("set"), ["#a", ";b", "c"]);
-}
-
-#[test]
 fn a_bad_line_is_named_and_nothing_is_written() {
     let device = Device::found("a");
     let _peer = device.serve(&[]);

@@ -215,7 +215,7 @@ fn log_follows_keeps_text_harmless_and_goes_on_without_a_peer() {
 
     device.serve(&["--history", "off"]).stop();
     device
-        .run(&["undo", "--since", "1h"])
+        .run(&["undo", "--since", "1h", "--everyone"])
         .fails_with("--history off");
 }
 
@@ -245,6 +245,19 @@ fn a_bare_name_covers_its_map_and_a_mistyped_one_is_named() {
             .stderr
     };
     assert!(stderr(&["--by", "aa"]).contains("no device called aa"));
-    assert!(stderr(&["rolse"]).contains("nothing matches"));
-    assert!(stderr(&["roles"]).contains("retired 1 entry"));
+    assert!(stderr(&["rolse", "--everyone"]).contains("nothing matches"));
+    assert!(stderr(&["roles", "--everyone"]).contains("retired 1 entry"));
+}
+
+#[test]
+fn an_undo_that_names_nobody_is_refused() {
+    let device = Device::found("a");
+    let _peer = device.serve(&[]);
+    device.ok(&["add", "set", "x"]);
+    device
+        .run(&["undo", "--since", "1h"])
+        .fails_with("--everyone");
+    assert_eq!(device.list("set"), ["x"]);
+    device.ok(&["undo", "--since", "1h", "--everyone"]);
+    assert!(device.list("set").is_empty());
 }

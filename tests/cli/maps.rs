@@ -119,6 +119,9 @@ fn a_file_of_pairs_reads_the_same_from_windows_and_a_bad_line_is_named() {
         put(&format!("a\tb\n{line}\n")).fails_with(&format!("line 2: {cause}"));
     }
     assert!(device.list("m:map").is_empty());
+    device
+        .run_with_input(&["put", "m", "--from", "-"], "# key\tvalue\na\t1\n")
+        .fails_with("line 1: it is a comment");
     let windows = put("\u{feff}# title\r\na\told\r\n\t\t\r\nb \t two words\t\r\nc\t$''\r\na\t1");
     assert!(
         windows

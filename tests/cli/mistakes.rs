@@ -45,15 +45,34 @@ fn a_capital_m_is_not_taken_for_months() {
 }
 
 #[test]
-fn a_file_that_is_given_as_a_member_is_one_and_stderr_points_to_from() {
+fn a_file_that_is_given_as_a_member_is_refused_unless_that_is_meant() {
     let device = Device::found("a");
     let file = device.file("list", "x\n");
-    for member in ["-", &file] {
-        let added = device.run(&["add", "set", member]);
-        assert!(added.stderr.contains("use --from"), "{added:?}");
+    for command in ["add", "remove"] {
+        for member in ["-", &file] {
+            device
+                .run(&[command, "set", member])
+                .fails_with("use --from");
+        }
     }
-    assert_eq!(device.list("set"), ["-", &file]);
-    assert_eq!(device.run(&["add", "set", "plain"]).stderr, "");
+    device.ok(&["add", "set", &file, "-"]);
+    device.ok(&["remove", "set", "-"]);
+    device.ok(&["add", "paths", &file, "--as", "text"]);
+    assert_eq!([device.list("set"), device.list("paths")], [[&*file]; 2]);
+}
+
+#[test]
+fn a_name_with_white_space_at_an_end_starts_no_set() {
+    let device = Device::found("a");
+    for args in [
+        &["add", " bans", "x"][..],
+        &["put", "roles ", "k", "v"],
+        &["replace", "bans ", "--from", "-"],
+        &["kind", "bans ", "ip"],
+    ] {
+        device.run(args).fails_with("white space at an end");
+    }
+    assert_eq!(device.ok(&["export"]), "");
 }
 
 #[test]
