@@ -99,6 +99,9 @@ fn thirty_hosts_with_busy_jobs_stay_quiet_and_the_hub_misses_a_distant_one() {
     let names: [String; 30] = std::array::from_fn(|number| format!("peer{number:02}"));
     let mut all = group(&lan, names.each_ref().map(String::as_str));
     start_all(&mut all, &[]);
+    until("nothing needs attention", &all, passes_check);
+    let without_jobs = idle_rate(&all);
+    println!("a peer of thirty sends at most {without_jobs} bytes a second");
     let mut callers = all
         .each_ref()
         .map(|machine| Caller::connect(&machine.device));

@@ -205,9 +205,17 @@ impl Fleet {
     }
 
     pub fn handle_disconnected(&mut self, name: &DeviceName, parting: Parting, now: Duration) {
-        if self.links.remove(name).is_some_and(|link| !link.blocked)
-            && let Parting::Lost { silent_for } = parting
+        let Some(link) = self.links.remove(name).filter(|link| !link.blocked) else {
+            return;
+        };
+        // What a guest said last may be waiting for the next tick.
+        let recorded = self.records.get(name).map(|record| record.report.hash);
+        if let Some(report) = link.report.filter(|it| recorded != Some(it.hash))
+            && link.is_guest
         {
+            self.make_sightings(vec![(name.clone(), report)], now);
+        }
+        if let Parting::Lost { silent_for } = parting {
             self.mark_lost(name, silent_for, now);
         }
     }
@@ -333,9 +341,12 @@ impl Fleet {
             .filter(|(name, report)| self.needs_sighting(name, report, now))
             .map(|(name, report)| (name.clone(), report.clone()))
             .collect();
-        if due.is_empty() {
-            return;
+        if !due.is_empty() {
+            self.make_sightings(due, now);
         }
+    }
+
+    fn make_sightings(&mut self, due: Vec<(DeviceName, Report)>, now: Duration) {
         let period =
             u16::try_from(self.running(now).len() / SIGHTINGS_A_SECOND).unwrap_or(u16::MAX);
         for (name, report) in due {

@@ -371,6 +371,16 @@ fn a_restarted_member_remembers_an_absent_guests_jobs_and_tells_a_newcomer() {
 }
 
 #[test]
+fn what_a_guest_said_just_before_it_left_is_kept() {
+    let mut group = Group::chain(2, &[1]);
+    group.health[1].jobs.push(job("loader"));
+    group.run(1);
+    group.cut(0, 1, GONE);
+    let news = group.news(0, 1);
+    assert!(!news.is_current && news.health.unwrap().jobs == [job("loader")]);
+}
+
+#[test]
 fn members_addresses_reach_guests_and_no_guests_address_or_word_counts() {
     let mut group = Group::chain(4, &[0]);
     group.addresses = [10, 11, 12, 13].map(|it| Some(address(it))).into();
