@@ -151,23 +151,28 @@ impl Table {
         Some(script)
     }
 
-    /// Whether [`outline`](Self::outline) prints the same for both.
+    /// Whether both have the same sets and rules.
     pub fn has_sets_of(&self, other: &Self) -> bool {
         self.port == other.port && self.sets.keys().eq(other.sets.keys())
     }
 
-    /// With `nft --terse`, prints the table without its elements.
-    pub fn outline(&self) -> String {
-        format!("list table inet {}\n", self.name)
+    /// This table's lines in what `nft list ruleset` printed.
+    pub fn lines_in(&self, ruleset: &str) -> Vec<String> {
+        let heading = format!("table inet {} {{", self.name);
+        let lines = ruleset.lines().skip_while(|&line| line != heading);
+        lines
+            .take_while(|&line| line != "}")
+            .map(String::from)
+            .collect()
     }
 
-    /// Fails if a set has been flushed that should still have an element at `soon`.
+    /// For `nft --check`. It fails if a set has been flushed that should still have an element at `soon`.
     pub fn probe(&self, soon: Timestamp) -> String {
         let mut script = String::new();
         for (&prefix, elements) in &self.sets {
             let lasting = elements.iter().find(|&&(_, until)| until > soon);
             let lasting = lasting.map_or(&[][..], std::slice::from_ref);
-            self.push_elements(&mut script, "get", prefix, lasting, None);
+            self.push_elements(&mut script, "delete", prefix, lasting, None);
         }
         script
     }

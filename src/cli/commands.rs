@@ -88,9 +88,9 @@ enum Command {
     /// Keep a file equal to a set, and run a command when it changes
     Mirror(mirror::Args),
     /// Keep a set equal to a list on the web
-    Subscribe(subscribe::Args),
+    Subscribe(subscribe::Subscribe),
     /// Stop keeping a set equal to a list, and leave its members
-    Unsubscribe(subscribe::Args),
+    Unsubscribe(subscribe::Unsubscribe),
     /// Block the addresses of some sets with nftables
     Firewall(firewall::Args),
     /// Explain whether an address or a name is blocked, by whom, and where
@@ -191,8 +191,8 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Undo(args) => history::undo(dir, args)?,
         Command::Watch(args) => follow::watch(dir, args)?,
         Command::Mirror(args) => mirror::run(dir, args)?,
-        Command::Subscribe(args) => subscribe::run(dir, args)?,
-        Command::Unsubscribe(args) => subscribe::end(dir, args)?,
+        Command::Subscribe(args) => subscribe::subscribe(dir, args)?,
+        Command::Unsubscribe(args) => subscribe::unsubscribe(dir, args)?,
         Command::Firewall(args) => firewall::run(dir, args)?,
         Command::Why(args) => return why::run(dir, args).map(yes_or_no),
         Command::Kind(args) => kind::run(dir, args)?,

@@ -31,6 +31,9 @@ pub struct Args {
     /// An address, a range or a domain name
     #[arg(value_name = "ADDRESS|NAME", value_parser = Subject::parse)]
     subject: Subject,
+    /// Print nothing, and exit with 0 if it is a member's address, as fail2ban's ignorecommand needs
+    #[arg(long, conflicts_with = "json")]
+    is_member: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -105,10 +108,23 @@ fn listed_name(member: &[u8]) -> Option<String> {
     domain(exception_in(member).unwrap_or(member))
 }
 
-pub fn run(dir: &Directory, Args { subject, json }: Args) -> Result<bool> {
+pub fn run(
+    dir: &Directory,
+    Args {
+        subject,
+        is_member,
+        json,
+    }: Args,
+) -> Result<bool> {
     let mut client = dir.open()?;
-    let rows = covering(&mut client, &subject)?;
     let spared = client.call(request::Spared {})?;
+    if is_member {
+        let mut addresses = spared.addresses.iter().map(|it| it.address.into());
+        return Ok(
+            matches!(subject, Subject::Addresses(range) if addresses.any(|it| range.contains(it))),
+        );
+    }
+    let rows = covering(&mut client, &subject)?;
     let mut entries = Vec::new();
     for row in &rows {
         entries.extend(entries_of(&mut client, &subject, row)?);

@@ -233,7 +233,9 @@ fn mirror_leaves_its_file_until_a_new_or_emptied_device_has_caught_up() {
     peer.stop();
 
     let peer = cut_off();
-    assert_eq!(mirror().line(), "new");
+    let other = b.file("other", "");
+    let second = b.spawn(&["mirror", "keys", &other, "--exec", "cat $DOTSET_FILE"]);
+    assert_eq!(second.line(), "new");
     peer.stop();
 
     fs::remove_file(b.dir.join("store")).unwrap();

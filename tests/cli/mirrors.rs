@@ -17,13 +17,17 @@ fn device_with(members: &[&str], exceptions: &[&str]) -> (Device, Serving) {
     let device = Device::blank();
     let peer = device.serve(&[]);
     device.ok(&[&["add", "bans"], members, &HOSTILE].concat());
-    device.ok(&[&["add", "ok"], exceptions].concat());
+    device.ok(&[&["add", "ok:remove-wins"], exceptions].concat());
     (device, peer)
 }
 
 /// The running mirror, once it has written the file, and the file's path.
 fn mirror(device: &Device, flags: &str) -> (Process, String) {
     let file = device.scratch().join("file").to_str().unwrap().to_owned();
+    eventually("an earlier mirror of the file has stopped", || {
+        let jobs = device.json(&["jobs"]);
+        jobs[0].is_null() || jobs[0]["state"] == "stopped"
+    });
     let mut args = vec![
         "mirror",
         "bans",
@@ -59,9 +63,10 @@ fn a_firewall_gets_only_public_addresses_with_the_exceptions_cut_out() {
     eventually("it says what it skipped", || {
         running.stderr().contains("--allow-private keeps: 2")
     });
-    device.ok(&["add", "ok", "192.0.2.7"]);
+    device.ok(&["add", "ok:grow-only", "192.0.2.7"]);
     assert_eq!(running.line(), "written");
     assert!(!fs::read_to_string(&file).unwrap().contains("192.0.2.7"));
+    drop(running);
 
     assert!(mirrored(&device, "--format nginx --allow-private").contains("deny 192.168.0.0/16;"));
     let table = mirrored(&device, "--format nftables");
@@ -74,14 +79,22 @@ fn a_firewall_gets_only_public_addresses_with_the_exceptions_cut_out() {
 #[test]
 fn a_resolver_gets_only_domains_and_an_exception_inside_a_blocked_one_passes() {
     let (device, _peer) = device_with(
-        &["Ads.Example.", "ads.example", "t.example"],
+        &[
+            "Ads.Example.",
+            "ads.example",
+            "t.example",
+            "@@pay.ads.example",
+        ],
         &["T.example", "cdn.ads.example"],
     );
-    assert_eq!(mirrored(&device, "--format hosts"), "0.0.0.0 ads.example\n");
+    assert_eq!(
+        mirrored(&device, "--format hosts"),
+        "0.0.0.0 ads.example\n:: ads.example\n"
+    );
     assert_eq!(mirrored(&device, "--as domain"), "ads.example\n");
     assert_eq!(
         mirrored(&device, "--format dnsmasq"),
-        "address=/ads.example/\nserver=/cdn.ads.example/#\n"
+        "address=/ads.example/\nserver=/cdn.ads.example/#\nserver=/pay.ads.example/#\n"
     );
 }
 
@@ -101,15 +114,37 @@ fn every_mends_a_deleted_file_and_in_place_keeps_the_inode() {
 }
 
 #[test]
-fn a_mistyped_set_is_a_warning_whether_or_not_the_file_is_full() {
-    let (device, _peer) = device_with(&[], &["x"]);
-    for (old, outcome) in [("x\n", "loses its lines"), ("", "lists nothing yet")] {
-        let mirror = device.spawn(&["mirror", "bnas", &device.file("file", old)]);
-        eventually("it warns", || {
-            let warning = mirror.stderr();
-            warning.contains("bnas has no members") && warning.contains(outcome)
-        });
-    }
+fn a_first_run_does_not_empty_a_file_and_a_later_one_may() {
+    let (device, _peer) = device_with(&["a.example"], &["x"]);
+    let file = device.file("file", "kept\n");
+    device
+        .run(&["mirror", "bnas", &file])
+        .fails_with("--allow-empty");
+    assert_eq!(fs::read_to_string(&file).unwrap(), "kept\n");
+    assert_eq!(device.run(&["status", "--check"]).code, Some(0));
+
+    assert_eq!(mirrored(&device, "--as domain"), "a.example\n");
+    device.ok(&["clear", "bans"]);
+    assert_eq!(mirrored(&device, "--as domain"), "");
+
+    let other = device.file("other", "old\n");
+    let _mirror = device.spawn(&["mirror", "bnas", &other, "--allow-empty"]);
+    eventually("it is emptied", || fs::read(&other).unwrap().is_empty());
+}
+
+#[test]
+fn the_command_runs_only_when_the_text_has_changed() {
+    let (device, _peer) = device_with(&["a.example"], &["x"]);
+    let file = device.file("file", "");
+    let print = "paste -s $DOTSET_FILE";
+    let mirror = device.spawn(&["mirror", "bans", &file, "--as", "domain", "--exec", print]);
+    assert_eq!(mirror.line(), "a.example");
+    device.ok(&["add", "bans", "A.example", "no domain"]);
+    eventually("it has seen those", || {
+        mirror.stderr().matches("skipped").count() == 2
+    });
+    device.ok(&["add", "bans", "b.example"]);
+    assert_eq!(mirror.line(), "a.example\tb.example");
 }
 
 #[test]
@@ -132,6 +167,14 @@ fn each_program_accepts_its_file_with_hostile_members_in_the_set() {
         "203.0.113.0/24",
         "203.0.113.7",
         "2001:db8::/32",
+        "255.255.255.255",
+        "255.255.255.254/31",
+        "::fffe:0:0/95",
+        "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff",
+        "1:2:3:4:5:6:7:0",
+        "::2",
+        "198.51.100.3-198.51.100.200",
+        &format!("{0}.{0}.{0}.{1}", "a".repeat(63), "b".repeat(61)),
         "_a.zürich.example",
         "b.example",
     ];
@@ -140,12 +183,17 @@ fn each_program_accepts_its_file_with_hostile_members_in_the_set() {
         "nginx.conf",
         "pid pid; events {} http { access_log off; include file; }",
     );
+    device.file(
+        "geo.conf",
+        "pid pid; events {} http { access_log off; geo $banned { include file; } }",
+    );
     for (format, check) in [
         (
             "nftables",
-            "nft -f file && nft -f file && nft list ruleset | grep -q 2001:db8::/32",
+            "nft -f file && nft -f file && nft list ruleset | grep -q 2001:db8::",
         ),
         ("nginx", "nginx -t -e stderr -p $PWD -c nginx.conf"),
+        ("nginx-geo", "nginx -t -e stderr -p $PWD -c geo.conf"),
         ("dnsmasq", "dnsmasq --test -C file"),
     ] {
         assert!(

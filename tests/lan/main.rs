@@ -11,8 +11,10 @@ mod support;
 
 mod machine;
 mod network;
+mod service;
 
 mod discovery;
+mod fail2ban;
 mod firewall;
 mod fleet;
 mod hosts;
@@ -20,7 +22,6 @@ mod jobs;
 mod lists;
 mod nat;
 mod outages;
-mod recipes;
 mod relay;
 mod slow;
 mod trust;

@@ -205,6 +205,24 @@ impl Host {
 
     /// Makes this host a home router. Every home has the same private addresses.
     pub fn with_host_behind_nat(self) -> Home {
+        let closed = "chain in { type filter hook forward priority filter; iifname eth0 ct state new drop; }";
+        Home {
+            inside: self.route_for_another(closed),
+            _router: Some(self),
+        }
+    }
+
+    /// Gives this host a container, whose port 80 it publishes as 8080.
+    pub fn with_container(&self) -> Home {
+        let published = "chain in { type nat hook prerouting priority dstnat; iifname eth0 tcp dport 8080 dnat to 10.0.0.2:80; }";
+        Home {
+            inside: self.route_for_another(published),
+            _router: None,
+        }
+    }
+
+    /// A host behind this one's NAT. `chain` says what becomes of calls from outside.
+    fn route_for_another(&self, chain: &str) -> Namespace {
         let inside = Namespace::new();
         self.sh(&format!(
             "ip link add name home type veth peer name eth0 netns {}
@@ -213,19 +231,18 @@ impl Host {
              echo 1 > /proc/sys/net/ipv4/ip_forward",
             inside.0
         ));
-        let rules = "table ip home {
-                chain out { type nat hook postrouting priority srcnat; oifname eth0 masquerade random; }
-                chain in { type filter hook forward priority filter; iifname eth0 ct state new drop; }
-            }";
-        self.namespace.feed("nft", &["-f", "-"], rules);
+        let rules = format!(
+            "table ip home {{
+                chain out {{ type nat hook postrouting priority srcnat; oifname eth0 masquerade random; }}
+                {chain}
+            }}"
+        );
+        self.namespace.feed("nft", &["-f", "-"], &rules);
         inside.sh("ip link set dev lo up
                    ip address add 10.0.0.2/24 dev eth0
                    ip link set dev eth0 up
                    ip route add default via 10.0.0.1");
-        Home {
-            _router: self,
-            inside,
-        }
+        inside
     }
 
     pub fn unplug(&self) {
@@ -247,14 +264,19 @@ impl Host {
     }
 }
 
-/// A host that can call out through its router, and cannot be called.
+/// A host that calls out through a router.
 pub struct Home {
-    _router: Host,
+    _router: Option<Host>,
     inside: Namespace,
 }
 
 impl Home {
     pub fn command(&self, program: &str) -> Command {
         self.inside.command(program)
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.inside.sh(script)
     }
 }

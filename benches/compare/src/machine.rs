@@ -49,6 +49,12 @@ fn cpu(who: UsageWho) -> Result<f64> {
     Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
+/// The `dotset` that `run` has built.
+pub fn dotset_binary() -> Result<std::ffi::OsString> {
+    std::env::var_os("DOTSET_BINARY")
+        .context("DOTSET_BINARY is not set: start this with benches/compare/run")
+}
+
 /// Fails unless loopback is the only interface that has an address.
 pub fn require_only_loopback() -> Result<()> {
     let interfaces = if_addrs::get_if_addrs()?;

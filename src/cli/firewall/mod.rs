@@ -25,6 +25,9 @@ use crate::{
 
 /// How often to see whether the table was flushed, and to try again after a failure.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// Among very many other rules a check is slow, and is made less often.
+const PAUSE_PER_CHECK_TIME: u32 = 20;
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -128,8 +131,10 @@ impl Firewall<'_> {
                 is_due |= self.take(news)?;
             }
             if check_at <= Instant::now() {
+                let began = Instant::now();
                 is_due |= !self.kernel.is_intact();
-                check_at = Instant::now() + CHECK_EVERY;
+                let pause = began.elapsed() * PAUSE_PER_CHECK_TIME;
+                check_at = Instant::now() + pause.clamp(CHECK_EVERY, LONGEST_PAUSE);
             }
             if is_due && let Some(list) = &self.list {
                 self.remarks

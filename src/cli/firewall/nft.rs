@@ -2,7 +2,7 @@
 
 use std::{
     io::{Seek, Write},
-    process::{Command, Stdio},
+    process::Command,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -22,8 +22,8 @@ pub struct Kernel(Option<Loaded>);
 
 struct Loaded {
     table: Table,
-    /// What nft printed of it just after.
-    outline: String,
+    /// What nft printed of it just after, without the elements.
+    outline: Vec<String>,
     at: (Instant, Timestamp),
 }
 
@@ -45,7 +45,7 @@ impl Kernel {
         }
         let at = (Instant::now(), now());
         run(&table.load(Some(at.1)))?;
-        let outline = run(&table.outline())?;
+        let outline = outline_of(&table)?;
         self.0 = Some(Loaded { table, outline, at });
         Ok(())
     }
@@ -62,17 +62,17 @@ impl Loaded {
         let (now, expected) = (now(), self.at.1.saturating_add(self.at.0.elapsed()));
         let probe = self.table.probe(now.saturating_add(PROBE_MARGIN));
         now.since(expected).max(expected.since(now)) < CLOCK_STEP
-            && run(&self.table.outline()).is_ok_and(|outline| outline == self.outline)
-            && (probe.is_empty() || run(&probe).is_ok())
+            && outline_of(&self.table).is_ok_and(|outline| outline == self.outline)
+            && (probe.is_empty() || nft("--check", &probe).is_ok())
     }
 
     /// Notes the outline after sets were added. It is refused unless it still has all that it had.
     fn take_new_rules(&mut self) -> bool {
-        let Ok(outline) = run(&self.table.outline()) else {
+        let Ok(outline) = outline_of(&self.table) else {
             return false;
         };
-        let mut lines = outline.lines();
-        let has_all = (self.outline.lines()).all(|old| lines.any(|new| new == old));
+        let mut lines = outline.iter();
+        let has_all = (self.outline.iter()).all(|old| lines.any(|new| new == old));
         self.outline = outline;
         has_all
     }
@@ -82,18 +82,26 @@ fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-/// Runs `script` as one transaction, and returns what it printed.
-pub fn run(script: &str) -> Result<String> {
-    // nft reads a file again to quote an error, and a pipe could be cut short by a kill.
+/// To list one table, or get one element, nft 1.0 reads every element, even with `--terse`.
+fn outline_of(table: &Table) -> Result<Vec<String>> {
+    Ok(table.lines_in(&nft("--terse", "list ruleset inet\n")?))
+}
+
+/// Runs `script` as one transaction.
+pub fn run(script: &str) -> Result<()> {
+    nft("--terse", script).map(drop)
+}
+
+fn nft(option: &str, script: &str) -> Result<String> {
+    // From a pipe, nft would commit the first part of a script that a kill had cut short.
     let mut file = tempfile::tempfile().context("cannot make a temporary file for nft")?;
     (file
         .write_all(script.as_bytes())
         .and_then(|()| file.rewind()))
     .context("cannot write a temporary file for nft")?;
     let output = Command::new("nft")
-        .args(["--terse", "--file", "-"])
+        .args([option, "--file", "-"])
         .stdin(file)
-        .stderr(Stdio::piped())
         .output()
         .context("cannot run nft, which the package nftables has")?;
     if !output.status.success() {

@@ -77,8 +77,7 @@ async fn cpu_of<T>(work: impl Future<Output = Result<T, dotset::Error>>) -> Resu
 }
 
 pub fn one_shots(bench: &Bench) -> Result<Vec<Row>> {
-    let binary = std::env::var_os("DOTSET_BINARY")
-        .context("DOTSET_BINARY is not set: start this with benches/compare/run")?;
+    let binary = machine::dotset_binary()?;
     let many = bench.size(300).max(10);
     let figures = best_of([many, many / 10].map(|count| {
         let binary = Path::new(&binary);

@@ -1,6 +1,7 @@
 //! The table's rows: what is measured, against what, and the target.
 
 pub(crate) mod adverse;
+mod firewall;
 pub(crate) mod growth;
 pub(crate) mod guests;
 mod kernel;
@@ -72,6 +73,7 @@ pub enum Topic {
     Clear,
     IdleWait,
     Socket,
+    Firewall,
 }
 
 impl Topic {
@@ -119,6 +121,7 @@ impl Topic {
             Self::Clear => bench.runtime.block_on(growth::clear(bench)),
             Self::IdleWait => growth::idle_wait(bench),
             Self::Socket => growth::socket(bench),
+            Self::Firewall => bench.runtime.block_on(firewall::firewall(bench)),
         }
     }
 }
