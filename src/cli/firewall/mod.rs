@@ -58,7 +58,13 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
             "{set} is also an exception, so none of it would be blocked"
         );
     }
-    let client = dir.running("firewall")?;
+    let mut client = dir.running("firewall")?;
+    for set in args.sets.iter().chain(&args.except).map(SetPattern::to_string) {
+        let request = request::Kind { set: set.clone(), ..Default::default() };
+        // A set that may not be read is not refused here, since the grant may yet change.
+        let kind = client.call(request).ok().and_then(|it| it.kind);
+        ensure!(kind != Some(Kind::Domain), "{set} holds domain names, and a firewall blocks addresses: `dotset mirror` feeds names to a resolver");
+    }
     let spell = |patterns: &[SetPattern]| patterns.iter().map(SetPattern::to_string).collect();
     let description = Description {
         kind: JobKind::Firewall,
@@ -137,6 +143,7 @@ impl Firewall<'_> {
                 check_at = Instant::now() + pause.clamp(CHECK_EVERY, LONGEST_PAUSE);
             }
             if is_due && let Some(list) = &self.list {
+                self.job.report_behind();
                 self.remarks
                     .update(list.remarks(&self.safeguards))
                     .iter()

@@ -20,6 +20,7 @@ use crate::{
         directory::Directory,
         job::{Description, Job},
     },
+    crdt::Timestamp,
     socket::{JobKind, request},
 };
 
@@ -40,8 +41,10 @@ pub fn keep_all(dir: &Directory) {
                 .map(|error| format!("{error:#}"));
             if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told) {
                 tracing::error!("subscriptions are not kept: {trouble}");
-                kept.values()
-                    .for_each(|it| it.job.report(&Err(anyhow!("{trouble}"))));
+                for one in kept.values_mut() {
+ one.job.report(&Err(anyhow!("{trouble}")));
+ one.reported = None;
+}
             }
             told = trouble;
             thread::sleep(LOOK_EVERY);
@@ -53,6 +56,8 @@ struct Kept {
     job: Job,
     loading: Option<(Subscription, JoinHandle<Result<()>>)>,
     failed: Option<Failed>,
+    /// When the load was that it last reported as a success.
+    reported: Option<Timestamp>,
 }
 
 /// It stands until the subscription changes, as it does with each success.
@@ -96,6 +101,7 @@ impl Kept {
             job: Job::start(dir, description)?,
             loading: None,
             failed: None,
+            reported: None,
         })
     }
 
@@ -123,7 +129,10 @@ impl Kept {
             Some(failed) => failed.at.elapsed() >= failed.pause,
             None if subscription.is_due(now()) => true,
             None => {
-                self.job.report(&Ok(()));
+                let loaded = Some(subscription.loaded.at_ms);
+                if std::mem::replace(&mut self.reported, loaded) != loaded {
+                    self.job.report(&Ok(()));
+                }
                 false
             }
         }

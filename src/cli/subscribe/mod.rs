@@ -21,6 +21,7 @@ use self::{
 };
 use super::{
     directory::Directory,
+    kind::SetKind,
     list_args::ListArgs,
     output::{count, note, span, with_notes},
     progress::Progress,
@@ -30,7 +31,7 @@ use super::{
 };
 use crate::{
     device::DeviceName,
-    lists,
+    lists::{self, ListOptions},
     socket::{Client, JobState, request},
 };
 
@@ -75,6 +76,7 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
         args.set
     );
     let (name, set) = (args.set.to_string(), args.set.with_policy().to_string());
+    args.set.check_not_padded()?;
     let mut client = dir.open()?;
     let (own, home) = introduce(dir, &mut client)?;
     drop(Locked::open(&home)?);
@@ -87,10 +89,7 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
             rival.device
         );
     }
-    let declared = client.call(request::Kind {
-        set: name.clone(),
-        ..Default::default()
-    })?;
+    let kind = SetKind::settle(&mut client, &args.set, args.list.kind).context("nothing was written")?;
     // The directory is not held through the download.
     drop(client);
 
@@ -100,10 +99,11 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
     let list = list
         .context("nothing was written")?
         .context("the server sent no list")?;
-    let mut options = args.list.options_for(&args.set, declared.kind)?;
-    if options.kind.is_none() {
-        options.kind = Some(lists::find_kind(&list.body, &options).context("nothing was written")?);
-    }
+    let mut options = ListOptions {
+        kind: kind.kind,
+        ..args.list.options()
+    };
+    options.kind = Some(lists::find_kind(&list.body, &options).context("nothing was written")?);
     let mut subscription = Subscription {
         url: args.url,
         every_ms: values::millis(args.every),
