@@ -19,7 +19,8 @@ impl DotSet {
         if runs.len() < 2 {
             return Self { runs };
         }
-        runs.sort_unstable();
+        // They mostly come as a few sorted stretches, which this sort only merges.
+        runs.sort();
         runs.dedup_by(|next, kept| {
             let touches = kept.writer == next.writer && next.start <= kept.end;
             if touches {

@@ -37,8 +37,16 @@ impl Replica {
         for (run, entries) in consecutive(delta) {
             self.merge_live(run, entries, &mut progress);
         }
-        for &run in delta.removed.runs() {
-            self.merge_removed(run, &mut progress);
+        for runs in delta.removed.runs().chunks(PREFETCHED) {
+            if runs.len() > 1 {
+                let places = runs.iter().filter_map(|run| self.live.find(run.first()));
+                let entries: SmallVec<[_; PREFETCHED]> =
+                    places.map(|it| self.live.entry(it)).collect();
+                self.prefetch(entries.into_iter());
+            }
+            for &run in runs {
+                self.merge_removed(run, &mut progress);
+            }
         }
         if !self.stamps.is_empty() {
             self.retire_spent_stamps(delta, &mut progress);
@@ -112,7 +120,7 @@ impl Replica {
         }
         for entries in entries.chunks(PREFETCHED) {
             if entries.len() > 1 {
-                self.prefetch(entries);
+                self.prefetch(entries.iter().map(|(_, entry)| entry));
             }
             for (dot, entry) in entries {
                 self.insert(*dot, entry, &mut progress.merged);
@@ -121,16 +129,26 @@ impl Replica {
         progress.new.push(dots);
     }
 
-    /// Each insert into a large set misses the cache once. Here those misses overlap.
-    fn prefetch(&self, entries: &[(Dot, Entry)]) {
-        for (_, entry) in entries {
-            if let Some((member, index)) = entry.member().zip(self.indexes.find(&entry.set)) {
-                index.marks.prefetch(Hashed::new(member, self.seed));
-            }
+    /// Each change to a large set misses the cache once. Here those misses overlap.
+    fn prefetch<'a>(&self, entries: impl Iterator<Item = &'a Entry>) {
+        let keys = entries.filter_map(|entry| {
+            let key = Hashed::new(entry.member()?, self.seed);
+            Some((self.indexes.find(&entry.set)?, key))
+        });
+        let keys: SmallVec<[_; PREFETCHED]> = keys.collect();
+        for (index, key) in keys {
+            index.marks.prefetch(key);
         }
     }
 
     fn merge_removed(&mut self, run: Run, progress: &mut Progress) {
+        // The usual remove, which needs no walk.
+        if run.len() == 1
+            && let Some(place) = self.live.find(run.first())
+        {
+            progress.new.push(run);
+            return self.retire(place, &mut progress.merged);
+        }
         let known = progress.new.len();
         progress.new.extend(self.live.runs(run.span()));
         for dot in progress.new[known..].iter().flat_map(|live| live.dots()) {

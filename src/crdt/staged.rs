@@ -49,7 +49,7 @@ impl Staged {
 
     /// All of it but the names.
     pub fn to_delta(&self) -> Delta {
-        self.replica.content()
+        self.replica.state().without_names()
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use smallvec::SmallVec;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -15,7 +16,7 @@ use crate::{
     history::{Arrival, Cut, Recorder},
     peer::Error,
     store,
-    sync::{Commit, Engine, Event, Guest, LinkId, Now, Ticket, WaitId, WaitProgress},
+    sync::{Changes, Commit, Engine, Event, Guest, LinkId, Now, Ticket, WaitId, WaitProgress},
 };
 
 type Saved = Result<(), store::Error>;
@@ -42,6 +43,8 @@ pub(in crate::peer) struct Core {
     senders: BTreeMap<LinkId, Arc<Notify>>,
     /// The changes that wait for subscribers.
     pub queues: Queues,
+    /// Changes to free once the lock is released, since a first sync brings millions.
+    pub spent: SmallVec<[Changes; 1]>,
     recorder: Option<Recorder>,
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
@@ -67,6 +70,7 @@ impl Core {
             engine,
             senders: BTreeMap::new(),
             queues: Queues::default(),
+            spent: SmallVec::new(),
             recorder,
             disk_error: None,
             refused_entries: 0,
@@ -254,7 +258,7 @@ impl Core {
                         recorder.record(&mut changes, replica, now.wall, self.is_catching_up);
                     }
                     changes.moves = Default::default();
-                    self.queues.publish(changes);
+                    self.spent.extend(self.queues.publish(changes));
                 }
                 Event::Saved(saved) => {
                     while let Some((_, writer)) =

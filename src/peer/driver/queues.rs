@@ -113,10 +113,10 @@ impl Queues {
         }
     }
 
-    /// Gives each subscriber the part of `batch` that passes its filter.
-    pub fn publish(&mut self, batch: Changes) {
+    /// Gives each subscriber the part of `batch` that passes its filter, and returns it unless one keeps it.
+    pub fn publish(&mut self, batch: Changes) -> Option<Changes> {
         if self.queues.is_empty() || (batch.members.is_empty() && batch.keys.is_empty()) {
-            return;
+            return Some(batch);
         }
         let mut parts = BTreeMap::new();
         let empty = || Changes {
@@ -146,9 +146,11 @@ impl Queues {
         for (set, part) in parts {
             self.push(Some(set), part);
         }
-        if self.is_wanted(None) {
-            self.push(None, batch);
+        if !self.is_wanted(None) {
+            return Some(batch);
         }
+        self.push(None, batch);
+        None
     }
 
     pub fn wake_all(&mut self) {

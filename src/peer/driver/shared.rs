@@ -163,9 +163,12 @@ impl Shared {
             self.stopping.cancel();
             panic::resume_unwind(panic)
         });
-        if asked.elapsed() > FAIR_AFTER {
-            MutexGuard::unlock_fair(core);
+        let spent = std::mem::take(&mut core.spent);
+        match asked.elapsed() > FAIR_AFTER {
+            true => MutexGuard::unlock_fair(core),
+            false => drop(core),
         }
+        drop(spent);
         outcome
     }
 
