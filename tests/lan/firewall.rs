@@ -298,7 +298,7 @@ fn the_hubs_check_fails_whenever_a_host_stops_enforcing_and_why_names_the_hosts(
         .ok();
     let (mut first, _second) = (web1.start_firewall(), web2.start_firewall());
     let fails = |what| within(30, what, until(what, [&hub], |hub| !hub.passes_check()));
-    let passes = || drop(until("the check passes", [&hub], Machine::passes_check));
+    let passes = || until("the check passes", [&hub], Machine::passes_check);
     until("why names both hosts", [&hub], |hub| {
         let why = hub.ok(&["why", "203.0.113.7"]);
         [

@@ -59,11 +59,22 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         );
     }
     let mut client = dir.running("firewall")?;
-    for set in args.sets.iter().chain(&args.except).map(SetPattern::to_string) {
-        let request = request::Kind { set: set.clone(), ..Default::default() };
+    for set in args
+        .sets
+        .iter()
+        .chain(&args.except)
+        .map(SetPattern::to_string)
+    {
+        let request = request::Kind {
+            set: set.clone(),
+            ..Default::default()
+        };
         // A set that may not be read is not refused here, since the grant may yet change.
         let kind = client.call(request).ok().and_then(|it| it.kind);
-        ensure!(kind != Some(Kind::Domain), "{set} holds domain names, and a firewall blocks addresses: `dotset mirror` feeds names to a resolver");
+        ensure!(
+            kind != Some(Kind::Domain),
+            "{set} holds domain names, and a firewall blocks addresses: `dotset mirror` feeds names to a resolver"
+        );
     }
     let spell = |patterns: &[SetPattern]| patterns.iter().map(SetPattern::to_string).collect();
     let description = Description {

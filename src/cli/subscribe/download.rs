@@ -2,7 +2,7 @@
 //!
 //! A URL may hold a key, and a job's failure goes to the whole group, so no error repeats it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
@@ -13,7 +13,7 @@ use ureq::{
     tls::{RootCerts, TlsConfig},
 };
 
-use crate::{cli::output::span, peer::VERSION};
+use crate::{cli::output::span, peer::VERSION, trust};
 
 const MAX_SIZE: ByteSize = ByteSize::mib(256);
 /// For each step before the body, and for each pause in it.
@@ -96,7 +96,7 @@ fn too_large() -> anyhow::Error {
 fn agent(url: &Uri, timeout: Duration) -> Agent {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        .unversioned_rustls_crypto_provider(trust::provider());
     let config = Agent::config_builder()
         .tls_config(tls.build())
         .https_only(url.scheme_str() == Some("https"))

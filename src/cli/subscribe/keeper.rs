@@ -42,9 +42,9 @@ pub fn keep_all(dir: &Directory) {
             if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told) {
                 tracing::error!("subscriptions are not kept: {trouble}");
                 for one in kept.values_mut() {
- one.job.report(&Err(anyhow!("{trouble}")));
- one.reported = None;
-}
+                    one.job.report(&Err(anyhow!("{trouble}")));
+                    one.reported = None;
+                }
             }
             told = trouble;
             thread::sleep(LOOK_EVERY);
@@ -168,13 +168,7 @@ fn refresh(dir: &Directory, set: &str, saved: &Subscription) -> Result<()> {
     let list = list.transpose()?;
     while_subscribed(&dir.path()?, set, saved, || {
         match list {
-            Some(list) => drop(load::replace(
-                &mut connect()?,
-                set,
-                &mut subscription,
-                list,
-                false,
-            )?),
+            Some(list) => _ = load::replace(&mut connect()?, set, &mut subscription, list, false)?,
             None => subscription.loaded.at_ms = now(),
         }
         Ok(subscription)

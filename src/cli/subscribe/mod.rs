@@ -89,7 +89,8 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
             rival.device
         );
     }
-    let kind = SetKind::settle(&mut client, &args.set, args.list.kind).context("nothing was written")?;
+    let kind =
+        SetKind::settle(&mut client, &args.set, args.list.kind).context("nothing was written")?;
     // The directory is not held through the download.
     drop(client);
 
