@@ -94,7 +94,7 @@ fn the_hubs_check_fails_when_a_guest_with_a_job_loses_power_and_not_when_a_lapto
 
 #[test]
 #[ignore = "needs root"]
-fn thirty_hosts_with_busy_jobs_stay_quiet_and_the_hub_misses_a_distant_one() {
+fn busy_jobs_on_thirty_hosts_add_little_traffic_and_the_hub_misses_a_distant_host() {
     let lan = Lan::new(Addressing::Ipv4);
     let names: [String; 30] = std::array::from_fn(|number| format!("peer{number:02}"));
     let mut all = group(&lan, names.each_ref().map(String::as_str));
@@ -138,5 +138,6 @@ fn thirty_hosts_with_busy_jobs_stay_quiet_and_the_hub_misses_a_distant_one() {
     all[far].power_off();
     let took = until("it is missed", &all[..1], |hub| !passes_check(hub));
     within(30, "the check fails after a distant power cut", took);
-    assert!(rate < 1000);
+    // The busiest peer's rate also moves with its number of neighbours.
+    assert!(rate < without_jobs + 1000);
 }
