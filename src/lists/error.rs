@@ -79,6 +79,8 @@ pub enum Flaw {
         "it is not plainly a list of addresses or of names; pass --as ip, --as domain or --as text"
     )]
     NoPlainKind,
+    #[error("JSON begins here, and nothing may come before it: delete the lines above")]
+    JsonAfterText,
     #[error("{0}")]
     Flags(&'static str),
 

@@ -77,6 +77,9 @@ pub fn read_rules(
                 found.skip(why, number, line);
             }
             Some(Rule::Nothing(why)) => found.skip(why, number, line),
+            None if line.starts_with("{\"") || matches!(line, "[" | "{") => {
+                return Err(ReadError::Line(number, Flaw::JsonAfterText));
+            }
             None => {
                 let bare = without_comment(line, &comments);
                 let is_heading = found.members == 0

@@ -128,10 +128,10 @@ fn has_list_syntax(line: &str) -> bool {
     match Syntax::new(Kind::Domain, &comments, false).read(line) {
         // Paths and URLs are ordinary text too.
         Some(Rule::Nothing(Skip::Partial)) => line.starts_with("||"),
-        Some(Rule::Nothing(Skip::Header) | Rule::Comment) => false,
+        Some(Rule::Comment) => false,
         Some(Rule::Host(_)) => line.contains(char::is_whitespace),
+        Some(Rule::Nothing(Skip::Header)) | None => is_row_with_a_host(line),
         Some(_) => true,
-        None => is_row_with_a_host(line),
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{addresses::AddressRange, crdt::Kind};
 
 /// The widest table in which the field is searched for.
 const MAX_COLUMNS: usize = 256;
+/// A row that starts with one of these is no comment.
+const SPREADSHEET_ERRORS: [&str; 6] = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"];
 
 /// Hands the members to `found`, and returns the fields that held them.
 pub fn read(
@@ -38,7 +40,8 @@ pub fn read(
         let line = raw.trim_matches(is_padding);
         let bare = without_comment(line, &comments);
         let is_inside_quotes = csv.as_ref().is_some_and(Csv::is_inside_quotes);
-        if bare.is_empty() && !is_inside_quotes {
+        let is_cell = |error: &&str| csv.is_some() && line.starts_with(error);
+        if bare.is_empty() && !is_inside_quotes && !SPREADSHEET_ERRORS.iter().any(is_cell) {
             table.try_as_header(&separator.split(line));
             continue;
         }
@@ -50,8 +53,9 @@ pub fn read(
         };
         let Some(mut row) = row else { continue };
         if found.kind != Kind::Text {
-            row.iter_mut()
-                .for_each(|cell| *cell = without_comment(cell, &comments));
+            if let Some(last) = row.last_mut() {
+                *last = without_comment(last, &comments);
+            }
         } else if separator == Separator::Mark(',') {
             check_delimiter(&row).map_err(|flaw| ReadError::Line(number, flaw))?;
         }

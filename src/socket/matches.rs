@@ -11,7 +11,10 @@ use super::{
     request::Matches,
     session::{Outcome, Session},
 };
-use crate::{addresses::AddressRange, crdt::Kind};
+use crate::{
+    addresses::{AddressRange, Family},
+    crdt::Kind,
+};
 
 impl Session<'_> {
     pub fn matches(&mut self, request: Matches) -> Outcome<Matches> {
@@ -35,22 +38,23 @@ impl Session<'_> {
     }
 }
 
-/// Sorted ranges.
-struct Sought(Vec<AddressRange>);
+/// The ranges that were given, sorted, each with the earliest end of it and of those after it.
+struct Sought(Vec<(AddressRange, (Family, u128))>);
 
 impl Sought {
     fn new(ranges: impl Iterator<Item = AddressRange>) -> Self {
-        let mut ranges = Vec::from_iter(ranges);
+        let mut ranges = Vec::from_iter(ranges.map(|range| (range, (range.family, range.last))));
         ranges.sort_unstable();
+        for index in (1..ranges.len()).rev() {
+            ranges[index - 1].1 = ranges[index - 1].1.min(ranges[index].1);
+        }
         Self(ranges)
     }
 
     fn is_any_in(&self, outer: AddressRange) -> bool {
-        let start = |range: &AddressRange| (range.family, range.first);
-        let from = self.0.partition_point(|range| start(range) < start(&outer));
-        (self.0[from..].iter())
-            .take_while(|range| start(range) <= (outer.family, outer.last))
-            .any(|&range| outer.contains(range))
+        let start = (outer.family, outer.first);
+        let from = (self.0).partition_point(|(range, _)| (range.family, range.first) < start);
+        (self.0.get(from)).is_some_and(|&(_, end)| end <= (outer.family, outer.last))
     }
 }
 

@@ -121,7 +121,7 @@ const DOMAIN_LISTS: [&str; 11] = [
     "[Adblock Plus 2.0]\n-ad.gif\n&ad=\n||ads.example^\n||t.example^$important\n||203.0.113.7^\n||b.example^$script\na.example,b.example##.ad\n",
     "||a.example^$badfilter\n||a.example^\n||ads.example^\n||b.example^\n||b.example^$badfilter\n||t.example^$important\n||t.example^$badfilter\n",
     "ads.example\n0.0.0.0 t.example\n||203.0.113.7^\n",
-    "rank,domain,seen\n1,ads.example,2026-01-01\n2,t.example,2026-01-02\n",
+    "rank,domain,seen\n1,ads.example,2026-01-01\n#N/A,t.example,2026-01-02\n",
     "{\"data\":[\"ads.example\",\"t.example\"],\"count\":2}",
 ];
 
@@ -304,6 +304,7 @@ fn what_does_not_parse_is_named_and_nothing_is_written() {
         ("--as ip", "192.0.2.256,1\n192.0.2.1,1\n", "line 1: "),
         ("--as ip", "a,192.0.2.1\nb\n", "line 2: it has no field 2"),
         ("--as ip", "[\"192.0.2.1\",\"x\"]", "value 2: "),
+        ("--as ip", "# a\n{\"a\":\"192.0.2.1\"}", "JSON begins here"),
         ("--as ip", "0.0.0.0 ads.example\n", "no line holds a member"),
         ("--as domain", "0.0.0.0 a..example\n", "not a domain name"),
         (
