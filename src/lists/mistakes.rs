@@ -79,7 +79,7 @@ impl ListSigns {
         if self.sampled == 0 && (matches!(line, "[" | "{" | "[{") || adblock::is_title(line)) {
             return Err(syntax());
         }
-        if line.starts_with(['#', ';', '!']) {
+        if line.starts_with(['#', ';', '!']) && !is_row_with_a_host(line) {
             self.first_sign.get_or_insert_with(|| (number, comment()));
         } else if self.sampled < SAMPLE {
             self.sampled += 1;
@@ -128,9 +128,8 @@ fn has_list_syntax(line: &str) -> bool {
     match Syntax::new(Kind::Domain, &comments, false).read(line) {
         // Paths and URLs are ordinary text too.
         Some(Rule::Nothing(Skip::Partial)) => line.starts_with("||"),
-        Some(Rule::Comment) => false,
         Some(Rule::Host(_)) => line.contains(char::is_whitespace),
-        Some(Rule::Nothing(Skip::Header)) | None => is_row_with_a_host(line),
+        Some(Rule::Comment | Rule::Nothing(Skip::Header)) | None => is_row_with_a_host(line),
         Some(_) => true,
     }
 }
