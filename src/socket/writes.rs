@@ -154,10 +154,10 @@ impl Session<'_> {
         // An expired put would still retire the key's present value.
         let has_expired = |write: &Write| matches!(write.action, Action::AddUntil(at) if at <= now);
         let writes = records.into_iter().map(|record| record.0);
-        let writes = stamp(
-            writes.filter(|write| !has_expired(write)).collect(),
-            request.note,
-        )?;
+        let (kinds, writes): (Vec<_>, Vec<_>) =
+            (writes.filter(|write| !has_expired(write))).partition(|write| write.kind().is_some());
+        let expired = count - kinds.len() - writes.len();
+        let mut writes = stamp(writes, request.note)?;
         let added = self.count(&writes, |replica, write| {
             write.action != Action::Remove
                 && match write.set.as_map() {
@@ -168,11 +168,11 @@ impl Session<'_> {
         let removed = self.count(&writes, |replica, write| {
             write.action == Action::Remove && holds(replica, &write.set, &write.member)
         });
+        writes.extend(self.without_needless_kinds(kinds));
         match request.dry_run {
             true => self.peer.check_all(&writes)?,
             false => self.write(&writes)?,
         }
-        let expired = count - writes.len();
         Ok(Imported {
             count,
             added,

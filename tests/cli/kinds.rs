@@ -176,3 +176,17 @@ fn inspect_shows_the_name_above_a_name_and_its_exception() {
         "{inspected}"
     );
 }
+
+#[test]
+fn import_brings_a_kind_along_and_overrules_none() {
+    let (old, new) = (Device::found("old"), Device::found("new"));
+    run(&old, "add bans 192.0.2.1 --as ip").ok();
+    run(&old, "add notes 192.0.2.2 --as ip").ok();
+    run(&new, "kind notes text").ok();
+    let imported = new.run_with_input(&["import", "-"], old.ok(&["export"]));
+    assert_eq!(
+        imported.stderr,
+        "read 4 records, which added 2 members and removed 0 members\n"
+    );
+    assert_eq!(new.ok(&["sets"]), "bans   1  ip\nnotes  1  text\n");
+}
