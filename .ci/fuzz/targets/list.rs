@@ -1,7 +1,7 @@
 //! A published list, in each format that `--from` reads. The first byte chooses the options.
 #![no_main]
 
-#[allow(dead_code)]
+#[allow(dead_code, unexpected_cfgs)]
 #[path = "../../../src/addresses.rs"]
 mod addresses;
 #[allow(dead_code, unused_imports)]
