@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{self, BufRead, BufReader, Write},
     os::unix::net::UnixListener,
-    sync::mpsc,
+    sync::{Arc, Mutex, mpsc},
     thread,
 };
 
@@ -14,10 +14,10 @@ use crate::{
 };
 
 /// Its command prints the first line of the file, and then how many lines that has.
-fn counting_mirror(device: &Device, flags: &[&str]) -> Process {
+fn counting_mirror(device: &Device) -> Process {
     let file = device.file("file", "");
     let count = r#"echo "$(head -n 1 "$DOTSET_FILE")" $(wc -l < "$DOTSET_FILE")"#;
-    let mirror = device.spawn(&[&["mirror", "set", &file, "--exec", count], flags].concat());
+    let mirror = device.spawn(&["mirror", "set", &file, "--exec", count]);
     assert_eq!(mirror.line(), " 0");
     mirror
 }
@@ -28,7 +28,7 @@ fn a_mirror_never_writes_half_a_batch() {
     let _a = a.serve(&["--faults", "drop=0.2,duplicate=0.2,delay=0ms..50ms"]);
     let b = a.invite("b");
     let _b = b.serve(&[]);
-    let mirror = counting_mirror(&b, &[]);
+    let mirror = counting_mirror(&b);
     for round in 0..5 {
         let members = hosts(round * 5000..(round + 1) * 5000);
         let replace = ["replace", "set", "--from", "-", "--max-remove", "100%"];
@@ -48,24 +48,28 @@ fn a_mirror_never_writes_half_a_batch() {
     }
 }
 
-/// A directory whose socket leads to `device`'s, for one client. Each `added` line waits for a turn.
+/// A directory whose socket leads to `device`'s. Each `standings` line waits for a turn.
 fn in_slow_motion(device: &Device) -> (Device, mpsc::SyncSender<()>) {
     let (slow, (give_turn, turns)) = (device.beside("slow"), mpsc::sync_channel(0));
     fs::create_dir(&slow.dir).unwrap();
     let listener = UnixListener::bind(slow.dir.join("socket")).unwrap();
-    let peer = dotset::socket::connect(&device.dir).unwrap();
+    let (dir, turns) = (device.dir.clone(), Arc::new(Mutex::new(turns)));
     thread::spawn(move || -> io::Result<()> {
-        let (mut client, _) = listener.accept()?;
-        let (mut requests, mut to_peer) = (client.try_clone()?, peer.try_clone()?);
-        thread::spawn(move || io::copy(&mut requests, &mut to_peer));
-        for line in BufReader::new(peer).lines() {
-            let line = line?;
-            if line.starts_with(r#"{"added""#) {
-                turns.recv().ok();
-            }
-            writeln!(client, "{line}")?;
+        loop {
+            let ((mut client, _), peer) = (listener.accept()?, dotset::socket::connect(&dir)?);
+            let (mut requests, mut to_peer) = (client.try_clone()?, peer.try_clone()?);
+            thread::spawn(move || io::copy(&mut requests, &mut to_peer));
+            let turns = turns.clone();
+            thread::spawn(move || {
+                BufReader::new(peer).lines().try_for_each(|line| {
+                    let line = line?;
+                    if line.starts_with(r#"{"standings""#) {
+                        turns.lock().unwrap().recv().ok();
+                    }
+                    writeln!(client, "{line}")
+                })
+            });
         }
-        Ok(())
     });
     (slow, give_turn)
 }
@@ -75,21 +79,27 @@ fn a_mirror_waits_for_the_end_of_a_batch_that_writes_to_its_exceptions_too() {
     let device = Device::blank();
     let _peer = device.serve(&[]);
     let (slow, give_turn) = in_slow_motion(&device);
-    let mirror = counting_mirror(&slow, &["--every", "100ms", "--except", "spared"]);
+    let file = device.scratch().join("file");
+    let flags = ["--every", "100ms", "--except", "spared"];
+    let _mirror = slow.spawn(&[&["mirror", "set", file.to_str().unwrap()], &flags[..]].concat());
+    let next_text = || {
+        eventually("the file is written", || file.exists());
+        let text = fs::read_to_string(&file).unwrap();
+        fs::remove_file(&file).unwrap();
+        text
+    };
+    assert_eq!(next_text(), "");
     let records = r#"{"set":"set","member":"kept"}
         {"set":"set","member":"x"}
         {"set":"spared","member":"x"}"#;
     device.run_with_input(&["import", "-"], records).ok();
-    for _ in records.lines() {
-        for _ in 0..3 {
-            assert_eq!(mirror.line(), " 0");
-        }
-        give_turn.send(()).unwrap();
-    }
+    give_turn.send(()).unwrap();
+    assert_eq!([(); 4].map(|()| next_text()), [""; 4]);
+    give_turn.send(()).unwrap();
     eventually("the batch is mirrored", || {
-        let line = mirror.line();
-        assert!(line == " 0" || line == "kept 1", "{line:?}");
-        line == "kept 1"
+        let text = next_text();
+        assert!(text.is_empty() || text == "kept\n", "{text:?}");
+        !text.is_empty()
     });
 }
 

@@ -218,7 +218,7 @@ fn of_two_devices_that_subscribed_apart_one_goes_on_and_the_other_fails() {
     let hub = a.serve(&[]);
     let _b = b.serve(&["--peer", &hub.address.to_string()]);
     eventually("b gives way", || {
-        a.ok(&["jobs"]).contains("a also subscribes")
+        a.ok(&["jobs", "--json"]).contains("a also subscribes")
     });
     assert_eq!(job(&a)["state"], "current");
 }

@@ -349,7 +349,7 @@ fn a_firewall_changes_nothing_while_it_may_not_read_a_set_or_its_peer_has_not_ca
     let command = format!("set -f; exec {}", command_of("dotset-firewall.service"));
     let firewall = Process::spawn(&mut blind.as_account(FIREWALL, &command));
     until("the hub hears why", [&hub], |hub| {
-        hub.ok(&["jobs"]).contains("read drop*")
+        hub.ok(&["jobs", "--json"]).contains("read drop*")
     });
     assert!(!hub.passes_check() && !blind.table().contains("chain"));
     firewall.signal(Signal::SIGINT);

@@ -76,7 +76,7 @@ pub fn download(url: &str, known: &Validators, timeout: Duration) -> Result<Opti
     };
     let is_chunked =
         text(header::TRANSFER_ENCODING).is_some_and(|it| it.eq_ignore_ascii_case("chunked"));
-    match response.body().content_length() {
+    match text(header::CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok()) {
         Some(length) if length > MAX_SIZE.as_u64() => return Err(too_large()),
         None if !is_chunked => {
             bail!("the server gives no length, so a list that was cut off would pass for whole")
