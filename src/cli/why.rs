@@ -337,6 +337,7 @@ fn describe_effect(Enforcer { job, effect }: &Enforcer, answer: &Answer) -> Stri
         Effect::Spares => format!("spares it, by {exceptions}"),
     };
     match job.state {
+        _ if job.away => format!("away; once it is current it {effect}"),
         JobState::Current => effect,
         JobState::Behind => format!("behind; once it is current it {effect}"),
         JobState::Failing => format!("failing; once it is current it {effect}"),

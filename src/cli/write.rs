@@ -75,6 +75,14 @@ pub struct Remove {
     /// Retract only what this device added, and leave other devices' adds
     #[arg(long)]
     mine: bool,
+    /// With --mine, only the adds that have this note
+    #[arg(
+        long,
+        value_name = "TEXT",
+        requires = "mine",
+        allow_hyphen_values = true
+    )]
+    note: Option<String>,
     #[command(flatten)]
     members: MemberArgs,
 }
@@ -296,7 +304,8 @@ pub fn add(dir: &Directory, args: Add) -> Result<()> {
     Ok(())
 }
 
-pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<()> {
+pub fn remove(dir: &Directory, args: Remove) -> Result<()> {
+    let (set, mine, members) = (args.set, args.mine, args.members);
     let mut target = Target::open(dir, &set, &members.list)?;
     let mut removed = members.read_to_remove(&mut target)?;
     let listed = removed.len();
@@ -308,6 +317,7 @@ pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<
     let request = request::Remove {
         set: set.to_string(),
         mine,
+        note: args.note,
         ..Default::default()
     };
     let reply = target.write(request, input::upload(&removed)?)?;
@@ -339,7 +349,7 @@ pub fn remove(dir: &Directory, Remove { set, mine, members }: Remove) -> Result<
     }
     if let Some(remaining @ 1..) = reply.remaining {
         note(format_args!(
-            "note: {set} keeps {} through other devices' adds",
+            "note: {set} keeps {} through other adds",
             count(remaining, "listed member")
         ));
     }

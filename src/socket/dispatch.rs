@@ -51,7 +51,7 @@ fn is_open_to_readers(request: &Request) -> bool {
         Kind(request) => request.kind.is_none(),
         Hello(_) | Status(_) | Wait(_) | Spared(_) | Unknown => true,
         Contains(_) | Get(_) | Inspect(_) | List(_) | Entries(_) | Sets(_) | Export(_) => true,
-        Watch(_) | Standings(_) | Log(_) => true,
+        Matches(_) | Watch(_) | Standings(_) | Log(_) => true,
         Job(_) | EndJob(_) | Jobs(_) => true,
         _ => false,
     }

@@ -75,6 +75,7 @@ requests! {
         set: String,
         members: Vec<JsonMember>,
         #[serde(default)] mine: bool,
+        note: Option<String>,
         #[serde(default)] more: bool,
     } -> reply::Removed;
     Replace {

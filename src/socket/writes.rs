@@ -47,9 +47,16 @@ impl Session<'_> {
             true => Action::RemoveMine,
             false => Action::Remove,
         };
-        let writes = plan(&set, members, action);
+        if request.note.is_some() && !mine {
+            return Err(Failure::new(
+                Code::Invalid,
+                "a remove takes a note only with mine",
+            ));
+        }
+        let (writes, note) = (plan(&set, members, action), request.note.as_deref());
         let is_mine = |live: &Attributed| {
             (live.entry.claim()).is_some_and(|claim| claim.kind != ClaimKind::Remove)
+                && (note.is_none() || note == live.stamp.as_ref().and_then(Stamp::note))
                 && live
                     .by
                     .as_ref()
@@ -59,7 +66,19 @@ impl Session<'_> {
             true => !replica.entries_of(&set, &write.member).iter().any(is_mine),
             false => !holds(replica, &set, &write.member),
         });
-        self.write(&writes)?;
+        if note.is_some() {
+            // These are refused where the policy keeps no add for each device.
+            self.peer.check_all(&writes)?;
+            let entries = |write: &Write| {
+                self.peer
+                    .read(|replica| replica.entries_of(&set, &write.member))
+            };
+            let noted = writes.iter().flat_map(entries).filter(is_mine);
+            let retirements = Vec::from_iter(noted.map(|live| Write::retire(&set, live.dot)));
+            self.write(&retirements)?;
+        } else {
+            self.write(&writes)?;
+        }
         for twin in self.twins_of(&set) {
             if !request.set.contains(':') && self.count_held(&twin, &writes) > 0 {
                 let message =

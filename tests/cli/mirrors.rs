@@ -40,7 +40,9 @@ fn mirror(device: &Device, flags: &str) -> (Process, String) {
     args.extend(flags.split_whitespace());
     let mirror = device.spawn(&args);
     assert_eq!(mirror.line(), "written");
-    eventually("it is current", || device.json(&["jobs"])[0]["state"] == "current");
+    eventually("it is current", || {
+        device.json(&["jobs"])[0]["state"] == "current"
+    });
     (mirror, file)
 }
 

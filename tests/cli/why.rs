@@ -163,3 +163,20 @@ fn a_kind_travels_with_an_export_and_overrules_none() {
     b.ok(&["drop", "bans:remove-wins", "--force"]);
     b.ok(&["add", "bans", "any text"]);
 }
+
+#[test]
+fn a_note_picks_which_of_a_devices_own_adds_to_retract() {
+    let device = Device::found("a");
+    for (ttl, jail) in [("1h", "sshd"), ("1d", "web")] {
+        device.ok(&["add", "bans", "203.0.113.7", "--ttl", ttl, "--note", jail]);
+    }
+    device.ok(&["remove", "bans", "203.0.113.7", "--mine", "--note", "web"]);
+    let why = device.json(&["why", "203.0.113.7"]);
+    assert_eq!(
+        (&why["entries"][0]["note"], why["entries"].get(1)),
+        (&"sshd".into(), None)
+    );
+    device
+        .run(&["remove", "bans", "203.0.113.7", "--note", "sshd"])
+        .fails_with("--mine");
+}

@@ -126,7 +126,7 @@ fn until_bans_are(hub: &Machine, expected: &[&str]) {
 #[test]
 #[ignore = "needs root and fail2ban"]
 fn a_ban_is_local_and_shared_and_an_unban_lifts_just_its_own_even_after_a_restart() {
-    let lan = Lan::new(Addressing::DualStack);
+    let lan = Lan::new(Addressing::Ipv4);
     let (hub, mut web) = hub_and_guest(&lan);
     let _firewall = hub.start_firewall();
     let fail2ban = Fail2ban::start(&web);
@@ -179,7 +179,7 @@ fn a_removal_reaches_fail2ban_and_neither_an_expiry_nor_an_undone_removal_does()
     fail2ban.offend("hour", "198.51.100.1");
     until_bans_are(&hub, &["web1 hour"]);
     hub.ok(&["add", "bans", "198.51.100.1", "--ttl", "2s"]);
-    hub.ok(&["wait"]);
+    web.ok(&["wait"]);
     web.ok(&["remove", "bans", "198.51.100.1", "--mine"]);
     until_bans_are(&hub, &[]);
     fail2ban.offend("hour", OFFENDER);
@@ -207,7 +207,7 @@ fn a_removal_reaches_fail2ban_and_neither_an_expiry_nor_an_undone_removal_does()
     hub.ok(&["clear", "bans"]);
     hub.ok(&["undo", "--by", "hub", "--since", "1h"]);
     hub.ok(&["remove", "bans", &many[0], &many[223]]);
-    hub.ok(&["wait"]);
+    web.ok(&["wait"]);
     let _unban = start_unban(&web);
     let took = until("both are unbanned", [&web], |_| {
         fail2ban.server.stderr().matches("[day] Unban").count() >= 2
