@@ -69,7 +69,7 @@ fn four_devices_ban_one_address_and_each_lifts_only_its_own_after_a_restart() {
         peers.push(device.serve(&["--peer", &address]));
         let lifted = device.run(&["remove", "bans", BAN, "--mine"]);
         assert_eq!(
-            lifted.stderr.contains("other devices' adds"),
+            lifted.stderr.contains("through other adds"),
             number < 3,
             "{lifted:?}"
         );
