@@ -82,16 +82,13 @@ impl AddressRange {
         (self.block(length) == self).then_some(length)
     }
 
-    /// Whether it is one address, or in IPv6 lies within the /64 that one host may use.
+    /// Whether it is one address, or the /64 that one host may use in IPv6.
     fn is_one_host(self) -> bool {
-        let length = match self.family {
-            Family::V4 => 32,
-            Family::V6 => 64,
-        };
         // Within ::/64 lie the IPv4-mapped addresses.
-        self.first == self.last || (self.block(length).contains(self) && self.first >> 64 != 0)
+        self.first == self.last || (self.prefix_len() == Some(64) && self.first != 0)
     }
 
+    #[cfg(feature = "peer-base")]
     pub fn contains(self, other: Self) -> bool {
         self.family == other.family && self.first <= other.first && other.last <= self.last
     }
@@ -130,8 +127,8 @@ impl AddressRange {
     }
 }
 
-/// Whether `member` spells more addresses than an add-only guest may ban at once.
-pub fn is_wider_than_a_host(member: &[u8]) -> bool {
+/// Whether `member` spells the addresses of several hosts, which an add-only guest may not ban.
+pub fn is_range(member: &[u8]) -> bool {
     AddressRange::parse(member).is_some_and(|range| !range.is_one_host())
 }
 
@@ -192,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn one_host_is_an_address_or_part_of_a_64() {
+    fn one_host_is_an_address_or_a_64() {
         for (text, is_one) in [
             ("192.0.2.1", true),
             ("192.0.2.0/31", false),
@@ -201,7 +198,7 @@ mod tests {
             ("::/64", false),
             ("2001:db8::/64", true),
             ("2001:db8::/63", false),
-            ("2001:db8::ffff-2001:db8:0:1::", false),
+            ("2001:db8::1-2001:db8::ffff", false),
         ] {
             assert_eq!(range(text).unwrap().is_one_host(), is_one, "{text}");
         }

@@ -78,16 +78,20 @@ impl Skip {
 /// The addresses that `member` bans or spares.
 pub fn judge(member: &[u8], listing: &Listing) -> Result<AddressRange, Skip> {
     let range = AddressRange::parse(member).ok_or(Skip::NoAddress)?;
-    // A slip such as 0.0.0.0/0 must neither lock everyone out nor lift every ban.
-    let widest = range.family.host_mask(match range.family {
-        Family::V4 => 8,
-        Family::V6 => 16,
-    });
-    match range.last - range.first > widest {
+    match is_too_wide(range) {
         true => Err(Skip::TooWide),
         false if listing.is_beyond_grant => Err(Skip::BeyondGrant),
         false => Ok(range),
     }
+}
+
+/// A slip such as 0.0.0.0/0 must neither lock everyone out nor lift every ban.
+pub fn is_too_wide(range: AddressRange) -> bool {
+    let shortest_prefix = match range.family {
+        Family::V4 => 8,
+        Family::V6 => 16,
+    };
+    range.last - range.first > range.family.host_mask(shortest_prefix)
 }
 
 /// What is never blocked, whatever the sets say.

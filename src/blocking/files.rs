@@ -60,6 +60,10 @@ impl Layout {
         self.format != FileFormat::Plain && self.kind() == Kind::Ip
     }
 
+    pub fn can_hold(&self, kind: Kind) -> bool {
+        kind == self.kind() || kind == Kind::Text || self.kind() == Kind::Text
+    }
+
     /// Whether the kind is one that the format cannot hold.
     pub fn contradicts_itself(&self) -> bool {
         self.kind.is_some_and(|kind| kind != self.kind())

@@ -10,7 +10,7 @@ mod nftables;
 mod remarks;
 
 pub use self::{
-    blocklist::{Blocklist, Listing, Purpose, Safeguards, judge},
+    blocklist::{Blocklist, Listing, Purpose, Safeguards, Skip, is_too_wide, judge},
     files::{FileFormat, Layout, Sets, exception_in},
     nftables::{Table, TableName},
     remarks::Remarks,

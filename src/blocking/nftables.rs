@@ -13,6 +13,8 @@ use crate::{
 
 /// A later deadline is not given to the kernel, which cannot count to every one.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// An element whose deadline is this near may be gone by the time that it is looked for.
+const WITNESS_MARGIN: Duration = Duration::from_secs(10);
 const MAX_NAME_LEN: usize = 250;
 
 /// `dotset`, perhaps with more letters, digits and underscores. So it is no other program's table,
@@ -141,11 +143,19 @@ impl Table {
                 },
                 Vec::as_slice,
             );
+            let (gone, new) = (
+                missing_from(elements, loaded),
+                missing_from(loaded, elements),
+            );
+            if gone.is_empty() && new.is_empty() {
+                continue;
+            }
+            // This fails if the set has been flushed, which a new element could hide from a probe.
+            self.push_elements(&mut script, "delete", prefix, witness(loaded, now), None);
+            self.push_elements(&mut script, "add", prefix, witness(loaded, now), Some(now));
             // To delete an element that has timed out is an error, and to add one that is there is not.
-            let gone = missing_from(elements, loaded);
             self.push_elements(&mut script, "add", prefix, &gone, None);
             self.push_elements(&mut script, "delete", prefix, &gone, None);
-            let new = missing_from(loaded, elements);
             self.push_elements(&mut script, "add", prefix, &new, Some(now));
         }
         Some(script)
@@ -159,20 +169,20 @@ impl Table {
     /// This table's lines in what `nft list ruleset` printed.
     pub fn lines_in(&self, ruleset: &str) -> Vec<String> {
         let heading = format!("table inet {} {{", self.name);
-        let lines = ruleset.lines().skip_while(|&line| line != heading);
+        let lines = ruleset
+            .lines()
+            .skip_while(|line| !line.starts_with(&heading));
         lines
             .take_while(|&line| line != "}")
             .map(String::from)
             .collect()
     }
 
-    /// For `nft --check`. It fails if a set has been flushed that should still have an element at `soon`.
-    pub fn probe(&self, soon: Timestamp) -> String {
+    /// For `nft --check`. It fails if a set has been flushed.
+    pub fn probe(&self, now: Timestamp) -> String {
         let mut script = String::new();
         for (&prefix, elements) in &self.sets {
-            let lasting = elements.iter().find(|&&(_, until)| until > soon);
-            let lasting = lasting.map_or(&[][..], std::slice::from_ref);
-            self.push_elements(&mut script, "delete", prefix, lasting, None);
+            self.push_elements(&mut script, "delete", prefix, witness(elements, now), None);
         }
         script
     }
@@ -220,6 +230,13 @@ impl Table {
         }
         script.push_str("}\n");
     }
+}
+
+/// An element that is sure to be in the kernel still, if there is one.
+fn witness(elements: &[Element], now: Timestamp) -> &[Element] {
+    let soon = now.saturating_add(WITNESS_MARGIN);
+    let lasting = elements.iter().find(|&&(_, until)| until > soon);
+    lasting.map_or(&[], std::slice::from_ref)
 }
 
 /// Those of `elements` that `others` lacks. Both are sorted.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{
@@ -70,17 +70,9 @@ impl InviteArgs {
             (Right::Write, write),
         ] {
             for set in sets {
-                grant = grant.with(right, set)?;
-                if set.contains(',') {
-                    note(format_args!(
-                        "warning: {set} names one set; repeat the flag to name several"
-                    ));
-                }
-                if set.strip_suffix('*').unwrap_or(set).contains('*') {
-                    note(format_args!(
-                        "warning: only a * at the end matches other names, so in {set} it stands for itself"
-                    ));
-                }
+                let name =
+                    values::name_or_prefix(set).with_context(|| format!("cannot grant {set}"))?;
+                grant = grant.with(right, &name)?;
             }
         }
         let has_rights = grant.patterns().next().is_some();

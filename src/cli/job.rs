@@ -9,11 +9,8 @@ use parking_lot::{Condvar, Mutex};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{directory::Directory, output::note};
-pub use crate::sync::JobDescription as Description;
-use crate::{
-    socket::{Client, ClientError, JobState, request},
-    sync::plain_failure,
-};
+pub(super) use crate::socket::JobDescription as Description;
+use crate::socket::{Client, ClientError, JobState, plain_failure, request};
 
 /// How often to see whether the peer has gone, or is back.
 const PEER_CHECK: Duration = Duration::from_millis(200);
@@ -106,14 +103,15 @@ impl Job {
         });
     }
 
-    /// On SIGINT, ends the job for good, and then the process.
-    pub fn end_on_interrupt(&self) -> Result<()> {
+    /// On SIGINT, ends the job for good, and then the process. `left` says what stays behind.
+    pub fn end_on_interrupt(&self, left: String) -> Result<()> {
         let runtime = (tokio::runtime::Builder::new_current_thread().enable_io()).build()?;
         let mut interrupts = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
         let mailbox = self.0.clone();
         thread::Builder::new().spawn(move || {
             runtime.block_on(interrupts.recv());
             mailbox.part(Parting::End);
+            note(left);
             process::exit(INTERRUPTED)
         })?;
         Ok(())

@@ -7,8 +7,9 @@ use super::{
     output::{moment, note, print_json, print_lines},
 };
 use crate::{
+    crdt::Right,
     device::DeviceName,
-    socket::{JobKind, JobReply, JobState, request},
+    socket::{Client, JobKind, JobReply, JobState, parse_set, request},
     words::{count, table},
 };
 
@@ -37,6 +38,10 @@ pub fn run(dir: &Directory, Args { json, forget }: Args) -> Result<()> {
     }
     let jobs: Vec<_> = jobs.iter().collect();
     print_lines(lines(&jobs))?;
+    if !client.found_running() {
+        note("no peer runs here, so their states are not known");
+        return Ok(());
+    }
     let troubles = troubles(&jobs, &own_name).into_iter();
     troubles.for_each(|trouble| note(format_args!("! {trouble}")));
     Ok(())
@@ -121,4 +126,22 @@ fn trouble(job: &JobReply, place: &str) -> String {
             format!("{subject} has stopped{failure}: {way_out}{place}")
         }
     }
+}
+
+/// The subscriptions to `set` that this device knows of, its own included. `set` has its policy.
+pub fn subscriptions_to(client: &mut Client, set: &str) -> Result<Vec<JobReply>> {
+    let mut jobs = client.call(request::Jobs {})?.jobs;
+    jobs.retain(|job| job.kind == JobKind::Subscription && job.sets == [set]);
+    if jobs.is_empty() {
+        return Ok(jobs);
+    }
+    let (id, devices) = (parse_set(set)?, client.call(request::Status {})?.peers);
+    // Any device can report any job, and one that may not write to the set is no rival.
+    let lacks_right = |job: &JobReply| {
+        let device = devices.iter().find(|device| device.name == job.device);
+        let grant = device.and_then(|device| device.grant.as_ref());
+        grant.is_some_and(|grant| grant.right(id.name()) != Some(Right::Write))
+    };
+    jobs.retain(|job| !lacks_right(job));
+    Ok(jobs)
 }

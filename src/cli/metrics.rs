@@ -27,7 +27,7 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::{
     net::Problem,
     peer::{DeviceStatus, JobStatus, Peer, Status},
-    sync::JobState,
+    socket::JobState,
 };
 
 const MAX_CONNECTIONS: usize = 32;

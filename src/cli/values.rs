@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::crdt::Timestamp;
+use crate::crdt::{SetPattern, Timestamp};
 
 /// A length of time, such as `90s` or `1h 30m`.
 pub fn time(text: &str) -> Result<Duration> {
@@ -66,4 +66,22 @@ pub fn delimiter(text: &str) -> Result<u8> {
         &[mark] if mark.is_ascii_punctuation() && mark != b'"' => Ok(mark),
         _ => anyhow::bail!("write one punctuation mark, or tab"),
     }
+}
+
+/// A set's name, which may end in `*`. It refuses what is meant as several, and would match none.
+pub fn name_or_prefix(text: &str) -> Result<String> {
+    let name = text.split(':').next().unwrap_or_default();
+    ensure!(
+        !name.contains(','),
+        "give each set by itself, with no comma"
+    );
+    ensure!(
+        !name.strip_suffix('*').unwrap_or(name).contains('*'),
+        "a * matches other names only at the end"
+    );
+    Ok(text.into())
+}
+
+pub fn pattern(text: &str) -> Result<SetPattern> {
+    Ok(name_or_prefix(text)?.parse()?)
 }

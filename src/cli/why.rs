@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     addresses::AddressRange,
-    blocking::{Blocklist, Purpose, Safeguards, exception_in, judge},
+    blocking::{Blocklist, Purpose, Safeguards, Skip, exception_in, is_too_wide, judge},
     crdt::{SetId, Timestamp},
     lists::{Line, domain},
     socket::{
@@ -357,18 +357,20 @@ pub fn note_spared(dir: &Directory, set: &str, added: &[AddressRange]) {
     ) else {
         return;
     };
-    if jobs
-        .jobs
-        .iter()
-        .any(|job| purpose_in(job, &set) == Some(Purpose::Exceptions))
-    {
-        return;
-    }
+    let is_for_exceptions = |job| purpose_in(job, &set) == Some(Purpose::Exceptions);
+    let holds_exceptions = jobs.jobs.iter().any(is_for_exceptions);
     for &range in added {
-        for reason in reasons_to_spare(range, &spared) {
+        if is_too_wide(range) {
+            let reason = Skip::TooWide.describe();
             note(format_args!(
-                "note: a firewall spares some or all of {range}: {reason}"
+                "note: a firewall skips all of {range}: it is {reason}"
             ));
+        } else if !holds_exceptions {
+            for reason in reasons_to_spare(range, &spared) {
+                note(format_args!(
+                    "note: a firewall spares some or all of {range}: {reason}"
+                ));
+            }
         }
     }
 }

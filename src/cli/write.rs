@@ -8,12 +8,13 @@ use std::{
     str::FromStr,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
     directory::Directory,
     input,
+    jobs::subscriptions_to,
     kind::{Lookup, Matches, SetKind},
     list_args::ListArgs,
     output::{count, note},
@@ -210,6 +211,12 @@ impl<'a> Target<'a> {
     fn open(dir: &'a Directory, set: &'a SetName, list: &'a ListArgs) -> Result<Self> {
         let mut client = dir.open()?;
         let kind = SetKind::settle(&mut client, set, list.kind).context("nothing was written")?;
+        if let Some(job) = subscriptions_to(&mut client, &set.with_policy().to_string())?.first() {
+            bail!(
+                "nothing was written: {} keeps {set} equal to a list, and its next load would undo this; use another set, and --except to spare a member",
+                job.device
+            );
+        }
         Ok(Self {
             dir,
             set,

@@ -9,7 +9,7 @@ use super::{
     request::{Call, Request},
     session::{Connection, Host, Outcome, Session},
 };
-use crate::peer::VERSION;
+use crate::{peer::VERSION, sync::JobKind};
 
 /// Returns when the connection is over. While `is_full`, an idle client with no job gives up its place.
 pub(super) fn run(host: &Host, client: &Connection, is_full: impl Fn() -> bool) {
@@ -52,7 +52,8 @@ fn is_open_to_readers(request: &Request) -> bool {
         Hello(_) | Status(_) | Wait(_) | Spared(_) | Unknown => true,
         Contains(_) | Get(_) | Inspect(_) | List(_) | Entries(_) | Sets(_) | Export(_) => true,
         Matches(_) | Watch(_) | Standings(_) | Log(_) => true,
-        Job(_) | EndJob(_) | Jobs(_) => true,
+        Job(request) => request.kind != JobKind::Subscription,
+        EndJob(_) | Jobs(_) => true,
         _ => false,
     }
 }

@@ -46,4 +46,4 @@ pub(crate) use self::{
     upload::Upload,
 };
 #[cfg(feature = "cli")]
-pub(crate) use crate::sync::{JobKind, JobState};
+pub(crate) use crate::sync::{JobDescription, JobKind, JobState, plain_failure};

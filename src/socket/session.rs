@@ -21,7 +21,7 @@ use super::{
     request::Call,
 };
 use crate::{
-    crdt::{MapId, Policy, Replica, SetId},
+    crdt::{MapId, Policy, Replica, Role, SetId},
     device::DeviceName,
     peer::{Error, Job, Peer},
 };
@@ -75,7 +75,9 @@ impl Session<'_> {
         if spelling.contains(':') || self.peer.read(|replica| replica.has_set(&set)) {
             return Ok(set);
         }
-        let twins: Vec<_> = self.twins_of(&set).iter().map(SetId::to_string).collect();
+        let twins = self.twins_of(&set).into_iter();
+        let twins = twins.filter(|twin| twin.is_map() || !self.is_by_guests_alone(twin));
+        let twins: Vec<_> = twins.map(|twin| twin.to_string()).collect();
         if twins.is_empty() {
             return Ok(set);
         }
@@ -84,6 +86,15 @@ impl Session<'_> {
             "{spelling} exists under another policy: say {twins}, or {spelling}:add-wins for a separate set"
         );
         Err(Failure::new(Code::OtherPolicy, message))
+    }
+
+    /// No guest may make a bare name ambiguous for everyone.
+    fn is_by_guests_alone(&self, set: &SetId) -> bool {
+        let dots = self.peer.read(|replica| replica.snapshot(set)).dots();
+        dots.chunk_by(|a, b| a.writer == b.writer).all(|dots| {
+            let author = self.peer.read(|replica| replica.author_of(dots[0].writer));
+            author.is_some_and(|author| author.role == Role::Guest)
+        })
     }
 
     /// The sets of the same name under another policy, and the map of that name.

@@ -1,5 +1,10 @@
 //! The request that gives the members of several sets with their deadlines, and then their changes.
 
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::time::timeout;
+
 use super::{
     failure::{Code, Failure},
     json::JsonMember,
@@ -13,6 +18,8 @@ use crate::{
 };
 
 const MAX_PATTERNS: usize = 256;
+/// How often to see whether a grant has changed, and with it the ranges that count.
+const GRANT_CHECK: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
     pub fn standings(&mut self, Standings { sets, follow }: Standings) -> Outcome<Standings> {
@@ -29,9 +36,16 @@ impl Session<'_> {
         let (peer, mut updates) = (self.peer, self.peer.watch_standings(patterns));
         let mut rights = peer.range_rights();
         loop {
-            match self.next_of(&mut updates)?.ok_or(Error::ShutDown)? {
+            let earlier = std::mem::replace(&mut rights, peer.range_rights());
+            if !rights.agrees_with(&earlier) {
+                updates.start_again();
+            }
+            self.lines.flush()?;
+            let Ok(update) = self.while_connected(timeout(GRANT_CHECK, updates.next()))? else {
+                continue;
+            };
+            match update.ok_or(Error::ShutDown)? {
                 StandingUpdate::Snapshot(sets) => {
-                    rights = peer.range_rights();
                     let mut count = 0;
                     for (set, snapshot) in sets {
                         let _claim = self.claim_copy(&set)?;

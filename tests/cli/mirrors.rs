@@ -130,6 +130,12 @@ fn a_first_run_does_not_empty_a_file_and_a_later_one_may() {
     device.ok(&["clear", "bans"]);
     assert_eq!(mirrored(&device, "--as domain"), "");
 
+    device.run(&["mirror", "ban*", &file]).fails_with("one set");
+    device.ok(&["kind", "names", "domain"]);
+    device
+        .run(&["mirror", "names", &file, "--format", "nginx"])
+        .fails_with("the kind domain");
+
     let other = device.file("other", "old\n");
     let _mirror = device.spawn(&["mirror", "bnas", &other, "--allow-empty"]);
     eventually("it is emptied", || fs::read(&other).unwrap().is_empty());

@@ -174,6 +174,9 @@ fn a_member_that_becomes_a_guest_exports_its_writes_and_a_backup_keeps_them() {
     device.ok(&["init", "--join", &new_invite(&admin, &["--write", "bans"])]);
     sync(&device, &[]);
     assert_eq!(admin.ok(&["export"]), "");
+    // A guest cannot start a set of this policy.
+    admin.ok(&["remove", "bans:remove-wins", "x"]);
+    sync(&device, &[]);
 
     let (backup, restored) = (device.file("backup", ""), Device::blank());
     device.ok(&["backup", &backup]);

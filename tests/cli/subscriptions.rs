@@ -107,7 +107,11 @@ fn the_peer_keeps_a_set_equal_to_its_list_across_restarts_until_it_is_told_to_st
     eventually("it asks whether the list has changed", || {
         server.conditional_requests() > 0
     });
-    device.ok(&["add", "ads", "by-hand.example"]);
+    device
+        .run(&["add", "ads", "by-hand.example"])
+        .fails_with("its next load would undo");
+    let record = r#"{"set":"ads","member":"by-hand.example"}"#;
+    device.run_with_input(&["import", "-"], record).ok();
     eventually("an unchanged list still mends the set", || {
         device.list("ads") == ["ads.example"]
     });
@@ -240,4 +244,26 @@ fn a_file_of_format_1_is_kept_to() {
             .ok(&["list", "drop", "--long"])
             .contains("from the web")
     );
+}
+
+#[test]
+fn neither_a_false_rival_nor_a_job_that_cannot_start_holds_up_a_subscription() {
+    let (server, hub) = (Server::new(&addresses(3)), Device::found("hub"));
+    let _hub = hub.serve(&[]);
+    let guest = hub.invite_with("aaa", &["--read", "other"]);
+    let _guest = guest.serve(&[]);
+    let _claims = [(&guest, "subscription", "x"), (&hub, "app", "clash")].map(|(device, kind, name)| {
+        let mut socket = dotset::socket::connect(&device.dir).unwrap();
+        let job = serde_json::json!({
+            "op": "job", "kind": kind, "name": name, "sets": ["drop:add-wins"], "state": "current"
+        });
+        writeln!(socket, "{job}").unwrap();
+        socket
+    });
+    eventually("the hub has heard", || hub.json(&["jobs"]).get(1).is_some());
+    hub.run(&["subscribe", "clash", &server.url])
+        .fails_with("does not keep it");
+    hub.ok(&["subscribe", "drop", &server.url, "--every", "1s"]);
+    server.answer(Reply::List(addresses(4)));
+    eventually("it is loaded again", || hub.list("drop").len() == 4);
 }

@@ -78,13 +78,14 @@ fn why_tells_a_listed_name_from_one_below_it_and_from_an_exception() {
 fn an_add_only_guest_bans_single_hosts_and_starts_no_other_policy() {
     let hub = Device::found("hub");
     let _hub = hub.serve(&[]);
-    let guest = hub.invite_with("web", &["--add", "bans", "--write", "own"]);
+    let guest = hub.invite_with("web", &["--add", "bans*", "--write", "own"]);
     let _guest = guest.serve(&[]);
     for range in [
         "1.0.0.0/8",
         "203.0.113.1-203.0.113.2",
         "::ffff:1.0.0.0/104",
         "2001:db8::/63",
+        "2001:db8::1-2001:db8::fffe",
     ] {
         guest
             .run(&["add", "bans", range])
@@ -104,6 +105,15 @@ fn an_add_only_guest_bans_single_hosts_and_starts_no_other_policy() {
     guest.ok(&["wait"]);
     assert_eq!(hub.list("bans"), ["2001:db8::/64", "203.0.113.1"]);
     assert_eq!(hub.list("own:grow-only"), ["x", "y"]);
+
+    // What is left of this set is a guest's alone, as if it had started it.
+    hub.ok(&["add", "bans2:remove-wins", "a"]);
+    guest.ok(&["wait"]);
+    guest.ok(&["add", "bans2:remove-wins", "b"]);
+    guest.ok(&["wait"]);
+    hub.run(&["add", "bans2", "c"]).fails_with("another policy");
+    hub.ok(&["remove", "bans2:remove-wins", "a", "--mine"]);
+    hub.ok(&["add", "bans2", "c"]);
 }
 
 #[test]
@@ -115,12 +125,6 @@ fn a_range_of_a_guest_that_may_only_add_now_is_not_enforced_exported_or_restored
     guest.ok(&["add", "bans", "203.0.113.0/24", "198.51.100.1"]);
     guest.ok(&["wait"]);
     peer.stop();
-    hub.ok(&["invite", "web", "--replace", "--add", "bans"]);
-
-    assert!(
-        hub.ok(&["why", "203.0.113.7"])
-            .contains("may add only single addresses")
-    );
     let file = hub.file("deny.conf", "");
     let mirror = hub.spawn(&[
         "mirror",
@@ -131,7 +135,18 @@ fn a_range_of_a_guest_that_may_only_add_now_is_not_enforced_exported_or_restored
         "--exec",
         "cat $DOTSET_FILE",
     ]);
+    assert_eq!(
+        [mirror.line(), mirror.line()],
+        ["deny 198.51.100.1;", "deny 203.0.113.0/24;"]
+    );
+    hub.ok(&["invite", "web", "--replace", "--add", "bans"]);
     assert_eq!(mirror.line(), "deny 198.51.100.1;");
+
+    hub.ok(&["forget", "web"]);
+    assert!(
+        hub.ok(&["why", "203.0.113.7"])
+            .contains("may add only single addresses")
+    );
     assert!(mirror.terminate().stderr.contains("from a guest"));
     let export = hub.run(&["export", "bans"]);
     assert!(
@@ -179,4 +194,15 @@ fn a_note_picks_which_of_a_devices_own_adds_to_retract() {
     device
         .run(&["remove", "bans", "203.0.113.7", "--note", "sshd"])
         .fails_with("--mine");
+}
+
+#[test]
+fn a_name_that_is_meant_as_several_sets_is_refused() {
+    let device = Device::found("a");
+    device
+        .run(&["firewall", "bans,drop"])
+        .fails_with("no comma");
+    device
+        .run(&["invite", "b", "--read", "dr*p"])
+        .fails_with("only at the end");
 }

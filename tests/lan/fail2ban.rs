@@ -28,8 +28,7 @@ impl<'a> Fail2ban<'a> {
     fn configure(machine: &Machine) {
         let script = format!(
             "cp -r /etc/fail2ban .; rm fail2ban/jail.d/*; mkdir run/fail2ban
-             cp {CONTRIB}/fail2ban/dotset.conf fail2ban/action.d
-             cp {CONTRIB}/fail2ban/dotset.local fail2ban/jail.d"
+             cp {CONTRIB}/fail2ban/dotset.conf fail2ban/action.d"
         );
         machine.spawn_as_root(&script).finish().ok();
         let log = machine.device.file("log", "");
@@ -39,6 +38,11 @@ impl<'a> Fail2ban<'a> {
                  banaction = nftables\nfilter = offence[jail={name}]\n{settings}\n"
             )
         };
+        let shipped = fs::read_to_string(format!("{CONTRIB}/fail2ban/dotset.local")).unwrap();
+        let sharing = JAILS.map(|(name, _)| shipped.replace("sshd", name));
+        machine
+            .device
+            .file("fail2ban/jail.d/dotset.local", sharing.concat());
         let settings = "[DEFAULT]\nlogtarget = STDERR\ndbfile = /run/fail2ban/db\n";
         let filter = "[Definition]\ndatepattern = {NONE}\nfailregex = ^<jail> <ADDR>$\n";
         machine

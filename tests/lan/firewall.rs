@@ -8,7 +8,7 @@ use std::{
 use nix::sys::signal::Signal;
 
 use crate::{
-    machine::{Machine, until, within},
+    machine::{BINARY, Machine, until, within},
     network::{Addressing, Lan},
     service::{FIREWALL, OPERATOR, ROOT, STRANGER, command_of, documented, fetch},
     support::{DEADLINE, Process, Serving, eventually},
@@ -135,6 +135,19 @@ fn a_ban_stops_what_an_address_begins_at_a_host_and_its_container_and_no_reply()
             table.contains(&visitor.host.ipv6()) && table.contains("@ipv6_128 drop")
         });
     }
+    let saved = server.device.scratch().join("saved").display().to_string();
+    server
+        .host
+        .sh(&format!("(echo flush ruleset; nft list ruleset) > {saved}"));
+    hub.ok(&["add", "bans", "203.0.113.9"]);
+    until_listed(&server, "203.0.113.9", true);
+    server.host.sh(&format!("nft -f {saved}"));
+    until_listed(&server, "203.0.113.9", true);
+    // A change to a flushed set does not pass for the whole of it.
+    server.host.sh("nft flush set inet dotset ipv4_32");
+    hub.ok(&["add", "bans", "198.51.100.1"]);
+    until_listed(&server, "198.51.100.1", true);
+    until_listed(&server, "203.0.113.9", true);
     let log = firewall.stderr();
     assert!(log.contains("skipped") && !log.contains("cannot"), "{log}");
 
@@ -142,6 +155,9 @@ fn a_ban_stops_what_an_address_begins_at_a_host_and_its_container_and_no_reply()
         .dotset_as(ROOT, "firewall --remove")
         .fails_with("stop that first");
     firewall.terminate();
+    server
+        .dotset_as(ROOT, "firewall drop-mistyped")
+        .fails_with("--allow-empty");
     assert_eq!(visitor.host.gets(&doors[1]), "000");
     until("the hub sees it stopped", [&hub], |hub| !hub.passes_check());
     server.dotset_as(ROOT, "firewall --remove").ok();
@@ -158,7 +174,7 @@ fn no_ban_locks_out_an_admin_behind_nat_and_a_guest_blocks_no_range() {
     let (office_address, _nginx) = (router.ipv4(), server.start_nginx("", ""));
     let office = router.with_host_behind_nat();
     let admin = hub.device.invite_with("admin", &["--admin"]);
-    let mut serve = office.command(crate::machine::BINARY);
+    let mut serve = office.command(BINARY);
     serve
         .arg("--dir")
         .arg(&admin.dir)
@@ -328,6 +344,19 @@ fn the_hubs_check_fails_whenever_a_host_stops_enforcing_and_why_names_the_hosts(
     drop(owner);
     passes();
     assert!(web1.table().contains("203.0.113.0"));
+
+    let other = web1.device.beside("other");
+    let _other_peer = Serving::start(
+        web1.host
+            .command(BINARY)
+            .arg("--dir")
+            .arg(&other.dir)
+            .args(["serve", "--listen", "127.0.0.1:0"]),
+    );
+    let rival = web1.spawn_as_root("exec dotset --dir other firewall none --allow-empty");
+    fails("the check fails for a table that two firewalls keep");
+    drop(rival);
+    passes();
 
     std::fs::remove_file(hub.device.scratch().join("www/drop.txt")).unwrap();
     fails("the check fails for a failing subscription");

@@ -16,6 +16,7 @@ use super::{
     job::{Description, Job},
     output::note,
     standings::{Follower, News, Row, safeguards},
+    values,
 };
 use crate::{
     blocking::{Blocklist, Purpose, Remarks, Safeguards, Table, TableName},
@@ -28,18 +29,23 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// Among very many other rules a check is slow, and is made less often.
 const PAUSE_PER_CHECK_TIME: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// So many checks in a row that each find the table changed are a failure.
+const CONTESTED_AFTER: u32 = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The sets of addresses to block; a name may end in *
-    #[arg(value_name = "SET", required_unless_present = "remove")]
+    #[arg(value_name = "SET", required_unless_present = "remove", value_parser = values::pattern)]
     sets: Vec<SetPattern>,
     /// Never block this set's addresses; repeatable
-    #[arg(long, value_name = "SET")]
+    #[arg(long, value_name = "SET", value_parser = values::pattern)]
     except: Vec<SetPattern>,
     /// Also block private, loopback and link-local ranges that are listed
     #[arg(long)]
     allow_private: bool,
+    /// Go ahead even if the first run for these sets lifts every ban that the table has
+    #[arg(long)]
+    allow_empty: bool,
     /// The table to keep; a second firewall on one host needs another
     #[arg(long, value_name = "NAME", default_value = "dotset")]
     table: TableName,
@@ -84,7 +90,10 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         except: spell(&args.except),
     };
     let job = Job::start(dir, description)?;
-    job.end_on_interrupt()?;
+    job.end_on_interrupt(format!(
+        "the table inet {} stays, with its bans; `dotset firewall --remove` deletes it",
+        args.table
+    ))?;
     let follower = Follower {
         dir: dir.clone(),
         patterns: args.sets.iter().chain(&args.except).cloned().collect(),
@@ -136,7 +145,7 @@ struct Firewall<'a> {
 impl Firewall<'_> {
     fn keep(&mut self, news: &Receiver<News>) -> Result<()> {
         let mut check_at = Instant::now() + CHECK_EVERY;
-        let mut loaded = Ok(());
+        let (mut loaded, mut losses_in_a_row) = (Ok(()), 0);
         loop {
             let first = match news.recv_timeout(check_at.saturating_duration_since(Instant::now()))
             {
@@ -149,7 +158,13 @@ impl Firewall<'_> {
             }
             if check_at <= Instant::now() {
                 let began = Instant::now();
-                is_due |= !self.kernel.is_intact();
+                let (was_loaded, is_intact) = (self.kernel.is_loaded(), self.kernel.is_intact());
+                losses_in_a_row = if is_intact {
+                    0
+                } else {
+                    losses_in_a_row + u32::from(was_loaded)
+                };
+                is_due |= !is_intact;
                 let pause = began.elapsed() * PAUSE_PER_CHECK_TIME;
                 check_at = Instant::now() + pause.clamp(CHECK_EVERY, LONGEST_PAUSE);
             }
@@ -166,7 +181,10 @@ impl Firewall<'_> {
                 .context("cannot load the table");
             }
             let unloaded = loaded.as_ref().err().map(|error| format!("{error:#}"));
-            match self.hindrance.clone().or(unloaded) {
+            let contested = (losses_in_a_row >= CONTESTED_AFTER).then(|| {
+                "another program keeps changing the table; a second firewall needs its own --table".into()
+            });
+            match self.hindrance.clone().or(unloaded).or(contested) {
                 None if self.list.is_none() => {}
                 failure => self.report(failure),
             }
@@ -178,6 +196,7 @@ impl Firewall<'_> {
         match news {
             News::Snapshot(rows) => {
                 if self.list.replace(Blocklist::default()).is_none() {
+                    self.check_empty_sets(&rows)?;
                     self.declare_kinds();
                 }
                 self.hindrance = None;
@@ -206,6 +225,33 @@ impl Firewall<'_> {
                 list.update(purpose, &row.set, &row.member, row.listing.as_ref());
             }
         }
+    }
+
+    /// An empty set is usual at first, and is also how a mistyped name shows.
+    fn check_empty_sets(&self, rows: &[Row]) -> Result<()> {
+        let runs = rows.chunk_by(|a, b| a.set == b.set);
+        let sets = Vec::from_iter(runs.map(|rows| &rows[0].set));
+        let is_empty = |pattern: &&SetPattern| !sets.iter().any(|set| pattern.covers(set));
+        for pattern in self
+            .args
+            .sets
+            .iter()
+            .chain(&self.args.except)
+            .filter(is_empty)
+        {
+            note(format_args!(
+                "note: {pattern} has no members yet; `dotset sets` names the sets"
+            ));
+        }
+        let is_first = !self.job.has_succeeded() && !self.args.allow_empty;
+        let table = Table::new(self.args.table.clone(), &[], None);
+        ensure!(
+            !(is_first
+                && self.args.sets.iter().all(|it| is_empty(&it))
+                && nft::has_bans_in(&table)),
+            "nothing was changed: these sets are empty, so every ban in the table would be lifted; if that is meant, use --allow-empty"
+        );
+        Ok(())
     }
 
     /// So that the commands check what is added to these sets. A guest or a reader may not.

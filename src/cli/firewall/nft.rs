@@ -13,8 +13,9 @@ use crate::{blocking::Table, crdt::Timestamp};
 /// The kernel counts timeouts by a clock of its own. When the wall clock moves this far from it,
 /// as after a step or a suspend, they are set again.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
-/// An element whose deadline is this near may be gone by the time that it is looked for.
-const PROBE_MARGIN: Duration = Duration::from_secs(10);
+
+/// A check cannot see that someone has deleted a few elements, so the table is loaded whole this often.
+const RELOAD_EVERY: Duration = Duration::from_secs(15 * 60);
 
 /// What the kernel was last given.
 #[derive(Default)]
@@ -50,6 +51,10 @@ impl Kernel {
         Ok(())
     }
 
+    pub fn is_loaded(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Whether the kernel still has the table. If not, the next [`apply`](Self::apply) loads it whole.
     pub fn is_intact(&mut self) -> bool {
         self.0.take_if(|loaded| !loaded.is_intact());
@@ -60,10 +65,11 @@ impl Kernel {
 impl Loaded {
     fn is_intact(&self) -> bool {
         let (now, expected) = (now(), self.at.1.saturating_add(self.at.0.elapsed()));
-        let probe = self.table.probe(now.saturating_add(PROBE_MARGIN));
+        let probe = self.table.probe(now);
         now.since(expected).max(expected.since(now)) < CLOCK_STEP
+            && self.at.0.elapsed() < RELOAD_EVERY
             && outline_of(&self.table).is_ok_and(|outline| outline == self.outline)
-            && (probe.is_empty() || nft("--check", &probe).is_ok())
+            && (probe.is_empty() || nft(&["--check"], &probe).is_ok())
     }
 
     /// Notes the outline after sets were added. It is refused unless it still has all that it had.
@@ -83,16 +89,22 @@ fn now() -> Timestamp {
 }
 
 /// To list one table, or get one element, nft 1.0 reads every element, even with `--terse`.
+/// The handles tell this table from a saved copy that has taken its place.
 fn outline_of(table: &Table) -> Result<Vec<String>> {
-    Ok(table.lines_in(&nft("--terse", "list ruleset inet\n")?))
+    Ok(table.lines_in(&nft(&["--terse", "--handle"], "list ruleset inet\n")?))
+}
+
+/// Whether the kernel has a table of this one's name that has been given bans.
+pub fn has_bans_in(table: &Table) -> bool {
+    outline_of(table).is_ok_and(|lines| lines.iter().any(|line| line.contains(" drop")))
 }
 
 /// Runs `script` as one transaction.
 pub fn run(script: &str) -> Result<()> {
-    nft("--terse", script).map(drop)
+    nft(&[], script).map(drop)
 }
 
-fn nft(option: &str, script: &str) -> Result<String> {
+fn nft(options: &[&str], script: &str) -> Result<String> {
     // From a pipe, nft would commit the first part of a script that a kill had cut short.
     let mut file = tempfile::tempfile().context("cannot make a temporary file for nft")?;
     (file
@@ -100,7 +112,8 @@ fn nft(option: &str, script: &str) -> Result<String> {
         .and_then(|()| file.rewind()))
     .context("cannot write a temporary file for nft")?;
     let output = Command::new("nft")
-        .args([option, "--file", "-"])
+        .args(options)
+        .args(["--file", "-"])
         .stdin(file)
         .output()
         .context("cannot run nft, which the package nftables has")?;
@@ -108,7 +121,11 @@ fn nft(option: &str, script: &str) -> Result<String> {
         let errors = String::from_utf8_lossy(&output.stderr);
         let first = errors.lines().next().unwrap_or_default();
         let cause = first.rsplit("Error: ").next().unwrap_or(first);
-        bail!("nft failed ({}): {cause}", output.status);
+        let needs = match cause.contains("not permitted") {
+            true => "; it needs root or CAP_NET_ADMIN, and a table that no other program owns",
+            false => "",
+        };
+        bail!("nft failed ({}): {cause}{needs}", output.status);
     }
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }

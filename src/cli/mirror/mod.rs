@@ -17,6 +17,7 @@ use self::pace::Pace;
 use super::{
     directory::Directory,
     job::{Description, Job},
+    kind::SetKind,
     output::{note, span},
     set_name::SetName,
     standings::{Follower, News, Row, safeguards},
@@ -49,7 +50,7 @@ pub struct Args {
     #[arg(long)]
     allow_private: bool,
     /// Leave out this set's members, and cut them out of ranges; repeatable
-    #[arg(long, value_name = "SET")]
+    #[arg(long, value_name = "SET", value_parser = values::pattern)]
     except: Vec<SetPattern>,
     /// Also write the file and run the command this often, which mends a deleted file
     #[arg(long, value_name = "TIME", value_parser = values::interval)]
@@ -75,7 +76,18 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         !layout.contradicts_itself(),
         "nftables and nginx files hold addresses, and hosts and dnsmasq files hold domains: leave --as out"
     );
+    ensure!(
+        !args.set.to_string().ends_with('*'),
+        "a file follows one set, so run a mirror for each; if * is part of the name, add its policy"
+    );
     let mut client = dir.running("mirror")?;
+    let declared = SetKind::settle(&mut client, &args.set, None)?.kind;
+    if let Some(declared) = declared.filter(|&kind| !layout.can_hold(kind)) {
+        bail!(
+            "{} has the kind {declared}, so such a file would hold none of it",
+            args.set
+        );
+    }
     // This refuses a bare name that exists only under another policy.
     client.call(request::Contains {
         set: args.set.to_string(),
@@ -108,7 +120,9 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         applied: None,
         pace: Pace::new(args.every, args.exec.is_some()),
     };
-    mirror.job.end_on_interrupt()?;
+    mirror
+        .job
+        .end_on_interrupt(format!("{} stays as it is", args.file.display()))?;
     if let Err(error) = mirror.begin() {
         // A mistyped command leaves no job that needs attention.
         if !mirror.job.has_succeeded() {

@@ -32,10 +32,11 @@ pub struct Download {
 }
 
 pub fn check_url(text: &str) -> Result<String> {
-    let url: Uri = text.parse()?;
+    let is_web =
+        |url: Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some();
     ensure!(
-        matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some(),
-        "it must start with https:// or http://; `dotset replace SET --from FILE` loads a file"
+        text.parse().is_ok_and(is_web),
+        "it must be a URL that starts with https:// or http://; `dotset replace SET --from FILE` loads a file"
     );
     Ok(text.into())
 }

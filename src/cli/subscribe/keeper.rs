@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::{
     download::{Validators, download},
-    load::{self, job_name, jobs_of, members_hash, now},
+    load::{self, job_name, members_hash, now},
     saved::{self, Locked, Subscription},
 };
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
         advice,
         directory::Directory,
         job::{Description, Job},
+        jobs::subscriptions_to,
     },
     crdt::Timestamp,
     socket::{JobKind, request},
@@ -34,19 +35,19 @@ const MOST_AT_ONCE: usize = 4;
 pub fn keep_all(dir: &Directory) {
     let dir = dir.clone();
     thread::spawn(move || {
-        let (mut kept, mut told) = (BTreeMap::new(), None);
+        let (mut kept, mut told) = (BTreeMap::new(), Vec::new());
         loop {
-            let trouble = look(&dir, &mut kept)
-                .err()
-                .map(|error| format!("{error:#}"));
-            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told) {
-                tracing::error!("subscriptions are not kept: {trouble}");
+            let troubles = look(&dir, &mut kept).unwrap_or_else(|error| {
                 for one in kept.values_mut() {
-                    one.job.report(&Err(anyhow!("{trouble}")));
+                    one.job.report(&Err(anyhow!("{error:#}")));
                     one.reported = None;
                 }
+                vec![format!("no subscription is kept: {error:#}")]
+            });
+            for trouble in troubles.iter().filter(|it| !told.contains(*it)) {
+                tracing::error!("{trouble}");
             }
-            told = trouble;
+            told = troubles;
             thread::sleep(LOOK_EVERY);
         }
     });
@@ -67,14 +68,22 @@ struct Failed {
     pause: Duration,
 }
 
-fn look(dir: &Directory, kept: &mut BTreeMap<String, Kept>) -> Result<()> {
+/// Returns a sentence for each subscription whose job cannot start.
+fn look(dir: &Directory, kept: &mut BTreeMap<String, Kept>) -> Result<Vec<String>> {
+    let mut troubles = Vec::new();
     let subscriptions = saved::read(&dir.path()?)?;
     for (_, ended) in kept.extract_if(.., |set, _| !subscriptions.contains_key(set)) {
         ended.job.end();
     }
     for (set, subscription) in subscriptions {
         if !kept.contains_key(&set) {
-            kept.insert(set.clone(), Kept::start(dir, &set)?);
+            match Kept::start(dir, &set) {
+                Ok(one) => _ = kept.insert(set.clone(), one),
+                Err(error) => troubles.push(format!(
+                    "cannot keep the subscription to {}: {error:#}",
+                    job_name(&set)
+                )),
+            }
         }
         let has_room = kept.values().filter(|it| it.loading.is_some()).count() < MOST_AT_ONCE;
         if let Some(one) = kept.get_mut(&set)
@@ -86,7 +95,7 @@ fn look(dir: &Directory, kept: &mut BTreeMap<String, Kept>) -> Result<()> {
             one.loading = Some((subscription, thread));
         }
     }
-    Ok(())
+    Ok(troubles)
 }
 
 impl Kept {
@@ -144,7 +153,7 @@ fn refresh(dir: &Directory, set: &str, saved: &Subscription) -> Result<()> {
     let mut client = connect()?;
     let own = client.call(request::Hello {})?.name;
     // Two devices subscribed before either heard of the other, and would undo each other's loads.
-    if let Some(rival) = jobs_of(&mut client, set)?
+    if let Some(rival) = subscriptions_to(&mut client, set)?
         .iter()
         .find(|job| job.device < own)
     {

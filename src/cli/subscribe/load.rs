@@ -11,7 +11,7 @@ use crate::{
     crdt::Timestamp,
     lists,
     socket::{
-        Client, JobKind, JobReply, JsonMember, Upload,
+        Client, JsonMember, Upload,
         reply::{Replaced, Reply},
         request,
     },
@@ -65,13 +65,6 @@ pub fn members_hash(client: &mut Client, set: &str) -> Result<u64> {
         Ok::<_, anyhow::Error>(())
     })?;
     Ok(hash.digest())
-}
-
-/// The subscriptions to `set` that this device knows of, its own included.
-pub fn jobs_of(client: &mut Client, set: &str) -> Result<Vec<JobReply>> {
-    let mut jobs = client.call(request::Jobs {})?.jobs;
-    jobs.retain(|job| job.kind == JobKind::Subscription && job.sets == [set]);
-    Ok(jobs)
 }
 
 /// `set` without the policy that a bare name has.

@@ -16,11 +16,12 @@ use anyhow::{Context, Result, bail, ensure};
 pub use self::keeper::keep_all;
 use self::{
     download::{Validators, check_url, download},
-    load::{job_name, jobs_of},
+    load::job_name,
     saved::{Loaded, Locked, Subscription},
 };
 use super::{
     directory::Directory,
+    jobs::subscriptions_to,
     kind::SetKind,
     list_args::ListArgs,
     output::{count, note, span, with_notes},
@@ -36,7 +37,7 @@ use crate::{
 };
 
 /// How long a running peer gets to notice a change to its subscriptions.
-const NOTICE_TIME: Duration = Duration::from_secs(5);
+const NOTICE_TIME: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -80,7 +81,7 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
     let mut client = dir.open()?;
     let (own, home) = introduce(dir, &mut client)?;
     drop(Locked::open(&home)?);
-    if let Some(rival) = jobs_of(&mut client, &set)?
+    if let Some(rival) = subscriptions_to(&mut client, &set)?
         .iter()
         .find(|job| job.device != own)
     {
@@ -138,13 +139,18 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
     client.call(declaration).ok();
     locked.subscriptions.insert(set.clone(), subscription);
     locked.save()?;
-    let is_current = |client: &mut Client| {
-        let jobs = jobs_of(client, &set)?;
+    let is_kept = |client: &mut Client| {
+        let jobs = subscriptions_to(client, &set)?;
         Ok(jobs
             .iter()
-            .any(|job| job.device == own && job.state == JobState::Current))
+            .any(|job| job.device == own && job.state != JobState::Stopped))
     };
-    let keeper = match client.found_running() && soon(&mut client, is_current)? {
+    ensure!(
+        !client.found_running() || soon(&mut client, is_kept)?,
+        "{} was loaded once, and the running peer does not keep it: that must be `dotset serve`, whose log says why",
+        args.set
+    );
+    let keeper = match client.found_running() {
         true => "the peer loads",
         false => "once `dotset serve` runs here, it loads",
     };
@@ -160,7 +166,7 @@ pub fn unsubscribe(dir: &Directory, Unsubscribe { set: name }: Unsubscribe) -> R
     let (own, home) = introduce(dir, &mut client)?;
     let mut locked = Locked::open(&home)?;
     if locked.subscriptions.remove(&set).is_none() {
-        match jobs_of(&mut client, &set)?
+        match subscriptions_to(&mut client, &set)?
             .iter()
             .find(|job| job.device != own)
         {
@@ -179,7 +185,9 @@ pub fn unsubscribe(dir: &Directory, Unsubscribe { set: name }: Unsubscribe) -> R
                 name: job_name(&set),
             })
             .ok();
-        Ok(jobs_of(client, &set)?.iter().all(|job| job.device != own))
+        Ok(subscriptions_to(client, &set)?
+            .iter()
+            .all(|job| job.device != own))
     })?;
     note(format_args!(
         "{name} keeps its members, and no longer follows the list"

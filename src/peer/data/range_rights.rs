@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    addresses::is_wider_than_a_host,
+    addresses::is_range,
     crdt::{Entry, Right},
     device::{DeviceName, Grant},
     peer::Peer,
@@ -17,23 +17,24 @@ pub(crate) struct RangeRights(BTreeMap<DeviceName, Grant>);
 
 impl Peer {
     pub(crate) fn range_rights(&self) -> RangeRights {
-        let status = self.status();
-        let others = status.peers.into_iter().map(|it| (it.name, it.grant));
-        let grants = others.chain([(status.name, status.grant)]);
-        RangeRights(
-            grants
-                .filter_map(|(name, grant)| Some((name, grant?)))
-                .collect(),
-        )
+        let own = self.shared.identity.grant().cloned();
+        let own = own.map(|grant| (self.name().clone(), grant));
+        RangeRights(self.shared.roster.grants().into_iter().chain(own).collect())
     }
 }
 
 impl RangeRights {
+    /// Whether each guest that `earlier` knew has the same grant here.
+    #[cfg(unix)]
+    pub fn agrees_with(&self, earlier: &Self) -> bool {
+        (earlier.0.iter()).all(|(name, grant)| self.0.get(name) == Some(grant))
+    }
+
     /// `author` is asked only about a range.
     pub fn forbids(&self, entry: &Entry, author: impl FnOnce() -> Option<DeviceName>) -> bool {
         let lacks_right = |grant: &Grant| grant.right(entry.set().name()) != Some(Right::Write);
         self.0.values().any(lacks_right)
-            && entry.member().is_some_and(is_wider_than_a_host)
+            && entry.member().is_some_and(is_range)
             && author().is_some_and(|name| self.0.get(&name).is_some_and(lacks_right))
     }
 }

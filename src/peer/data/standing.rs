@@ -118,6 +118,13 @@ impl Peer {
     }
 }
 
+impl StandingWatch {
+    /// Makes the next update a snapshot.
+    pub fn start_again(&mut self) {
+        self.needs_snapshot = true;
+    }
+}
+
 impl Stream for StandingWatch {
     type Item = StandingUpdate;
 

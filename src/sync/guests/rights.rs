@@ -2,7 +2,7 @@
 
 use super::Usage;
 use crate::{
-    addresses::is_wider_than_a_host,
+    addresses::is_range,
     crdt::{
         Action, Author, Delta, Dot, DotSet, Entry, MarkKind, Policy, Replica, Right, Timestamp,
         Write, WriteError, Writer,
@@ -22,9 +22,7 @@ pub(super) fn to_make(dot: Dot, entry: &Entry) -> Option<Right> {
     match (entry.set().policy()?, mark.kind) {
         (Policy::TwoPhase | Policy::GrowOnly, _) if mark.deadline.is_some() => None,
         // One range can block a large part of the internet on every host.
-        (_, MarkKind::Add) if entry.member().is_some_and(is_wider_than_a_host) => {
-            Some(Right::Write)
-        }
+        (_, MarkKind::Add) if entry.member().is_some_and(is_range) => Some(Right::Write),
         (_, MarkKind::Add) => Some(Right::Add),
         (Policy::RemoveWins | Policy::TwoPhase, MarkKind::Remove) => Some(Right::Write),
         (Policy::AddWins | Policy::GrowOnly, MarkKind::Remove) => None,
@@ -103,7 +101,7 @@ pub(in crate::sync) fn check_rights(
     let adds = matches!(action, Action::Add | Action::AddUntil(_));
     if right < Some(needs) {
         Err(WriteError::Forbidden { set, needs })
-    } else if right < Some(Right::Write) && adds && is_wider_than_a_host(member) {
+    } else if right < Some(Right::Write) && adds && is_range(member) {
         let member = member.clone();
         Err(WriteError::RangeByGuest { set, member })
     } else {

@@ -154,6 +154,15 @@ impl Roster {
         Some(self.records().access.get(name)?.known.access.clone())
     }
 
+    /// The grant of each guest that it has heard of, even one that was revoked or forgotten.
+    pub(crate) fn grants(&self) -> Vec<(DeviceName, crate::device::Grant)> {
+        let records = self.records();
+        let grants = records.access.iter().filter_map(|(name, record)| {
+            Some((name.clone(), record.known.access.grant()?.clone()))
+        });
+        grants.collect()
+    }
+
     pub(crate) fn is_guest(&self, name: &DeviceName) -> bool {
         self.records().is_guest(name)
     }
