@@ -83,16 +83,12 @@ fn dnsmasq_blocks_a_hosts_lists_names_in_both_families_and_an_adblock_lists_subt
     ];
     let hosts = documented("recipes.md", "addn-hosts=/etc/");
     let hosts = hosts.split('\'').nth(1).unwrap().replace("/etc/", "$PWD/");
-    let _resolvers = [
+    let resolvers = [
         "-C /dev/null -p 5300 --address=/example/198.51.100.1 --address=/example/2001:db8:5::1",
         &format!("-C trackers.conf --{hosts} --server=127.0.0.1#5300"),
     ]
-    .map(|flags| {
-        server.spawn_as_root(&format!("echo $$ > dns.pid; exec dnsmasq -d -R -h {flags}"))
-    });
-    server
-        .device
-        .file("dns.pid", _resolvers[1].id().to_string());
+    .map(|flags| server.spawn_as_root(&format!("exec dnsmasq -d -R -h {flags}")));
+    server.device.file("dns.pid", resolvers[1].id().to_string());
     server.device.file("resolv.conf", "nameserver 127.0.0.1\n");
     // getent asks for IPv6 first, and for IPv4 only with `ahostsv4`.
     let resolves = |name: &str| {
