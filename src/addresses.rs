@@ -88,7 +88,7 @@ impl AddressRange {
         self.first == self.last || (self.prefix_len() == Some(64) && self.first != 0)
     }
 
-    #[cfg(feature = "peer-base")]
+    #[cfg(feature = "cli")]
     pub fn contains(self, other: Self) -> bool {
         self.family == other.family && self.first <= other.first && other.last <= self.last
     }
