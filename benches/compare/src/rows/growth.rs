@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dotset::crdt::{Timestamp, Write};
 
 use super::{Bench, Contender, best_of, least_of};
