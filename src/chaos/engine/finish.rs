@@ -19,6 +19,8 @@ const BUDGET: Duration = Duration::from_secs(60);
 /// About what an entry takes in a frame.
 const ENTRY_BYTES: usize = 50;
 const CHECK_EVERY: Duration = Duration::from_millis(50);
+/// No idle message keeps a wire busy for this long.
+const BACKLOG: Duration = Duration::from_secs(1);
 /// Time for the repair that the last messages set off to end, and for dead links to close.
 const COOL_DOWN: Duration = Duration::from_secs(2);
 /// A guest may differ from a member for good. Each then pulls once more, a few digests later.
@@ -121,7 +123,8 @@ impl World {
 
     /// Runs until `time` has passed in which no member repairs the tree or pulls from a guest.
     /// Either can go on after the peers agree: a lost message about the tree is sent again at the
-    /// next tick, and a pull from a guest waits while that guest is ignored.
+    /// next tick, and a pull from a guest waits while that guest is ignored. What it then brings may
+    /// be long on a slow wire, and is passed on when it arrives.
     fn cool_down(&mut self, time: Duration) -> Verdict {
         let mut end = self.buffers_empty_at() + time;
         let deadline = end + self.budget();
@@ -137,6 +140,10 @@ impl World {
                 || self.is_ignoring_a_guest()
             {
                 end = end.max(self.now + time);
+            }
+            let empty_at = self.buffers_empty_at();
+            if empty_at > self.now + BACKLOG {
+                end = end.max(empty_at + time);
             }
         }
         Ok(())
