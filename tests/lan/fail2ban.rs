@@ -152,6 +152,14 @@ fn a_ban_is_local_and_shared_and_an_unban_lifts_just_its_own_even_after_a_restar
     let fail2ban = Fail2ban::start(&web);
     fail2ban.until_logged(&format!("[day] Restore Ban {OFFENDER}"));
     fail2ban.until_logged(&format!("[hour] Restore Ban {OFFENDER}"));
+    // fail2ban logs a restored ban before it runs the actions, and until then an unban runs none.
+    // A jail bans in order, and keeps track of each family by itself.
+    fail2ban.offend("day", "2001:db8:7::1");
+    fail2ban.offend("hour", "2001:db8:7::2");
+    until("both jails have gone on", [&hub], |hub| {
+        hub.device.list("bans").len() == 3
+    });
+    hub.ok(&["remove", "bans", "2001:db8:7::1", "2001:db8:7::2"]);
     fail2ban.client(&format!("set day unbanip {OFFENDER}"));
     until_bans_are(&hub, &["hub -", "web1 -", "web1 hour"]);
     fail2ban.client(&format!("unban {OFFENDER}"));

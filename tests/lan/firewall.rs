@@ -335,7 +335,7 @@ fn the_hubs_check_fails_whenever_a_host_stops_enforcing_and_why_names_the_hosts(
     passes();
 
     // Another program's table of that name, which only that program may change.
-    let owns = "delete table inet dotset\nadd table inet dotset { flags owner; }\n";
+    let owns = "delete table inet dotset; add table inet dotset { flags owner; }";
     let script = format!("(echo '{owns}'; exec sleep 60) | nft -i");
     let owner = web1.spawn_as_root(&format!(
         "exec unshare --pid --fork --kill-child sh -c \"{script}\""
