@@ -11,7 +11,7 @@ use super::{
 use crate::{
     addresses::AddressRange,
     crdt::{Kind, Member, SetId, Timestamp},
-    lists::{domain, push_row},
+    lists::{EXCEPTION, domain, push_row},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -43,7 +43,7 @@ pub type Sets = BTreeMap<SetId, BTreeMap<Member, Listing>>;
 
 /// The name that `member` spares in its own set, if it is an exception from an adblock list.
 pub fn exception_in(member: &[u8]) -> Option<&[u8]> {
-    member.strip_prefix(b"@@")
+    member.strip_prefix(EXCEPTION.as_bytes())
 }
 
 impl Layout {

@@ -96,14 +96,21 @@ pub struct Replace {
     #[arg(long, value_name = "FILE")]
     from: PathBuf,
     #[command(flatten)]
-    guard: RemovalGuard,
+    flags: ReplaceFlags,
+}
+
+/// How `replace` and `subscribe` make a set equal to a list.
+#[derive(clap::Args)]
+pub struct ReplaceFlags {
+    #[command(flatten)]
+    pub guard: RemovalGuard,
     /// Say what would change, and write nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     #[command(flatten)]
-    note: NoteArg,
+    pub note: NoteArg,
     #[command(flatten)]
-    list: ListArgs,
+    pub list: ListArgs,
 }
 
 /// Keeps a list that was cut off from emptying a set. A subscription keeps it on disk.
@@ -264,7 +271,7 @@ impl<'a> Target<'a> {
     }
 }
 
-fn describe_changes(added: usize, removed: usize, dry_run: bool) -> String {
+pub fn describe_changes(added: usize, removed: usize, dry_run: bool) -> String {
     let (added, removed) = (count(added, "member"), count(removed, "member"));
     match dry_run {
         true => format!("would add {added} and remove {removed}; nothing was written"),
@@ -389,9 +396,9 @@ fn report_still_covered(set: &SetName, removed: &[Member], ranges: &[Member]) {
 
 pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
     args.set.check_not_padded()?;
-    let mut target = Target::open(dir, &args.set, &args.list)?;
+    let mut target = Target::open(dir, &args.set, &args.flags.list)?;
     if !args.set.is_map() {
-        return replace_with(target.read(&args.from)?, target, &args);
+        return replace_with(target.read(&args.from)?, target, &args.flags);
     }
     let options = target.prepare_to_read(&args.from);
     ensure!(
@@ -401,23 +408,27 @@ pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
     replace_with(
         input::pairs(&args.from, &options.comment_markers)?,
         target,
-        &args,
+        &args.flags,
     )
 }
 
-fn replace_with(members: Upload<impl Item>, mut target: Target<'_>, args: &Replace) -> Result<()> {
+fn replace_with(
+    members: Upload<impl Item>,
+    mut target: Target<'_>,
+    flags: &ReplaceFlags,
+) -> Result<()> {
     let mut request = request::Replace {
-        set: args.set.to_string(),
-        note: args.note.note.clone(),
-        dry_run: args.dry_run,
+        set: target.set.to_string(),
+        note: flags.note.note.clone(),
+        dry_run: flags.dry_run,
         ..Default::default()
     };
-    args.guard.apply(members.count(), &mut request)?;
+    flags.guard.apply(members.count(), &mut request)?;
     let reply = target.write(request, members)?;
-    if !args.dry_run {
+    if !flags.dry_run {
         target.finish()?;
     }
-    note(describe_changes(reply.added, reply.removed, args.dry_run));
+    note(describe_changes(reply.added, reply.removed, flags.dry_run));
     Ok(())
 }
 

@@ -14,6 +14,7 @@ use super::{
     advice,
     directory::Directory,
     job::{Description, Job},
+    kind::declare_if_none,
     output::note,
     standings::{Follower, News, Row, safeguards},
     values,
@@ -54,6 +55,12 @@ pub struct Args {
     remove: bool,
 }
 
+impl Args {
+    fn patterns(&self) -> impl Iterator<Item = &SetPattern> {
+        self.sets.iter().chain(&self.except)
+    }
+}
+
 pub fn run(dir: &Directory, args: Args) -> Result<()> {
     if args.remove {
         return remove(dir, &args.table);
@@ -65,18 +72,9 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         );
     }
     let mut client = dir.running("firewall")?;
-    for set in args
-        .sets
-        .iter()
-        .chain(&args.except)
-        .map(SetPattern::to_string)
-    {
-        let request = request::Kind {
-            set: set.clone(),
-            ..Default::default()
-        };
+    for set in args.patterns() {
         // A set that may not be read is not refused here, since the grant may yet change.
-        let kind = client.call(request).ok().and_then(|it| it.kind);
+        let kind = declare_if_none(&mut client, set, None).ok().flatten();
         ensure!(
             kind != Some(Kind::Domain),
             "{set} holds domain names, and a firewall blocks addresses: `dotset mirror` feeds names to a resolver"
@@ -96,7 +94,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
     ))?;
     let follower = Follower {
         dir: dir.clone(),
-        patterns: args.sets.iter().chain(&args.except).cloned().collect(),
+        patterns: args.patterns().cloned().collect(),
         waits_for_catch_up: true,
     };
     let mut firewall = Firewall {
@@ -232,13 +230,7 @@ impl Firewall<'_> {
         let runs = rows.chunk_by(|a, b| a.set == b.set);
         let sets = Vec::from_iter(runs.map(|rows| &rows[0].set));
         let is_empty = |pattern: &&SetPattern| !sets.iter().any(|set| pattern.covers(set));
-        for pattern in self
-            .args
-            .sets
-            .iter()
-            .chain(&self.args.except)
-            .filter(is_empty)
-        {
+        for pattern in self.args.patterns().filter(is_empty) {
             note(format_args!(
                 "note: {pattern} has no members yet; `dotset sets` names the sets"
             ));
@@ -259,14 +251,9 @@ impl Firewall<'_> {
         let Ok(Some(mut client)) = self.dir.find_running() else {
             return;
         };
-        let patterns = self.args.sets.iter().chain(&self.args.except);
+        let patterns = self.args.patterns();
         for pattern in patterns.filter(|it| !it.as_set().name().ends_with('*')) {
-            let request = request::Kind {
-                set: pattern.to_string(),
-                kind: Some(Kind::Ip),
-                if_none: true,
-            };
-            client.call(request).ok();
+            declare_if_none(&mut client, pattern, Some(Kind::Ip)).ok();
         }
     }
 

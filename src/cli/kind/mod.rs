@@ -68,7 +68,7 @@ pub struct SetKind {
 impl SetKind {
     /// The set's own kind, or else the one `given` with `--as`. It refuses two that differ.
     pub fn settle(client: &mut Client, set: &SetName, given: Option<Kind>) -> Result<Self> {
-        let declared = call_if_allowed(client, set, None)?;
+        let declared = declare_if_none(client, set, None)?;
         if let Some((declared, given)) = declared.zip(given) {
             ensure!(
                 declared == given,
@@ -84,14 +84,19 @@ impl SetKind {
     /// Gives the set its kind if it has none, once a write has been made.
     pub fn declare(self, client: &mut Client, set: &SetName) -> Result<()> {
         if self.kind.is_some() && !self.is_declared && !set.is_map() {
-            call_if_allowed(client, set, self.kind)?;
+            declare_if_none(client, set, self.kind)?;
         }
         Ok(())
     }
 }
 
-/// A guest may not declare. If it may not even read the set, the request that follows says so.
-fn call_if_allowed(client: &mut Client, set: &SetName, kind: Option<Kind>) -> Result<Option<Kind>> {
+/// Returns the kind that `set` then has; with no `kind`, it only asks. A guest may not declare. If it
+/// may not even read the set, the request that follows says so.
+pub fn declare_if_none(
+    client: &mut Client,
+    set: &impl ToString,
+    kind: Option<Kind>,
+) -> Result<Option<Kind>> {
     let request = request::Kind {
         set: set.to_string(),
         kind,

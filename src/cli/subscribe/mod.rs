@@ -22,13 +22,12 @@ use self::{
 use super::{
     directory::Directory,
     jobs::subscriptions_to,
-    kind::SetKind,
-    list_args::ListArgs,
-    output::{count, note, span, with_notes},
+    kind::{self, SetKind},
+    output::{note, span, with_notes},
     progress::Progress,
     set_name::SetName,
     values,
-    write::{NoteArg, RemovalGuard},
+    write::{ReplaceFlags, describe_changes},
 };
 use crate::{
     device::DeviceName,
@@ -54,14 +53,7 @@ pub struct Subscribe {
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::interval)]
     timeout: Duration,
     #[command(flatten)]
-    guard: RemovalGuard,
-    /// Say what the first load would change, and neither write nor subscribe
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    note: NoteArg,
-    #[command(flatten)]
-    list: ListArgs,
+    flags: ReplaceFlags,
 }
 
 #[derive(clap::Args)]
@@ -78,6 +70,7 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
     );
     let (name, set) = (args.set.to_string(), args.set.with_policy().to_string());
     args.set.check_not_padded()?;
+    let flags = args.flags;
     let mut client = dir.open()?;
     let (own, home) = introduce(dir, &mut client)?;
     drop(Locked::open(&home)?);
@@ -91,7 +84,7 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
         );
     }
     let kind =
-        SetKind::settle(&mut client, &args.set, args.list.kind).context("nothing was written")?;
+        SetKind::settle(&mut client, &args.set, flags.list.kind).context("nothing was written")?;
     // The directory is not held through the download.
     drop(client);
 
@@ -103,7 +96,7 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
         .context("the server sent no list")?;
     let mut options = ListOptions {
         kind: kind.kind,
-        ..args.list.options()
+        ..flags.list.options()
     };
     options.kind = Some(lists::find_kind(&list.body, &options).context("nothing was written")?);
     let mut subscription = Subscription {
@@ -111,32 +104,22 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
         every_ms: values::millis(args.every),
         timeout_ms: values::millis(args.timeout),
         list: options,
-        guard: args.guard,
-        note: args.note.note,
+        guard: flags.guard,
+        note: flags.note.note,
         loaded: Loaded::default(),
     };
     let members = with_notes(|notes| load::read(&mut subscription, &list.body, notes));
     let list = (list, members.context("nothing was written")?);
 
     let (mut client, mut locked) = (dir.open()?, Locked::open(&home)?);
-    let replaced = load::replace(&mut client, &name, &mut subscription, list, args.dry_run)?;
-    let (added, removed) = (
-        count(replaced.added, "member"),
-        count(replaced.removed, "member"),
-    );
-    if args.dry_run {
-        note(format_args!(
-            "would add {added} and remove {removed}; nothing was written"
-        ));
+    let replaced = load::replace(&mut client, &name, &mut subscription, list, flags.dry_run)?;
+    let changes = describe_changes(replaced.added, replaced.removed, flags.dry_run);
+    if flags.dry_run {
+        note(changes);
         return Ok(());
     }
-    let declaration = request::Kind {
-        set: name,
-        kind: subscription.list.kind,
-        if_none: true,
-    };
     // A guest may not declare, and its subscription has the kind all the same.
-    client.call(declaration).ok();
+    kind::declare_if_none(&mut client, &name, subscription.list.kind).ok();
     locked.subscriptions.insert(set.clone(), subscription);
     locked.save()?;
     let is_kept = |client: &mut Client| {
@@ -155,9 +138,7 @@ pub fn subscribe(dir: &Directory, args: Subscribe) -> Result<()> {
         false => "once `dotset serve` runs here, it loads",
     };
     let every = span(args.every);
-    note(format_args!(
-        "added {added} and removed {removed}; {keeper} the list every {every}"
-    ));
+    note(format_args!("{changes}; {keeper} the list every {every}"));
     Ok(())
 }
 

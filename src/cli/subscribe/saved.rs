@@ -2,17 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::File,
     io::ErrorKind,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::download::Validators;
-use crate::{cli::write::RemovalGuard, crdt::Timestamp, lists::ListOptions, private_files};
+use crate::{
+    cli::write::RemovalGuard,
+    crdt::Timestamp,
+    lists::ListOptions,
+    private_files,
+    trust::{self, files},
+};
 
 const FILE: &str = "subscriptions.json";
 const LOCK: &str = "subscriptions.lock";
@@ -42,9 +48,8 @@ pub struct Loaded {
 pub type Subscriptions = BTreeMap<String, Subscription>;
 
 #[derive(Serialize, Deserialize)]
-struct Contents<T> {
-    version: u32,
-    subscriptions: T,
+struct Contents {
+    subscriptions: Subscriptions,
 }
 
 impl Subscription {
@@ -59,20 +64,14 @@ impl Subscription {
 }
 
 pub fn read(dir: &Path) -> Result<Subscriptions> {
-    let path = dir.join(FILE);
-    let decode = |bytes: Vec<u8>| {
-        let Contents::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&bytes)?;
-        ensure!(
-            version <= VERSION,
-            "it is of a later release: upgrade dotset"
-        );
-        Ok(serde_json::from_slice::<Contents<_>>(&bytes)?.subscriptions)
+    let contents: Option<Contents> = match files::read(&dir.join(FILE), VERSION) {
+        // That error says to restore a backup, which has no subscriptions.
+        Err(trust::Error::FileDamaged { path, reason }) => {
+            bail!("cannot read {}: it is damaged {reason}", path.display())
+        }
+        read => read?,
     };
-    match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Subscriptions::new()),
-        read => (read.map_err(Into::into).and_then(decode))
-            .with_context(|| format!("cannot read {}", path.display())),
-    }
+    Ok(contents.map(|it| it.subscriptions).unwrap_or_default())
 }
 
 /// The subscriptions, which no other thread or process changes until this is dropped.
@@ -104,11 +103,11 @@ impl Locked {
     }
 
     pub fn save(self) -> Result<()> {
-        let contents = Contents {
-            version: VERSION,
-            subscriptions: &self.subscriptions,
-        };
-        private_files::replace(&self.path, &serde_json::to_vec_pretty(&contents)?)
-            .with_context(|| format!("cannot write {}", self.path.display()))
+        let subscriptions = self.subscriptions;
+        Ok(files::write(
+            &self.path,
+            VERSION,
+            &Contents { subscriptions },
+        )?)
     }
 }
