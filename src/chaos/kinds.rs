@@ -70,7 +70,7 @@ named! {
         Clock = "clock",
         /// A peer starts again knowing of no other device, often with a wrong clock.
         LostRoster = "lost-roster",
-        /// A guest's key is replaced by one with another grant, and it keeps only its unsent writes.
+        /// A guest gets another grant: in place, or with a new key and only its unsent writes.
         Regrant = "regrant",
         /// A guest sends forged messages of every kind.
         Lie = "lie",

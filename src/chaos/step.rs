@@ -95,6 +95,8 @@ pub(super) enum Act {
     Clock(Skew),
     /// A guest starts again with a new key and this grant.
     Regrant(Grant),
+    /// A guest takes this grant with the key that it has, while it runs or at its next start.
+    Grant(Grant),
     /// A guest sends the forged message that this seed draws.
     Lie(u64),
     /// A guest gives one new dot, which this seed draws, another entry at each of its members.
@@ -186,7 +188,7 @@ impl Step {
                 Act::Clone(_) => Some(Mishap::Clone),
                 Act::Wipe => Some(Mishap::Wipe),
                 Act::LoseRoster => Some(Mishap::LostRoster),
-                Act::Regrant(_) => Some(Mishap::Regrant),
+                Act::Regrant(_) | Act::Grant(_) => Some(Mishap::Regrant),
                 Act::Lie(_) | Act::LieTwice(_) => Some(Mishap::Lie),
                 Act::FailCommit => Some(Mishap::DiskError),
                 Act::Clock(skew) if *skew != Skew::NONE => Some(Mishap::Clock),

@@ -280,7 +280,7 @@ pub(crate) struct Ledger {
     pub heads: Heads,
     /// Whether this device has writes that no other is known to have on disk.
     pub unsent: bool,
-    /// On a guest that kept unsent writes from an earlier replica, that replica's heads.
+    /// On a guest that kept entries or removals from an earlier replica, that replica's heads.
     pub carried_after: Option<Heads>,
 }
 
@@ -301,9 +301,10 @@ impl Replica {
         self.names.count == 0 && self.seen.dot_count() > 0
     }
 
-    /// Without names, nothing says that its writes were ever delivered.
+    /// Without names, nothing says that its writes were ever delivered. A guest that has
+    /// forgotten its names for a new grant knows that all the same.
     pub(crate) fn may_have_unsent(&self) -> bool {
-        self.ledger.unsent || self.has_no_names()
+        self.ledger.unsent || self.has_no_names() && self.ledger.carried_after.is_none()
     }
 
     pub(crate) fn has_seen(&self, dot: Dot) -> bool {

@@ -61,6 +61,10 @@ impl Replica {
         self.records_moves = on;
     }
 
+    pub(crate) fn records_moves(&self) -> bool {
+        self.records_moves
+    }
+
     /// Counts `run` as seen, and so as removed where it is not live. For loading a stored state.
     pub(crate) fn mark_seen(&mut self, run: Run) {
         if let Some(names) = run.names() {

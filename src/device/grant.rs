@@ -87,6 +87,25 @@ impl Grant {
         matching.map(|(_, right)| right).max()
     }
 
+    /// Whether it allows reading every name that `other` does.
+    pub(crate) fn reads_all_of(&self, other: &Self) -> bool {
+        (other.patterns()).all(|(pattern, _)| self.covers(pattern, Right::Read))
+    }
+
+    /// Whether it gives every right to add or write that `other` does.
+    pub(crate) fn writes_all_of(&self, other: &Self) -> bool {
+        (other.patterns()).all(|(pattern, right)| right < Right::Add || self.covers(pattern, right))
+    }
+
+    /// Whether it gives `right` for every name that `wanted` matches.
+    fn covers(&self, wanted: &str, right: Right) -> bool {
+        let stem = wanted.strip_suffix('*').unwrap_or(wanted);
+        self.patterns().any(|(pattern, held)| {
+            let is_wider = |start| stem.starts_with(start);
+            held >= right && (pattern == wanted || pattern.strip_suffix('*').is_some_and(is_wider))
+        })
+    }
+
     /// Its names and patterns, sorted, each with its right.
     pub fn patterns(&self) -> impl Iterator<Item = (&str, Right)> {
         self.rights

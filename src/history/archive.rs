@@ -42,11 +42,16 @@ pub(crate) struct History {
     pub(super) progress: watch::Receiver<Progress>,
 }
 
+enum Task {
+    Write(Cut),
+    Erase(mpsc::Sender<io::Result<()>>),
+}
+
 /// The way to the thread, for the thread that commits.
 pub(crate) struct Archive {
     /// Held back until a commit succeeds, or a kill could leave changes that the store never had.
     unsaved: Vec<Cut>,
-    cuts: mpsc::Sender<Cut>,
+    cuts: mpsc::Sender<Task>,
     segments: Arc<Mutex<Segments>>,
     progress: watch::Sender<Progress>,
     thread: thread::JoinHandle<()>,
@@ -100,6 +105,10 @@ impl Archive {
 
     /// The commit that `cut` belongs to has ended. A later one that is saved covers a failed one.
     pub fn handle_commit(&mut self, cut: Cut, is_saved: bool) {
+        if let Some(start) = cut.new_start {
+            self.unsaved.clear();
+            self.progress.send_modify(|progress| progress.state = start);
+        }
         if !cut.is_empty() {
             self.unsaved.push(cut);
         }
@@ -109,9 +118,16 @@ impl Archive {
                 false
             });
             for cut in self.unsaved.drain(..) {
-                self.cuts.send(cut).ok();
+                self.cuts.send(Task::Write(cut)).ok();
             }
         }
+    }
+
+    /// Deletes all that was saved so far, and returns once it is gone.
+    pub fn erase(&self) -> io::Result<()> {
+        let (sender, outcome) = mpsc::channel();
+        self.cuts.send(Task::Erase(sender)).ok();
+        outcome.recv().map_err(io::Error::other)?
     }
 
     /// Frees room on a full disk, and says whether there was any to free.
@@ -131,14 +147,18 @@ impl Archive {
 }
 
 fn write_cuts(
-    queue: &mpsc::Receiver<Cut>,
+    queue: &mpsc::Receiver<Task>,
     segments: &Mutex<Segments>,
     progress: &watch::Sender<Progress>,
 ) {
     let mut was_failing = false;
     loop {
         let mut cut = match queue.recv_timeout(PRUNE_INTERVAL) {
-            Ok(cut) => cut,
+            Ok(Task::Write(cut)) => cut,
+            Ok(Task::Erase(outcome)) => {
+                outcome.send(segments.lock().erase()).ok();
+                continue;
+            }
             Err(RecvTimeoutError::Timeout) => {
                 segments.lock().prune(0);
                 continue;

@@ -95,11 +95,7 @@ impl Retention {
 
 /// Deletes the changes that a peer's directory has recorded, and leaves the limits.
 pub(crate) fn erase(peer_dir: &Path) -> io::Result<()> {
-    let dir = peer_dir.join(DIR_NAME);
-    if dir.is_dir() {
-        segments::erase(&dir)?;
-    }
-    Ok(())
+    segments::erase(&peer_dir.join(DIR_NAME))
 }
 
 /// What a builder was told about history.

@@ -17,6 +17,8 @@ const MOST_RIVALS: usize = 64;
 
 pub(crate) struct Recorder {
     last_cut: Checkpoint,
+    /// Whether the next cut is the first of a new history.
+    is_new: bool,
     /// `None` once a record since the last cut has found no room.
     records: Option<Vec<Record>>,
     room: Arc<Semaphore>,
@@ -28,6 +30,8 @@ pub(crate) struct Recorder {
 /// What a commit changed, on its way to the history.
 pub(crate) struct Cut {
     pub(super) after: Checkpoint,
+    /// Where a new history starts, if this is its first cut.
+    pub(super) new_start: Option<Checkpoint>,
     /// `None` if it was too much to keep.
     pub(super) block: Option<Block>,
     _room: Option<OwnedSemaphorePermit>,
@@ -46,11 +50,19 @@ impl Recorder {
     pub(super) fn new(start: Checkpoint) -> Self {
         Self {
             last_cut: start,
+            is_new: false,
             records: Some(Vec::new()),
             room: Arc::new(Semaphore::new(WAITING_BYTES)),
             taken: None,
             local: Arrival::Local,
         }
+    }
+
+    /// Drops what it has collected, for a history that starts from `replica`.
+    pub fn start_again(&mut self, replica: &Replica, at: Timestamp) {
+        let state = replica.fingerprint();
+        (self.last_cut, self.is_new) = (Checkpoint { state, at }, true);
+        (self.records, self.taken) = (Some(Vec::new()), None);
     }
 
     /// Takes the moves out of `changes`, which `replica` has just made, and notes them.
@@ -136,6 +148,7 @@ impl Recorder {
         let before = mem::replace(&mut self.last_cut, after);
         Cut {
             after,
+            new_start: mem::take(&mut self.is_new).then_some(before),
             block: records.map(|records| Block {
                 before,
                 after,

@@ -59,8 +59,12 @@ fn list(dir: &Path) -> io::Result<BTreeMap<u64, Segment>> {
 }
 
 pub(super) fn erase(dir: &Path) -> io::Result<()> {
+    if !dir.is_dir() {
+        return Ok(());
+    }
     let mut numbers = list(dir)?.into_keys();
-    numbers.try_for_each(|number| fs::remove_file(path_of(dir, number)))
+    numbers.try_for_each(|number| fs::remove_file(path_of(dir, number)))?;
+    File::open(dir)?.sync_all()
 }
 
 impl Segments {
@@ -121,6 +125,11 @@ impl Segments {
             total -= oldest.bytes;
             self.drop_oldest();
         }
+    }
+
+    pub fn erase(&mut self) -> io::Result<()> {
+        (self.present, self.open) = (BTreeMap::new(), None);
+        erase(&self.dir)
     }
 
     /// Drops the older half, and says whether there was anything to drop.

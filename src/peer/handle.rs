@@ -168,7 +168,7 @@ impl Peer {
     /// Refuses a set or map that this device may not read. On a guest, reads of one find nothing,
     /// so a handle that is made from a name checks this first. One that is made from an id does not.
     pub fn check_readable(&self, set: &SetId) -> Result<(), Error> {
-        match self.shared.identity.grant() {
+        match self.shared.grant() {
             Some(grant) if grant.right(set.name()).is_none() => {
                 let (set, needs) = (set.clone(), Right::Read);
                 Err(WriteError::Forbidden { set, needs }.into())
@@ -178,7 +178,7 @@ impl Peer {
     }
 
     pub(super) fn check_member(&self) -> Result<(), Error> {
-        match self.shared.identity.grant() {
+        match self.shared.grant() {
             Some(_) => Err(Error::MembersOnly),
             None => Ok(()),
         }

@@ -7,13 +7,16 @@ mod handle;
 
 /// Runs the engine on a host. One lock guards all state, and is never held across I/O or an `await`.
 mod driver {
+    mod catch_up;
     pub(super) mod core;
     pub(super) mod disk;
     pub(super) mod host;
     pub(super) mod jobs;
     mod link;
     pub(super) mod queues;
+    pub(super) mod regrant;
     pub(super) mod shared;
+    pub(super) mod successor;
     pub(super) mod tasks;
 }
 
@@ -50,8 +53,8 @@ mod start {
     mod open;
     #[cfg(feature = "sim")]
     mod simulated;
-    mod succession;
-    mod unsent;
+    pub(super) mod succession;
+    pub(super) mod unsent;
 }
 
 #[cfg(test)]

@@ -117,6 +117,13 @@ pub(super) enum Cause {
     OtherGrant,
 }
 
+impl Error {
+    /// For a file that must be written with the store.
+    pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
+        Cause::Io(cause).at(path)
+    }
+}
+
 impl Cause {
     pub fn damaged(cause: impl ToString) -> Self {
         Self::Damaged(cause.to_string())

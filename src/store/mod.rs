@@ -39,6 +39,7 @@ use self::{
 };
 use crate::{
     crdt::{Replica, Writer},
+    device::Grant,
     private_files,
     sync::Commit,
 };
@@ -106,6 +107,28 @@ impl Store {
             renamed.map_err(|cause| Cause::Io(cause).at(&path))?;
         }
         Ok(())
+    }
+
+    /// Puts in its place, all at once and durably, a store that holds `state` under the same key and
+    /// another `grant`. After an error the disk may have either, so the next call must be this again.
+    pub fn replace(&mut self, grant: &Grant, state: &Commit) -> Result<(), Error> {
+        let (owner, draft) = (self.owner.with_grant(grant), self.dir().join(DRAFT_NAME));
+        let build = || {
+            let file = private_files::create_draft(&draft)?;
+            initialise(FileBackend::new(file), owner, state)?;
+            Ok(fs::rename(&draft, &self.path)?)
+        };
+        contain_panics(build).map_err(|cause| {
+            // It may be what has filled the disk.
+            fs::remove_file(&draft).ok();
+            cause.at(&self.path)
+        })?;
+        (*self, _) = Self::open(self.dir(), owner, Writer::new(0))?;
+        Ok(())
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
 
     pub fn delete(self) -> Result<(), Error> {

@@ -16,6 +16,15 @@ pub(crate) struct Owner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GuestKey(pub(super) [u8; 64]);
 
+impl Owner {
+    pub(super) fn with_grant(self, grant: &Grant) -> Self {
+        Self {
+            guest: self.guest.map(|key| GuestKey::new(key.key_id(), grant)),
+            ..self
+        }
+    }
+}
+
 impl GuestKey {
     pub fn new(key_id: [u8; 32], grant: &Grant) -> Self {
         let mut both = [0; 64];
@@ -24,7 +33,7 @@ impl GuestKey {
         Self(both)
     }
 
-    pub fn key_id(&self) -> &[u8] {
-        &self.0[..32]
+    pub fn key_id(&self) -> [u8; 32] {
+        std::array::from_fn(|at| self.0[at])
     }
 }

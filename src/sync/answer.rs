@@ -8,7 +8,10 @@ use super::{
     message::{Answer, Ask, AskId, Basis, Item},
     pass::{Description, WINDOW},
 };
-use crate::crdt::{Delta, Dot, ExactState, Filter, Frozen, Packer, Ranges, Run, Span, Writer};
+use crate::{
+    crdt::{Delta, Dot, ExactState, Filter, Frozen, Packer, Ranges, Replica, Run, Span, Writer},
+    device::Grant,
+};
 
 /// What does not fit is cut this many ways, so that a long transfer soon fills the asker's window.
 const REST_PARTS: usize = 4;
@@ -137,13 +140,43 @@ impl Answer {
     }
 }
 
-/// Answers from `dots`, as if they were the snapshot that was asked for. A guest gives its
-/// `own_writers`, in order. It tells only of their entries, since what it holds as removed may only
-/// be hidden from it.
+/// What a guest tells of: only its own entries, since what it holds as removed may only be hidden.
+#[derive(Clone, Copy)]
+pub(super) struct Own<'a> {
+    /// In order.
+    writers: &'a [Writer],
+    grant: &'a Grant,
+    replica: &'a Replica,
+}
+
+impl<'a> Own<'a> {
+    /// `None` on a member.
+    pub fn of(
+        writers: Option<&'a [Writer]>,
+        settings: &'a Settings,
+        replica: &'a Replica,
+    ) -> Option<Self> {
+        Some(Self {
+            writers: writers?,
+            grant: settings.grant.as_ref()?,
+            replica,
+        })
+    }
+
+    /// `run` without the entries of an earlier grant that this one forbids. Some member has those,
+    /// and one that lacks them would take them as removed.
+    fn allowed_of(self, run: Run) -> Vec<Run> {
+        let entries = self.replica.live_entries(run.span());
+        let forbidden = entries.filter(|(dot, entry)| !self.grant.may_offer(*dot, entry));
+        run.without(forbidden.map(|(dot, _)| dot.into())).collect()
+    }
+}
+
+/// Answers from `dots`, as if they were the snapshot that was asked for. A guest says what is its own.
 pub(super) fn answer(
     ask: &Ask,
     dots: Ranges<'_>,
-    own_writers: Option<&[Writer]>,
+    guest: Option<Own<'_>>,
     settings: &Settings,
 ) -> Answer {
     let spans_for = |item: &Item| if item.exact.is_some() { REST_PARTS } else { 1 };
@@ -155,7 +188,7 @@ pub(super) fn answer(
     for (item, _) in
         (ask.items.iter().zip(own)).filter(|(item, own)| item.fingerprint != Some(*own))
     {
-        let mut offered = own_writers.map(|writers| live_of(writers, item.span, dots).peekable());
+        let mut offered = guest.map(|own| live_of(own.writers, item.span, dots).peekable());
         let has_nothing = match &mut offered {
             Some(offered) => offered.peek().is_none(),
             None => dots.seen_in(item.span).next().is_none(),
@@ -164,8 +197,9 @@ pub(super) fn answer(
             _ if has_nothing => {}
             None => answer.again.push(item.span),
             Some(_) if packer.is_full() => answer.rest.push(item.span),
-            Some(theirs) if let Some(offered) = offered => {
-                let mut lacking = offered.flat_map(|run| theirs.seen.missing(run));
+            Some(theirs) if let Some((offered, own)) = offered.zip(guest) => {
+                let mut lacking = (offered.flat_map(|run| theirs.seen.missing(run)))
+                    .flat_map(|run| own.allowed_of(run));
                 let left_out = lacking.find_map(|run| dots.pack_entries(run.span(), &mut packer));
                 answer.rest.extend(rest_from(left_out, dots, item.span));
             }

@@ -31,7 +31,33 @@ pub struct Commit {
     /// Later commits have greater ones.
     pub(super) serial: u64,
     /// The grant of the guest that made it.
-    pub(super) grant: Option<Grant>,
+    pub(crate) grant: Option<Grant>,
+    /// With one, it holds all of the replica, and takes the place of all that was stored.
+    pub(crate) succession: Option<Box<Succession>>,
+}
+
+/// What a change of a guest's grant asks of the disk, beside a new store.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Succession {
+    /// The guest's own entries that may be unsent and cannot go on, with their births and stamps.
+    pub left: Delta,
+    /// Whether removals that may be unsent cannot go on either.
+    pub has_lost_removals: bool,
+    /// Whether the guest may now read other names.
+    pub has_new_view: bool,
+    /// Whether the replica lacks some of the view, until it has caught up with a member.
+    pub is_behind: bool,
+}
+
+impl Succession {
+    /// For two changes that share one commit.
+    pub(super) fn join(&mut self, other: Self) {
+        let left = std::mem::take(&mut self.left);
+        self.left = [left, other.left].into_iter().collect();
+        self.has_lost_removals |= other.has_lost_removals;
+        self.has_new_view |= other.has_new_view;
+        self.is_behind |= other.is_behind;
+    }
 }
 
 /// Replaces every stored row that starts in `dots`.
@@ -121,6 +147,13 @@ impl Commit {
             .iter()
             .filter_map(|run| run.without_names());
         delta.with_removed(moved.flat_map(|run| live.missing(run)).collect())
+    }
+
+    /// Whether this commit, which is of all of some replica, has the same state as `replica`.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn holds_just(&self, replica: &Replica) -> bool {
+        let other = Self::of_all(replica);
+        self.dots == other.dots && self.to_delta() == other.to_delta()
     }
 
     pub(super) fn order(&self) -> Order {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::Commit;
+use super::{Commit, Succession};
 use crate::crdt::{DotSet, Heads, Replica, Run};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -27,6 +27,8 @@ pub(super) struct Journal {
     is_dirty: bool,
     /// Whether some recorded removals are to be forgotten.
     has_pruned: bool,
+    /// The changes of grant that the next commit carries.
+    succession: Option<Box<Succession>>,
     in_flight: Option<InFlight>,
     saved_heads: Heads,
     /// The serial of the last commit of earlier runs.
@@ -43,6 +45,7 @@ struct InFlight {
     dots: DotSet,
     heads: Heads,
     has_pruned: bool,
+    succession: Option<Box<Succession>>,
 }
 
 impl Journal {
@@ -69,6 +72,12 @@ impl Journal {
         if !std::mem::replace(&mut self.is_dirty, true) {
             self.held_until.get_or_insert(now + LINGER);
         }
+    }
+
+    /// The next commit that succeeds replaces all that is stored.
+    pub fn record_succession(&mut self, succession: Succession, now: Duration) {
+        self.succession.get_or_insert_default().join(succession);
+        self.record_ledger(false, now);
     }
 
     pub fn record(&mut self, dots: &DotSet, now: Duration) {
@@ -113,8 +122,13 @@ impl Journal {
             dots: std::mem::take(&mut self.unsaved).into_iter().collect(),
             heads: replica.heads().clone(),
             has_pruned: std::mem::take(&mut self.has_pruned),
+            succession: self.succession.take(),
         };
-        let mut commit = Commit::of(replica, &flight.dots).after(&self.saved_heads, self.serial());
+        let mut commit = match flight.succession {
+            Some(_) => Commit::of_all(replica).after(&Heads::default(), self.serial()),
+            None => Commit::of(replica, &flight.dots).after(&self.saved_heads, self.serial()),
+        };
+        commit.succession.clone_from(&flight.succession);
         if flight.has_pruned {
             commit.replace_own_removals(replica);
         }
@@ -136,6 +150,9 @@ impl Journal {
         if let Some(failed) = self.in_flight.take() {
             self.record(&failed.dots, now);
             self.record_ledger(failed.has_pruned, now);
+            if let Some(succession) = failed.succession {
+                self.record_succession(*succession, now);
+            }
         }
         self.failing = true;
         self.held_until = Some(now + RETRY_AFTER);

@@ -38,12 +38,13 @@ mod wait;
 pub(crate) use self::fleet::{MemberAddress, SentHealth, Sighting};
 pub(crate) use self::{
     clock::CLOCK_TOLERANCE,
+    commit::Succession,
     engine::{Frame, Made, WAIT_FOR_HEADS},
     fleet::{
         FLEET_TICK, Fleet, FleetMemory, FleetMessage, Health, JobHealth, MAX_DESCRIPTION_BYTES,
         MAX_JOBS, News, OwnNews, Parting, plain_failure, seconds,
     },
-    guests::{Carried, carry_over},
+    guests::{Before, Carried, Heir, carry_over},
     link::IDLE_TICK,
     mesh::{Backoff, MAX_NEIGHBOURS, Mesh, MeshAction},
     message::{

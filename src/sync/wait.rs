@@ -76,6 +76,13 @@ impl Waits {
         Some(self.open.remove(&id)?.progress(links))
     }
 
+    /// The engine no longer has what the neighbours that were synced gave it.
+    pub fn start_again(&mut self) {
+        for wait in self.open.values_mut() {
+            (wait.synced, wait.saving) = (BTreeSet::new(), None);
+        }
+    }
+
     /// Settling the latest wait settles the earlier ones.
     pub fn latest(&self) -> Option<Mark> {
         self.open.last_key_value().map(|(id, _)| id.0)

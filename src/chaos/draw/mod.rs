@@ -260,7 +260,11 @@ impl Author<'_> {
             Mishap::Kill => self.kill_a_third(),
             Mishap::Regrant => {
                 let (guest, grant) = (self.guest(), draw_grant(&mut self.rng));
-                self.act(at_once, guest, Act::Regrant(grant));
+                let act = match self.rng.u8(..3) {
+                    0 => Act::Regrant(grant),
+                    _ => Act::Grant(grant),
+                };
+                self.act(at_once, guest, act);
             }
             Mishap::Lie => {
                 let (guest, seed) = (self.guest(), self.rng.u64(..1_000_000));

@@ -3,9 +3,9 @@
 use super::{World, machine::draw_key};
 use crate::{
     chaos::{Flaw, outcome::Verdict, step::PeerId, world::MemoryDisk},
-    crdt::{Author, Right, Role},
+    crdt::{Author, Replica, Right, Role},
     device::Grant,
-    sync::{Commit, Guest, carry_over},
+    sync::{Before, Commit, Guest, Heir, carry_over},
 };
 
 impl World {
@@ -66,18 +66,78 @@ impl World {
             &mut device.key_id,
             draw_key(&mut machine.rng),
         ));
-        let kept = carry_over(&old, &self.names[peer.0], device.proven_keys(), grant, 0).replica;
+        let heir = Heir {
+            name: &self.names[peer.0],
+            key_ids: device.proven_keys(),
+            grant,
+            before: Before::OtherKey,
+        };
+        let kept = carry_over(&old, heir, 0).replica;
         if !kept.ledger.unsent {
             device.first_proven = device.earlier_keys.len();
         }
         machine.backup = MemoryDisk::default();
         self.give_grant(peer, grant);
         if self.setup.flaw != Some(Flaw::KeepStore) {
-            let disk = &mut self.machines[peer.0].disk;
-            *disk = MemoryDisk::default();
-            disk.apply(Commit::of_all(&kept));
-            self.judge.carried_over(peer, &old, &kept)?;
+            self.replace_store(peer, &old, &kept)?;
         }
         self.start(peer)
+    }
+
+    /// Every member hears of the grant at once, and no link outlasts it.
+    pub(super) fn change_grant(&mut self, peer: PeerId, grant: &Grant) -> Verdict {
+        if self.subject.devices[peer.0].grant.as_ref() == Some(grant) {
+            return Ok(());
+        }
+        self.read_clock(peer)?;
+        for member in PeerId::all(self.setup.members()) {
+            self.disconnect(member, peer);
+            self.notice_dead_link(member, peer)?;
+        }
+        self.machines[peer.0].links.clear();
+        self.subject.devices[peer.0].grant = Some(grant.clone());
+        self.judge.changed_grant(peer, grant.clone());
+        let (now, grant) = (self.clocks(peer), self.own_grant(peer));
+        let Some((process, grant)) = self.machines[peer.0].process.as_mut().zip(grant) else {
+            return Ok(());
+        };
+        let old = process.engine.replica().clone();
+        if process.engine.change_grant(grant, now).is_some() {
+            // Its watchers start again from a snapshot.
+            while process.engine.poll_event().is_some() {}
+            let receipts = process.unacknowledged.iter_mut().map(|(_, it)| it);
+            let kept = process.engine.replica();
+            (self.judge).went_on(peer, &old, kept, receipts, now.wall)?;
+        }
+        self.pump(peer)?;
+        self.update_links_of(peer)
+    }
+
+    /// What a start does with a store that the same key wrote under another grant.
+    pub(super) fn settle_store(&mut self, peer: PeerId) -> Verdict {
+        let (device, stored) = (&self.subject.devices[peer.0], &self.machines[peer.0].disk);
+        let Some(grant) = self.own_grant(peer).filter(|grant| {
+            stored.grant.as_ref().is_some_and(|it| it != grant)
+                && self.setup.flaw != Some(Flaw::KeepStore)
+        }) else {
+            return Ok(());
+        };
+        let heir = Heir {
+            name: &self.names[peer.0],
+            key_ids: &[device.proven_keys(), &[device.key_id]].concat(),
+            grant: &grant,
+            before: Before::SameKey(None),
+        };
+        let old = self.stored(peer)?;
+        let kept = carry_over(&old, heir, 0).replica;
+        self.judge.check_still_shown(peer, &old, &kept)?;
+        self.replace_store(peer, &old, &kept)
+    }
+
+    fn replace_store(&mut self, peer: PeerId, old: &Replica, kept: &Replica) -> Verdict {
+        let mut commit = Commit::of_all(kept);
+        (commit.grant, commit.succession) = (self.own_grant(peer), Some(Box::default()));
+        self.machines[peer.0].disk.apply(commit);
+        self.judge.carried_over(peer, old, kept)
     }
 }

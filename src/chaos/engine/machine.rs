@@ -78,6 +78,7 @@ pub(super) fn draw_key(rng: &mut Rng) -> [u8; 32] {
 
 impl World {
     pub(super) fn start_engine(&mut self, peer: PeerId) -> Verdict {
+        self.settle_store(peer)?;
         let (now, flaw) = (self.clocks(peer), self.setup.flaw);
         let (author, grant) = (self.author(peer), self.own_grant(peer));
         let mut stored = self.stored(peer)?;

@@ -31,6 +31,7 @@ impl World {
                 self.start(peer)?;
             }
             Act::Regrant(grant) => self.regrant(peer, grant)?,
+            Act::Grant(grant) => self.change_grant(peer, grant)?,
             Act::Lie(seed) => self.lie(peer, *seed)?,
             Act::LieTwice(seed) => self.lie_twice(peer, *seed)?,
             Act::Clock(_) => self.read_clock(peer)?,

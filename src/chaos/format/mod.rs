@@ -251,6 +251,7 @@ impl Reader {
             | Act::Wait
             | Act::LoseRoster
             | Act::Regrant(_)
+            | Act::Grant(_)
             | Act::Lie(_)
             | Act::LieTwice(_),
         ) = step
@@ -261,7 +262,8 @@ impl Reader {
                 self.tested
             ));
         }
-        if let Step::At(peer, Act::Regrant(_) | Act::Lie(_) | Act::LieTwice(_)) = step
+        if let Step::At(peer, Act::Regrant(_) | Act::Grant(_) | Act::Lie(_) | Act::LieTwice(_)) =
+            step
             && peer.0 < self.first_guest
         {
             return Err(format!("{peer} is a member, and only a guest can do that"));
@@ -315,6 +317,7 @@ impl Reader {
             ["lose-roster"] => Act::LoseRoster,
             ["fail-commit"] => Act::FailCommit,
             ["regrant", word] => Act::Regrant(grant(word)?),
+            ["grant", word] => Act::Grant(grant(word)?),
             ["lie", seed] => Act::Lie(number(seed, 0..=u64::MAX)?),
             ["lie-twice", seed] => Act::LieTwice(number(seed, 0..=u64::MAX)?),
             ["clock", skew] => Act::Clock(match skew.split_at_checked(1) {
@@ -327,7 +330,8 @@ impl Reader {
                     Tested::Sync => {
                         "add SET MEMBER..., add-for TIME SET MEMBER..., put MAP KEY... VALUE, \
                          put-for TIME MAP KEY... VALUE, remove SET MEMBER..., remove-mine SET \
-                         MEMBER..., note WORD WRITE, wait, lose-roster, regrant GRANT, lie SEED"
+                         MEMBER..., note WORD WRITE, wait, lose-roster, grant GRANT, regrant GRANT, \
+                         lie SEED"
                     }
                     Tested::Protocol | Tested::App => "do JSON",
                 };

@@ -85,6 +85,7 @@ impl Display for Act {
             Self::Clone(other) => write!(f, "clone {other}"),
             Self::Wipe => f.write_str("wipe"),
             Self::LoseRoster => f.write_str("lose-roster"),
+            Self::Grant(grant) => write!(f, "grant {}", spell_grant(grant)),
             Self::Regrant(grant) => write!(f, "regrant {}", spell_grant(grant)),
             Self::Lie(seed) => write!(f, "lie {seed}"),
             Self::LieTwice(seed) => write!(f, "lie-twice {seed}"),

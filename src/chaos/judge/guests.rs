@@ -1,12 +1,15 @@
 //! What a guest may write, what it may be sent, and what it must end with.
 
 use super::{
-    Judge, Knowledge, State,
+    Judge, Knowledge, Receipt, State,
     record::{Content, Fact, FactId},
 };
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
-    crdt::{Action, Author, Delta, Entry, MarkKind, Policy, Replica, Right, SetId, Write},
+    crdt::{
+        Action, Author, Delta, Entry, MarkKind, Policy, Replica, Right, SetId, Span, Timestamp,
+        Write,
+    },
     device::Grant,
 };
 
@@ -36,9 +39,68 @@ impl Judge {
         });
     }
 
-    /// A guest with a new grant starts from `kept`, in place of `old`. That has each of its own entries
-    /// that no member has had, unless the grant forbids it.
+    /// From now on `guest` has `grant`, with the key that it has.
+    pub fn changed_grant(&mut self, guest: PeerId, grant: Grant) {
+        if let Some(account) = &mut self.accounts[guest.0].guest {
+            account.grant = grant;
+        }
+    }
+
+    /// A guest with a new grant starts from the store `kept`, in place of `old`.
     pub fn carried_over(&mut self, guest: PeerId, old: &Replica, kept: &Replica) -> Verdict {
+        self.check_carried(guest, old, kept)?;
+        self.replace_disk(guest, self.record.knowledge_in(kept));
+        Ok(())
+    }
+
+    /// A running guest with a new grant goes on with `kept`, in place of `old`. Its disk follows
+    /// with a commit. What it has promised, and what `receipts` will, holds for all that it keeps.
+    pub fn went_on<'a>(
+        &mut self,
+        guest: PeerId,
+        old: &Replica,
+        kept: &Replica,
+        receipts: impl Iterator<Item = &'a mut Receipt>,
+        now: Timestamp,
+    ) -> Verdict {
+        self.check_still_shown(guest, old, kept)?;
+        self.check_carried(guest, old, kept)?;
+        let (memory, account) = (self.record.knowledge_in(kept), &mut self.accounts[guest.0]);
+        let is_kept = |&(id, state): &(FactId, State)| memory.state(id) >= state;
+        receipts.for_each(|receipt| receipt.0.retain(is_kept));
+        let promised = std::mem::take(&mut account.acknowledged);
+        for (id, state) in promised.states().filter(is_kept) {
+            account.acknowledged.learn(id, state);
+        }
+        account.memory = memory;
+        account.forget_held();
+        account.watched.clear();
+        self.restart_progress(guest);
+        self.started(guest, kept, now)
+    }
+
+    /// With the same key, a guest keeps each entry that it may still read, but for its own that the
+    /// grant forbids while some write is unsent. It keeps none that it may not read.
+    pub fn check_still_shown(&self, guest: PeerId, old: &Replica, kept: &Replica) -> Verdict {
+        for (dot, entry) in old.live_entries(Span::ALL) {
+            let may_be_left = old.may_have_unsent()
+                && self.owns_writer(guest, dot)
+                && !self.may_make(guest, dot, entry);
+            let (invariant, verb) = match (self.may_read(guest, entry.set()), kept.live_entry(dot))
+            {
+                (false, Some(_)) => (Invariant::Secrecy, "kept"),
+                (true, None) if !may_be_left && !entry.set().holds_stamps() => {
+                    (Invariant::AddsSurvive, "dropped")
+                }
+                _ => continue,
+            };
+            return Err(self.blame(guest, invariant, verb, dot, "under its new grant"));
+        }
+        Ok(())
+    }
+
+    /// `kept` has each of the guest's own entries that no member has had, unless the grant forbids it.
+    fn check_carried(&mut self, guest: PeerId, old: &Replica, kept: &Replica) -> Verdict {
         let was_honest = |it: &Fact| !self.lying_keys.contains(&(guest, it.key));
         let mut given_up = Vec::new();
         let is_left = |id: FactId| {
@@ -78,7 +140,7 @@ impl Judge {
                         Invariant::Durability,
                         "dropped",
                         fact.dot,
-                        "for a new key, before any member had it",
+                        "for a new grant, before any member had it",
                     ));
                 }
                 Some(entry) if !self.may_make(guest, fact.dot, entry) => given_up.push(id),
@@ -93,7 +155,6 @@ impl Judge {
         for id in given_up {
             self.record.facts[id].is_given_up = true;
         }
-        self.replace_disk(guest, self.record.knowledge_in(kept));
         Ok(())
     }
 

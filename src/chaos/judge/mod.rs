@@ -69,6 +69,14 @@ struct Account {
     disks_replaced: u32,
 }
 
+impl Account {
+    fn forget_held(&mut self) {
+        self.held_entries.clear();
+        self.held.clear();
+        self.held_if_live.clear();
+    }
+}
+
 /// The states that acknowledging one batch of writes vouches for.
 pub(super) struct Receipt(Vec<(FactId, State)>);
 

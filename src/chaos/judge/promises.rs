@@ -37,9 +37,7 @@ impl Judge {
     pub fn crashed(&mut self, peer: PeerId, stored: &Replica) -> Verdict {
         let account = &mut self.accounts[peer.0];
         account.memory.clone_from(&account.disk);
-        account.held_entries.clear();
-        account.held.clear();
-        account.held_if_live.clear();
+        account.forget_held();
         account.crashes += 1;
         self.restart_progress(peer);
         self.check_disk(peer, stored)?;

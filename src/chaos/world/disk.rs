@@ -6,6 +6,7 @@ use super::{Driver, Due, World};
 use crate::{
     chaos::{Invariant, MomentKind, Violation, step::PeerId},
     crdt::{DecodeError, Delta, Dot, Ledger, Replica, Run, Writer},
+    device::Grant,
     sync::Commit,
 };
 
@@ -15,10 +16,16 @@ pub(in crate::chaos) struct MemoryDisk {
     seen: BTreeMap<Dot, Run>,
     own_removals: BTreeMap<Dot, Run>,
     ledger: Ledger,
+    /// The grant that a guest wrote it under.
+    pub grant: Option<Grant>,
 }
 
 impl MemoryDisk {
     pub fn apply(&mut self, commit: Commit) {
+        if commit.succession.is_some() {
+            *self = Self::default();
+        }
+        self.grant.clone_from(&commit.grant);
         for range in commit.page_ranges() {
             clear(&mut self.pages, range.dots);
             let pages = range.rows.into_iter();

@@ -64,7 +64,7 @@ impl Peer {
         } = blocking(move || Ok(Survey::of(reader, &filter))).await?;
         let touched = Vec::from_iter(touched);
         let rights = self.range_rights();
-        if self.shared.identity.grant().is_some() {
+        if self.shared.grant().is_some() {
             self.check_undo(&touched, &rights).await?;
         }
         for chunk in touched.chunks(CHUNK) {
@@ -110,7 +110,11 @@ impl Peer {
         self.running()?;
         let history = self.shared.history.clone().ok_or(Error::NoHistory)?;
         // If the disk is failing, there is still what it took before.
-        self.saved().await.ok();
+        let saved = self.saved().await;
+        if self.shared.with(|core, _| core.has_hidden_history()) {
+            saved?;
+            self.saved().await?;
+        }
         let peer = self.clone();
         let look_up = Box::new(move |entries: &[_]| {
             peer.read(|replica| {

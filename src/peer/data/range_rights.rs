@@ -17,7 +17,7 @@ pub(crate) struct RangeRights(BTreeMap<DeviceName, Grant>);
 
 impl Peer {
     pub(crate) fn range_rights(&self) -> RangeRights {
-        let own = self.shared.identity.grant().cloned();
+        let own = self.shared.grant();
         let own = own.map(|grant| (self.name().clone(), grant));
         RangeRights(self.shared.roster.grants().into_iter().chain(own).collect())
     }

@@ -135,10 +135,14 @@ impl Stream for StandingWatch {
             let queue = core.queues.take(&watch.id, context.waker());
             let replica = core.engine.replica();
             let has_overflowed = queue.as_ref().is_some_and(|queue| queue.has_overflowed());
+            let is_held = core.queues.is_held(&watch.id);
             Poll::Ready(match queue {
-                _ if std::mem::take(&mut watch.needs_snapshot) || has_overflowed => Some(
-                    StandingUpdate::Snapshot(snapshots(replica, &watch.patterns)),
-                ),
+                _ if !is_held && std::mem::take(&mut watch.needs_snapshot) || has_overflowed => {
+                    Some(StandingUpdate::Snapshot(snapshots(
+                        replica,
+                        &watch.patterns,
+                    )))
+                }
                 Some(queue) => Some(StandingUpdate::Changes(touched(replica, &queue.batches))),
                 None if core.is_closed() => None,
                 None => return Poll::Pending,

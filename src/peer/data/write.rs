@@ -58,7 +58,7 @@ impl Peer {
 
     /// On a guest, the refusal that `writes` would meet for its rights or its quota.
     pub(crate) fn check_grant(&self, writes: &[Write]) -> Result<(), Error> {
-        if self.shared.identity.grant().is_none() {
+        if self.shared.grant().is_none() {
             return Ok(());
         }
         let growth = |slice| self.shared.with(|core, _| core.engine.growth(slice));

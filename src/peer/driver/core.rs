@@ -12,11 +12,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::queues::{Filter, QueueId, Queues};
 use crate::{
-    device::DeviceName,
+    device::{DeviceName, Grant},
     history::{Arrival, Cut, Recorder},
     peer::Error,
     store,
-    sync::{Changes, Commit, Engine, Event, Guest, LinkId, Now, Ticket, WaitId, WaitProgress},
+    sync::{
+        Changes, Commit, Engine, Event, Guest, LinkId, Now, Succession, Ticket, WaitId,
+        WaitProgress,
+    },
 };
 
 type Saved = Result<(), store::Error>;
@@ -46,11 +49,13 @@ pub(in crate::peer) struct Core {
     /// Changes to free once the lock is released, since a first sync brings millions.
     pub spent: SmallVec<[Changes; 1]>,
     recorder: Option<Recorder>,
+    /// Until this is saved, the history may have sets that a new grant hides.
+    erased_at: Ticket,
     /// Why the latest commit failed, until one succeeds.
     pub disk_error: Option<store::Error>,
     /// On a guest, how many of its entries members have refused since the start.
     pub refused_entries: u64,
-    /// Whether the device has joined, or lost its store, and has not had all of a neighbour's since.
+    /// Whether the device has joined, lost its store or got a new grant, and has not had all of a neighbour's since.
     pub is_catching_up: bool,
     /// Cancelled once it has had all that some neighbour held, in this run.
     pub caught_up: CancellationToken,
@@ -72,6 +77,7 @@ impl Core {
             queues: Queues::default(),
             spent: SmallVec::new(),
             recorder,
+            erased_at: Ticket::default(),
             disk_error: None,
             refused_entries: 0,
             is_catching_up: starts_behind,
@@ -86,6 +92,10 @@ impl Core {
 
     pub fn is_closed(&self) -> bool {
         self.closed
+    }
+
+    pub fn has_hidden_history(&self) -> bool {
+        !self.engine.is_saved(self.erased_at)
     }
 
     pub fn open_queue(&mut self, filter: Filter) -> QueueId {
@@ -148,6 +158,31 @@ impl Core {
     pub fn close_link(&mut self, id: &LinkId, now: Now) {
         self.senders.remove(id);
         self.engine.close_link(id, now);
+    }
+
+    /// See [`Engine::change_grant`].
+    pub fn change_grant(&mut self, grant: Grant, now: Now) -> Option<Succession> {
+        if self.closed {
+            return None;
+        }
+        let succession = self.engine.change_grant(grant, now)?;
+        self.senders.clear();
+        self.deliver_events(now);
+        if let Some(recorder) = self.recorder.as_mut().filter(|_| succession.has_new_view) {
+            recorder.start_again(self.engine.replica(), now.wall);
+            self.erased_at = self.engine.ticket();
+        }
+        if succession.is_behind {
+            self.is_catching_up = true;
+            if self.caught_up.is_cancelled() {
+                self.caught_up = CancellationToken::new();
+            }
+        }
+        let grant = self.engine.grant()?;
+        let sets = succession.left.live().map(|(_, entry)| entry.set());
+        let thinned = sets.filter(|set| !set.is_bookkeeping() && grant.shows(set));
+        self.queues.hold(&thinned.collect());
+        Some(succession)
     }
 
     pub fn linked(&self) -> impl Iterator<Item = &DeviceName> {
@@ -298,6 +333,7 @@ impl Core {
         if has_caught_up {
             self.is_catching_up = false;
             self.caught_up.cancel();
+            self.queues.release();
         }
     }
 

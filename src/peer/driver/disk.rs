@@ -4,6 +4,7 @@ use std::{io, sync::mpsc, thread};
 
 use tokio::sync::oneshot;
 
+use super::successor;
 use crate::{
     history::{Archive, Cut, is_full},
     store::{self, DirLock, Store},
@@ -72,7 +73,13 @@ fn commit(
     archive: Option<&Archive>,
 ) -> Result<(), store::Error> {
     loop {
-        match store.commit(commit) {
+        let result = match commit.succession.as_ref().zip(commit.grant.as_ref()) {
+            Some((succession, grant)) => {
+                successor::install(store, grant, commit, succession, archive)
+            }
+            None => store.commit(commit),
+        };
+        match result {
             Err(store::Error::Io { kind, .. })
                 if is_full(kind) && archive.is_some_and(Archive::free_space) => {}
             result => return result,

@@ -1,7 +1,7 @@
 //! The batches of changes that wait for each subscriber, within a fixed budget.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     task::Waker,
 };
@@ -42,6 +42,8 @@ pub(in crate::peer) struct Queue {
     pub batches: VecDeque<Arc<Changes>>,
     bytes: usize,
     waker: Option<Waker>,
+    /// It takes no more batches, and gets a snapshot once it is released.
+    is_held: bool,
 }
 
 impl Queues {
@@ -62,11 +64,35 @@ impl Queues {
     /// Takes all that has come for a subscriber. If nothing has, `waker` is woken when something does.
     pub fn take(&mut self, id: &QueueId, waker: &Waker) -> Option<Queue> {
         let queue = self.queues.get_mut(id)?;
-        if queue.bytes == 0 {
+        if queue.bytes == 0 || queue.is_held && queue.has_overflowed() {
             queue.waker = Some(waker.clone());
             return None;
         }
-        Some(std::mem::take(queue))
+        let taken = std::mem::take(queue);
+        queue.is_held = taken.is_held;
+        Some(taken)
+    }
+
+    /// Tells the subscribers to `sets` of nothing later, since those lack entries that may come back.
+    pub fn hold(&mut self, sets: &BTreeSet<&SetId>) {
+        for (id, queue) in &mut self.queues {
+            queue.is_held |= sets.iter().any(|&set| match &id.filter {
+                Filter::Visible(wanted) => wanted.as_ref().is_none_or(|it| it == set),
+                Filter::Entries(patterns) => patterns.iter().any(|it| it.covers(set)),
+            });
+        }
+    }
+
+    #[cfg(unix)]
+    pub fn is_held(&self, id: &QueueId) -> bool {
+        self.queues.get(id).is_some_and(|queue| queue.is_held)
+    }
+
+    pub fn release(&mut self) {
+        for queue in self.queues.values_mut().filter(|queue| queue.is_held) {
+            (queue.is_held, queue.bytes, queue.batches) = (false, usize::MAX, VecDeque::new());
+            queue.wake();
+        }
     }
 
     /// Whether a subscriber needs the engine to record which entries move.
@@ -185,6 +211,9 @@ impl Queue {
     }
 
     fn push(&mut self, size: usize, batch: impl FnOnce() -> Arc<Changes>) {
+        if self.is_held {
+            return;
+        }
         self.bytes = self.bytes.saturating_add(size);
         match self.has_overflowed() {
             true => self.batches = VecDeque::new(),

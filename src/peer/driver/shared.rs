@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     crdt::Replica,
+    device::Grant,
     faults::FaultSpec,
     history::{History, Recorder},
     peer::Error,
@@ -112,6 +113,11 @@ impl Shared {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks
             .spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    /// On a guest, the grant that the engine runs under. It takes the lock.
+    pub fn grant(&self) -> Option<Grant> {
+        self.core.lock().engine.grant().cloned()
     }
 
     pub fn now(&self) -> Now {

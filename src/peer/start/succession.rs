@@ -8,11 +8,15 @@ use std::path::Path;
 use super::unsent;
 use crate::{
     crdt::{Delta, Replica, Span, Writer},
+    device::Grant,
     history,
-    peer::{Error, driver::host::random},
+    peer::{
+        Error,
+        driver::{host::random, successor},
+    },
     store::{GuestKey, Owner, Store, catch_up},
-    sync::{Carried, Commit, carry_over},
-    trust::{self, Identity},
+    sync::{Before, Carried, Commit, Heir, Succession, carry_over},
+    trust::Identity,
 };
 
 pub(super) fn owner_of(identity: &Identity) -> Owner {
@@ -24,8 +28,8 @@ pub(super) fn owner_of(identity: &Identity) -> Owner {
 }
 
 /// Builds a store for `next`, if it cannot use the one in `dir`. Returns the identity to save, after
-/// which [`Store::settle_successor`] puts that store in place.
-pub(super) fn prepare(
+/// which [`Store::settle_successor`] puts that store in place. One for the same key is there already.
+pub(in crate::peer) fn prepare(
     dir: &Path,
     present: Option<&Identity>,
     next: Identity,
@@ -37,8 +41,9 @@ pub(super) fn prepare(
     };
     if let (Some(old), Some(new)) = (previous.guest, owner.guest)
         && old.key_id() == new.key_id()
+        && let Some(grant) = next.grant()
     {
-        return Err(trust::Error::SecondGrant.into());
+        return change_grant(dir, previous, &next, grant).map(|()| next);
     }
     let (_, old) = Store::open(dir, previous, Writer::new(random()))?;
     let has_written = |key_id: &_| old.writers_of_key(key_id).next().is_some();
@@ -50,7 +55,7 @@ pub(super) fn prepare(
         left,
         has_lost_removals,
     } = match next.grant() {
-        Some(grant) => carry_over(&old, next.name(), &next.earlier_key_ids(), grant, random()),
+        Some(grant) => carry_to_guest(&old, &next, grant, Before::OtherKey),
         None => carry_to_member(&old, &next),
     };
     unsent::keep(dir, &left)?;
@@ -63,6 +68,41 @@ pub(super) fn prepare(
     catch_up::mark(dir);
     tracing::warn!("with this key the device starts a new history, and fetches the sets afresh");
     Ok(next)
+}
+
+/// With the same key nothing need be saved first, so the store is replaced at once.
+fn change_grant(dir: &Path, previous: Owner, guest: &Identity, grant: &Grant) -> Result<(), Error> {
+    let (mut store, old) = Store::open(dir, previous, Writer::new(random()))?;
+    let carried = carry_to_guest(&old, guest, grant, Before::SameKey(None));
+    if carried.has_lost_removals {
+        unsent::warn_of_lost_removals();
+    }
+    let succession = Succession {
+        left: carried.left,
+        has_lost_removals: carried.has_lost_removals,
+        has_new_view: true,
+        is_behind: true,
+    };
+    let state = Commit::of_all(&carried.replica);
+    Ok(successor::install(
+        &mut store,
+        grant,
+        &state,
+        &succession,
+        None,
+    )?)
+}
+
+fn carry_to_guest(old: &Replica, guest: &Identity, grant: &Grant, before: Before<'_>) -> Carried {
+    let mut key_ids = guest.earlier_key_ids();
+    key_ids.push(guest.author().key_id);
+    let heir = Heir {
+        name: guest.name(),
+        key_ids: &key_ids,
+        grant,
+        before,
+    };
+    carry_over(old, heir, random())
 }
 
 /// A member may pass on any dot, so a guest that becomes one keeps all that it did itself.

@@ -19,7 +19,7 @@ const OLD_VERSION: u8 = 1;
 const OLD_FILE_NAME: &str = "unsent";
 
 /// Adds the unexpired entries of `left` to the file, durably. Doing it twice changes nothing.
-pub(super) fn keep(dir: &Path, left: &Delta) -> Result<(), Error> {
+pub(in crate::peer) fn keep(dir: &Path, left: &Delta) -> Result<(), Error> {
     let now = SystemTime::now().into();
     let entries = left.live().map(|(_, entry)| entry);
     let entries = entries.filter(|entry| !entry.set().is_bookkeeping() && !entry.has_expired(now));
@@ -73,18 +73,18 @@ pub(super) fn convert_old_file(dir: &Path) -> Result<(), Error> {
     fs::remove_file(dir.join(OLD_FILE_NAME)).map_err(|cause| failure(dir, cause))
 }
 
-pub(super) fn warn_of_lost_removals() {
+pub(in crate::peer) fn warn_of_lost_removals() {
     tracing::warn!(
-        "removes that this device's earlier key had not sent are lost: check the sets, and remove again what is back"
+        "removes that this device had not sent under its earlier key or grant are lost: check the sets, and remove again what is back"
     );
 }
 
 /// For each start, until someone deletes the file.
-pub(super) fn remind(dir: &Path) -> Result<(), Error> {
+pub(in crate::peer) fn remind(dir: &Path) -> Result<(), Error> {
     if let count @ 1.. = String::from_utf8_lossy(&read(dir)?).lines().count() {
         tracing::warn!(
             count,
-            "writes of this device's earlier key may not have reached the group, and wait in {}: check them, `dotset import` those still wanted on a device that may make them, and delete the file",
+            "writes of this device's earlier key or grant may not have reached the group, and wait in {}: check them, `dotset import` those still wanted on a device that may make them, and delete the file",
             dir.join(FILE_NAME).display()
         );
     }

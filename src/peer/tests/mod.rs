@@ -5,6 +5,7 @@ mod frames;
 mod golden;
 mod guests;
 mod panics;
+mod regrant;
 
 use std::time::Duration;
 

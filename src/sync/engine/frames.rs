@@ -101,6 +101,12 @@ impl Engine {
         }
     }
 
+    pub(super) fn close_all_links(&mut self, now: Now) {
+        for name in std::mem::take(&mut self.connections).into_keys() {
+            self.restart_link(&name, now);
+        }
+    }
+
     /// Takes one whole frame from a link. Frames may be lost, repeated and reordered.
     ///
     /// An error means that the neighbour broke the protocol: close the link.

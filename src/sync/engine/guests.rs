@@ -74,15 +74,16 @@ impl Engine {
             .is_some_and(|refusals| refusals.backing_off)
     }
 
+    pub(super) fn own_keys(&self) -> impl Iterator<Item = &[u8; 32]> {
+        let present = self.author.iter().map(|it| &it.key_id);
+        present.chain(&self.earlier_keys)
+    }
+
     /// On a guest, the writers whose entries it offers, in order.
     pub(super) fn own_writers(&self) -> Option<Vec<Writer>> {
         self.settings.grant.as_ref()?;
-        let key_ids = self
-            .author
-            .iter()
-            .map(|it| &it.key_id)
-            .chain(&self.earlier_keys);
-        let mut writers: Vec<_> = key_ids
+        let mut writers: Vec<_> = self
+            .own_keys()
             .flat_map(|it| self.replica.writers_of_key(it))
             .collect();
         writers.sort_unstable();

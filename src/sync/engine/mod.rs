@@ -5,6 +5,7 @@ mod guests;
 mod intake;
 mod push;
 mod receive;
+mod regrant;
 mod repair;
 mod saved;
 mod sweep;

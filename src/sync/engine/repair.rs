@@ -8,7 +8,7 @@ use crate::{
     device::DeviceName,
     sync::{
         Maker, Now, Origin,
-        answer::{Snapshot, answer},
+        answer::{Own, Snapshot, answer},
         link::Link,
         message::{Answer, Ask, Basis, Opening, Push, Reading},
         pass::{Context, Pass},
@@ -88,8 +88,7 @@ impl Engine {
     }
 
     pub(super) fn make_answer(&mut self, to: &DeviceName, ask: &Ask) -> Option<Answer> {
-        let (own_writers, now) = (self.own_writers(), self.now.monotonic);
-        let own_writers = own_writers.as_deref();
+        let (writers, now) = (self.own_writers(), self.now.monotonic);
         let link = self.links.get_mut(to)?;
         let is_repeat = link.responder.was_answered_at_length(ask);
         let made = match &ask.of {
@@ -101,7 +100,12 @@ impl Engine {
                 let opening = self.opening(to, heads, staged_after)?;
                 let link = self.links.get(to)?;
                 let mut made = match opening.covers_staged {
-                    true => answer(ask, self.shown(link), own_writers, &self.settings),
+                    true => answer(
+                        ask,
+                        self.shown(link),
+                        Own::of(writers.as_deref(), &self.settings, &self.replica),
+                        &self.settings,
+                    ),
                     false => Answer::empty(ask.id, Basis::AsAsked),
                 };
                 if !made.is_last() {
@@ -125,7 +129,12 @@ impl Engine {
                         rest: ask.items.iter().map(|it| it.span).collect(),
                         ..Answer::empty(ask.id, Basis::AsAsked)
                     },
-                    false => answer(ask, dots, own_writers, &self.settings),
+                    false => answer(
+                        ask,
+                        dots,
+                        Own::of(writers.as_deref(), &self.settings, &self.replica),
+                        &self.settings,
+                    ),
                 }
             }),
         };

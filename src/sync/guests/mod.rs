@@ -13,7 +13,7 @@ mod view;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-pub(crate) use self::carry::{Carried, carry_over};
+pub(crate) use self::carry::{Before, Carried, Heir, carry_over};
 use self::inbox::Inbox;
 pub(super) use self::{
     carry::removed_before,
@@ -50,7 +50,7 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// The guest `name`, whose [`Author`](crate::crdt::Author) has `key_id`. A key must never have another grant.
+    /// The guest `name`, whose [`Author`](crate::crdt::Author) has `key_id`. Its own engine must run under the same `grant`.
     pub fn new(name: DeviceName, key_id: [u8; 32], grant: Grant) -> Self {
         Self {
             name,

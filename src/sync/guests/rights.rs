@@ -4,8 +4,8 @@ use super::Usage;
 use crate::{
     addresses::is_range,
     crdt::{
-        Action, Author, Delta, Dot, DotSet, Entry, MarkKind, Policy, Replica, Right, Timestamp,
-        Write, WriteError, Writer,
+        Action, Author, Delta, Dot, DotSet, Entry, MarkKind, Policy, Replica, Right, SetId,
+        Timestamp, Write, WriteError, Writer,
     },
     device::Grant,
 };
@@ -49,6 +49,19 @@ impl Grant {
     /// Whether a guest with this grant may make an entry like `entry`.
     pub(crate) fn may_make(&self, dot: Dot, entry: &Entry) -> bool {
         self.allows(entry, to_make(dot, entry))
+    }
+
+    /// As [`may_make`](Self::may_make), for births too.
+    pub(crate) fn may_offer(&self, dot: Dot, entry: &Entry) -> bool {
+        match dot.counter {
+            0 => self.may_add(),
+            _ => self.may_make(dot, entry),
+        }
+    }
+
+    /// Whether the entries of `set` are in its holder's view.
+    pub(crate) fn shows(&self, set: &SetId) -> bool {
+        set.holds_births() || self.right(set.name()).is_some()
     }
 
     pub(super) fn allows(&self, entry: &Entry, needed: Option<Right>) -> bool {

@@ -45,12 +45,7 @@ fn reader(grant: &Grant) -> impl FnMut(&SetId) -> bool {
     let mut latest: Option<(SetId, bool)> = None;
     move |set| {
         latest.take_if(|(known, _)| known != set);
-        let may_read = || {
-            (
-                set.clone(),
-                set.holds_births() || grant.right(set.name()).is_some(),
-            )
-        };
+        let may_read = || (set.clone(), grant.shows(set));
         latest.get_or_insert_with(may_read).1
     }
 }
