@@ -95,20 +95,28 @@ impl Backup {
     }
 
     /// Sets `dir` up as the device that was backed up, and blocks until that is on disk. It
-    /// refuses a directory that holds a device. Start a peer there with
+    /// refuses a directory that holds a device or other sets, and can be run again after a kill.
+    /// Start a peer there with
     /// [`Builder::dir`](crate::Builder::dir), once the original has stopped for good.
     pub fn restore(&self, dir: impl AsRef<Path>) -> Result<(), Error> {
         let (dir, unpacked) = (dir.as_ref(), unpack(&self.bytes)?);
-        let check_empty = || match Identity::exists(dir)? || Store::exists(dir) {
-            true => Err(Error::from(BackupError::NotEmpty(dir.into()))),
+        let not_empty = || Error::from(BackupError::NotEmpty(dir.into()));
+        let check_no_device = || match Identity::exists(dir)? {
+            true => Err(not_empty()),
             false => Ok(()),
         };
-        check_empty()?;
+        check_no_device()?;
         make_dir(dir)?;
         let _lock = DirLock::try_acquire(dir)?;
-        check_empty()?;
+        check_no_device()?;
         let owner = owner_of(&unpacked.identity);
-        let (mut store, _) = Store::open(dir, owner, Writer::new(random()))?;
+        let had_store = Store::exists(dir);
+        let (mut store, found) = Store::open(dir, owner, Writer::new(random()))
+            .map_err(|error| if had_store { not_empty() } else { error.into() })?;
+        // A restore that was killed leaves a store with nothing in it, or with just this state.
+        if found.seen().next().is_some() && !unpacked.state.holds_just(&found) {
+            return Err(not_empty());
+        }
         unpacked.write(&mut store, dir).inspect_err(|_| {
             // So that it can be tried again. The first error is the one to tell.
             store.delete().ok();

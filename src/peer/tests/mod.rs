@@ -6,6 +6,7 @@ mod golden;
 mod guests;
 mod panics;
 mod regrant;
+mod restore;
 
 use std::time::Duration;
 
