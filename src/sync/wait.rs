@@ -76,7 +76,7 @@ impl Waits {
         Some(self.open.remove(&id)?.progress(links))
     }
 
-    /// The engine no longer has what the neighbours that were synced gave it.
+    /// Counts no neighbour as synced, since each may have more to give under a new grant.
     pub fn start_again(&mut self) {
         for wait in self.open.values_mut() {
             (wait.synced, wait.saving) = (BTreeSet::new(), None);

@@ -30,6 +30,9 @@ impl Engine {
         };
         self.handle_time(now);
         self.expire(usize::MAX);
+        // Or a wait for all would end as the last neighbour that is behind is cut off.
+        self.waits.start_again();
+        (self.links.values_mut()).for_each(|link| link.receipts.settled = None);
         self.close_all_links(now);
         // These hold dots of the old view, in which what the new one shows may be removed.
         (self.turns, self.parked) = Default::default();
@@ -69,7 +72,6 @@ impl Engine {
         // The replica has forgotten some of the old writer's dots, and could make them again.
         self.draw_writer();
         self.outbox = Outbox::default();
-        self.waits.start_again();
         (self.is_newcomer, self.caught_up) = (true, false);
         Succession {
             left: carried.left,
