@@ -85,7 +85,10 @@ pub use store::{Error as StoreError, backup::BackupError};
 #[cfg(feature = "peer-base")]
 pub use sync::{JobDescription, JobKind, JobState};
 #[cfg(feature = "peer-base")]
-pub use trust::{Error as NetError, GroupId, InvalidGroupId, Invite, InviteOptions, Pki};
+pub use trust::{
+    Error as NetError, Fate, GroupId, InvalidGroupId, Invite, InviteOptions, JoinObstacle, Pki,
+    RotateOptions, RotatedDevice, Rotation, UnusedInvite,
+};
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

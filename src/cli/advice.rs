@@ -16,7 +16,10 @@ use crate::{
 const TWO_GROUPS: &str = "if they should sync, two machines each founded a group: run `dotset invite \
     NAME` on the one to keep, and on the other `dotset export` its sets, start again in an empty \
     directory with --join, and `dotset import` them";
-const MAKE_ROOM: &str = "`dotset remove --mine` makes room, and an admin can give another --quota";
+const MAKE_ROOM: &str =
+    "`dotset remove --mine` makes room, and an admin can give another --quota with `dotset grant`";
+const GIVE_ADDRESS: &str = "`dotset serve --peer HOST:PORT` gives an address";
+const ROTATE: &str = "`dotset rotate --dry-run` shows the devices, and `dotset rotate` takes --keep NAME and --drop NAME, or --ca and --ca-key";
 const DROP_A_SET: &str = "`dotset drop` removes a set that was made by mistake";
 
 /// The error of a command, with advice.
@@ -30,18 +33,25 @@ pub fn error(error: &anyhow::Error) -> String {
 /// A problem, a holdback or a notice, with advice.
 pub fn explained(explained: &Explained) -> String {
     let advice = match explained.cause.as_ref().unwrap_or(&explained.code).as_str() {
-        "no_address" | "another_device" | "discovery_failed" => {
-            Some("`dotset serve --peer HOST:PORT` gives an address")
-        }
+        "no_address" | "another_device" | "discovery_failed" => Some(GIVE_ADDRESS),
         "over_quota" => Some(MAKE_ROOM),
         "unseen_entry" => {
             Some("that ends once the member has synced with a device that has seen it")
         }
         "not_heard" => Some("if it has left for good, `dotset forget` it"),
         "another_group" | "another_group_nearby" => Some(TWO_GROUPS),
-        "key_replaced" => {
-            Some("`dotset init --join INVITE` takes it, and keeps this device's writes")
-        }
+        "key_replaced"
+        | "this_device_left_out"
+        | "unknown"
+        | "expired"
+        | "cancelled"
+        | "replaced"
+        | "void" => Some(
+            "with the peer stopped, `dotset init --join -` takes it, and keeps the device's writes",
+        ),
+        "not_reached" | "needs_direct_link" => Some(GIVE_ADDRESS),
+        "rotation_due" => Some(ROTATE),
+        "rival_grants" => Some("`dotset grant` does that"),
         _ => None,
     };
     join(&explained.message, advice)
@@ -65,7 +75,7 @@ fn for_library_error(error: &anyhow::Error) -> Option<&'static str> {
     };
     match error.downcast_ref() {
         Some(Error::NotSetUp(_)) => Some("run `dotset init` or `dotset serve` there first"),
-        Some(Error::NoIdentity(_)) => Some("`dotset init --join INVITE` joins again"),
+        Some(Error::NoIdentity(_)) => Some("`dotset init --join -` joins again"),
         Some(Error::OtherGroup { .. }) => {
             Some("`dotset export` and `dotset import` bring the sets along")
         }
@@ -81,7 +91,12 @@ fn for_failure(failure: &Failure) -> Option<&'static str> {
             "`dotset revoke NAME --unseen` shuts out a name that has never connected"
         }
         (Code::OtherPolicy, _) => DROP_A_SET,
-        (Code::OtherRights, _) => "add --replace",
+        (Code::OtherRights, _) => {
+            "add --replace, or for a guest that is to stay one, use `dotset grant`"
+        }
+        (Code::UnknownRights, _) => "add --member, --admin, or a guest's --read, --add and --write",
+        (Code::RotationDue | Code::Doubtful, _) | (_, Some(Cause::OwnAuthority)) => ROTATE,
+        (_, Some(Cause::NotGuest)) => "`dotset invite NAME --replace` takes the same flags",
         (_, Some(Cause::BeyondGrant)) => "`dotset status` shows the grant",
         (_, Some(Cause::NeedsWrite)) => {
             "with the right to add, `remove --mine` and `undo --by NAME --since TIME` retract its own entries"

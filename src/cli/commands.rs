@@ -10,9 +10,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use super::{
-    advice, backup, chaos, demo,
+    admin, advice, backup, chaos, demo,
     directory::Directory,
-    firewall, follow, group, history, inspect, jobs, kind, lab, maps, mirror,
+    firewall, follow, group, history, inspect, invite, jobs, kind, lab, maps, mirror,
     output::{self, note, yes_or_no},
     read, serve, setup, status, subscribe, why, write,
 };
@@ -44,11 +44,15 @@ enum Command {
     /// Found or join a group, or restore a backup, without running a peer
     Init(setup::Init),
     /// Print the invite for a new device
-    Invite(group::InviteArgs),
-    /// Shut a device out of the group for good
-    Revoke(group::Revoke),
+    Invite(invite::Args),
+    /// Give a guest a whole new grant, while it runs
+    Grant(admin::Grant),
+    /// Shut a device out of the group for good; for an admin, also replace the authority
+    Revoke(admin::Revoke),
+    /// Replace the group's authority, so that this device is the only admin
+    Rotate(admin::Rotate),
     /// Stop dialling and listing a device that has left, until it connects again
-    Forget(group::Forget),
+    Forget(admin::Forget),
     /// Show this peer and the other devices, and why one is not syncing
     Status(status::Args),
     /// Wait until other devices have all that this one has, and it has all of theirs
@@ -150,7 +154,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Clap quotes the argument, which may be anyone's text, or an invite with its key.
+/// Clap quotes the argument, which may be anyone's text, or an invite.
 fn explain(mistake: &clap::Error) {
     let mut text = mistake.render().to_string();
     let args = std::env::args_os().filter_map(|arg| arg.into_string().ok());
@@ -160,7 +164,7 @@ fn explain(mistake: &clap::Error) {
     }
     text.lines().for_each(note);
     if !invites.is_empty() {
-        note("To join a group, run `dotset serve --join INVITE`.");
+        note("To join a group, run `dotset serve --join -`, and paste the invite.");
     }
 }
 
@@ -168,9 +172,11 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(dir, args)?,
         Command::Init(args) => setup::init(dir, args)?,
-        Command::Invite(args) => group::invite(dir, args)?,
-        Command::Revoke(args) => group::revoke(dir, args)?,
-        Command::Forget(args) => group::forget(dir, args)?,
+        Command::Invite(args) => invite::run(dir, args)?,
+        Command::Grant(args) => admin::grant(dir, args)?,
+        Command::Revoke(args) => admin::revoke(dir, args)?,
+        Command::Rotate(args) => admin::rotate(dir, args)?,
+        Command::Forget(args) => admin::forget(dir, args)?,
         Command::Status(args) => return status::run(dir, args).map(yes_or_no),
         Command::Backup(args) => backup::take(dir, args)?,
         Command::Wait(args) => return group::wait(dir, args).map(yes_or_no),

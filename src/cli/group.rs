@@ -1,99 +1,27 @@
-//! The commands about other devices: `invite`, `revoke`, `forget`, `wait`,
-//! `assume-caught-up` and `faults`.
+//! The commands about syncing: `wait`, `assume-caught-up` and `faults`.
 
 use std::{
     io::{self, IsTerminal},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{
     directory::Directory,
-    output::{note, print_lines, print_verdict},
+    output::{note, print_verdict},
     progress::Progress,
     status::{fetching, troubles},
     values,
 };
 use crate::{
-    crdt::Right,
-    device::{DeviceName, Grant},
+    device::DeviceName,
     faults::FaultSpec,
     net::Problem,
     peer::Peer,
-    socket::{Client, ClientError, DeviceReply, Failure, StatusReply, request},
+    socket::{ClientError, DeviceReply, Failure, StatusReply, request},
 };
-
-#[derive(clap::Args)]
-pub struct InviteArgs {
-    /// A name for the new device
-    name: DeviceName,
-    /// Let that device invite and revoke too
-    #[arg(long)]
-    admin: bool,
-    /// Also void every earlier key and invite of that name
-    #[arg(long)]
-    replace: bool,
-    /// Make a full member of a name that is known as a guest; it takes --replace
-    #[arg(long, conflicts_with = "rights")]
-    member: bool,
-    #[command(flatten)]
-    rights: Rights,
-    /// The most entries that the guest may have [default: 100000]
-    #[arg(long, value_name = "N", requires = "rights")]
-    quota: Option<u64>,
-}
-
-/// Any of these makes the device a guest.
-#[derive(clap::Args)]
-#[group(id = "rights", conflicts_with = "admin")]
-struct Rights {
-    /// Invite a guest that may read this set, whose name may end in *; repeatable
-    #[arg(long, value_name = "SET")]
-    read: Vec<String>,
-    /// The same, and it may add, and remove what it added
-    #[arg(long, value_name = "SET")]
-    add: Vec<String>,
-    /// The same, and it may make any write
-    #[arg(long, value_name = "SET")]
-    write: Vec<String>,
-}
-
-impl InviteArgs {
-    fn grant(&self) -> Result<Option<Grant>> {
-        let Rights { read, add, write } = &self.rights;
-        let mut grant = Grant::default().with_quota(self.quota.unwrap_or(Grant::DEFAULT_QUOTA));
-        for (right, sets) in [
-            (Right::Read, read),
-            (Right::Add, add),
-            (Right::Write, write),
-        ] {
-            for set in sets {
-                let name =
-                    values::name_or_prefix(set).with_context(|| format!("cannot grant {set}"))?;
-                grant = grant.with(right, &name)?;
-            }
-        }
-        let has_rights = grant.patterns().next().is_some();
-        Ok(has_rights.then_some(grant))
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Revoke {
-    /// The device, as `status` names it
-    name: DeviceName,
-    /// Revoke the name even though no such device is known here
-    #[arg(long)]
-    unseen: bool,
-}
-
-#[derive(clap::Args)]
-pub struct Forget {
-    /// The device, as `status` names it
-    name: DeviceName,
-}
 
 #[derive(clap::Args)]
 pub struct Wait {
@@ -125,89 +53,6 @@ Faults:
   rate=1MB/s          slow each link
   block=NAME|all      cut the link both ways; repeatable
   block-out=NAME|all  cut it outwards only; repeatable";
-
-pub fn invite(dir: &Directory, args: InviteArgs) -> Result<()> {
-    let (name, grant) = (&args.name, args.grant()?);
-    let mut client = dir.open()?;
-    let invited = client.call(request::Invite {
-        name: name.to_string(),
-        admin: args.admin,
-        replace: args.replace,
-        member: args.member,
-        grant,
-    })?;
-    print_lines([invited.invite.clone()])?;
-    // Anything but a terminal may be a log, which is no place for a key.
-    let shown = if io::stderr().is_terminal() {
-        &invited.invite
-    } else {
-        "INVITE"
-    };
-    let power = if args.admin {
-        "the keys to the whole group"
-    } else {
-        "that device's key"
-    };
-    note("");
-    note(format_args!(
-        "The invite holds {power}, so keep it secret. On {name}, run:"
-    ));
-    note("");
-    note(format_args!("  dotset serve --join {shown}"));
-    let remark = |remark: &str| {
-        note("");
-        note(format_args!("note: {remark}"));
-    };
-    if let Some(grant) = invited.grant {
-        remark(&format!("{name} is a guest ({grant})"));
-    }
-    if args.replace {
-        remark(&format!(
-            "each device refuses the earlier keys of {name} once it has heard of this; an earlier --admin invite still holds the authority's key"
-        ));
-    } else if invited.known {
-        remark(&format!(
-            "{name} was invited before, and this invite is for that same device; another machine needs another name"
-        ));
-    }
-    if !client.found_running() {
-        remark(
-            "no peer runs here, so start `dotset serve` too; where mDNS does not reach, give the new device this one's address with --peer",
-        );
-    }
-    Ok(())
-}
-
-pub fn revoke(dir: &Directory, Revoke { name, unseen }: Revoke) -> Result<()> {
-    let mut client = dir.open()?;
-    client.call(request::Revoke {
-        name: name.to_string(),
-        unseen,
-    })?;
-    note(format_args!(
-        "{name} is shut out for good. It keeps what it has read, and its earlier writes stand."
-    ));
-    note_if_stopped(&client);
-    Ok(())
-}
-
-pub fn forget(dir: &Directory, Forget { name }: Forget) -> Result<()> {
-    let mut client = dir.open()?;
-    client.call(request::Forget {
-        name: name.to_string(),
-    })?;
-    note(format_args!(
-        "{name} is forgotten until it connects again. This does not shut it out: `dotset revoke` does."
-    ));
-    note_if_stopped(&client);
-    Ok(())
-}
-
-fn note_if_stopped(client: &Client) {
-    if !client.found_running() {
-        note("note: no peer runs here, so the other devices will hear of it once one does");
-    }
-}
 
 pub fn wait(dir: &Directory, args: Wait) -> Result<bool> {
     let mut client = dir.running("wait")?;

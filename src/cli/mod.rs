@@ -3,6 +3,7 @@
 //! A command that works on a directory is a client of the local socket. With no peer running it
 //! starts one of its own, offline, and is that one's client (`directory`).
 
+mod admin;
 mod advice;
 mod backup;
 mod chaos;
@@ -15,6 +16,7 @@ mod group;
 mod history;
 mod input;
 mod inspect;
+mod invite;
 mod job;
 mod jobs;
 mod kind;
@@ -27,6 +29,7 @@ mod output;
 mod progress;
 mod queue;
 mod read;
+mod rights;
 mod serve;
 mod set_name;
 mod setup;

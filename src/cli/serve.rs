@@ -55,7 +55,7 @@ pub struct Args {
     /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can reach that
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     metrics: Option<SocketAddr>,
-    /// Let this Unix group's accounts use the peer, all but invite, revoke, forget, backup and subscribe
+    /// Let this Unix group's accounts use the peer, all but invite, grant, revoke, rotate, forget, backup and subscribe
     #[arg(long, value_name = "GROUP", group = "groups")]
     socket_group: Option<String>,
     /// Let this Unix group's accounts read, and report their own jobs, and nothing else
@@ -100,7 +100,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
     let builder = args.builder(Retention::in_dir(&path))?;
     let holder = dir.take(&runtime, builder).map_err(|error| match error.downcast_ref() {
         Some(Error::NotSetUp(_)) => anyhow!(
-            "{error}, and --existing founds no group: run `dotset init --join INVITE` there, or `dotset init` on a group's first device"
+            "{error}, and --existing founds no group: run `dotset init --join -` there, or `dotset init` on a group's first device"
         ),
         _ => error,
     });
@@ -131,7 +131,9 @@ async fn serve(peer: &Peer, dir: &Directory, args: Args) -> Result<()> {
     subscribe::keep_all(dir);
     let address = peer.local_addr().context("the peer is offline")?;
     tracing::info!("this is {}, of group {}", peer.name(), peer.group());
-    if peer.status().peers.is_empty() {
+    if let Some(inviter) = peer.inviter() {
+        tracing::info!("asking {inviter} to redeem the invite");
+    } else if peer.status().peers.is_empty() {
         tracing::info!(
             "no other device is known: `dotset invite NAME` adds one; to join a group instead, use --join and a new --dir"
         );
@@ -172,10 +174,10 @@ async fn show_catch_ups(peer: &Peer) {
 
 impl Args {
     fn builder(&self, kept: Retention) -> Result<Builder> {
-        let mut builder = self
-            .peers
-            .iter()
-            .fold(self.membership.builder()?, Builder::connect);
+        let mut builder = self.peers.iter().fold(
+            self.membership.builder(self.membership.invite()?),
+            Builder::connect,
+        );
         if let Some(address) = self.listen {
             builder = builder.listen(address);
         }

@@ -1,8 +1,11 @@
 //! Giving a directory its identity, for `init` and `serve`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -14,12 +17,13 @@ use super::{
 use crate::{
     device::DeviceName,
     peer::{Builder, IdentityChange, Peer},
-    trust::{Invite, Pki},
+    socket::request,
+    trust::{Error as NetError, Invite, Pki},
 };
 
 #[derive(clap::Args)]
 pub struct Membership {
-    /// Join a group, by its invite or @FILE; harmless when repeated
+    /// Join a group, by its invite, by @FILE, or by - to paste it; harmless when repeated
     #[arg(
         long,
         value_name = "INVITE",
@@ -61,21 +65,23 @@ struct Certificates {
 }
 
 impl Membership {
-    pub fn builder(&self) -> Result<Builder> {
+    pub fn invite(&self) -> Result<Option<Invite>> {
+        self.join.as_deref().map(read_invite).transpose()
+    }
+
+    pub fn builder(&self, invite: Option<Invite>) -> Builder {
         let mut builder = Peer::builder();
         if let Some(name) = &self.name {
             builder = builder.name(name.as_str());
         }
-        if let Some(invite) = &self.join {
-            builder = builder.join(read_invite(invite)?);
-        }
-        Ok(builder)
+        invite.into_iter().fold(builder, Builder::join)
     }
 }
 
 /// Not left to clap, whose error would repeat the secret.
 fn read_invite(text: &str) -> Result<Invite> {
-    match text.strip_prefix('@') {
+    match text.strip_prefix('@').or((text == "-").then_some(text)) {
+        Some("-") if io::stdin().is_terminal() => paste_invite(),
         Some(file) => input::text(Path::new(file))?
             .trim()
             .parse()
@@ -84,6 +90,19 @@ fn read_invite(text: &str) -> Result<Invite> {
             bail!("to join by the invite in that file, say --join @{text}")
         }
         None => Ok(text.trim().parse()?),
+    }
+}
+
+/// Mail wraps long lines, so it reads on while the invite is cut short.
+fn paste_invite() -> Result<Invite> {
+    note("Paste the invite, and press Enter:");
+    let mut pasted = String::new();
+    loop {
+        let has_ended = io::stdin().read_line(&mut pasted)? <= 1;
+        match pasted.parse() {
+            Err(NetError::InviteCut) if !has_ended => {}
+            outcome => return Ok(outcome?),
+        }
     }
 }
 
@@ -111,16 +130,30 @@ pub fn init(
     if let Some(file) = restore {
         return backup::restore(dir, &file);
     }
-    let mut builder = membership.builder()?.offline();
+    let invite = membership.invite()?;
+    let mut builder = membership.builder(invite.clone()).offline();
     if let Some(pki) = certificates.read()? {
         builder = builder.pki(pki);
     }
     let (runtime, path) = (Runtime::new()?, dir.path()?);
-    let Holder::ThisProcess(peer) = dir.take(&runtime, builder)? else {
-        bail!(
-            "{} is already set up, and its peer is running; to take a new certificate or invite, stop the peer first, and for another device, use another --dir",
-            path.display()
-        );
+    let peer = match dir.take(&runtime, builder)? {
+        Holder::ThisProcess(peer) => peer,
+        Holder::RunningPeer(mut client) => {
+            let check = invite.map(|it| request::CheckInvite {
+                invite: it.to_string(),
+            });
+            let checked = check.map(|check| client.call(check)).transpose()?;
+            ensure!(
+                checked.is_some_and(|checked| !checked.needed),
+                "{} is already set up, and its peer is running; to take a new certificate or invite, stop the peer first, and for another device, use another --dir",
+                path.display()
+            );
+            note(format_args!(
+                "{} is set up already and running, and nothing changed",
+                path.display()
+            ));
+            return Ok(());
+        }
     };
     runtime.block_on(peer.shutdown())?;
     let device = format!("{}, of group {}", peer.name(), peer.group());
@@ -128,12 +161,15 @@ pub fn init(
         IdentityChange::Renewed => format!("has a renewed certificate for {device}"),
         IdentityChange::Replaced => format!("has a new key for {device}"),
         IdentityChange::MadeAdmin => format!("may now invite and revoke, as {device}"),
+        IdentityChange::Invited => format!("has a new invite for {device}"),
         IdentityChange::Unchanged => format!("is set up already as {device}, and nothing changed"),
         _ => format!("is set up as {device}"),
     };
+    let redeems = (peer.inviter()).map(|it| format!(", and asks {it} to redeem the invite"));
     note(format_args!(
-        "{} {outcome}; `dotset serve` runs it",
-        path.display()
+        "{} {outcome}; `dotset serve` runs it{}",
+        path.display(),
+        redeems.unwrap_or_default()
     ));
     Ok(())
 }

@@ -12,9 +12,10 @@ use super::{
     output::{even_if_unread, moment, print_json, print_lines, span},
 };
 use crate::{
+    crdt::Role,
     faults::FaultCounts,
     net::Problem,
-    socket::{DeviceReply, StatusReply, request},
+    socket::{DeviceReply, InviteReply, StatusReply, request},
     words::{count, table},
 };
 
@@ -48,6 +49,7 @@ fn lines(status: &StatusReply) -> Vec<String> {
     let mut paragraphs = vec![
         own_lines(status),
         device_lines(status),
+        invite_lines(status),
         jobs::lines(&all_jobs),
         troubles,
     ];
@@ -204,6 +206,22 @@ fn device_lines(status: &StatusReply) -> Vec<String> {
     )
 }
 
+fn invite_lines(status: &StatusReply) -> Vec<String> {
+    let row = |invite: &InviteReply| {
+        let rights = match (&invite.grant, invite.role) {
+            (Some(grant), _) => format!("guest: {grant}"),
+            (None, Role::Admin) => "admin".into(),
+            (None, _) => "member".into(),
+        };
+        [invite.name.to_string(), moment(invite.expires_ms), rights]
+    };
+    let heading = ["UNUSED INVITE", "EXPIRES", "RIGHTS"].map(String::from);
+    let heading = (!status.invites.is_empty()).then_some(heading);
+    table(&Vec::from_iter(
+        heading.into_iter().chain(status.invites.iter().map(row)),
+    ))
+}
+
 fn state(device: &DeviceReply) -> String {
     let problem = device.simple_problem();
     let reach = match (&device.via, device.last_seen_ms) {
@@ -235,11 +253,13 @@ fn row(device: &DeviceReply) -> [String; 5] {
         format!(
             "{}{}",
             device.name,
-            match (device.grant.is_some(), device.roaming) {
-                (true, true) => " (guest, roaming)",
-                (true, false) => " (guest)",
-                (false, true) => " (roaming)",
-                (false, false) => "",
+            match (device.role, device.roaming) {
+                (Some(Role::Guest), true) => " (guest, roaming)",
+                (Some(Role::Guest), false) => " (guest)",
+                (Some(Role::Admin), true) => " (admin, roaming)",
+                (Some(Role::Admin), false) => " (admin)",
+                (_, true) => " (roaming)",
+                (_, false) => "",
             }
         ),
         state(device),

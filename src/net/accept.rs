@@ -9,9 +9,10 @@ use tokio::time::timeout;
 use super::{
     Notice, Problem,
     diagnosis::{Topic, refusal},
+    joining,
     local::Local,
     session::Session,
-    tls::HANDSHAKE_TIMEOUT,
+    tls::{self, HANDSHAKE_TIMEOUT},
 };
 use crate::trust::address;
 
@@ -38,7 +39,7 @@ pub(super) async fn accept_all(local: Arc<Local>, endpoint: quinn::Endpoint) {
                 let is_full = handshakes.len() >= MAX_HANDSHAKES
                     || per_host.get(&host).is_some_and(|count| *count >= MAX_HANDSHAKES_PER_HOST)
                     || endpoint.open_connections() >= MAX_CONNECTIONS;
-                if is_full {
+                if is_full || !local.roster.identity().has_certificate() {
                     incoming.refuse();
                 } else if handshakes.len() >= PROVE_ADDRESS_FROM && !incoming.remote_address_validated() {
                     // This fails only for an address that is proved already.
@@ -60,18 +61,18 @@ pub(super) async fn accept_all(local: Arc<Local>, endpoint: quinn::Endpoint) {
 
 async fn answer(local: &Arc<Local>, incoming: Incoming) {
     let address = address::canonical(incoming.remote_address());
-    let handshake = async {
-        let connecting = incoming
-            .accept()
-            .map_err(|error| refusal(&error, address))?;
-        Session::establish(local, connecting, address).await
+    let handshake = async { incoming.accept()?.await };
+    let session = match timeout(HANDSHAKE_TIMEOUT, handshake).await {
+        Ok(Ok(connection)) if tls::asks_to_join(&connection) => {
+            return joining::answer(local, connection).await;
+        }
+        Ok(Ok(connection)) => Session::new(local, connection, address).map_err(Some),
+        Ok(Err(error)) => Err(refusal(&error, address)),
+        Err(_) => Err(None),
     };
-    let session = timeout(HANDSHAKE_TIMEOUT, handshake)
-        .await
-        .unwrap_or(Err(None));
     match session {
         Ok(session) => {
-            let name = session.key.name.clone();
+            let name = session.name().clone();
             // A caller that hangs up has usually got through at another address.
             let problem = session.start().await;
             if let Some(problem) = problem.filter(|p| !matches!(p, Problem::Unreachable { .. })) {

@@ -7,10 +7,11 @@ use quinn::{ApplicationClose, VarInt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    device::Grant,
     sync::FleetMessage,
     trust::{
-        EarlierKey, Exclusion, Forgetting, Gossip, KnownAccess, Replacement, Revocation,
-        address::Contact,
+        AuthorityId, Barred, Certificate, Exclusion, Forgetting, JoinAnswer, JoinRequest, Record,
+        Records, SignedRuling, address::Contact,
     },
 };
 
@@ -26,38 +27,40 @@ pub(super) struct Hello {
     /// Rises with each hello of a run, so that both sides agree which connection is the newer.
     pub serial: u64,
     pub addresses: Vec<SocketAddr>,
+    /// The sender's authorities after the first.
+    pub successors: Vec<AuthorityId>,
+    /// The sender's own, for a receiver that has heard of a hand-over and not of all that it kept.
+    pub admission: Option<SignedRuling>,
 }
 
 /// One frame of the control stream. The order of the variants is the wire format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum ControlMessage {
     Hello(Hello),
-    Revocation(Revocation),
-    /// The sender has passed on every revocation and replacement that it knew of, so data may flow.
-    Ready,
+    Record(Record),
+    /// The records since the last of these are merged together. It has the sender's authorities
+    /// after the first.
+    EndOfRecords(Vec<AuthorityId>),
     Contact(Contact),
     /// The sender's own addresses have changed.
     Moved(Vec<SocketAddr>),
     /// The sender has met another peer that runs under the receiver's name.
     Twin,
-    Replacement(Replacement),
+    /// The grant under which the sender is about to open a guest's link.
+    Grant(Grant),
     Forgetting(Forgetting),
-    Access(KnownAccess),
+    /// From a guest, before its first `EndOfRecords`.
+    EarlierKey(Certificate),
     Fleet(FleetMessage),
-    /// From a guest, before `Ready`.
-    EarlierKey(EarlierKey),
+    /// For the admin that made the invite. The answer repeats the number.
+    JoinRequest(u64, JoinRequest),
+    JoinAnswer(u64, JoinAnswer),
 }
 
 impl ControlMessage {
-    /// Those that go before `Ready`, and the rest.
-    pub fn from_gossip(gossip: Gossip) -> (Vec<Self>, Vec<Self>) {
-        let first = gossip.revocations.into_iter().map(Self::Revocation);
-        // A name must be known as a guest by the time that it is listed.
-        let later = gossip.access.into_iter().map(Self::Access);
-        let later = later.chain(gossip.contacts.into_iter().map(Self::Contact));
-        let first = first.chain(gossip.replacements.into_iter().map(Self::Replacement));
-        let later = later.chain(gossip.forgettings.into_iter().map(Self::Forgetting));
-        (first.collect(), later.collect())
+    pub fn from_records(records: Records) -> impl Iterator<Item = Self> {
+        let end = Self::EndOfRecords(records.successors);
+        records.records.into_iter().map(Self::Record).chain([end])
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -84,6 +87,19 @@ pub(super) enum Farewell {
     /// The receiver speaks only an older protocol. It travels as `Misbehaved`, whose text every
     /// version shows in its status.
     OlderVersion,
+    /// The receiver's key is from an earlier authority, and the closer does not know it as kept.
+    NotKept,
+    /// The two follow different successors of one authority.
+    Rival,
+}
+
+impl From<Barred> for Farewell {
+    fn from(barred: Barred) -> Self {
+        match barred {
+            Barred::Excluded(proof) => Self::Excluded(proof),
+            Barred::NotKept => Self::NotKept,
+        }
+    }
 }
 
 impl Farewell {
@@ -96,18 +112,15 @@ impl Farewell {
             Self::Leaving => (0, Vec::new()),
             Self::Redundant => (1, Vec::new()),
             Self::Evicted => (2, Vec::new()),
-            Self::Excluded(Exclusion::Revoked(proof)) => {
-                (3, ControlMessage::Revocation(proof.clone()).encode())
-            }
+            Self::Excluded(proof) => (3, crate::crdt::encode(proof)),
             Self::Twin => (4, Vec::new()),
             Self::Misbehaved(reason) => (5, reason.clone().into_bytes()),
             Self::OlderVersion => (
                 5,
                 b"this device runs an older version of dotset: upgrade it".into(),
             ),
-            Self::Excluded(Exclusion::Replaced(proof)) => {
-                (6, postcard::to_stdvec(proof).unwrap_or_default())
-            }
+            Self::NotKept => (6, Vec::new()),
+            Self::Rival => (7, Vec::new()),
         };
         (VarInt::from_u32(code), reason)
     }
@@ -116,15 +129,12 @@ impl Farewell {
         match close.error_code.into_inner() {
             1 => Self::Redundant,
             2 => Self::Evicted,
-            3 => match ControlMessage::decode(&close.reason) {
-                Ok(ControlMessage::Revocation(proof)) => Self::Excluded(Exclusion::Revoked(proof)),
-                _ => Self::Leaving,
-            },
+            // A long proof is cut to fit a packet.
+            3 => postcard::from_bytes(&close.reason).map_or(Self::NotKept, Self::Excluded),
             4 => Self::Twin,
             5 => Self::misbehaved(&String::from_utf8_lossy(&close.reason)),
-            6 => postcard::from_bytes(&close.reason).map_or(Self::Leaving, |proof| {
-                Self::Excluded(Exclusion::Replaced(proof))
-            }),
+            6 => Self::NotKept,
+            7 => Self::Rival,
             _ => Self::Leaving,
         }
     }

@@ -22,6 +22,8 @@ use crate::device::DeviceName;
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
 /// Strangers can cause notices, so they get only this many of each kind.
 const MAX_STRANGERS: usize = 8;
+/// With this many, the old ones are dropped.
+const MAX_PROBLEMS: usize = 8192;
 
 impl Ending {
     /// `None` when nothing is wrong.
@@ -32,6 +34,9 @@ impl Ending {
             Said(Evicted) | Heard(Evicted) => Problem::NotNeighbour,
             Said(Excluded(proof)) | Heard(Excluded(proof)) => Problem::from_exclusion(proof, name),
             Said(OlderVersion) | Heard(OlderVersion) => Problem::OlderVersion,
+            Said(NotKept) => Problem::LeftOut,
+            Heard(NotKept) => Problem::ThisDeviceLeftOut,
+            Said(Rival) | Heard(Rival) => Problem::RivalAuthority,
             Said(Twin) => Problem::RunningTwice,
             Heard(Twin) => Problem::ThisDeviceRunningTwice,
             Said(Misbehaved(reason)) => Problem::Misbehaved {
@@ -89,12 +94,13 @@ pub(super) enum Topic {
     /// An mDNS instance.
     Nearby(String),
     Stranger(IpAddr),
+    Rival(DeviceName),
 }
 
 impl Topic {
     /// Whether the notice is dropped after a time, since no event withdraws it.
     fn expires(&self) -> bool {
-        matches!(self, Self::Twin | Self::Stranger(_))
+        matches!(self, Self::Twin | Self::Stranger(_) | Self::Rival(_))
     }
 
     fn shares_quota_with(&self, other: &Self) -> bool {
@@ -122,6 +128,10 @@ impl Diagnoses {
             tracing::warn!(device = %name, "{problem}");
         } else if self.problem(name) != Some(&problem) {
             tracing::debug!(device = %name, "{problem}");
+        }
+        // An earlier authority's key can make any number of names.
+        if self.problems.len() >= MAX_PROBLEMS {
+            (self.problems).retain(|_, (_, at)| at.elapsed() < REMEMBERED_FOR);
         }
         self.problems
             .insert(name.clone(), (problem, Instant::now()));

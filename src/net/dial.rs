@@ -8,7 +8,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{
     Notice, Problem,
     control::Farewell,
-    diagnosis::Topic,
+    diagnosis::{Topic, refusal},
+    joining,
     local::Local,
     peer_address::PeerAddress,
     session::Session,
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     device::DeviceName,
     sync::Backoff,
-    trust::{Error, Exclusion, GossipCursor, address},
+    trust::{Barred, Error, GossipCursor, address},
 };
 
 /// Each address has this head start on the next, so that usually only one handshake is made.
@@ -69,19 +70,19 @@ pub(super) struct Dialler {
     pub local: Arc<Local>,
     pub socket: Arc<Socket>,
     pub endpoint: quinn::Endpoint,
-    client: quinn::ClientConfig,
+    configs: tls::Configs,
 }
 
 impl Dialler {
     pub fn new(
         local: Arc<Local>,
         socket: Arc<Socket>,
-        tls::Configs { server, client }: tls::Configs,
+        configs: tls::Configs,
     ) -> Result<Self, Error> {
         let (address, runtime) = (socket.address, Arc::new(quinn::TokioRuntime));
         let endpoint = quinn::Endpoint::new_with_abstract_socket(
             Default::default(),
-            Some(server),
+            Some(configs.server.clone()),
             socket.clone(),
             runtime,
         )
@@ -90,7 +91,7 @@ impl Dialler {
             local,
             socket,
             endpoint,
-            client,
+            configs,
         })
     }
 
@@ -98,7 +99,8 @@ impl Dialler {
     pub async fn keep_neighbours(self) {
         let roster = &self.local.roster;
         let (mut changes, mut cursor) = (roster.changes(), GossipCursor::default());
-        while !self.local.is_excluded() {
+        loop {
+            self.local.until_may_dial().await;
             let gossip = roster.gossip_since(&mut cursor);
             let deadline = {
                 let mut neighbours = self.local.neighbours();
@@ -107,17 +109,12 @@ impl Dialler {
                         neighbours.hint(&contact.name);
                     }
                 }
-                for revocation in &gossip.revocations {
-                    neighbours.forget(&revocation.name);
-                }
-                let guests = gossip
-                    .access
-                    .iter()
-                    .filter(|known| known.access.grant().is_some());
-                let forgotten = gossip.forgettings.iter().map(|each| &each.name);
-                for name in guests.map(|known| &known.name).chain(forgotten) {
-                    if !neighbours.is_connected(name) {
-                        neighbours.forget(name);
+                let ruled_on = gossip.signed.records.iter().filter_map(|it| it.name());
+                let gone = ruled_on.filter(|name| !roster.may_be_member(name));
+                let forgotten = gossip.forgettings.iter().map(|each| each.name.clone());
+                for name in gone.chain(forgotten) {
+                    if !neighbours.is_connected(&name) || roster.is_revoked(&name) {
+                        neighbours.forget(&name);
                     }
                 }
                 while let Some(name) = neighbours.poll_dial() {
@@ -156,7 +153,11 @@ impl Dialler {
     pub async fn keep_dialling(self, peer: PeerAddress, mut rng: fastrand::Rng) {
         let topic = Topic::Peer(peer.to_string());
         let mut backoff = Backoff::SHORTEST;
-        while !self.local.is_excluded() {
+        loop {
+            if !self.local.may_dial() {
+                self.local.withdraw(&topic);
+                self.local.until_may_dial().await;
+            }
             let outcome = match peer.resolve().await {
                 Ok(addresses) => {
                     self.meet(&addresses, Effort::new(backoff.is_long_shot()))
@@ -176,14 +177,19 @@ impl Dialler {
                     }
                 }
                 Err(problem) => {
-                    let peer = peer.to_string();
-                    self.local
-                        .post(topic.clone(), Notice::PeerFailed { peer, problem });
+                    self.note_failure(&topic, peer.to_string(), problem);
                     sleep(backoff.next_wait(&mut rng)).await;
                 }
             }
         }
-        self.local.withdraw(&topic);
+    }
+
+    /// That this device has yet to join is no fault of the address, and has a notice of its own.
+    pub fn note_failure(&self, topic: &Topic, peer: String, problem: Problem) {
+        match problem {
+            Problem::NotJoined => self.local.withdraw(topic),
+            _ => (self.local).post(topic.clone(), Notice::PeerFailed { peer, problem }),
+        }
     }
 
     /// The mesh redials the addresses that it knows, but a host name may lead somewhere new.
@@ -217,23 +223,12 @@ impl Dialler {
             }) => return Ok(None),
             Err(failure) => return Err(failure.problem),
         };
-        let name = session.key.name.clone();
+        let name = session.name().clone();
         if self.wants(&name) {
             session.start().await.map_or(Ok(Some(name)), Err)
         } else {
-            self.hang_up(&session);
+            session.hang_up();
             Ok(Some(name))
-        }
-    }
-
-    /// Hangs up on a device, and remembers where it is.
-    fn hang_up(&self, session: &Session) {
-        match self.local.roster.exclusion_between(&session.key) {
-            Some(proof) => _ = session.control.close(Farewell::Excluded(proof)),
-            None => {
-                session.control.close(Farewell::Redundant);
-                session.remember_address();
-            }
         }
     }
 
@@ -248,7 +243,7 @@ impl Dialler {
     ) -> Result<Session, DialFailure> {
         let mut changes = self.local.roster.changes();
         let mut attempts = FuturesUnordered::new();
-        let (mut tried, mut refusal, mut reached_self) = (Vec::new(), None, false);
+        let (mut tried, mut refused, mut reached_self) = (Vec::new(), None, false);
         loop {
             let mut delay = Duration::ZERO;
             for address in addresses() {
@@ -274,14 +269,14 @@ impl Dialler {
                             .diagnoses
                             .note_problem(name, problem.clone());
                     }
-                    refusal = Some(problem);
+                    refused = Some(problem);
                 }
                 Some(Attempt::ReachedSelf) => reached_self = true,
                 Some(Attempt::Silent) => {}
                 None => break,
             }
         }
-        let problem = match refusal {
+        let problem = match refused {
             Some(problem) => problem,
             None if tried.is_empty() => Problem::NoAddress,
             None => Problem::Unreachable { addresses: tried },
@@ -300,33 +295,15 @@ impl Dialler {
         effort: Effort,
     ) -> Attempt {
         sleep(delay).await;
-        let client = match effort {
-            Effort::Full => self.client.clone(),
-            Effort::Sparing => tls::sparing(self.client.clone()),
-        };
-        let Ok(connecting) = self
-            .endpoint
-            .connect_with(client, address, tls::SERVER_NAME)
-        else {
-            return Attempt::Silent;
-        };
-        let handshake = Session::establish(&self.local, connecting, address);
-        match timeout(HANDSHAKE_TIMEOUT, handshake)
-            .await
-            .unwrap_or(Err(None))
-        {
+        match self.handshake(address, effort).await {
             Err(Some(problem)) => Attempt::Refused(problem),
             Err(None) if self.socket.take_mtu_too_small(address) => {
                 Attempt::Refused(Problem::MtuTooSmall { address })
             }
             Err(None) => Attempt::Silent,
             // The holder of an old key must not win the race against the device itself.
-            Ok(session)
-                if let Some(proof @ Exclusion::Replaced(_)) =
-                    self.local.roster.exclusion_of(&session.key) =>
-            {
-                self.hang_up(&session);
-                Attempt::Refused(Problem::from_exclusion(&proof, &session.key.name))
+            Ok(session) if self.has_old_key(&session) => {
+                (session.start().await).map_or(Attempt::Silent, Attempt::Refused)
             }
             // Only the hellos can tell this peer from another under its name.
             Ok(session) if session.is_own_name() => match session.start().await {
@@ -335,18 +312,49 @@ impl Dialler {
                     Problem::RunningTwice | Problem::ThisDeviceRunningTwice | Problem::OlderVersion,
                 ) => Attempt::Refused(Problem::AnotherDevice {
                     address,
-                    name: self.local.roster.identity().name().clone(),
+                    name: self.local.roster.name().clone(),
                 }),
                 Some(_) => Attempt::Silent,
             },
-            Ok(session) if wanted.is_some_and(|name| *name != session.key.name) => {
-                self.hang_up(&session);
-                Attempt::Refused(Problem::AnotherDevice {
-                    address,
-                    name: session.key.name,
-                })
+            Ok(session) if wanted.is_some_and(|name| name != session.name()) => {
+                session.hang_up();
+                let name = session.name().clone();
+                Attempt::Refused(Problem::AnotherDevice { address, name })
             }
             Ok(session) => Attempt::Answered(session),
         }
+    }
+
+    fn has_old_key(&self, session: &Session) -> bool {
+        match self.local.roster.judge(&session.other) {
+            Err(Barred::Excluded(proof)) => proof.is_of(session.name()) && !proof.is_revocation(),
+            Err(Barred::NotKept) => true,
+            Ok(_) => false,
+        }
+    }
+
+    /// First has this device's invite redeemed, if it has one. Fails with the reason, if either
+    /// side gave one.
+    async fn handshake(
+        &self,
+        address: SocketAddr,
+        effort: Effort,
+    ) -> Result<Session, Option<Problem>> {
+        let call = |config: &quinn::ClientConfig| {
+            let config = match effort {
+                Effort::Full => config.clone(),
+                Effort::Sparing => tls::sparing(config.clone()),
+            };
+            (self
+                .endpoint
+                .connect_with(config, address, tls::SERVER_NAME))
+            .or(Err(None))
+        };
+        joining::ensure_joined(&self.local, || call(&self.configs.joining), address).await?;
+        let connected = timeout(HANDSHAKE_TIMEOUT, call(&self.configs.client)?).await;
+        let connection = connected
+            .or(Err(None))?
+            .map_err(|it| refusal(&it, address))?;
+        Ok(Session::new(&self.local, connection, address)?)
     }
 }

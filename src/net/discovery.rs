@@ -98,7 +98,7 @@ impl Browser {
         let service = self.describe()?;
         let own = OwnInstance::new(service.get_fullname());
         // A guest only looks for members.
-        if self.dialler.local.roster.identity().grant().is_none() {
+        if !self.dialler.local.is_guest() {
             daemon.0.register(service)?;
         }
         let local = self.dialler.local.clone();
@@ -134,10 +134,7 @@ impl Browser {
         let listen = self.dialler.socket.address;
         let instance = HEXLOWER.encode(&self.dialler.local.run);
         let host = format!("dotset-{instance}.local.");
-        let group = [(
-            GROUP_KEY,
-            self.dialler.local.roster.identity().group().to_string(),
-        )];
+        let group = [(GROUP_KEY, self.dialler.local.roster.group().to_string())];
         let mut service = if listen.ip().is_unspecified() {
             ServiceInfo::new(SERVICE, &instance, &host, (), listen.port(), &group[..])?
                 .enable_addr_auto()
@@ -166,7 +163,7 @@ impl Browser {
             return;
         };
         let topic = Topic::Nearby(service.fullname.clone());
-        if group != local.roster.identity().group() {
+        if group != local.roster.group() {
             if !IN_THIS_PROCESS.lock().contains(&service.fullname) {
                 local.post(topic, Notice::AnotherGroupNearby { group, address });
             }
@@ -218,18 +215,17 @@ async fn until_cut_off(local: &Local) {
 /// Tries an announced device until it is in the roster, where the mesh takes over.
 async fn probe(dialler: Dialler, topic: Topic, addresses: Vec<SocketAddr>, mut rng: fastrand::Rng) {
     let (local, mut backoff) = (&dialler.local, Backoff::SHORTEST);
-    while !local.is_excluded()
+    while local.may_dial()
         && let Err(problem) = dialler
             .meet(&addresses, Effort::new(backoff.is_long_shot()))
             .await
         && local.roster.device_at(&addresses).is_none()
         && !matches!(
             problem,
-            super::Problem::Revoked | super::Problem::KeyReplaced
+            super::Problem::Revoked | super::Problem::KeyReplaced | super::Problem::LeftOut
         )
     {
-        let peer = addresses[0].to_string();
-        local.post(topic.clone(), Notice::PeerFailed { peer, problem });
+        dialler.note_failure(&topic, addresses[0].to_string(), problem);
         sleep(backoff.next_wait(&mut rng)).await;
     }
     local.withdraw(&topic);

@@ -18,7 +18,11 @@ use super::{
     control::{ControlMessage, Farewell},
     problem::NO_ADDRESS,
 };
-use crate::{device::DeviceName, sync::Guest, trust::address};
+use crate::{
+    device::{DeviceName, Grant},
+    sync::Guest,
+    trust::address,
+};
 
 /// The address that quinn is given for both ends of a byte stream. No host has it.
 pub(super) const INSIDE_STREAM: SocketAddr =
@@ -28,7 +32,7 @@ pub(super) const GOODBYE_TIMEOUT: Duration = Duration::from_millis(250);
 /// For how long a write may wait with no data leaving, before the other side counts as not reading.
 const STALL: Duration = Duration::from_secs(30);
 
-/// The sync stream to a device that has said hello and exchanged revocations.
+/// The sync stream to a device that has been greeted.
 ///
 /// At most one is live for a name: the older is closed before the newer is handed over. Dropping
 /// it ends the connection.
@@ -37,6 +41,8 @@ pub(crate) struct Link {
     pub name: DeviceName,
     /// `None` for a member.
     pub guest: Option<Guest>,
+    /// If this device is the guest, the grant that the other end holds it to.
+    pub own_grant: Option<Grant>,
     pub sender: FrameSender,
     pub receiver: FrameReceiver,
     pub control: LinkControl,
@@ -69,6 +75,11 @@ impl LinkControl {
     /// Both sides' status shows the reason, and the next dial waits.
     pub(crate) fn close_for_misbehaviour(&self, reason: &str) {
         self.close(Farewell::misbehaved(reason));
+    }
+
+    /// For a link whose grant has changed. The next greeting settles the new one.
+    pub(crate) fn close_to_meet_again(&self) -> Closed {
+        self.close(Farewell::Leaving)
     }
 
     pub(crate) async fn closed(&self) {

@@ -14,7 +14,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use super::{FleetFile, Link, Notice, control::RunId, diagnosis::Topic, neighbours::Neighbours};
+use super::{
+    FleetFile, Link, Notice, control::RunId, diagnosis::Topic, join_budget::JoinBudget,
+    neighbours::Neighbours,
+};
 use crate::{
     device::DeviceName,
     trust::{Error, Explain, Roster},
@@ -37,6 +40,7 @@ pub(super) struct Local {
     /// Wakes the task that saves the roster, and with it the fleet's file.
     pub fleet_changed: Notify,
     fleet_file: FleetFile,
+    pub join_budget: JoinBudget,
     pub span: tracing::Span,
     runtime: tokio::runtime::Handle,
     pub tasks: TaskTracker,
@@ -65,6 +69,7 @@ impl Local {
             mesh_changed: Notify::new(),
             fleet_changed: Notify::new(),
             fleet_file,
+            join_budget: JoinBudget::new(),
             span: tracing::Span::current(),
             runtime: tokio::runtime::Handle::current(),
             tasks: TaskTracker::new(),
@@ -96,8 +101,18 @@ impl Local {
         self.neighbours().diagnoses.withdraw(topic);
     }
 
-    pub fn is_excluded(&self) -> bool {
-        self.roster.own_exclusion().is_some()
+    pub fn is_guest(&self) -> bool {
+        self.roster.is_guest(self.roster.name())
+    }
+
+    /// Whether a call could lead anywhere. A hand-over may make it so again.
+    pub fn may_dial(&self) -> bool {
+        let is_certified = self.roster.identity().has_certificate();
+        self.roster.wants_to_join() || (is_certified && self.roster.own_exclusion().is_none())
+    }
+
+    pub async fn until_may_dial(&self) {
+        self.roster.until(|_| self.may_dial()).await
     }
 
     pub async fn keep_roster_saved(self: Arc<Self>) {

@@ -1,9 +1,10 @@
 //! QUIC and discovery: everything between the roster and a [`Link`].
 //!
 //! A [`Network`] dials and accepts the group's devices, and hands each connection over as a `Link`
-//! once both sides have said hello and exchanged revocations. `dial`, `accept`, `discovery` and
-//! `tunnel` make connections, `session` runs each one, and `local` holds what the sessions share.
-//! `diagnosis` remembers what went wrong. `docs/trust.md` has the formats.
+//! once both sides have exchanged what the authority has signed. `dial`, `accept`, `discovery` and
+//! `tunnel` make connections, `greeting` begins each one, `session` runs it, and `local` holds what
+//! the sessions share. `joining` redeems invites, and `diagnosis` remembers what went wrong.
+//! `docs/trust-formats.md` has the bytes.
 
 mod accept;
 mod control;
@@ -11,6 +12,9 @@ mod diagnosis;
 mod dial;
 mod discovery;
 mod fleet_file;
+mod greeting;
+mod join_budget;
+mod joining;
 mod link;
 mod local;
 mod multicast;

@@ -20,6 +20,7 @@ use super::{
     DeviceReport, LinkControl, Problem,
     control::{Farewell, RunId},
     diagnosis::Diagnoses,
+    joining::Relay,
     link::Ending,
     problem::NO_ADDRESS,
     tls::IDLE_TIMEOUT_MS,
@@ -46,6 +47,7 @@ pub(super) struct Neighbour {
     pub twin_seen: Arc<Notify>,
     /// Makes the session send the fleet's news that is due.
     pub news_due: Arc<Notify>,
+    pub relay: Relay,
 }
 
 pub(super) struct Neighbours {
@@ -75,6 +77,12 @@ impl Neighbours {
 
     pub fn is_connected(&self, name: &DeviceName) -> bool {
         self.get(name).is_some()
+    }
+
+    /// The way to `name` for requests to join, if that is a member and connected.
+    pub fn relay_to(&self, name: &DeviceName) -> Option<Relay> {
+        let member = self.get(name).filter(|neighbour| !neighbour.is_guest);
+        member.map(|neighbour| neighbour.relay.clone())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -297,7 +305,7 @@ impl Neighbours {
             control, is_guest, ..
         }) = self.get(&report.name)
         {
-            // The roster may know the name as a guest's, but its certificate decides.
+            // The roster may have heard of the name as a guest's, but its certificate decides.
             report
                 .access
                 .take_if(|access| access.grant().is_some() && !is_guest);

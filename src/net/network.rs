@@ -87,9 +87,9 @@ impl Network {
     ) -> Result<(Network, mpsc::Receiver<Link>), Error> {
         let peers = config.peer_addresses()?;
         // Devices that are given one seed must still not act in step.
-        let name = roster.identity().name().as_str().as_bytes();
+        let name = roster.name().as_str().as_bytes();
         let seed = xxhash_rust::xxh3::xxh3_64_with_seed(name, config.seed);
-        let configs = tls::Configs::new(roster.identity(), config.clock.clone())?;
+        let configs = tls::Configs::new(&roster, config.clock.clone())?;
         let (links, arrivals) = mpsc::channel(MAX_NEIGHBOURS);
         let local = Local::new(roster, fleet_file, seed, links)?;
         let dialler = (config.udp)
@@ -146,12 +146,15 @@ impl Network {
     pub(crate) fn devices(&self) -> Vec<DeviceReport> {
         let mut reports = DeviceReport::from_roster(&self.local.roster);
         let own_exclusion = self.local.roster.own_exclusion();
+        let is_refused = !self.local.may_dial();
         let neighbours = self.local.neighbours();
         for report in &mut reports {
             if let Some(proof) = &own_exclusion {
                 report
                     .problem
                     .get_or_insert(Problem::from_exclusion(proof, &report.name));
+            } else if is_refused {
+                report.problem = Some(Problem::NotJoined);
             } else {
                 if self.dialler.is_none()
                     && !matches!(report.problem, Some(Problem::Revoked | Problem::GuestAway))
@@ -185,7 +188,10 @@ impl Network {
 
     pub(crate) fn notices(&self) -> Vec<Notice> {
         let (roster, neighbours) = (&self.local.roster, self.local.neighbours());
-        let is_roamer_away = |notice: &Notice| match notice {
+        let is_excused = |notice: &Notice| match notice {
+            Notice::RivalAuthority { device } => {
+                !roster.lists(device) && !roster.revoked().contains(device)
+            }
             Notice::PeerFailed {
                 problem: Problem::Unreachable { addresses },
                 ..
@@ -194,7 +200,7 @@ impl Network {
         };
         let mut notices = Notice::from_roster(roster);
         let diagnosed = neighbours.diagnoses.notices();
-        notices.extend(diagnosed.filter(|it| !is_roamer_away(it)).cloned());
+        notices.extend(diagnosed.filter(|it| !is_excused(it)).cloned());
         notices
     }
 

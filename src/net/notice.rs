@@ -5,7 +5,10 @@ use std::{fmt, net::SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{Problem, problem::RUNNING_TWICE_ADVICE};
-use crate::trust::{Exclusion, GroupId, Roster};
+use crate::{
+    device::DeviceName,
+    trust::{GroupId, JoinObstacle, Roster},
+};
 
 /// Something worth knowing that belongs to no other device of the group. It displays as the cause
 /// and the way out.
@@ -67,17 +70,59 @@ pub enum Notice {
         /// The set's name.
         set: String,
     },
+    /// This device's invite has not been redeemed. If it had no certificate before, it syncs with none.
+    #[non_exhaustive]
+    NotJoined {
+        /// The admin that made the invite.
+        inviter: DeviceName,
+        /// Why not.
+        obstacle: JoinObstacle,
+    },
+    /// An admin was shut out, and the authority has not been replaced since.
+    #[non_exhaustive]
+    RotationDue {
+        /// That admin.
+        device: DeviceName,
+    },
+    /// A device that is shut out has replaced the authority too. Devices that have not heard may follow it.
+    #[non_exhaustive]
+    RivalAuthority {
+        /// That device.
+        device: DeviceName,
+    },
+    /// Two admins gave a guest different grants at once. Every device has chosen the same one.
+    #[non_exhaustive]
+    RivalGrants {
+        /// The guest.
+        device: DeviceName,
+    },
+    /// Since the authority was replaced, only this device has its key, and no backup does.
+    OnlyAdmin,
 }
 
 impl Notice {
     /// Those that hold whether or not the network runs.
     pub(crate) fn from_roster(roster: &Roster) -> Vec<Self> {
-        let excluded = roster.own_exclusion().map(|exclusion| match exclusion {
-            Exclusion::Revoked(_) => Self::Revoked,
-            Exclusion::Replaced(_) => Self::KeyReplaced,
+        let excluded = roster.own_exclusion().map(|it| match it.is_revocation() {
+            true => Self::Revoked,
+            false => Self::KeyReplaced,
         });
-        let expired = roster.identity().authority().has_expired();
+        let not_joined = roster.join_obstacle();
+        let expired = (roster.identity().lineage().current()).is_some_and(|it| it.has_expired());
+        let (admins, guests) = (roster.excluded_admins(), roster.rival_grants());
         (excluded.into_iter())
+            .chain(not_joined.map(|(inviter, obstacle)| Self::NotJoined { inviter, obstacle }))
+            .chain(
+                admins
+                    .into_iter()
+                    .map(|device| Self::RotationDue { device }),
+            )
+            .chain(
+                guests
+                    .into_iter()
+                    .map(|device| Self::RivalGrants { device }),
+            )
+            .chain(roster.is_only_admin().then_some(Self::OnlyAdmin))
             .chain(expired.then_some(Self::AuthorityExpired))
             .collect()
     }
@@ -94,6 +139,31 @@ impl fmt::Display for Notice {
             Self::RivalKinds { set } => write!(
                 f,
                 "the set {set} was given different kinds at once, so it has none: declare one with `dotset kind {set} KIND`"
+            ),
+            Self::NotJoined { inviter, obstacle } => write!(
+                f,
+                "this device's invite from {inviter} {}: {obstacle}",
+                if obstacle.is_final() {
+                    "was refused"
+                } else {
+                    "is not redeemed yet"
+                }
+            ),
+            Self::RotationDue { device } => write!(
+                f,
+                "{device} is refused, but holds the authority's key, and can let itself in again: replace the authority, on an admin"
+            ),
+            Self::RivalAuthority { device } => write!(
+                f,
+                "{device} is refused, and has replaced the authority itself, so a device that has not heard may follow it: give any such device a new invite, and stop or forget {device}"
+            ),
+            Self::RivalGrants { device } => write!(
+                f,
+                "two admins gave {device} different grants at once, and one of them holds: give it the right one again"
+            ),
+            Self::OnlyAdmin => write!(
+                f,
+                "only this device has the new authority's key: invite a second admin, or take a backup"
             ),
             Self::Refused { problem } => write!(f, "refused a connection: {problem}"),
             Self::AnotherGroupNearby { group, address } => {

@@ -15,7 +15,7 @@ use crate::{
 /// Stands for the other end of a byte stream.
 pub(super) const NO_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
-pub(super) const RUNNING_TWICE_ADVICE: &str = "an invite was used twice or a directory was copied. Give one of the \
+pub(super) const RUNNING_TWICE_ADVICE: &str = "a name was invited twice or a directory was copied. Give one of the \
     machines an invite under a new name";
 
 /// Why a device is not connected, or is suspect. It displays as the cause and the way out.
@@ -115,6 +115,14 @@ pub enum Problem {
     /// In its latest handshake the device proved its name, and spoke only an older protocol. It is
     /// refused until it is upgraded.
     OlderVersion,
+    /// It answers, and this device has no certificate yet. A [notice](crate::Notice::NotJoined) says why.
+    NotJoined,
+    /// Its key is from an earlier authority, and is not known here to have been kept.
+    LeftOut,
+    /// It says the same of this device's key.
+    ThisDeviceLeftOut,
+    /// The authority was replaced twice at once, and the two devices follow different successors.
+    RivalAuthority,
 }
 
 impl Problem {
@@ -135,6 +143,7 @@ impl Problem {
         matches!(
             self,
             Self::Connecting
+                | Self::NotJoined
                 | Self::Revoked
                 | Self::GuestAway
                 | Self::NotNeighbour
@@ -144,11 +153,11 @@ impl Problem {
 
     /// What `exclusion` means for a connection to `other`.
     pub(super) fn from_exclusion(exclusion: &Exclusion, other: &DeviceName) -> Self {
-        match (exclusion, exclusion.is_of(other)) {
-            (Exclusion::Revoked(_), true) => Self::Revoked,
-            (Exclusion::Revoked(_), false) => Self::ThisDeviceRevoked,
-            (Exclusion::Replaced(_), true) => Self::KeyReplaced,
-            (Exclusion::Replaced(_), false) => Self::ThisDeviceKeyReplaced,
+        match (exclusion.is_revocation(), exclusion.is_of(other)) {
+            (true, true) => Self::Revoked,
+            (true, false) => Self::ThisDeviceRevoked,
+            (false, true) => Self::KeyReplaced,
+            (false, false) => Self::ThisDeviceKeyReplaced,
         }
     }
 }
@@ -157,6 +166,19 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Connecting => write!(f, "connecting"),
+            Self::NotJoined => write!(f, "this device's invite has not been redeemed"),
+            Self::LeftOut => write!(
+                f,
+                "its key was not kept when the group's authority was replaced, and is refused: give it a new invite"
+            ),
+            Self::ThisDeviceLeftOut => write!(
+                f,
+                "it says that this device's key was not kept when the group's authority was replaced: join again with a new invite"
+            ),
+            Self::RivalAuthority => write!(
+                f,
+                "the group's authority was replaced twice, and it follows the other successor, so the two do not sync: choose one admin, and give each device of the other side a new invite from it"
+            ),
             Self::NoAddress => write!(
                 f,
                 "not seen yet: start it with its invite, or give its address"

@@ -1,96 +1,62 @@
 //! The life of one connection after TLS: the greeting, then gossip until it ends.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{net::SocketAddr, ops::Deref, sync::Arc, time::Duration};
 
-use tokio::{
-    sync::{Notify, watch},
-    time::timeout,
-};
+use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::{
-    Closed, FrameReceiver, FrameSender, Link, LinkControl, Notice, Problem,
-    control::{ControlMessage, Farewell, Hello},
-    diagnosis::{Topic, refusal},
+    Closed, FrameReceiver, FrameSender, LinkControl, Notice, Problem,
+    control::{ControlMessage, Farewell},
+    diagnosis::Topic,
+    greeting::{Greeted, Outbox, Proved, Unmerged},
+    joining::Relay,
     link::Ending,
     local::Local,
-    neighbours::{Neighbour, Neighbours},
     problem::NO_ADDRESS,
     tls,
 };
-use crate::{
-    device::Grant,
-    sync::{FleetMessage, Guest},
-    trust::{Access, DeviceKey, EarlierKey, Exclusion, GossipCursor, KnownAccess},
-};
+use crate::{device::Grant, sync::FleetMessage, trust::Barred};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Changes that come within this time of each other share a write to each neighbour.
 const GOSSIP_PAUSE: Duration = Duration::from_millis(20);
-/// Neither side reads while it sends the greeting's gossip, so that must fit the stream's window.
-const GOSSIP_IN_GREETING: usize = 100;
 
 /// A connection whose other end has proved its name.
 #[derive(Clone)]
-pub(super) struct Session {
-    pub key: DeviceKey,
-    /// `None` for a member.
-    pub grant: Option<Grant>,
-    pub control: LinkControl,
-    local: Arc<Local>,
-}
+pub(super) struct Session(Proved);
 
-/// What a greeting leaves for the rest of the session: the control stream, and what to send on it.
-type Greeted = (FrameSender, FrameReceiver, Outbox);
+impl Deref for Session {
+    type Target = Proved;
 
-/// What this side has yet to send on the control stream, and what wakes it to do so.
-struct Outbox {
-    /// Gossip that the cursor has passed, and that the greeting had no room for.
-    left_over: Vec<ControlMessage>,
-    cursor: GossipCursor,
-    addresses: watch::Receiver<Vec<SocketAddr>>,
-    twin_seen: Arc<Notify>,
-    news_due: Arc<Notify>,
+    fn deref(&self) -> &Proved {
+        &self.0
+    }
 }
 
 impl Session {
-    /// Waits for the handshake. Fails with the reason, if either side gave one.
-    pub async fn establish(
+    /// Takes a connection whose handshake is over.
+    pub fn new(
         local: &Arc<Local>,
-        connecting: quinn::Connecting,
+        connection: quinn::Connection,
         address: SocketAddr,
-    ) -> Result<Self, Option<Problem>> {
-        let connection = connecting.await.map_err(|error| refusal(&error, address))?;
+    ) -> Result<Self, Problem> {
         let control = LinkControl::new(connection);
-        let Some((key, grant)) = tls::peer_key(&control.connection) else {
-            let reason = "the certificate's common name is not a device's name";
+        let Some(other) = tls::presented(&control.connection) else {
+            let reason = "there is no certificate whose common name is a device's name";
             control.close_for_misbehaviour(reason);
             let reason = reason.into();
-            return Err(Some(Problem::Certificate { address, reason }));
+            return Err(Problem::Certificate { address, reason });
         };
-        // No certificate tells an admin from a member, so gossip is left to do that where it can.
-        if grant.is_some() || key.generation > 0 {
-            local.roster.merge_access(KnownAccess {
-                name: key.name.clone(),
-                generation: key.generation,
-                access: grant.clone().map_or(Access::Member, Access::Guest),
-            });
-        }
-        let own = local.roster.identity();
-        if grant.is_some() && own.grant().is_some() && key.name != *own.name() {
+        if other.is_guest() && local.is_guest() && other.key.name != *local.roster.name() {
             control.close(Farewell::Redundant);
-            return Err(Some(Problem::BothGuests));
+            return Err(Problem::BothGuests);
         }
-        let session = Self {
-            key,
-            grant,
+        let session = Self(Proved {
+            other,
             control,
             local: local.clone(),
-        };
+        });
         session.note_version();
         Ok(session)
     }
@@ -98,22 +64,35 @@ impl Session {
     /// Lists an older device and notes why it is refused, whichever side dialled and whomever it
     /// expected.
     fn note_version(&self) {
-        let (name, roster) = (&self.key.name, &self.local.roster);
+        let (name, roster) = (self.name(), &self.local.roster);
         if !tls::is_older_version(&self.control.connection) {
             self.local.neighbours().diagnoses.note_same_version(name);
-        } else if !self.is_own_name() && roster.exclusion_of(&self.key).is_none() {
+        } else if !self.is_own_name() && roster.judge(&self.other).is_ok() {
             self.local
                 .neighbours()
                 .note_failure(name, Problem::OlderVersion);
+            roster.note_key(&self.other, None);
             roster.keep_listed(name);
             self.remember_address();
         }
     }
 
+    /// Hangs up before any greeting, and remembers where the device is.
+    pub fn hang_up(&self) {
+        match self.local.roster.judge(&self.other) {
+            Err(Barred::Excluded(proof)) => _ = self.control.close(Farewell::Excluded(proof)),
+            Err(Barred::NotKept) => _ = self.control.close(Farewell::Redundant),
+            Ok(_) => {
+                self.control.close(Farewell::Redundant);
+                self.remember_address();
+            }
+        }
+    }
+
     /// Has the mesh dial a member where it was found, unless that address was known.
-    pub fn remember_address(&self) {
-        let (name, address) = (&self.key.name, self.control.address());
-        if self.grant.is_none()
+    fn remember_address(&self) {
+        let (name, address) = (self.name(), self.control.address());
+        if !self.other.is_guest()
             && address != NO_ADDRESS
             && !self.local.roster.addresses_of(name).contains(&address)
         {
@@ -122,174 +101,40 @@ impl Session {
         }
     }
 
-    pub fn is_own_name(&self) -> bool {
-        self.key.name == *self.local.roster.identity().name()
-    }
-
     /// Greets, hands the link over, and leaves a task to see to the rest. Yields what went wrong,
     /// if anything did.
     pub async fn start(self) -> Option<Problem> {
         let address = self.control.address();
         // The link outlives whatever dialled or accepted it.
-        let span = tracing::info_span!(parent: &self.local.span, "link", device = %self.key.name, %address);
+        let span =
+            tracing::info_span!(parent: &self.local.span, "link", device = %self.name(), %address);
         let greeting = timeout(GREETING_TIMEOUT, self.greet(&span)).instrument(span.clone());
         if let Ok(Ok(greeted)) = greeting.await {
             self.local.clone().spawn(self.run(greeted).instrument(span));
             return None;
         }
         self.control.close(Farewell::Leaving);
-        self.ending().await.problem(&self.key.name, address)
+        self.ending().await.problem(self.name(), address)
     }
 
-    async fn greet(&self, span: &tracing::Span) -> Result<Greeted, Closed> {
-        self.check_exclusions()?;
-        if tls::is_older_version(&self.control.connection) {
-            return Err(self.control.close(Farewell::OlderVersion));
-        }
-        let (sync, (mut sender, mut receiver)) = self.control.open_streams().await?;
-        let mut addresses = self.local.addresses.subscribe();
-        let ours = Hello {
-            run: self.local.run,
-            serial: self.local.hellos.fetch_add(1, Relaxed),
-            addresses: addresses.borrow_and_update().clone(),
-        };
-        sender
-            .send_control([ControlMessage::Hello(ours.clone())])
-            .await?;
-        let ControlMessage::Hello(theirs) = receiver.recv_control().await? else {
-            return Err(self.misbehaved("the first control message was no hello"));
-        };
-        let neighbour = self.check_hello(&ours, &theirs)?;
-
-        let mut cursor = GossipCursor::new(self.grant.is_some());
-        let (mut first, mut later) = self.gossip_since(&mut cursor);
-        let own_keys = self.local.roster.identity().earlier_keys();
-        first.extend(own_keys.iter().cloned().map(ControlMessage::EarlierKey));
-        first.push(ControlMessage::Ready);
-        // Both at once, or two long lists would each wait for the other to be read.
-        let ready = self.receive_until_ready(&mut receiver);
-        let ((), earlier_keys) = tokio::try_join!(sender.send_control(first), ready)?;
-        self.check_exclusions()?;
-        let left_over = later.split_off(later.len().min(GOSSIP_IN_GREETING));
-        sender.send_control(later).await?;
-
-        let slot = self.local.links.reserve().await.map_err(|_| Closed)?;
-        // Under one lock, so that links are handed over in the order in which they were admitted.
-        let mut neighbours = self.local.neighbours();
-        self.admit(&mut neighbours, neighbour.clone(), theirs)?;
-        slot.send(Link {
-            name: self.key.name.clone(),
-            guest: (self.grant.clone())
-                .map(|grant| Guest::new(self.key.name.clone(), self.key.id_bytes(), grant))
-                .map(|guest| guest.with_earlier_keys(earlier_keys)),
-            sender: sync.0,
-            receiver: sync.1,
-            control: self.control.clone(),
-            span: span.clone(),
-        });
-        let outbox = Outbox {
-            left_over,
-            cursor,
-            addresses,
-            twin_seen: neighbour.twin_seen,
-            news_due: neighbour.news_due,
-        };
-        Ok((sender, receiver, outbox))
-    }
-
-    fn check_hello(&self, ours: &Hello, theirs: &Hello) -> Result<Neighbour, Closed> {
-        if self.is_own_name() {
-            let is_this_run = theirs.run == ours.run;
-            if !is_this_run {
-                self.local.post(Topic::Twin, Notice::RunningTwice);
-            }
-            return Err(self.control.close(if is_this_run {
-                Farewell::Redundant
-            } else {
-                Farewell::Twin
-            }));
-        }
-        let has_lesser_name = *self.local.roster.identity().name() < self.key.name;
-        let neighbour = Neighbour {
-            control: self.control.clone(),
-            run: theirs.run,
-            serial: if has_lesser_name {
-                ours.serial
-            } else {
-                theirs.serial
-            },
-            is_guest: self.grant.is_some(),
-            twin_seen: Arc::default(),
-            news_due: Arc::default(),
-        };
-        let verdict = self
-            .local
-            .neighbours()
-            .check_newcomer(&self.key.name, &neighbour);
-        verdict.map_err(|farewell| self.control.close(farewell))?;
-        Ok(neighbour)
-    }
-
-    /// Yields the ids of the earlier keys that a guest has shown.
-    async fn receive_until_ready(
-        &self,
-        receiver: &mut FrameReceiver,
-    ) -> Result<Vec<[u8; 32]>, Closed> {
-        let mut key_ids = Vec::new();
-        loop {
-            match receiver.recv_control().await? {
-                ControlMessage::Ready => return Ok(key_ids),
-                ControlMessage::EarlierKey(_) if key_ids.len() == EarlierKey::MAX => {
-                    return Err(self.misbehaved("it showed too many earlier keys"));
-                }
-                ControlMessage::EarlierKey(key) => {
-                    let id = key.id_before(&self.key, self.local.roster.identity().authority());
-                    let refuse =
-                        || self.misbehaved("it showed an earlier key that was not its own");
-                    key_ids.push(id.ok_or_else(refuse)?);
-                }
-                message @ (ControlMessage::Revocation(_) | ControlMessage::Replacement(_)) => {
-                    self.handle(message)?
-                }
-                _ => return Err(self.misbehaved("gossip came before the revocations had ended")),
-            }
-        }
-    }
-
-    fn admit(
-        &self,
-        neighbours: &mut Neighbours,
-        neighbour: Neighbour,
-        hello: Hello,
-    ) -> Result<(), Closed> {
-        self.check_exclusions()?;
-        if !self.control.is_open() {
-            return Err(Closed);
-        }
-        let verdict = neighbours.admit(&self.key.name, neighbour);
-        verdict.map_err(|farewell| self.control.close(farewell))?;
-        let (roster, address) = (&self.local.roster, self.control.address());
-        roster.keep_listed(&self.key.name);
-        if self.grant.is_none() {
-            roster.note_advertised(&self.key.name, hello.addresses);
-            if address != NO_ADDRESS {
-                roster.note_seen(&self.key.name, address);
-            }
-        }
-        self.local.mesh_changed.notify_one();
-        Ok(())
-    }
-
-    async fn run(self, (mut sender, mut receiver, outbox): Greeted) {
+    async fn run(self, greeted: Greeted) {
+        let Greeted {
+            mut sender,
+            mut receiver,
+            outbox,
+            relay,
+            grant,
+        } = greeted;
         tracing::info!("connected");
-        // Three loops, so that a revocation also ends a connection that is not being read.
+        // Separate loops, so that a revocation also ends a connection that is not being read.
         tokio::select! {
-            _ = self.receive_gossip(&mut receiver) => {}
-            _ = self.send_gossip(&mut sender, outbox) => {}
-            _ = self.follow_roster() => {}
+            _ = self.receive_gossip(&mut receiver, &relay) => {}
+            _ = self.send_gossip(&mut sender, outbox, grant.as_ref()) => {}
+            _ = self.follow_roster(grant.as_ref()) => {}
+            () = self.redeem_own_invite(&relay) => {}
         }
         let ending = self.ending().await;
-        match ending.problem(&self.key.name, self.control.address()) {
+        match ending.problem(self.name(), self.control.address()) {
             _ if matches!(ending, Ending::Heard(Farewell::Leaving)) => {
                 tracing::info!("disconnected: it closed the connection")
             }
@@ -298,57 +143,53 @@ impl Session {
         }
         self.local
             .neighbours()
-            .remove(&self.key.name, &self.control, &ending);
+            .remove(self.name(), &self.control, &ending);
         self.local.mesh_changed.notify_one();
     }
 
-    async fn receive_gossip(&self, receiver: &mut FrameReceiver) -> Result<(), Closed> {
+    async fn receive_gossip(
+        &self,
+        receiver: &mut FrameReceiver,
+        relay: &Relay,
+    ) -> Result<(), Closed> {
+        let (roster, mut unmerged) = (&self.local.roster, Unmerged::default());
         loop {
-            self.handle(receiver.recv_control().await?)?;
-        }
-    }
-
-    fn handle(&self, message: ControlMessage) -> Result<(), Closed> {
-        let roster = &self.local.roster;
-        let forged =
-            |_| self.misbehaved("a revocation or replacement was not signed by the authority");
-        let exclude = |exclusion| roster.merge_exclusion(exclusion).map_err(forged);
-        match message {
-            ControlMessage::Fleet(message) => {
-                let is_taken = match &message {
-                    FleetMessage::Sighting(sighting) => {
-                        sighting.name == *roster.identity().name() || roster.lists(&sighting.name)
-                    }
-                    FleetMessage::Address(seen) => roster.may_be_member(&seen.name),
-                    FleetMessage::HealthWanted(_) => true,
-                };
-                if is_taken {
-                    (self.local.neighbours()).handle_news(&self.key.name, message);
+            match receiver.recv_control().await? {
+                ControlMessage::Fleet(message) => self.handle_news(message),
+                ControlMessage::Record(record) => self.hold(&mut unmerged, record)?,
+                ControlMessage::EndOfRecords(successors) => {
+                    self.merge(&mut unmerged, successors)?
+                }
+                // Nothing else is signed.
+                _ if self.other.is_guest() => {}
+                ControlMessage::Forgetting(forgetting) => roster.merge_forgetting(forgetting),
+                ControlMessage::Contact(contact) => roster.merge_contact(contact),
+                ControlMessage::Moved(addresses) => roster.note_advertised(self.name(), addresses),
+                ControlMessage::Twin => self.local.post(Topic::Twin, Notice::RunningTwice),
+                ControlMessage::JoinRequest(number, request) => {
+                    relay.handle_request(&self.local, &self.control.connection, number, request)
+                }
+                ControlMessage::JoinAnswer(number, answer) => relay.handle_answer(number, answer),
+                ControlMessage::Hello(_)
+                | ControlMessage::EarlierKey(_)
+                | ControlMessage::Grant(_) => {
+                    return Err(self.misbehaved("it greeted twice"));
                 }
             }
-            _ if self.grant.is_some() => {}
-            ControlMessage::Access(known) => roster.merge_access(known),
-            ControlMessage::Revocation(proof) => exclude(Exclusion::Revoked(proof))?,
-            ControlMessage::Replacement(proof) => exclude(Exclusion::Replaced(vec![proof]))?,
-            ControlMessage::Forgetting(forgetting) => roster.merge_forgetting(forgetting),
-            ControlMessage::Contact(contact) => roster.merge_contact(contact),
-            ControlMessage::Moved(addresses) => roster.note_advertised(&self.key.name, addresses),
-            ControlMessage::Twin => self.local.post(Topic::Twin, Notice::RunningTwice),
-            ControlMessage::Hello(_) | ControlMessage::EarlierKey(_) | ControlMessage::Ready => {
-                return Err(self.misbehaved("it greeted twice"));
-            }
         }
-        Ok(())
     }
 
-    /// A guest says nothing of other devices, since it would be ignored.
-    fn gossip_since(
-        &self,
-        cursor: &mut GossipCursor,
-    ) -> (Vec<ControlMessage>, Vec<ControlMessage>) {
-        match self.local.roster.identity().grant() {
-            Some(_) => Default::default(),
-            None => ControlMessage::from_gossip(self.local.roster.gossip_since(cursor)),
+    fn handle_news(&self, message: FleetMessage) {
+        let roster = &self.local.roster;
+        let is_taken = match &message {
+            FleetMessage::Sighting(sighting) => {
+                sighting.name == *roster.name() || roster.lists(&sighting.name)
+            }
+            FleetMessage::Address(seen) => roster.may_be_member(&seen.name),
+            FleetMessage::HealthWanted(_) => true,
+        };
+        if is_taken {
+            (self.local.neighbours()).handle_news(self.name(), message);
         }
     }
 
@@ -356,72 +197,77 @@ impl Session {
         &self,
         sender: &mut FrameSender,
         mut outbox: Outbox,
+        grant: Option<&Grant>,
     ) -> Result<(), Closed> {
         sender
             .send_control(std::mem::take(&mut outbox.left_over))
             .await?;
         let mut changes = self.local.roster.changes();
-        let mut news = self.local.neighbours().take_news(&self.key.name);
+        let mut news = self.local.neighbours().take_news(self.name());
         loop {
-            // The roster goes first, since a sighting of a name that is not listed is dropped.
-            let (first, later) = self.gossip_since(&mut outbox.cursor);
-            let last = news.drain(..).map(ControlMessage::Fleet);
-            sender
-                .send_control(first.into_iter().chain(later).chain(last))
-                .await?;
+            let mut gossip = self.local.roster.gossip_since(&mut outbox.cursor);
+            // A device that this very news shuts out is not to hear it.
+            self.check_grant(grant)?;
+            let signed =
+                Some(std::mem::take(&mut gossip.signed)).filter(|it| !it.records.is_empty());
+            // A name must be known as a guest's before it is listed, and listed before it is sighted.
+            let messages = (signed.into_iter().flat_map(ControlMessage::from_records))
+                .chain(self.whereabouts(gossip))
+                .chain(news.drain(..).map(ControlMessage::Fleet));
+            sender.send_control(Vec::from_iter(messages)).await?;
             tokio::time::sleep(GOSSIP_PAUSE).await;
             let message = tokio::select! {
                 () = changes.next() => continue,
                 () = outbox.news_due.notified() => {
-                    news = self.local.neighbours().take_news(&self.key.name);
+                    news = self.local.neighbours().take_news(self.name());
                     continue;
                 }
+                Some(join) = outbox.joins.recv() => join,
                 () = outbox.twin_seen.notified() => ControlMessage::Twin,
                 Ok(()) = outbox.addresses.changed() => ControlMessage::Moved(outbox.addresses.borrow().clone()),
             };
-            sender.send_control([message]).await?;
+            let more_joins = std::iter::from_fn(|| outbox.joins.try_recv().ok());
+            let messages = Vec::from_iter([message].into_iter().chain(more_joins));
+            sender.send_control(messages).await?;
         }
     }
 
-    async fn follow_roster(&self) -> Result<(), Closed> {
+    async fn follow_roster(&self, grant: Option<&Grant>) -> Result<(), Closed> {
         let mut changes = self.local.roster.changes();
         loop {
-            self.check_exclusions()?;
-            self.local.roster.keep_listed(&self.key.name);
+            self.check_grant(grant)?;
+            self.local.roster.keep_listed(self.name());
             changes.next().await;
         }
     }
 
-    fn check_exclusions(&self) -> Result<(), Closed> {
-        match self.local.roster.exclusion_between(&self.key) {
-            Some(proof) => Err(self.control.close(Farewell::Excluded(proof))),
-            None => Ok(()),
+    /// Never returns.
+    async fn redeem_own_invite(&self, relay: &Relay) {
+        if self.local.roster.identity().inviter() == Some(self.name()) && !self.local.is_guest() {
+            (relay.redeem_own(&self.local, &self.control.connection)).await;
         }
+        std::future::pending().await
     }
 
     /// Waits for the end, and takes in what the other side said last.
     async fn ending(&self) -> Ending {
         let ending = self.control.ending().await;
         match &ending {
-            Ending::Heard(Farewell::Twin) if self.grant.is_none() => {
+            Ending::Heard(Farewell::Twin) if !self.other.is_guest() => {
                 self.local.post(Topic::Twin, Notice::RunningTwice)
             }
             Ending::Heard(Farewell::Excluded(proof)) => {
-                let roster = &self.local.roster;
-                if roster.merge_exclusion(proof.clone()).is_err()
-                    || roster.exclusion_between(&self.key).is_none()
-                {
-                    return Ending::Said(Farewell::misbehaved(
-                        "it claimed a revocation without proof",
-                    ));
+                self.local.roster.merge_exclusion(proof);
+                // It may be from an authority that this device has not heard of.
+                if !matches!(
+                    self.local.roster.judge(&self.other),
+                    Err(Barred::Excluded(_))
+                ) {
+                    return Ending::Heard(Farewell::NotKept);
                 }
             }
             _ => {}
         }
         ending
-    }
-
-    fn misbehaved(&self, reason: &str) -> Closed {
-        self.control.close(Farewell::misbehaved(reason))
     }
 }

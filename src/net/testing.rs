@@ -13,7 +13,7 @@ use super::{
     link::{Ending, FrameStream},
     tls,
 };
-use crate::trust::{EarlierKey, Identity};
+use crate::trust::{Certificate, Identity, Roster};
 
 pub(crate) const LOOPBACK: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -31,16 +31,18 @@ impl MockMember {
     /// Dials as `identity`, as a new run each time.
     pub(crate) async fn connect(identity: &Identity, address: SocketAddr) -> Result<Self, Closed> {
         let connection = handshake(member_tls(identity), address).await;
-        Self::greet(connection.map_err(|_| Closed)?).await
+        let keys = identity.grant().map(|_| Vec::new());
+        Self::greet_showing(connection.map_err(|_| Closed)?, keys).await
     }
 
     pub(super) async fn greet(connection: quinn::Connection) -> Result<Self, Closed> {
-        Self::greet_showing(connection, Vec::new()).await
+        Self::greet_showing(connection, None).await
     }
 
+    /// `keys` are the earlier ones of a guest, and `None` for a member.
     pub(super) async fn greet_showing(
         connection: quinn::Connection,
-        keys: Vec<EarlierKey>,
+        keys: Option<Vec<Certificate>>,
     ) -> Result<Self, Closed> {
         let control = LinkControl::new(connection);
         let ((sender, receiver), mut control_stream) = control.open_streams().await?;
@@ -48,14 +50,22 @@ impl MockMember {
             run: getrandom::u64().unwrap().to_be_bytes(),
             serial: 0,
             addresses: Vec::new(),
+            successors: Vec::new(),
+            admission: None,
         };
-        let keys = keys.into_iter().map(ControlMessage::EarlierKey);
+        let end = ControlMessage::EndOfRecords(Vec::new());
+        let is_guest = keys.is_some();
+        let keys = keys.into_iter().flatten().map(ControlMessage::EarlierKey);
         let greeting = [ControlMessage::Hello(hello)]
             .into_iter()
             .chain(keys)
-            .chain([ControlMessage::Ready]);
+            .chain([end.clone()]);
         control_stream.0.send_control(greeting).await?;
-        while control_stream.1.recv_control().await? != ControlMessage::Ready {}
+        while control_stream.1.recv_control().await? != end {}
+        if is_guest {
+            let grant = control_stream.1.recv_control().await?;
+            control_stream.0.send_control([grant]).await?;
+        }
         Ok(Self {
             sender,
             receiver,
@@ -83,7 +93,8 @@ impl MockMember {
 }
 
 pub(super) fn member_tls(identity: &Identity) -> rustls::ClientConfig {
-    tls::client_tls(&[tls::ALPN], identity, Arc::new(DefaultTimeProvider)).unwrap()
+    let roster = Roster::open(identity.clone(), None).unwrap();
+    tls::client_tls(&[tls::ALPN], &roster, Arc::new(DefaultTimeProvider)).unwrap()
 }
 
 pub(super) fn dial(tls: rustls::ClientConfig, address: SocketAddr) -> quinn::Connecting {

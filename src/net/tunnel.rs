@@ -32,6 +32,8 @@ use tokio_util::{
 use super::{
     LinkControl, Problem,
     control::Farewell,
+    diagnosis::refusal,
+    joining,
     link::{GOODBYE_TIMEOUT, INSIDE_STREAM},
     local::Local,
     problem::NO_ADDRESS,
@@ -84,7 +86,7 @@ pub(super) async fn open(
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
 ) -> Result<StreamLink, Problem> {
     let (session, keeps_stream) = handshake(local, configs, side, stream).await?;
-    let (device, control) = (session.key.name.clone(), session.control.clone());
+    let (device, control) = (session.name().clone(), session.control.clone());
     if let Some(problem) = session.start().await {
         local.neighbours().note_failure(&device, problem.clone());
         return Err(problem);
@@ -111,14 +113,12 @@ pub(super) async fn handshake(
     let (from_stream, incoming) = mpsc::channel(QUEUE);
     let incoming = Mutex::new(incoming);
     let socket = Arc::new(StreamSocket { outgoing, incoming });
-    let (server, client) = configs.for_stream();
+    let configs = configs.for_stream();
     let mut config = EndpointConfig::default();
     let endpoint = (config.max_udp_payload_size(STREAM_DATAGRAM).is_ok())
         .then(|| {
-            let (server, runtime) = (
-                side.is_server().then_some(server),
-                Arc::new(quinn::TokioRuntime),
-            );
+            // Whichever end has yet to join calls the other, so both take calls.
+            let (server, runtime) = (Some(configs.server.clone()), Arc::new(quinn::TokioRuntime));
             Endpoint::new_with_abstract_socket(config, server, socket, runtime).ok()
         })
         .flatten()
@@ -136,21 +136,42 @@ pub(super) async fn handshake(
     let over = over.drop_guard();
 
     let handshake = async {
-        let connecting = match side {
-            Side::Client => endpoint
-                .connect_with(client, INSIDE_STREAM, tls::SERVER_NAME)
-                .ok(),
-            Side::Server => endpoint.accept().await.and_then(|call| call.accept().ok()),
+        let call =
+            |config| (endpoint.connect_with(config, INSIDE_STREAM, tls::SERVER_NAME)).or(Err(None));
+        joining::ensure_joined(local, || call(configs.joining), NO_ADDRESS).await?;
+        let connection = match side {
+            Side::Server => next_call(local, &endpoint).await.ok_or(None)?,
+            Side::Client => tokio::select! {
+                connection = call(configs.client)? => connection,
+                // Both ends have dialled.
+                Some(Ok(_)) = next_call(local, &endpoint) => return Err(None),
+            },
         };
-        // One stream carries one connection.
+        // One stream carries one link.
         endpoint.set_server_config(None);
-        Session::establish(local, connecting.ok_or(None)?, NO_ADDRESS).await
+        let connection = connection.map_err(|error| refusal(&error, NO_ADDRESS))?;
+        Ok(Session::new(local, connection, NO_ADDRESS)?)
     };
     let session = (timeout(HANDSHAKE_TIMEOUT, handshake)
         .await
         .unwrap_or(Err(None)))
     .map_err(|refusal| refusal.unwrap_or(Problem::NoStream))?;
     Ok((session, over))
+}
+
+/// The next call that is not to join. One that is gets its answer first.
+async fn next_call(
+    local: &Local,
+    endpoint: &Endpoint,
+) -> Option<Result<quinn::Connection, quinn::ConnectionError>> {
+    loop {
+        match endpoint.accept().await?.await {
+            Ok(connection) if tls::asks_to_join(&connection) => {
+                joining::answer(local, connection).await
+            }
+            other => return Some(other),
+        }
+    }
 }
 
 /// Ends the connection with the stream or the network, and the stream once the connection is `over`.

@@ -8,7 +8,7 @@ use crate::{
     net::Problem,
     store::{self, backup::BackupError},
     sync::{Holdback, MAX_DESCRIPTION_BYTES, MAX_JOBS},
-    trust::{self, GroupId},
+    trust::{self, GroupId, JoinObstacle},
 };
 
 /// What a [`Peer`](crate::Peer) can refuse or fail to do.
@@ -124,6 +124,9 @@ pub enum Error {
     /// A wait cannot end, because this device was revoked.
     #[error("this device was revoked or its key replaced, so it syncs with no device")]
     Revoked,
+    /// A wait cannot end, because this device's invite can never be redeemed.
+    #[error("this device has not joined, so it syncs with no device: {0}")]
+    InviteRefused(JoinObstacle),
     /// An address was given to a peer that uses only byte streams.
     #[error("this peer has no UDP socket, so it cannot dial an address")]
     NoUdp,

@@ -43,6 +43,8 @@ pub enum IdentityChange {
     MadeAdmin,
     /// It was set up before, and was offered nothing better.
     Unchanged,
+    /// It took a new invite for the key that it has, which an admin has yet to redeem.
+    Invited,
 }
 
 impl Peer {
@@ -65,12 +67,12 @@ impl Peer {
 
     /// This device's name.
     pub fn name(&self) -> &DeviceName {
-        self.shared.identity.name()
+        self.shared.roster.name()
     }
 
     /// The group that it belongs to.
     pub fn group(&self) -> GroupId {
-        self.shared.identity.group()
+        self.shared.roster.group()
     }
 
     /// Its directory, unless it runs in memory.

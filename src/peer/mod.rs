@@ -41,6 +41,7 @@ mod data {
 mod group {
     mod devices;
     pub(super) mod jobs;
+    mod membership;
     pub(super) mod status;
     mod wait;
 }
@@ -49,7 +50,7 @@ mod group {
 mod start {
     pub(super) mod backup;
     pub(super) mod builder;
-    mod identity;
+    pub(super) mod identity;
     mod open;
     #[cfg(feature = "sim")]
     mod simulated;

@@ -1,4 +1,4 @@
-//! The requests about this device and the others.
+//! The requests about this device, and how it syncs.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use super::{
     account::Account,
     failure::{Code, Failure},
     lines::PART_BYTES,
-    reply::{BackedUp, Done, FaultsInForce, Greeting, Invited, Reply, Synced},
-    request::{AssumeCaughtUp, Backup, Faults, Forget, Hello, Invite, Revoke, Status, Wait},
+    reply::{BackedUp, Done, FaultsInForce, Greeting, Reply, Synced},
+    request::{AssumeCaughtUp, Backup, Faults, Hello, Status, Wait},
     session::{Outcome, Session},
 };
-use crate::{faults::FaultSpec, peer::VERSION, trust::InviteOptions};
+use crate::{faults::FaultSpec, peer::VERSION};
 
 const PROTOCOL: u32 = 1;
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -66,43 +66,6 @@ impl Session<'_> {
         })
     }
 
-    pub fn invite(&mut self, request: Invite) -> Outcome<Invite> {
-        let options = InviteOptions::default()
-            .admin(request.admin)
-            .replace(request.replace);
-        let options = match (request.grant, request.member) {
-            (None, false) => options,
-            (None, true) => options.member(),
-            (Some(grant), false) => options.guest(grant),
-            (Some(_), true) => return Err(Failure::new(Code::Invalid, "a member has no grant")),
-        };
-        self.check_owner()?;
-        let devices = self.peer.status().peers;
-        let invite = self.block_on(self.peer.invite_with(&request.name, options))?;
-        Ok(Invited {
-            invite: invite.to_string(),
-            known: devices
-                .iter()
-                .any(|device| device.name.as_str() == request.name),
-            grant: invite.grant().cloned(),
-        })
-    }
-
-    pub fn revoke(&mut self, Revoke { name, unseen }: Revoke) -> Outcome<Revoke> {
-        self.check_owner()?;
-        match unseen {
-            true => self.block_on(self.peer.revoke_unseen(&name))?,
-            false => self.block_on(self.peer.revoke(&name))?,
-        }
-        Ok(Done {})
-    }
-
-    pub fn forget(&mut self, Forget { name }: Forget) -> Outcome<Forget> {
-        self.check_owner()?;
-        self.block_on(self.peer.forget(&name))?;
-        Ok(Done {})
-    }
-
     pub fn backup(&mut self, _: Backup) -> Outcome<Backup> {
         self.check_owner()?;
         let backup = self.block_on(self.peer.backup())?;
@@ -114,9 +77,8 @@ impl Session<'_> {
     }
 
     /// An invite and a backup hold keys, which the socket's group is not trusted with.
-    fn check_owner(&self) -> Result<(), Failure> {
-        let refusal =
-            "only the peer's own account and root may invite, revoke, forget and back up: use sudo";
+    pub fn check_owner(&self) -> Result<(), Failure> {
+        let refusal = "only the peer's own account and root may change who belongs to the group, and back up: use sudo";
         (self.client.account == Account::Owner)
             .then_some(())
             .ok_or_else(|| Failure::new(Code::Forbidden, refusal))

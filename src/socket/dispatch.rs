@@ -97,6 +97,10 @@ impl Session<'_> {
             Request::AssumeCaughtUp(request) => self.call(request, Self::assume_caught_up),
             Request::Faults(request) => self.call(request, Self::faults),
             Request::Invite(request) => self.call(request, Self::invite),
+            Request::CancelInvites(request) => self.call(request, Self::cancel_invites),
+            Request::CheckInvite(request) => self.call(request, Self::check_invite),
+            Request::Grant(request) => self.call(request, Self::grant),
+            Request::Rotate(request) => self.call(request, Self::rotate),
             Request::Revoke(request) => self.call(request, Self::revoke),
             Request::Forget(request) => self.call(request, Self::forget),
             Request::Unknown => Err(Failure::new(

@@ -27,6 +27,9 @@ pub enum Code {
     Forbidden,
     UnknownDevice,
     OtherRights,
+    UnknownRights,
+    Doubtful,
+    RotationDue,
     JobRunning,
     TimedOut,
     Disk,
@@ -42,6 +45,9 @@ pub enum Code {
 pub enum Cause {
     Offline,
     Revoked,
+    InviteRefused,
+    OwnAuthority,
+    NotGuest,
     NoHistory,
     NotAdmin,
     NeedsWrite,
@@ -104,6 +110,9 @@ impl From<Error> for Failure {
             Error::Offline => Some(Cause::Offline),
             Error::NoHistory => Some(Cause::NoHistory),
             Error::Revoked => Some(Cause::Revoked),
+            Error::InviteRefused(_) => Some(Cause::InviteRefused),
+            Error::Net(NetError::NotGuest(_)) => Some(Cause::NotGuest),
+            Error::Net(NetError::NeedsOwnAuthority) => Some(Cause::OwnAuthority),
             Error::TimedOut { holdback, .. } => holdback.map(Cause::from),
             Error::Refused(WriteError::Forbidden {
                 needs: Right::Write,
@@ -119,11 +128,16 @@ impl From<Error> for Failure {
                 Code::TimedOut,
                 Some(Box::new(WaitDetails { synced, behind })),
             ),
-            Error::Offline | Error::Revoked => (Code::TimedOut, Some(Box::default())),
+            Error::Offline | Error::Revoked | Error::InviteRefused(_) => {
+                (Code::TimedOut, Some(Box::default()))
+            }
             Error::Refused(_) | Error::MembersOnly => (Code::Refused, None),
             Error::InvalidSet(_) | Error::InvalidName(_) => (Code::Invalid, None),
             Error::Net(NetError::UnknownDevice { .. }) => (Code::UnknownDevice, None),
             Error::Net(NetError::OtherRights(_)) => (Code::OtherRights, None),
+            Error::Net(NetError::UnknownRights(_)) => (Code::UnknownRights, None),
+            Error::Net(NetError::Doubtful(_)) => (Code::Doubtful, None),
+            Error::Net(NetError::RotationDue { .. }) => (Code::RotationDue, None),
             Error::Job(JobError::Running(_)) => (Code::JobRunning, None),
             Error::Job(JobError::OtherAccount(_)) => (Code::Forbidden, None),
             Error::Job(_) => (Code::Invalid, None),

@@ -21,6 +21,7 @@ mod jobs;
 mod kinds;
 mod lines;
 mod matches;
+mod membership;
 mod reads;
 mod server;
 mod session;
@@ -42,7 +43,7 @@ pub(crate) use self::{
     client::{Client, ClientError},
     failure::{Cause, Code, Failure},
     json::{JsonMember, JsonPair, Record, parse_set},
-    status::{DeviceReply, Explained, JobReply, SparedReply, StatusReply},
+    status::{DeviceReply, Explained, InviteReply, JobReply, SparedReply, StatusReply},
     upload::Upload,
 };
 #[cfg(feature = "cli")]

@@ -12,6 +12,7 @@ use crate::{
     crdt::{Kind, Timestamp},
     device::{DeviceName, Grant},
     faults::FaultSpec,
+    trust::Rotation,
 };
 
 /// One line of a reply. The last is `Ok` or `Error`.
@@ -144,6 +145,16 @@ objects! {
         /// Whether the name was in use already.
         known: bool,
         grant: Option<Grant>,
+        /// What replacing an admin's key did.
+        rotation: Option<Rotation>,
+    }
+    CheckedInvite {
+        /// Whether a start with the invite would change the device.
+        needed: bool,
+    }
+    Revoked {
+        /// What revoking an admin did.
+        rotation: Option<Rotation>,
     }
 }
 

@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     crdt::{self, Timestamp},
-    device::Grant,
+    device::{self, DeviceName},
     sync::{JobKind, JobState},
+    trust::Rotation,
 };
 
 /// One kind of request.
@@ -152,9 +153,21 @@ requests! {
         #[serde(default)] admin: bool,
         #[serde(default)] replace: bool,
         #[serde(default)] member: bool,
-        grant: Option<Grant>,
+        grant: Option<device::Grant>,
+        expires_in_ms: Option<NonZeroU64>,
+        #[serde(default)] offline: bool,
     } -> reply::Invited;
-    Revoke { name: String, #[serde(default)] unseen: bool } -> reply::Done;
+    CancelInvites { name: String } -> reply::Count;
+    CheckInvite { invite: String } -> reply::CheckedInvite;
+    Grant { name: String, grant: device::Grant } -> reply::Done;
+    Revoke { name: String, #[serde(default)] unseen: bool } -> reply::Revoked;
+    Rotate {
+        #[serde(default)] keep: Vec<DeviceName>,
+        #[serde(default)] drop: Vec<DeviceName>,
+        ca: Option<String>,
+        ca_key: Option<String>,
+        #[serde(default)] dry_run: bool,
+    } -> Rotation;
     Forget { name: String } -> reply::Done;
 }
 

@@ -15,6 +15,7 @@ use crate::{
     faults::{FaultCounts, FaultSpec},
     peer::{DeviceStatus, JobStatus, Status, describe_holdback},
     sync::{Holdback, JobKind, JobState},
+    trust::UnusedInvite,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +45,16 @@ pub struct StatusReply {
     pub notices: Vec<Explained>,
     pub roaming: bool,
     pub jobs: Vec<JobReply>,
+    pub invites: Vec<InviteReply>,
     pub peers: Vec<DeviceReply>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct InviteReply {
+    pub name: DeviceName,
+    pub role: Role,
+    pub grant: Option<Grant>,
+    pub expires_ms: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,7 +123,7 @@ pub struct MemberAddress {
 pub struct Explained {
     pub code: String,
     pub message: String,
-    /// The code of the problem that a notice is about.
+    /// The code of the problem or the obstacle that a notice is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
 }
@@ -124,7 +134,10 @@ impl Explained {
         Self {
             code: fields["kind"].as_str().unwrap_or_default().into(),
             message: problem_or_notice.to_string(),
-            cause: fields["problem"]["kind"].as_str().map(String::from),
+            cause: (fields["problem"]["kind"]
+                .as_str()
+                .or(fields["obstacle"].as_str()))
+            .map(String::from),
         }
     }
 }
@@ -183,7 +196,19 @@ impl From<Status> for StatusReply {
             notices: status.notices.iter().map(Explained::new).collect(),
             roaming: status.roaming,
             jobs: status.jobs.into_iter().map(Into::into).collect(),
+            invites: status.invites.into_iter().map(Into::into).collect(),
             peers: status.peers.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<UnusedInvite> for InviteReply {
+    fn from(invite: UnusedInvite) -> Self {
+        Self {
+            name: invite.name,
+            role: invite.role,
+            grant: invite.grant,
+            expires_ms: invite.expires,
         }
     }
 }

@@ -5,10 +5,7 @@ use serde::{Deserialize, Serialize};
 use x509_parser::der_parser::Oid;
 
 use super::{Error, Explain};
-use crate::{
-    crdt::Role,
-    device::{DeviceName, Grant},
-};
+use crate::{crdt::Role, device::Grant};
 
 /// dotset's own arc: a random GUID, under the arc that Microsoft sets aside for those.
 const ARC: [u64; 14] = [
@@ -58,25 +55,14 @@ impl Access {
             _ => None,
         }
     }
-}
 
-/// A member's word for what a device may do. It informs `status`, dialling and later invites. Only
-/// the certificate decides what a connection is allowed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct KnownAccess {
-    pub name: DeviceName,
-    pub generation: u64,
-    pub access: Access,
-}
+    pub fn is_guest(&self) -> bool {
+        self.grant().is_some()
+    }
 
-impl KnownAccess {
-    /// Within a generation a guest outranks the rest, so that no later invite widens it by mistake.
-    pub(super) fn outranks(&self, other: &Self) -> bool {
-        let rank = |known: &Self| {
-            let grant = known.access.grant().map(Grant::to_bytes);
-            (known.generation, grant, known.access == Access::Admin)
-        };
-        rank(self) > rank(other)
+    /// Decides between two rulings on one key: a guest's, then an admin's.
+    pub(super) fn rank(&self) -> (Option<Vec<u8>>, bool) {
+        (self.grant().map(Grant::to_bytes), *self == Self::Admin)
     }
 }
 
@@ -101,7 +87,7 @@ pub(super) fn write_grant(
 
 /// `None` for a member. A certificate that is partly a guest's is refused, since another
 /// verifier might take it for a member's.
-pub(crate) fn grant_in(certificate: &[u8]) -> Result<Option<Grant>, Error> {
+pub(super) fn grant_in(certificate: &[u8]) -> Result<Option<Grant>, Error> {
     const UNREADABLE: &str = "the device's certificate cannot be read";
     const BAD_GRANT: &str = "the grant in the guest's certificate cannot be read";
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).explain(UNREADABLE)?;

@@ -6,7 +6,7 @@ use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A certificate, a key or a signature: base64 in files, and bytes elsewhere. Never printed.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Blob(pub Vec<u8>);
 
 impl Blob {

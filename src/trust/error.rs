@@ -4,7 +4,10 @@ use std::{fmt::Display, io, net::SocketAddr, path::PathBuf};
 
 use crate::device::DeviceName;
 
-/// A failure to set up a device, to invite or revoke one, or to listen.
+/// The most invites that an admin remembers, used or not.
+pub(super) const MAX_INVITES: usize = 4096;
+
+/// A failure to set up a device, to change who belongs to the group, or to listen.
 ///
 /// Trouble with a connection is no error: it is retried, and reported as a
 /// [`Problem`](crate::Problem).
@@ -12,7 +15,9 @@ use crate::device::DeviceName;
 #[non_exhaustive]
 pub enum Error {
     /// The text is not an invite at all.
-    #[error("this is not an invite: an invite is one line that starts with \"dotset1-\"")]
+    #[error(
+        "this is not an invite: an invite is one line that starts with \"dotset3-\" or \"dotset1-\""
+    )]
     NotAnInvite,
     /// The end of the invite is missing.
     #[error("the invite is cut short: copy the whole line again")]
@@ -28,7 +33,7 @@ pub enum Error {
     Credentials(String),
     /// Inviting and revoking need the authority's key.
     #[error(
-        "this device does not hold the group's authority key: do this on the founder, or on a device that was invited as an admin"
+        "this device does not hold the group's authority key: do this on an admin, which the founder is until another admin replaces the authority"
     )]
     NotAdmin,
     /// The name was revoked.
@@ -38,14 +43,65 @@ pub enum Error {
     #[error("this device's key was replaced: join again with the newest invite for its name")]
     KeyReplaced,
     /// An invite would give a known name other rights, and leave its earlier keys valid.
-    #[error("{0:?} was invited with other rights, which change only by replacing its key")]
+    #[error("{0:?} has other rights, which an invite changes only by replacing its key")]
     OtherRights(DeviceName),
     /// The authority's key would let a guest give itself any right.
     #[error("a guest cannot be an admin, nor hold the authority's key")]
     GuestAsAdmin,
-    /// A guest's key has one grant for good, since what it has written is judged by that.
-    #[error("that certificate gives this guest's key another grant: issue it for a new key")]
-    SecondGrant,
+    /// The device has no certificate yet.
+    #[error("this device has not joined its group yet")]
+    NotJoined,
+    /// A key would be replaced without saying with what rights, and they are not known here.
+    #[error("{0:?} is not known here, so its rights are not either: give them with the invite")]
+    UnknownRights(DeviceName),
+    /// Only a guest has a grant.
+    #[error("{0:?} is a member, and becomes a guest only by replacing its key")]
+    NotGuest(DeviceName),
+    /// There is no invite to cancel.
+    #[error("this device has no unused invite for {0:?}")]
+    NoInvite(DeviceName),
+    /// There are too many unused invites.
+    #[error("this device has {MAX_INVITES} unused invites: cancel some, or let them expire")]
+    TooManyInvites,
+    /// A rotation needs a decision on each of these names. Nothing was changed.
+    #[error(
+        "this admin did not itself give these devices their one key and their rights, so each must be kept or dropped: {}", listed(.0)
+    )]
+    Doubtful(Vec<DeviceName>),
+    /// A name cannot be kept, since it is not known which key is its own. Nothing was changed.
+    #[error(
+        "{name:?} cannot be kept, since {keys} valid keys of it are known here, and this admin made none: drop it, and invite it again"
+    )]
+    #[non_exhaustive]
+    NoKeyToKeep {
+        /// The name.
+        name: DeviceName,
+        /// How many of its keys are known.
+        keys: usize,
+    },
+    /// A name was both to be kept and to be dropped. Nothing was changed.
+    #[error("{0:?} cannot be both kept and dropped")]
+    KeptAndDropped(DeviceName),
+    /// The group's authority is one of your own, so its successor must be too. Nothing was changed.
+    #[error("the group has an authority of your own, so you must supply the new one")]
+    NeedsOwnAuthority,
+    /// The group has replaced its authority too often. Nothing was changed.
+    #[error("the group has no room for another authority: found a new group, and move the sets")]
+    TooManyHandOvers,
+    /// An admin's name was revoked or its key replaced, and the authority was not.
+    #[error(
+        "{name:?} is refused from now on, but it still holds the authority's key, and can let itself in again until that is replaced; {cause}"
+    )]
+    #[non_exhaustive]
+    RotationDue {
+        /// The admin.
+        name: DeviceName,
+        /// Why the authority was not replaced.
+        cause: Box<Error>,
+    },
+    /// A revocation holds in this run and spreads, and could not be saved.
+    #[error("the revocation holds while this peer runs, and is not on its disk: {0}")]
+    RevocationNotSaved(Box<Error>),
     /// A device that is connected cannot be forgotten.
     #[error("{0:?} is connected, so it would be listed again at once: stop it first, or revoke it")]
     StillConnected(DeviceName),
@@ -102,6 +158,14 @@ pub enum Error {
         /// Its format version.
         version: u32,
     },
+}
+
+impl Error {
+    pub(super) fn authority_expired() -> Self {
+        let reason =
+            "the authority's certificate has expired: renew it with the same key and subject";
+        Self::Credentials(reason.into())
+    }
 }
 
 /// Turns a dependency's error into [`Error::Credentials`].

@@ -5,18 +5,32 @@ use std::fmt;
 use data_encoding::HEXLOWER;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// Names a group: a hash of its authority's public key. It is no secret.
+/// Names a group: a hash of its first authority's public key. It is no secret.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId([u8; 16]);
 
 impl GroupId {
-    /// `key_info` is the authority's SubjectPublicKeyInfo, as DER.
-    pub(super) fn of_key(key_info: &[u8]) -> Self {
-        Self(short_hash(key_info))
-    }
-
     /// The id as bytes.
     pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+}
+
+/// Names an authority, by a hash of its public key. The first one's is the group's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct AuthorityId(GroupId);
+
+impl AuthorityId {
+    /// `key_info` is the authority's SubjectPublicKeyInfo, as DER.
+    pub(super) fn of_key(key_info: &[u8]) -> Self {
+        Self(GroupId(short_hash(key_info)))
+    }
+
+    pub(super) fn first_of(group: GroupId) -> Self {
+        Self(group)
+    }
+
+    pub(super) fn as_group(self) -> GroupId {
         self.0
     }
 }
@@ -50,12 +64,18 @@ impl fmt::Debug for GroupId {
 
 impl Serialize for GroupId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        match serializer.is_human_readable() {
+            true => serializer.collect_str(self),
+            false => self.0.serialize(serializer),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for GroupId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Deserialize::deserialize(deserializer).map(Self);
+        }
         String::deserialize(deserializer)?
             .parse()
             .map_err(de::Error::custom)

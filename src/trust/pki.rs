@@ -2,7 +2,7 @@
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-use super::{Error, blob::Blob, identity::Credentials};
+use super::{Certificate, Error, authority::KeyedAuthority, blob::Blob, identity::Credentials};
 
 /// A device's certificate and key from an authority of your own, as PEM.
 ///
@@ -40,18 +40,29 @@ impl Pki {
     }
 
     pub(crate) fn credentials(&self) -> Result<Credentials, Error> {
-        let [authority] = certificates(&self.authority, "authority")?.try_into().map_err(|_| {
-            Error::Credentials("the authority's PEM holds several certificates: keep only the one that the group trusts".into())
-        })?;
         let authority_key = self.authority_key.as_ref();
         Ok(Credentials {
-            authority,
-            chain: certificates(&self.chain, "device")?,
+            authority: authority(&self.authority)?,
+            chain: Certificate(certificates(&self.chain, "device")?),
             key: key(&self.key, "device")?,
             authority_key: authority_key.map(|pem| key(pem, "authority")).transpose()?,
             contacts: Vec::new(),
         })
     }
+}
+
+pub(super) fn keyed_authority(pem: &[u8], key_pem: &[u8]) -> Result<KeyedAuthority, Error> {
+    Ok(KeyedAuthority {
+        certificate: authority(&without_byte_order_mark(pem))?,
+        key: key(&without_byte_order_mark(key_pem), "authority")?,
+    })
+}
+
+fn authority(pem: &Blob) -> Result<Blob, Error> {
+    let [authority] = certificates(pem, "authority")?.try_into().map_err(|_| {
+        Error::Credentials("the authority's PEM holds several certificates: keep only the one that the group trusts".into())
+    })?;
+    Ok(authority)
 }
 
 /// Some editors start a file with a byte-order mark, which hides the first PEM header.

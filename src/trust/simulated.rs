@@ -4,9 +4,7 @@
 use rcgen::KeyPair;
 
 use super::{
-    Error, Explain, Identity,
-    authority::{Certified, Signer},
-    group_id::short_hash,
+    Error, Explain, Identity, authority::KeyedAuthority, group_id::short_hash,
     identity::Credentials,
 };
 use crate::device::{DeviceName, Grant};
@@ -14,17 +12,15 @@ use crate::device::{DeviceName, Grant};
 impl Identity {
     /// A device of the one simulated group. It is no admin, so it cannot invite or revoke.
     pub(crate) fn simulated(name: &DeviceName, grant: Option<&Grant>) -> Result<Self, Error> {
-        let authority = Certified::authority_with(key_of("")?)?;
-        let signer = Signer::new(&authority.certificate, &authority.key)?;
-        let device = signer.certify_key(key_of(name.as_str())?, name, 0, grant)?;
-        let credentials = Credentials {
-            authority: authority.certificate,
-            chain: vec![device.certificate],
-            key: device.key,
+        let (authority, key) = (
+            KeyedAuthority::with_key(&key_of("")?)?,
+            key_of(name.as_str())?,
+        );
+        let credentials = Credentials::first_of(authority, &key, name, grant)?;
+        Self::parse(Credentials {
             authority_key: None,
-            contacts: Vec::new(),
-        };
-        Self::parse(credentials)
+            ..credentials
+        })
     }
 }
 

@@ -294,7 +294,7 @@ impl World {
     fn report_on(&self, peer: PeerId) -> DeviceReport {
         DeviceReport {
             name: self.names[peer.0].clone(),
-            access: Some(self.subject.identities[peer.0].access().access),
+            access: Some(self.subject.identities[peer.0].access().clone()),
             connected: true,
             address: None,
             rtt: None,

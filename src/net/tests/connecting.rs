@@ -81,11 +81,7 @@ async fn a_killed_peer_that_restarts_replaces_its_connection_and_is_no_twin() {
     let old = a.link().await;
     b.dialler().socket.close();
 
-    let _again = Host::start(
-        Roster::open(b.roster.identity().clone(), None).unwrap(),
-        &[],
-    )
-    .await;
+    let _again = Host::start(Roster::open(b.roster.identity(), None).unwrap(), &[]).await;
     let _new = a.link().await;
     assert!(
         matches!(old.control.ending().await, link::Ending::Said(_)),
@@ -184,7 +180,7 @@ async fn another_device_at_an_address_is_named_and_the_right_one_is_still_tried(
 async fn gossiped_addresses_outlast_a_restart_and_the_founder() {
     let dir = tempfile::tempdir().unwrap();
     let a = Host::start(founded("a"), &[]).await;
-    let identity = invited(&a.roster, "b").identity().clone();
+    let identity = invited(&a.roster, "b").identity();
     let open = || Roster::open(identity.clone(), Some(dir.path())).unwrap();
     let c = a.invite("c").await;
     let b = Host::start(open(), &[]).await;
@@ -202,7 +198,7 @@ async fn a_failing_disk_is_reported_and_stops_nothing() {
     let obstacle = dir.path().join("roster.new");
     std::fs::create_dir(&obstacle).unwrap();
     let a = Host::start(founded("a"), &[]).await;
-    let roster = Roster::open(invited(&a.roster, "b").identity().clone(), Some(dir.path()));
+    let roster = Roster::open(invited(&a.roster, "b").identity(), Some(dir.path()));
     let b = Host::start(roster.unwrap(), &[]).await;
     until(|| b.is_connected("a") && b.has_notice(|n| matches!(n, Notice::RosterNotSaved { .. })))
         .await;
@@ -283,7 +279,7 @@ async fn misbehaviour_shows_on_both_sides_with_its_text_escaped() {
 #[tokio::test]
 async fn a_stream_that_ends_inside_a_frame_is_misbehaviour() {
     let mut a = Host::start(founded("a"), &[]).await;
-    let mut mock = MockMember::connect(invited(&a.roster, "b").identity(), a.address())
+    let mut mock = MockMember::connect(&invited(&a.roster, "b").identity(), a.address())
         .await
         .unwrap();
     let mut link = a.link().await;
@@ -338,14 +334,20 @@ async fn two_full_rosters_that_each_outgrow_the_window_are_exchanged() {
     let grant = (0..10).try_fold(Grant::default(), |grant, n| {
         grant.with(Right::Read, &format!("{n:050}"))
     });
-    let access = Access::Guest(grant.unwrap());
+    let (grant, signer) = (grant.unwrap(), a.identity().signer().unwrap());
     for n in 0..4000usize {
         let (roster, name) = ([&a, &b][n % 2], name(&format!("{n:064}")));
-        roster.merge_access(KnownAccess {
+        let granted = Ruling::Granted {
             name: name.clone(),
-            generation: 0,
-            access: access.clone(),
-        });
+            serial: 1,
+            grant: grant.clone(),
+        };
+        let signed = SignedRuling::new(granted, a.group(), &signer).unwrap();
+        let records = Records {
+            successors: Vec::new(),
+            records: vec![Record::Ruling(signed)],
+        };
+        roster.merge_records(&records).unwrap();
         roster.merge_contact(address::Contact {
             name,
             version: 1,

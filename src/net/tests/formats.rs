@@ -10,28 +10,32 @@ fn control_messages_have_the_documented_bytes() {
         run: *b"12345678",
         serial: 2,
         addresses: contact().addresses,
+        successors: Vec::new(),
+        admission: None,
     };
-    let revocation = Revocation {
-        name: name("a"),
+    let revocation = SignedRuling {
+        ruling: Ruling::Revoked(name("a")),
         signature: Blob(vec![7, 8]),
+        earlier_signature: Some(Blob(vec![9])),
     };
-    let replacement = Replacement {
-        key: DeviceKey {
-            name: name("a"),
-            generation: 2,
-            id: Blob(vec![9]),
-        },
-        signature: Blob(vec![7, 8]),
-    };
-    let farewell = Farewell::Excluded(Exclusion::Replaced(vec![replacement.clone()]));
+    let farewell = Farewell::Excluded(Exclusion(vec![revocation.clone()]));
     assert_eq!(
         farewell.encode(),
-        (6u32.into(), b"\x01\x01a\x02\x01\x09\x02\x07\x08".into())
+        (3u32.into(), b"\x01\x00\x01a\x02\x07\x08\x01\x01\x09".into())
     );
-    let golden: [(_, &[u8]); 13] = [
+    let certificate = Certificate(vec![Blob(vec![7, 8])]);
+    let golden: [(_, &[u8]); 14] = [
         (
-            ControlMessage::EarlierKey(crate::trust::EarlierKey(vec![Blob(vec![7, 8])])),
-            b"\x0a\x01\x02\x07\x08",
+            ControlMessage::EarlierKey(certificate.clone()),
+            b"\x08\x01\x02\x07\x08",
+        ),
+        (
+            ControlMessage::Record(Record::Certificate(certificate)),
+            b"\x01\x02\x01\x02\x07\x08",
+        ),
+        (
+            ControlMessage::JoinAnswer(3, JoinObstacle::Used.into()),
+            b"\x0b\x03\x01\x06\x00",
         ),
         (
             sighting_of("a"),
@@ -52,13 +56,13 @@ fn control_messages_have_the_documented_bytes() {
         ),
         (
             ControlMessage::Hello(hello),
-            b"\x0012345678\x02\x01\x00\xc0\x00\x02\x01\xd4\x39",
+            b"\x0012345678\x02\x01\x00\xc0\x00\x02\x01\xd4\x39\x00\x00",
         ),
         (
-            ControlMessage::Revocation(revocation),
-            b"\x01\x01a\x02\x07\x08",
+            ControlMessage::Record(Record::Ruling(revocation)),
+            b"\x01\x01\x00\x01a\x02\x07\x08\x01\x01\x09",
         ),
-        (ControlMessage::Ready, b"\x02"),
+        (ControlMessage::EndOfRecords(Vec::new()), b"\x02\x00"),
         (
             ControlMessage::Contact(contact()),
             b"\x03\x01a\xac\x02\x01\x00\xc0\x00\x02\x01\xd4\x39",
@@ -69,16 +73,8 @@ fn control_messages_have_the_documented_bytes() {
         ),
         (ControlMessage::Twin, b"\x05"),
         (
-            ControlMessage::Access(KnownAccess {
-                name: name("a"),
-                generation: 1,
-                access: Access::Guest(crate::Grant::default().with_quota(5)),
-            }),
-            b"\x08\x01a\x01\x02\0\0\0\x05",
-        ),
-        (
-            ControlMessage::Replacement(replacement),
-            b"\x06\x01a\x02\x01\x09\x02\x07\x08",
+            ControlMessage::Grant(crate::Grant::default().with_quota(5)),
+            b"\x06\0\0\0\x05",
         ),
         (
             ControlMessage::Forgetting(Forgetting {

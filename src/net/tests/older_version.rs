@@ -15,7 +15,7 @@ const OLDER: &[&[u8]] = &[b"dotset/1"];
 
 fn older_configs(roster: &Roster) -> tls::Configs {
     let clock = Arc::new(rustls::time_provider::DefaultTimeProvider);
-    tls::Configs::offering(OLDER, roster.identity(), clock).unwrap()
+    tls::Configs::offering(OLDER, roster, clock).unwrap()
 }
 
 /// Completes each handshake, and then says nothing.
@@ -33,7 +33,7 @@ fn listen_as_older(roster: &Roster) -> quinn::Endpoint {
 }
 
 async fn dial_as_older(roster: &Roster, address: SocketAddr) -> Ending {
-    let mut tls = member_tls(roster.identity());
+    let mut tls = member_tls(&roster.identity());
     tls.alpn_protocols = vec![OLDER[0].into()];
     let connection = handshake(tls, address).await.unwrap();
     soon(LinkControl::new(connection).ending()).await
@@ -88,7 +88,7 @@ async fn an_older_device_at_anothers_address_or_with_a_replaced_key_is_not_mista
 
     let void = invited(&a.roster, "c");
     let replace = InviteOptions::default().replace(true);
-    a.roster.invite(name("c"), &replace).unwrap();
+    a.roster.invite(&name("c"), &replace).unwrap();
     dial_as_older(&void, a.address()).await;
     until(|| a.problem("c") == Some(Problem::KeyReplaced)).await;
 }
@@ -122,7 +122,7 @@ async fn news_through_a_neighbour_shows_that_a_device_was_upgraded() {
     assert_eq!(a.problem("old"), Some(Problem::OlderVersion));
 
     let b = invited(&a.roster, "b");
-    let mock = testing::MockMember::connect(b.identity(), a.address()).await;
+    let mock = testing::MockMember::connect(&b.identity(), a.address()).await;
     let mut mock = mock.unwrap();
     let sighting = sighting_of("old");
     (mock.control_stream.0.send_control([sighting]).await).unwrap();

@@ -1,5 +1,7 @@
 use std::{fs, path::Path, process::Command};
 
+use rcgen::PublicKeyData;
+
 use super::*;
 
 fn run_recipe(dir: &Path, devices: &[&str]) {
@@ -30,7 +32,7 @@ async fn the_openssl_recipe_makes_a_group_that_connects_invites_and_revokes() {
     let b = Host::start(open(Pki::new(ca, cert, key)), &[a.address()]).await;
     let _c = a.invite("c").await;
     until(|| b.is_connected("a") && b.is_connected("c")).await;
-    a.roster.revoke(&name("c")).unwrap();
+    a.roster.revoke(&name("c"), false).unwrap();
     until(|| b.problem("c") == Some(Problem::Revoked)).await;
 
     for (wrong, cause) in [
@@ -180,6 +182,65 @@ fn a_key_or_signature_that_is_not_supported_is_named_as_such() {
     }
 }
 
+#[test]
+fn a_guest_passes_under_an_intermediate_that_may_certify_members() {
+    use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose::*, IsCa, Issuer};
+    let authority = |subject: &str, usages| {
+        let mut params = CertificateParams::default();
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, subject);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.extended_key_usages = usages;
+        (params, new_key().unwrap())
+    };
+    let guest_under = |usages| {
+        let ((root, root_key), (middle, middle_key)) =
+            (authority("root", vec![]), authority("middle", usages));
+        let authority = Blob(root.self_signed(&root_key).unwrap().der().to_vec());
+        let middle = middle.signed_by(&middle_key, &Issuer::new(root, root_key));
+        let (middle, key) = (Blob(middle.unwrap().der().to_vec()), new_key().unwrap());
+        let signer = Signer::new(&middle, &Blob(middle_key.serialize_der())).unwrap();
+        let grant = reading("dns");
+        let leaf = signer.certify(&key.subject_public_key_info(), &name("g"), 0, Some(&grant));
+        let credentials = Credentials {
+            authority,
+            chain: Certificate(vec![leaf.unwrap(), middle]),
+            key: Blob(key.serialize_der()),
+            ..Credentials::default()
+        };
+        Identity::verified(credentials, Vec::new())
+    };
+    assert!(guest_under(vec![ServerAuth, ClientAuth]).is_ok());
+    let refusal = guest_under(vec![CodeSigning]).unwrap_err().to_string();
+    assert!(
+        refusal.contains("each intermediate must allow guests"),
+        "{refusal}"
+    );
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn openssl_at_its_strictest_accepts_a_certificate_from_after_a_hand_over() {
+    let (dir, admin) = (tempfile::tempdir().unwrap(), founded("a"));
+    admin.rotate(&RotateOptions::default()).unwrap();
+    let device = invited(&admin, "b").identity().credentials().clone();
+    let [leaf, hand_over] = &device.chain.0[..] else {
+        panic!("{:?}", device.chain)
+    };
+    for (file, der) in [("ca", &device.authority), ("b", leaf), ("next", hand_over)] {
+        fs::write(dir.path().join(file), &der.0).unwrap();
+    }
+    let script = "for f in ca b next; do openssl x509 -inform der -in $f -out $f.pem; done
+        openssl verify -x509_strict -CAfile ca.pem -untrusted next.pem b.pem";
+    let output = Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(&dir)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
 #[tokio::test]
 async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told() {
     let key = rcgen::KeyPair::generate().unwrap();
@@ -188,15 +249,16 @@ async fn an_expired_authority_sets_up_no_device_and_one_that_is_set_up_is_told()
     let authority = Blob(params.self_signed(&key).unwrap().der().to_vec());
     let authority_key = Blob(key.serialize_der());
     let signer = Signer::new(&authority, &authority_key).unwrap();
-    let device = signer.certify(&name("a"), 0, None).unwrap();
+    let device = new_key().unwrap();
+    let certificate = signer.certify(&device.subject_public_key_info(), &name("a"), 0, None);
     let credentials = Credentials {
         authority,
-        chain: vec![device.certificate],
-        key: device.key,
+        chain: Certificate(vec![certificate.unwrap()]),
+        key: Blob(device.serialize_der()),
         authority_key: None,
         contacts: Vec::new(),
     };
-    let error = Identity::verified(credentials.clone()).unwrap_err();
+    let error = Identity::verified(credentials.clone(), Vec::new()).unwrap_err();
     assert!(
         error.to_string().contains("certificate has expired"),
         "{error}"

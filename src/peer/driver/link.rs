@@ -20,11 +20,16 @@ pub(super) fn start(shared: &Arc<Shared>, link: Link) {
     let Link {
         name,
         guest,
+        own_grant,
         mut sender,
         mut receiver,
         control,
         span,
     } = link;
+    if own_grant != shared.grant() {
+        control.close_to_meet_again();
+        return;
+    }
     let wake = Arc::new(Notify::new());
     let id = shared.with(|core, now| core.open_link(name, guest, wake.clone(), now));
     let peer = shared.clone();

@@ -9,7 +9,6 @@ use crate::{device::Grant, peer::start::unsent, sync::Succession};
 /// followed, or has failed to: that is tried again as any commit is. Cancelling it loses nothing.
 ///
 /// It does nothing on a member, on a peer that is stopping, or for the grant that is in force.
-#[allow(dead_code)]
 pub(in crate::peer) async fn change_grant(shared: &Arc<Shared>, grant: Grant) {
     let change = shared.with(|core, now| {
         let succession = core.change_grant(grant, now)?;

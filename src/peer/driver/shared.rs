@@ -38,7 +38,6 @@ pub(in crate::peer) struct Shared {
     /// The engine's next timeout has moved closer.
     pub(super) timer: Notify,
     pub host: Arc<dyn Host>,
-    pub identity: Identity,
     pub warned_of_revocation: AtomicBool,
     pub jobs: Jobs,
     pub is_roaming: bool,
@@ -55,6 +54,7 @@ pub(in crate::peer) struct Shared {
 /// All that a peer starts from.
 pub(in crate::peer) struct Parts {
     pub host: Arc<dyn Host>,
+    /// As the replica knows it. The roster may have heard of another grant since.
     pub identity: Identity,
     pub roster: Roster,
     pub replica: Replica,
@@ -96,7 +96,6 @@ impl Shared {
             epoch,
             timer: Notify::new(),
             host,
-            identity,
             warned_of_revocation: AtomicBool::new(false),
             jobs: parts.jobs,
             is_roaming: parts.is_roaming,

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 
-use super::{core::Core, host::blocking, jobs::OwnJob, link, shared::Shared};
+use super::{
+    core::Core, host::blocking, jobs::OwnJob, link, regrant::change_grant, shared::Shared,
+};
 use crate::{
     net::Link,
     store::catch_up,
@@ -14,6 +16,8 @@ use crate::{
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// How often a failing disk is asked again whether it has the first sync.
 const SAVE_RETRY: Duration = Duration::from_millis(200);
+/// How often a failing disk is offered the record of a new grant.
+const GRANT_RETRY: Duration = Duration::from_secs(1);
 /// The least time between two tries to save the jobs.
 const JOBS_SAVE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -22,8 +26,7 @@ pub(in crate::peer) fn start(shared: &Arc<Shared>, links: Option<mpsc::Receiver<
     shared.spawn(keep_time(shared.clone()));
     if let Some(links) = links {
         shared.spawn(share_health(shared.clone()));
-        shared.spawn(accept(shared.clone(), links));
-        shared.spawn(follow_members(shared.clone()));
+        shared.spawn(follow_network(shared.clone(), links));
     }
     if let Some(dir) = &shared.dir
         && shared.with(|core, _| core.is_catching_up)
@@ -110,20 +113,46 @@ async fn keep_time(shared: Arc<Shared>) {
     }
 }
 
-/// Tells the engine whether a guest's clock is the only other one that it can have.
-async fn follow_members(shared: Arc<Shared>) {
-    let mut changes = shared.roster.changes();
+/// Tells the engine what the roster learns, and then hands it the links that rest on that.
+async fn follow_network(shared: Arc<Shared>, mut links: mpsc::Receiver<Link>) {
+    let (mut changes, mut link) = (shared.roster.changes(), None);
     loop {
-        let only_member = shared.roster.knows_only_guests();
-        shared.with(|core, _| core.engine.set_only_member(only_member));
-        changes.next().await;
+        let is_current = follow_roster(&shared).await;
+        if let Some(link) = link.take() {
+            link::start(&shared, link);
+        }
+        tokio::select! {
+            () = changes.next() => {}
+            () = tokio::time::sleep(GRANT_RETRY), if !is_current => {}
+            next = links.recv() => match next {
+                None => return,
+                next => link = next,
+            },
+        }
     }
 }
 
-async fn accept(shared: Arc<Shared>, mut links: mpsc::Receiver<Link>) {
-    while let Some(link) = links.recv().await {
-        link::start(&shared, link);
+/// Says whether the engine now has this device's grant.
+async fn follow_roster(shared: &Arc<Shared>) -> bool {
+    let (identity, only_member) = (shared.roster.identity(), shared.roster.knows_only_guests());
+    shared.with(|core, _| {
+        core.engine.set_only_member(only_member);
+        core.engine.set_role(identity.author().role);
+    });
+    let Some(grant) = identity
+        .grant()
+        .filter(|it| Some(*it) != shared.grant().as_ref())
+    else {
+        return true;
+    };
+    // The record first, or the next start would take the store back to the old grant.
+    let roster = shared.roster.clone();
+    let is_saved = blocking(move || Ok(roster.save()?)).await.is_ok();
+    if is_saved {
+        tracing::info!("this guest has a new grant: {grant}");
+        change_grant(shared, grant.clone()).await;
     }
+    is_saved
 }
 
 async fn stop_when_told(shared: Arc<Shared>) {

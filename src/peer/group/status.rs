@@ -25,7 +25,7 @@ use crate::{
         group::jobs::JobStatus,
     },
     sync::{CLOCK_TOLERANCE, Holdback, JobState, MAX_NEIGHBOURS},
-    trust::{Access, GroupId},
+    trust::{Access, GroupId, UnusedInvite},
 };
 
 /// A peer, and each device that it knows, at one moment.
@@ -91,6 +91,9 @@ pub struct Status {
     /// Its [jobs](Peer::start_job), by name.
     #[serde(default)]
     pub jobs: Vec<JobStatus>,
+    /// The invites that it made and that still work, the oldest first.
+    #[serde(default)]
+    pub invites: Vec<UnusedInvite>,
     /// The other devices, by name.
     pub peers: Vec<DeviceStatus>,
 }
@@ -161,7 +164,7 @@ impl Peer {
 
     /// How this peer and the devices that it knows are doing.
     pub fn status(&self) -> Status {
-        let (identity, network) = (&self.shared.identity, self.shared.host.network());
+        let (identity, network) = (self.shared.roster.identity(), self.shared.host.network());
         let devices = self.shared.host.devices();
         let mut notices = network.map_or_else(
             || Notice::from_roster(&self.shared.roster),
@@ -171,7 +174,7 @@ impl Peer {
         notices.extend(save_error.map(|reason| Notice::JobsNotSaved { reason }));
         let rivals = self.read(Replica::rival_kinds).into_iter();
         notices.extend(rivals.map(|set| Notice::RivalKinds { set }));
-        let jobs = self.own_jobs();
+        let (jobs, invites) = (self.own_jobs(), self.shared.roster.unused_invites());
         let udp_bytes_sent = network.map_or(0, Network::udp_bytes_sent);
         let mut status = self.shared.with(|core, now| Status {
             version: VERSION.into(),
@@ -179,7 +182,7 @@ impl Peer {
             name: identity.name().clone(),
             group: identity.group(),
             admin: identity.is_admin(),
-            grant: identity.grant().cloned(),
+            grant: core.engine.grant().cloned(),
             taken_back: core.refused_entries,
             listen: self.local_addr(),
             digest: core.engine.replica().fingerprint(),
@@ -201,6 +204,7 @@ impl Peer {
             notices,
             roaming: self.shared.is_roaming,
             jobs,
+            invites,
             peers: devices
                 .into_iter()
                 .map(|device| device_status(device, core, now.wall))
@@ -219,11 +223,11 @@ impl Peer {
 
 impl Status {
     fn has_trouble(&self) -> bool {
-        // Anyone nearby can cause these two.
+        // Anyone nearby can cause the first two, and a founder is the only admin too.
         let is_ours = |notice: &Notice| {
             !matches!(
                 notice,
-                Notice::Refused { .. } | Notice::AnotherGroupNearby { .. }
+                Notice::Refused { .. } | Notice::AnotherGroupNearby { .. } | Notice::OnlyAdmin
             )
         };
         self.disk_error.is_some()
@@ -352,6 +356,7 @@ fn looks_the_same(a: &Status, b: &Status) -> bool {
     };
     (a.overdue, a.catching_up, a.unsent) == (b.overdue, b.catching_up, b.unsent)
         && (&a.fault_spec, &a.disk_error, &a.notices) == (&b.fault_spec, &b.disk_error, &b.notices)
+        && (a.admin, &a.grant, &a.invites) == (b.admin, &b.grant, &b.invites)
         && lasting_part(&a.jobs) == lasting_part(&b.jobs)
         && a.peers.iter().map(device).eq(b.peers.iter().map(device))
 }

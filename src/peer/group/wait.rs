@@ -6,6 +6,7 @@ use crate::{
     device::DeviceName,
     peer::{Error, Peer, driver::shared::Shared},
     sync::{WaitId, WaitProgress},
+    trust::Roster,
 };
 
 impl Peer {
@@ -15,7 +16,8 @@ impl Peer {
     /// It returns while other writes keep coming. Only neighbours count. One without a directory
     /// has no disk, and counts once it has the writes in memory. While this peer's own disk is
     /// failing ([`Status::disk_error`](crate::Status::disk_error)), it has theirs in memory only.
-    /// On a peer that is [offline](Error::Offline) or [revoked](Error::Revoked), it fails at once.
+    /// On a peer that is [offline](Error::Offline) or [revoked](Error::Revoked), or whose
+    /// [invite was refused](Error::InviteRefused), it fails at once.
     pub async fn wait_for_all(&self, timeout: Duration) -> Result<Vec<DeviceName>, Error> {
         self.wait(None, timeout).await
     }
@@ -57,8 +59,13 @@ impl Peer {
         if !self.shared.host.is_online() {
             return Error::Offline;
         }
-        self.shared.roster.until_excluded().await;
-        Error::Revoked
+        let roster = &self.shared.roster;
+        let refusal = |roster: &Roster| {
+            let (_, obstacle) = roster.join_obstacle()?;
+            (obstacle.is_final() && !roster.identity().has_certificate()).then_some(obstacle)
+        };
+        (roster.until(|it| it.own_exclusion().is_some() || refusal(it).is_some())).await;
+        refusal(roster).map_or(Error::Revoked, Error::InviteRefused)
     }
 
     async fn wait_until_timeout(

@@ -6,10 +6,10 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use super::{open::make_dir, succession::owner_of, unsent};
+use super::{open::make_dir, succession::owner_under, unsent};
 use crate::{
     crdt::Writer,
-    device::DeviceName,
+    device::{DeviceName, Grant},
     peer::{
         Error, Peer,
         driver::host::{blocking, random},
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A device's keys, known devices, sets and maps at one moment, from [`Peer::backup`]. Whoever has
-/// it can act as that device, so keep it secret. It holds no history.
+/// it can act as that device, so keep it secret. It holds no history, and no unused invite.
 pub struct Backup {
     bytes: Vec<u8>,
     identity: Identity,
@@ -36,6 +36,8 @@ struct Unpacked<'a> {
     identity: Identity,
     roster: Roster,
     state: Commit,
+    /// That of the state.
+    grant: Option<Grant>,
 }
 
 impl Peer {
@@ -50,16 +52,17 @@ impl Peer {
         let (state, catching_up) = whole.ok_or(Error::ShutDown)?;
         blocking(move || {
             let unsent = shared.dir.as_deref().map(unsent::read).transpose()?;
+            let (identity, roster) = shared.roster.to_backup();
             let contents = Contents {
-                identity: &shared.identity.to_file(),
-                roster: &shared.roster.to_file(),
+                identity: &identity.to_file(),
+                roster: &roster,
                 catching_up,
                 unsent: &unsent.unwrap_or_default(),
                 state: &state.to_bytes(),
             };
             Ok(Backup {
                 bytes: contents.to_bytes(),
-                identity: shared.identity.clone(),
+                identity,
             })
         })
         .await
@@ -109,7 +112,7 @@ impl Backup {
         make_dir(dir)?;
         let _lock = DirLock::try_acquire(dir)?;
         check_no_device()?;
-        let owner = owner_of(&unpacked.identity);
+        let owner = owner_under(&unpacked.identity, unpacked.grant.as_ref());
         let had_store = Store::exists(dir);
         let (mut store, found) = Store::open(dir, owner, Writer::new(random()))
             .map_err(|error| if had_store { not_empty() } else { error.into() })?;
@@ -142,10 +145,14 @@ fn unpack(bytes: &[u8]) -> Result<Unpacked<'_>, BackupError> {
     let unreadable = |part| move |_| BackupError::damaged(format!("its {part} cannot be read"));
     let identity = Identity::from_file(contents.identity).map_err(unreadable("keys"))?;
     let roster =
-        Roster::from_file(identity.clone(), contents.roster).map_err(unreadable("roster"))?;
-    // The engine refuses a state of another grant, so a guest's never becomes a member's.
+        Roster::from_backup(identity.clone(), contents.roster).map_err(unreadable("roster"))?;
+    // A guest's roster may have had a grant that its state had not taken up yet.
+    let grant = Commit::grant_in(contents.state).map_err(BackupError::damaged)?;
+    if grant.is_some() != identity.grant().is_some() {
+        return Err(BackupError::damaged("its sets are not those of its keys"));
+    }
     let settings = Settings {
-        grant: identity.grant().cloned(),
+        grant: grant.clone(),
         ..Settings::default()
     };
     let before_any_deadline = Now {
@@ -158,6 +165,7 @@ fn unpack(bytes: &[u8]) -> Result<Unpacked<'_>, BackupError> {
         contents,
         identity,
         roster,
+        grant,
     })
 }
 

@@ -83,8 +83,12 @@ impl Builder {
         }
     }
 
-    /// Joins the invite's group, under the invite's name. If the directory already has, it takes
-    /// only what is better: a certificate that expires later, or the authority's key.
+    /// Joins the invite's group, under the invite's name. The peer starts at once, and syncs once
+    /// the admin that made the invite has redeemed it: until then, [`Peer::status`] has a
+    /// [notice](crate::Notice::NotJoined).
+    ///
+    /// A directory that has joined ignores an invite that it has had before, or that gives it
+    /// nothing new. So an app may pass the same one at every start.
     pub fn join(self, invite: Invite) -> Self {
         Self {
             membership: Membership::Join(invite),
@@ -93,7 +97,7 @@ impl Builder {
     }
 
     /// Takes the device's identity from certificates that you issued yourself. A directory that
-    /// is set up takes only what is better, as with [`join`](Self::join).
+    /// is set up takes only what is better: a certificate that expires later, or the authority's key.
     pub fn pki(self, pki: Pki) -> Self {
         Self {
             membership: Membership::Pki(pki),

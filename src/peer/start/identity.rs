@@ -12,88 +12,107 @@ use crate::{
     net::Network,
     peer::{Error, IdentityChange, driver::host::random},
     store::Store,
-    trust::Identity,
+    trust::{Identity, Offer, Roster},
 };
 
-/// The directory's identity, if it agrees with what was asked for, or else a new one, saved.
+/// The roster of the directory's identity, if that agrees with what was asked for, or else of a
+/// new one, saved.
 pub(super) fn choose(
     choices: &Builder,
     dir: Option<&Path>,
-) -> Result<(Identity, IdentityChange), Error> {
+) -> Result<(Roster, IdentityChange), Error> {
     let name: Option<DeviceName> = choices.name.as_deref().map(str::parse).transpose()?;
-    let mut offered = match &choices.membership {
+    let offer = match &choices.membership {
         Membership::Found => None,
-        Membership::Join(invite) => Some(invite.identity().clone()),
-        Membership::Pki(pki) => Some(Identity::from_pki(pki)?),
+        Membership::Join(invite) => Some(invite.0.clone()),
+        Membership::Pki(pki) => Some(Offer::Identity(Identity::from_pki(pki)?)),
     };
-    if let Some(offered) = &offered {
-        check_name(offered, name.as_ref())?;
+    if let Some(offer) = &offer {
+        check_name(offer.name(), name.as_ref())?;
     }
     if let Some(dir) = dir
         && let Some(present) = Identity::load(dir)?
     {
-        Store::settle_successor(dir, owner_of(&present))?;
-        if let Some(offered) = offered
-            .as_ref()
-            .filter(|offered| offered.group() != present.group())
-        {
-            return Err(Error::OtherGroup {
-                dir: dir.into(),
-                present: present.group(),
-                wanted: offered.group(),
-            });
-        }
-        check_name(
-            &present,
-            offered.as_ref().map(Identity::name).or(name.as_ref()),
-        )?;
-        return improve(present, offered, dir);
+        let roster = Roster::open(present, Some(dir))?;
+        Store::settle_successor(dir, owner_of(&roster.identity()))?;
+        let improved = match offer {
+            Some(offer) => improvement(&roster, offer, dir)?,
+            None => check_name(roster.name(), name.as_ref()).map(|()| None)?,
+        };
+        return take(roster, improved, dir);
     }
-    if let Some(dir) = dir.filter(|dir| Store::exists(dir)) {
-        // An identity of another group, once saved, would shut the right one out.
-        let offered = offered.as_mut().ok_or(Error::NoIdentity(dir.into()))?;
-        // Without its keys, a member's store may be all that is left of the group's sets.
-        let owner = Store::owner(dir, offered.group().to_bytes())?;
-        if owner.is_some_and(|owner| owner.guest.is_some()) {
-            *offered = succession::prepare(dir, None, offered.clone())?;
-        } else {
-            Store::open(dir, owner_of(offered), Writer::new(random()))?;
+    let mut identity = match &offer {
+        Some(offer) => offer.accept()?,
+        None if let Some(dir) = dir.filter(|dir| Store::exists(dir)) => {
+            return Err(Error::NoIdentity(dir.into()));
         }
-    }
-    let identity = match offered {
-        Some(identity) => identity,
         None => Identity::found(name.map_or_else(host_name, Ok)?)?,
     };
-    if let Some(dir) = dir {
-        // A first start that fails must not leave a group behind, or joining one would be refused.
-        choices
-            .net_config()
-            .as_ref()
-            .map(Network::check)
-            .transpose()?;
-        save(&identity, dir)?;
+    let Some(dir) = dir else {
+        return Ok((Roster::open(identity, None)?, IdentityChange::Created));
+    };
+    // An identity of another group, once saved, would shut the right one out.
+    match Store::owner(dir, identity.group().to_bytes())? {
+        Some(owner) if owner.guest.is_some() => {
+            identity = succession::prepare(dir, None, identity)?
+        }
+        // Without its keys, a member's store may be all that is left of the group's sets.
+        Some(_) => _ = Store::open(dir, owner_of(&identity), Writer::new(random()))?,
+        None => {}
     }
-    Ok((identity, IdentityChange::Created))
+    // A first start that fails must not leave a group behind, or joining one would be refused.
+    choices
+        .net_config()
+        .as_ref()
+        .map(Network::check)
+        .transpose()?;
+    save(&identity, dir)?;
+    let (roster, _) = take(Roster::open(identity, Some(dir))?, None, dir)?;
+    Ok((roster, IdentityChange::Created))
 }
 
-/// Takes and saves what is better in `offered`, so that repeating an older one is harmless.
-fn improve(
-    present: Identity,
-    offered: Option<Identity>,
+/// What the device of `roster` would be with `offer`. `None` if it would be the same.
+pub(in crate::peer) fn improvement(
+    roster: &Roster,
+    offer: Offer,
     dir: &Path,
-) -> Result<(Identity, IdentityChange), Error> {
-    let improved = offered.map(|offered| present.improved_by(&offered));
-    let Some(improved) = improved.transpose()?.flatten() else {
-        return Ok((present, IdentityChange::Unchanged));
+) -> Result<Option<Identity>, Error> {
+    let offer = roster.identity().place(offer)?;
+    if offer.group() != roster.group() {
+        return Err(Error::OtherGroup {
+            dir: dir.into(),
+            present: roster.group(),
+            wanted: offer.group(),
+        });
+    }
+    check_name(roster.name(), Some(offer.name()))?;
+    Ok(roster.improved_by(&offer)?)
+}
+
+/// Saves `improved`, if there is one, and sees that the store is that of the key and the grant.
+fn take(
+    roster: Roster,
+    improved: Option<Identity>,
+    dir: &Path,
+) -> Result<(Roster, IdentityChange), Error> {
+    let present = roster.identity();
+    let Some(improved) = improved else {
+        // A guest may have been stopped between hearing of a grant and taking it up.
+        succession::prepare(dir, Some(&present), present.clone())?;
+        return Ok((roster, IdentityChange::Unchanged));
     };
     let improved = succession::prepare(dir, Some(&present), improved)?;
     save(&improved, dir)?;
     let change = match improved.is_admin() && !present.is_admin() {
+        _ if improved.key().id != present.key().id && improved.inviter().is_some() => {
+            IdentityChange::Replaced
+        }
+        _ if improved.inviter().is_some() => IdentityChange::Invited,
         _ if improved.key().generation > present.key().generation => IdentityChange::Replaced,
         true => IdentityChange::MadeAdmin,
         false => IdentityChange::Renewed,
     };
-    Ok((improved, change))
+    Ok((Roster::open(improved, Some(dir))?, change))
 }
 
 fn save(identity: &Identity, dir: &Path) -> Result<(), Error> {
@@ -101,10 +120,10 @@ fn save(identity: &Identity, dir: &Path) -> Result<(), Error> {
     Ok(Store::settle_successor(dir, owner_of(identity))?)
 }
 
-fn check_name(identity: &Identity, wanted: Option<&DeviceName>) -> Result<(), Error> {
-    match wanted.filter(|wanted| *wanted != identity.name()) {
+fn check_name(present: &DeviceName, wanted: Option<&DeviceName>) -> Result<(), Error> {
+    match wanted.filter(|wanted| *wanted != present) {
         Some(wanted) => Err(Error::OtherName {
-            present: identity.name().clone(),
+            present: present.clone(),
             wanted: wanted.clone(),
         }),
         None => Ok(()),

@@ -28,7 +28,6 @@ const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 /// What a directory holds, or what stands in for that in memory.
 struct Opened {
-    identity: Identity,
     identity_change: IdentityChange,
     roster: Roster,
     fleet_file: FleetFile,
@@ -45,7 +44,8 @@ impl Builder {
     /// The runtime needs its I/O and time drivers, and must last until the peer has shut down.
     pub async fn start(self) -> Result<Peer, Error> {
         let mut opened = open(self.clone()).await?;
-        let roster = opened.roster.clone();
+        // Before the network starts, which may bring a grant that the store does not have yet.
+        let (roster, identity) = (opened.roster.clone(), opened.roster.identity());
         let (reach, links) = match self.net_config() {
             Some(config) => {
                 let (network, links) = Network::start(roster, opened.fleet_file, config)?;
@@ -61,7 +61,7 @@ impl Builder {
                 disk: opened.disk.into(),
                 reach,
             }),
-            identity: opened.identity,
+            identity,
             roster: opened.roster,
             replica: opened.replica,
             starts_behind: opened.starts_behind,
@@ -83,11 +83,9 @@ impl Builder {
 async fn open(choices: Builder) -> Result<Opened, Error> {
     let Some(dir) = choices.dir.clone() else {
         return blocking(move || {
-            let (identity, identity_change) = identity::choose(&choices, None)?;
-            let roster = Roster::open(identity.clone(), None)?;
+            let (roster, identity_change) = identity::choose(&choices, None)?;
             Ok(Opened {
-                starts_behind: identity.has_joined(),
-                identity,
+                starts_behind: roster.identity().has_joined(),
                 identity_change,
                 roster,
                 fleet_file: FleetFile::default(),
@@ -115,7 +113,8 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
         outcome => (outcome?, false),
     };
     blocking(move || {
-        let (identity, identity_change) = identity::choose(&choices, Some(&dir))?;
+        let (roster, identity_change) = identity::choose(&choices, Some(&dir))?;
+        let identity = roster.identity();
         if !read_only {
             unsent::convert_old_file(&dir)?;
         }
@@ -136,7 +135,6 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
             catch_up::mark(&dir);
         }
         let starts_behind = lost_store || just_joined || catch_up::is_marked(&dir);
-        let roster = Roster::open(identity.clone(), Some(&dir))?;
         let (fleet_file, jobs) = (FleetFile::open(&dir)?, Jobs::open(&dir)?);
         let no_thread = |cause| Error::Directory {
             dir: dir.clone(),
@@ -149,7 +147,6 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
         let (archive, history) = archive.transpose().map_err(no_thread)?.unzip();
         let disk = DiskThread::spawn(store, lock, archive).map_err(no_thread)?;
         Ok(Opened {
-            identity,
             identity_change,
             roster,
             fleet_file,

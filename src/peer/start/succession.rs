@@ -20,10 +20,14 @@ use crate::{
 };
 
 pub(super) fn owner_of(identity: &Identity) -> Owner {
+    owner_under(identity, identity.grant())
+}
+
+pub(super) fn owner_under(identity: &Identity, grant: Option<&Grant>) -> Owner {
     let guest_key = |grant| GuestKey::new(identity.author().key_id, grant);
     Owner {
         group: identity.group().to_bytes(),
-        guest: identity.grant().map(guest_key),
+        guest: grant.map(guest_key),
     }
 }
 

@@ -32,13 +32,12 @@ fn grant() -> Grant {
         .fold(Grant::default().with_quota(300), with)
 }
 
-/// The generation in the subject, the guests' usage, and the extension with the grant.
+/// The guests' usage, and the extension with the grant.
 fn has_a_guests_fields(invite: &Invite) -> bool {
     const ARC: &str = "2a864886f71401be40937a81aa63dd5581b63a818c0682ea1e84e8fc2785d0be65";
     let json = br#"{"read":["dns*"],"add":["seen"],"write":["bans"],"quota":300}"#;
-    let certificate = HEXLOWER.encode(&invite.identity().credentials().chain[0].0);
+    let certificate = HEXLOWER.encode(&invite.identity().credentials().chain.0[0].0);
     [
-        "060355042c0c0131".into(),
         format!("0603551d25042630240622{ARC}01"),
         format!("0622{ARC}02043f043d{}", HEXLOWER.encode(json)),
     ]
@@ -59,7 +58,8 @@ async fn a_guests_invite_and_identity_file_hold_the_same_credentials() {
     assert!(has_a_guests_fields(&invite));
 
     let stored = crate::trust::Identity::load(&golden("")).unwrap().unwrap();
-    assert_eq!(stored.to_file(), invite.identity().to_file());
+    let bytes = |it: &crate::trust::Identity| crate::crdt::encode(it.credentials());
+    assert_eq!(bytes(&stored), bytes(&invite.identity()));
 
     let admin = Peer::builder()
         .name("admin")
@@ -67,7 +67,7 @@ async fn a_guests_invite_and_identity_file_hold_the_same_credentials() {
         .start()
         .await
         .unwrap();
-    let options = crate::InviteOptions::default().guest(grant()).replace(true);
+    let options = crate::InviteOptions::default().guest(grant()).offline();
     assert!(has_a_guests_fields(
         &admin.invite_with("kiosk", options).await.unwrap()
     ));
@@ -110,9 +110,9 @@ async fn a_guests_directory_opens_whole_and_takes_writes() {
     assert_eq!(own_removals, 1);
 
     // The roster has the replacement of this guest's earlier key, and has forgotten a device.
-    let mut earlier = guest.shared.identity.key().clone();
+    let mut earlier = guest.shared.roster.identity().key().clone();
     earlier.generation = 0;
-    assert!(!guest.is_revoked() && guest.shared.roster.exclusion_between(&earlier).is_some());
+    assert!(!guest.is_revoked() && guest.shared.roster.exclusion_of(&earlier).is_some());
     let devices = guest.status().peers.into_iter();
     let devices = devices.map(|device| (device.name.to_string(), device.role));
     assert_eq!(

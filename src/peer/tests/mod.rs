@@ -49,7 +49,10 @@ impl Group {
     }
 
     async fn identity(&self, name: &str) -> Identity {
-        self.victim.invite(name).await.unwrap().identity().clone()
+        let invite = self
+            .victim
+            .invite_with(name, crate::InviteOptions::default().offline());
+        invite.await.unwrap().identity()
     }
 
     async fn mock(&self, name: &str) -> MockMember {

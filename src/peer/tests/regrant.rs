@@ -71,7 +71,10 @@ impl Pair {
     /// Returns the guest's end of the link, which stays open.
     async fn sync(&self) -> LinkId {
         let Self { member, guest, .. } = self;
-        let (key_id, grant) = (guest.shared.identity.author().key_id, guest.shared.grant());
+        let (key_id, grant) = (
+            guest.shared.roster.identity().author().key_id,
+            guest.shared.grant(),
+        );
         let known = Guest::new(guest.name().clone(), key_id, grant.unwrap());
         let open = |peer: &Peer, to: &Peer, known| {
             (peer.shared)
@@ -109,7 +112,7 @@ impl Pair {
         let owner = Owner {
             group: self.guest.group().to_bytes(),
             guest: Some(GuestKey::new(
-                self.guest.shared.identity.author().key_id,
+                self.guest.shared.roster.identity().author().key_id,
                 grant,
             )),
         };
@@ -262,7 +265,7 @@ async fn a_start_takes_over_a_store_of_the_same_key_and_another_grant() {
     pair.guest.shutdown().await.unwrap();
 
     // The identity still has the first grant.
-    let identity = &pair.guest.shared.identity;
+    let identity = &pair.guest.shared.roster.identity();
     succession::prepare(pair.dir.path(), Some(identity), identity.clone()).unwrap();
     let guest = Peer::builder()
         .dir(pair.dir.path())

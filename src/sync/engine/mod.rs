@@ -186,6 +186,15 @@ impl Engine {
         self.record_old_removals();
     }
 
+    /// For a member that becomes an admin, or ceases to be one.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn set_role(&mut self, role: Role) {
+        if let Some(author) = self.author.as_mut().filter(|it| it.role != role) {
+            author.role = role;
+            self.draw_writer();
+        }
+    }
+
     /// Until it has caught up, its neighbours do not take it to hold the group's sets.
     pub(crate) fn set_newcomer(&mut self) {
         self.is_newcomer = true;

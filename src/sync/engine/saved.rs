@@ -56,6 +56,12 @@ impl Commit {
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         bytes
     }
+
+    /// The grant under which the commit with these bytes was made.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn grant_in(bytes: &[u8]) -> Result<Option<Grant>, DecodeError> {
+        Ok(Saved::decode(bytes)?.guest.map(|guest| guest.grant))
+    }
 }
 
 impl Saved {

@@ -1,142 +1,139 @@
-//! What a user does to the roster. Each call blocks until its change is on disk. If the disk
-//! fails, a running network still obeys and spreads the change.
+//! Revoking, granting and forgetting. Each call blocks until its change is on disk.
 
-use super::{MAX_DEVICES, Roster, unix_seconds};
+use super::{MAX_DEVICES, Roster, Rotation, state::State, unix_seconds};
 use crate::{
-    device::DeviceName,
-    trust::{
-        Access, Error, Exclusion, Invite, InviteOptions, Replacement, Revocation,
-        address::{self, Contact, DEFAULT_LISTEN},
-    },
+    device::{DeviceName, Grant},
+    trust::{Access, Error, Record, RotateOptions, ruling::Ruling},
 };
 
-/// An invite names a few devices besides the inviter, so that it works while that one is away.
-const OTHERS_IN_INVITE: usize = 3;
-
 impl Roster {
-    pub(crate) fn invite(
+    /// Unless `is_unseen`, refuses a name that is not known here, since that is usually a slip.
+    /// For an admin, it also replaces the authority.
+    pub(crate) fn revoke(
         &self,
-        name: DeviceName,
-        options: &InviteOptions,
-    ) -> Result<Invite, Error> {
-        self.check_admin_over(&name)?;
-        if self.is_revoked(&name) {
-            return Err(Error::Revoked(name));
-        }
-        let access = self.access_for(&name, options)?;
-        let current = self.records().generation_of(&name);
-        let generation = current.saturating_add(options.replace.into());
-        let contacts = self.contacts_for(&name);
-        let identity = self
-            .identity()
-            .issue(&name, generation, &access, contacts)?;
-        if options.replace {
-            let replacement = Replacement::new(identity.key().clone(), self.identity().signer()?)?;
-            self.change(|records| records.replace(replacement));
-        }
-        self.change_device(&name, |records| {
-            records.note_access(identity.access()) | records.list(&name)
-        });
-        self.save()?;
-        Ok(Invite::new(identity))
-    }
-
-    /// Refuses a name that is not known here, since that is usually a slip.
-    pub(crate) fn revoke(&self, name: &DeviceName) -> Result<(), Error> {
-        self.check_admin_over(name)?;
+        name: &DeviceName,
+        is_unseen: bool,
+    ) -> Result<Option<Rotation>, Error> {
+        let state = self.snapshot();
+        state.check_admin_over(name)?;
         // A member could fill the roster with false names to keep a real one out of it.
-        if self.records().devices.len() < MAX_DEVICES {
-            self.check_known(name)?;
+        if !is_unseen && state.book.devices.len() < MAX_DEVICES {
+            state.check_known(name)?;
         }
-        self.revoke_unseen(name)
+        // Unlike other changes, this is safer made than not, so it does not wait for the disk.
+        let revocation = state.sign(Ruling::Revoked(name.clone()))?;
+        self.try_change(|state| state.take_own(&revocation))?;
+        (self.save()).map_err(|error| Error::RevocationNotSaved(error.into()))?;
+        self.take_authority_from(name)
     }
 
-    pub(crate) fn revoke_unseen(&self, name: &DeviceName) -> Result<(), Error> {
-        self.check_admin_over(name)?;
-        let revocation = Revocation::new(name.clone(), self.identity().signer()?)?;
-        self.change(|records| records.revoke(revocation));
-        self.save()
+    /// Replaces the authority, if `name` has its key.
+    pub(super) fn take_authority_from(&self, name: &DeviceName) -> Result<Option<Rotation>, Error> {
+        let holds_it = self.state().holds_authority(name);
+        let rotated = holds_it.then(|| self.rotate(&RotateOptions::default()));
+        rotated.transpose().map_err(|cause| Error::RotationDue {
+            name: name.clone(),
+            cause: cause.into(),
+        })
+    }
+
+    pub(crate) fn grant(&self, name: &DeviceName, grant: Grant) -> Result<(), Error> {
+        let (transaction, state) = self.begin();
+        state.check_admin_over(name)?;
+        state.check_not_revoked(name)?;
+        state.check_known(name)?;
+        let invited = || {
+            Some(
+                state
+                    .unused_invites()
+                    .find(|it| it.name == *name)?
+                    .access
+                    .clone(),
+            )
+        };
+        if !(state.access_of(name).or_else(invited)).is_some_and(|access| access.is_guest()) {
+            return Err(Error::NotGuest(name.clone()));
+        }
+        let record = state.sign(Ruling::Granted {
+            name: name.clone(),
+            serial: state.register.of(name).next_serial(unix_seconds()),
+            grant: grant.clone(),
+        })?;
+        transaction.commit(|state| {
+            let vouched = state.issued.vouched.iter_mut();
+            for guest in vouched.filter(|it| it.key.name == *name && it.access.is_guest()) {
+                guest.access = Access::Guest(grant.clone());
+            }
+            state.take_own(&record)
+        })
     }
 
     pub(crate) fn forget(&self, name: &DeviceName) -> Result<(), Error> {
-        self.check_not_own(name)?;
-        self.check_known(name)?;
-        self.change(|records| {
-            let version = records.devices.get(name).map_or(0, |known| known.version);
-            records.forget(name, version.max(unix_seconds()).min(u64::MAX - 1))
-        });
-        self.save()
+        let (transaction, state) = self.begin();
+        state.check_not_own(name)?;
+        state.check_known(name)?;
+        transaction.commit(|state| {
+            state.forget(name);
+            Ok(())
+        })
+    }
+}
+
+impl State {
+    /// Takes a record that this device has just signed.
+    pub(super) fn take_own(&mut self, record: &Record) -> Result<(), Error> {
+        // It fails only if a hand-over has come in between.
+        self.register.merge_record(record).or(Err(Error::NotAdmin))
     }
 
-    fn access_for(&self, name: &DeviceName, options: &InviteOptions) -> Result<Access, Error> {
-        let known_grant = self
-            .access_of(name)
-            .and_then(|access| access.grant().cloned());
-        let access = match (&options.grant, &known_grant) {
-            (Some(_), _) if options.admin => return Err(Error::GuestAsAdmin),
-            _ if options.admin => Access::Admin,
-            _ if options.member => Access::Member,
-            (Some(grant), _) | (None, Some(grant)) => Access::Guest(grant.clone()),
-            (None, None) => Access::Member,
-        };
-        if access.grant() != known_grant.as_ref()
-            && !options.replace
-            && self.check_known(name).is_ok()
-        {
-            return Err(Error::OtherRights(name.clone()));
-        }
-        Ok(access)
+    pub(super) fn forget(&mut self, name: &DeviceName) {
+        let version = self.book.devices.get(name).map_or(0, |known| known.version);
+        (self.book).forget(name, version.max(unix_seconds()).min(u64::MAX - 1));
     }
 
-    fn check_admin_over(&self, name: &DeviceName) -> Result<(), Error> {
-        self.identity().signer()?;
+    pub(super) fn check_admin(&self) -> Result<(), Error> {
+        self.identity.authority_key()?;
         match self.own_exclusion() {
-            Some(Exclusion::Revoked(proof)) => Err(Error::Revoked(proof.name)),
-            Some(Exclusion::Replaced(_)) => Err(Error::KeyReplaced),
-            None => self.check_not_own(name),
+            Some(proof) if proof.is_revocation() => {
+                Err(Error::Revoked(self.identity.name().clone()))
+            }
+            Some(_) => Err(Error::KeyReplaced),
+            None => Ok(()),
         }
     }
 
-    fn check_not_own(&self, name: &DeviceName) -> Result<(), Error> {
-        match name == self.identity().name() {
+    pub(super) fn check_admin_over(&self, name: &DeviceName) -> Result<(), Error> {
+        self.check_admin()?;
+        self.check_not_own(name)
+    }
+
+    pub(super) fn check_not_own(&self, name: &DeviceName) -> Result<(), Error> {
+        match name == self.identity.name() {
             true => Err(Error::OwnName(name.clone())),
             false => Ok(()),
         }
     }
 
-    fn check_known(&self, name: &DeviceName) -> Result<(), Error> {
-        let records = self.records();
-        let is_known = records.devices.contains_key(name)
-            || records.access.contains_key(name)
-            || records.forgotten.contains_key(name)
-            || records.revocation_of(name).is_some();
-        is_known.then_some(()).ok_or_else(|| Error::UnknownDevice {
-            name: name.clone(),
-            known: records.devices.keys().cloned().collect(),
-        })
+    pub(super) fn check_not_revoked(&self, name: &DeviceName) -> Result<(), Error> {
+        match self.register.of(name).is_revoked() {
+            true => Err(Error::Revoked(name.clone())),
+            false => Ok(()),
+        }
     }
 
-    fn contacts_for(&self, invited: &DeviceName) -> Vec<Contact> {
-        let records = self.records().clone();
-        let own = Contact {
-            name: self.identity().name().clone(),
-            version: 0,
-            addresses: address::for_invite(records.listen.unwrap_or(DEFAULT_LISTEN)),
-        };
-        let mut others: Vec<_> = records
-            .members()
-            .filter(|(name, device)| *name != invited && !device.advertised.is_empty())
-            .map(|(name, device)| device.contact(name))
-            .collect();
-        // The latest neighbours are the likeliest to be running.
-        let latest = &records.latest_neighbours;
-        others.sort_by_key(|other| {
-            latest
-                .iter()
-                .take_while(|name| **name != other.name)
-                .count()
-        });
-        others.truncate(OTHERS_IN_INVITE);
-        [vec![own], others].concat()
+    /// Whether any device may have had that name.
+    pub(super) fn has_heard_of(&self, name: &DeviceName) -> bool {
+        self.book.devices.contains_key(name)
+            || self.book.forgotten.contains_key(name)
+            || self.hearsay.contains_key(name)
+            || self.register.has(name)
+    }
+
+    pub(super) fn check_known(&self, name: &DeviceName) -> Result<(), Error> {
+        let is_known = self.has_heard_of(name) || self.unused_invites().any(|it| it.name == *name);
+        is_known.then_some(()).ok_or_else(|| Error::UnknownDevice {
+            name: name.clone(),
+            known: self.book.devices.keys().cloned().collect(),
+        })
     }
 }

@@ -1,9 +1,16 @@
-//! The devices that this one knows of, where they are, and which are shut out.
+//! This device, the others that it knows of, where they are, and who may do what.
 
 mod admin;
-mod records;
+mod book;
+mod disk;
+mod gossip;
+mod invites;
+mod issued;
+mod rotation;
+mod state;
 
 use std::{
+    collections::BTreeSet,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,215 +18,194 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use self::records::{FILE_VERSION, KnownDevice, Records, Revision};
-use super::{
-    Access, DeviceKey, Error, Exclusion, Identity, KnownAccess, Replacement, Revocation,
-    address::{self, Contact},
-    files,
+pub(crate) use self::gossip::{Forgetting, Gossip, GossipCursor};
+use self::{book::KnownDevice, state::State};
+pub use self::{
+    issued::UnusedInvite,
+    rotation::{Fate, RotateOptions, RotatedDevice, Rotation},
 };
-use crate::device::DeviceName;
+use super::{
+    Access, Barred, Certificate, DeviceKey, Error, Exclusion, GroupId, Identity, Offer, Presented,
+    SignedRuling, Verifier, register::Revision,
+};
+use crate::device::{DeviceName, Grant};
 
 /// Past this many, names that come by gossip alone are ignored. It has room for 1,000 members,
 /// their guests, and those that have left.
 pub(crate) const MAX_DEVICES: usize = 4096;
-/// Past this many, what gossip says of the access of further names is ignored.
-const MAX_ACCESS_RECORDS: usize = 4 * MAX_DEVICES;
-const FILE_NAME: &str = "roster.json";
-const MAX_SEEN_ADDRESSES: usize = 3;
 
 /// A handle to the roster. It works with no network running.
 #[derive(Clone)]
 pub(crate) struct Roster(Arc<Inner>);
 
 struct Inner {
-    identity: Identity,
-    path: Option<PathBuf>,
-    records: watch::Sender<Records>,
+    name: DeviceName,
+    group: GroupId,
+    dir: Option<PathBuf>,
+    state: watch::Sender<State>,
     /// The revision on disk. Held while writing, so that an older one never replaces a newer.
     saved: Mutex<Revision>,
 }
 
-/// What the group should hear of.
-#[derive(Default)]
-pub(crate) struct Gossip {
-    pub revocations: Vec<Revocation>,
-    pub replacements: Vec<Replacement>,
-    pub access: Vec<KnownAccess>,
-    pub contacts: Vec<Contact>,
-    pub forgettings: Vec<Forgetting>,
-}
-
-/// Drops a device's contacts up to `version`. A later one lists it again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Forgetting {
-    pub name: DeviceName,
-    pub version: u64,
-}
-
-/// How much of the roster a reader has had.
-#[derive(Default)]
-pub(crate) struct GossipCursor {
-    /// A guest is told nothing of other guests.
-    for_guest: bool,
-    revision: Revision,
-    revocations: usize,
-    replacements: usize,
-}
-
-impl GossipCursor {
-    pub fn new(for_guest: bool) -> Self {
-        Self {
-            for_guest,
-            ..Self::default()
-        }
-    }
-}
-
-/// The authority did not sign an exclusion.
-#[derive(Debug)]
-pub(crate) struct Forged;
-
 impl Roster {
-    /// Blocks on the disk.
-    pub(crate) fn open(identity: Identity, dir: Option<&Path>) -> Result<Self, Error> {
-        let path = dir.map(|dir| dir.join(FILE_NAME));
-        let mut stored = None;
-        if let Some(path) = &path
-            && let Some(bytes) = files::read_bytes(path)?
-        {
-            stored = Some(Records::decode(path, &bytes, &identity)?);
-        }
-        Ok(Self::new(identity, path, stored))
+    fn new(mut state: State, identity: Identity, dir: Option<&Path>) -> Self {
+        state.set_identity(identity);
+        Self(Arc::new(Inner {
+            name: state.identity.name().clone(),
+            group: state.identity.group(),
+            dir: dir.map(Path::to_path_buf),
+            saved: Mutex::new(state.book.revision),
+            state: watch::Sender::new(state),
+        }))
     }
 
-    /// A roster in memory, from what [`to_file`](Self::to_file) gave.
-    pub(crate) fn from_file(identity: Identity, bytes: &[u8]) -> Result<Self, Error> {
-        let records = Records::decode(Path::new(FILE_NAME), bytes, &identity)?;
-        Ok(Self::new(identity, None, Some(records)))
+    pub(crate) fn name(&self) -> &DeviceName {
+        &self.0.name
     }
 
-    pub(crate) fn to_file(&self) -> Vec<u8> {
-        let records = self.records().clone();
-        files::encode(FILE_VERSION, &records)
+    pub(crate) fn group(&self) -> GroupId {
+        self.0.group
     }
 
-    /// Saves a copy, for a peer that is yet to start in `dir`.
-    pub(crate) fn save_in(&self, dir: &Path) -> Result<(), Error> {
-        files::write_bytes(&dir.join(FILE_NAME), &self.to_file())
+    /// This device as it is now.
+    pub(crate) fn identity(&self) -> Identity {
+        self.state().identity.clone()
     }
 
-    fn new(identity: Identity, path: Option<PathBuf>, stored: Option<Records>) -> Self {
-        let records = stored.unwrap_or_else(|| Records::new(identity.group()));
-        let roster = Self(Arc::new(Inner {
-            identity,
-            path,
-            saved: Mutex::new(records.revision),
-            records: watch::Sender::new(records),
-        }));
-        for contact in &roster.identity().credentials().contacts {
-            if !roster.records().devices.contains_key(&contact.name) {
-                roster.merge_contact(contact.clone());
-            }
-        }
-        roster
+    /// What this device would be with the better parts of `offer`, which is for its name and group.
+    /// `None` if there are none.
+    pub(crate) fn improved_by(&self, offer: &Offer) -> Result<Option<Identity>, Error> {
+        let mut state = self.snapshot();
+        let improved = state
+            .identity
+            .improved_by(offer, state.own_bar().as_ref())?;
+        Ok(improved.map(|improved| {
+            state.set_identity(improved);
+            state.identity
+        }))
     }
 
-    pub(crate) fn identity(&self) -> &Identity {
-        &self.0.identity
+    /// For TLS.
+    pub(crate) fn verifier(&self) -> Verifier {
+        let roster = self.clone();
+        Verifier::new(move || roster.identity().lineage().roots())
     }
 
     /// The other devices that are not revoked, by name, each with its likeliest address.
     pub(crate) fn devices(&self) -> Vec<(DeviceName, Option<SocketAddr>)> {
-        let records = self.records();
+        let state = self.state();
         let address = |name, device: &KnownDevice| {
-            device
-                .addresses()
-                .next()
-                .filter(|_| !records.is_guest(name))
+            device.addresses().next().filter(|_| !state.is_guest(name))
         };
-        (records.devices.iter())
+        (state.book.devices.iter())
             .map(|(name, device)| (name.clone(), address(name, device)))
             .collect()
     }
 
     /// Whether `name` is one of [`devices`](Self::devices).
     pub(crate) fn lists(&self, name: &DeviceName) -> bool {
-        self.records().devices.contains_key(name)
+        self.state().book.devices.contains_key(name)
     }
 
     pub(crate) fn access_of(&self, name: &DeviceName) -> Option<Access> {
-        Some(self.records().access.get(name)?.known.access.clone())
+        self.state().access_of(name)
     }
 
-    /// The grant of each guest that it has heard of, even one that was revoked or forgotten.
-    pub(crate) fn grants(&self) -> Vec<(DeviceName, crate::device::Grant)> {
-        let records = self.records();
-        let grants = records.access.iter().filter_map(|(name, record)| {
-            Some((name.clone(), record.known.access.grant()?.clone()))
-        });
-        grants.collect()
+    /// The grant of each other guest that it has heard of, even one that was revoked or forgotten.
+    pub(crate) fn grants(&self) -> Vec<(DeviceName, Grant)> {
+        let state = self.state();
+        let names = state.register.devices().map(|(name, _)| name);
+        let names: BTreeSet<_> = names.chain(state.hearsay.keys()).collect();
+        let grant =
+            |name: &DeviceName| Some((name.clone(), state.access_of(name)?.grant()?.clone()));
+        let others = names.into_iter().filter(|name| *name != self.name());
+        others.filter_map(grant).collect()
+    }
+
+    /// The guests to which two admins gave different grants at once.
+    pub(crate) fn rival_grants(&self) -> Vec<DeviceName> {
+        let state = self.state();
+        let rivals = (state.register.devices()).filter(|(_, records)| records.has_rival_grants());
+        rivals.map(|(name, _)| name.clone()).collect()
     }
 
     pub(crate) fn is_guest(&self, name: &DeviceName) -> bool {
-        self.records().is_guest(name)
+        let state = self.state();
+        match name == self.name() {
+            true => state.identity.grant().is_some(),
+            false => state.is_guest(name),
+        }
     }
 
     /// Whether `name` is neither revoked nor known as a guest.
     pub(crate) fn may_be_member(&self, name: &DeviceName) -> bool {
-        let is_this_guest = name == self.identity().name() && self.identity().grant().is_some();
-        !(is_this_guest || self.is_guest(name) || self.is_revoked(name))
+        !(self.is_guest(name) || self.is_revoked(name))
     }
 
     /// Whether every other device that it has heard of, and that is not revoked, is a guest.
     pub(crate) fn knows_only_guests(&self) -> bool {
-        let records = self.records();
-        let mut names = records.devices.keys().chain(records.forgotten.keys());
-        names.all(|name| records.is_guest(name) || records.revocation_of(name).is_some())
+        let state = self.state();
+        let mut names = state.book.devices.keys().chain(state.book.forgotten.keys());
+        names.all(|name| state.is_guest(name) || state.register.of(name).is_revoked())
     }
 
     pub(crate) fn revoked(&self) -> Vec<DeviceName> {
-        let records = self.records();
-        let names = records.revocations.iter().map(|each| each.name.clone());
-        names
-            .filter(|name| name != self.identity().name() && !records.forgotten.contains_key(name))
+        let state = self.state();
+        let revoked = state.register.devices().filter(|(_, it)| it.is_revoked());
+        (revoked.map(|(name, _)| name.clone()))
+            .filter(|name| name != self.name() && !state.book.forgotten.contains_key(name))
             .collect()
     }
 
     pub(crate) fn is_revoked(&self, name: &DeviceName) -> bool {
-        self.records().revocation_of(name).is_some()
+        self.state().register.of(name).is_revoked()
     }
 
+    #[cfg(test)]
     pub(crate) fn exclusion_of(&self, key: &DeviceKey) -> Option<Exclusion> {
-        self.records().exclusion_of(key)
+        self.state().register.exclusion_of(key)
     }
 
     pub(crate) fn own_exclusion(&self) -> Option<Exclusion> {
-        self.exclusion_of(self.identity().key())
+        self.state().own_exclusion()
     }
 
-    /// What forbids a connection to `other`, on either side.
-    pub(crate) fn exclusion_between(&self, other: &DeviceKey) -> Option<Exclusion> {
-        self.exclusion_of(other).or_else(|| self.own_exclusion())
+    /// What `other` may do on a connection, or what forbids one, on either side.
+    pub(crate) fn judge(&self, other: &Presented) -> Result<Access, Barred> {
+        let state = self.state();
+        let access = state.register.judge(other)?;
+        (state.own_exclusion()).map_or(Ok(access), |proof| Err(Barred::Excluded(proof)))
     }
 
-    /// Returns once this device is revoked, or its key is replaced.
-    pub(crate) async fn until_excluded(&self) {
+    /// The ruling that shows this device to be kept, for a neighbour that lacks it.
+    pub(crate) fn own_admission(&self) -> Option<SignedRuling> {
+        let state = self.state();
+        state.register.admission_of(state.identity.key())
+    }
+
+    /// The id of an earlier key of the guest that now has `present`, if it can be believed.
+    pub(crate) fn earlier_key(&self, shown: &Certificate, present: &DeviceKey) -> Option<[u8; 32]> {
+        self.state().register.earlier_key(shown, present)
+    }
+
+    /// Returns once `holds`, which is asked at each change.
+    pub(crate) async fn until(&self, holds: impl Fn(&Self) -> bool) {
         let mut changes = self.changes();
-        while self.own_exclusion().is_none() {
+        while !holds(self) {
             changes.next().await;
         }
     }
 
     /// The likeliest first. A guest has none, since it is the one that dials.
     pub(crate) fn addresses_of(&self, name: &DeviceName) -> Vec<SocketAddr> {
-        let records = self.records();
-        let member = records
+        let state = self.state();
+        let member = state
+            .book
             .devices
             .get(name)
-            .filter(|_| !records.is_guest(name));
+            .filter(|_| !state.is_guest(name));
         member
             .into_iter()
             .flat_map(KnownDevice::addresses)
@@ -227,215 +213,86 @@ impl Roster {
     }
 
     pub(crate) fn device_at(&self, addresses: &[SocketAddr]) -> Option<DeviceName> {
-        let records = self.records();
+        let state = self.state();
         let is_there = |device: &KnownDevice| device.addresses().any(|at| addresses.contains(&at));
-        let (name, _) = records.members().find(|(_, device)| is_there(device))?;
+        let mut devices = state.book.devices.iter();
+        let (name, _) = devices.find(|(name, device)| is_there(device) && !state.is_guest(name))?;
         Some(name.clone())
     }
 
-    pub(crate) fn gossip_since(&self, cursor: &mut GossipCursor) -> Gossip {
-        let records = self.records();
-        if cursor.revision == records.revision {
-            return Gossip::default();
-        }
-        let is_news = |name, revision| {
-            revision > cursor.revision && !(cursor.for_guest && records.is_guest(name))
-        };
-        let own = (cursor.revision == 0).then(|| self.identity().access());
-        let access = (records.access.iter())
-            .filter(|(name, record)| is_news(name, record.revision))
-            .map(|(_, record)| record.known.clone());
-        let gossip = Gossip {
-            access: own.into_iter().chain(access).collect(),
-            revocations: records.revocations[cursor.revocations..].to_vec(),
-            replacements: records.replacements[cursor.replacements..].to_vec(),
-            forgettings: (records.forgotten.iter())
-                .filter(|(name, device)| is_news(name, device.revision))
-                .map(|(name, device)| Forgetting {
-                    name: name.clone(),
-                    version: device.version,
-                })
-                .collect(),
-            contacts: (records.devices.iter())
-                .filter(|(name, device)| is_news(name, device.revision))
-                .map(|(name, device)| device.contact(name))
-                .collect(),
-        };
-        *cursor = GossipCursor {
-            for_guest: cursor.for_guest,
-            revision: records.revision,
-            revocations: records.revocations.len(),
-            replacements: records.replacements.len(),
-        };
-        gossip
-    }
-
     pub(crate) fn changes(&self) -> RosterChanges {
-        RosterChanges(self.0.records.subscribe())
+        RosterChanges(self.0.state.subscribe())
     }
 
     pub(crate) fn set_listen(&self, listen: SocketAddr) {
-        self.change(|records| records.listen.replace(listen) != Some(listen));
+        self.change(|state| state.book.listen.replace(listen) != Some(listen));
     }
 
     pub(crate) fn latest_neighbours(&self) -> Vec<DeviceName> {
-        let records = self.records();
-        records.members_among(&records.latest_neighbours)
+        let state = self.state();
+        state.members_among(&state.book.latest_neighbours)
     }
 
     pub(crate) fn last_heard(&self) -> Vec<DeviceName> {
-        let records = self.records();
-        records.members_among(&records.last_heard)
+        let state = self.state();
+        state.members_among(&state.book.last_heard)
     }
 
     pub(crate) fn set_last_heard(&self, names: &[DeviceName]) {
-        self.change(|records| {
-            let differs = records.last_heard != names;
+        self.change(|State { book, .. }| {
+            let differs = book.last_heard != names;
             if differs {
-                records.last_heard = names.to_vec();
+                book.last_heard = names.to_vec();
             }
             differs
         });
     }
 
     pub(crate) fn set_latest_neighbours(&self, names: Vec<DeviceName>) {
-        self.change(|records| {
-            std::mem::replace(&mut records.latest_neighbours, names) != records.latest_neighbours
+        self.change(|State { book, .. }| {
+            std::mem::replace(&mut book.latest_neighbours, names) != book.latest_neighbours
         });
     }
 
-    pub(crate) fn merge_exclusion(&self, exclusion: Exclusion) -> Result<(), Forged> {
-        let authority = self.identity().authority();
-        match exclusion {
-            Exclusion::Revoked(revocation) if self.is_revoked(&revocation.name) => {}
-            Exclusion::Revoked(revocation) => {
-                revocation.is_from(authority).then_some(()).ok_or(Forged)?;
-                tracing::info!(device = %revocation.name, "learned of a revocation");
-                self.change(|records| records.revoke(revocation));
+    #[cfg(test)]
+    pub(super) fn register(&self) -> super::register::Register {
+        self.state().register.clone()
+    }
+
+    fn state(&self) -> watch::Ref<'_, State> {
+        self.0.state.borrow()
+    }
+
+    fn snapshot(&self) -> State {
+        self.state().clone()
+    }
+
+    /// `edit` says whether it changed anything but the register, which counts its own changes.
+    fn change(&self, edit: impl FnOnce(&mut State) -> bool) {
+        self.0.state.send_if_modified(|state| {
+            let before = state.register.revision();
+            let mut changed = edit(state);
+            if state.register.revision() != before {
+                state.follow_register();
+                changed = true;
             }
-            Exclusion::Replaced(replacements) => {
-                for replacement in replacements {
-                    if self.records().lacks_replacement(&replacement.key) {
-                        replacement.is_from(authority).then_some(()).ok_or(Forged)?;
-                        tracing::info!(device = %replacement.key.name, "learned of a replaced key");
-                        self.change(|records| records.replace(replacement));
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes another device's word for where a third one is.
-    pub(crate) fn merge_contact(&self, mut contact: Contact) {
-        contact.addresses = address::shareable(contact.addresses);
-        self.change_device(&contact.name.clone(), |records| {
-            let forgotten = records.forgotten.get(&contact.name);
-            let is_news = match records.devices.get(&contact.name) {
-                Some(known) => contact > known.contact(&contact.name),
-                None if forgotten.is_some_and(|record| record.version >= contact.version) => false,
-                None => records.devices.len() < MAX_DEVICES,
-            };
-            is_news && records.advertise(contact.name, contact.version, contact.addresses)
-        });
-    }
-
-    pub(crate) fn merge_access(&self, known: KnownAccess) {
-        self.change_device(&known.name.clone(), |records| {
-            let has_room = records.access.len() < MAX_ACCESS_RECORDS
-                || records.access.contains_key(&known.name);
-            has_room && records.note_access(known)
-        });
-    }
-
-    pub(crate) fn merge_forgetting(&self, Forgetting { name, version }: Forgetting) {
-        // No contact could outrank the greatest version.
-        if name != *self.identity().name() && version < u64::MAX {
-            self.change(|records| {
-                let known = records.devices.get(&name);
-                known.is_none_or(|known| known.version <= version) && records.forget(&name, version)
-            });
-        }
-    }
-
-    /// Lists a device that has proved its name, whatever others have forgotten.
-    pub(crate) fn keep_listed(&self, name: &DeviceName) {
-        self.change_device(name, |records| records.list(name));
-    }
-
-    /// Takes a device's own word for where it is, which outranks all earlier gossip.
-    pub(crate) fn note_advertised(&self, name: &DeviceName, addresses: Vec<SocketAddr>) {
-        let addresses = address::shareable(addresses);
-        self.change_device(name, |records| {
-            let is_new = records.list(name);
-            let known = &records.devices[name];
-            let next = known.version.saturating_add(1).max(unix_seconds());
-            (is_new || known.advertised != addresses)
-                && records.advertise(name.clone(), next, addresses)
-        });
-    }
-
-    /// A handshake proved that `name`, and so no other device, is at `address`.
-    pub(crate) fn note_seen(&self, name: &DeviceName, address: SocketAddr) {
-        self.change_device(name, |records| {
-            if records
-                .devices
-                .get(name)
-                .is_some_and(|known| known.seen.contains(&address))
-            {
-                return false;
-            }
-            for device in records.devices.values_mut() {
-                // A device's last address stays, so that it is still tried, and diagnosed.
-                if device.addresses().any(|other| other != address) {
-                    device.seen.retain(|seen| *seen != address);
-                }
-            }
-            records.list(name);
-            let seen = &mut records.devices.entry(name.clone()).or_default().seen;
-            seen.insert(0, address);
-            seen.truncate(MAX_SEEN_ADDRESSES);
-            true
-        });
-    }
-
-    /// Blocks until every change so far is on disk.
-    pub(crate) fn save(&self) -> Result<(), Error> {
-        let Some(path) = &self.0.path else {
-            return Ok(());
-        };
-        let mut saved = self.0.saved.lock();
-        let records = self.records().clone();
-        if records.revision != *saved {
-            files::write(path, FILE_VERSION, &records)?;
-            *saved = records.revision;
-        }
-        Ok(())
-    }
-
-    fn records(&self) -> watch::Ref<'_, Records> {
-        self.0.records.borrow()
-    }
-
-    /// `edit` says whether it changed anything.
-    fn change(&self, edit: impl FnOnce(&mut Records) -> bool) {
-        self.0.records.send_if_modified(|records| {
-            let changed = edit(records);
-            records.revision += Revision::from(changed);
+            state.book.revision += Revision::from(changed);
             changed
         });
     }
 
-    /// Neither this device nor a revoked one is ever listed.
-    fn change_device(&self, name: &DeviceName, edit: impl FnOnce(&mut Records) -> bool) {
-        if name != self.identity().name() {
-            self.change(|records| records.revocation_of(name).is_none() && edit(records));
-        }
+    fn try_change(&self, edit: impl FnOnce(&mut State) -> Result<(), Error>) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        self.change(|state| {
+            outcome = edit(state);
+            true
+        });
+        outcome
     }
 }
 
 /// Wakes its holder when the roster changes.
-pub(crate) struct RosterChanges(watch::Receiver<Records>);
+pub(crate) struct RosterChanges(watch::Receiver<State>);
 
 impl RosterChanges {
     /// Returns once there has been a change since the last call. Cancel-safe.

@@ -21,7 +21,7 @@ fn gossip_cannot_grow_the_roster_without_bound_or_hide_a_name_from_revocation() 
         roster.addresses_of(&name("d0")).len(),
         address::MAX_ADDRESSES
     );
-    roster.revoke(&name("d4999")).unwrap();
+    roster.revoke(&name("d4999"), false).unwrap();
     assert!(roster.is_revoked(&name("d4999")));
 }
 
@@ -30,103 +30,82 @@ fn only_admins_invite_and_revoke_and_only_names_that_make_sense() {
     let (founder, _silent) = absent_founder();
     let member = invited(&founder, "b");
     assert!(matches!(
-        member.invite(name("c"), &InviteOptions::default()),
+        member.invite(&name("c"), &InviteOptions::default()),
         Err(Error::NotAdmin)
     ));
     assert!(matches!(
-        member.revoke(&name("founder")),
+        member.revoke(&name("founder"), false),
         Err(Error::NotAdmin)
     ));
     assert!(matches!(
-        founder.revoke(&name("founder")),
+        founder.revoke(&name("founder"), false),
         Err(Error::OwnName(_))
     ));
     assert!(
         founder
-            .revoke(&name("typo"))
+            .revoke(&name("typo"), false)
             .unwrap_err()
             .to_string()
             .ends_with("known here: b")
     );
-    founder.revoke(&name("b")).unwrap();
+    founder.revoke(&name("b"), false).unwrap();
     assert!(matches!(
-        founder.invite(name("b"), &InviteOptions::default()),
+        founder.invite(&name("b"), &InviteOptions::default()),
         Err(Error::Revoked(_))
     ));
 
-    let admin = founder
-        .invite(name("admin"), &InviteOptions::default().admin(true))
-        .unwrap()
-        .identity()
-        .clone();
-    let admin = Roster::open(admin, None).unwrap();
-    assert_eq!(
-        invited(&admin, "d").identity().group(),
-        founder.identity().group()
-    );
-    admin.revoke(&name("founder")).unwrap();
-}
-
-fn tell(from: &Roster, to: &Roster) {
-    let gossip = from.gossip_since(&mut GossipCursor::default());
-    to.merge_exclusion(Exclusion::Replaced(gossip.replacements))
-        .unwrap();
-    gossip
-        .contacts
-        .into_iter()
-        .for_each(|each| to.merge_contact(each));
-    gossip
-        .forgettings
-        .into_iter()
-        .for_each(|each| to.merge_forgetting(each));
+    let admin = invited_admin(&founder, "admin");
+    assert_eq!(invited(&admin, "d").group(), founder.group());
+    admin.revoke(&name("founder"), false).unwrap();
 }
 
 #[test]
 fn of_two_replacements_made_at_once_both_admins_keep_the_same() {
     let first = founded("first");
-    let second = first.invite(name("second"), &InviteOptions::default().admin(true));
-    let second = Roster::open(second.unwrap().identity().clone(), None).unwrap();
-    let key = |admin: &Roster, replace| {
-        let invite = admin.invite(name("web"), &InviteOptions::default().replace(replace));
-        invite.unwrap().identity().key().clone()
+    let second = invited_admin(&first, "second");
+    let (original, signer) = (invited(&first, "web"), first.identity().signer().unwrap());
+    let key = |generation, id| DeviceKey {
+        name: name("web"),
+        generation,
+        id: Blob(vec![id]),
     };
-    let original = key(&first, false);
-    let mut rivals = [key(&first, true), key(&second, true)];
-    rivals.sort();
-    tell(&first, &second);
-    tell(&second, &first);
-    // Enough that some have a lesser id than the winner's.
-    let later: Vec<_> = (0..20).map(|_| key(&second, false)).collect();
-    for admin in [&first, &second] {
-        let is_void = |key| admin.exclusion_of(key).is_some();
-        assert!(is_void(&original) && is_void(&rivals[0]) && !is_void(&rivals[1]));
-        assert!(!later.iter().any(is_void));
+    for (admin, id) in [(&first, 5), (&second, 7)] {
+        let signed = SignedRuling::new(Ruling::Replaced(key(1, id)), first.group(), &signer);
+        admin.merge_exclusion(&Exclusion(vec![signed.unwrap()]));
     }
-    let next = key(&first, true);
-    assert!(first.exclusion_of(&later[0]).is_some() && first.exclusion_of(&next).is_none());
+    tell(&first, &second).unwrap();
+    tell(&second, &first).unwrap();
+    for admin in [&first, &second] {
+        let is_void = |key: &DeviceKey| admin.exclusion_of(key).is_some();
+        assert!(is_void(original.identity().key()) && is_void(&key(1, 5)));
+        // The last is from a later plain invite.
+        assert!(!is_void(&key(1, 7)) && !is_void(&key(1, 3)));
+    }
 }
 
 #[test]
-fn a_replacement_signs_the_same_bytes_in_every_release() {
-    let key = DeviceKey {
-        name: name("a"),
-        generation: 2,
-        id: Blob(vec![9]),
-    };
-    let statement = Replacement::statement("61".repeat(16).parse().unwrap(), &key);
-    assert_eq!(
-        statement,
-        b"dotset replacement 1\0aaaaaaaaaaaaaaaa\x01a\x02\x01\x09"
-    );
-    let stored = serde_json::to_string(&Replacement {
-        key,
-        signature: Blob(vec![7]),
-    })
-    .unwrap();
-    assert_eq!(
-        stored,
-        r#"{"key":{"name":"a","generation":2,"id":"CQ=="},"signature":"Bw=="}"#
-    );
+fn a_role_is_that_of_the_key_which_may_connect() {
+    let first = founded("first");
+    let second = invited_admin(&first, "second");
+    invite(&first, "unused", InviteOptions::default().admin(true));
+    assert_eq!(first.access_of(&name("unused")), None);
+
+    let replacing = InviteOptions::default().replace(true);
+    let rivals = [
+        invited_with(&first, "web", replacing.clone().guest(reading("dns"))),
+        invited_with(&second, "web", replacing.member()),
+    ];
+    tell(&first, &second).unwrap();
+    tell(&second, &first).unwrap();
+    for admin in [&first, &second] {
+        let valid = rivals
+            .iter()
+            .filter_map(|it| admin.judge(&presented(it)).ok());
+        assert_eq!(
+            Vec::from_iter(valid),
+            [admin.access_of(&name("web")).unwrap()]
+        );
+    }
 }
 
 #[test]
