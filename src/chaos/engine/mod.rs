@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use self::machine::{Device, Process};
 use super::{
-    Invariant, Stats, Topology, Trace, Violation,
+    Flaw, Invariant, Stats, Topology, Trace, Violation,
     captions::Writers,
     judge::Judge,
     outcome::Verdict,
@@ -135,8 +135,17 @@ impl Driver for Engines {
     }
 
     fn made(world: &mut World, from: PeerId, to: PeerId, message: &Message) -> Verdict {
-        let delta = message.delta().filter(|_| world.setup.is_guest(to));
-        delta.map_or(Ok(()), |delta| world.judge.check_secrecy(from, to, delta))
+        match message.delta() {
+            Some(delta) if world.setup.is_guest(to) => world.judge.check_secrecy(from, to, delta),
+            // That flaw is there for the gate to meet.
+            Some(delta)
+                if world.setup.is_guest(from)
+                    && world.setup.flaw != Some(Flaw::GuestRetiresOthers) =>
+            {
+                world.judge.check_offered(from, delta)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn send(world: &mut World, from: PeerId, to: PeerId, mut frame: Frame) -> Verdict {

@@ -229,6 +229,22 @@ impl Judge {
         fact.author == peer && self.guest(peer).is_none_or(|it| fact.key >= it.first_key)
     }
 
+    /// Whether `guest` made this dot, and may still give it to a member.
+    fn may_offer(&self, guest: PeerId, id: FactId) -> bool {
+        let fact = &self.record.facts[id];
+        let is_remove = fact.mark().is_some_and(|it| it.kind == MarkKind::Remove);
+        let may_add = |it: &GuestAccount| it.grant.patterns().any(|(_, it)| it >= Right::Add);
+        self.is_of_key(id, guest)
+            && match &fact.content {
+                Content::Birth(_) => self.guest(guest).is_some_and(may_add),
+                Content::Forged(all) => all.iter().any(|it| self.may_make(guest, fact.dot, it)),
+                _ if is_remove || fact.value().is_some() => {
+                    self.may(guest, Right::Write, &fact.subject.0)
+                }
+                _ => self.may(guest, Right::Add, &fact.subject.0),
+            }
+    }
+
     /// The right to add covers no write that hides, replaces or retires another device's entry.
     pub(super) fn has_right(&self, peer: PeerId, write: &Write) -> bool {
         let is_remove = write.action == Action::Remove;
@@ -262,8 +278,21 @@ impl Judge {
         }
     }
 
+    /// The engine of `guest` is about to send `delta`. A member would take what the grant forbids as
+    /// removed, though an earlier grant allowed it.
+    pub fn check_offered(&self, guest: PeerId, delta: &Delta) -> Verdict {
+        let mut live = delta.live();
+        match live.find(|(dot, entry)| dot.counter > 0 && !self.may_make(guest, *dot, entry)) {
+            Some((dot, _)) => {
+                let rest = "which its grant forbids, so a member would remove it";
+                Err(self.blame(guest, Invariant::AddsSurvive, "offered", dot, rest))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Whether `guest` holds its view of `member`, and says whether it holds just that. It may also
-    /// hold what members had and lost, or have beyond this one's reach, unless that is its own. It keeps
+    /// hold what members had and lost, or have beyond this one's reach, unless it may offer that. It keeps
     /// its own writes while the member `is_held_back` by its quota. A liar may hold more, since its lies took the place of what it offered, but a member
     /// must still retire a dot that it was given two entries for.
     pub fn check_view(
@@ -287,7 +316,7 @@ impl Judge {
                 continue;
             }
             let is_owed =
-                there == State::Unseen && held == State::Live && self.is_of_key(id, guest);
+                there == State::Unseen && held == State::Live && self.may_offer(guest, id);
             let may_be_kept_back =
                 self.has_lied(guest) && (there == State::Unseen || !self.unstable.contains(&id));
             let is_explained = may_be_kept_back
@@ -335,9 +364,10 @@ impl Judge {
         let disk = &self.accounts[member.0].disk;
         let own = offered.states().filter(|&(id, state)| match state {
             // It cannot offer an entry that another device has since removed. One that it
-            // had lost is here only because a member has it.
+            // had lost, or that its grant now forbids, is here only because a member has had it.
             State::Live => {
                 self.is_of_key(id, guest)
+                    && (self.may_offer(guest, id) || !self.was_elsewhere(id, State::Unseen, member))
                     && !self.record.facts[id].was_lost_by_author
                     && (self.accounts[guest.0].memory.state(id) == State::Live
                         || self.was_removed_by(id, guest)
