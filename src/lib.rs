@@ -103,6 +103,7 @@ pub mod recode {
     pub use crate::{
         history::recode_history,
         net::{recode_control, recode_farewell},
+        trust::{recode_identity, recode_roster},
     };
 }
 

@@ -90,6 +90,13 @@ pub enum Notice {
         /// That device.
         device: DeviceName,
     },
+    /// This device revoked another, or replaced its key, and an admin that had not heard of that
+    /// has replaced the authority and kept it.
+    #[non_exhaustive]
+    RevocationUndone {
+        /// The device that is let in again.
+        device: DeviceName,
+    },
     /// Two admins gave a guest different grants at once. Every device has chosen the same one.
     #[non_exhaustive]
     RivalGrants {
@@ -110,6 +117,7 @@ impl Notice {
         let not_joined = roster.join_obstacle();
         let expired = (roster.identity().lineage().current()).is_some_and(|it| it.has_expired());
         let (admins, guests) = (roster.excluded_admins(), roster.rival_grants());
+        let undone = roster.undone_exclusions();
         (excluded.into_iter())
             .chain(not_joined.map(|(inviter, obstacle)| Self::NotJoined { inviter, obstacle }))
             .chain(
@@ -156,6 +164,10 @@ impl fmt::Display for Notice {
             Self::RivalAuthority { device } => write!(
                 f,
                 "{device} is refused, and has replaced the authority itself, so a device that has not heard may follow it: give any such device a new invite, and stop or forget {device}"
+            ),
+            Self::RevocationUndone { device } => write!(
+                f,
+                "{device} was shut out here, and an admin that had not heard has replaced the authority and kept it: revoke it or replace its key again, on that admin"
             ),
             Self::RivalGrants { device } => write!(
                 f,

@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod accounts;
+mod admins;
 mod authors;
 mod backup;
 mod batches;
@@ -13,11 +14,13 @@ mod directory;
 mod files;
 mod fleet;
 mod follow;
+mod grants;
 mod group;
 mod guests;
 mod history;
 mod holdbacks;
 mod jobs;
+mod joining;
 mod keys;
 mod kinds;
 mod lists;

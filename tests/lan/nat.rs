@@ -1,10 +1,11 @@
-//! Two devices behind separate NATs, with the iroh example and no third peer.
+//! Devices behind NAT: through a hub, and with the iroh example and no third peer.
 
 use std::path::Path;
 
 use crate::{
-    network::{Addressing, Lan},
-    support::{Device, Process, eventually},
+    machine::{BINARY, Machine},
+    network::{Addressing, Home, Lan},
+    support::{Device, Process, Serving, eventually},
 };
 
 fn example(name: &str) -> String {
@@ -17,6 +18,28 @@ fn example(name: &str) -> String {
         "run `cargo build --examples` in examples/iroh first"
     );
     path
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_device_joins_through_a_hub_when_its_admin_is_behind_nat() {
+    let internet = Lan::new(Addressing::Ipv4);
+    let homes = [(); 2].map(|()| internet.host().with_host_behind_nat());
+    let serve = |home: &Home, device: &Device, args: &[&str]| {
+        let mut serve = home.command(BINARY);
+        Serving::start(serve.arg("--dir").arg(&device.dir).arg("serve").args(args))
+    };
+    let admin = Device::found("admin");
+    admin.ok(&["add", "set", "from the admin"]);
+    let mut hub = Machine::join(&internet, "hub", &admin.ok(&["invite", "hub", "--offline"]));
+    hub.start(&[]);
+    let _admins_peer = serve(&homes[0], &admin, &["--peer", &hub.host.ipv4()]);
+    admin.ok(&["wait"]);
+
+    let device = admin.invite("laptop");
+    let _devices_peer = serve(&homes[1], &device, &[]);
+    device.ok(&["wait"]);
+    assert_eq!(device.list("set"), ["from the admin"]);
 }
 
 #[test]

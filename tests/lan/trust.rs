@@ -100,7 +100,7 @@ fn a_restored_peer_learns_of_a_revocation_from_the_first_that_knows() {
 fn an_identity_that_runs_twice_is_reported_everywhere_and_loses_nothing() {
     let lan = Lan::new(Addressing::DualStack);
     let founder = Machine::found(&lan, "a");
-    let invite = founder.ok(&["invite", "b"]);
+    let invite = founder.ok(&["invite", "b", "--offline"]);
     let [first, second] = ["b", "b"].map(|name| Machine::join(&lan, name, &invite));
     let mut all = [founder, first, second];
     start_all(&mut all, &[]);

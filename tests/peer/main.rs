@@ -9,6 +9,7 @@ mod embedding;
 mod feed;
 mod history;
 mod interrupted;
+mod joining;
 mod large_group;
 mod lifecycle;
 mod maps;

@@ -17,7 +17,7 @@ use crate::{
     support::{Device, Process},
 };
 
-const TESTS: usize = 12;
+const TESTS: usize = 14;
 const ATTEMPTS_PER_KILL: usize = 100;
 /// More than one commit's worth.
 const BULK: usize = 12_000;
@@ -336,5 +336,55 @@ fn a_peer_killed_while_it_joins_starts_again_and_finds_the_group() {
         assert_eq!(device.list("set"), ["x"]);
         again.stop();
         printed.unwrap().is_empty()
+    });
+}
+
+#[test]
+fn an_enrolment_with_either_end_killed_lets_one_key_in_and_no_second() {
+    let admin = Device::found("admin");
+    let (mut serving, mut count) = (Some(admin.serve(&[])), 0);
+    let rehearsal = admin.invite("rehearsal");
+    let length = timed(|| (rehearsal.serve(&[]), rehearsal.ok(&["wait"])));
+    at_random_moments(length, |moment| {
+        count += 1;
+        let name = format!("device-{count}");
+        let invite = admin.ok(&["invite", &name]);
+        let racers = [(); 2].map(|()| Device::blank().join(&invite));
+        racers[0].ok(&["add", "early", &name]);
+        let joining = racers[0].spawn(&SERVE);
+        if count % 2 == 0 {
+            kill_after(moment, serving.take().unwrap().process);
+            drop(joining);
+        } else {
+            kill_after(moment, joining);
+        }
+        let was_used = admin.status()["invites"] == json!([]);
+        let cut_short = !admin.list("early").contains(&name);
+
+        // The second machine asks first, and may win only if the first had not.
+        let address = serving.get_or_insert_with(|| admin.serve(&[])).address;
+        let waits = [1, 0].map(|racer| {
+            let _peer = racers[racer].serve(&["--peer", &address.to_string()]);
+            racers[racer].run(&["wait", "--timeout", "50s"]).code == Some(0)
+        });
+        assert!(waits == [false, true] || (waits == [true, false] && !was_used));
+        assert_eq!(admin.list("early").contains(&name), waits[1]);
+        assert!(racers[0].list("early").contains(&name));
+        cut_short
+    });
+}
+
+#[test]
+fn a_killed_rotation_leaves_an_admin_whose_devices_go_on() {
+    let admin = Device::found("admin");
+    let member = admin.invite_with("member", &["--offline"]);
+    let length = timed(|| admin.ok(&["rotate"]));
+    at_random_moments(length, |moment| {
+        let killed = kill_after(moment, admin.spawn(&["rotate"]));
+        let peer = admin.serve(&[]);
+        assert_eq!(admin.status()["admin"], true);
+        let _members_peer = member.serve(&["--peer", &peer.address.to_string()]);
+        member.ok(&["wait", "--timeout", "50s"]);
+        killed.is_some()
     });
 }

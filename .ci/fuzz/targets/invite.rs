@@ -5,10 +5,10 @@
 use dotset::Invite;
 use ring::digest::{SHA256, digest};
 
-fn wrap(body: &[u8]) -> String {
+fn wrap(version: u8, body: &[u8]) -> String {
     let length = (body.len() as u32).to_be_bytes();
     let bytes = [&length[1..], body, &digest(&SHA256, body).as_ref()[..4]].concat();
-    format!("dotset1-{}", data_encoding::BASE64URL_NOPAD.encode(&bytes))
+    format!("dotset{version}-{}", data_encoding::BASE64URL_NOPAD.encode(&bytes))
 }
 
 /// Each three bytes are a place in the body, and its new value.
@@ -25,7 +25,7 @@ fn edited_guest(edits: &[u8]) -> Vec<u8> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for text in [String::from_utf8_lossy(bytes).into_owned(), wrap(bytes), wrap(&edited_guest(bytes))] {
+    for text in [String::from_utf8_lossy(bytes).into_owned(), wrap(1, bytes), wrap(3, bytes), wrap(1, &edited_guest(bytes))] {
         match text.parse::<Invite>() {
             Ok(invite) => assert_eq!(
                 invite.to_string().parse::<Invite>().unwrap().name(),

@@ -4,11 +4,13 @@
 mod stable;
 
 /// Requests, in which the fuzzer's bytes take the place of one `@`.
-const SAMPLES: [&str; 10] = [
+const SAMPLES: [&str; 12] = [
     "@",
     r#"{"op":"invite","name":"n","grant":@}"#,
     r#"{"op":"invite","name":"n","grant":{"read":[@],"add":["a*"],"write":["b"],"quota":1}}"#,
     r#"{"op":"invite","name":"n","grant":{"read":[],"add":[],"write":[],"quota":@}}"#,
+    r#"{"op":"grant","name":"n","grant":@}"#,
+    r#"{"op":"rotate","keep":[@],"drop":["a"],"ca":"@"}"#,
     r#"{"op":"put","set":"s:map","pairs":[@]}"#,
     r#"{"op":"put","set":"s:map","pairs":[{"key":"k","value":@}]}"#,
     r#"{"op":"import","records":[@]}"#,

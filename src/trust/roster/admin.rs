@@ -82,6 +82,9 @@ impl Roster {
 impl State {
     /// Takes a record that this device has just signed.
     pub(super) fn take_own(&mut self, record: &Record) -> Result<(), Error> {
+        if let Record::Ruling(signed) = record {
+            self.issued.note_exclusion(&signed.ruling);
+        }
         // It fails only if a hand-over has come in between.
         self.register.merge_record(record).or(Err(Error::NotAdmin))
     }

@@ -258,6 +258,8 @@ impl Roster {
             let is_final = (state.obstacle.as_ref()).is_some_and(|(_, it)| it.is_final());
             let is_news = next.is_some() || (state.obstacle != obstacle && !is_final);
             if let Some(next) = next {
+                // An admin has just taken this device in, so its own past word counts no more.
+                state.issued.exclusions.retain(|_| obstacle.is_some());
                 state.set_identity(next);
             }
             if is_news {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     crdt::{Role, Timestamp},
     device::{DeviceName, Grant},
-    trust::{Access, AuthorityId, DeviceKey, Error, blob::Blob, error::MAX_INVITES},
+    trust::{Access, AuthorityId, DeviceKey, Error, blob::Blob, error::MAX_INVITES, ruling::Ruling},
 };
 
 /// For how long after its expiry an invite is remembered, so that its device is told why it failed.
@@ -22,6 +22,9 @@ pub(super) struct Issued {
     /// The keys that it certified or kept, with the rights that it last gave them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub vouched: Vec<Vouched>,
+    /// Its revocations and replacements. A hand-over by an admin that had not heard of one ends it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclusions: Vec<Ruling>,
     /// The authority whose key was last in a backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backed_up: Option<AuthorityId>,
@@ -87,6 +90,13 @@ impl Issued {
             if invite.state == InviteState::Unused && is_meant(invite) {
                 invite.state = InviteState::Cancelled;
             }
+        }
+    }
+
+    pub fn note_exclusion(&mut self, ruling: &Ruling) {
+        if matches!(ruling, Ruling::Revoked(_) | Ruling::Replaced(_)) {
+            self.exclusions.retain(|old| old.name() != ruling.name());
+            self.exclusions.push(ruling.clone());
         }
     }
 

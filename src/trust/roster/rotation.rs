@@ -144,6 +144,20 @@ impl Roster {
         excluded.map(|(name, _)| name.clone()).collect()
     }
 
+    /// The names that this device shut out, or whose key it replaced, and that a hand-over has kept.
+    pub(crate) fn undone_exclusions(&self) -> Vec<DeviceName> {
+        let state = self.state();
+        let is_undone = |ruling: &&Ruling| {
+            let mut keys = state.register.of(ruling.name()).valid_keys();
+            keys.any(|(key, _)| match ruling {
+                Ruling::Replaced(successor) => key.generation < successor.generation,
+                _ => true,
+            })
+        };
+        let undone = state.issued.exclusions.iter().filter(is_undone);
+        undone.map(|ruling| ruling.name().clone()).collect()
+    }
+
     /// Whether this device has replaced the authority, and alone has its key, with no backup.
     pub(crate) fn is_only_admin(&self) -> bool {
         let state = self.state();

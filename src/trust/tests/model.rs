@@ -1,8 +1,8 @@
 //! Random admins act in random partitions. Then all meet, and must agree on who may do what, or
 //! find that they follow rival hand-overs.
 //!
-//! Beside that, the test keeps its own account of each authority's revocations, which must hold
-//! for all that follow it.
+//! Beside that, the test keeps its own account of revocations. Each must hold for all that follow
+//! its maker's authority, unless its maker reports that a hand-over has undone it.
 
 use super::*;
 
@@ -14,7 +14,8 @@ struct Group {
     rng: fastrand::Rng,
     /// Every key that was ever certified, in a roster of its own.
     devices: Vec<Roster>,
-    revoked: Vec<(Vec<AuthorityId>, DeviceName)>,
+    /// Each with its maker's key.
+    revoked: Vec<(DeviceKey, DeviceName)>,
     met_rival: bool,
 }
 
@@ -39,7 +40,7 @@ impl Group {
             6..9 => _ = admin.grant(&target, grant),
             9..11 => {
                 if let Ok(_) | Err(Error::RotationDue { .. }) = admin.revoke(&target, false) {
-                    self.revoked.push((successors(&admin), target));
+                    self.revoked.push((admin.identity().key().clone(), target));
                 }
             }
             _ => self.rotate(&admin),
@@ -156,18 +157,12 @@ impl Group {
                     assert_eq!(*access == Access::Admin, own.is_admin(), "seed {seed}");
                 }
             }
-            for (authority, revoked) in &self.revoked {
-                let is_let_in = (keys.iter().zip(of_a))
-                    .any(|(key, it)| key.key.name == *revoked && it.is_some());
-                let is_heard = self
-                    .devices
-                    .iter()
-                    .any(|it| successors(it) == *authority && it.is_revoked(revoked));
-                let must_hold = successors(a) == *authority;
-                assert!(
-                    !must_hold || (is_heard && !is_let_in),
-                    "seed {seed}: {revoked} is let in"
-                );
+            for (maker, revoked) in &self.revoked {
+                let maker = self.devices.iter().find(|it| it.identity().key() == maker).unwrap();
+                let is_let_in = (keys.iter().zip(of_a)).any(|(key, it)| key.key.name == *revoked && it.is_some());
+                let is_reported = maker.undone_exclusions().contains(revoked);
+                let must_hold = successors(a) == successors(maker) && !is_reported;
+                assert!(!(must_hold && is_let_in), "seed {seed}: {revoked} is let in");
             }
         }
     }

@@ -105,6 +105,21 @@ fn a_device_that_knows_an_admin_as_revoked_does_not_follow_its_hand_over() {
 }
 
 #[test]
+fn a_revocation_that_a_hand_over_undoes_is_reported_by_its_maker() {
+    let first = founded("first");
+    let (second, _lost) = (invited_admin(&first, "second"), invited(&first, "lost"));
+    tell(&first, &second).unwrap();
+    second.revoke(&name("lost"), false).unwrap();
+    assert!(second.undone_exclusions().is_empty());
+    first.rotate(&keeping(&[])).unwrap();
+    tell(&first, &second).unwrap();
+    assert_eq!(second.undone_exclusions(), [name("lost")]);
+    first.revoke(&name("lost"), false).unwrap();
+    tell(&first, &second).unwrap();
+    assert!(second.undone_exclusions().is_empty());
+}
+
+#[test]
 fn a_fresh_invite_moves_a_device_from_a_rival_authority_for_good() {
     let first = founded("first");
     let (second, hub) = (invited_admin(&first, "second"), invited(&first, "hub"));
