@@ -87,7 +87,13 @@ pub fn revoke(dir: &Directory, Revoke { name, unseen }: Revoke) -> Result<()> {
     note(format_args!(
         "{name} is shut out for good, at each device that has heard. It keeps what it has read, and its earlier writes stand."
     ));
-    revoked.rotation.iter().for_each(note_rotation);
+    match &revoked.rotation {
+        Some(rotation) => note_rotation(rotation),
+        None if unseen => note(
+            "If it is an admin, it can let itself in again until `dotset rotate` replaces the authority.",
+        ),
+        None => {}
+    }
     note_if_stopped(&client);
     Ok(())
 }

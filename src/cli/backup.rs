@@ -44,13 +44,14 @@ pub fn take(dir: &Directory, Args { file }: Args) -> Result<()> {
         }
         anyhow::Ok(())
     })?;
-    drop(client);
     let backup = Backup::from_bytes(bytes).context("the peer's backup cannot be used")?;
     match to_stdout {
         // A reader that leaves early has no backup, so a closed pipe is an error here.
         true => print(backup.as_bytes()).map_err(|error| anyhow::anyhow!("{error:#}"))?,
         false => backup.save(&file)?,
     }
+    // The backup is good, even if the peer has stopped meanwhile.
+    client.call(request::BackupSaved {}).ok();
     drop(progress);
     let size = HumanBytes(backup.as_bytes().len() as u64);
     note(format_args!(

@@ -17,7 +17,7 @@ use super::{
     rights::Rights,
     values,
 };
-use crate::{device::DeviceName, socket::request, trust::InviteOptions, words::count};
+use crate::{device::DeviceName, socket::request, words::count};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         note(format_args!("cancelled {}", count(cancelled, "invite")));
         return Ok(());
     }
-    keep_output_private().context("cannot keep others from reading the file for the invite")?;
+    keep_output_private().context("other accounts could read the file for the invite, so run `umask 077` first; its mode cannot be changed")?;
     let invited = client.call(request::Invite {
         name: name.to_string(),
         admin: args.admin,
@@ -65,7 +65,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
         offline: args.offline,
     })?;
     print_lines([invited.invite])?;
-    let lifetime = span(args.expires.unwrap_or(InviteOptions::DEFAULT_LIFETIME));
+    let lifetime = args.expires.map_or("24 hours".into(), span);
     let terms = match (args.offline, args.admin) {
         (true, true) => "holds the keys to the whole group, and never expires".into(),
         (true, false) => "holds that device's key, and never expires".into(),

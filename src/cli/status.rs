@@ -190,7 +190,7 @@ fn own_lines(status: &StatusReply) -> Vec<String> {
 
 fn device_lines(status: &StatusReply) -> Vec<String> {
     if status.peers.is_empty() {
-        let way_out = if status.admin {
+        let way_out = if status.admin && status.invites.is_empty() {
             "; `dotset invite NAME` adds one"
         } else {
             ""

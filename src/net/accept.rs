@@ -14,7 +14,7 @@ use super::{
     session::Session,
     tls::{self, HANDSHAKE_TIMEOUT},
 };
-use crate::trust::address;
+use crate::trust::{Barred, address};
 
 /// With this many handshakes under way, a caller must first prove that its address is its own.
 const PROVE_ADDRESS_FROM: usize = 16;
@@ -72,9 +72,11 @@ async fn answer(local: &Arc<Local>, incoming: Incoming) {
     };
     match session {
         Ok(session) => {
-            let name = session.name().clone();
+            let (name, caller) = (session.name().clone(), session.other.clone());
             // A caller that hangs up has usually got through at another address.
             let problem = session.start().await;
+            // An earlier authority's key can give any name, so that device is not blamed.
+            let problem = problem.filter(|_| local.roster.judge(&caller) != Err(Barred::NotKept));
             if let Some(problem) = problem.filter(|p| !matches!(p, Problem::Unreachable { .. })) {
                 local.neighbours().diagnoses.note_problem(&name, problem);
             }

@@ -30,6 +30,8 @@ use crate::{
 const CONTACTS_IN_GREETING: usize = 100;
 /// What a neighbour can make this device hold before it ends its records.
 const MAX_RECORD_BYTES: usize = 32 << 20;
+/// More than all hand-overs take.
+const MAX_UNPROVED_BYTES: usize = 64 << 10;
 
 /// A connection whose other end has proved a certificate of one of the group's authorities.
 #[derive(Clone)]
@@ -100,7 +102,10 @@ impl Proved {
         // A hand-over ends all that this device knows, so it must hear of one before it judges.
         let shown_first = match roster.identity().lineage().kinship(&theirs.successors) {
             Kinship::Rival => return Err(self.refuse_rival()),
-            Kinship::Ahead => Some(self.receive_records(&mut receiver).await?),
+            Kinship::Ahead => Some(
+                self.receive_records(&mut receiver, Some(&theirs.successors))
+                    .await?,
+            ),
             Kinship::Same | Kinship::Behind => None,
         };
         roster.note_key(&self.other, theirs.admission.clone());
@@ -117,7 +122,7 @@ impl Proved {
         let shown = async {
             match shown_first {
                 Some(key_ids) => Ok(key_ids),
-                None => self.receive_records(&mut receiver).await,
+                None => self.receive_records(&mut receiver, None).await,
             }
         };
         // Both at once, or two long lists would each wait for the other to be read.
@@ -195,8 +200,13 @@ impl Proved {
     }
 
     /// Merges the other side's first records. Yields the ids of the earlier keys that a guest has
-    /// shown, as far as they can be believed.
-    async fn receive_records(&self, receiver: &mut FrameReceiver) -> Result<Vec<[u8; 32]>, Closed> {
+    /// shown, as far as they can be believed. A device that has not been judged yet must soon prove
+    /// the authorities that it `claimed`.
+    async fn receive_records(
+        &self,
+        receiver: &mut FrameReceiver,
+        mut claimed: Option<&[AuthorityId]>,
+    ) -> Result<Vec<[u8; 32]>, Closed> {
         let (mut shown, mut unmerged) = (Vec::new(), Unmerged::default());
         loop {
             match receiver.recv_control().await? {
@@ -204,7 +214,17 @@ impl Proved {
                     return Err(self.misbehaved("it showed too many earlier keys"));
                 }
                 ControlMessage::EarlierKey(certificate) => shown.push(certificate),
-                ControlMessage::Record(record) => self.hold(&mut unmerged, record)?,
+                ControlMessage::Record(record) => {
+                    self.hold(&mut unmerged, record)?;
+                    if let Some(claimed) = claimed.take_if(|_| unmerged.bytes > MAX_UNPROVED_BYTES)
+                    {
+                        let checked = self
+                            .local
+                            .roster
+                            .check_hand_overs(&unmerged.records, claimed);
+                        checked.map_err(|rejected| self.refuse(rejected))?;
+                    }
+                }
                 ControlMessage::EndOfRecords(successors) => {
                     self.merge(&mut unmerged, successors)?;
                     let id = |it| self.local.roster.earlier_key(it, &self.other.key);
@@ -233,10 +253,14 @@ impl Proved {
             successors,
             records: std::mem::take(unmerged).records,
         };
-        (self.local.roster.merge_records(&records)).map_err(|rejected| match rejected {
+        (self.local.roster.merge_records(&records)).map_err(|rejected| self.refuse(rejected))
+    }
+
+    fn refuse(&self, rejected: Rejected) -> Closed {
+        match rejected {
             Rejected::Forged => self.misbehaved("a record was not signed by the authority"),
             Rejected::Rival => self.refuse_rival(),
-        })
+        }
     }
 
     /// Each side may have heard of another grant meanwhile. Under two, the guest would take what

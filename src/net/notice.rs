@@ -130,6 +130,11 @@ impl Notice {
                     .into_iter()
                     .map(|device| Self::RivalGrants { device }),
             )
+            .chain(
+                undone
+                    .into_iter()
+                    .map(|device| Self::RevocationUndone { device }),
+            )
             .chain(roster.is_only_admin().then_some(Self::OnlyAdmin))
             .chain(expired.then_some(Self::AuthorityExpired))
             .collect()

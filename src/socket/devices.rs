@@ -9,7 +9,7 @@ use super::{
     failure::{Code, Failure},
     lines::PART_BYTES,
     reply::{BackedUp, Done, FaultsInForce, Greeting, Reply, Synced},
-    request::{AssumeCaughtUp, Backup, Faults, Hello, Status, Wait},
+    request::{AssumeCaughtUp, Backup, BackupSaved, Faults, Hello, Status, Wait},
     session::{Outcome, Session},
 };
 use crate::{faults::FaultSpec, peer::VERSION};
@@ -68,12 +68,18 @@ impl Session<'_> {
 
     pub fn backup(&mut self, _: Backup) -> Outcome<Backup> {
         self.check_owner()?;
-        let backup = self.block_on(self.peer.backup())?;
+        let backup = self.block_on(self.peer.take_backup())?;
         for part in backup.as_bytes().chunks(PART_BYTES) {
             self.lines.queue(Reply::Backup(BASE64.encode(part)))?;
         }
         let bytes = backup.as_bytes().len();
         Ok(BackedUp { bytes })
+    }
+
+    pub fn backup_saved(&mut self, _: BackupSaved) -> Outcome<BackupSaved> {
+        self.check_owner()?;
+        self.block_on(self.peer.note_backed_up())?;
+        Ok(Done {})
     }
 
     /// An invite and a backup hold keys, which the socket's group is not trusted with.

@@ -93,6 +93,7 @@ impl Session<'_> {
             Request::Jobs(request) => self.call(request, Self::jobs),
             Request::Spared(request) => self.call(request, Self::spared),
             Request::Backup(request) => self.call(request, Self::backup),
+            Request::BackupSaved(request) => self.call(request, Self::backup_saved),
             Request::Wait(request) => self.call(request, Self::wait),
             Request::AssumeCaughtUp(request) => self.call(request, Self::assume_caught_up),
             Request::Faults(request) => self.call(request, Self::faults),

@@ -145,6 +145,7 @@ requests! {
     Jobs {} -> JobsReply;
     Spared {} -> SparedReply;
     Backup {} -> reply::BackedUp;
+    BackupSaved {} -> reply::Done;
     Wait { peers: Option<usize>, timeout_ms: Option<u64> } -> reply::Synced;
     AssumeCaughtUp {} -> reply::Done;
     Faults { spec: String } -> reply::FaultsInForce;

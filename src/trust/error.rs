@@ -51,8 +51,9 @@ pub enum Error {
     /// The device has no certificate yet.
     #[error("this device has not joined its group yet")]
     NotJoined,
-    /// A key would be replaced without saying with what rights, and they are not known here.
-    #[error("{0:?} is not known here, so its rights are not either: give them with the invite")]
+    /// An invite gave no rights, for a name that may have been a guest's: one that a rotation dropped,
+    /// or an unknown one whose key is to be replaced.
+    #[error("the rights of {0:?} are not known here: give them with the invite")]
     UnknownRights(DeviceName),
     /// Only a guest has a grant.
     #[error("{0:?} is a member, and becomes a guest only by replacing its key")]
@@ -65,7 +66,7 @@ pub enum Error {
     TooManyInvites,
     /// A rotation needs a decision on each of these names. Nothing was changed.
     #[error(
-        "this admin did not itself give these devices their one key and their rights, so each must be kept or dropped: {}", listed(.0)
+        "this admin cannot vouch for the keys or rights of some devices, which must each be kept or dropped ({})", listed(.0)
     )]
     Doubtful(Vec<DeviceName>),
     /// A name cannot be kept, since it is not known which key is its own. Nothing was changed.
@@ -90,7 +91,7 @@ pub enum Error {
     TooManyHandOvers,
     /// An admin's name was revoked or its key replaced, and the authority was not.
     #[error(
-        "{name:?} is refused from now on, but it still holds the authority's key, and can let itself in again until that is replaced; {cause}"
+        "{name:?} is refused from now on, but can let itself in again until the authority is replaced, and that has not happened: {cause}"
     )]
     #[non_exhaustive]
     RotationDue {

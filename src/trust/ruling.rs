@@ -18,7 +18,8 @@ pub(crate) enum Ruling {
     /// Makes the key the successor of every earlier key of its name. Its id is empty while the
     /// device has yet to make it.
     Replaced(DeviceKey),
-    /// A guest's whole grant, for each of its keys whose generation is below `serial`.
+    /// A guest's whole grant, for each of its keys whose generation is below `serial`. With
+    /// a serial of 0 it only tells the last grant of a guest that a hand-over did not keep.
     Granted {
         name: DeviceName,
         serial: u64,

@@ -60,13 +60,17 @@ fn a_revoked_admin_and_all_that_it_signs_afterwards_are_refused() {
     for intruder in [&minted, &twin] {
         intruder.ok(&["add", "bans", "planted"]);
         let _peer = serve_to(intruder, &hubs_peer);
-        eventually("it is refused", || intruder.ok(&["status"]).contains("was not kept"));
+        eventually("it is refused", || {
+            intruder.ok(&["status"]).contains("was not kept")
+        });
         assert!(intruder.list("keys").is_empty());
     }
     let thiefs_peer = thief.serve(&[]);
     // The guest hears the thief's grant and revocation first, and then meets the hub.
     let guests_peer = serve_to(&guest, &thiefs_peer);
-    eventually("it has the thief's grant", || guest.status()["grant"]["write"] == json!(["*"]));
+    eventually("it has the thief's grant", || {
+        guest.status()["grant"]["write"] == json!(["*"])
+    });
     guests_peer.stop();
     thiefs_peer.stop();
     let _guests_peer = serve_to(&guest, &hubs_peer);
@@ -80,7 +84,10 @@ fn a_revoked_admin_and_all_that_it_signs_afterwards_are_refused() {
     assert_eq!(hub.list("bans"), ["old", "written while off"]);
     let old = &hub.json(&["list", "bans", "--long"])[0];
     assert_eq!(json!([old["by"], old["note"]]), json!(["founder", "why"]));
-    assert_eq!((&hub.status()["group"], founder.ok(&["log"])), (&group, log));
+    assert_eq!(
+        (&hub.status()["group"], founder.ok(&["log"])),
+        (&group, log)
+    );
 }
 
 #[test]
@@ -93,7 +100,9 @@ fn with_a_doubtful_name_revoke_names_rotate_which_takes_a_decision_on_each() {
     second.ok(&["wait"]);
     second.ok(&["invite", "unused"]);
 
-    second.run(&["revoke", "founder"]).fails_with("dotset rotate");
+    second
+        .run(&["revoke", "founder"])
+        .fails_with("dotset rotate");
     assert!(has_notice(&second, "rotation_due") && has_problem(&second, "founder", "revoked"));
     let plan = second.ok(&["rotate", "--dry-run"]);
     assert_eq!(plan.matches("doubtful").count(), 2, "{plan}");
@@ -113,10 +122,12 @@ fn with_a_doubtful_name_revoke_names_rotate_which_takes_a_decision_on_each() {
 
     stray.ok(&["add", "own", "kept"]);
     let strays_peer = serve_to(&stray, &news_peer);
-    eventually("it is told", || stray.ok(&["status"]).contains("was not kept"));
+    eventually("it is told", || {
+        stray.ok(&["status"]).contains("was not kept")
+    });
     strays_peer.stop();
     let _seconds_peer = serve_to(&second, &news_peer);
-    let _strays_peer = stray.serve(&["--join", second.ok(&["invite", "stray"]).trim()]);
+    let _strays_peer = stray.serve(&["--join", second.ok(&["invite", "stray", "--member"]).trim()]);
     eventually("it is back", || second.list("own") == ["kept"]);
 }
 
@@ -136,7 +147,9 @@ fn rival_hand_overs_are_reported_and_a_fresh_invite_is_the_way_out() {
 
     let firsts_peer = serve_to(&first, &hubs_peer);
     for (at, other) in [(&first, "hub"), (&hub, "first")] {
-        eventually("both report it", || has_problem(at, other, "rival_authority"));
+        eventually("both report it", || {
+            has_problem(at, other, "rival_authority")
+        });
         assert_eq!(at.run(&["status", "--check"]).code, Some(1));
     }
     assert!(first.list("own").is_empty());
@@ -148,7 +161,9 @@ fn rival_hand_overs_are_reported_and_a_fresh_invite_is_the_way_out() {
     first.ok(&["wait", "--peers", "2", "--timeout", "50s"]);
     assert_eq!(first.list("own"), ["from the other side"]);
     for device in [&first, &hub, &second] {
-        eventually("all is well", || device.run(&["status", "--check"]).code == Some(0));
+        eventually("all is well", || {
+            device.run(&["status", "--check"]).code == Some(0)
+        });
     }
     assert_eq!(second.status()["admin"], false);
     drop(firsts_peer);
@@ -182,7 +197,12 @@ fn an_authority_of_your_own_hands_over_to_another_of_your_own() {
         (nas.file(file, authority.pem()), key, authority)
     };
     let ((old_ca, old_key, old), (new_ca, new_key, new)) = (authority("old"), authority("new"));
-    let set_up = |device: &Device, name: &str, year, ca: &str, issuer: &CertifiedIssuer<_>, more: &[&str]| {
+    let set_up = |device: &Device,
+                  name: &str,
+                  year,
+                  ca: &str,
+                  issuer: &CertifiedIssuer<_>,
+                  more: &[&str]| {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, name);
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
@@ -192,7 +212,15 @@ fn an_authority_of_your_own_hands_over_to_another_of_your_own() {
     };
     let thief = Device::blank();
     set_up(&nas, "nas", 2200, &old_ca, &old, &["--ca-key", &old_key]).ok();
-    set_up(&thief, "thief", 2200, &old_ca, &old, &["--ca-key", &old_key]).ok();
+    set_up(
+        &thief,
+        "thief",
+        2200,
+        &old_ca,
+        &old,
+        &["--ca-key", &old_key],
+    )
+    .ok();
     set_up(&laptop, "laptop", 2200, &old_ca, &old, &[]).ok();
     let nas_peer = nas.serve(&[]);
     let sync = |device: &Device| {

@@ -20,13 +20,19 @@ fn a_grant_widens_and_narrows_amid_writes_and_leaves_nothing_hidden() {
         let granting = threads.spawn(|| {
             for _ in 0..3 {
                 admin.ok(&["grant", "web", "--add", "bans", "--read", "dns"]);
-                eventually("it widens", || guest.run(&["contains", "dns", "only-for-a-while"]).code == Some(0));
+                eventually("it widens", || {
+                    guest.run(&["contains", "dns", "only-for-a-while"]).code == Some(0)
+                });
                 admin.ok(&["grant", "web", "--add", "bans"]);
-                eventually("it narrows", || guest.status()["grant"]["read"] == json!([]));
+                eventually("it narrows", || {
+                    guest.status()["grant"]["read"] == json!([])
+                });
             }
         });
         let numbers = (0..).take_while(|_| !granting.is_finished());
-        numbers.map(|n: u32| guest.ok(&["add", "bans", &n.to_string()])).count()
+        numbers
+            .map(|n: u32| guest.ok(&["add", "bans", &n.to_string()]))
+            .count()
     });
     guest.ok(&["wait"]);
     let rows = admin.json(&["list", "bans", "--long"]);
@@ -55,7 +61,9 @@ fn a_guest_takes_its_new_grant_to_a_member_that_has_not_heard() {
     members_peer.stop();
 
     admin.ok(&["grant", "web", "--add", "bans", "--write", "new"]);
-    eventually("it has heard", || guest.run(&["contains", "new", "shown-later"]).code == Some(0));
+    eventually("it has heard", || {
+        guest.run(&["contains", "new", "shown-later"]).code == Some(0)
+    });
     admins_peer.stop();
     guest.ok(&["add", "new", "by-the-new-right"]);
     guests_peer.stop();
@@ -67,7 +75,10 @@ fn a_guest_takes_its_new_grant_to_a_member_that_has_not_heard() {
         assert_eq!(device.list("new"), ["by-the-new-right", "shown-later"]);
     }
     assert_eq!(member.list("old"), ["hidden-later"]);
-    assert_eq!(entry(&member, "web").unwrap()["grant"]["write"], json!(["new"]));
+    assert_eq!(
+        entry(&member, "web").unwrap()["grant"]["write"],
+        json!(["new"])
+    );
     assert!(!guest.any_file_holds("hidden-later"));
 }
 
@@ -75,11 +86,17 @@ fn a_guest_takes_its_new_grant_to_a_member_that_has_not_heard() {
 fn only_a_known_guest_gets_a_grant_and_only_from_an_admin() {
     let admin = Device::found("admin");
     let member = admin.invite_with("member", &["--offline"]);
-    admin.run(&["grant", "member", "--read", "a"]).fails_with("is a member");
-    admin.run(&["grant", "typo", "--read", "a"]).fails_with("no device is named");
+    admin
+        .run(&["grant", "member", "--read", "a"])
+        .fails_with("is a member");
+    admin
+        .run(&["grant", "typo", "--read", "a"])
+        .fails_with("no device is named");
     admin.ok(&["invite", "web", "--read", "a"]);
     admin.run(&["grant", "web"]).fails_with("whole new grant");
-    member.run(&["grant", "web", "--read", "b"]).fails_with("authority key");
+    member
+        .run(&["grant", "web", "--read", "b"])
+        .fails_with("authority key");
     admin.ok(&["grant", "web", "--read", "b"]);
     assert_eq!(admin.status()["invites"][0]["grant"]["read"], json!(["b"]));
 }

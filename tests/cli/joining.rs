@@ -40,9 +40,15 @@ fn of_two_machines_that_race_with_one_invite_exactly_one_joins() {
         [Some(1), Some(0)] => (1, 0),
         _ => panic!("{waits:?}"),
     };
-    assert!(waits[loser].stderr.contains("has used the invite"), "{waits:?}");
+    assert!(
+        waits[loser].stderr.contains("has used the invite"),
+        "{waits:?}"
+    );
     assert_eq!(obstacle(&racers[loser]), Some(json!("used")));
-    assert_eq!([winner, loser].map(|it| racers[it].list("bans").len()), [1, 0]);
+    assert_eq!(
+        [winner, loser].map(|it| racers[it].list("bans").len()),
+        [1, 0]
+    );
     assert!(!admin.any_file_holds(&key_of(&racers[winner])));
     assert_eq!(admin.status()["invites"], json!([]));
     admin.ok(&["status", "--check"]);
@@ -72,7 +78,10 @@ fn a_device_is_told_why_its_invite_failed_and_a_new_one_keeps_its_key_and_writes
 
     let _peer = device.serve(&["--join", admin.ok(&["invite", "web"]).trim()]);
     device.ok(&["wait"]);
-    assert_eq!((admin.list("own"), key_of(&device)), (vec!["early".into()], key));
+    assert_eq!(
+        (admin.list("own"), key_of(&device)),
+        (vec!["early".into()], key)
+    );
 }
 
 #[test]
@@ -87,14 +96,18 @@ fn a_device_waits_for_its_admin_and_a_restored_admin_has_no_unused_invite() {
     assert!(invited.stderr.contains("no peer runs here"), "{invited:?}");
     let device = Device::blank().join(&invited.ok());
     let _peer = device.serve(&[]);
-    eventually("the hub answers", || obstacle(&device) == Some(json!("inviter_away")));
+    eventually("the hub answers", || {
+        obstacle(&device) == Some(json!("inviter_away"))
+    });
 
     let (backup, restored) = (admin.file("backup", ""), Device::blank());
     admin.ok(&["backup", &backup]);
     restored.ok(&["init", "--restore", &backup]);
     let to_hub = ["--peer", &hubs_peer.address.to_string()];
     let restoreds_peer = restored.serve(&to_hub);
-    eventually("it is unknown", || obstacle(&device) == Some(json!("unknown")));
+    eventually("it is unknown", || {
+        obstacle(&device) == Some(json!("unknown"))
+    });
     restoreds_peer.stop();
 
     // The admin has another port now, so only the hub can reach it.
@@ -116,13 +129,23 @@ fn thirty_hosts_enrol_from_one_script_and_running_it_again_changes_nothing() {
         );
         let mut sh = Command::new("sh");
         sh.args(["-ec", &script, env!("CARGO_BIN_EXE_dotset")]);
-        Process::spawn(sh.current_dir(admin.scratch())).finish().ok();
+        Process::spawn(sh.current_dir(admin.scratch()))
+            .finish()
+            .ok();
     };
     let skip_joined = r#"test -e web$n/keys && continue"#;
     run(skip_joined);
     let _peers = Vec::from_iter(hosts.iter().map(|host| host.serve(&[])));
-    hosts.iter().for_each(|host| _ = host.ok(&["wait", "--timeout", "50s"]));
-    let identities = || Vec::from_iter(hosts.iter().map(|it| fs::read(it.dir.join("keys/identity.json")).unwrap()));
+    hosts
+        .iter()
+        .for_each(|host| _ = host.ok(&["wait", "--timeout", "50s"]));
+    let identities = || {
+        Vec::from_iter(
+            hosts
+                .iter()
+                .map(|it| fs::read(it.dir.join("keys/identity.json")).unwrap()),
+        )
+    };
     let before = identities();
 
     run(skip_joined);
@@ -132,7 +155,10 @@ fn thirty_hosts_enrol_from_one_script_and_running_it_again_changes_nothing() {
     assert!(identities() == before);
     let status = admin.status();
     let peers = status["peers"].as_array().unwrap();
-    assert_eq!(peers.iter().filter(|it| it["connected"] == true).count(), 30);
+    assert_eq!(
+        peers.iter().filter(|it| it["connected"] == true).count(),
+        30
+    );
     assert_eq!(status["needs_attention"], false);
 }
 
@@ -142,10 +168,19 @@ fn an_invite_stays_out_of_arguments_and_out_of_files_that_others_read() {
     let path = admin.file("web.invite", "");
     fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
     let mut invite = admin.command(&["invite", "web"]);
-    let output = invite.stdout(fs::File::create(&path).unwrap()).output().unwrap();
+    let output = invite
+        .stdout(fs::File::create(&path).unwrap())
+        .output()
+        .unwrap();
     let hint = String::from_utf8(output.stderr).unwrap();
-    assert!(hint.contains("dotset serve --join -\n") && !hint.contains("dotset3-"), "{hint}");
-    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(
+        hint.contains("dotset serve --join -\n") && !hint.contains("dotset3-"),
+        "{hint}"
+    );
+    assert_eq!(
+        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     Device::blank().ok(&["init", "--join", &format!("@{path}")]);
 }
 
@@ -158,7 +193,11 @@ fn a_member_becomes_an_admin_over_a_link_that_the_admin_made() {
     hub.ok(&["wait"]);
     hubs_peer.stop();
     admins_peer.stop();
-    hub.ok(&["init", "--join", admin.ok(&["invite", "hub", "--admin"]).trim()]);
+    hub.ok(&[
+        "init",
+        "--join",
+        admin.ok(&["invite", "hub", "--admin"]).trim(),
+    ]);
     assert_eq!(entry(&admin, "hub").unwrap()["role"], "member");
 
     let hubs_peer = hub.serve(&[]);

@@ -8,10 +8,13 @@ use crate::{
 };
 
 fn obstacle(peer: &Peer) -> Option<JoinObstacle> {
-    peer.status().notices.iter().find_map(|notice| match notice {
-        Notice::NotJoined { obstacle, .. } => Some(*obstacle),
-        _ => None,
-    })
+    peer.status()
+        .notices
+        .iter()
+        .find_map(|notice| match notice {
+            Notice::NotJoined { obstacle, .. } => Some(*obstacle),
+            _ => None,
+        })
 }
 
 #[tokio::test]
@@ -37,7 +40,14 @@ async fn a_member_passes_a_request_on_unless_it_is_for_an_admin() {
     let admin = founder().await;
     let hub = invited(&admin, "hub").await;
     link(&hub, &admin).await.map(Result::unwrap);
-    let start = async |invite| Peer::builder().join(invite).streams_only().start().await.unwrap();
+    let start = async |invite| {
+        Peer::builder()
+            .join(invite)
+            .streams_only()
+            .start()
+            .await
+            .unwrap()
+    };
     let invite = admin.invite("web").await.unwrap();
     let (first, second) = (start(invite.clone()).await, start(invite).await);
     link(&first, &hub).await.map(Result::unwrap);
@@ -45,7 +55,10 @@ async fn a_member_passes_a_request_on_unless_it_is_for_an_admin() {
     let [refused, _] = link(&second, &hub).await;
     assert!(matches!(refused, Err(Error::Stream(Problem::NotJoined))));
     let waited = second.wait_for(1, DEADLINE).await;
-    assert!(matches!(waited, Err(Error::InviteRefused(JoinObstacle::Used))));
+    assert!(matches!(
+        waited,
+        Err(Error::InviteRefused(JoinObstacle::Used))
+    ));
 
     let options = InviteOptions::default().admin(true);
     let next_admin = start(admin.invite_with("next", options).await.unwrap()).await;

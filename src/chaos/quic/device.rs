@@ -13,7 +13,7 @@ use crate::{
     faults::FaultSpec,
     peer::{Builder, Error, Peer},
     store::{Owner, Store},
-    trust::{GroupId, Invite},
+    trust::{GroupId, Invite, InviteOptions},
 };
 
 const READS_OF_A_STORE: usize = 100;
@@ -37,7 +37,9 @@ impl Device {
                 peer: None,
                 killed: false,
                 faults: FaultSpec::default(),
-                invite: founder.invite(id.name().as_str()).await?,
+                invite: founder
+                    .invite_with(id.name().as_str(), InviteOptions::default().offline())
+                    .await?,
                 dir: root.join(id.to_string()),
                 backup: root.join(format!("{id}.backup")),
             });

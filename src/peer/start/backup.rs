@@ -44,6 +44,22 @@ impl Peer {
     /// Takes a backup, while writes and sync go on. It has every write that had returned, and
     /// works even if the disk is failing.
     pub async fn backup(&self) -> Result<Backup, Error> {
+        let backup = self.take_backup().await?;
+        self.note_backed_up().await.map(|()| backup)
+    }
+
+    /// Ends the notice that asks for a backup.
+    pub(crate) async fn note_backed_up(&self) -> Result<(), Error> {
+        let roster = self.shared.roster.clone();
+        self.running()?;
+        blocking(move || {
+            roster.note_backed_up();
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn take_backup(&self) -> Result<Backup, Error> {
         let shared = self.shared.clone();
         self.running()?;
         let whole = shared.with(|core, _| {

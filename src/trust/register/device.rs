@@ -233,7 +233,7 @@ impl DeviceRecords {
             let latest = self.keys.iter().max_by_key(|known| &known.key)?;
             Some(self.with_latest_grant(&latest.key, &latest.access))
         };
-        let granted = || Some(Access::Guest(self.grant_after(0)?.clone()));
+        let granted = || Some(Access::Guest(self.grants.first()?.grant.clone()));
         let power = |access: &Access| (!access.is_guest(), access.rank());
         let valid = self.valid_keys().map(|(_, access)| access);
         valid.max_by_key(power).or_else(latest).or_else(granted)

@@ -121,27 +121,30 @@ impl Register {
             Kinship::Same => {}
             Kinship::Behind => return Ok(()),
             Kinship::Rival => return Err(Rejected::Rival),
-            Kinship::Ahead => self.follow(news)?,
+            Kinship::Ahead => {
+                self.start_afresh(self.lineage_after(&news.records, &news.successors)?);
+                tracing::info!("learned that the group has a new authority");
+            }
         }
         (news.records.iter()).try_for_each(|record| self.merge_record(record))
     }
 
-    fn follow(&mut self, news: &Records) -> Result<(), Rejected> {
-        let hand_overs = news.records.iter().filter_map(|record| match record {
+    /// This lineage with the hand-overs among `records`, which must lead to `successors`.
+    pub fn lineage_after(
+        &self,
+        records: &[Record],
+        successors: &[AuthorityId],
+    ) -> Result<Lineage, Rejected> {
+        let hand_overs = records.iter().filter_map(|record| match record {
             Record::HandOver(hand_over) => Some(hand_over),
             _ => None,
         });
         let mut unheard = hand_overs.skip(self.lineage.hand_overs().len()).peekable();
         let is_by_excluded = (unheard.peek()).is_some_and(|it| self.exclusion_of(&it.by).is_some());
         let lineage = unheard.try_fold(self.lineage.clone(), Lineage::followed_by);
-        let lineage = lineage.ok().filter(|it| it.successors() == news.successors);
+        let lineage = lineage.ok().filter(|it| it.successors() == successors);
         let lineage = lineage.ok_or(Rejected::Forged)?;
-        if is_by_excluded {
-            return Err(Rejected::Rival);
-        }
-        tracing::info!("learned that the group has a new authority");
-        self.start_afresh(lineage);
-        Ok(())
+        (!is_by_excluded).then_some(lineage).ok_or(Rejected::Rival)
     }
 
     /// Takes a record of the current authority.

@@ -62,17 +62,21 @@ impl Roster {
     /// The identity and the roster's file at one moment. Unused invites are left out, or a restore
     /// would let one work a second time.
     pub(crate) fn to_backup(&self) -> (Identity, Vec<u8>) {
-        self.change(|state| {
-            let current = state.register.lineage().current_id();
-            let is_news = state.identity.is_admin() && state.issued.backed_up != current;
-            if is_news {
-                state.issued.backed_up = current;
-            }
-            is_news
-        });
         let mut state = self.snapshot();
         (state.issued.invites).retain(|invite| invite.state != InviteState::Unused);
         (state.identity.clone(), state.encode())
+    }
+
+    /// A backup has the present authority's key, if this device does.
+    pub(crate) fn note_backed_up(&self) {
+        if self.is_only_admin() {
+            self.change(|state| {
+                state.issued.backed_up = state.register.lineage().current_id();
+                true
+            });
+            // If the disk fails, the status only asks for another backup.
+            self.save().ok();
+        }
     }
 
     pub(crate) fn to_file(&self) -> Vec<u8> {

@@ -8,7 +8,7 @@ use super::{Roster, book::Book, state::State, unix_seconds};
 use crate::{
     device::DeviceName,
     trust::{
-        Exclusion, Presented, Record, Records, Rejected, SignedRuling,
+        AuthorityId, Exclusion, Presented, Record, Records, Rejected, SignedRuling,
         address::{self, Contact},
         register::Revision,
     },
@@ -86,6 +86,18 @@ impl Roster {
             false
         });
         outcome
+    }
+
+    /// Whether `records` begin with hand-overs that this device would follow to `successors`.
+    pub(crate) fn check_hand_overs(
+        &self,
+        records: &[Record],
+        successors: &[AuthorityId],
+    ) -> Result<(), Rejected> {
+        self.state()
+            .register
+            .lineage_after(records, successors)
+            .map(drop)
     }
 
     /// Takes what it can verify of the proof with which a connection was closed.

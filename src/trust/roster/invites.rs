@@ -278,30 +278,40 @@ impl State {
         if (self.register.lineage().current()).is_some_and(|it| it.has_expired()) {
             return Err(Error::authority_expired());
         }
-        let invited = || {
-            let latest = self.issued.invites.iter().rfind(|it| it.name == *name);
-            latest.map(|invite| invite.access.clone())
-        };
-        let known = self.access_of(name).or_else(invited);
+        let current = self.register.lineage().current_id();
+        let latest_invite = self.issued.invites.iter().rfind(|it| it.name == *name);
+        let invited = latest_invite.filter(|it| Some(it.authority) == current);
+        let is_dropped = self.is_dropped(name);
+        let present = self.access_of(name).filter(|_| !is_dropped);
+        let is_present = present.is_some() || self.book.devices.contains_key(name);
+        let known = present.or(invited.map(|invite| invite.access.clone()));
         let known_grant = known.as_ref().and_then(Access::grant);
-        let is_known = known.is_some() || self.book.devices.contains_key(name);
+        let may_have_been_guest = known.is_none()
+            && !is_present
+            && (options.replace || is_dropped || latest_invite.is_some());
         let access = match (&options.grant, known_grant) {
             (Some(_), _) if options.admin => return Err(Error::GuestAsAdmin),
             _ if options.admin => Access::Admin,
             _ if options.member => Access::Member,
             (Some(grant), _) | (None, Some(grant)) => Access::Guest(grant.clone()),
-            (None, None) if options.replace && !is_known => {
+            (None, None) if may_have_been_guest => {
                 return Err(Error::UnknownRights(name.clone()));
             }
             (None, None) => Access::Member,
         };
-        let has_other_rights = (self.access_of(name).is_some()
-            || self.book.devices.contains_key(name))
-            && access.grant() != known_grant;
-        match has_other_rights && !options.replace {
+        match is_present && access.grant() != known_grant && !options.replace {
             true => Err(Error::OtherRights(name.clone())),
             false => Ok(access),
         }
+    }
+
+    /// Whether a device had that name before a hand-over, and none has since.
+    fn is_dropped(&self, name: &DeviceName) -> bool {
+        let records = self.register.of(name);
+        !self.register.lineage().hand_overs().is_empty()
+            && self.has_heard_of(name)
+            && records.key_ids().next().is_none()
+            && records.grant_after(0).is_none()
     }
 
     /// The next generation of `name`, and the ruling that voids all before it.

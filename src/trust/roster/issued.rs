@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     crdt::{Role, Timestamp},
     device::{DeviceName, Grant},
-    trust::{Access, AuthorityId, DeviceKey, Error, blob::Blob, error::MAX_INVITES, ruling::Ruling},
+    trust::{
+        Access, AuthorityId, DeviceKey, Error, blob::Blob, error::MAX_INVITES, ruling::Ruling,
+    },
 };
 
 /// For how long after its expiry an invite is remembered, so that its device is told why it failed.

@@ -268,20 +268,37 @@ impl State {
         let lineage = self.register.lineage().clone().followed_by(&hand_over)?;
         let exclusions = (self.register.devices()).flat_map(|(_, device)| device.exclusions());
         let exclusions = exclusions.map(|old| (old.ruling.clone(), Some(old.signature.clone())));
+        // What a guest wrote is judged by its grant for good.
+        let names = self.register.devices().map(|(name, _)| name);
+        let names: BTreeSet<_> = names.chain(self.hearsay.keys()).collect();
+        let gone = (names.into_iter()).filter(|name| kept.iter().all(|it| it.key.name != **name));
+        let last_grants = gone.filter_map(|name| {
+            let (name, serial, grant) = (name.clone(), 0, self.access_of(name)?.grant()?.clone());
+            Some((
+                Ruling::Granted {
+                    name,
+                    serial,
+                    grant,
+                },
+                None,
+            ))
+        });
         let earlier = kept
             .iter()
             .flat_map(|it| self.earlier_keys_of(&it.key.name));
         let kept = (kept.iter().map(|it| (it.key.clone(), it.access.clone()))).chain(earlier);
         let admissions = (kept.chain([(own.clone(), Access::Admin)]))
             .map(|(key, access)| (Ruling::Admitted { key, access }, None));
-        let rulings = exclusions
-            .chain(admissions)
-            .map(|(ruling, earlier_signature)| {
-                Ok(Record::Ruling(SignedRuling {
-                    earlier_signature,
-                    ..SignedRuling::new(ruling, group, &signer)?
-                }))
-            });
+        let rulings =
+            exclusions
+                .chain(last_grants)
+                .chain(admissions)
+                .map(|(ruling, earlier_signature)| {
+                    Ok(Record::Ruling(SignedRuling {
+                        earlier_signature,
+                        ..SignedRuling::new(ruling, group, &signer)?
+                    }))
+                });
         let hand_overs = lineage.hand_overs().iter().cloned().map(Record::HandOver);
         Ok(Records {
             successors: lineage.successors(),

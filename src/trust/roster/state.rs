@@ -154,8 +154,13 @@ impl State {
         }
         for contact in self.identity.credentials().contacts.clone() {
             let known = self.book.devices.get(&contact.name);
-            if known.is_none_or(|known| known.addresses().next().is_none()) {
+            if known.is_none() {
                 self.merge_contact(contact);
+            } else if self.identity.ticket().is_some()
+                && let Some(known) = self.book.devices.get_mut(&contact.name)
+            {
+                // A new invite knows better where its admin is.
+                known.seen = address::shareable(contact.addresses);
             }
         }
     }
@@ -175,7 +180,7 @@ impl State {
         let register = &self.register;
         (self.book.devices).retain(|name, _| !register.of(name).is_revoked());
         if !register.lineage().hand_overs().is_empty() {
-            self.hearsay.retain(|_, it| it.access.is_guest());
+            self.hearsay.clear();
         }
     }
 

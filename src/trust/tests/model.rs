@@ -158,11 +158,19 @@ impl Group {
                 }
             }
             for (maker, revoked) in &self.revoked {
-                let maker = self.devices.iter().find(|it| it.identity().key() == maker).unwrap();
-                let is_let_in = (keys.iter().zip(of_a)).any(|(key, it)| key.key.name == *revoked && it.is_some());
+                let maker = self
+                    .devices
+                    .iter()
+                    .find(|it| it.identity().key() == maker)
+                    .unwrap();
+                let is_let_in = (keys.iter().zip(of_a))
+                    .any(|(key, it)| key.key.name == *revoked && it.is_some());
                 let is_reported = maker.undone_exclusions().contains(revoked);
                 let must_hold = successors(a) == successors(maker) && !is_reported;
-                assert!(!(must_hold && is_let_in), "seed {seed}: {revoked} is let in");
+                assert!(
+                    !(must_hold && is_let_in),
+                    "seed {seed}: {revoked} is let in"
+                );
             }
         }
     }

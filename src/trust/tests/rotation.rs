@@ -85,7 +85,13 @@ fn a_name_is_doubtful_unless_this_admin_gave_it_its_one_key_and_its_rights() {
             .iter()
             .all(|it| it.1 == Fate::Kept)
     );
-    founder.to_backup();
+    // A dropped device comes back only with rights that are said again.
+    let plain = founder.invite(&name("widened"), &InviteOptions::default());
+    assert!(matches!(plain, Err(Error::UnknownRights(_))));
+    assert!(founder.grants().contains(&(name("widened"), reading("*"))));
+    let back = presented(&invited_guest(&founder, "widened"));
+    assert_eq!(founder.judge(&back), Ok(Access::Guest(reading("dns"))));
+    founder.note_backed_up();
     assert!(!founder.is_only_admin());
 }
 
