@@ -103,6 +103,9 @@ pub enum Notice {
         /// The guest.
         device: DeviceName,
     },
+    /// A new key or grant forbade writes that may not have reached the group. They are in the
+    /// directory's `unsent.jsonl`, until someone deletes it.
+    UnsentFile,
     /// Since the authority was replaced, only this device has its key, and no backup does.
     OnlyAdmin,
 }
@@ -177,6 +180,10 @@ impl fmt::Display for Notice {
             Self::RivalGrants { device } => write!(
                 f,
                 "two admins gave {device} different grants at once, and one of them holds: give it the right one again"
+            ),
+            Self::UnsentFile => write!(
+                f,
+                "writes that this device can no longer send are in unsent.jsonl, in its directory: import those still wanted on a device that may make them, and delete the file"
             ),
             Self::OnlyAdmin => write!(
                 f,

@@ -114,7 +114,13 @@ impl Session {
             return None;
         }
         self.control.close(Farewell::Leaving);
-        self.ending().await.problem(self.name(), address)
+        let problem = self.ending().await.problem(self.name(), address);
+        // So that the mesh goes on finding it, and reporting it.
+        if problem == Some(Problem::RivalAuthority) && self.local.roster.judge(&self.other).is_ok()
+        {
+            self.remember_address();
+        }
+        problem
     }
 
     async fn run(self, greeted: Greeted) {

@@ -9,12 +9,8 @@ use crate::{
     support::{Device, Serving, eventually},
 };
 
-fn to(peer: &Serving) -> [String; 2] {
-    ["--peer".into(), peer.address.to_string()]
-}
-
 fn serve_to(device: &Device, peer: &Serving) -> Serving {
-    device.serve(&to(peer).each_ref().map(String::as_str))
+    device.serve(&["--peer", &peer.address.to_string()])
 }
 
 /// A new device that has synced once, and is stopped.
@@ -54,7 +50,7 @@ fn a_revoked_admin_and_all_that_it_signs_afterwards_are_refused() {
     let hubs_peer = hub.serve(&[]);
 
     let minted = thief.invite_with("minted", &["--offline"]);
-    let twin = thief.invite_with("founder", &["--offline", "--replace"]);
+    let twin = thief.invite_with("founder", &["--offline"]);
     thief.ok(&["grant", "web", "--write", "*"]);
     thief.ok(&["revoke", "hub"]);
     for intruder in [&minted, &twin] {

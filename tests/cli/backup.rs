@@ -126,7 +126,7 @@ fn a_guests_backup_restores_only_as_that_guest() {
     let [guests, admins] = [&file, &back_up(&admin)].map(|file| fs::read(file).unwrap());
     let mut mixed = parts(&admins);
     mixed.4 = parts(&guests).4;
-    refusal(&sealed(1, &postcard::to_stdvec(&mixed).unwrap())).fails_with("another grant");
+    refusal(&sealed(1, &postcard::to_stdvec(&mixed).unwrap())).fails_with("not those of its keys");
 
     let again = restored(&file);
     assert_eq!(again.status()["grant"], guest.status()["grant"]);

@@ -11,7 +11,7 @@ use crate::{
 
 /// Two members that have joined, and have met while the founder is away.
 fn newcomers(founder: &Device) -> ([Device; 2], [Serving; 2]) {
-    let [b, c] = ["b", "c"].map(|name| founder.invite(name));
+    let [b, c] = ["b", "c"].map(|name| founder.invite_with(name, &["--offline"]));
     let first = b.serve(&[]);
     let second = c.serve(&["--peer", &first.address.to_string()]);
     b.ok(&["add", "other", "x"]);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    keys::entry,
+    keys::{entry, has_notice},
     support::{Device, eventually},
 };
 
@@ -57,7 +57,8 @@ fn a_guest_takes_its_new_grant_to_a_member_that_has_not_heard() {
     let guest = admin.invite_with("web", &["--add", "bans", "--read", "old"]);
     let member = admin.invite("member");
     let (members_peer, guests_peer) = (member.serve(&[]), guest.serve(&[]));
-    [&guest, &member].map(|device| device.ok(&["wait"]));
+    guest.ok(&["wait"]);
+    member.ok(&["wait"]);
     members_peer.stop();
 
     admin.ok(&["grant", "web", "--add", "bans", "--write", "new"]);
@@ -80,6 +81,25 @@ fn a_guest_takes_its_new_grant_to_a_member_that_has_not_heard() {
         json!(["new"])
     );
     assert!(!guest.any_file_holds("hidden-later"));
+}
+
+#[test]
+fn an_unsent_write_that_a_new_grant_forbids_is_exported_and_status_says_so() {
+    let admin = Device::found("admin");
+    let _admins_peer = admin.serve(&[]);
+    let guest = admin.invite_with("web", &["--add", "bans"]);
+    let guests_peer = guest.serve(&[]);
+    guest.ok(&["wait"]);
+    guests_peer.stop();
+    guest.ok(&["add", "bans", "unsent"]);
+    admin.ok(&["grant", "web", "--read", "bans"]);
+    let _guests_peer = guest.serve(&[]);
+    eventually("status names the file", || {
+        has_notice(&guest, "unsent_file")
+    });
+    assert!(admin.list("bans").is_empty());
+    admin.ok(&["import", guest.dir.join("unsent.jsonl").to_str().unwrap()]);
+    assert_eq!(admin.list("bans"), ["unsent"]);
 }
 
 #[test]

@@ -169,7 +169,7 @@ fn only_an_admin_invites_and_a_revoked_device_is_cut_off() {
 #[test]
 fn an_invite_works_from_a_file_or_the_environment_and_stays_out_of_stderr() {
     let (a, b) = (Device::found("a"), Device::blank());
-    let invited = a.run(&["invite", "b", "--admin"]);
+    let invited = a.run(&["invite", "b", "--admin", "--offline"]);
     let invite = invited.stdout.trim();
     assert!(invited.stderr.contains("dotset serve --join") && !invited.stderr.contains(invite));
     let cut = b.run(&["init", "--join", &invite[..invite.len() - 9]]);
@@ -229,7 +229,10 @@ fn metrics_tell_of_sets_and_peers() {
 #[test]
 fn a_later_admin_invite_is_taken_and_an_older_one_changes_nothing() {
     let (a, b) = (Device::found("a"), Device::blank());
-    let (plain, admin) = (a.ok(&["invite", "b"]), a.ok(&["invite", "b", "--admin"]));
+    let (plain, admin) = (
+        a.ok(&["invite", "b", "--offline"]),
+        a.ok(&["invite", "b", "--admin", "--offline"]),
+    );
     let join = |invite: &str| b.run(&["init", "--join", invite.trim()]).stderr;
     assert!(join(&plain).contains("is set up as b"));
     assert_eq!(b.status()["admin"], false);

@@ -31,7 +31,7 @@ fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
     admins_peer.stop();
 
     // The member hears nothing of this guest but its certificate.
-    let guest = admin.invite_with("guest", &RIGHTS);
+    let guest = admin.invite_with("guest", &[&RIGHTS[..], &["--offline"]].concat());
     guest.ok(&["add", "bans", "203.0.113.7"]);
     let guests_peer = guest.serve(&["--peer", &members_peer.address.to_string()]);
     guest.ok(&["wait", "--peers", "1"]);
@@ -70,13 +70,13 @@ fn a_guest_adds_offline_and_syncs_through_a_member_that_it_never_met() {
 }
 
 #[test]
-fn a_grant_is_kept_by_any_admin_and_changes_only_by_replacing_the_key() {
+fn a_grant_is_kept_by_any_admin_and_an_invite_changes_it_only_by_replacing_the_key() {
     let first = Device::found("first");
     let _firsts_peer = first.serve(&[]);
     let second = Device::blank().join(&first.ok(&["invite", "second", "--admin"]));
     let _seconds_peer = second.serve(&[]);
     first.ok(&["add", "keys", "k"]);
-    invite_guest(&first, "g", &RIGHTS);
+    invite_guest(&first, "g", &[&RIGHTS[..], &["--offline"]].concat());
     eventually("the other admin hears", || entry(&second, "g").is_some());
 
     for wider in [&["--member"][..], &["--admin"], &["--write", "dns"]] {
@@ -133,7 +133,7 @@ fn a_member_refuses_a_guests_store() {
 fn both_sides_say_when_writes_beyond_the_quota_are_held_back() {
     let admin = Device::found("admin");
     let admins_peer = admin.serve(&["--metrics", "127.0.0.1:0"]);
-    let invite = invite_guest(&admin, "g", &["--add", "bans", "--quota", "2"]);
+    let invite = invite_guest(&admin, "g", &["--add", "bans", "--quota", "2", "--offline"]);
     // Two directories with one key each keep to the quota, and together do not.
     let copies = [["a", "b"], ["c", "d"]].map(|[one, other]| {
         let copy = Device::blank().join(&invite);

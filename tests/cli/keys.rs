@@ -24,9 +24,12 @@ pub fn has_notice(at: &Device, code: &str) -> bool {
 fn a_member_that_heard_second_hand_refuses_the_old_invite_and_takes_the_new() {
     let admin = Device::found("admin");
     let admins_peer = admin.serve(&[]);
-    let (relay, far) = (admin.invite("relay"), admin.invite("far"));
-    let old = Device::blank().join(&admin.ok(&["invite", "web"]));
-    let new_invite = admin.ok(&["invite", "web", "--replace"]);
+    let (relay, far) = (
+        admin.invite("relay"),
+        admin.invite_with("far", &["--offline"]),
+    );
+    let old = Device::blank().join(&admin.ok(&["invite", "web", "--offline"]));
+    let new_invite = admin.ok(&["invite", "web", "--replace", "--offline"]);
     let relays_peer = relay.serve(&[]);
     admin.ok(&["wait", "--peers", "1"]);
     admins_peer.stop();
@@ -89,9 +92,9 @@ fn a_replacement_ends_a_live_link_and_a_later_plain_invite_works() {
 fn a_name_that_never_connected_is_revoked_only_on_request() {
     let first = Device::found("first");
     let _firsts_peer = first.serve(&[]);
-    let second = Device::blank().join(&first.ok(&["invite", "second", "--admin"]));
+    let second = Device::blank().join(&first.ok(&["invite", "second", "--admin", "--offline"]));
     // The second admin is offline, so the first has not heard of this name.
-    let lost = second.invite("lost");
+    let lost = second.invite_with("lost", &["--offline"]);
     first.run(&["revoke", "lost"]).fails_with("--unseen");
     first.ok(&["revoke", "lost", "--unseen"]);
 

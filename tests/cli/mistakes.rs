@@ -11,8 +11,8 @@ fn an_invite_in_the_wrong_place_is_not_repeated_and_its_place_is_named() {
         &["join", invite.trim()],
     ] {
         let refused = Device::blank().run(args);
-        refused.fails_with("dotset serve --join INVITE");
-        assert!(!refused.stderr.contains("dotset1-"), "{refused:?}");
+        refused.fails_with("dotset serve --join -");
+        assert!(!refused.stderr.contains("dotset3-"), "{refused:?}");
     }
 }
 

@@ -55,7 +55,7 @@ fn a_new_key_that_first_meets_a_member_that_was_off_brings_nothing_back() {
     overrule(&admin);
     // So that it carries all its entries over.
     guest.ok(&["add", "bans", "unsent"]);
-    guest.ok(&["init", "--join", &new_invite(&admin, &[])]);
+    guest.ok(&["init", "--join", &new_invite(&admin, &["--offline"])]);
     admins_peer.stop();
 
     let members_peer = member.serve(&[]);

@@ -51,6 +51,11 @@ impl Machine {
         Self::join(lan, name, &self.ok(&["invite", name]))
     }
 
+    /// For a machine that may be unable to reach this one.
+    pub fn invite_offline(&self, lan: &Lan, name: &str) -> Self {
+        Self::join(lan, name, &self.ok(&["invite", name, "--offline"]))
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.host.command(BINARY);
         command
@@ -140,7 +145,7 @@ impl Machine {
 pub fn group<const N: usize>(lan: &Lan, names: [&str; N]) -> [Machine; N] {
     let mut machines = vec![Machine::found(lan, names[0])];
     for name in &names[1..] {
-        machines.push(machines[0].invite(lan, name));
+        machines.push(machines[0].invite_offline(lan, name));
     }
     machines.try_into().ok().unwrap()
 }

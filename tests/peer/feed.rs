@@ -130,7 +130,7 @@ async fn a_watched_status_says_when_a_device_was_last_in_sync() {
     let ([a], started) = (group().await, now());
     let mut watch = a.watch_status();
     assert!(watch.next().await.unwrap().peers.is_empty());
-    let invite = a.invite("b").await.unwrap();
+    let invite = crate::offline_invite(&a, "b").await;
     assert_eq!(
         neighbour_once(&mut watch, |_| true).await.last_in_sync,
         None

@@ -1,11 +1,24 @@
 //! Redeeming an invite over byte streams.
 
-use dotset::{Error, InviteOptions, JoinObstacle, Notice, Peer, Problem};
+use dotset::{Error, Invite, InviteOptions, JoinObstacle, Notice, Peer, Problem};
 
 use crate::{
     DEADLINE,
-    streams::{founder, invited, link},
+    streams::{founder, link},
 };
+
+async fn invited(admin: &Peer, name: &str) -> Peer {
+    start(admin.invite(name).await.unwrap()).await
+}
+
+async fn start(invite: Invite) -> Peer {
+    Peer::builder()
+        .join(invite)
+        .streams_only()
+        .start()
+        .await
+        .unwrap()
+}
 
 fn obstacle(peer: &Peer) -> Option<JoinObstacle> {
     peer.status()
@@ -28,7 +41,7 @@ async fn a_device_joins_at_either_end_of_a_stream_with_what_it_wrote_before() {
             "calls" => link(&device, &admin).await,
             _ => link(&admin, &device).await,
         };
-        links.map(Result::unwrap);
+        assert!(links.iter().all(Result::is_ok));
         device.wait_for(1, DEADLINE).await.unwrap();
         assert!(admin.strings("early").unwrap().contains(name));
         assert_eq!(obstacle(&device), None);
@@ -39,18 +52,10 @@ async fn a_device_joins_at_either_end_of_a_stream_with_what_it_wrote_before() {
 async fn a_member_passes_a_request_on_unless_it_is_for_an_admin() {
     let admin = founder().await;
     let hub = invited(&admin, "hub").await;
-    link(&hub, &admin).await.map(Result::unwrap);
-    let start = async |invite| {
-        Peer::builder()
-            .join(invite)
-            .streams_only()
-            .start()
-            .await
-            .unwrap()
-    };
+    assert!(link(&hub, &admin).await.iter().all(Result::is_ok));
     let invite = admin.invite("web").await.unwrap();
     let (first, second) = (start(invite.clone()).await, start(invite).await);
-    link(&first, &hub).await.map(Result::unwrap);
+    assert!(link(&first, &hub).await.iter().all(Result::is_ok));
 
     let [refused, _] = link(&second, &hub).await;
     assert!(matches!(refused, Err(Error::Stream(Problem::NotJoined))));
@@ -64,6 +69,6 @@ async fn a_member_passes_a_request_on_unless_it_is_for_an_admin() {
     let next_admin = start(admin.invite_with("next", options).await.unwrap()).await;
     assert!(link(&next_admin, &hub).await.iter().all(Result::is_err));
     assert_eq!(obstacle(&next_admin), Some(JoinObstacle::NeedsDirectLink));
-    link(&next_admin, &admin).await.map(Result::unwrap);
+    assert!(link(&next_admin, &admin).await.iter().all(Result::is_ok));
     assert!(next_admin.status().admin);
 }

@@ -22,12 +22,18 @@ mod watching;
 
 use std::time::Duration;
 
-use dotset::{Builder, Peer};
+use dotset::{Builder, Invite, InviteOptions, Peer};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
 fn on_loopback() -> Builder {
     Peer::builder().listen(([127, 0, 0, 1], 0).into())
+}
+
+/// An invite that works with its maker away.
+async fn offline_invite(admin: &Peer, name: &str) -> Invite {
+    let options = InviteOptions::default().offline();
+    admin.invite_with(name, options).await.unwrap()
 }
 
 /// Peers in memory, named `p0`, `p1` and so on, each connected to all the others.

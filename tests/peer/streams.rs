@@ -7,7 +7,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{DEADLINE, numbered, on_loopback, until};
+use crate::{DEADLINE, numbered, offline_invite, on_loopback, until};
 
 pub async fn founder() -> Peer {
     Peer::builder()
@@ -19,7 +19,7 @@ pub async fn founder() -> Peer {
 }
 
 pub async fn invited(admin: &Peer, name: &str) -> Peer {
-    let invite = admin.invite(name).await.unwrap();
+    let invite = offline_invite(admin, name).await;
     Peer::builder()
         .join(invite)
         .streams_only()
@@ -198,7 +198,7 @@ async fn a_stream_that_speaks_another_protocol_is_refused() {
 async fn a_running_peer_takes_a_new_address() {
     let admin = founder().await;
     let start = async |name| {
-        let invite = admin.invite(name).await.unwrap();
+        let invite = offline_invite(&admin, name).await;
         on_loopback().join(invite).start().await.unwrap()
     };
     let (b, c) = (start("b").await, start("c").await);

@@ -100,8 +100,8 @@ async fn an_entry_of_an_unknown_kind_passes_through_a_peer_and_its_disk_unchange
     let dir = tempfile::tempdir().unwrap();
     let [first] = group().await;
     let invites = (
-        first.invite("middle").await.unwrap(),
-        first.invite("last").await.unwrap(),
+        crate::offline_invite(&first, "middle").await,
+        crate::offline_invite(&first, "last").await,
     );
     first
         .merge(&Delta::from_bytes(&unknown).unwrap())

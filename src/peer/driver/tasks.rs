@@ -1,21 +1,19 @@
 //! The tasks that run for as long as a peer does, and the order in which it stops.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 
 use super::{
-    core::Core, host::blocking, jobs::OwnJob, link, regrant::change_grant, shared::Shared,
+    catch_up::unmark_when_caught_up, core::Core, host::blocking, jobs::OwnJob, link,
+    regrant::change_grant, shared::Shared,
 };
 use crate::{
     net::Link,
-    store::catch_up,
     sync::{FLEET_TICK, Health, OwnNews, seconds},
 };
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// How often a failing disk is asked again whether it has the first sync.
-const SAVE_RETRY: Duration = Duration::from_millis(200);
 /// How often a failing disk is offered the record of a new grant.
 const GRANT_RETRY: Duration = Duration::from_secs(1);
 /// The least time between two tries to save the jobs.
@@ -39,30 +37,6 @@ pub(in crate::peer) fn start(shared: &Arc<Shared>, links: Option<mpsc::Receiver<
         shared.tasks.spawn(keep_jobs_saved(shared.clone()));
     }
     tokio::spawn(stop_when_told(shared.clone()));
-}
-
-/// Removes the directory's mark once the first sync is on disk, even if the peer is stopping.
-async fn unmark_when_caught_up(shared: Arc<Shared>, dir: PathBuf) {
-    let caught_up = shared.with(|core, _| core.caught_up.clone());
-    tokio::select! {
-        biased;
-        () = caught_up.cancelled() => {}
-        () = shared.stopping.cancelled() => return,
-    }
-    while shared
-        .with(|core, _| core.acknowledgement())
-        .wait()
-        .await
-        .is_err()
-    {
-        let pause = tokio::time::sleep(SAVE_RETRY);
-        if shared.stopping.run_until_cancelled(pause).await.is_none() {
-            return;
-        }
-    }
-    tokio::task::spawn_blocking(move || catch_up::unmark(&dir))
-        .await
-        .ok();
 }
 
 /// Saves what reports change and what a failing disk has refused, and all once the peer stops.

@@ -23,6 +23,7 @@ use crate::{
         Peer,
         driver::{core::Core, tasks::VERSION},
         group::jobs::JobStatus,
+        start::unsent,
     },
     sync::{CLOCK_TOLERANCE, Holdback, JobState, MAX_NEIGHBOURS},
     trust::{Access, GroupId, UnusedInvite},
@@ -172,6 +173,7 @@ impl Peer {
         );
         let save_error = self.shared.jobs.save_error();
         notices.extend(save_error.map(|reason| Notice::JobsNotSaved { reason }));
+        notices.extend((self.dir().is_some_and(unsent::exists)).then_some(Notice::UnsentFile));
         let rivals = self.read(Replica::rival_kinds).into_iter();
         notices.extend(rivals.map(|set| Notice::RivalKinds { set }));
         let (jobs, invites) = (self.own_jobs(), self.shared.roster.unused_invites());
@@ -223,11 +225,14 @@ impl Peer {
 
 impl Status {
     fn has_trouble(&self) -> bool {
-        // Anyone nearby can cause the first two, and a founder is the only admin too.
+        // Anyone nearby can cause the first two. The others follow from what an admin meant to do.
         let is_ours = |notice: &Notice| {
             !matches!(
                 notice,
-                Notice::Refused { .. } | Notice::AnotherGroupNearby { .. } | Notice::OnlyAdmin
+                Notice::Refused { .. }
+                    | Notice::AnotherGroupNearby { .. }
+                    | Notice::OnlyAdmin
+                    | Notice::UnsentFile
             )
         };
         self.disk_error.is_some()

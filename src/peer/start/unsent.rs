@@ -91,6 +91,10 @@ pub(in crate::peer) fn remind(dir: &Path) -> Result<(), Error> {
     Ok(())
 }
 
+pub(in crate::peer) fn exists(dir: &Path) -> bool {
+    dir.join(FILE_NAME).exists()
+}
+
 /// The export, which is empty if there is none.
 pub(super) fn read(dir: &Path) -> Result<Vec<u8>, Error> {
     read_file(dir, FILE_NAME)

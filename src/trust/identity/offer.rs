@@ -155,6 +155,12 @@ impl Identity {
         let (mut file, generation) = (self.0.file.clone(), self.key().generation);
         let changes_store = ticket.access.is_guest() != self.grant().is_some();
         let is_promotion = ticket.access == Access::Admin && !self.is_admin() && !changes_store;
+        if let Some(present) = self.ticket()
+            && ticket.generation < present.generation
+            && (ticket.successor.is_none() || ticket.successor == present.successor)
+        {
+            return Ok(None);
+        }
         if self.has_certificate() {
             if ticket.generation > generation
                 || (is_void && ticket.generation == generation)

@@ -227,16 +227,24 @@ impl DeviceRecords {
         self.keys.iter().map(|known| &known.key.id)
     }
 
-    /// The most that a valid key may do; with none, what the latest key might.
+    /// The most that a valid key may do; with none, what the name was last given.
     pub fn access(&self) -> Option<Access> {
         let latest = || {
             let latest = self.keys.iter().max_by_key(|known| &known.key)?;
             Some(self.with_latest_grant(&latest.key, &latest.access))
         };
-        let granted = || Some(Access::Guest(self.grants.first()?.grant.clone()));
+        let granted = |since| {
+            let latest = self.grants.first().filter(|known| known.serial >= since);
+            latest.map(|known| Access::Guest(known.grant.clone()))
+        };
         let power = |access: &Access| (!access.is_guest(), access.rank());
-        let valid = self.valid_keys().map(|(_, access)| access);
-        valid.max_by_key(power).or_else(latest).or_else(granted)
+        let valid = self
+            .valid_keys()
+            .map(|(_, access)| access)
+            .max_by_key(power);
+        (valid.or_else(|| granted(self.generation())))
+            .or_else(latest)
+            .or_else(|| granted(0))
     }
 
     /// Each key that was given the authority's key, even one that is void.

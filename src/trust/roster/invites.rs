@@ -70,6 +70,16 @@ impl Roster {
             true => state.void_keys_of(name).map(|(at, it)| (at, Some(it)))?,
             false => (state.register.of(name).generation(), None),
         };
+        // Until the new key is known, this tells the group what the name may do.
+        let granted = access.grant().filter(|_| options.replace).map(|grant| {
+            let (name, serial, grant) = (name.clone(), generation, grant.clone());
+            state.sign(Ruling::Granted {
+                name,
+                serial,
+                grant,
+            })
+        });
+        let records = Vec::from_iter(replacement.into_iter().chain(granted.transpose()?));
         let lifetime = options.lifetime.unwrap_or(InviteOptions::DEFAULT_LIFETIME);
         let (lineage, now) = (state.register.lineage(), now());
         let issued = IssuedInvite {
@@ -85,7 +95,7 @@ impl Roster {
         transaction.commit(|state| {
             state.cancel_other_rights(name, &access);
             state.issued.add(issued.clone(), now)?;
-            replacement.iter().try_for_each(|it| state.take_own(it))
+            records.iter().try_for_each(|it| state.take_own(it))
         })?;
         let (inviter, others) = state.places_for(name);
         let ticket = Ticket {
@@ -282,7 +292,15 @@ impl State {
         let latest_invite = self.issued.invites.iter().rfind(|it| it.name == *name);
         let invited = latest_invite.filter(|it| Some(it.authority) == current);
         let is_dropped = self.is_dropped(name);
-        let present = self.access_of(name).filter(|_| !is_dropped);
+        let records = self.register.of(name);
+        let awaited = invited.filter(|it| {
+            it.replaces
+                && it.generation == records.generation()
+                && records.valid_keys().next().is_none()
+                && records.grant_after(it.generation).is_none()
+        });
+        let present = (awaited.map(|invite| invite.access.clone()))
+            .or(self.access_of(name).filter(|_| !is_dropped));
         let is_present = present.is_some() || self.book.devices.contains_key(name);
         let known = present.or(invited.map(|invite| invite.access.clone()));
         let known_grant = known.as_ref().and_then(Access::grant);

@@ -181,3 +181,29 @@ fn an_error_never_passes_on_a_certificates_control_characters() {
     let error = Err::<(), _>("\x1b[31mdotset\n").explain("bad").unwrap_err();
     assert_eq!(error.to_string(), "bad (\u{fffd}[31mdotset\u{fffd})");
 }
+
+/// The files are never to be made again. Their admin has revoked a member and an admin, given a
+/// guest another grant, and made an invite of each kind, which works until 2127.
+#[test]
+fn what_was_stored_after_a_hand_over_opens_whole() {
+    let stored = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/rotated");
+    let identity = |device| Identity::load(&stored.join(device)).unwrap().unwrap();
+    let read = |file| fs::read_to_string(stored.join(file)).unwrap();
+    let admin =
+        Roster::from_backup(identity("admin"), read("admin/roster.json").as_bytes()).unwrap();
+    assert_eq!(
+        String::from_utf8(admin.to_file()).unwrap(),
+        read("admin/roster.json")
+    );
+    assert!(admin.identity().is_admin() && admin.revoked() == ["lost", "second"].map(name));
+
+    let web = Roster::open(identity("web"), None).unwrap();
+    let grant = reading("dns").with(Right::Add, "bans").unwrap();
+    assert_eq!(admin.judge(&presented(&web)), Ok(Access::Guest(grant)));
+    let roaming = holding(&read("offline-invite").parse().unwrap());
+    assert_eq!(admin.judge(&presented(&roaming)), Ok(Access::Member));
+    let waiting = Roster::open(identity("waiting"), None).unwrap();
+    assert_eq!(ask(&waiting, &admin), None);
+    let late = holding(&read("invite").parse().unwrap());
+    assert_eq!(ask(&late, &admin), Some(JoinObstacle::Used));
+}
