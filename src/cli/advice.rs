@@ -19,7 +19,7 @@ const TWO_GROUPS: &str = "if they should sync, two machines each founded a group
 const MAKE_ROOM: &str =
     "`dotset remove --mine` makes room, and an admin can give another --quota with `dotset grant`";
 const GIVE_ADDRESS: &str = "`dotset serve --peer HOST:PORT` gives an address";
-const ROTATE: &str = "`dotset rotate --dry-run` shows the devices, and `dotset rotate` takes --keep NAME and --drop NAME, or --ca and --ca-key";
+const ROTATE: &str = "`dotset rotate --dry-run` shows the devices, and `dotset rotate` takes --keep NAME and --drop NAME; an authority of your own also needs --ca and --ca-key";
 const DROP_A_SET: &str = "`dotset drop` removes a set that was made by mistake";
 
 /// The error of a command, with advice.
@@ -88,7 +88,7 @@ fn for_failure(failure: &Failure) -> Option<&'static str> {
     Some(match (failure.code, failure.cause) {
         (Code::TooManyRemoved, _) => "if the list is whole, allow it with --max-remove 100%",
         (Code::UnknownDevice, _) => {
-            "`dotset revoke NAME --unseen` shuts out a name that has never connected"
+            "only `revoke` takes a name that has never connected, with --unseen"
         }
         (Code::OtherPolicy, _) => DROP_A_SET,
         (Code::OtherRights, _) => {

@@ -20,7 +20,7 @@ use crate::{
     faults::FaultSpec,
     net::Problem,
     peer::Peer,
-    socket::{ClientError, DeviceReply, Failure, StatusReply, request},
+    socket::{Cause, ClientError, DeviceReply, Failure, StatusReply, request},
 };
 
 #[derive(clap::Args)]
@@ -73,11 +73,14 @@ pub fn wait(dir: &Directory, args: Wait) -> Result<bool> {
         Ok(answer) => (answer.synced, Vec::new(), answer.disk_error),
         Err(ClientError::Failed(Failure {
             message,
+            cause,
             wait: Some(wait),
             ..
         })) => {
             note(message);
-            explain_timeout(&client.call(request::Status {})?, args.peers);
+            if cause != Some(Cause::InviteRefused) {
+                explain_timeout(&client.call(request::Status {})?, args.peers);
+            }
             (wait.synced, wait.behind, None)
         }
         Err(error) => return Err(error.into()),

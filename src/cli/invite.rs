@@ -85,7 +85,7 @@ pub fn run(dir: &Directory, args: Args) -> Result<()> {
     }
     if args.replace {
         remark(&format!(
-            "each device refuses the earlier keys of {name} once it has heard of this"
+            "each device refuses the earlier keys of {name} once it has heard of this; if its peer is running, stop that first"
         ));
     } else if invited.known {
         remark(&format!(

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
@@ -54,6 +54,8 @@ impl Effort {
 struct DialFailure {
     problem: Problem,
     reached_self: bool,
+    /// A device with which it made a link all the same.
+    linked: Option<DeviceName>,
 }
 
 /// What one address came to.
@@ -61,6 +63,8 @@ enum Attempt {
     Answered(Session),
     Refused(Problem),
     ReachedSelf,
+    /// The device seemed to be barred, and its greeting showed otherwise.
+    Linked(DeviceName),
     Silent,
 }
 
@@ -184,6 +188,19 @@ impl Dialler {
         }
     }
 
+    /// Tries the addresses in the invite of a device that was in the group before. Its roster may
+    /// have older ones for those names, or hold them as revoked.
+    pub async fn keep_asking_to_join(self, mut rng: fastrand::Rng) {
+        let contacts = self.local.roster.identity().credentials().contacts.clone();
+        let addresses = Vec::from_iter(contacts.into_iter().map(|contact| contact.addresses));
+        let mut backoff = Backoff::SHORTEST;
+        while self.local.roster.wants_to_join() {
+            let effort = Effort::new(backoff.is_long_shot());
+            join_all(addresses.iter().map(|each| self.meet(each, effort))).await;
+            sleep(backoff.next_wait(&mut rng)).await;
+        }
+    }
+
     /// That this device has yet to join is no fault of the address, and has a notice of its own.
     pub fn note_failure(&self, topic: &Topic, peer: String, problem: Problem) {
         match problem {
@@ -221,7 +238,7 @@ impl Dialler {
             Err(DialFailure {
                 reached_self: true, ..
             }) => return Ok(None),
-            Err(failure) => return Err(failure.problem),
+            Err(failure) => return failure.linked.map(Some).ok_or(failure.problem),
         };
         let name = session.name().clone();
         if self.wants(&name) {
@@ -244,6 +261,7 @@ impl Dialler {
         let mut changes = self.local.roster.changes();
         let mut attempts = FuturesUnordered::new();
         let (mut tried, mut refused, mut reached_self) = (Vec::new(), None, false);
+        let mut linked = None;
         loop {
             let mut delay = Duration::ZERO;
             for address in addresses() {
@@ -272,6 +290,7 @@ impl Dialler {
                     refused = Some(problem);
                 }
                 Some(Attempt::ReachedSelf) => reached_self = true,
+                Some(Attempt::Linked(name)) => linked = Some(name),
                 Some(Attempt::Silent) => {}
                 None => break,
             }
@@ -284,6 +303,7 @@ impl Dialler {
         Err(DialFailure {
             problem,
             reached_self,
+            linked,
         })
     }
 
@@ -303,7 +323,8 @@ impl Dialler {
             Err(None) => Attempt::Silent,
             // The holder of an old key must not win the race against the device itself.
             Ok(session) if self.has_old_key(&session) => {
-                (session.start().await).map_or(Attempt::Silent, Attempt::Refused)
+                let linked = Attempt::Linked(session.name().clone());
+                (session.start().await).map_or(linked, Attempt::Refused)
             }
             // Only the hellos can tell this peer from another under its name.
             Ok(session) if session.is_own_name() => match session.start().await {

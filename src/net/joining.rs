@@ -28,7 +28,7 @@ const MAX_ANSWER_BYTES: usize = 64 << 10;
 const BUSY_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Asks whoever answers `call` to redeem this device's invite, if it has one. Unless the device
-/// then has a certificate, it fails: with the reason, if anything answered.
+/// may then sync, it fails: with the reason, if anything answered.
 pub(super) async fn ensure_joined(
     local: &Local,
     call: impl FnOnce() -> Result<quinn::Connecting, Option<Problem>>,
@@ -40,7 +40,7 @@ pub(super) async fn ensure_joined(
     };
     match asked {
         Err(None) => Err(None),
-        _ if local.roster.identity().has_certificate() => Ok(()),
+        _ if local.roster.may_sync() => Ok(()),
         asked => asked.and(Err(Some(Problem::NotJoined))),
     }
 }

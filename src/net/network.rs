@@ -228,8 +228,12 @@ fn start_udp(
     let dialler = Dialler::new(local.clone(), Socket::bind(config.listen)?, configs.clone())?;
     let listen = dialler.socket.address;
     local.addresses.send_replace(address::advertised(listen));
-    local.spawn(accept::accept_all(local.clone(), dialler.endpoint.clone()));
+    local.spawn(accept::accept_all(dialler.clone()));
     local.spawn(dialler.clone().keep_neighbours());
+    if local.roster.identity().lineage().current().is_some() {
+        let rng = fastrand::Rng::with_seed(seed.rotate_left(1));
+        local.spawn(dialler.clone().keep_asking_to_join(rng));
+    }
     if listen.ip().is_unspecified() {
         local.spawn(follow_own_addresses(local.clone(), listen));
     }

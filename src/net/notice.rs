@@ -106,6 +106,9 @@ pub enum Notice {
     /// A new key or grant forbade writes that may not have reached the group. They are in the
     /// directory's `unsent.jsonl`, until someone deletes it.
     UnsentFile,
+    /// The group takes this device for an admin, and it lacks the authority's key, as after a restore
+    /// from before a rotation.
+    AuthorityKeyLost,
     /// Since the authority was replaced, only this device has its key, and no backup does.
     OnlyAdmin,
 }
@@ -137,6 +140,11 @@ impl Notice {
                 undone
                     .into_iter()
                     .map(|device| Self::RevocationUndone { device }),
+            )
+            .chain(
+                roster
+                    .lacks_authority_key()
+                    .then_some(Self::AuthorityKeyLost),
             )
             .chain(roster.is_only_admin().then_some(Self::OnlyAdmin))
             .chain(expired.then_some(Self::AuthorityExpired))
@@ -184,6 +192,10 @@ impl fmt::Display for Notice {
             Self::UnsentFile => write!(
                 f,
                 "writes that this device can no longer send are in unsent.jsonl, in its directory: import those still wanted on a device that may make them, and delete the file"
+            ),
+            Self::AuthorityKeyLost => write!(
+                f,
+                "this admin lacks the key of the present authority, as after a restore from before a rotation: restore a later backup, or get an admin's invite; with neither, the group can no longer invite or revoke"
             ),
             Self::OnlyAdmin => write!(
                 f,

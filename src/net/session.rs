@@ -77,6 +77,12 @@ impl Session {
         }
     }
 
+    /// Whether a failure says anything of the device that it names. An earlier authority's key can
+    /// give any name.
+    pub fn can_be_blamed(&self) -> bool {
+        self.local.roster.judge(&self.other) != Err(Barred::NotKept)
+    }
+
     /// Hangs up before any greeting, and remembers where the device is.
     pub fn hang_up(&self) {
         match self.local.roster.judge(&self.other) {
@@ -264,12 +270,15 @@ impl Session {
             }
             Ending::Heard(Farewell::Excluded(proof)) => {
                 self.local.roster.merge_exclusion(proof);
-                // It may be from an authority that this device has not heard of.
-                if !matches!(
-                    self.local.roster.judge(&self.other),
-                    Err(Barred::Excluded(_))
-                ) {
-                    return Ending::Heard(Farewell::NotKept);
+                let roster = &self.local.roster;
+                if !matches!(roster.judge(&self.other), Err(Barred::Excluded(_))) {
+                    // The proof is from an authority that this device has left, or has not heard of.
+                    return Ending::Heard(
+                        match roster.identity().lineage().is_earlier_ruling(proof) {
+                            true => Farewell::Rival,
+                            false => Farewell::NotKept,
+                        },
+                    );
                 }
             }
             _ => {}

@@ -87,8 +87,10 @@ pub(super) async fn open(
 ) -> Result<StreamLink, Problem> {
     let (session, keeps_stream) = handshake(local, configs, side, stream).await?;
     let (device, control) = (session.name().clone(), session.control.clone());
-    if let Some(problem) = session.start().await {
-        local.neighbours().note_failure(&device, problem.clone());
+    if let Some(problem) = session.clone().start().await {
+        if session.can_be_blamed() {
+            local.neighbours().note_failure(&device, problem.clone());
+        }
         return Err(problem);
     }
     let link = StreamLink {

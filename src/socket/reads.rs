@@ -139,6 +139,8 @@ impl Session<'_> {
                 }
             }
             update = self.next_of(&mut updates)?.ok_or(Error::ShutDown)?;
+            // What a new grant hides was not removed.
+            self.peer.check_readable(&set)?;
         }
     }
 

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const MAX_PATTERNS: usize = 256;
-/// How often to see whether a grant has changed, and with it the ranges that count.
+/// How often to see whether a grant has changed, and with it the sets and the ranges that count.
 const GRANT_CHECK: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
@@ -30,10 +30,10 @@ impl Session<'_> {
         let patterns = sets.iter().map(|set| set.parse());
         let patterns: Vec<SetPattern> = patterns.collect::<Result<_, _>>()?;
         // On a guest, a set that it may not read would pass for an empty one.
-        for pattern in &patterns {
-            self.peer.check_readable(pattern.as_set())?;
-        }
-        let (peer, mut updates) = (self.peer, self.peer.watch_standings(patterns));
+        let peer = self.peer;
+        let check_readable =
+            || (patterns.iter()).try_for_each(|it| peer.check_readable(it.as_set()));
+        let mut updates = peer.watch_standings(patterns.clone());
         let mut rights = peer.range_rights();
         loop {
             let earlier = std::mem::replace(&mut rights, peer.range_rights());
@@ -41,7 +41,9 @@ impl Session<'_> {
                 updates.start_again();
             }
             self.lines.flush()?;
-            let Ok(update) = self.while_connected(timeout(GRANT_CHECK, updates.next()))? else {
+            let update = self.while_connected(timeout(GRANT_CHECK, updates.next()))?;
+            check_readable()?;
+            let Ok(update) = update else {
                 continue;
             };
             match update.ok_or(Error::ShutDown)? {

@@ -33,12 +33,15 @@ pub enum Error {
     Credentials(String),
     /// Inviting and revoking need the authority's key.
     #[error(
-        "this device does not hold the group's authority key: do this on an admin, which the founder is until another admin replaces the authority"
+        "this device does not hold the group's authority key: do this on an admin, which `status` marks"
     )]
     NotAdmin,
     /// The name was revoked.
     #[error("{0:?} was revoked, and that is for good: invite the device under a new name")]
     Revoked(DeviceName),
+    /// This device was revoked.
+    #[error("this device was revoked, so it can change nothing in its group")]
+    ThisDeviceRevoked,
     /// A later invite for this device's name has replaced its key.
     #[error("this device's key was replaced: join again with the newest invite for its name")]
     KeyReplaced,

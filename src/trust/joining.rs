@@ -67,12 +67,26 @@ impl JoinRequest {
             .is_some_and(|it| it.verify(&signed, &self.signature.0).is_ok())
     }
 
-    pub(super) fn refusal(&self, obstacle: JoinObstacle, secret: &Blob) -> JoinAnswer {
-        JoinAnswer::Refused(obstacle, tag(secret, &self.refusal_claim(obstacle)))
+    pub(super) fn acceptance(&self, welcome: Welcome, secret: &Blob) -> JoinAnswer {
+        let proof = tag(secret, &self.answer_claim("join welcome", &welcome));
+        JoinAnswer::Welcome(welcome, proof)
     }
 
-    pub(super) fn is_refused(&self, obstacle: JoinObstacle, proof: &Blob, secret: &Blob) -> bool {
-        is_tag(secret, &self.refusal_claim(obstacle), proof)
+    pub(super) fn refusal(&self, obstacle: JoinObstacle, secret: &Blob) -> JoinAnswer {
+        JoinAnswer::Refused(
+            obstacle,
+            tag(secret, &self.answer_claim("join refusal", &obstacle)),
+        )
+    }
+
+    /// Whether `answer` to this request comes from a holder of `secret`.
+    pub(super) fn is_answered_by(&self, answer: &JoinAnswer, secret: &Blob) -> bool {
+        let (claim, proof) = match answer {
+            JoinAnswer::Welcome(it, proof) => (self.answer_claim("join welcome", it), proof),
+            JoinAnswer::Refused(it, proof) => (self.answer_claim("join refusal", it), proof),
+            JoinAnswer::OtherGroup => return false,
+        };
+        is_tag(secret, &claim, proof)
     }
 
     fn claim(&self) -> Vec<u8> {
@@ -80,9 +94,8 @@ impl JoinRequest {
         statement("join request", self.group, &fields)
     }
 
-    fn refusal_claim(&self, obstacle: JoinObstacle) -> Vec<u8> {
-        let fields = encode(&(&self.key_info, obstacle));
-        statement("join refusal", self.group, &fields)
+    fn answer_claim(&self, kind: &str, answer: &impl Serialize) -> Vec<u8> {
+        statement(kind, self.group, &encode(&(&self.key_info, answer)))
     }
 }
 
@@ -98,7 +111,8 @@ fn is_tag(secret: &Blob, claim: &[u8], tag: &Blob) -> bool {
 /// The order of the variants is the wire format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum JoinAnswer {
-    Welcome(Welcome),
+    /// With an HMAC by the invite's secret, since no signature covers all of it.
+    Welcome(Welcome, Blob),
     /// With an HMAC by the invite's secret, without which a final obstacle is not believed.
     Refused(JoinObstacle, Blob),
     OtherGroup,

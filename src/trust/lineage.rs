@@ -6,7 +6,7 @@ use rustls::RootCertStore;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AuthorityId, DeviceKey, Error, GroupId,
+    AuthorityId, DeviceKey, Error, Exclusion, GroupId,
     authority::{Authority, Signer},
     blob::Blob,
     ruling::statement,
@@ -23,7 +23,8 @@ pub(crate) struct HandOver {
     /// The new authority's subject and key, certified by the old. As an intermediate, it lets a
     /// device that has not heard shake hands with one that the new authority invited.
     pub certificate: Blob,
-    /// The admin that acted. A device that knows it to be shut out does not follow.
+    /// The admin that acted. A device that knows it to be shut out does not follow. That stops only
+    /// an unchanged program, as a signature would: the authority's key can make any device.
     pub by: DeviceKey,
     pub signature: Blob,
 }
@@ -138,6 +139,14 @@ impl Lineage {
             (false, true) => Kinship::Ahead,
             (false, false) => Kinship::Rival,
         }
+    }
+
+    /// Whether an authority before the current one signed `proof`.
+    pub fn is_earlier_ruling(&self, proof: &Exclusion) -> bool {
+        let earlier = self.authorities.iter().rev().skip(1);
+        proof
+            .forms()
+            .any(|it| earlier.clone().any(|by| it.is_from(self.group, by)))
     }
 
     /// For TLS, which takes a certificate of any of them. The register then judges it.

@@ -27,13 +27,15 @@ pub(crate) enum Ruling {
     },
     /// The key has these rights, whatever its certificate says and whichever authority signed that.
     Admitted { key: DeviceKey, access: Access },
+    /// A guest had this key before a hand-over, so its writes may go on. It lets nobody connect.
+    EarlierKey(DeviceKey),
 }
 
 impl Ruling {
     pub fn name(&self) -> &DeviceName {
         match self {
             Self::Revoked(name) | Self::Granted { name, .. } => name,
-            Self::Replaced(key) | Self::Admitted { key, .. } => &key.name,
+            Self::Replaced(key) | Self::Admitted { key, .. } | Self::EarlierKey(key) => &key.name,
         }
     }
 
@@ -49,6 +51,7 @@ impl Ruling {
                 grant,
             } => ("grant", encode(&(name, serial, grant))),
             Self::Admitted { key, access } => ("admission", encode(&(key, access))),
+            Self::EarlierKey(key) => ("earlier key", encode(key)),
         };
         statement(kind, group, &fields)
     }
@@ -82,7 +85,7 @@ impl SignedRuling {
     }
 
     /// The ruling as it was before the hand-over, if it was made then.
-    pub(super) fn earlier(&self) -> Option<Self> {
+    fn earlier(&self) -> Option<Self> {
         Some(Self {
             ruling: self.ruling.clone(),
             signature: self.earlier_signature.clone()?,
@@ -98,6 +101,15 @@ pub(crate) struct Exclusion(pub Vec<SignedRuling>);
 impl Exclusion {
     pub fn is_of(&self, name: &DeviceName) -> bool {
         self.0.iter().any(|each| each.ruling.name() == name)
+    }
+
+    /// Each ruling under each of its signatures.
+    pub(super) fn forms(&self) -> impl Iterator<Item = SignedRuling> {
+        (self
+            .0
+            .iter()
+            .flat_map(|it| [Some(it.clone()), it.earlier()]))
+        .flatten()
     }
 
     pub fn is_revocation(&self) -> bool {

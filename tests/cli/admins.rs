@@ -141,7 +141,9 @@ fn rival_hand_overs_are_reported_and_a_fresh_invite_is_the_way_out() {
     hub.ok(&["add", "own", "from the other side"]);
     hub.ok(&["wait"]);
 
-    let firsts_peer = serve_to(&first, &hubs_peer);
+    let firsts_peer = first.serve(&[]);
+    hubs_peer.stop();
+    let hubs_peer = serve_to(&hub, &firsts_peer);
     for (at, other) in [(&first, "hub"), (&hub, "first")] {
         eventually("both report it", || {
             has_problem(at, other, "rival_authority")
@@ -163,6 +165,55 @@ fn rival_hand_overs_are_reported_and_a_fresh_invite_is_the_way_out() {
     }
     assert_eq!(second.status()["admin"], false);
     drop(firsts_peer);
+}
+
+#[test]
+fn a_backup_takes_a_device_back_from_a_thief_that_revoked_its_admin() {
+    let admin = Device::found("admin");
+    let admins_peer = admin.serve(&[]);
+    let (member, thief) = (
+        joined(&admin, "member", &[]),
+        joined(&admin, "thief", &["--admin"]),
+    );
+    let (backup, restored) = (admin.file("backup", ""), Device::blank());
+    admin.ok(&["backup", &backup]);
+    admins_peer.stop();
+    thief.run(&["revoke", "admin"]).fails_with("dotset rotate");
+    thief.ok(&["rotate", "--keep", "member"]);
+    let thiefs_peer = thief.serve(&[]);
+    let members_peer = serve_to(&member, &thiefs_peer);
+    member.ok(&["wait"]);
+    members_peer.stop();
+
+    restored.ok(&["init", "--restore", &backup]);
+    let _restoreds_peer = restored.serve(&[]);
+    restored.ok(&["revoke", "thief"]);
+    member.ok(&["add", "keys", "new"]);
+    let _members_peer = member.serve(&["--join", restored.ok(&["invite", "member"]).trim()]);
+    assert_eq!(member.json(&["wait"])["synced"], json!(["admin"]));
+    assert_eq!(
+        (restored.list("keys").len(), thief.list("keys").len()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn an_admin_that_is_restored_from_before_its_rotation_says_that_it_lacks_the_key() {
+    let admin = Device::found("admin");
+    let admins_peer = admin.serve(&[]);
+    let member = admin.invite("member");
+    let members_peer = member.serve(&[]);
+    member.ok(&["wait"]);
+    let (backup, restored) = (admin.file("backup", ""), Device::blank());
+    admin.ok(&["backup", &backup]);
+    admin.ok(&["rotate"]);
+    admin.ok(&["revoke", "after", "--unseen"]);
+    eventually("it has heard", || entry(&member, "after").is_some());
+    admins_peer.stop();
+
+    restored.ok(&["init", "--restore", &backup]);
+    let _restoreds_peer = serve_to(&restored, &members_peer);
+    eventually("it says so", || has_notice(&restored, "authority_key_lost"));
 }
 
 #[test]

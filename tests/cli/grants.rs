@@ -31,7 +31,7 @@ fn a_grant_widens_and_narrows_amid_writes_and_leaves_nothing_hidden() {
         });
         let numbers = (0..).take_while(|_| !granting.is_finished());
         numbers
-            .map(|n: u32| guest.ok(&["add", "bans", &n.to_string()]))
+            .inspect(|n: &u32| _ = guest.ok(&["add", "bans", &n.to_string()]))
             .count()
     });
     guest.ok(&["wait"]);
@@ -100,6 +100,31 @@ fn an_unsent_write_that_a_new_grant_forbids_is_exported_and_status_says_so() {
     assert!(admin.list("bans").is_empty());
     admin.ok(&["import", guest.dir.join("unsent.jsonl").to_str().unwrap()]);
     assert_eq!(admin.list("bans"), ["unsent"]);
+}
+
+#[test]
+fn a_job_whose_set_becomes_hidden_fails_and_leaves_its_file() {
+    let admin = Device::found("admin");
+    let _admins_peer = admin.serve(&[]);
+    admin.ok(&["add", "bans", "banned", "allowed"]);
+    admin.ok(&["add", "allow", "allowed"]);
+    let guest = admin.invite_with("web", &["--read", "bans", "--read", "allow"]);
+    let _guests_peer = guest.serve(&[]);
+    let file = guest.file("out", "");
+    let mirror = guest.spawn(&["mirror", "bans", &file, "--except", "allow"]);
+    let watch = guest.spawn(&["watch", "allow"]);
+    let written = || std::fs::read_to_string(&file).unwrap();
+    eventually("it is written", || written() == "banned\n");
+    assert_eq!(watch.line(), "+allowed");
+
+    admin.ok(&["grant", "web", "--read", "bans"]);
+    mirror.finish().fails_with("the right to read allow");
+    let watched = watch.finish();
+    assert!(
+        watched.code == Some(2) && !watched.stdout.contains("-allowed"),
+        "{watched:?}"
+    );
+    assert_eq!(written(), "banned\n");
 }
 
 #[test]

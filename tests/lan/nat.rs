@@ -31,7 +31,7 @@ fn a_device_joins_through_a_hub_when_its_admin_is_behind_nat() {
     };
     let admin = Device::found("admin");
     admin.ok(&["add", "set", "from the admin"]);
-    let mut hub = Machine::join(&internet, "hub", &admin.ok(&["invite", "hub", "--offline"]));
+    let mut hub = Machine::join(&internet, "hub", &admin.ok(&["invite", "hub"]));
     hub.start(&[]);
     let _admins_peer = serve(&homes[0], &admin, &["--peer", &hub.host.ipv4()]);
     admin.ok(&["wait"]);

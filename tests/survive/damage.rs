@@ -84,10 +84,10 @@ fn a_file_from_a_later_release_is_refused() {
         bytes[28..36].copy_from_slice(&hash.to_le_bytes());
     });
     assert_change_refused(&device, IDENTITY, "upgrade", |bytes| {
-        replace(bytes, br#""version": 3"#, br#""version": 4"#)
+        replace(bytes, br#""version": 4"#, br#""version": 5"#)
     });
     assert_change_refused(&device, ROSTER, "upgrade", |bytes| {
-        replace(bytes, br#""version": 1"#, br#""version": 2"#)
+        replace(bytes, br#""version": 2"#, br#""version": 3"#)
     });
 }
 

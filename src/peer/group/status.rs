@@ -177,13 +177,14 @@ impl Peer {
         let rivals = self.read(Replica::rival_kinds).into_iter();
         notices.extend(rivals.map(|set| Notice::RivalKinds { set }));
         let (jobs, invites) = (self.own_jobs(), self.shared.roster.unused_invites());
+        let admin = identity.is_admin() && !self.is_revoked();
         let udp_bytes_sent = network.map_or(0, Network::udp_bytes_sent);
         let mut status = self.shared.with(|core, now| Status {
             version: VERSION.into(),
             needs_attention: false,
             name: identity.name().clone(),
             group: identity.group(),
-            admin: identity.is_admin(),
+            admin,
             grant: core.engine.grant().cloned(),
             taken_back: core.refused_entries,
             listen: self.local_addr(),

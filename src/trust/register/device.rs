@@ -22,6 +22,8 @@ pub(in crate::trust) struct DeviceRecords {
     /// The one in force, and then one rival of the same serial.
     grants: Vec<KnownGrant>,
     keys: Vec<KnownKey>,
+    /// The latest first.
+    earlier_keys: Vec<(DeviceKey, SignedRuling)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +53,7 @@ impl DeviceRecords {
         replacements: Vec::new(),
         grants: Vec::new(),
         keys: Vec::new(),
+        earlier_keys: Vec::new(),
     };
 
     /// `None` if the ruling would change nothing.
@@ -62,6 +65,14 @@ impl DeviceRecords {
             }),
             Ruling::Replaced(key) => self.with_replacement(key, signed),
             Ruling::Granted { serial, grant, .. } => self.with_grant(*serial, grant, signed),
+            Ruling::EarlierKey(key) if self.earlier_keys.iter().any(|(it, _)| it == key) => None,
+            Ruling::EarlierKey(key) => {
+                let mut edited = self.clone();
+                edited.earlier_keys.push((key.clone(), signed.clone()));
+                edited.earlier_keys.sort_by(|a, b| b.0.cmp(&a.0));
+                edited.earlier_keys.truncate(MAX_KEYS);
+                Some(edited).filter(|edited| edited != self)
+            }
             Ruling::Admitted { key, access } => {
                 self.with_key(key.clone(), access.clone(), &Record::Ruling(signed.clone()))
             }
@@ -123,8 +134,11 @@ impl DeviceRecords {
     }
 
     pub fn records(&self, shows_guests: bool) -> impl Iterator<Item = Record> {
-        let grants = self.grants.iter().filter(move |_| shows_guests);
-        let rulings = self.exclusions().chain(grants.map(|known| &known.signed));
+        let grants = self.grants.iter().map(|known| &known.signed);
+        let of_guest = grants.chain(self.earlier_keys.iter().map(|(_, signed)| signed));
+        let rulings = self
+            .exclusions()
+            .chain(of_guest.filter(move |_| shows_guests));
         let keys = (self.keys.iter()).filter(move |it| shows_guests || !it.access.is_guest());
         (rulings.cloned().map(Record::Ruling)).chain(keys.map(|known| known.proof.clone()))
     }
@@ -217,10 +231,10 @@ impl DeviceRecords {
         })
     }
 
-    /// A guest's keys that are void.
-    pub fn void_guest_keys(&self) -> impl Iterator<Item = (&DeviceKey, &Access)> {
-        let is_void = |it: &&KnownKey| it.access.is_guest() && self.exclusion_of(&it.key).is_some();
-        (self.keys.iter().filter(is_void)).map(|known| (&known.key, &known.access))
+    /// The keys that the authority knows a guest of this name to have had, void or not.
+    pub fn guest_keys(&self) -> impl Iterator<Item = &DeviceKey> {
+        let present = self.keys.iter().filter(|known| known.access.is_guest());
+        (present.map(|known| &known.key)).chain(self.earlier_keys.iter().map(|(key, _)| key))
     }
 
     pub fn key_ids(&self) -> impl Iterator<Item = &Blob> {

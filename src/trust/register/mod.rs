@@ -183,8 +183,7 @@ impl Register {
 
     /// Takes what it can verify of the proof with which a connection was closed.
     pub fn merge_exclusion(&mut self, proof: &Exclusion) {
-        let forms = (proof.0.iter()).flat_map(|it| [Some(it.clone()), it.earlier()]);
-        for signed in forms.flatten() {
+        for signed in proof.forms() {
             self.merge_record(&Record::Ruling(signed)).ok();
         }
     }
@@ -247,11 +246,11 @@ impl Register {
     /// later generation. It may have expired or been replaced since.
     pub fn earlier_key(&self, certificate: &Certificate, present: &DeviceKey) -> Option<[u8; 32]> {
         let (key, access) = certificate.read().ok()?;
-        let is_admitted = (self.of(&key.name).admitted_access(&key)).is_some_and(Access::is_guest);
+        let is_known = self.of(&key.name).guest_keys().any(|known| *known == key);
         let is_earlier = key.name == present.name && key.generation <= present.generation;
         (access.is_guest()
             && is_earlier
-            && (is_admitted || certificate.is_from(self.lineage.current()?)))
+            && (is_known || certificate.is_from(self.lineage.current()?)))
         .then(|| key.id_bytes())
     }
 

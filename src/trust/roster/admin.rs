@@ -14,7 +14,7 @@ impl Roster {
         name: &DeviceName,
         is_unseen: bool,
     ) -> Result<Option<Rotation>, Error> {
-        let state = self.snapshot();
+        let (transaction, state) = self.begin();
         state.check_admin_over(name)?;
         // A member could fill the roster with false names to keep a real one out of it.
         if !is_unseen && state.book.devices.len() < MAX_DEVICES {
@@ -23,6 +23,7 @@ impl Roster {
         // Unlike other changes, this is safer made than not, so it does not wait for the disk.
         let revocation = state.sign(Ruling::Revoked(name.clone()))?;
         self.try_change(|state| state.take_own(&revocation))?;
+        drop(transaction);
         (self.save()).map_err(|error| Error::RevocationNotSaved(error.into()))?;
         self.take_authority_from(name)
     }
@@ -64,6 +65,9 @@ impl Roster {
             for guest in vouched.filter(|it| it.key.name == *name && it.access.is_guest()) {
                 guest.access = Access::Guest(grant.clone());
             }
+            for invite in (state.issued.invites.iter_mut()).filter(|it| it.name == *name) {
+                invite.later_grant = invite.access.is_guest().then(|| grant.clone());
+            }
             state.take_own(&record)
         })
     }
@@ -97,9 +101,8 @@ impl State {
     pub(super) fn check_admin(&self) -> Result<(), Error> {
         self.identity.authority_key()?;
         match self.own_exclusion() {
-            Some(proof) if proof.is_revocation() => {
-                Err(Error::Revoked(self.identity.name().clone()))
-            }
+            Some(proof) if proof.is_revocation() => Err(Error::ThisDeviceRevoked),
+
             Some(_) => Err(Error::KeyReplaced),
             None => Ok(()),
         }

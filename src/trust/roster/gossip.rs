@@ -82,7 +82,7 @@ impl Roster {
     pub(crate) fn merge_records(&self, records: &Records) -> Result<(), Rejected> {
         let mut outcome = Ok(());
         self.change(|state| {
-            outcome = state.register.merge(records);
+            outcome = state.merge_records(records);
             false
         });
         outcome

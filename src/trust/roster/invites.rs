@@ -1,4 +1,4 @@
-//! Making invites, redeeming them, and having this device's own redeemed.
+//! Making invites, and certifying the keys that they are for.
 
 use std::time::SystemTime;
 
@@ -14,8 +14,8 @@ use crate::{
     crdt::Timestamp,
     device::DeviceName,
     trust::{
-        Access, AuthorityId, Certificate, ChannelBinding, DeviceKey, Error, Identity, Invite,
-        InviteOptions, JoinAnswer, JoinObstacle, JoinRequest, Offer, Record,
+        Access, AuthorityId, Certificate, DeviceKey, Error, Identity, Invite, InviteOptions,
+        JoinObstacle, Offer, Record,
         address::{self, DEFAULT_LISTEN},
         authority::new_key,
         blob::Blob,
@@ -30,7 +30,7 @@ use crate::{
 const OTHERS_IN_INVITE: usize = 3;
 
 /// A key that this admin has certified, with the rulings that make it known.
-struct Admission {
+pub(super) struct Admission {
     key: DeviceKey,
     access: Access,
     chain: Certificate,
@@ -90,6 +90,7 @@ impl Roster {
             authority: lineage.current_id().ok_or(Error::NotAdmin)?,
             secret: Ticket::new_secret()?,
             expires_ms: now.saturating_add(lifetime),
+            later_grant: None,
             state: InviteState::Unused,
         };
         transaction.commit(|state| {
@@ -175,110 +176,6 @@ impl Roster {
         };
         state.unused_invites().map(with_latest_grant).collect()
     }
-
-    /// Answers a request for one of this device's invites, which came over `channel`. A use is on
-    /// disk before this returns.
-    pub(crate) fn redeem(&self, request: &JoinRequest, channel: &ChannelBinding) -> JoinAnswer {
-        // Without the lock, so that strangers cannot hold up an admin's commands.
-        let find = |state: &State| {
-            let mut of_name = (state.issued.invites.iter()).filter(|it| it.name == request.name);
-            of_name.find(|it| request.is_proved_by(&it.secret)).cloned()
-        };
-        if find(&self.state()).is_none() {
-            return JoinObstacle::Unknown.into();
-        }
-        let (transaction, state) = self.begin();
-        let Some(invite) = find(&state) else {
-            return JoinObstacle::Unknown.into();
-        };
-        let (name, key_info) = (&invite.name, &request.key_info.0);
-        let key = DeviceKey::new(name.clone(), invite.generation, key_info);
-        let is_exposed = invite.access == Access::Admin && !request.is_direct(channel);
-        let obstacle = state.obstacle_to(&invite, Some(&key));
-        if let Some(obstacle) = obstacle.or(is_exposed.then_some(JoinObstacle::NeedsDirectLink)) {
-            if obstacle == JoinObstacle::Used {
-                tracing::warn!(device = %name, "a second machine tried an invite that was used, and was refused");
-            }
-            return request.refusal(obstacle, &invite.secret);
-        }
-        let redeem = || {
-            let admission = state.admit(
-                key_info,
-                name,
-                invite.generation,
-                &invite.access,
-                invite.replaces,
-            )?;
-            transaction.commit(|state| {
-                let mut invites = state.issued.invites.iter_mut();
-                if let Some(used) = invites.find(|it| it.secret == invite.secret) {
-                    used.state = InviteState::UsedBy(key.id.clone());
-                }
-                state.take_admission(&admission)
-            })?;
-            tracing::info!(device = %name, "redeemed an invite");
-            state.welcome(&admission)
-        };
-        redeem().map(JoinAnswer::Welcome).unwrap_or_else(|error| {
-            tracing::warn!(device = %name, %error, "cannot redeem an invite");
-            request.refusal(JoinObstacle::DiskFailing, &invite.secret)
-        })
-    }
-
-    /// Why this device's invite has not been redeemed, with the admin that made it.
-    pub(crate) fn join_obstacle(&self) -> Option<(DeviceName, JoinObstacle)> {
-        self.state().obstacle.clone()
-    }
-
-    /// `None` unless this device has an invite that may still work.
-    pub(crate) fn join_request(&self, channel: &ChannelBinding) -> Option<JoinRequest> {
-        JoinRequest::new(&self.identity(), channel).filter(|_| self.wants_to_join())
-    }
-
-    pub(crate) fn wants_to_join(&self) -> bool {
-        (self.state().obstacle.as_ref()).is_some_and(|(_, obstacle)| !obstacle.is_final())
-    }
-
-    /// Takes the answer to this device's request, and blocks until its certificate is on disk.
-    /// Says whether the answer could be believed.
-    pub(crate) fn take_answer(&self, request: &JoinRequest, answer: JoinAnswer) -> bool {
-        let (transaction, state) = self.begin();
-        let Some(ticket) = state.identity.ticket() else {
-            return true;
-        };
-        let (obstacle, next) = match answer {
-            JoinAnswer::Welcome(welcome) => match state.identity.welcomed(welcome) {
-                Some(joined) => (None, Some(joined)),
-                None => return false,
-            },
-            JoinAnswer::Refused(obstacle, _) if !obstacle.is_final() => (Some(obstacle), None),
-            JoinAnswer::Refused(it, proof) if request.is_refused(it, &proof, &ticket.secret) => {
-                (Some(it), state.identity.without_ticket())
-            }
-            JoinAnswer::Refused(..) | JoinAnswer::OtherGroup => return false,
-        };
-        let saved = next.as_ref().map(|next| transaction.save_identity(next));
-        let (obstacle, next) = match saved {
-            Some(Err(_)) => (obstacle.or(Some(JoinObstacle::DiskFailing)), None),
-            _ => (obstacle, next),
-        };
-        let obstacle = obstacle.map(|it| (ticket.inviter().clone(), it));
-        self.change(|state| {
-            // A member that is cut off knows less than an answer that came through another.
-            let is_final = (state.obstacle.as_ref()).is_some_and(|(_, it)| it.is_final());
-            let is_news = next.is_some() || (state.obstacle != obstacle && !is_final);
-            if let Some(next) = next {
-                // An admin has just taken this device in, so its own past word counts no more.
-                state.issued.exclusions.retain(|_| obstacle.is_some());
-                state.set_identity(next);
-            }
-            if is_news {
-                state.obstacle = obstacle;
-            }
-            is_news
-        });
-        true
-    }
 }
 
 impl State {
@@ -351,7 +248,7 @@ impl State {
         });
     }
 
-    fn admit(
+    pub(super) fn admit(
         &self,
         key_info: &[u8],
         name: &DeviceName,
@@ -377,7 +274,7 @@ impl State {
         })
     }
 
-    fn take_admission(
+    pub(super) fn take_admission(
         &mut self,
         Admission {
             key,
@@ -387,13 +284,12 @@ impl State {
         }: &Admission,
     ) -> Result<(), Error> {
         records.iter().try_for_each(|it| self.take_own(it))?;
-        let access = self.register.of(&key.name).with_latest_grant(key, access);
-        self.issued.vouch(key, &access);
+        self.issued.vouch(key, access);
         self.book.list(&key.name);
         Ok(())
     }
 
-    fn welcome(&self, admission: &Admission) -> Result<Welcome, Error> {
+    pub(super) fn welcome(&self, admission: &Admission) -> Result<Welcome, Error> {
         let lineage = self.register.lineage();
         let authority_key = self.identity.authority_key()?;
         Ok(Welcome {
@@ -405,7 +301,11 @@ impl State {
     }
 
     /// Why `invite` would be refused to `key`; with `None`, to a key that has not used it.
-    fn obstacle_to(&self, invite: &IssuedInvite, key: Option<&DeviceKey>) -> Option<JoinObstacle> {
+    pub(super) fn obstacle_to(
+        &self,
+        invite: &IssuedInvite,
+        key: Option<&DeviceKey>,
+    ) -> Option<JoinObstacle> {
         let records = self.register.of(&invite.name);
         let is_replaced = invite.generation < records.replaced_generation()
             || key.is_some_and(|key| records.exclusion_of(key).is_some());

@@ -48,6 +48,9 @@ pub(super) struct IssuedInvite {
     pub authority: AuthorityId,
     pub secret: Blob,
     pub expires_ms: Timestamp,
+    /// What this admin has granted the name since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub later_grant: Option<Grant>,
     pub state: InviteState,
 }
 

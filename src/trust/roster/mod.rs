@@ -6,6 +6,7 @@ mod disk;
 mod gossip;
 mod invites;
 mod issued;
+mod redeeming;
 mod rotation;
 mod state;
 

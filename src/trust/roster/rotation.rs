@@ -12,8 +12,11 @@ use crate::{
     crdt::Role,
     device::{DeviceName, Grant},
     trust::{
-        Access, DeviceKey, Error, Record, Records, SignedRuling, authority::KeyedAuthority,
-        lineage::HandOver, pki::keyed_authority, ruling::Ruling,
+        Access, DeviceKey, Error, Record, Records, SignedRuling,
+        authority::{KeyedAuthority, Signer},
+        lineage::HandOver,
+        pki::keyed_authority,
+        ruling::Ruling,
     },
 };
 
@@ -118,9 +121,13 @@ impl Roster {
             None => KeyedAuthority::new()?,
         };
         let records = state.hand_over(&successor, &kept)?;
+        let signer = successor.signer()?;
         let identity = state.identity.with_next_authority(successor.key)?;
         transaction.save_identity(&identity)?;
         transaction.commit(|state| {
+            // Gossip may have brought more since the plan.
+            let mut records = records.clone();
+            records.records.extend(state.exclusions_by(&signer)?);
             state.register.merge(&records).or(Err(Error::NotAdmin))?;
             state.set_identity(identity.clone());
             state.issued.vouched = kept.clone();
@@ -156,6 +163,17 @@ impl Roster {
         };
         let undone = state.issued.exclusions.iter().filter(is_undone);
         undone.map(|ruling| ruling.name().clone()).collect()
+    }
+
+    /// Whether the group takes this device for an admin, though it lacks the authority's key.
+    pub(crate) fn lacks_authority_key(&self) -> bool {
+        let State {
+            identity, register, ..
+        } = &*self.state();
+        let mut admin_keys = register.of(identity.name()).admin_keys();
+        !identity.is_admin()
+            && identity.ticket().is_none()
+            && admin_keys.any(|it| it == identity.key())
     }
 
     /// Whether this device has replaced the authority, and alone has its key, with no backup.
@@ -248,64 +266,74 @@ impl State {
         })
     }
 
-    /// The void keys under which a guest may have unsent writes. The old authority could have given
-    /// it another device's, to pass for that one's writer.
-    fn earlier_keys_of(&self, guest: &DeviceName) -> impl Iterator<Item = (DeviceKey, Access)> {
-        let is_only_its_own = move |(key, _): &(&DeviceKey, _)| {
-            let mut others = self.register.devices().filter(|(name, _)| *name != guest);
-            !others.any(|(_, records)| records.key_ids().any(|id| *id == key.id))
-        };
-        let keys = self.register.of(guest).void_guest_keys();
-        (keys.filter(is_only_its_own)).map(|(key, access)| (key.clone(), access.clone()))
-    }
-
-    /// The hand-over, and all that `successor` starts with.
-    fn hand_over(&self, successor: &KeyedAuthority, kept: &[Vouched]) -> Result<Records, Error> {
-        let (group, own) = (self.identity.group(), self.identity.key());
-        let signer = successor.signer()?;
-        let old_signer = self.identity.signer()?;
-        let hand_over = HandOver::new(&successor.certificate, own.clone(), group, &old_signer)?;
-        let lineage = self.register.lineage().clone().followed_by(&hand_over)?;
-        let exclusions = (self.register.devices()).flat_map(|(_, device)| device.exclusions());
-        let exclusions = exclusions.map(|old| (old.ruling.clone(), Some(old.signature.clone())));
-        // What a guest wrote is judged by its grant for good.
+    /// What the next authority says first, beside the revocations and replacements.
+    fn first_rulings(&self, kept: &[Vouched]) -> Vec<Ruling> {
+        let own = (self.identity.key(), &Access::Admin);
+        let admitted = kept.iter().map(|it| (&it.key, &it.access)).chain([own]);
+        let mut rulings = Vec::from_iter(admitted.map(|(key, access)| Ruling::Admitted {
+            key: key.clone(),
+            access: access.clone(),
+        }));
+        let kept: BTreeSet<_> = kept.iter().map(|it| &it.key.name).collect();
         let names = self.register.devices().map(|(name, _)| name);
-        let names: BTreeSet<_> = names.chain(self.hearsay.keys()).collect();
-        let gone = (names.into_iter()).filter(|name| kept.iter().all(|it| it.key.name != **name));
-        let last_grants = gone.filter_map(|name| {
-            let (name, serial, grant) = (name.clone(), 0, self.access_of(name)?.grant()?.clone());
-            Some((
-                Ruling::Granted {
+        for name in BTreeSet::from_iter(names.chain(self.hearsay.keys())) {
+            if kept.contains(name) {
+                rulings.extend(self.earlier_keys_of(name).cloned().map(Ruling::EarlierKey));
+            } else if let Some(Access::Guest(grant)) = self.access_of(name) {
+                // What a guest wrote is judged by its grant for good.
+                let (name, serial) = (name.clone(), 0);
+                rulings.push(Ruling::Granted {
                     name,
                     serial,
                     grant,
-                },
-                None,
-            ))
-        });
-        let earlier = kept
-            .iter()
-            .flat_map(|it| self.earlier_keys_of(&it.key.name));
-        let kept = (kept.iter().map(|it| (it.key.clone(), it.access.clone()))).chain(earlier);
-        let admissions = (kept.chain([(own.clone(), Access::Admin)]))
-            .map(|(key, access)| (Ruling::Admitted { key, access }, None));
-        let rulings =
-            exclusions
-                .chain(last_grants)
-                .chain(admissions)
-                .map(|(ruling, earlier_signature)| {
-                    Ok(Record::Ruling(SignedRuling {
-                        earlier_signature,
-                        ..SignedRuling::new(ruling, group, &signer)?
-                    }))
                 });
-        let hand_overs = lineage.hand_overs().iter().cloned().map(Record::HandOver);
+            }
+        }
+        rulings
+    }
+
+    /// The void keys under which a guest may have unsent writes. The old authority could have given
+    /// it another device's, to pass for that one's writer.
+    fn earlier_keys_of(&self, guest: &DeviceName) -> impl Iterator<Item = &DeviceKey> {
+        let is_only_its_own = move |key: &&DeviceKey| {
+            let mut others = self.register.devices().filter(|(name, _)| *name != guest);
+            !others.any(|(_, records)| records.key_ids().any(|id| *id == key.id))
+        };
+        let records = self.register.of(guest);
+        let void = records
+            .guest_keys()
+            .filter(|key| records.exclusion_of(key).is_some());
+        void.filter(is_only_its_own)
+    }
+
+    /// The hand-overs up to `successor`, and its first rulings.
+    fn hand_over(&self, successor: &KeyedAuthority, kept: &[Vouched]) -> Result<Records, Error> {
+        let (group, own) = (self.identity.group(), self.identity.key().clone());
+        let signer = successor.signer()?;
+        let hand_over =
+            HandOver::new(&successor.certificate, own, group, &self.identity.signer()?)?;
+        let lineage = self.register.lineage().clone().followed_by(&hand_over)?;
+        let mut records =
+            Vec::from_iter(lineage.hand_overs().iter().cloned().map(Record::HandOver));
+        for ruling in self.first_rulings(kept) {
+            records.push(Record::Ruling(SignedRuling::new(ruling, group, &signer)?));
+        }
+        let successors = lineage.successors();
         Ok(Records {
-            successors: lineage.successors(),
-            records: hand_overs
-                .map(Ok)
-                .chain(rulings)
-                .collect::<Result<_, Error>>()?,
+            successors,
+            records,
         })
+    }
+
+    /// Every revocation and replacement, signed again.
+    fn exclusions_by(&self, signer: &Signer) -> Result<Vec<Record>, Error> {
+        let sign = |old: &SignedRuling| {
+            Ok(Record::Ruling(SignedRuling {
+                earlier_signature: Some(old.signature.clone()),
+                ..SignedRuling::new(old.ruling.clone(), self.identity.group(), signer)?
+            }))
+        };
+        let exclusions = (self.register.devices()).flat_map(|(_, device)| device.exclusions());
+        exclusions.map(sign).collect()
     }
 }

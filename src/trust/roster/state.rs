@@ -13,7 +13,7 @@ use crate::{
     device::DeviceName,
     trust::{
         Access, AuthorityId, Barred, DeviceKey, Error, Exclusion, GroupId, Identity, JoinObstacle,
-        Presented, Record, Records, Rejected, SignedRuling,
+        Kinship, Presented, Record, Records, Rejected, SignedRuling,
         address::{self, Contact},
         blob::Blob,
         files,
@@ -30,8 +30,9 @@ pub(super) struct State {
     pub register: Register,
     pub book: Book,
     pub issued: Issued,
-    /// What version 1 of the file had heard of roles. Nobody signed it, so it counts only where
-    /// the register knows nothing better, and is not passed on.
+    /// Roles that the current authority has not signed: those from version 1 of the file, and guests'
+    /// from before a hand-over. They count only where the register knows nothing better, and are
+    /// not passed on.
     pub hearsay: BTreeMap<DeviceName, Hearsay>,
     /// Why this device's invite is not redeemed, if it has one or a final refusal ended it.
     pub obstacle: Option<(DeviceName, JoinObstacle)>,
@@ -153,14 +154,8 @@ impl State {
             self.obstacle = Some((inviter.clone(), JoinObstacle::NotReached));
         }
         for contact in self.identity.credentials().contacts.clone() {
-            let known = self.book.devices.get(&contact.name);
-            if known.is_none() {
+            if !self.book.devices.contains_key(&contact.name) {
                 self.merge_contact(contact);
-            } else if self.identity.ticket().is_some()
-                && let Some(known) = self.book.devices.get_mut(&contact.name)
-            {
-                // A new invite knows better where its admin is.
-                known.seen = address::shareable(contact.addresses);
             }
         }
     }
@@ -180,12 +175,25 @@ impl State {
         let register = &self.register;
         (self.book.devices).retain(|name, _| !register.of(name).is_revoked());
         if !register.lineage().hand_overs().is_empty() {
-            self.hearsay.clear();
+            let is_needed = |name: &_| register.of(name).access().is_none();
+            (self.hearsay).retain(|name, it| it.access.is_guest() && is_needed(name));
         }
     }
 
     fn records_of_own(&self) -> &DeviceRecords {
         self.register.of(self.identity.name())
+    }
+
+    pub fn merge_records(&mut self, news: &Records) -> Result<(), Rejected> {
+        // A guest that brings a hand-over brings nothing of the other guests.
+        if self.register.lineage().kinship(&news.successors) == Kinship::Ahead {
+            for (name, records) in self.register.devices() {
+                if let Some(access @ Access::Guest(_)) = records.access() {
+                    self.hearsay.insert(name.clone(), Hearsay { access });
+                }
+            }
+        }
+        self.register.merge(news)
     }
 
     pub fn sign(&self, ruling: Ruling) -> Result<Record, Error> {

@@ -56,7 +56,11 @@ fn the_authority_signs_the_same_bytes_in_every_release() {
         id: Blob(vec![9]),
     };
     let (name, serial, grant) = (name("a"), 3, Grant::default().with_quota(5));
-    let golden: [(_, &[u8]); 4] = [
+    let golden: [(_, &[u8]); 5] = [
+        (
+            Ruling::EarlierKey(key.clone()),
+            b"dotset earlier key 1\0aaaaaaaaaaaaaaaa\x01a\x02\x01\x09",
+        ),
         (
             Ruling::Revoked(name.clone()),
             b"dotset revocation 1\0aaaaaaaaaaaaaaaaa",

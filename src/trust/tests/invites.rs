@@ -76,6 +76,13 @@ fn whoever_passes_a_request_on_gets_nothing_by_it() {
     let stranger = founded("admin");
     let other = holding(&plain(&stranger, "second")).join_request(&DIRECT);
     assert!(!device.take_answer(&request, stranger.redeem(&other.unwrap(), &DIRECT)));
+    let direct = device.join_request(&DIRECT).unwrap();
+    let JoinAnswer::Welcome(mut welcome, proof) = admin.redeem(&direct, &DIRECT) else {
+        panic!("it was refused")
+    };
+    // The last byte is of the authority's signature on itself, which nothing else checks.
+    *welcome.authority.0.last_mut().unwrap() ^= 1;
+    assert!(!device.take_answer(&direct, JoinAnswer::Welcome(welcome, proof)));
     assert_eq!(ask(&device, &admin), None);
     assert!(device.identity().is_admin());
 }

@@ -165,13 +165,51 @@ fn replacing_an_admins_key_replaces_the_authority_and_keeps_the_old_key_void() {
 #[test]
 fn a_kept_guest_can_still_show_its_earlier_key() {
     let admin = founded("admin");
-    let old = invited_guest(&admin, "web");
+    let (old, member) = (invited_guest(&admin, "web"), invited(&admin, "member"));
     let new = invited_with(&admin, "web", InviteOptions::default().replace(true));
     admin.rotate(&keeping(&[])).unwrap();
     let shown = old.identity().credentials().chain.clone();
     let id = admin.earlier_key(&shown, new.identity().key());
     assert_eq!(id, Some(old.identity().key().id_bytes()));
-    assert!(admin.judge(&presented(&old)).is_err());
+    // The void key stays out even where its replacement is withheld.
+    let mut news = admin.gossip_since(&mut GossipCursor::default()).signed;
+    let is_replacement =
+        |it: &Record| matches!(it, Record::Ruling(it) if matches!(it.ruling, Ruling::Replaced(_)));
+    news.records.retain(|it| !is_replacement(it));
+    member.merge_records(&news).unwrap();
+    assert!(admin.judge(&presented(&old)).is_err() && member.judge(&presented(&old)).is_err());
+}
+
+#[test]
+fn an_admin_vouches_for_no_grant_but_its_own() {
+    let founder = founded("founder");
+    let rogue = invited_admin(&founder, "rogue");
+    let guest = InviteOptions::default().guest(reading("dns"));
+    let [web, db] = ["web", "db"].map(|it| holding(&invite(&founder, it, guest.clone())));
+    founder.grant(&name("db"), reading("own")).unwrap();
+    founder.redeem(&web.join_request(&DIRECT).unwrap(), &DIRECT);
+    tell(&founder, &rogue).unwrap();
+    rogue.grant(&name("web"), reading("*")).unwrap();
+    tell(&rogue, &founder).unwrap();
+    assert_eq!([ask(&web, &founder), ask(&db, &founder)], [None, None]);
+    let fates = fates(&founder, keeping(&[])).into_iter().map(|it| it.1);
+    assert_eq!(
+        Vec::from_iter(fates),
+        [Fate::Kept, Fate::Kept, Fate::Doubtful]
+    );
+}
+
+#[test]
+fn a_hand_over_that_a_guest_brings_leaves_the_other_guests_known_as_guests() {
+    let admin = founded("admin");
+    let (member, _other) = (invited(&admin, "member"), invited_guest(&admin, "other"));
+    let carrier = invited_guest(&admin, "carrier");
+    tell(&admin, &member).unwrap();
+    admin.rotate(&keeping(&[])).unwrap();
+    let for_guest = admin.gossip_since(&mut GossipCursor::new(Some(name("carrier"))));
+    carrier.merge_records(&for_guest.signed).unwrap();
+    tell(&carrier, &member).unwrap();
+    assert!(carrier.access_of(&name("other")).is_none() && member.is_guest(&name("other")));
 }
 
 #[test]
