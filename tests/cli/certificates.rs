@@ -97,7 +97,7 @@ fn init_takes_a_later_certificate_and_the_authoritys_key_and_never_an_earlier_on
 
 #[test]
 #[ignore = "needs openssl"]
-fn a_guest_of_your_own_authority_syncs_and_takes_a_new_grant_only_with_a_new_key() {
+fn a_guest_of_your_own_authority_syncs_and_takes_a_new_grant_from_a_new_certificate() {
     let (pki, nas, kiosk) = (
         tempfile::tempdir().unwrap(),
         Device::blank(),
@@ -140,9 +140,6 @@ fn a_guest_of_your_own_authority_syncs_and_takes_a_new_grant_only_with_a_new_key
         "kiosk",
         &reading("new"),
     );
-    join().fails_with("for a new key");
-    std::fs::remove_file(pki.path().join("kiosk.key")).unwrap();
-    issue(&later, "kiosk", &reading("new"));
     join().ok();
     sync();
     assert!(kiosk.list("new") == ["in-new"] && !kiosk.any_file_holds("in-old"));

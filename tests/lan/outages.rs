@@ -116,7 +116,9 @@ fn a_group_outlives_its_founder_without_mdns() {
     let mut newcomer = admin.invite(&lan, "newcomer");
     newcomer.start(QUIET);
     until_all_have([&newcomer], &["legacy"]);
-    admin.ok(&["revoke", "founder"]);
+    // The founder invited the member, so this admin cannot vouch for its key.
+    admin.run(&["revoke", "founder"]).fails_with("rotate");
+    admin.ok(&["rotate", "--keep", "member"]);
     until(
         "the founder is revoked",
         [&member, &admin, &newcomer],
