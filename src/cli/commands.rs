@@ -14,7 +14,7 @@ use super::{
     directory::Directory,
     firewall, follow, group, history, inspect, invite, jobs, kind, lab, maps, mirror,
     output::{self, note, yes_or_no},
-    read, serve, setup, status, subscribe, why, write,
+    read, remove, serve, setup, status, subscribe, why, write,
 };
 use crate::trust::Invite;
 
@@ -66,7 +66,7 @@ enum Command {
     /// Print the value of a key, or exit with 1
     Get(maps::Get),
     /// Remove members from a set, or keys from a map
-    Remove(write::Remove),
+    Remove(remove::Remove),
     /// Make a set equal to a file
     Replace(write::Replace),
     /// Remove every member of a set
@@ -184,7 +184,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Add(args) => write::add(dir, args)?,
         Command::Put(args) => maps::put(dir, args)?,
         Command::Get(args) => return maps::get(dir, args).map(yes_or_no),
-        Command::Remove(args) => write::remove(dir, args)?,
+        Command::Remove(args) => remove::remove(dir, args)?,
         Command::Replace(args) => write::replace(dir, args)?,
         Command::Clear(args) => write::clear(dir, args)?,
         Command::Drop(args) => write::drop_set(dir, args)?,

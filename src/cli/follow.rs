@@ -7,20 +7,29 @@ use serde::Serialize;
 
 use super::{
     directory::Directory,
-    output::{note, print, push_json_line},
+    output::{count, note, print, push_json_line},
     read::WholeSet,
     set_name::SetName,
 };
 use crate::{
     crdt::Member,
-    lists::push_row,
-    socket::{Client, ClientError, JsonMember, JsonPair, reply::Reply, request},
+    lists::{Line, push_row},
+    socket::{
+        Client, ClientError, JsonMember, JsonPair,
+        reply::{Reply, Rivals},
+        request,
+    },
 };
 
 const RECONNECT: Duration = Duration::from_millis(200);
 
-/// A set's members, or a map's keys with their values.
-type Rows = BTreeMap<Member, Option<Member>>;
+/// What a set or map holds.
+#[derive(Default)]
+struct View {
+    /// A set's members, or a map's keys with their values.
+    rows: BTreeMap<Member, Option<Member>>,
+    rivals: BTreeMap<Member, Vec<Member>>,
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,20 +37,22 @@ enum MemberChange {
     Added(JsonMember),
     Put(JsonPair),
     Removed(JsonMember),
+    Rivals(Rivals),
 }
 
 /// What the peer says of one set.
 enum SetUpdate {
-    Snapshot(Rows),
+    Snapshot(View),
     Changes(Vec<MemberChange>),
 }
 
 impl SetUpdate {
-    /// Brings `rows` up to date, and returns what that changed.
-    fn apply(self, rows: &mut Rows) -> Vec<MemberChange> {
+    /// Brings the view up to date, and returns what that changed.
+    fn apply(self, View { rows, rivals }: &mut View) -> Vec<MemberChange> {
         match self {
             Self::Snapshot(new) => {
-                let old = mem::replace(rows, new);
+                let old = mem::replace(rows, new.rows);
+                let old_rivals = mem::replace(rivals, new.rivals);
                 let removed = old.keys().filter(|member| !rows.contains_key(*member));
                 let removed =
                     removed.map(|member| MemberChange::Removed(JsonMember(member.clone())));
@@ -52,7 +63,15 @@ impl SetUpdate {
                     Some(value) => MemberChange::Put((member.clone(), value.clone()).into()),
                     None => MemberChange::Added(JsonMember(member.clone())),
                 });
-                removed.chain(new).collect()
+                let settled = old_rivals.keys().filter(|key| !rivals.contains_key(*key));
+                let contested =
+                    (rivals.iter()).filter(|(key, it)| old_rivals.get(*key) != Some(it));
+                let conflicts = (settled.map(|key| Rivals::new(key, &[])))
+                    .chain(contested.map(|(key, values)| Rivals::new(key, values)));
+                removed
+                    .chain(new)
+                    .chain(conflicts.map(MemberChange::Rivals))
+                    .collect()
             }
             Self::Changes(mut changes) => {
                 changes.retain(|change| match change {
@@ -62,6 +81,13 @@ impl SetUpdate {
                         old.flatten().as_ref() != Some(&value.0)
                     }
                     MemberChange::Removed(member) => rows.remove(&member.0).is_some(),
+                    MemberChange::Rivals(Rivals { key, values }) if values.is_empty() => {
+                        rivals.remove(&key.0).is_some()
+                    }
+                    MemberChange::Rivals(Rivals { key, values }) => {
+                        let values = Vec::from_iter(values.iter().map(|it| it.0.clone()));
+                        rivals.insert(key.0.clone(), values.clone()) != Some(values)
+                    }
                 });
                 changes
             }
@@ -80,7 +106,15 @@ fn next_update(client: &mut Client) -> Result<SetUpdate, ClientError> {
             Reply::Pairs(pairs) => {
                 snapshot.extend(pairs.into_iter().map(|it| (it.key.0, Some(it.value.0))))
             }
-            Reply::Snapshot(_) => return Ok(SetUpdate::Snapshot(Rows::from_iter(snapshot))),
+            Reply::Snapshot(_) => {
+                let mut view = View {
+                    rows: BTreeMap::from_iter(snapshot),
+                    ..View::default()
+                };
+                SetUpdate::Changes(changes).apply(&mut view);
+                return Ok(SetUpdate::Snapshot(view));
+            }
+            Reply::Rivals(rivals) => changes.push(MemberChange::Rivals(rivals)),
             Reply::Added(member) => changes.push(MemberChange::Added(member)),
             Reply::Put(pair) => changes.push(MemberChange::Put(pair)),
             Reply::Removed(member) => changes.push(MemberChange::Removed(member)),
@@ -113,12 +147,12 @@ pub fn watch(dir: &Directory, WholeSet { set, json }: WholeSet) -> Result<()> {
     let request = |set: &SetName| request::Watch {
         set: set.to_string(),
     };
-    let (mut client, mut members) = (dir.running("watch")?, Rows::new());
+    let (mut client, mut members) = (dir.running("watch")?, View::default());
     client.send(request(&set));
     loop {
         match next_update(&mut client) {
             Ok(update) if json => print(as_json(&update.apply(&mut members))?)?,
-            Ok(update) => print(as_lines(&update.apply(&mut members)))?,
+            Ok(update) => print_as_lines(&update.apply(&mut members))?,
             Err(error) if error.is_temporary() => {
                 client = reconnect(dir)?;
                 client.send(request(&set.with_policy()));
@@ -136,16 +170,31 @@ fn as_json(changes: &[MemberChange]) -> Result<Vec<u8>> {
         .map(|()| lines)
 }
 
-fn as_lines(changes: &[MemberChange]) -> String {
-    let mut lines = String::new();
+/// Conflicts go to stderr, since a script may take any line without a `+` for a removal.
+fn print_as_lines(changes: &[MemberChange]) -> Result<()> {
+    let (mut lines, mut conflicts) = (String::new(), Vec::new());
     for change in changes {
         let (sign, member, value) = match change {
             MemberChange::Added(member) => ('+', member, None),
             MemberChange::Put(pair) => ('+', &pair.key, Some(&pair.value.0)),
             MemberChange::Removed(member) => ('-', member, None),
+            MemberChange::Rivals(rivals) => {
+                conflicts.push(rivals);
+                continue;
+            }
         };
         lines.push(sign);
         push_row(&mut lines, &member.0, value);
     }
-    lines
+    print(lines)?;
+    for Rivals { key, values } in conflicts {
+        let (key, others) = (Line(&key.0), count(values.len(), "other value"));
+        match values.is_empty() {
+            true => note(format_args!("note: the conflict over {key} has ended")),
+            false => note(format_args!(
+                "note: concurrent puts left {key} with {others}; see `dotset get --all`"
+            )),
+        }
+    }
+    Ok(())
 }

@@ -62,9 +62,9 @@ pub fn records(path: &Path) -> Result<Upload<Record>> {
     let mut records = Upload::new();
     for_each_line(path, |line| {
         let record: Record = serde_json::from_str(line).map_err(not_a_record)?;
-        match record.0.value() {
-            Some(value) => lists::check_pair(&record.0.member, value)?,
-            None => lists::check_length(&record.0.member)?,
+        match record.write.value() {
+            Some(value) => lists::check_pair(&record.write.member, value)?,
+            None => lists::check_length(&record.write.member)?,
         }
         records.push(&record).context(NO_MEMORY)
     })?;

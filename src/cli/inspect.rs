@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     directory::Directory,
-    output::{YEAR_10000, moment, print_json, print_lines, quoted, span},
+    output::{moment, print_json, print_lines, quoted, span},
     read::OneMember,
 };
 use crate::{
@@ -145,7 +145,7 @@ fn row(mark: Mark, verbose: bool) -> [String; 5] {
 fn describe_deadline(deadline: Timestamp) -> String {
     let (now, at) = (Timestamp::from(SystemTime::now()), moment(deadline));
     match deadline > now {
-        true if deadline.as_millis() >= YEAR_10000 => "expires after the year 9999".into(),
+        true if deadline >= Timestamp::YEAR_10000 => "expires after the year 9999".into(),
         true => format!("expires in {}, at {at}", span(deadline.since(now))),
         false => format!("expired {} ago, at {at}", span(now.since(deadline))),
     }

@@ -4,7 +4,7 @@ use std::{
     fmt::Display,
     io::{self, Write},
     process::ExitCode,
-    time::{Duration, UNIX_EPOCH},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -168,14 +168,7 @@ pub fn span(time: Duration) -> String {
         .join(" ")
 }
 
-/// The first moment that has no date, in milliseconds.
-pub const YEAR_10000: u64 = 253_402_300_800_000;
-
 /// A moment in UTC, as in `2026-01-02T03:04:05Z`.
 pub fn moment(at: Timestamp) -> String {
-    match at.as_millis() {
-        YEAR_10000.. => "after-9999".into(),
-        millis => humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis))
-            .to_string(),
-    }
+    at.to_string()
 }

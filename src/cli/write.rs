@@ -1,42 +1,33 @@
-//! The commands that change sets. Each reads all its input before it writes.
+//! The commands that change sets, but for `remove`. Each reads all its input before it writes.
 
-use std::{
-    ffi::OsString,
-    num::NonZeroU64,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    str::FromStr,
-};
+use std::{num::NonZeroU64, path::PathBuf, str::FromStr};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
     directory::Directory,
     input,
-    jobs::subscriptions_to,
-    kind::{Lookup, Matches, SetKind},
     list_args::ListArgs,
     output::{count, note},
     progress::Progress,
     set_name::SetName,
+    target::{MemberArgs, Target},
     values, why,
 };
 use crate::{
     addresses::AddressRange,
-    crdt::{Kind, Member},
-    lists::{self, Line, ListOptions},
+    crdt::Kind,
+    lists,
     socket::{
-        Client, ClientError, JsonMember, Upload,
-        request::{self, Call, Item},
+        Upload,
+        request::{self, Item},
     },
 };
 
 /// By default `replace` may remove this share of a set, or else this many members.
 const MAX_REMOVE_PERCENT: f64 = 50.0;
 const ALWAYS_REMOVABLE: usize = 10;
-/// `remove` names this many of the ranges that still cover what it removed.
-const MAX_NAMED_RANGES: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Add {
@@ -68,25 +59,6 @@ pub struct NoteArg {
 /// In milliseconds. `None` is for ever.
 #[derive(Clone, Copy)]
 pub struct Lifetime(pub Option<NonZeroU64>);
-
-#[derive(clap::Args)]
-pub struct Remove {
-    #[command(flatten)]
-    set: SetName,
-    /// Retract only what this device added, and leave other devices' adds
-    #[arg(long)]
-    mine: bool,
-    /// With --mine, only the adds that have this note
-    #[arg(
-        long,
-        value_name = "TEXT",
-        requires = "mine",
-        allow_hyphen_values = true
-    )]
-    note: Option<String>,
-    #[command(flatten)]
-    members: MemberArgs,
-}
 
 #[derive(clap::Args)]
 pub struct Replace {
@@ -149,18 +121,6 @@ pub struct Import {
     dry_run: bool,
 }
 
-#[derive(clap::Args)]
-struct MemberArgs {
-    /// The members; put -- before one that starts with a dash
-    #[arg(value_name = "MEMBER", required_unless_present = "from", conflicts_with_all = ["from", "markers", "format", "fields", "delimiter"])]
-    members: Vec<OsString>,
-    /// Read the members from a file, one a line; - is standard input
-    #[arg(long, value_name = "FILE")]
-    from: Option<PathBuf>,
-    #[command(flatten)]
-    list: ListArgs,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum RemoveLimit {
@@ -202,72 +162,6 @@ impl RemovalGuard {
             }
         }
         Ok(())
-    }
-}
-
-/// The set that a command writes to, with its kind.
-struct Target<'a> {
-    dir: &'a Directory,
-    set: &'a SetName,
-    list: &'a ListArgs,
-    kind: SetKind,
-    client: Option<Client>,
-}
-
-impl<'a> Target<'a> {
-    fn open(dir: &'a Directory, set: &'a SetName, list: &'a ListArgs) -> Result<Self> {
-        let mut client = dir.open()?;
-        let kind = SetKind::settle(&mut client, set, list.kind).context("nothing was written")?;
-        if let Some(job) = subscriptions_to(&mut client, &set.with_policy().to_string())?.first() {
-            bail!(
-                "nothing was written: {} keeps {set} equal to a list, and its next load would undo this; use another set, and --except to spare a member",
-                job.device
-            );
-        }
-        Ok(Self {
-            dir,
-            set,
-            list,
-            kind,
-            client: Some(client),
-        })
-    }
-
-    fn lookup(&mut self) -> Result<Lookup<'_>> {
-        let client = self.client.take().map_or_else(|| self.dir.open(), Ok)?;
-        Ok(Lookup {
-            client: self.client.insert(client),
-            set: self.set,
-            kind: self.kind.kind,
-        })
-    }
-
-    /// How to read `file`. The program that feeds a pipe may need the directory, so this lets go of it.
-    fn prepare_to_read(&mut self, file: &Path) -> ListOptions {
-        self.client.take_if(|_| !input::is_ready(file));
-        ListOptions {
-            kind: self.kind.kind,
-            ..self.list.options()
-        }
-    }
-
-    fn read(&mut self, file: &Path) -> Result<Upload<JsonMember>> {
-        let (options, mut upload) = (self.prepare_to_read(file), Upload::new());
-        input::members(file, &options, |member| upload.push(&JsonMember(member)))?;
-        Ok(upload)
-    }
-
-    fn write<R: Call>(&mut self, request: R, items: Upload<impl Item>) -> Result<R::Answer> {
-        let (client, progress) = (self.lookup()?.client, Progress::new("writing"));
-        Ok(client.write(request, items, |done, total| {
-            progress.set(done as u64, total as u64)
-        })?)
-    }
-
-    /// Declares the kind, now that the write has been made, and lets go of the directory.
-    fn finish(mut self) -> Result<()> {
-        let (kind, set) = (self.kind, self.set);
-        kind.declare(self.lookup()?.client, set)
     }
 }
 
@@ -316,82 +210,6 @@ pub fn add(dir: &Directory, args: Add) -> Result<()> {
         why::note_spared(dir, &set.to_string(), &addresses);
     }
     Ok(())
-}
-
-pub fn remove(dir: &Directory, args: Remove) -> Result<()> {
-    let (set, mine, members) = (args.set, args.mine, args.members);
-    let mut target = Target::open(dir, &set, &members.list)?;
-    let mut removed = members.read_to_remove(&mut target)?;
-    let listed = removed.len();
-    let Matches {
-        other_spellings,
-        wider_ranges,
-    } = target.lookup()?.matches(&removed)?;
-    removed.extend(other_spellings);
-    let request = request::Remove {
-        set: set.to_string(),
-        mine,
-        note: args.note,
-        ..Default::default()
-    };
-    let reply = target.write(request, input::upload(&removed)?)?;
-    let has_kind = target.kind.kind.is_some();
-    target.finish()?;
-
-    let absent = listed.saturating_sub(reply.count - reply.absent);
-    if absent == 0 {
-        members.report("removed", listed);
-    } else if mine {
-        note(format_args!(
-            "note: this device had not added {} of the {} listed",
-            absent,
-            count(listed, "member")
-        ));
-    } else if absent < listed {
-        note(format_args!(
-            "removed {}; {absent} more listed, and not in {set}",
-            count(listed - absent, "member")
-        ));
-    } else if wider_ranges.is_empty() {
-        let hint = match has_kind {
-            true => "",
-            false => ", and --as ip or --as domain finds another spelling",
-        };
-        note(format_args!(
-            "note: nothing listed was in {set}; `dotset sets` names the sets{hint}"
-        ));
-    }
-    if let Some(remaining @ 1..) = reply.remaining {
-        note(format_args!(
-            "note: {set} keeps {} through other adds",
-            count(remaining, "listed member")
-        ));
-    }
-    report_still_covered(&set, &removed, &wider_ranges);
-    Ok(())
-}
-
-fn report_still_covered(set: &SetName, removed: &[Member], ranges: &[Member]) {
-    for range in ranges.iter().take(MAX_NAMED_RANGES) {
-        let outer = AddressRange::parse(range);
-        let mut addresses = removed
-            .iter()
-            .filter_map(|member| AddressRange::parse(member));
-        if let Some(inner) =
-            addresses.find(|&inner| outer.is_some_and(|outer| outer.contains(inner)))
-        {
-            note(format_args!(
-                "note: {inner} is still covered by {} in {set}; remove that range, or add the address to a set that --except names",
-                Line(range)
-            ));
-        }
-    }
-    if let more @ 1.. = ranges.len().saturating_sub(MAX_NAMED_RANGES) {
-        note(format_args!(
-            "note: {set} has {} over what was listed",
-            count(more, "more range")
-        ));
-    }
 }
 
 pub fn replace(dir: &Directory, args: Replace) -> Result<()> {
@@ -480,75 +298,6 @@ pub fn import(dir: &Directory, Import { file, dry_run }: Import) -> Result<()> {
         note(format_args!("skipped {}", count(expired, "expired record")));
     }
     Ok(())
-}
-
-impl MemberArgs {
-    /// The arguments, as `spell` gives them.
-    fn spelled(&self, mut spell: impl FnMut(Member) -> Result<Member>) -> Result<Vec<Member>> {
-        let (mut members, mut first_flaw) = (Vec::new(), None);
-        for given in &self.members {
-            match spell(Member::new(given.as_bytes())) {
-                Ok(member) => members.push(member),
-                Err(error) if error.is::<ClientError>() => return Err(error),
-                Err(flaw) => _ = first_flaw.get_or_insert(flaw),
-            }
-        }
-        match first_flaw {
-            Some(flaw) if !self.list.skip_invalid || members.is_empty() => {
-                return Err(flaw.context("nothing was written"));
-            }
-            Some(flaw) => note(format_args!(
-                "note: skipped {} as invalid, first: {flaw}",
-                count(self.members.len() - members.len(), "argument")
-            )),
-            None => {}
-        }
-        Ok(members)
-    }
-
-    fn read_to_remove(&self, target: &mut Target<'_>) -> Result<Vec<Member>> {
-        if let Some(file) = &self.from {
-            let mut members = Vec::new();
-            input::members(file, &target.prepare_to_read(file), |member| {
-                members.try_reserve(1).map(|()| members.push(member))
-            })?;
-            return Ok(members);
-        }
-        let mut lookup = target.lookup()?;
-        if let Err(mistake) = self.check_not_a_file(lookup.kind)
-            && !lookup.has_exactly(&Member::new(self.members[0].as_bytes()))?
-        {
-            return Err(mistake);
-        }
-        self.spelled(|member| lookup.spell(member))
-    }
-
-    /// Refuses a lone member that names a file, since `--from` was far more likely meant.
-    fn check_not_a_file(&self, kind: Option<Kind>) -> Result<()> {
-        let [member] = &self.members[..] else {
-            return Ok(());
-        };
-        let is_meant = kind == Some(Kind::Text) || AddressRange::parse(member.as_bytes()).is_some();
-        let otherwise = match kind {
-            None => "use --as text",
-            Some(_) => "pipe it to --from -",
-        };
-        ensure!(
-            is_meant || member != "-" && !Path::new(member).is_file(),
-            "nothing was written: {0} names a file; to read members from there, use --from {0}, and if the name itself is the member, {otherwise}",
-            member.display()
-        );
-        Ok(())
-    }
-
-    fn report(&self, done: &str, number: usize) {
-        if self.from.is_some() {
-            note(format_args!(
-                "{done} the {} listed",
-                count(number, "member")
-            ));
-        }
-    }
 }
 
 fn parse_ttl(text: &str) -> Result<Lifetime> {

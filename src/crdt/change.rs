@@ -1,10 +1,10 @@
 //! What a merge did.
 
+use std::collections::BTreeMap;
+
 use smallvec::SmallVec;
 
-use super::{
-    Dot, DotSet, Entry, MapId, Member, SetId, blocks::Blocks, index::Index, keys::Winners,
-};
+use super::{Dot, DotSet, Entry, MapId, Member, Replica, SetId, index::Index, keys::Values};
 
 /// Which way a member went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,7 +27,7 @@ pub struct Change {
     pub kind: ChangeKind,
 }
 
-/// A key got a new value, or lost its last one.
+/// A key got a new value, lost its last one, or has other [rivals](Self::rivals).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MapChange {
@@ -39,6 +39,54 @@ pub struct MapChange {
     pub value: Option<Member>,
     /// The value that won before; `None` if the key is new.
     pub previous: Option<Member>,
+    /// Those of now and those of before, unless both are empty. Boxed, since few keys have any.
+    rivals: Option<Box<[Vec<Member>; 2]>>,
+}
+
+impl MapChange {
+    pub(super) fn new(map: MapId, key: Member, was: Values, is: Values) -> Self {
+        Self {
+            map,
+            key,
+            value: is.winner,
+            previous: was.winner,
+            rivals: boxed([is.rivals, was.rivals]),
+        }
+    }
+
+    /// The other values that concurrent puts have left the key with, each once, the greatest first.
+    pub fn rivals(&self) -> &[Member] {
+        self.rivals.as_deref().map_or(&[], |[now, _]| now)
+    }
+
+    /// The rivals that it had before.
+    pub fn previous_rivals(&self) -> &[Member] {
+        self.rivals.as_deref().map_or(&[], |[_, before]| before)
+    }
+
+    /// Whether the same value still wins, so that only the rivals have changed.
+    pub fn keeps_value(&self) -> bool {
+        self.value.is_some() && self.value == self.previous
+    }
+
+    /// The rivals, if they have changed.
+    pub(crate) fn new_rivals(&self) -> Option<&[Member]> {
+        Some(self.rivals()).filter(|&rivals| rivals != self.previous_rivals())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.value == self.previous && self.new_rivals().is_none()
+    }
+
+    /// Makes it start from `was`.
+    pub(super) fn start_from(&mut self, was: Values) {
+        self.previous = was.winner;
+        self.rivals = boxed([self.rivals().to_vec(), was.rivals]);
+    }
+}
+
+fn boxed(rivals: [Vec<Member>; 2]) -> Option<Box<[Vec<Member>; 2]>> {
+    (rivals.iter().any(|rivals| !rivals.is_empty())).then(|| Box::new(rivals))
 }
 
 /// The entries that came and went, births and stamps included, whether or not a reader can tell.
@@ -69,6 +117,9 @@ pub struct Merged {
     pub(super) new: DotSet,
     pub(super) changes: Changes,
     pub(super) map_changes: Vec<MapChange>,
+    /// While the merge lasts, the keys whose entries it has moved, with the values that they had.
+    /// They are read again at its end, since to list a crowded key's at each step would be quadratic.
+    pub(super) touched_keys: BTreeMap<(MapId, Member), Values>,
     /// Only if the replica was told to record them.
     pub(crate) moves: Option<Box<Moves>>,
     pub(super) conflicts: usize,
@@ -150,25 +201,22 @@ impl Merged {
         });
     }
 
-    /// The same for a key of a map.
-    pub(super) fn note_key(
-        &mut self,
-        index: &mut Index,
-        blocks: &Blocks,
-        key: Member,
-        (was, is): Winners,
-    ) {
-        index.visible = index.visible + usize::from(is.is_some()) - usize::from(was.is_some());
-        let value_at = |place| blocks.entry(place).shared_value();
-        if was != is
-            && let Some(map) = index.id.as_map()
-        {
-            self.map_changes.push(MapChange {
-                map,
-                key,
-                value: is.and_then(value_at),
-                previous: was.and_then(value_at),
-            });
+    /// Notes that an entry of `key` comes, goes or expires. `was` reads its values before that.
+    pub(super) fn touch_key(&mut self, index: &Index, key: Member, was: impl FnOnce() -> Values) {
+        if let Some(map) = index.id.as_map() {
+            self.touched_keys.entry((map, key)).or_insert_with(was);
+        }
+    }
+
+    /// Notes the only value of a key that had none. A first sync brings millions of these.
+    pub(super) fn note_new_key(&mut self, index: &Index, key: Member, value: Member) {
+        let Some(map) = index.id.as_map() else {
+            return;
+        };
+        let subject = (map, key);
+        if !self.touched_keys.contains_key(&subject) {
+            let ((map, key), is) = (subject, Values::from_iter([value]));
+            (self.map_changes).push(MapChange::new(map, key, Values::default(), is));
         }
     }
 
@@ -190,6 +238,29 @@ impl Merged {
         {
             net_keys(&mut self.map_changes);
         }
+    }
+}
+
+impl Replica {
+    /// Ends a merge or a step in time, and leaves its changes net.
+    #[inline]
+    pub(super) fn finish(&self, merged: &mut Merged) {
+        for ((map, key), was) in std::mem::take(&mut merged.touched_keys) {
+            let is = self.reported_values(&map, &key);
+            if was != is {
+                merged.map_changes.push(MapChange::new(map, key, was, is));
+            }
+        }
+        merged.keep_net();
+    }
+
+    /// What watchers have been told of `key`, once the merge that is under way has ended.
+    pub(super) fn reported_values(&self, map: &MapId, key: &[u8]) -> Values {
+        let values = |index: &Index| index.keys.values(&self.live, key, self.counted, None);
+        self.indexes
+            .find(map.as_ref())
+            .map(values)
+            .unwrap_or_default()
     }
 }
 
@@ -219,9 +290,10 @@ fn net_keys(changes: &mut Vec<MapChange>) {
         let same_key = later.map == kept.map && later.key == kept.key;
         if same_key {
             kept.value = later.value.take();
+            kept.rivals = boxed([later.rivals().to_vec(), kept.previous_rivals().to_vec()]);
         }
         same_key
     });
-    changes.retain(|change| change.value != change.previous);
+    changes.retain(|change| !change.is_empty());
     changes.sort_by_key(|change| change.value.is_some());
 }

@@ -55,7 +55,7 @@ impl Entry {
 }
 
 /// A member of a set, or a key of a map with its value.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Item {
     /// The member or key.
     pub member: Member,
@@ -76,6 +76,19 @@ impl Item {
             member: key,
             value: Some(Box::new(value)),
         }
+    }
+
+    /// The item with its member and its value each mapped, unless either has no image.
+    pub fn try_map(
+        self,
+        member: impl FnOnce(Member) -> Option<Member>,
+        value: impl FnOnce(Member) -> Option<Member>,
+    ) -> Option<Self> {
+        let member = member(self.member)?;
+        Some(match self.value {
+            Some(old) => Self::pair(member, value(*old)?),
+            None => Self::member(member),
+        })
     }
 
     /// The write that does `action` to it in `set`.

@@ -52,7 +52,7 @@ impl Replica {
             let then = std::mem::replace(&mut self.counted, next);
             self.recount(dot, then, &mut merged);
         }
-        merged.keep_net();
+        self.finish(&mut merged);
         merged
     }
 
@@ -127,7 +127,9 @@ impl Replica {
             Content::Put(put) => {
                 let winner = |moment| index.keys.winner(&self.live, put.key, moment);
                 let winners = (winner(then), winner(self.counted));
-                merged.note_key(index, &self.live, entry.share(put.key), winners);
+                index.count_key(winners);
+                let was = || index.keys.values(&self.live, put.key, then, None);
+                merged.touch_key(index, entry.share(put.key), was);
             }
             Content::Other => {}
         }

@@ -2,7 +2,11 @@
 
 use hashbrown::HashTable;
 
-use super::{SetId, keys::Keys, marks::Marks};
+use super::{
+    SetId,
+    keys::{Keys, Winners},
+    marks::Marks,
+};
 
 /// The index of one set or map. It exists for as long as that has a live entry.
 #[derive(Clone)]
@@ -22,6 +26,13 @@ pub(super) struct Index {
 
 #[derive(Clone, Default)]
 pub(super) struct Indexes(HashTable<Index>);
+
+impl Index {
+    /// Keeps a map's size right, when one of its keys goes from the first winner to the second.
+    pub fn count_key(&mut self, (was, is): Winners) {
+        self.visible = self.visible + usize::from(is.is_some()) - usize::from(was.is_some());
+    }
+}
 
 impl Indexes {
     #[inline]

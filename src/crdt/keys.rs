@@ -1,7 +1,7 @@
 //! The way from a map's key to its live entries, in the order of the keys.
 
 use std::{
-    collections::{BTreeMap, btree_map},
+    collections::{BTreeMap, BTreeSet, btree_map},
     ops::Bound::{Included, Unbounded},
 };
 
@@ -25,6 +25,24 @@ pub(super) struct Keys {
 /// A key's winner before and after a change.
 pub(super) type Winners = (Option<Place>, Option<Place>);
 
+/// The different values of one key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Values {
+    pub winner: Option<Member>,
+    pub rivals: Vec<Member>,
+}
+
+/// From the values of its entries, the greatest first.
+impl FromIterator<Member> for Values {
+    fn from_iter<I: IntoIterator<Item = Member>>(values: I) -> Self {
+        let (mut values, mut listed) = (values.into_iter(), BTreeSet::new());
+        let winner = values.next();
+        let is_new = |it: &Member| Some(it) != winner.as_ref() && listed.insert(it.clone());
+        let rivals = values.filter(is_new).collect();
+        Self { winner, rivals }
+    }
+}
+
 impl Keys {
     /// The live entries of `key`, the greatest first.
     pub fn of(&self, key: &[u8]) -> impl Iterator<Item = Place> {
@@ -35,6 +53,18 @@ impl Keys {
     /// The greatest entry of `key` that has not expired at `now`.
     pub fn winner(&self, blocks: &Blocks, key: &[u8], now: Moment) -> Option<Place> {
         self.of(key).find(|&place| counts(blocks, place, now))
+    }
+
+    /// The values of `key` that have not expired at `now`, were there no entry at `except`.
+    pub fn values(
+        &self,
+        blocks: &Blocks,
+        key: &[u8],
+        now: Moment,
+        except: Option<Place>,
+    ) -> Values {
+        let counting = (self.of(key)).filter(|&it| Some(it) != except && counts(blocks, it, now));
+        (counting.filter_map(|place| blocks.entry(place).shared_value())).collect()
     }
 
     /// The live entries of the keys that start with `prefix`, by key.

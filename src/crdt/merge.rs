@@ -52,7 +52,7 @@ impl Replica {
             self.retire_spent_stamps(delta, &mut progress);
         }
         progress.merged.new = DotSet::new(progress.new);
-        progress.merged.keep_net();
+        self.finish(&mut progress.merged);
         progress.merged
     }
 
@@ -210,7 +210,14 @@ impl Replica {
             Content::Put(put) => {
                 let key = entry.share(put.key);
                 let winners = index.keys.insert(&self.live, &key, place, self.counted);
-                merged.note_key(index, &self.live, key, winners);
+                index.count_key(winners);
+                match winners {
+                    (None, None) => {}
+                    (None, Some(_)) => merged.note_new_key(index, key, entry.share(put.value)),
+                    (Some(_), _) => merged.touch_key(index, key, || {
+                        (index.keys).values(&self.live, put.key, self.counted, Some(place))
+                    }),
+                }
             }
             Content::Other => {
                 self.bookkeeping += usize::from(entry.set.is_bookkeeping());
@@ -245,8 +252,10 @@ impl Replica {
             }
             Content::Put(put) => {
                 let key = entry.share(put.key);
+                let was = || index.keys.values(&self.live, put.key, self.counted, None);
+                merged.touch_key(index, key.clone(), was);
                 let winners = index.keys.remove(&self.live, &key, place, self.counted);
-                merged.note_key(index, &self.live, key, winners);
+                index.count_key(winners);
             }
             Content::Other => {
                 self.bookkeeping -= usize::from(entry.set.is_bookkeeping());

@@ -1,8 +1,11 @@
 //! Entries with their authors, times and notes.
 
-use std::collections::BTreeMap;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use super::{Author, Dot, Entry, Replica, SetId, Snapshot, Stamp};
+use super::{Author, Claim, ClaimKind, Dot, Entry, Replica, SetId, Snapshot, Stamp, Writer};
 
 /// A live entry, with who made it, when and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,12 +88,51 @@ impl Replica {
 impl Snapshot {
     /// See [`Replica::attributed`].
     pub fn attributed(&self) -> Vec<Attributed> {
-        let (mut authors, mut stamps) = (BTreeMap::new(), BTreeMap::new());
-        for (dot, entry) in self.all_entries() {
-            let birth = entry.birth().filter(|_| dot.counter == 0);
-            authors.extend(birth.map(|(author, _)| (dot.writer, author)));
-            stamps.extend(entry.stamp(dot).map(|stamp| (dot, stamp)));
+        self.attribute(self.counting())
+    }
+
+    /// The entries behind [`export`](Self::export), by member. In a set there is one for each device
+    /// that made such a write, and the longest-lived comes last.
+    pub fn attributed_export(&self) -> Vec<Attributed> {
+        if self.is_map() {
+            return self.attribute(self.winners().map(|(dot, entry, _)| (dot, entry)));
         }
+        let mut marks: Vec<_> = self.unexpired().collect();
+        let is_add = |claim: Claim<'_>| claim.kind == ClaimKind::Add;
+        marks.sort_unstable_by_key(|&(dot, _, claim)| {
+            (
+                claim.subject,
+                is_add(claim),
+                Reverse((claim.lifetime(), dot)),
+            )
+        });
+        let (authors, mut kept) = (self.authors(), Vec::new());
+        for marks in marks.chunk_by(|a, b| a.2.subject == b.2.subject) {
+            let (start, mut devices) = (kept.len(), BTreeSet::new());
+            for &(dot, entry, claim) in marks {
+                let device = authors.get(&dot.writer).map(|author| &author.name);
+                if claim.kind == marks[0].2.kind && devices.insert(device) {
+                    kept.push((dot, entry));
+                }
+            }
+            kept[start..].reverse();
+        }
+        self.attribute(kept)
+    }
+
+    fn authors(&self) -> BTreeMap<Writer, Author> {
+        let births = self.all_entries().filter(|(dot, _)| dot.counter == 0);
+        (births.filter_map(|(dot, entry)| Some((dot.writer, entry.birth()?.0)))).collect()
+    }
+
+    fn attribute<'a>(
+        &self,
+        entries: impl IntoIterator<Item = (Dot, &'a Entry)>,
+    ) -> Vec<Attributed> {
+        let stamps = self
+            .all_entries()
+            .filter_map(|(dot, it)| Some((dot, it.stamp(dot)?)));
+        let (authors, stamps) = (self.authors(), BTreeMap::from_iter(stamps));
         let attribute = |(dot, entry): (Dot, &Entry)| Attributed {
             dot,
             entry: entry.clone(),
@@ -99,6 +141,6 @@ impl Snapshot {
                 .filter(|(_, (run, _))| run.first() <= dot)
                 .map(|(_, (_, stamp))| stamp.clone()),
         };
-        self.counting().into_iter().map(attribute).collect()
+        entries.into_iter().map(attribute).collect()
     }
 }

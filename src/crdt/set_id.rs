@@ -109,7 +109,7 @@ impl SetId {
     /// The set for a title that may hold a colon, which a name cannot: `:` is spelled `%3A`, and
     /// `%` is spelled `%25`. [`text`](Self::text) gives the title back.
     pub fn from_text(text: &str, policy: Policy) -> Result<Self, InvalidSetId> {
-        Self::new(&text.replace('%', "%25").replace(':', "%3A"), policy)
+        Self::new(&name_for(text), policy)
     }
 
     /// The title that [`from_text`](Self::from_text) made this name of.
@@ -200,6 +200,10 @@ impl SetId {
     }
 }
 
+fn name_for(text: &str) -> String {
+    text.replace('%', "%25").replace(':', "%3A")
+}
+
 impl FromStr for SetId {
     type Err = InvalidSetId;
 
@@ -238,6 +242,16 @@ impl MapId {
     /// The map `name`.
     pub fn new(name: &str) -> Result<Self, InvalidSetId> {
         SetId::with_code(name, MAP).map(Self)
+    }
+
+    /// The map for a title that may hold a colon, as [`SetId::from_text`] spells it.
+    pub fn from_text(text: &str) -> Result<Self, InvalidSetId> {
+        Self::new(&name_for(text))
+    }
+
+    /// The title that [`from_text`](Self::from_text) made this name of.
+    pub fn text(&self) -> String {
+        self.0.text()
     }
 
     /// The name, without `:map`.

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     Action, Block, Claim, ClaimKind, Delta, Dot, Entry, Item, Member, Put, Replica, Run, SetId,
-    Span, Write, expiry::Moment,
+    Span, Write, expiry::Moment, keys::Values,
 };
 
 /// One set or map, or all of them, at one moment.
@@ -51,6 +51,17 @@ impl Replica {
             picked,
             blocks,
         }
+    }
+
+    /// The entries of `set` that the device with this name made. It costs as [`snapshot`](Self::snapshot)
+    /// does, and reading it passes over no block of another device.
+    pub(crate) fn snapshot_by(&self, set: &SetId, device: &str) -> Snapshot {
+        let is_theirs = |dot: Dot| self.author_name(dot.writer) == Some(device);
+        let mut snapshot = self.snapshot(set);
+        snapshot.picked.retain(|&(dot, _)| is_theirs(dot));
+        // A block's dots are consecutive, so they have one writer.
+        (snapshot.blocks).retain(|it| it.entries().next().is_some_and(|(dot, _)| is_theirs(dot)));
+        snapshot
     }
 
     /// One set or map, or all of them, for a watcher. It still has what has expired and has not
@@ -126,6 +137,7 @@ impl Snapshot {
     }
 
     /// What a reader sees of a set or map, sorted, each with the dot of an entry that says so.
+    /// A key comes once for each of its entries, the winner first.
     pub fn items(&self) -> Vec<(Item, Dot)> {
         if !self.is_map() {
             return self.visible(
@@ -139,7 +151,7 @@ impl Snapshot {
                 dot,
             )
         };
-        self.winners().map(pair).collect()
+        self.puts().into_iter().map(pair).collect()
     }
 
     /// A map's keys, sorted, each with its winning value.
@@ -147,6 +159,18 @@ impl Snapshot {
         let pair =
             |(_, entry, put): (_, &Entry, Put<'_>)| (entry.share(put.key), entry.share(put.value));
         self.winners().map(pair).collect()
+    }
+
+    /// The keys of a map that have [rivals](super::MapChange::rivals), sorted, each with those.
+    pub fn rivals(&self) -> Vec<(Member, Vec<Member>)> {
+        let puts = self.puts();
+        let crowded = (puts.chunk_by(|a, b| a.2.key == b.2.key)).filter(|puts| puts.len() > 1);
+        let rivals = crowded.filter_map(|puts| {
+            let values = puts.iter().map(|(_, entry, put)| entry.share(put.value));
+            let (Values { rivals, .. }, (_, entry, put)) = (values.collect(), puts[0]);
+            (!rivals.is_empty()).then(|| (entry.share(put.key), rivals))
+        });
+        rivals.collect()
     }
 
     /// See [`Replica::export`].
@@ -172,7 +196,14 @@ impl Snapshot {
     }
 
     /// The entry that wins each key of a map, by key.
-    fn winners(&self) -> impl Iterator<Item = (Dot, &Entry, Put<'_>)> {
+    pub(super) fn winners(&self) -> impl Iterator<Item = (Dot, &Entry, Put<'_>)> {
+        let mut puts = self.puts();
+        puts.dedup_by_key(|(_, _, put)| put.key);
+        puts.into_iter()
+    }
+
+    /// A map's unexpired entries, by key, and then the greatest first.
+    fn puts(&self) -> Vec<(Dot, &Entry, Put<'_>)> {
         let puts = self.entries().filter_map(|(dot, entry)| {
             let put = entry
                 .put()
@@ -181,8 +212,7 @@ impl Snapshot {
         });
         let mut puts: Vec<_> = puts.collect();
         puts.sort_unstable_by_key(|&(dot, _, put)| (put.key, Reverse((put.order, dot))));
-        puts.dedup_by_key(|(_, _, put)| put.key);
-        puts.into_iter()
+        puts
     }
 
     /// The dots of all the entries of the set or map that this release can read, in order.
@@ -223,11 +253,11 @@ impl Snapshot {
         picked.chain(self.blocks.iter().flat_map(Block::entries))
     }
 
-    fn is_map(&self) -> bool {
+    pub(super) fn is_map(&self) -> bool {
         self.set.as_ref().is_some_and(SetId::is_map)
     }
 
-    fn unexpired(&self) -> impl Iterator<Item = (Dot, &Entry, Claim<'_>)> {
+    pub(super) fn unexpired(&self) -> impl Iterator<Item = (Dot, &Entry, Claim<'_>)> {
         self.entries().filter_map(|(dot, entry)| {
             let claim = entry.claim()?;
             (!self.now.is_past(claim.deadline, dot)).then_some((dot, entry, claim))

@@ -130,8 +130,8 @@ impl Replica {
             .changes
             .retain(|it| !self.contains(&it.set, &it.member));
         shown.map_changes.retain_mut(|it| {
-            it.previous = self.get(&it.map, &it.key);
-            it.previous != it.value
+            it.start_from(self.reported_values(&it.map, &it.key));
+            !it.is_empty()
         });
         let subjects = self.live_entries(Span::ALL).filter_map(|(_, entry)| {
             Some((entry.set.clone(), Member::new(entry.claim()?.subject)))
@@ -139,14 +139,9 @@ impl Replica {
         let (mut members, mut keys) = (Vec::new(), Vec::new());
         for (set, member) in subjects.collect::<BTreeSet<_>>() {
             if let Some(map) = set.as_map() {
-                let previous = self.get(&map, &member);
-                if previous.is_some() && joined.get(&map, &member).is_none() {
-                    keys.push(MapChange {
-                        map,
-                        key: member,
-                        value: None,
-                        previous,
-                    });
+                let was = self.reported_values(&map, &member);
+                if was.winner.is_some() && joined.get(&map, &member).is_none() {
+                    keys.push(MapChange::new(map, member, was, Default::default()));
                 }
             } else if self.contains(&set, &member) && !joined.contains(&set, &member) {
                 members.push(Change {

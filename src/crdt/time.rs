@@ -1,6 +1,9 @@
 //! Wall-clock time as a plain value.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +15,8 @@ pub struct Timestamp(u64);
 
 impl Timestamp {
     pub(crate) const MAX: Self = Self(u64::MAX);
+    /// The first moment that has no date.
+    pub(crate) const YEAR_10000: Self = Self(253_402_300_800_000);
 
     /// The moment `millis` milliseconds after the start of 1970.
     pub const fn from_millis(millis: u64) -> Self {
@@ -49,6 +54,23 @@ impl From<SystemTime> for Timestamp {
             time.duration_since(SystemTime::UNIX_EPOCH)
                 .unwrap_or_default(),
         ))
+    }
+}
+
+/// A moment after the year 9999, which some systems cannot hold, becomes the end of that year.
+impl From<Timestamp> for SystemTime {
+    fn from(time: Timestamp) -> Self {
+        Self::UNIX_EPOCH + Duration::from_millis(time.min(Timestamp::YEAR_10000).0)
+    }
+}
+
+/// In UTC and to the second, as in `2026-01-02T03:04:05Z`, or else `after-9999`.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self < Self::YEAR_10000 {
+            true => f.pad(&humantime::format_rfc3339_seconds((*self).into()).to_string()),
+            false => f.pad("after-9999"),
+        }
     }
 }
 

@@ -28,6 +28,7 @@ mod data {
     pub(super) mod history;
     pub(super) mod map;
     mod range_rights;
+    pub(super) mod replace;
     pub(super) mod set;
     #[cfg(unix)]
     pub(super) mod standing;
@@ -67,9 +68,9 @@ pub use data::{
     codec::Undecodable,
     history::Log,
     map::Map,
+    replace::{Replaced, Replacement},
     set::Set,
     watch::{Contents, Event, Feed, FeedItem, MapEvent, MapWatch, Watch},
-    write::{Replaced, Replacement},
 };
 #[cfg(unix)]
 pub(crate) use data::{

@@ -69,6 +69,7 @@ impl Session<'_> {
             Request::Add(request) => self.call(request, Self::add),
             Request::Put(request) => self.call(request, Self::put),
             Request::Remove(request) => self.call(request, Self::remove),
+            Request::RemoveBy(request) => self.call(request, Self::remove_by),
             Request::Replace(request) => self.call(request, Self::replace),
             Request::Import(request) => self.call(request, Self::import),
             Request::Clear(request) => self.call(request, Self::clear),

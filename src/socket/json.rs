@@ -1,6 +1,6 @@
 //! Members and writes as JSON.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use data_encoding::HEXLOWER_PERMISSIVE as HEX;
 use serde::{
@@ -9,7 +9,9 @@ use serde::{
 };
 
 use crate::{
-    crdt::{Action, InvalidSetId, Kind, Member, SetId, SetPattern, Timestamp, Write},
+    crdt::{
+        Action, Attributed, InvalidSetId, Kind, Member, SetId, SetPattern, Stamp, Timestamp, Write,
+    },
     peer::to_json,
 };
 
@@ -98,7 +100,40 @@ pub fn parse_set(spelling: &str) -> Result<SetId, InvalidSetId> {
 /// member is the key, and a put has a `value`. A set's kind is a record with only `set` and `kind`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "RecordFields", try_from = "RecordFields")]
-pub struct Record(pub Write);
+pub struct Record {
+    pub write: Write,
+    pub provenance: Provenance,
+}
+
+/// Who made an exported entry, when and why, as far as that is known.
+#[derive(Clone, Default)]
+pub struct Provenance {
+    pub by: Option<Arc<str>>,
+    pub at: Option<Timestamp>,
+    pub note: Option<String>,
+}
+
+impl Record {
+    /// The record that makes an entry like `live` again.
+    pub fn repeating(live: Attributed) -> Option<Self> {
+        let stamp = live.stamp.as_ref();
+        Some(Self {
+            write: Write::repeating(&live.entry)?,
+            provenance: Provenance {
+                by: live.by.map(|author| author.name),
+                at: stamp.map(Stamp::at),
+                note: stamp.and_then(Stamp::note).map(String::from),
+            },
+        })
+    }
+}
+
+impl From<Write> for Record {
+    fn from(write: Write) -> Self {
+        let provenance = Provenance::default();
+        Self { write, provenance }
+    }
+}
 
 /// An unknown field is refused, since to skip it could change what the record means.
 #[derive(Serialize, Deserialize)]
@@ -115,10 +150,16 @@ struct RecordFields {
     expires_ms: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     removed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at_ms: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
 }
 
 impl From<Record> for RecordFields {
-    fn from(Record(write): Record) -> Self {
+    fn from(Record { write, provenance }: Record) -> Self {
         let (expires_ms, removed) = match write.action {
             Action::Add => (None, false),
             Action::AddUntil(deadline) => (Some(deadline), false),
@@ -132,6 +173,9 @@ impl From<Record> for RecordFields {
             member: kind.is_none().then_some(JsonMember(write.member)),
             expires_ms,
             removed,
+            by: provenance.by,
+            at_ms: provenance.at,
+            note: provenance.note,
         }
     }
 }
@@ -154,11 +198,19 @@ impl TryFrom<RecordFields> for Record {
             }
             _ => return Err("a record has a member, or else only a set and its kind".into()),
         };
-        match (fields.value, write.set.is_map() && !fields.removed) {
-            (Some(value), true) => Ok(Self(write.with_value(value.0))),
-            (None, false) => Ok(Self(write)),
-            _ => Err("a record has a value exactly when it puts a key into NAME:map".into()),
-        }
+        let write = match (fields.value, write.set.is_map() && !fields.removed) {
+            (Some(value), true) => write.with_value(value.0),
+            (None, false) => write,
+            _ => {
+                return Err("a record has a value exactly when it puts a key into NAME:map".into());
+            }
+        };
+        let provenance = Provenance {
+            by: fields.by,
+            at: fields.at_ms,
+            note: fields.note,
+        };
+        Ok(Self { write, provenance })
     }
 }
 
@@ -182,6 +234,10 @@ impl Size for JsonPair {
 
 impl Size for Record {
     fn size(&self) -> usize {
-        self.0.member.len() + self.0.value().map_or(0, <[u8]>::len)
+        let Provenance { by, note, .. } = &self.provenance;
+        self.write.member.len()
+            + self.write.value().map_or(0, <[u8]>::len)
+            + by.as_deref().map_or(0, str::len)
+            + note.as_deref().map_or(0, str::len)
     }
 }

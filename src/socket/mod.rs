@@ -17,6 +17,7 @@ mod budget;
 mod devices;
 mod dispatch;
 mod history;
+mod import;
 mod jobs;
 mod kinds;
 mod lines;

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::{
-    budget::MEMBER_OVERHEAD,
+    budget::{Claim, MEMBER_OVERHEAD},
     failure::Failure,
     json::{JsonMember, JsonPair, Record},
-    reply::{self, Count, Entry, Inspection, Mark, Presence, Reply, Values, WarningCode},
+    reply::{self, Count, Entry, Inspection, Mark, Presence, Reply, Rivals, Values, WarningCode},
     request::{Contains, Entries, Export, Get, Inspect, List, Sets, Watch},
     session::{Outcome, Session, holds},
 };
@@ -63,9 +63,7 @@ impl Session<'_> {
     pub fn entries(&mut self, Entries { set, by, prefix }: Entries) -> Outcome<Entries> {
         let (set, prefix) = (self.set(&set)?, prefix.unwrap_or_default().0);
         by.as_ref().map(|name| self.device(name)).transpose()?;
-        let overhead = size_of::<Attributed>() + MEMBER_OVERHEAD;
-        let size = self.peer.read(|replica| replica.copy_size(&set, overhead));
-        let _claim = self.host.budget.claim().with_copy(size)?;
+        let _claim = self.claim_attributed(&set)?;
         let rows = self.peer.entries(&set).into_iter().filter_map(entry);
         let rows = rows.filter(|row| {
             row.member.0.starts_with(&prefix)
@@ -101,11 +99,11 @@ impl Session<'_> {
             if !self.peer.read(|replica| replica.has_set(&set)) {
                 self.warn(WarningCode::NoSuchSet, format_args!("{set} has no entries"))?;
             }
-            let _claim = self.claim_copy(&set)?;
+            let _claim = self.claim_attributed(&set)?;
             let (kind, snapshot) = self
                 .peer
-                .read(|replica| (replica.kind(&set), replica.snapshot(&set)));
-            let mut writes = snapshot.export();
+                .read(|replica| (replica.kind(&set), replica.attributed_snapshot(&set)));
+            let entries = snapshot.attributed_export();
             let forbidden = self.peer.ranges_beyond_grants(&snapshot);
             drop(snapshot);
             if let Some(first) = forbidden.first() {
@@ -114,10 +112,11 @@ impl Session<'_> {
                     forbidden.len()
                 );
                 self.warn(WarningCode::BeyondGrant, message)?;
-                writes.retain(|write| !forbidden.contains(&write.member));
             }
-            let declaration = kind.map(|kind| Write::declare(&set, kind));
-            let records = declaration.into_iter().chain(writes).map(Record);
+            let declaration = kind.map(|kind| Write::declare(&set, kind).into());
+            let records = entries.into_iter().filter_map(Record::repeating);
+            let allowed = records.filter(|record| !forbidden.contains(&record.write.member));
+            let records = declaration.into_iter().chain(allowed);
             count += self.lines.queue_all(Reply::Records, records)?;
         }
         Ok(Count { count })
@@ -130,7 +129,12 @@ impl Session<'_> {
         loop {
             match update {
                 Update::Snapshot(snapshot) => {
+                    let rivals = snapshot.rivals();
                     let count = self.queue_snapshot(&set, snapshot, &[])?;
+                    for (key, values) in rivals {
+                        self.lines
+                            .queue(Reply::Rivals(Rivals::new(&key, &values)))?;
+                    }
                     self.lines.queue(Reply::Snapshot(Count { count }))?;
                 }
                 Update::Batch(batch) => {
@@ -142,6 +146,12 @@ impl Session<'_> {
             // What a new grant hides was not removed.
             self.peer.check_readable(&set)?;
         }
+    }
+
+    fn claim_attributed(&self, set: &SetId) -> Result<Claim, Failure> {
+        let overhead = size_of::<Attributed>() + MEMBER_OVERHEAD;
+        let size = self.peer.read(|replica| replica.copy_size(set, overhead));
+        self.host.budget.claim().with_copy(size)
     }
 
     /// The sets and the maps, sorted.
@@ -189,9 +199,13 @@ fn changes_in(batch: &Changes) -> impl Iterator<Item = Reply> {
         ChangeKind::Added => Reply::Added(JsonMember(change.member.clone())),
         ChangeKind::Removed => Reply::Removed(JsonMember(change.member.clone())),
     });
-    members.chain(batch.keys.iter().map(|change| match change.value.clone() {
-        Some(value) => Reply::Put((change.key.clone(), value).into()),
-        None => Reply::Removed(JsonMember(change.key.clone())),
+    members.chain(batch.keys.iter().flat_map(|change| {
+        let winner = (!change.keeps_value()).then(|| match change.value.clone() {
+            Some(value) => Reply::Put((change.key.clone(), value).into()),
+            None => Reply::Removed(JsonMember(change.key.clone())),
+        });
+        let rivals = change.new_rivals().map(|it| Rivals::new(&change.key, it));
+        winner.into_iter().chain(rivals.map(Reply::Rivals))
     }))
 }
 

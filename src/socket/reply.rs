@@ -9,7 +9,7 @@ use super::{
     json::{JsonMember, JsonPair, Record, Size},
 };
 use crate::{
-    crdt::{Kind, Timestamp},
+    crdt::{Kind, Member, Timestamp},
     device::{DeviceName, Grant},
     faults::FaultSpec,
     trust::Rotation,
@@ -37,6 +37,7 @@ pub enum Reply {
     Added(JsonMember),
     Put(JsonPair),
     Removed(JsonMember),
+    Rivals(Rivals),
     /// The changes since the last such line or snapshot are whole batches.
     BatchEnd {},
     /// The set that the next `standings` are of.
@@ -79,6 +80,8 @@ objects! {
     Matched { members: Vec<JsonMember> }
     /// A key's winning value, and all its concurrent ones, the winner first.
     Values { value: Option<JsonMember>, values: Vec<JsonMember> }
+    /// A key's concurrent values beside the one that wins.
+    Rivals { key: JsonMember, values: Vec<JsonMember> }
     Inspection { set: String, member: JsonMember, contains: bool, marks: Vec<Mark> }
     /// One entry of the member that is inspected.
     Mark {
@@ -175,6 +178,15 @@ pub enum MarkKind {
     Add { first: bool },
     Remove { first: bool },
     Put { value: JsonMember, order: u64 },
+}
+
+impl Rivals {
+    pub fn new(key: &Member, values: &[Member]) -> Self {
+        Self {
+            key: JsonMember(key.clone()),
+            values: values.iter().cloned().map(JsonMember).collect(),
+        }
+    }
 }
 
 impl Size for Entry {

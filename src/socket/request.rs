@@ -79,6 +79,7 @@ requests! {
         note: Option<String>,
         #[serde(default)] more: bool,
     } -> reply::Removed;
+    RemoveBy { set: String, by: String } -> reply::Count;
     Replace {
         set: String,
         members: Option<Vec<JsonMember>>,

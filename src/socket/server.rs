@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use nix::libc::MSG_DONTWAIT;
+use nix::libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
 use socket2::SockRef;
 use tokio::{
     io::AsyncWriteExt,
@@ -218,8 +218,9 @@ impl Server {
 }
 
 /// An empty send fails once the other end has closed, and not if it has only ended its writing.
+/// Like the writes of `std`, it raises no SIGPIPE, which the app may not be ignoring.
 pub(super) fn has_hung_up(stream: &UnixStream) -> bool {
-    let probe = SockRef::from(stream).send_with_flags(&[], MSG_DONTWAIT);
+    let probe = SockRef::from(stream).send_with_flags(&[], MSG_DONTWAIT | MSG_NOSIGNAL);
     probe.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 

@@ -8,10 +8,11 @@ use std::{
 use super::{
     budget::{Claim, MEMBER_OVERHEAD},
     failure::{Code, Failure},
+    import,
     json::{JsonMember, JsonPair, parse_set},
     lines::STALL,
     reply::{self, Count, Imported, Removed, Reply, WarningCode},
-    request::{self, Add, Clear, Import, Item, Part, Put, Remove, Replace, Sweep},
+    request::{self, Add, Clear, Import, Item, Part, Put, Remove, RemoveBy, Replace, Sweep},
     session::{Outcome, Session, holds},
 };
 use crate::{
@@ -93,6 +94,14 @@ impl Session<'_> {
         })
     }
 
+    pub fn remove_by(&mut self, RemoveBy { set, by }: RemoveBy) -> Outcome<RemoveBy> {
+        let (set, by) = (self.set(&set)?, self.device(&by)?);
+        let _claim = self.claim_copy(&set)?;
+        self.warn_if_revoked()?;
+        let count = self.block_on(self.peer.remove_by(&set, by.as_str()))?;
+        Ok(Count { count })
+    }
+
     pub fn drop_set(&mut self, request: request::Drop) -> Outcome<request::Drop> {
         let set = self.set(&request.set)?;
         let _claim = self.claim_copy(&set)?;
@@ -140,7 +149,7 @@ impl Session<'_> {
         let set = self.set(&request.set)?;
         let _claim = claim.with_copy(self.copy_size(&set))?;
         let present = self.peer.read(|replica| replica.member_count(&set));
-        let plan = self.block_on(self.peer.plan_replace(&set, wanted))?;
+        let plan = self.block_on(self.peer.plan_replace(&set, wanted, (Some, Some)))?;
         let Replaced { added, removed } = plan.changes();
         let share =
             (request.max_remove_percent).map(|percent| (present as f64 * percent / 100.0) as usize);
@@ -172,11 +181,13 @@ impl Session<'_> {
         let (count, now) = (records.len(), Timestamp::from(SystemTime::now()));
         // An expired put would still retire the key's present value.
         let has_expired = |write: &Write| matches!(write.action, Action::AddUntil(at) if at <= now);
-        let writes = records.into_iter().map(|record| record.0);
-        let (kinds, writes): (Vec<_>, Vec<_>) =
-            (writes.filter(|write| !has_expired(write))).partition(|write| write.kind().is_some());
-        let expired = count - kinds.len() - writes.len();
-        let mut writes = stamp(writes, request.note)?;
+        let unexpired = records.into_iter().filter(|it| !has_expired(&it.write));
+        let (kinds, records): (Vec<_>, Vec<_>) =
+            unexpired.partition(|it| it.write.kind().is_some());
+        let kinds = Vec::from_iter(kinds.into_iter().map(|record| record.write));
+        let expired = count - kinds.len() - records.len();
+        let mut writes = import::writes(&records, &Stamp::new(now, request.note.as_deref())?)?;
+        drop(records);
         let added = self.count(&writes, |replica, write| {
             write.action != Action::Remove
                 && match write.set.as_map() {

@@ -36,7 +36,7 @@ pub struct Changes {
     pub origin: Origin,
     /// The members that came and went, in that order for each member.
     pub members: Vec<Change>,
-    /// The keys of maps that have another value, or none.
+    /// The keys of maps that have another value, other rivals, or no value.
     pub keys: Vec<MapChange>,
     /// Empty unless the engine was told to record them.
     pub(crate) moves: Moves,

@@ -12,7 +12,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::support::{Device, Outcome, Process, Serving, eventually};
+use crate::support::{Device, Outcome, Process, Serving, eventually, without_authors};
 
 const OPERATORS: u32 = 61_000;
 const OPERATOR: (u32, u32) = (61_001, OPERATORS);
@@ -155,7 +155,7 @@ fn a_read_only_mount_can_be_read_and_says_why_it_cannot_be_written() {
     run(&["serve", "--listen", "127.0.0.1:0"]).fails_with("Read-only file system");
     fs::remove_file(device.dir.join("lock")).unwrap();
     assert_eq!(
-        run(&["export"]).ok(),
+        without_authors(&run(&["export"]).ok()),
         "{\"set\":\"set\",\"member\":\"x\"}\n"
     );
 }

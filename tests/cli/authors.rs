@@ -129,3 +129,65 @@ fn drop_frees_a_name_from_a_set_that_was_made_by_mistake() {
     device.ok(&["add", "bans", "y"]);
     assert_eq!(device.ok(&["sets"]), "bans  1\n");
 }
+
+/// A hub that has what `web` and it each added to `bans`, unaware of the other.
+fn hub_and_web() -> Device {
+    let hub = Device::found("hub");
+    let peer = hub.serve(&[]);
+    let web = hub.invite("web");
+    web.ok(&["add", "bans", "both", "bad", "--note", "ssh"]);
+    hub.ok(&["add", "bans", "both", "--ttl", "1h"]);
+    let _webs_peer = web.serve(&["--peer", &peer.address.to_string()]);
+    web.ok(&["wait", "--peers", "1"]);
+    peer.stop();
+    hub
+}
+
+#[test]
+fn remove_by_takes_one_devices_entries_and_no_members() {
+    let hub = hub_and_web();
+    hub.run(&["remove", "bans"]).fails_with("MEMBER");
+    hub.run(&["remove", "bans", "both", "--by", "web"])
+        .fails_with("cannot be used with");
+    let misspelt = hub.run(&["remove", "bans", "--by", "wbe"]).stderr;
+    assert!(misspelt.contains("no device called wbe") && misspelt.contains("no entries by wbe"));
+    let removed = hub.run(&["remove", "bans", "--by", "web"]);
+    assert_eq!(removed.stderr, "retired 2 entries by web\n");
+    assert_eq!(hub.list("bans"), ["both"]);
+}
+
+#[test]
+fn an_import_keeps_each_exported_author_time_and_note_in_its_note() {
+    let (hub, new) = (hub_and_web(), Device::found("new"));
+    let export = hub.ok(&["export"]);
+    let records: Vec<Value> = export.lines().map(|line| line.parse().unwrap()).collect();
+    let fields = |it: &Value| json!([it["member"], it["by"], it["note"]]);
+    assert_eq!(
+        Value::from_iter(records.iter().map(fields)),
+        json!([
+            ["bad", "web", "ssh"],
+            ["both", "hub", null],
+            ["both", "web", "ssh"]
+        ])
+    );
+    let at = |line: usize| Timestamp::from_millis(records[line]["at_ms"].as_u64().unwrap());
+    let long = json!({"set": "long", "member": "x", "by": "a", "note": "é".repeat(512)});
+    let old = json!({"set": "old", "member": "x"});
+    new.run_with_input(&["import", "-"], format!("{export}{long}\n{old}"))
+        .ok();
+
+    let (by_web, rows) = (format!("by web at {}: ssh", at(0)), entries(&new, "bans"));
+    assert_eq!(
+        Value::from_iter(rows.iter().map(fields)),
+        json!([
+            ["bad", "new", by_web],
+            ["both", "new", format!("by hub at {}; {by_web}", at(1))]
+        ])
+    );
+    assert_eq!(rows[1]["expires_ms"], Value::Null);
+    assert_eq!(
+        entries(&new, "long")[0]["note"],
+        format!("by a: {}", "é".repeat(509))
+    );
+    assert_eq!(entries(&new, "old")[0]["note"], Value::Null);
+}

@@ -11,7 +11,7 @@ use ring::digest::{SHA256, digest};
 
 use crate::{
     hosts,
-    support::{Device, Outcome, eventually},
+    support::{Device, Outcome, eventually, without_authors},
 };
 
 const GOLDEN: &[u8] = include_bytes!("../golden/backup-v1");
@@ -147,7 +147,7 @@ fn the_first_format_still_restores_and_the_second_has_its_fields() {
     let device = restored(&Device::blank().file("golden", GOLDEN));
     let export = device.ok(&["export"]);
     assert_eq!(
-        export.lines().collect::<Vec<_>>(),
+        without_authors(&export).lines().collect::<Vec<_>>(),
         [
             r#"{"set":"bans","member":"203.0.113.7"}"#,
             r#"{"set":"roles:map","member":"web","value":"front"}"#

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     group::pair,
-    support::{Device, eventually},
+    support::{Device, eventually, without_authors},
 };
 
 #[test]
@@ -81,14 +81,17 @@ fn any_key_and_value_survive_a_listing_and_an_export() {
     ]);
 
     let export = device.ok(&["export"]);
-    assert!(export.contains(r#"{"set":"m:map","member":"k","value":"a # b"}"#));
+    assert!(without_authors(&export).contains(r#"{"set":"m:map","member":"k","value":"a # b"}"#));
     assert!(
         other
             .run_with_input(&["import", "-"], &*export)
             .stderr
             .contains("added 4 members")
     );
-    assert_eq!(other.ok(&["export"]), export);
+    assert_eq!(
+        without_authors(&other.ok(&["export"])),
+        without_authors(&export)
+    );
     for record in [
         r#"{"set":"m:map","member":"k"}"#,
         r#"{"set":"m","member":"k","value":"v"}"#,
@@ -273,4 +276,33 @@ fn a_map_does_not_stop_an_add_to_the_set_of_its_name() {
             .contains("bans:map")
     );
     assert_eq!(device.list("bans"), ["x"]);
+}
+
+#[test]
+fn watch_tells_of_a_conflict_on_the_winners_device_and_of_its_end() {
+    let a = Device::found("a");
+    let peer = a.serve(&[]);
+    let b = a.invite("b");
+    b.ok(&["put", "m", "k", "loses"]);
+    a.ok(&["put", "m", "k", "wins"]);
+    let (text, json) = (
+        a.spawn(&["watch", "m:map"]),
+        a.spawn(&["watch", "m:map", "--json"]),
+    );
+    let put = r#"{"put":{"key":"k","value":"wins"}}"#;
+    assert_eq!([text.line(), json.line()], ["+k\twins", put]);
+
+    let _bs_peer = b.serve(&["--peer", &peer.address.to_string()]);
+    let rivals = r#"{"rivals":{"key":"k","values":["loses"]}}"#;
+    assert_eq!(json.line(), rivals);
+    let late = a.spawn(&["watch", "m:map", "--json"]);
+    assert_eq!([late.line(), late.line()], [put, rivals]);
+
+    a.run_with_input(&["replace", "m:map", "--from", "-"], "k\twins\n")
+        .ok();
+    assert_eq!(json.line(), r#"{"rivals":{"key":"k","values":[]}}"#);
+    eventually("both are told in words", || {
+        let notes = text.stderr();
+        notes.contains("left k with 1 other value") && notes.contains("over k has ended")
+    });
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::Device;
+use crate::support::{Device, without_authors};
 
 /// Runs `device` until its neighbours have its writes, and it has theirs.
 #[track_caller]
@@ -185,5 +185,8 @@ fn a_member_that_becomes_a_guest_exports_its_writes_and_a_backup_keeps_them() {
         "import",
         restored.dir.join("unsent.jsonl").to_str().unwrap(),
     ]);
-    assert_eq!(restored.ok(&["export"]), written);
+    let export = restored.ok(&["export"]);
+    let own = export.lines().filter(|it| !it.contains(r#""by":"admin""#));
+    let own = Vec::from_iter(own).join("\n");
+    assert_eq!(without_authors(&own), without_authors(&written));
 }

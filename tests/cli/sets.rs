@@ -11,7 +11,7 @@ use dotset::{
 
 use crate::{
     hosts, lines,
-    support::{Device, Process, eventually},
+    support::{Device, Process, eventually, without_authors},
 };
 
 #[test]
@@ -111,9 +111,9 @@ fn export_and_import_keep_deadlines_and_remove_marks() {
         format!(r#"{{"set":"bans","member":"x","expires_ms":{deadline}}}"#),
         r#"{"set":"ids:two-phase","member":"gone","removed":true}"#.into(),
     ];
-    assert_eq!(export, lines(&expected));
+    assert_eq!(without_authors(&export), lines(&expected));
     new.run_with_input(&["import", "-"], &*export).ok();
-    assert_eq!(new.ok(&["export"]), export);
+    assert_eq!(without_authors(&new.ok(&["export"])), lines(&expected));
 }
 
 #[test]

@@ -69,3 +69,13 @@ fn ever_earlier_deadlines_all_stay_and_one_remove_takes_them() {
     assert_eq!(a.merge(&b.remove(&s, "x").unwrap()).changes().len(), 1);
     assert_eq!(a.entry_count(), 0);
 }
+
+#[test]
+fn a_key_with_many_rivals_is_one_change() {
+    let (map, mut a) = ("m".parse().unwrap(), replica(0));
+    let put = |writer| replica(writer).put(&map, "k", format!("{writer}")).unwrap();
+    let merged = a.merge(&(1..=25_000).map(put).collect());
+    assert!(matches!(merged.map_changes(), [it] if it.rivals().len() == 24_999));
+    let (_, merged) = a.write(&Write::remove_key(&map, "k")).unwrap();
+    assert!(matches!(merged.map_changes(), [it] if it.previous_rivals().len() == 24_999));
+}

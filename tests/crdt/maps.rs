@@ -81,6 +81,7 @@ struct Checked {
     model: Model,
     now: Timestamp,
     watched: BTreeMap<String, String>,
+    rivals: BTreeMap<String, Vec<String>>,
 }
 
 impl Checked {
@@ -108,7 +109,12 @@ impl Checked {
         assert_eq!(keys.len(), changes.len(), "changes are net");
         assert!(changes.is_sorted_by_key(|change| change.value.is_some()));
         for change in changes {
-            assert_ne!(change.value, change.previous);
+            assert!(change.value != change.previous || change.rivals() != change.previous_rivals());
+            let texts = |values: &[Member]| Vec::from_iter(values.iter().map(|it| text(it)));
+            let rivals = self
+                .rivals
+                .insert(text(&change.key), texts(change.rivals()));
+            assert_eq!(rivals.unwrap_or_default(), texts(change.previous_rivals()));
             let previous = match &change.value {
                 Some(value) => self.watched.insert(text(&change.key), text(value)),
                 None => self.watched.remove(&text(&change.key)),
@@ -128,6 +134,9 @@ impl Checked {
                     .eq(values.iter().cloned())
             );
             assert_eq!(self.replica.get(&map(), key).as_ref(), all.first());
+            let mut listed = BTreeSet::new();
+            let rivals = values.iter().filter(|it| listed.insert(*it)).skip(1);
+            assert!(rivals.eq(self.rivals.get(key).into_iter().flatten()));
             winners.extend(values.first().map(|value| (key.to_owned(), value.clone())));
         }
         assert_eq!(self.watched, winners);
@@ -180,6 +189,7 @@ proptest! {
 
 fn play(steps: &[(usize, Step)]) {
     let mut replicas = [1, 2, 3].map(|writer| Checked {
+        rivals: BTreeMap::new(),
         replica: replica(writer),
         model: Model::default(),
         now: at(0),

@@ -122,3 +122,57 @@ async fn a_dropped_set_is_gone_everywhere_whatever_its_policy() {
     settle(&peers).await;
     assert!(peers.iter().all(|peer| peer.sets().is_empty()));
 }
+
+#[tokio::test]
+async fn remove_by_retires_one_devices_entries_under_every_policy() {
+    let alone = async |name| Peer::builder().name(name).offline().start().await.unwrap();
+    let (hub, web) = (alone("hub").await, alone("web").await);
+    let names = ["s", "s:remove-wins", "s:two-phase", "s:grow-only"];
+    for (peer, own) in [(&hub, "good"), (&web, "bad")] {
+        for name in names {
+            peer.strings(name)
+                .unwrap()
+                .add_all([own, "both"])
+                .await
+                .unwrap();
+        }
+        peer.string_map("m")
+            .unwrap()
+            .put_all([(own, own), ("both", own)])
+            .await
+            .unwrap();
+    }
+    for name in &names[1..3] {
+        web.strings(name).unwrap().remove("good").await.unwrap();
+    }
+    hub.merge(&web.state()).await.unwrap();
+
+    for (name, entries) in names.into_iter().zip([2, 3, 3, 2]) {
+        let set = hub.strings(name).unwrap();
+        assert_eq!(hub.remove_by(set.id(), "web").await.unwrap(), entries);
+        assert_eq!(hub.remove_by(set.id(), "web").await.unwrap(), 0);
+        web.merge(&hub.state()).await.unwrap();
+        assert_eq!(web.strings(name).unwrap().members(), ["both", "good"]);
+    }
+    let map = hub.string_map("m").unwrap();
+    assert_eq!(hub.remove_by(map.id().as_ref(), "web").await.unwrap(), 2);
+    assert!(map.get_all("both") == ["good"] && map.len() == 2);
+    let refused = hub.remove_by(map.id().as_ref(), "").await;
+    assert!(matches!(refused, Err(Error::InvalidName(_))));
+}
+
+#[tokio::test]
+async fn remove_by_picks_a_devices_entries_from_a_large_set() {
+    let alone = async |name| Peer::builder().name(name).offline().start().await.unwrap();
+    let (hub, web) = (alone("hub").await, alone("web").await);
+    let set = hub.strings("s").unwrap();
+    set.add_all(numbered(0..1000)).await.unwrap();
+    web.strings("s")
+        .unwrap()
+        .add_all(numbered(500..12_000))
+        .await
+        .unwrap();
+    hub.merge(&web.state()).await.unwrap();
+    assert_eq!(hub.remove_by(set.id(), "web").await.unwrap(), 11_500);
+    assert!(set.members().into_iter().eq(numbered(0..1000)));
+}

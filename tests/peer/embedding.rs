@@ -114,3 +114,56 @@ fn the_app_can_use_rustls_without_naming_a_provider() {
         .any(|each| each.name() == only_in_aws_lc);
     assert_eq!(is_aws_lc, cfg!(feature = "peer-aws-lc"));
 }
+
+#[test]
+fn a_timestamp_prints_and_becomes_a_system_time() {
+    use std::time::SystemTime;
+
+    use dotset::crdt::Timestamp;
+    let (at, last) = (
+        Timestamp::from_millis(1_767_323_045_678),
+        Timestamp::from_millis(u64::MAX),
+    );
+    assert_eq!(format!("{at} {last}"), "2026-01-02T03:04:05Z after-9999");
+    assert_eq!(Timestamp::from(SystemTime::from(at)), at);
+    assert!(SystemTime::from(last) > SystemTime::from(at));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_watcher_that_leaves_the_socket_raises_no_sigpipe() {
+    use std::io::Write;
+
+    use futures_util::FutureExt;
+    use nix::sys::signal::{Signal, raise};
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let [mut pipe, mut later] =
+        [SignalKind::pipe(), SignalKind::user_defined1()].map(|kind| signal(kind).unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let peer = Peer::builder()
+        .dir(dir.path())
+        .offline()
+        .start()
+        .await
+        .unwrap();
+    peer.open_socket().await.unwrap();
+    // The job stops with its connection, which tells when the peer has noticed.
+    let job = r#"{"op":"job","kind":"app","name":"j","sets":["s"],"state":"current"}"#;
+    let is = |state| peer.jobs().iter().any(|job| job.state == state);
+    let mut client = dotset::socket::connect(dir.path()).unwrap();
+    let watch = r#"{"op":"watch","set":"s"}"#;
+    writeln!(client, "{job}\n{watch}").unwrap();
+    until("the job runs", || is(dotset::JobState::Current)).await;
+    // With the replies unread, the peer would see a reset in place of a broken pipe.
+    let reader = tokio::task::spawn_blocking(move || {
+        let mut lines = std::io::BufRead::lines(std::io::BufReader::new(client));
+        lines.any(|line| line.unwrap().contains("snapshot"))
+    });
+    assert!(reader.await.unwrap());
+    until("the job stops", || is(dotset::JobState::Stopped)).await;
+
+    raise(Signal::SIGUSR1).unwrap();
+    later.recv().await;
+    assert_eq!(pipe.recv().now_or_never(), None);
+}

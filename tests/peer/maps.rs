@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use dotset::{Error, MapEvent, Peer};
+use dotset::{Error, FeedItem, MapEvent, MapId, Peer, crdt::Member};
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{DEADLINE, group, numbered, settle};
-
-#[allow(dead_code)]
-#[path = "../../examples/todo/list.rs"]
-mod todo;
 
 async fn alone() -> Peer {
     Peer::builder().offline().start().await.unwrap()
@@ -138,27 +135,135 @@ async fn replace_writes_only_what_differs_and_a_neighbour_follows() {
     assert_eq!(theirs.clear().await.unwrap(), 3);
 }
 
-#[tokio::test]
-async fn the_todo_example_keeps_concurrent_edits_of_different_fields() {
-    let (a, b) = (alone().await, alone().await);
-    let [at_a, at_b] = [&a, &b].map(|peer| todo::List::open(peer).unwrap());
-    let (id, other) = (
-        at_a.add("milk").await.unwrap(),
-        at_a.add("tea").await.unwrap(),
-    );
-    exchange(&a, &b).await;
-    at_a.rename(&id, "oat milk").await.unwrap();
-    at_a.remove(&other).await.unwrap();
-    for id in [&id, &other] {
-        at_b.set_done(id, true).await.unwrap();
+/// Two peers that have each put a value for `k` in the map `m`. The first will win.
+async fn in_conflict(values: [&str; 2]) -> [Peer; 2] {
+    let peers = [alone().await, alone().await];
+    for (peer, value) in peers.iter().zip(values).rev() {
+        let earlier = peer.now();
+        crate::until("the clock moves", || peer.now() > earlier).await;
+        peer.string_map("m").unwrap().put("k", value).await.unwrap();
     }
+    peers
+}
+
+#[tokio::test]
+async fn the_winners_watcher_and_feed_hear_of_a_conflict_and_of_its_end() {
+    let [a, b] = in_conflict(["wins", "loses"]).await;
+    let map = a.string_map("m").unwrap();
+    let (mut watch, mut feed) = (map.watch(), a.changes());
+    let rivals = |values: &[&str]| {
+        MapEvent::Rivals("k".into(), values.iter().map(|&it| it.into()).collect())
+    };
+    let snapshot = MapEvent::Snapshot(vec![pair("k", "wins")]);
+    assert_eq!(watch.next().await.as_ref(), Some(&snapshot));
+    feed.next().await.unwrap();
+
     exchange(&a, &b).await;
-    let expected = [todo::Item {
-        id,
-        titles: vec!["oat milk".into()],
-        done: true,
-    }];
-    assert!(at_a.items() == expected && at_b.items() == expected);
+    assert_eq!(watch.next().now_or_never(), Some(Some(rivals(&["loses"]))));
+    let Some(Some(FeedItem::Batch(batch))) = feed.next().now_or_never() else {
+        panic!("the feed is silent");
+    };
+    assert!(batch.keys[0].keeps_value() && batch.keys[0].rivals() == [Member::new("loses")]);
+
+    let mut late = map.watch();
+    assert_eq!(late.next().await, Some(snapshot));
+    assert_eq!(late.next().now_or_never(), Some(Some(rivals(&["loses"]))));
+    let Some(FeedItem::Snapshot(all)) = a.changes().next().await else {
+        panic!("a feed starts with a snapshot");
+    };
+    assert_eq!(
+        all.rivals[&(map.id().clone(), Member::new("k"))],
+        [Member::new("loses")]
+    );
+
+    map.put("k", "wins").await.unwrap();
+    assert_eq!(watch.next().now_or_never(), Some(Some(rivals(&[]))));
+    assert_eq!(watch.next().now_or_never(), None);
+}
+
+#[tokio::test]
+async fn a_conflict_that_comes_in_a_large_catch_up_is_heard() {
+    let [a, b] = group().await;
+    let [at_a, at_b] = [&a, &b].map(|peer| peer.string_map("m").unwrap());
+    for peer in [&a, &b] {
+        peer.set_faults("drop=1".parse().unwrap());
+    }
+    at_b.put("k", "from b").await.unwrap();
+    at_a.put("k", "from a").await.unwrap();
+    b.strings("s")
+        .unwrap()
+        .add_all(numbered(0..30_000))
+        .await
+        .unwrap();
+    let mut watch = at_a.watch();
+    for peer in [&a, &b] {
+        peer.set_faults(Default::default());
+    }
+    let conflict = async {
+        loop {
+            if let MapEvent::Rivals(_, rivals) = watch.next().await.unwrap() {
+                return rivals;
+            }
+        }
+    };
+    let rivals = tokio::time::timeout(DEADLINE, conflict).await.unwrap();
+    assert_eq!((rivals.len(), &rivals[..]), (1, &at_a.get_all("k")[1..]));
+}
+
+#[tokio::test]
+async fn replace_leaves_a_key_in_conflict_with_only_the_wanted_value() {
+    for wanted in ["wins", "loses", "new"] {
+        let [a, b] = in_conflict(["wins", "loses"]).await;
+        exchange(&a, &b).await;
+        let map = a.string_map("m").unwrap();
+        assert_eq!(map.replace([("k", wanted)]).await.unwrap().added, 1);
+        exchange(&a, &b).await;
+        assert_eq!(b.string_map("m").unwrap().get_all("k"), [wanted]);
+        assert_eq!(map.replace([("k", wanted)]).await.unwrap().added, 0);
+    }
+}
+
+#[tokio::test]
+async fn an_older_app_that_replaces_all_with_what_it_reads_changes_nothing() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Host {
+        port: u16,
+    }
+    let [peer, other] = in_conflict([r#"{"port":80,"zone":"eu"}"#, "unreadable"]).await;
+    exchange(&peer, &other).await;
+    let (map, set) = (
+        peer.typed_map::<Host>("m").unwrap(),
+        peer.typed::<u16>("s").unwrap(),
+    );
+    let stored: [(&[u8], &[u8]); 2] = [(b"list", b"[]"), (b"\xff", br#"{"port":1}"#)];
+    map.as_bytes().put_all(stored).await.unwrap();
+    peer.strings("s")
+        .unwrap()
+        .add_all(["80", "http"])
+        .await
+        .unwrap();
+
+    let before = peer.digest();
+    map.replace(map.pairs()).await.unwrap();
+    set.replace(set.members()).await.unwrap();
+    assert_eq!(peer.digest(), before);
+    assert_eq!(map.replace::<String, Host>([]).await.unwrap().removed, 1);
+    assert_eq!(
+        (map.clear().await.unwrap(), set.clear().await.unwrap()),
+        (2, 2)
+    );
+}
+
+#[tokio::test]
+async fn any_title_names_a_map() {
+    let (peer, id) = (alone().await, MapId::from_text("Shop: Lidl").unwrap());
+    peer.typed_map_by_id::<u8>(&id)
+        .put("eggs", &6)
+        .await
+        .unwrap();
+    let listed = peer.maps().remove(0).id;
+    assert_eq!(listed.text(), "Shop: Lidl");
+    assert_eq!(peer.string_map_by_id(&listed).pairs(), [pair("eggs", "6")]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -179,7 +284,10 @@ async fn overwrites_across_partitions_and_faults_never_show_as_a_removal() {
             while let Some(event) = watch.next().await {
                 match event {
                     MapEvent::Snapshot(all) => assert_eq!(all.len(), KEYS),
-                    other => assert!(matches!(other, MapEvent::Put(..)), "{other:?}"),
+                    other => assert!(
+                        matches!(other, MapEvent::Put(..) | MapEvent::Rivals(..)),
+                        "{other:?}"
+                    ),
                 }
             }
         })

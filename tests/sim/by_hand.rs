@@ -223,3 +223,35 @@ fn mistakes_in_a_story_name_their_cause() {
         || pair.run(async |_| drop(tokio::spawn(async { panic!("oops") }).await));
     told(panic_of(has_a_failing_task), "a panic in a task: oops");
 }
+
+#[test]
+fn devices_that_only_read_stay_in_sync_at_any_pace_of_writes() -> Outcome {
+    let grant = Grant::default().with(Right::Read, "s")?;
+    let simulation = Simulation::new(3)
+        .guest(grant)
+        .latency(Duration::from_millis(20));
+    simulation.run(async |group| {
+        let sets = [
+            group.peer(0).typed::<u32>("s")?,
+            group.peer(0).typed("hidden")?,
+        ];
+        for pause in [10, 150, 700, 5000] {
+            group.converge().await;
+            for number in 0..40 {
+                sets[number as usize % 2].add(&number).await?;
+                for _ in 0..10 {
+                    sleep(Duration::from_millis(pause / 10)).await;
+                    for reader in 1..4 {
+                        let others = group.peer(reader).status().peers;
+                        let behind = others.iter().find(|it| it.connected && !it.in_sync);
+                        assert!(
+                            behind.is_none(),
+                            "{reader}, write {number} at {pause} ms: {behind:?}"
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    })
+}

@@ -47,7 +47,9 @@ impl Contents {
         // Only an export shows remove marks.
         let marks = json_lines(&device.ok(&["export"])).into_iter();
         let marks = marks.filter(|record| record["removed"] == true);
-        lines.extend(marks.map(|it| format!("{} {} removed", plain(&it["set"]), describe(&it))));
+        lines.extend(
+            marks.map(|it| format!("{} {} removed", plain(&it["set"]), plain(&it["member"]))),
+        );
         Self::default().with(&lines)
     }
 

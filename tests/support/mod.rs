@@ -35,3 +35,13 @@ pub fn eventually(claim: &str, mut holds: impl FnMut() -> bool) {
         thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// An export without the `by`, `at_ms` and `note` that end its records.
+#[allow(dead_code, reason = "not every suite reads exports")]
+pub fn without_authors(export: &str) -> String {
+    let bare = |line: &str| match line.split_once(r#","by":"#) {
+        Some((start, _)) => format!("{start}}}\n"),
+        None => format!("{line}\n"),
+    };
+    export.lines().map(bare).collect()
+}

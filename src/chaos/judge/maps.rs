@@ -74,7 +74,7 @@ impl Judge {
         if is_forged(&change.key) {
             return Ok(());
         }
-        let subject = (change.map.as_ref().clone(), change.key);
+        let subject = (change.map.as_ref().clone(), change.key.clone());
         let account = &mut self.accounts[peer.0];
         account.touched_keys.insert(subject.clone());
         let before = match &change.value {
@@ -82,14 +82,16 @@ impl Judge {
             None => account.watched.remove(&subject),
         };
         let before = before.flatten();
-        if before != change.previous || before == change.value {
+        if before != change.previous || change.is_empty() {
             let what = format!(
                 "told its watchers that {:?} in {} went from {:?} to {:?}, when they had {before:?}",
                 subject.1, subject.0, change.previous, change.value
             );
             return Err(Violation::by(peer, Invariant::Members, what));
         }
-        self.accounts[peer.0].changed_keys.insert(subject);
+        if before != change.value {
+            self.accounts[peer.0].changed_keys.insert(subject);
+        }
         Ok(())
     }
 

@@ -3,8 +3,10 @@
 use super::{map::Map, set::Set};
 use crate::{
     crdt::{
-        Action, Attributed, Author, Claim, Dot, Entry, SetId, SetSummary, Stamp, Timestamp, Write,
+        Action, Attributed, Author, Claim, Dot, Entry, SetId, SetSummary, Snapshot, Stamp,
+        Timestamp, Write,
     },
+    device::DeviceName,
     peer::{Error, Peer},
 };
 
@@ -44,16 +46,35 @@ impl Peer {
     pub async fn drop_set(&self, set: &SetId) -> Result<usize, Error> {
         self.check_member()?;
         let (kind, is_map) = (set.for_kind(), set.is_map());
-        let (snapshot, set) = (self.read(|replica| replica.snapshot(set)), set.clone());
-        let retire = move |dot| Write::retire(&set, dot);
-        let plan = move || Ok(snapshot.dots().into_iter().map(retire).collect());
-        let writes: Vec<_> = self.shared.compute(plan).await?;
-        self.write(&writes).await?;
+        let retired = self
+            .retire_all(set, self.read(|replica| replica.snapshot(set)))
+            .await?;
         let is_twin = |other: &SetSummary| other.id.name() == kind.name();
         if !is_map && !self.sets().iter().any(is_twin) {
             self.write([Write::remove(&kind, "")]).await?;
         }
-        Ok(writes.len())
+        Ok(retired)
+    }
+
+    /// Retires every entry that the device with this name has in a set or map, as this peer sees
+    /// it, and returns how many that was. It works under any policy, and needs no history.
+    ///
+    /// The device's remove marks go too. Other devices' entries stay, and what this one removed or
+    /// replaced does not return. In a grow-only or two-phase set, a write that repeats one that its
+    /// device had seen makes no entry, so nothing is left of it either.
+    pub async fn remove_by(&self, set: &SetId, device: &str) -> Result<usize, Error> {
+        let device: DeviceName = device.parse().map_err(Error::InvalidName)?;
+        self.check_readable(set)?;
+        let theirs = self.read(|replica| replica.snapshot_by(set, device.as_str()));
+        self.retire_all(set, theirs).await
+    }
+
+    async fn retire_all(&self, set: &SetId, snapshot: Snapshot) -> Result<usize, Error> {
+        let set = set.clone();
+        let retire = move |dot| Write::retire(&set, dot);
+        let plan = move || Ok(snapshot.dots().into_iter().map(retire).collect());
+        let writes: Vec<_> = self.shared.compute(plan).await?;
+        self.write(&writes).await.map(|()| writes.len())
     }
 
     fn authored<T>(

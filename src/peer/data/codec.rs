@@ -20,12 +20,17 @@ pub struct Undecodable {
 pub(super) struct Codec<T: ?Sized + ToOwned> {
     encode: fn(&T) -> Result<Member, String>,
     decode: fn(&[u8]) -> Result<T::Owned, String>,
+    pub respell: Respell,
 }
+
+/// What a codec would write for the value that it reads from these bytes, if it reads one.
+pub(crate) type Respell = fn(Member) -> Option<Member>;
 
 impl Codec<[u8]> {
     pub const BYTES: Self = Self {
         encode: |bytes| Ok(Member::new(bytes)),
         decode: |bytes| Ok(bytes.to_vec()),
+        respell: Some,
     };
 }
 
@@ -37,6 +42,7 @@ impl Codec<str> {
                 .map(String::from)
                 .map_err(|error| error.to_string())
         },
+        respell: |text| text.as_str().is_some().then_some(text),
     };
 }
 
@@ -44,6 +50,7 @@ impl<T: Clone + Serialize + DeserializeOwned> Codec<T> {
     pub const JSON: Self = Self {
         encode: to_readable_json,
         decode: from_json,
+        respell: |json| from_json::<T>(&json).is_ok().then_some(json),
     };
 
     /// For a map's values, which are never looked up, and so need no single spelling.
@@ -54,6 +61,7 @@ impl<T: Clone + Serialize + DeserializeOwned> Codec<T> {
             Ok(json)
         },
         decode: read_json,
+        respell: |json| to_json(&read_json::<T>(&json).ok()?).ok(),
     };
 }
 

@@ -6,7 +6,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     codec::{Codec, Undecodable, partition_decoded},
-    write::{Replaced, Replacement, for_a_while},
+    replace::{Replaced, Replacement},
+    write::for_a_while,
 };
 use crate::{
     crdt::{Action, Item, LiveValue, MapId, MapSummary, Member, Replica, Write},
@@ -24,7 +25,7 @@ pub struct Map<K: ?Sized + ToOwned, V: ?Sized + ToOwned> {
     pub(super) peer: Peer,
     id: MapId,
     pub(super) keys: Codec<K>,
-    values: Codec<V>,
+    pub(super) values: Codec<V>,
 }
 
 pub(super) type Pair<K, V> = (<K as ToOwned>::Owned, <V as ToOwned>::Owned);
@@ -33,12 +34,12 @@ impl Peer {
     /// The map `NAME` or `NAME:map`, with text for keys and values. The command line sees them as
     /// they are. A map needs no creating: one that nobody wrote to is empty.
     pub fn string_map(&self, map: &str) -> Result<Map<str, str>, Error> {
-        Ok(self.map(self.readable_map(map)?, Codec::TEXT, Codec::TEXT))
+        Ok(self.string_map_by_id(&self.readable_map(map)?))
     }
 
     /// As [`string_map`](Self::string_map), with any bytes for keys and values.
     pub fn byte_map(&self, map: &str) -> Result<Map<[u8], [u8]>, Error> {
-        Ok(self.map(self.readable_map(map)?, Codec::BYTES, Codec::BYTES))
+        Ok(self.byte_map_by_id(&self.readable_map(map)?))
     }
 
     /// As [`string_map`](Self::string_map), with values of a serde type, stored as JSON.
@@ -50,7 +51,25 @@ impl Peer {
         &self,
         map: &str,
     ) -> Result<Map<str, V>, Error> {
-        Ok(self.map(self.readable_map(map)?, Codec::TEXT, Codec::LENIENT_JSON))
+        Ok(self.typed_map_by_id(&self.readable_map(map)?))
+    }
+
+    /// As [`string_map`](Self::string_map), for an id from [`maps`](Self::maps) or [`MapId::from_text`].
+    pub fn string_map_by_id(&self, id: &MapId) -> Map<str, str> {
+        self.map(id.clone(), Codec::TEXT, Codec::TEXT)
+    }
+
+    /// As [`byte_map`](Self::byte_map), for an id.
+    pub fn byte_map_by_id(&self, id: &MapId) -> Map<[u8], [u8]> {
+        self.map(id.clone(), Codec::BYTES, Codec::BYTES)
+    }
+
+    /// As [`typed_map`](Self::typed_map), for an id.
+    pub fn typed_map_by_id<V: Clone + Serialize + DeserializeOwned>(
+        &self,
+        id: &MapId,
+    ) -> Map<str, V> {
+        self.map(id.clone(), Codec::TEXT, Codec::LENIENT_JSON)
     }
 
     /// The maps that have live entries, sorted.
@@ -87,7 +106,7 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
 
     /// The same map, with its keys and values as they are stored.
     pub fn as_bytes(&self) -> Map<[u8], [u8]> {
-        self.peer.map(self.id.clone(), Codec::BYTES, Codec::BYTES)
+        self.peer.byte_map_by_id(&self.id)
     }
 
     /// Gives `key` this value.
@@ -131,6 +150,10 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
 
     /// Puts those of `pairs` whose key is missing or has another value, and removes the other
     /// keys, as this peer sees the map. Of two pairs with one key, the later counts.
+    ///
+    /// A key with concurrent values is left with the wanted one. What does not decode stays, unless
+    /// its key gets another value or is removed, and a value that reads as the wanted one is not
+    /// written again. So `map.replace(map.pairs())` loses nothing that a later app wrote.
     pub async fn replace<A: Borrow<K>, B: Borrow<V>>(
         &self,
         pairs: impl IntoIterator<Item = (A, B)>,
@@ -148,7 +171,10 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
             Ok(Item::pair(key, self.values.encode(value.borrow())?))
         };
         let wanted = pairs.into_iter().map(item).collect::<Result<_, Error>>()?;
-        self.peer.plan_replace(self.id.as_ref(), wanted).await
+        let respell = (self.keys.respell, self.values.respell);
+        self.peer
+            .plan_replace(self.id.as_ref(), wanted, respell)
+            .await
     }
 
     /// Removes every key that this peer sees, and returns how many that was.

@@ -6,7 +6,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     codec::{Codec, Undecodable},
-    write::{Replaced, Replacement, for_a_while},
+    replace::{Replaced, Replacement},
+    write::for_a_while,
 };
 use crate::{
     crdt::{Action, Item, LiveMark, Member, Replica, SetId, SetSummary, Write},
@@ -135,7 +136,7 @@ impl<T: ?Sized + ToOwned> Set<T> {
     }
 
     /// Adds those of `members` that are missing and removes the rest, as this peer sees the set.
-    /// A member that is already there keeps its deadline, if it has one.
+    /// A member that is already there keeps its deadline, if it has one. One that does not decode stays.
     pub async fn replace<M: Borrow<T>>(
         &self,
         members: impl IntoIterator<Item = M>,
@@ -150,7 +151,9 @@ impl<T: ?Sized + ToOwned> Set<T> {
     ) -> Result<Replacement, Error> {
         let item = |member: M| self.codec.encode(member.borrow()).map(Item::member);
         let wanted = members.into_iter().map(item).collect::<Result<_, _>>()?;
-        self.peer.plan_replace(&self.id, wanted).await
+        self.peer
+            .plan_replace(&self.id, wanted, (self.codec.respell, Some))
+            .await
     }
 
     /// Removes every member that this peer sees, and returns how many that was.

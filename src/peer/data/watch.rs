@@ -144,6 +144,10 @@ pub enum MapEvent<K, V> {
     /// This key, or its present value, is not of the map's type. Reads leave it out, so forget
     /// any earlier value of it.
     Undecodable(Undecodable),
+    /// Concurrent puts have left the key with these values beside the one that wins, each once.
+    /// It comes whenever they change, and with none when the conflict is over. A snapshot is
+    /// followed by one for each key that has any. Values that do not decode are left out.
+    Rivals(K, Vec<V>),
 }
 
 /// A snapshot of a map, then its changes, with no gap between them. See [`Watch`].
@@ -164,18 +168,35 @@ impl<K: ?Sized + ToOwned, V: ?Sized + ToOwned> Map<K, V> {
 
     fn events(&self, update: Update) -> Vec<MapEvent<K::Owned, V::Owned>> {
         let event = |change: &MapChange| match &change.value {
+            _ if change.keeps_value() => None,
             Some(value) => Some(match self.decode(&change.key, value) {
                 Ok((key, value)) => MapEvent::Put(key, value),
                 Err(undecodable) => MapEvent::Undecodable(undecodable),
             }),
             None => self.keys.decode(&change.key).ok().map(MapEvent::Removed),
         };
+        let rivals = |key: &Member, values: &[Member]| {
+            let values = values.iter().filter_map(|it| self.values.decode(it).ok());
+            Some(MapEvent::Rivals(
+                self.keys.decode(key).ok()?,
+                values.collect(),
+            ))
+        };
+        let events = |change: &MapChange| {
+            let rivals = change.new_rivals().and_then(|it| rivals(&change.key, it));
+            event(change).into_iter().chain(rivals)
+        };
         match update {
-            Update::Batch(batch) => batch.keys.iter().filter_map(event).collect(),
+            Update::Batch(batch) => batch.keys.iter().flat_map(events).collect(),
             Update::Snapshot(snapshot) => {
                 let (pairs, undecodable) = self.decode_all(snapshot.pairs());
                 let undecodable = undecodable.into_iter().map(MapEvent::Undecodable);
-                once(MapEvent::Snapshot(pairs)).chain(undecodable).collect()
+                let conflicts = snapshot.rivals().into_iter();
+                let conflicts = conflicts.filter_map(|(key, values)| rivals(&key, &values));
+                once(MapEvent::Snapshot(pairs))
+                    .chain(undecodable)
+                    .chain(conflicts)
+                    .collect()
             }
         }
     }
@@ -224,6 +245,8 @@ pub struct Contents {
     pub sets: BTreeMap<SetId, Vec<Member>>,
     /// Each map's keys, sorted, with their values.
     pub maps: BTreeMap<MapId, Vec<(Member, Member)>>,
+    /// The keys that have [rivals](MapChange::rivals), with those.
+    pub rivals: BTreeMap<(MapId, Member), Vec<Member>>,
 }
 
 /// A snapshot of all sets and maps, then their changes, with no gap between them.
@@ -283,7 +306,12 @@ impl Contents {
         let mut contents = Self::default();
         for (set, snapshot) in whole.by_set() {
             match set.as_map() {
-                Some(map) => drop(contents.maps.insert(map, snapshot.pairs())),
+                Some(map) => {
+                    for (key, values) in snapshot.rivals() {
+                        contents.rivals.insert((map.clone(), key), values);
+                    }
+                    contents.maps.insert(map, snapshot.pairs());
+                }
                 None => drop(contents.sets.insert(set, snapshot.members())),
             }
         }

@@ -1,9 +1,9 @@
-//! Untyped writes: checking and making any number, and planning those that replace a whole set or map.
+//! Untyped writes: checking and making any number.
 
 use std::{collections::VecDeque, time::Duration};
 
 use crate::{
-    crdt::{Action, Dot, Item, Policy, SetId, Stamp, Write, WriteError, check_alone},
+    crdt::{Action, Policy, Stamp, Write, WriteError, check_alone},
     peer::{Error, Peer, driver::core::Acknowledgement},
 };
 
@@ -114,93 +114,4 @@ fn chunks(mut rest: &[Write]) -> impl Iterator<Item = &[Write]> {
         let count = rest.iter().take(CHUNK).take_while(has_room).count();
         rest.split_off(..count).filter(|chunk| !chunk.is_empty())
     })
-}
-
-/// What [`Set::replace`](crate::Set::replace) or [`Map::replace`](crate::Map::replace) changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Replaced {
-    /// How many members were missing, or how many keys were missing or had another value.
-    pub added: usize,
-    /// How many were not wanted.
-    pub removed: usize,
-}
-
-/// The writes of a [`Set::replace`](crate::Set::replace) or [`Map::replace`](crate::Map::replace) that has not been made yet.
-#[derive(Debug)]
-#[must_use = "a replacement does nothing until `commit`"]
-pub struct Replacement {
-    peer: Peer,
-    pub(crate) writes: Vec<Write>,
-    replaced: Replaced,
-}
-
-impl Replacement {
-    /// What it would change.
-    pub fn changes(&self) -> Replaced {
-        self.replaced
-    }
-
-    /// Gives its adds or puts this time and note.
-    pub fn stamped(mut self, stamp: &Stamp) -> Self {
-        self.writes = stamp_all(self.writes, Some(stamp));
-        self
-    }
-
-    /// Makes the writes, and returns once they are on disk. The adds come first, so if the writes
-    /// need several [batches](crate::Batch), no member goes before every new one is there.
-    pub async fn commit(self) -> Result<Replaced, Error> {
-        self.peer.write(self.writes).await.map(|()| self.replaced)
-    }
-}
-
-impl Peer {
-    /// The writes that would leave `wanted` in a set or map. Of two items with one key, the later counts.
-    pub(crate) async fn plan_replace(
-        &self,
-        set: &SetId,
-        mut wanted: Vec<Item>,
-    ) -> Result<Replacement, Error> {
-        let (peer, set) = (self.clone(), set.clone());
-        let plan = move || {
-            wanted.reverse();
-            wanted.sort_by(|a, b| a.member.cmp(&b.member));
-            wanted.dedup_by(|a, b| a.member == b.member);
-            let present = peer.read(|replica| replica.snapshot(&set)).items();
-            let (writes, replaced) = writes_between(&set, present, wanted);
-            Ok(Replacement {
-                peer,
-                writes,
-                replaced,
-            })
-        };
-        self.shared.compute(plan).await
-    }
-}
-
-/// Both lists are sorted by member.
-fn writes_between(
-    set: &SetId,
-    present: Vec<(Item, Dot)>,
-    wanted: Vec<Item>,
-) -> (Vec<Write>, Replaced) {
-    let (mut writes, mut unwanted) = (Vec::new(), Vec::new());
-    let mut present = present.into_iter().peekable();
-    for item in wanted {
-        while let Some(passed) = present.next_if(|(old, _)| old.member < item.member) {
-            unwanted.push(passed);
-        }
-        let old = present.next_if(|(old, _)| old.member == item.member);
-        if old.is_none_or(|(old, _)| old != item) {
-            writes.push(item.into_write(set, Action::Add));
-        }
-    }
-    unwanted.extend(present);
-    // The disk keeps entries in the order of their dots. Removed in any other, a large set would
-    // have each of its pages written again by every commit.
-    unwanted.sort_unstable_by_key(|&(_, dot)| dot);
-    let (added, removed) = (writes.len(), unwanted.len());
-    let remove = |(old, _): (Item, _)| Write::planned(set, old.member, Action::Remove);
-    writes.extend(unwanted.into_iter().map(remove));
-    (writes, Replaced { added, removed })
 }

@@ -162,9 +162,10 @@ impl Queues {
             if self.is_wanted(Some(run[0].map.as_ref())) {
                 let part = parts.entry(run[0].map.as_ref()).or_insert_with(empty);
                 // Only a feed tells of previous values, and they would fill a watcher's queue.
-                let bare = |change: &MapChange| MapChange {
-                    previous: None,
-                    ..change.clone()
+                let bare = |change: &MapChange| {
+                    let mut bare = change.clone();
+                    bare.previous.take_if(|_| !change.keeps_value());
+                    bare
                 };
                 part.keys.extend(run.iter().map(bare));
             }
@@ -236,7 +237,12 @@ fn size_of_batch(batch: &Changes) -> usize {
         .map(|change| size_of::<Change>() + change.member.len());
     let keys = batch.keys.iter().map(|change| {
         let values = change.value.iter().chain(&change.previous);
-        size_of::<MapChange>() + change.key.len() + values.map(|value| value.len()).sum::<usize>()
+        let rivals = change.rivals().iter().chain(change.previous_rivals());
+        let rivals: usize = rivals.map(|it| size_of_val(it) + it.len()).sum();
+        size_of::<MapChange>()
+            + rivals
+            + change.key.len()
+            + values.map(|value| value.len()).sum::<usize>()
     });
     size_of::<Changes>() + members.chain(keys).sum::<usize>()
 }

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// A peer, and each device that it knows, at one moment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// This device.
@@ -100,7 +100,7 @@ pub struct Status {
 }
 
 /// Another device, as this peer sees it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeviceStatus {
     /// Its name.
@@ -326,11 +326,9 @@ impl Peer {
             loop {
                 peer.running().ok()?;
                 let status = peer.status();
-                if shown
-                    .as_ref()
-                    .is_none_or(|shown| !looks_the_same(shown, &status))
-                {
-                    return Some((status.clone(), (peer, Some(status))));
+                let lasting = Some(lasting_part(status.clone()));
+                if lasting != shown {
+                    return Some((status, (peer, lasting)));
                 }
                 tokio::time::sleep(LOOK_EVERY).await;
             }
@@ -339,40 +337,41 @@ impl Peer {
     }
 }
 
-fn looks_the_same(a: &Status, b: &Status) -> bool {
-    let device = |device: &DeviceStatus| {
-        let flags = [
-            device.connected,
-            device.in_sync,
-            device.last_in_sync.is_some(),
-            device.blocked,
-            device.via.is_some(),
-            device.fetched_entries.is_some(),
-            device.differing_clock.is_some(),
-        ];
-        (
-            device.name.clone(),
-            device.address,
-            device.problem.clone(),
-            device.holdback,
-            flags,
-            (device.version.clone(), device.disk_failing, device.roaming),
-            lasting_part(&device.jobs),
-        )
+/// Blanks the counts, the times and the digest. Any other field, and any new one, causes an item.
+fn lasting_part(status: Status) -> Status {
+    let timeless = |jobs: Vec<JobStatus>| {
+        let job = |job| JobStatus {
+            last_success: None,
+            ..job
+        };
+        jobs.into_iter().map(job).collect()
     };
-    (a.overdue, a.catching_up, a.unsent) == (b.overdue, b.catching_up, b.unsent)
-        && (&a.fault_spec, &a.disk_error, &a.notices) == (&b.fault_spec, &b.disk_error, &b.notices)
-        && (a.admin, &a.grant, &a.invites) == (b.admin, &b.grant, &b.invites)
-        && lasting_part(&a.jobs) == lasting_part(&b.jobs)
-        && a.peers.iter().map(device).eq(b.peers.iter().map(device))
-}
-
-fn lasting_part(jobs: &[JobStatus]) -> Vec<JobStatus> {
-    let timeless = |job: &JobStatus| JobStatus {
-        last_success: None,
-        ..job.clone()
+    let device = |device: DeviceStatus| DeviceStatus {
+        refused: 0,
+        fetched_entries: device.fetched_entries.and(Some(0)),
+        out_of_sync_for: None,
+        last_in_sync: device.last_in_sync.and(Some(Timestamp::default())),
+        round_trip: None,
+        differing_clock: device.differing_clock.and(Some(Timestamp::default())),
+        last_seen: None,
+        jobs: timeless(device.jobs),
+        ..device
     };
-    jobs.iter().map(timeless).collect()
+    Status {
+        taken_back: 0,
+        digest: Fingerprint::default(),
+        entries: 0,
+        bytes_sent: 0,
+        repair_bytes: 0,
+        bytes_received: 0,
+        udp_bytes_sent: 0,
+        conflicts: 0,
+        stale_pushes: 0,
+        faults: FaultCounts::default(),
+        jobs: timeless(status.jobs),
+        peers: status.peers.into_iter().map(device).collect(),
+        ..status
+    }
 }
 
 impl StatusWatch {
@@ -408,5 +407,29 @@ mod tests {
         peer.strings("set").unwrap().add("x").await.unwrap();
         let next = tokio::time::timeout(Duration::from_secs(60), watch.next());
         assert!(next.await.unwrap().unwrap().unsent);
+    }
+
+    #[tokio::test]
+    async fn every_flag_of_a_status_is_watched_and_no_count() {
+        let peer = Peer::builder().name("a").offline().start().await.unwrap();
+        let mut status = serde_json::to_value(peer.status()).unwrap();
+        status["peers"] = serde_json::json!([{
+            "name": "b", "refused": 0, "backing_off": false, "connected": false, "in_sync": false,
+            "blocked": false, "needs_attention": false, "roaming": false,
+        }]);
+        let lasting = |json| lasting_part(serde_json::from_value(json).unwrap());
+        for object in ["", "/peers/0"] {
+            for (field, value) in status.pointer(object).unwrap().as_object().unwrap() {
+                let mut changed = status.clone();
+                changed.pointer_mut(object).unwrap()[field] =
+                    match (value.as_bool(), value.as_u64()) {
+                        (Some(flag), _) => (!flag).into(),
+                        (_, Some(count)) => (count ^ 1).into(),
+                        _ => continue,
+                    };
+                let is_heard = lasting(changed) != lasting(status.clone());
+                assert_eq!(is_heard, value.is_boolean(), "{object}/{field}");
+            }
+        }
     }
 }

@@ -37,7 +37,7 @@ pub(in crate::peer) fn keep(dir: &Path, left: &Delta) -> Result<(), Error> {
     write(dir, FILE_NAME, text.as_bytes())
 }
 
-/// A line as `dotset export` prints it.
+/// A line as `dotset export` prints it, without `by`, `at_ms` and `note`.
 fn record(write: Write) -> String {
     let text = |bytes: &[u8]| {
         str::from_utf8(bytes).map_or_else(|_| json!({ "hex": HEXLOWER.encode(bytes) }), Value::from)
