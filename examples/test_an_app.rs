@@ -3,14 +3,14 @@
 //! One of the app's operations writes a record in two batches, which is caught. With one batch,
 //! every seed passes.
 
-#[expect(
+#[allow(
     dead_code,
-    reason = "the test shows nothing, so it does not follow the list"
+    reason = "a trial shows nothing, so it does not follow the list"
 )]
 #[path = "todo/list.rs"]
 pub(crate) mod list;
 
-use std::{env, error::Error, time::Instant};
+use std::{cell::RefCell, collections::BTreeMap, env, error::Error, time::Instant};
 
 use dotset::{
     Peer,
@@ -27,39 +27,42 @@ pub(crate) enum Op {
     /// Adds an item that is done already.
     Log(String),
     Tick(u8),
-    /// Logged items are never renamed. A rename can reach another device ahead of the batch that
-    /// it edits, and if a crash then loses that batch, the title is left alone.
     Rename(u8),
-    /// Only drafts are removed, so all else must survive.
-    RemoveDraft(u8),
+    /// Tasks are never removed, so they must survive.
+    Remove(u8),
 }
 
 pub(crate) struct Todo<const MENDED: bool> {
-    peer: Peer,
     list: List,
+    /// The ids that this device has shown since it started, each with whether it has gone since.
+    shown: RefCell<BTreeMap<String, bool>>,
+}
+
+/// What a user sees of an item.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Row {
+    titles: Vec<String>,
+    done: bool,
 }
 
 impl<const MENDED: bool> App for Todo<MENDED> {
     type Op = Op;
-    /// Each item's title, and whether it is done.
-    type Read = Vec<(String, bool)>;
+    type Read = Vec<Row>;
 
     async fn start(peer: Peer) -> Result<Self, Box<dyn Error>> {
         let list = List::open(&peer)?;
-        Ok(Self { peer, list })
+        Ok(Self {
+            list,
+            shown: RefCell::default(),
+        })
     }
 
     async fn operate(&self, op: Op) -> Result<(), Box<dyn Error>> {
         match op {
-            Op::Add(title) => drop(self.list.add(&title).await?),
-            Op::Log(title) if MENDED => {
-                let (fields, batch) = (self.peer.string_map("todo")?, self.peer.batch());
-                let batch = batch.put(&fields, &format!("{title}/title"), &title);
-                let batch = batch.put(&fields, &format!("{title}/done"), "true");
-                batch.commit().await?;
-            }
+            Op::Add(title) => drop(self.list.add(&title, false).await?),
+            Op::Log(title) if MENDED => drop(self.list.add(&title, true).await?),
             Op::Log(title) => {
-                let id = self.list.add(&title).await?;
+                let id = self.list.add(&title, false).await?;
                 self.list.set_done(&id, true).await?;
             }
             Op::Tick(n) => {
@@ -67,17 +70,29 @@ impl<const MENDED: bool> App for Todo<MENDED> {
                 self.list.set_done(&item.id, true).await?;
             }
             Op::Rename(n) => {
-                let Item { id, titles, .. } = self.choose(n, &["task", "draft"])?;
-                self.list.rename(&id, &format!("{}!", titles[0])).await?;
+                let Item { id, titles, .. } = self.choose(n, &["task", "draft", "did"])?;
+                self.list.rename(&id, &format!("{}!{n}", titles[0])).await?;
             }
-            Op::RemoveDraft(n) => self.list.remove(&self.choose(n, &["draft"])?.id).await?,
+            Op::Remove(n) => {
+                self.list
+                    .remove(&self.choose(n, &["draft", "did"])?.id)
+                    .await?
+            }
         }
         Ok(())
     }
 
     fn read(&self) -> Self::Read {
-        let shown = |mut item: Item| (item.titles.remove(0), item.done);
-        self.items().into_iter().map(shown).collect()
+        let (items, mut shown) = (self.items(), self.shown.borrow_mut());
+        for item in &items {
+            let has_gone = *shown.entry(item.id.clone()).or_default();
+            assert!(!has_gone, "{:?} is back", item.titles);
+        }
+        for (id, has_gone) in shown.iter_mut() {
+            *has_gone = items.iter().all(|item| item.id != *id);
+        }
+        let row = |Item { titles, done, .. }| Row { titles, done };
+        items.into_iter().map(row).collect()
     }
 }
 
@@ -85,6 +100,7 @@ impl<const MENDED: bool> Todo<MENDED> {
     /// By title. The list draws its ids from the system, so their order would not repeat.
     fn items(&self) -> Vec<Item> {
         let mut items = self.list.items();
+        items.iter_mut().for_each(|item| item.titles.sort());
         items.sort_by(|a, b| a.titles.cmp(&b.titles));
         items
     }
@@ -104,18 +120,23 @@ pub(crate) fn trial<const MENDED: bool>() -> Trial<Rules<Todo<MENDED>>> {
         2 => Op::Log(format!("did {}", rng.u32(..))),
         3 => Op::Tick(rng.u8(..)),
         4 => Op::Rename(rng.u8(..)),
-        _ => Op::RemoveDraft(rng.u8(..)),
+        _ => Op::Remove(rng.u8(..)),
     })
-    .check(|items, _| {
-        for (title, done) in items {
-            assert!(*done || !title.starts_with("did"), "half a record");
+    .always(|rows, _| {
+        for Row { titles, done } in rows {
+            let is_whole = titles
+                .first()
+                .is_some_and(|it| *done || !it.starts_with("did"));
+            assert!(is_whole, "half a record");
         }
     })
-    .check(|items, history| {
+    .check(|rows, history| {
         for op in history.acknowledged() {
-            if let Op::Add(added) | Op::Log(added) = op {
-                let is_listed = (items.iter()).any(|(it, _)| it.trim_end_matches('!') == added);
-                assert!(is_listed || added.starts_with("draft"), "{added} is lost");
+            if let Op::Add(added) = op
+                && added.starts_with("task")
+            {
+                let is_it = |row: &Row| row.titles[0].split('!').next() == Some(added);
+                assert!(rows.iter().any(is_it), "{added} is lost");
             }
         }
     })

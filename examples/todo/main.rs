@@ -44,7 +44,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 async fn obey(peer: &Peer, list: &List, line: &str) -> Result<(), Box<dyn Error>> {
     let (command, rest) = line.split_once(' ').unwrap_or_default();
     match (command, rest.split_once(' ')) {
-        ("add", _) => drop(list.add(rest).await?),
+        ("add", _) => drop(list.add(rest, false).await?),
         ("done" | "undone", _) => list.set_done(&find(list, rest)?, command == "done").await?,
         ("rename", Some((id, title))) => list.rename(&find(list, id)?, title).await?,
         ("remove", _) => list.remove(&find(list, rest)?).await?,
@@ -68,8 +68,10 @@ fn find(list: &List, start: &str) -> Result<String, String> {
     }
 }
 
-fn show(items: &[Item]) {
-    println!("to do: {}", items.iter().filter(|item| !item.done).count());
+fn show(items: &[Item], is_synced: bool) {
+    let open = items.iter().filter(|item| !item.done).count();
+    let mark = if is_synced { "synced" } else { "not synced" };
+    println!("to do: {open} ({mark})");
     for Item { id, titles, done } in items {
         // Another device may have written these, so they do not reach the terminal raw.
         let line = format!("{id}  {}", titles.join("  OR  "));
