@@ -70,7 +70,9 @@ pub use crdt::{MapId, Policy, Right, SetId};
 pub use device::{DeviceName, Grant, InvalidDeviceName, InvalidGrant};
 pub use faults::FaultSpec;
 #[cfg(feature = "peer-base")]
-pub use history::{Filter, Gap, LogItem, Logged, LoggedChange, Retention, Undone};
+pub use history::{
+    ClockStep, Committed, Filter, Gap, LogItem, Logged, LoggedChange, Retention, Undone,
+};
 #[cfg(feature = "peer-base")]
 pub use net::{Notice, Problem, StreamLink};
 #[cfg(feature = "peer-base")]

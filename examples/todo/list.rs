@@ -70,7 +70,7 @@ impl List {
 
     /// Each action of the user's is one batch, which every device shows whole or not at all.
     async fn commit(&self, batch: Batch) -> Result<(), Error> {
-        batch.commit().await
+        batch.commit().await.map(drop)
     }
 
     /// It takes one read of the map, since a batch could arrive between two.

@@ -141,7 +141,7 @@ impl Replica {
 
     /// Whether this device made `dot`, in any run; `None` if nobody is known to have. A guest
     /// may retire only its own dots, so it takes those for another's.
-    pub(super) fn is_mine(&self, dot: Dot) -> Option<bool> {
+    pub(crate) fn is_mine(&self, dot: Dot) -> Option<bool> {
         if dot.writer == self.writer() {
             return Some(true);
         }

@@ -19,6 +19,11 @@ impl Replica {
             .map(|&(_, writer)| writer)
     }
 
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn has_guests(&self) -> bool {
+        !self.guest_writers.is_empty()
+    }
+
     pub(crate) fn is_of_key(&self, writer: Writer, key_id: &[u8; 32]) -> bool {
         self.guest_writers.contains(&(*key_id, writer))
     }

@@ -51,6 +51,9 @@ impl Replica {
         if write.set.holds_kind() {
             return self.declare(write);
         }
+        if let Some(entry) = &write.copy {
+            return self.make(Some(Entry::clone(entry)), DotSet::default());
+        }
         let Some(map) = write.set.as_map() else {
             return self.perform(&write.set, &write.member, write.action);
         };
@@ -201,7 +204,7 @@ impl Replica {
 /// [`Replica::check_add`].
 pub(crate) fn check_alone(writes: &[Write]) -> Result<Vec<&Write>, WriteError> {
     let (mut removed, mut adds) = (BTreeSet::new(), Vec::new());
-    for write in writes {
+    for write in writes.iter().filter(|write| write.copy.is_none()) {
         let Write {
             set,
             member,

@@ -36,8 +36,8 @@ impl Replica {
         dots.into_iter().filter_map(attribute).collect()
     }
 
-    /// `entry`, which need not be live, with what this replica knows of its author and stamp.
-    pub(crate) fn attribute(&self, dot: Dot, entry: &Entry) -> Attributed {
+    /// `entry`, with what this replica knows of its author and stamp.
+    fn attribute(&self, dot: Dot, entry: &Entry) -> Attributed {
         Attributed {
             dot,
             entry: entry.clone(),

@@ -82,7 +82,7 @@ impl Replica {
         Some(entry.stamp(own)?.1)
     }
 
-    pub(super) fn stamp_entry(&self, dot: Dot) -> Option<(Dot, &Entry)> {
+    pub(crate) fn stamp_entry(&self, dot: Dot) -> Option<(Dot, &Entry)> {
         let (own, _) = self.stamps_over(dot.into()).next()?;
         Some((own, self.live.entry(self.live.find(own)?)))
     }

@@ -32,6 +32,8 @@ pub struct Write {
     /// Boxed, since most writes have none.
     pub(super) value: Option<Box<Member>>,
     stamp: Option<Stamp>,
+    /// The entry to make exactly, in place of what the policy would do.
+    pub(super) copy: Option<Box<Entry>>,
 }
 
 impl Write {
@@ -105,6 +107,16 @@ impl Write {
         })
     }
 
+    /// The write that makes `entry` again under a new dot, and retires nothing. A put keeps its
+    /// order, so it loses to whatever the old one would have lost to.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn copy_of(entry: &Entry) -> Option<Self> {
+        Some(Self {
+            copy: Some(entry.clone().into()),
+            ..Self::repeating(entry)?
+        })
+    }
+
     pub(crate) fn shares_stamp(&self, other: &Self) -> bool {
         self.stamp == other.stamp && (self.stamp.is_none() || self.set == other.set)
     }
@@ -121,6 +133,7 @@ impl Write {
             action,
             value: None,
             stamp: None,
+            copy: None,
         }
     }
 

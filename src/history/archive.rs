@@ -1,8 +1,9 @@
-//! The thread that writes the history, so that no commit waits for it.
+//! From commits to the keeper. A directory's history is written by a thread, so that no commit
+//! waits for it.
 
 use std::{
+    collections::BTreeMap,
     io,
-    path::{Path, PathBuf},
     sync::{
         Arc,
         mpsc::{self, RecvTimeoutError},
@@ -14,31 +15,24 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{
-    Cut, DIR_NAME, Recorder, Retention,
-    block::Checkpoint,
-    segments::{Position, Segments},
-};
-use crate::crdt::Replica;
+use super::{Cut, Recorder, Retention, Shelf, keeper::Keeper};
+use crate::crdt::{Replica, Timestamp};
 
-/// How often an idle history looks for segments that are too old.
+/// How often an idle history looks for files that are too old.
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
-/// How far the history has come.
-#[derive(Clone, Copy)]
+/// How many cuts the keeper was given, and how many it has written or given up on.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Progress {
-    /// How many cuts the thread was given, and how many it has written or given up on.
     pub given: u64,
     pub done: u64,
-    /// The end of the files, and the state that they would end in if nothing were missing.
-    pub end: Position,
-    pub state: Checkpoint,
 }
 
 /// What readers need.
 #[derive(Clone)]
 pub(crate) struct History {
-    pub(super) dir: PathBuf,
+    pub(super) shelf: Shelf,
+    pub(super) keeper: Arc<Mutex<Keeper>>,
     pub(super) progress: watch::Receiver<Progress>,
 }
 
@@ -47,92 +41,94 @@ enum Task {
     Erase(mpsc::Sender<io::Result<()>>),
 }
 
-/// The way to the thread, for the thread that commits.
+#[derive(Clone)]
+struct Writer {
+    keeper: Arc<Mutex<Keeper>>,
+    progress: watch::Sender<Progress>,
+    was_failing: bool,
+}
+
+/// The way to the keeper, for whoever commits.
 pub(crate) struct Archive {
     /// Held back until a commit succeeds, or a kill could leave changes that the store never had.
     unsaved: Vec<Cut>,
-    cuts: mpsc::Sender<Task>,
-    segments: Arc<Mutex<Segments>>,
-    progress: watch::Sender<Progress>,
-    thread: thread::JoinHandle<()>,
+    writer: Writer,
+    thread: Option<(mpsc::Sender<Task>, thread::JoinHandle<()>)>,
 }
 
 impl Archive {
-    /// `replica` is what the store holds.
+    /// `replica` is what the store holds. It writes in its caller's thread until it is given its own.
     pub fn open(
-        peer_dir: &Path,
+        shelf: Shelf,
         retention: Retention,
         replica: &Replica,
-    ) -> io::Result<(Self, (Recorder, History))> {
-        let dir = peer_dir.join(DIR_NAME);
-        let mut segments = Segments::open(dir.clone(), retention);
-        segments.prune(0);
-        let state = Checkpoint {
-            state: replica.fingerprint(),
-            at: SystemTime::now().into(),
+        now: Timestamp,
+    ) -> (Self, (Recorder, History)) {
+        let keeper = Keeper::open(shelf.clone(), retention, replica.fingerprint(), now);
+        let recorder = Recorder::new(keeper.head);
+        let (keeper, (progress, seen)) =
+            (Arc::new(keeper.into()), watch::channel(Progress::default()));
+        let history = History {
+            shelf,
+            keeper: Arc::clone(&keeper),
+            progress: seen,
         };
-        let (progress, seen) = watch::channel(Progress {
-            given: 0,
-            done: 0,
-            end: segments.end(),
-            state,
-        });
-        let (segments, (cuts, queue)) = (Arc::new(Mutex::new(segments)), mpsc::channel());
-        let thread = thread::Builder::new()
-            .name("dotset-history".into())
-            .spawn({
-                let (segments, progress) = (segments.clone(), progress.clone());
-                move || write_cuts(&queue, &segments, &progress)
-            })?;
+        let writer = Writer {
+            keeper,
+            progress,
+            was_failing: false,
+        };
         let archive = Self {
             unsaved: Vec::new(),
-            cuts,
-            segments,
-            progress,
-            thread,
+            writer,
+            thread: None,
         };
-        Ok((
-            archive,
-            (
-                Recorder::new(state),
-                History {
-                    dir,
-                    progress: seen,
-                },
-            ),
-        ))
+        (archive, (recorder, history))
+    }
+
+    pub fn start_thread(&mut self) -> io::Result<()> {
+        let ((tasks, queue), writer) = (mpsc::channel(), self.writer.clone());
+        let thread = thread::Builder::new().name("dotset-history".into());
+        self.thread = Some((tasks, thread.spawn(move || writer.serve(&queue))?));
+        Ok(())
     }
 
     /// The commit that `cut` belongs to has ended. A later one that is saved covers a failed one.
     pub fn handle_commit(&mut self, cut: Cut, is_saved: bool) {
-        if let Some(start) = cut.new_start {
+        if cut.starts_again {
             self.unsaved.clear();
-            self.progress.send_modify(|progress| progress.state = start);
         }
-        if !cut.is_empty() {
-            self.unsaved.push(cut);
+        // A failing disk is tried every second.
+        self.unsaved.pop_if(|last| last.records.is_empty());
+        self.unsaved.push(cut);
+        if !is_saved {
+            return;
         }
-        if is_saved {
-            self.progress.send_if_modified(|progress| {
-                progress.given += self.unsaved.len() as u64;
-                false
-            });
-            for cut in self.unsaved.drain(..) {
-                self.cuts.send(Task::Write(cut)).ok();
+        self.writer.progress.send_if_modified(|progress| {
+            progress.given += self.unsaved.len() as u64;
+            false
+        });
+        for cut in self.unsaved.drain(..) {
+            match &self.thread {
+                Some((tasks, _)) => drop(tasks.send(Task::Write(cut))),
+                None => self.writer.write(cut),
             }
         }
     }
 
     /// Deletes all that was saved so far, and returns once it is gone.
     pub fn erase(&self) -> io::Result<()> {
+        let Some((tasks, _)) = &self.thread else {
+            return self.writer.keeper.lock().erase();
+        };
         let (sender, outcome) = mpsc::channel();
-        self.cuts.send(Task::Erase(sender)).ok();
+        tasks.send(Task::Erase(sender)).ok();
         outcome.recv().map_err(io::Error::other)?
     }
 
     /// Frees room on a full disk, and says whether there was any to free.
     pub fn free_space(&self) -> bool {
-        let freed = self.segments.lock().free_space();
+        let freed = (self.writer.keeper.lock()).free_space(SystemTime::now().into());
         if freed {
             tracing::warn!("the disk is full, so the older half of the history was deleted");
         }
@@ -141,48 +137,49 @@ impl Archive {
 
     /// Returns once all that was saved is written.
     pub fn close(self) {
-        drop(self.cuts);
-        self.thread.join().ok();
+        if let Some((tasks, thread)) = self.thread {
+            drop(tasks);
+            thread.join().ok();
+        }
     }
 }
 
-fn write_cuts(
-    queue: &mpsc::Receiver<Task>,
-    segments: &Mutex<Segments>,
-    progress: &watch::Sender<Progress>,
-) {
-    let mut was_failing = false;
-    loop {
-        let mut cut = match queue.recv_timeout(PRUNE_INTERVAL) {
-            Ok(Task::Write(cut)) => cut,
-            Ok(Task::Erase(outcome)) => {
-                outcome.send(segments.lock().erase()).ok();
-                continue;
+impl Writer {
+    fn serve(mut self, queue: &mpsc::Receiver<Task>) {
+        loop {
+            match queue.recv_timeout(PRUNE_INTERVAL) {
+                Ok(Task::Write(cut)) => self.write(cut),
+                Ok(Task::Erase(outcome)) => drop(outcome.send(self.keeper.lock().erase())),
+                Err(RecvTimeoutError::Timeout) => {
+                    self.keeper.lock().expire(SystemTime::now().into());
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
             }
-            Err(RecvTimeoutError::Timeout) => {
-                segments.lock().prune(0);
-                continue;
-            }
-            Err(RecvTimeoutError::Disconnected) => return,
-        };
-        let bytes = cut.block.take().map(|block| block.into_bytes());
-        let mut segments = segments.lock();
-        let written = bytes
-            .ok_or_else(|| io::Error::other("changes came faster than the disk took them"))
-            .and_then(|bytes| segments.append(&bytes));
+        }
+    }
+
+    fn write(&mut self, cut: Cut) {
+        let mut lanes = BTreeMap::<_, Vec<_>>::new();
+        for (lane, record) in cut.records {
+            lanes.entry(lane).or_default().push(record);
+        }
+        let (mut keeper, now) = (self.keeper.lock(), cut.head.at);
+        keeper.head = cut.head;
+        let mut written = Ok(());
+        for (lane, records) in lanes {
+            written = written.and(keeper.append(&lane, records, now));
+        }
         if let Err(error) = &written {
-            if !was_failing {
+            if !self.was_failing {
                 tracing::warn!(%error, "the history has a gap from here on");
             }
             if is_full(error.kind()) {
-                segments.free_space();
+                keeper.free_space(now);
             }
         }
-        was_failing = written.is_err();
-        progress.send_modify(|progress| {
-            (progress.end, progress.state) = (segments.end(), cut.after);
-            progress.done += 1;
-        });
+        self.was_failing = written.is_err();
+        keeper.settle(now);
+        self.progress.send_modify(|progress| progress.done += 1);
     }
 }
 

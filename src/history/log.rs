@@ -1,123 +1,148 @@
-//! Picking changes from the history, and what a user is told of each.
+//! What a user is told of each change.
 
-use super::reader::{EntryEvent, Found, Gap, Step};
+use super::{
+    Filter, History,
+    clock::Steps,
+    lane::Lane,
+    reader::{Authors, Event, Records},
+    record::{Arrival, Fact, Record, Step},
+};
 use crate::{
     crdt::{ClaimKind, Member, SetId, Timestamp},
     device::DeviceName,
 };
 
-/// Which changes to [read](crate::Peer::log) or [undo](crate::Peer::undo).
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Filter {
-    pub(crate) since: Timestamp,
-    sets: Sets,
-    by: Option<DeviceName>,
-    via: Option<DeviceName>,
+/// About how many items are read at a go.
+const READ_AHEAD: usize = 1024;
+
+/// Reads the changes that a filter picks, in order.
+pub(crate) struct LogReader {
+    history: History,
+    filter: Filter,
+    authors: Authors,
+    /// `None` until the first read.
+    records: Option<(Records, Steps)>,
+    /// How many cuts were written when this round began.
+    round: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
-enum Sets {
-    All,
-    One(SetId),
-    Named(String),
+impl LogReader {
+    pub fn new(history: History, filter: Filter, authors: Authors) -> Self {
+        Self {
+            history,
+            filter: filter.at(&authors.own_name),
+            authors,
+            records: None,
+            round: None,
+        }
+    }
+
+    /// Begins another round once there is more, and says whether the peer still runs.
+    pub async fn wait_for_more(&mut self) -> bool {
+        let done = self.round.take().unwrap_or_default();
+        let more = self.history.progress.wait_for(|it| it.done > done);
+        more.await.is_ok()
+    }
+
+    /// The next items, or none at the end of the round. It may block.
+    pub fn read(&mut self) -> Vec<LogItem> {
+        if self.round.is_none() {
+            self.round = Some(self.history.progress.borrow().done);
+            let (snapshot, from) = (self.history.snapshot(), self.filter.first_serial());
+            match &mut self.records {
+                Some((records, _)) => records.extend(&snapshot, |_| true),
+                None => {
+                    let steps = Steps::read(&snapshot, from);
+                    self.records = Some((snapshot.read(from, |_| true), steps));
+                }
+            }
+        }
+        let (mut items, filter) = (Vec::new(), &self.filter);
+        while items.len() < READ_AHEAD
+            && let Some((records, steps)) = &mut self.records
+            && let Some((lane, record)) = records.next()
+        {
+            if let Some(gap) = Gap::of(&lane, &record, steps, filter) {
+                match items.last_mut() {
+                    Some(LogItem::Gap(last)) if last.is_of_one_guest == gap.is_of_one_guest => {
+                        last.until = gap.until
+                    }
+                    _ => items.push(LogItem::Gap(gap)),
+                }
+            }
+            let Fact::Moved(arrival, step, entries) = &record.fact else {
+                continue;
+            };
+            let at = steps.when(record.serial, record.at).likely;
+            let undo = filter.committed.as_ref().and_then(|it| it.undo);
+            if filter.covers(record.serial, at..at)
+                || undo.map(Arrival::Undo).as_ref() == Some(arrival)
+            {
+                self.authors
+                    .events(record.at, (arrival, *step, entries), |event| {
+                        items.extend(logged(&event, at, filter).map(LogItem::Change));
+                    });
+            }
+        }
+        items
+    }
 }
 
-impl Filter {
-    /// All the changes that arrived here from `moment` on, by this device's clock.
-    pub fn since(moment: impl Into<Timestamp>) -> Self {
-        Self {
-            since: moment.into(),
-            sets: Sets::All,
-            by: None,
-            via: None,
-        }
-    }
+fn logged(event: &Event<'_>, at: Timestamp, filter: &Filter) -> Option<Logged> {
+    let (set, claim) = (event.entry.set(), event.entry.claim()?);
+    let change = match (event.step, claim.kind) {
+        _ if event.is_expiry => LoggedChange::Expired,
+        (Step::Inserted, ClaimKind::Add) => LoggedChange::Added,
+        (Step::Inserted, ClaimKind::Put(_)) => LoggedChange::Put,
+        (Step::Inserted, ClaimKind::Remove)
+        | (Step::Removed, ClaimKind::Add | ClaimKind::Put(_)) => LoggedChange::Removed,
+        (Step::Removed, ClaimKind::Remove) => LoggedChange::Unmarked,
+        (Step::Replaced, _) => return None,
+    };
+    let [by, via] = [event.by, event.via].map(|it| it.filter(|_| !event.is_expiry));
+    let is_picked =
+        filter.scope.has_subject(set, claim.subject) && filter.scope.has_device(by, via);
+    is_picked.then(|| Logged {
+        at,
+        set: set.clone(),
+        member: Member::new(claim.subject),
+        change,
+        value: claim.value().map(Member::new),
+        expires: claim.deadline,
+        by: by.cloned(),
+        via: via.cloned(),
+        note: (event.note.filter(|_| event.step == Step::Inserted)).map(String::from),
+    })
+}
 
-    /// Only those to this set or map.
-    pub fn set(self, set: SetId) -> Self {
-        Self {
-            sets: Sets::One(set),
-            ..self
-        }
-    }
+/// A time in which something changed that the history does not have: it was off, or past its
+/// limits, or the peer was killed, or a file was damaged or found no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    /// When the history left off; `None` before its start.
+    pub from: Option<Timestamp>,
+    /// When it went on.
+    pub until: Timestamp,
+    /// Whether only the changes of one guest are missing.
+    pub is_of_one_guest: bool,
+}
 
-    /// Only those to the sets of this name, under any policy, and to the map of this name.
-    pub fn name(self, name: &str) -> Self {
-        Self {
-            sets: Sets::Named(name.into()),
-            ..self
-        }
-    }
-
-    /// Only those that this device is known to have made.
-    pub fn by(self, device: DeviceName) -> Self {
-        Self {
-            by: Some(device),
-            ..self
-        }
-    }
-
-    /// Only those of unknown author that this neighbour brought. With [`by`](Self::by), a change
-    /// that meets either condition is picked.
-    pub fn via(self, neighbour: DeviceName) -> Self {
-        Self {
-            via: Some(neighbour),
-            ..self
-        }
-    }
-
-    /// What a log shows of `found`, if anything.
-    pub(crate) fn item(&self, found: Found) -> Option<LogItem> {
-        let event = match found {
-            Found::Gap(gap) => return Some(LogItem::Gap(gap)),
-            Found::Event(event) => event,
-        };
-        if !self.picks_set_of(&event) || !self.picks_device_of(&event) {
+impl Gap {
+    /// If the record is a gap that may hide a change which `filter` would pick.
+    pub(super) fn of(lane: &Lane, record: &Record, steps: &Steps, filter: &Filter) -> Option<Self> {
+        let Fact::Gap(from) = record.fact else {
             return None;
-        }
-        let claim = event.entry.claim()?;
-        let change = match (event.step, claim.kind) {
-            (Step::Inserted, ClaimKind::Add) => LoggedChange::Added,
-            (Step::Inserted, ClaimKind::Put(_)) => LoggedChange::Put,
-            (Step::Inserted, ClaimKind::Remove)
-            | (Step::Removed, ClaimKind::Add | ClaimKind::Put(_)) => LoggedChange::Removed,
-            (Step::Expired, _) => LoggedChange::Expired,
-            (Step::Removed, ClaimKind::Remove) => LoggedChange::Unmarked,
-            (Step::Replaced, _) => return None,
         };
-        Some(LogItem::Change(Logged {
-            at: event.at,
-            set: event.entry.set().clone(),
-            member: Member::new(claim.subject),
-            change,
-            value: claim.value().map(Member::new),
-            expires: claim.deadline,
-            by: event.by,
-            via: event.via,
-            note: event
-                .stamp
-                .filter(|_| event.step == Step::Inserted)
-                .and_then(|stamp| stamp.note().map(String::from)),
-        }))
-    }
-
-    pub(super) fn picks_set_of(&self, event: &EntryEvent) -> bool {
-        match &self.sets {
-            Sets::All => true,
-            Sets::One(set) => set == event.entry.set(),
-            Sets::Named(name) => name == event.entry.set().name(),
-        }
-    }
-
-    pub(super) fn picks_device_of(&self, event: &EntryEvent) -> bool {
-        (self.by.is_none() && self.via.is_none())
-            || (self.by.is_some() && self.by == event.by)
-            || (self.via.is_some() && self.via == event.via)
-    }
-
-    pub(super) fn names_an_author(&self) -> bool {
-        self.by.is_some()
+        let likely = |at| steps.when(record.serial, at).likely;
+        let scope = &filter.scope;
+        let is_meant = |guest| scope.by.is_empty() || scope.by.contains(guest);
+        let gap = Self {
+            from: from.map(likely),
+            until: likely(record.at),
+            is_of_one_guest: lane.guest().is_some(),
+        };
+        (gap.until >= filter.since && lane.guest().is_none_or(is_meant)).then_some(gap)
     }
 }
 

@@ -1,15 +1,22 @@
 //! What changed on this device, kept beside the store so that it can be read and undone.
 //!
 //! The `recorder` collects each batch's entries under the peer's lock. Once the store has them, the
-//! `archive`'s thread appends them as a `block` to the `segments`. The `reader` turns blocks into
-//! events with their authors, for `log`, and for the `survey` from which `undo` plans its writes.
+//! `archive` hands them to the `keeper`, which appends each `record` to a `lane` of files on the
+//! `shelf`. The `reader` merges the lanes again, for `log`, and for the `survey` from which `undo`
+//! plans its writes.
 
 mod archive;
-mod block;
+mod clock;
+mod filter;
+mod first_format;
+mod keeper;
+mod lane;
 mod log;
+mod outline;
 mod reader;
+mod record;
 mod recorder;
-mod segments;
+mod shelf;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -20,15 +27,18 @@ use std::{fs, io, path::Path, time::Duration};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use archive::{Archive, History, is_full};
-pub(crate) use block::Arrival;
-pub use block::recode_history;
-pub use log::{Filter, LogItem, Logged, LoggedChange};
-pub use reader::Gap;
-pub(crate) use reader::Reader;
+pub use clock::ClockStep;
+pub use filter::{Committed, Filter};
+pub(crate) use log::LogReader;
+pub use log::{Gap, LogItem, Logged, LoggedChange};
+pub(crate) use reader::Authors;
+pub use record::recode_history;
+pub(crate) use record::{Arrival, Serial};
 pub(crate) use recorder::{Cut, Recorder};
-pub use survey::Undone;
-pub(crate) use survey::{Subject, Survey};
-pub(crate) use undo::plan_undo;
+pub(crate) use shelf::Shelf;
+pub(crate) use survey::Survey;
+pub use undo::Undone;
+pub(crate) use undo::order_undo;
 
 use crate::private_files;
 
@@ -42,7 +52,7 @@ const RETENTION_VERSION: u32 = 1;
 pub struct Retention {
     /// The age of the oldest change. The default is 30 days.
     pub max_age: Duration,
-    /// The bytes on disk. The default is 256 MB.
+    /// The bytes on disk, or in memory for a peer with no directory. The default is 256 MB.
     pub max_bytes: u64,
 }
 
@@ -95,7 +105,11 @@ impl Retention {
 
 /// Deletes the changes that a peer's directory has recorded, and leaves the limits.
 pub(crate) fn erase(peer_dir: &Path) -> io::Result<()> {
-    segments::erase(&peer_dir.join(DIR_NAME))
+    keeper::erase(&shelf_in(peer_dir))
+}
+
+pub(crate) fn shelf_in(peer_dir: &Path) -> Shelf {
+    Shelf::Dir(peer_dir.join(DIR_NAME))
 }
 
 /// What a builder was told about history.

@@ -1,81 +1,110 @@
 //! The part of the history that runs under the peer's lock. It only collects.
 
-use std::{collections::BTreeMap, mem, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::block::{Arrival, Block, Checkpoint, Record};
+use super::{
+    keeper::{FEW_GUESTS, Head},
+    lane::Lane,
+    record::{Arrival, Fact, Moved, Record, Serial, Step, UndoMark, note_in, serial_at},
+};
 use crate::{
-    crdt::{ClaimKind, Dot, Entry, Replica, Timestamp},
-    sync::{Changes, Origin},
+    crdt::{ClaimKind, Dot, DotSet, Entry, Replica, Role, Run, Writer},
+    device::DeviceName,
+    sync::{CLOCK_TOLERANCE, Changes, Now, Origin},
 };
 
-/// The most that may wait for the disk. Past it the history gets a gap, and writes go on.
+/// The most that may wait for the disk in one lane. Past it the lane gets a gap, and writes go on.
 const WAITING_BYTES: usize = 128 << 20;
 /// Of a crowded member's entries only this many are read, so that removing it stays linear.
 const MOST_RIVALS: usize = 64;
 
+type Entries = Vec<(Dot, Entry)>;
+
 pub(crate) struct Recorder {
-    last_cut: Checkpoint,
-    /// Whether the next cut is the first of a new history.
-    is_new: bool,
-    /// `None` once a record since the last cut has found no room.
-    records: Option<Vec<Record>>,
-    room: Arc<Semaphore>,
-    taken: Option<OwnedSemaphorePermit>,
+    serial: Serial,
+    /// No record from before this serial takes further entries.
+    fence: Serial,
+    clock: Now,
+    /// The other guests that the roster knows.
+    pub guests: BTreeSet<DeviceName>,
+    starts_again: bool,
+    records: Vec<(Lane, Record<Moved>)>,
+    rooms: BTreeMap<Lane, Arc<Semaphore>>,
+    taken: BTreeMap<Lane, OwnedSemaphorePermit>,
     /// What the batches that are made on this device count as.
     pub local: Arrival,
 }
 
 /// What a commit changed, on its way to the history.
 pub(crate) struct Cut {
-    pub(super) after: Checkpoint,
-    /// Where a new history starts, if this is its first cut.
-    pub(super) new_start: Option<Checkpoint>,
-    /// `None` if it was too much to keep.
-    pub(super) block: Option<Block>,
-    _room: Option<OwnedSemaphorePermit>,
-}
-
-impl Cut {
-    /// Whether the commit left the replica's state as it was, as a retry or a change to the ledger does.
-    pub(super) fn is_empty(&self) -> bool {
-        let is_empty =
-            |block: &Block| block.before.state == block.after.state && block.records.is_empty();
-        self.block.as_ref().is_some_and(is_empty)
-    }
+    pub(super) head: Head,
+    /// Whether it is the first of a new history.
+    pub(super) starts_again: bool,
+    pub(super) records: Vec<(Lane, Record<Moved>)>,
+    _room: BTreeMap<Lane, OwnedSemaphorePermit>,
 }
 
 impl Recorder {
-    pub(super) fn new(start: Checkpoint) -> Self {
+    pub(super) fn new(head: Head) -> Self {
         Self {
-            last_cut: start,
-            is_new: false,
-            records: Some(Vec::new()),
-            room: Arc::new(Semaphore::new(WAITING_BYTES)),
-            taken: None,
+            serial: head.serial,
+            fence: 0,
+            clock: Now::new(Duration::ZERO, head.at),
+            guests: BTreeSet::new(),
+            starts_again: false,
+            records: Vec::new(),
+            rooms: BTreeMap::new(),
+            taken: BTreeMap::new(),
             local: Arrival::Local,
         }
     }
 
-    /// Drops what it has collected, for a history that starts from `replica`.
-    pub fn start_again(&mut self, replica: &Replica, at: Timestamp) {
-        let state = replica.fingerprint();
-        (self.last_cut, self.is_new) = (Checkpoint { state, at }, true);
-        (self.records, self.taken) = (Some(Vec::new()), None);
+    /// Drops what it has collected, for a history that starts now.
+    pub fn start_again(&mut self, replica: &Replica) {
+        (self.records, self.taken) = Default::default();
+        self.starts_again = true;
+        if replica.entry_count() > 0 {
+            self.keep(Lane::Main, Fact::Gap(None));
+        }
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.records.is_empty()
+    }
+
+    /// Later records get this time. A step of the wall clock is recorded.
+    pub fn handle_time(&mut self, now: Now) {
+        let expected = mem::replace(&mut self.clock, now).wall_at(now.monotonic);
+        if expected.distance(now.wall) > CLOCK_TOLERANCE {
+            let millis = (now.wall.as_millis()).wrapping_sub(expected.as_millis());
+            self.keep(Lane::Main, Fact::ClockStep(millis.cast_signed()));
+        }
+    }
+
+    /// Keeps later batches apart from earlier ones, and returns the least serial that they can get.
+    pub fn fence(&mut self) -> Serial {
+        self.fence = self.serial.saturating_add(1);
+        self.fence
+    }
+
+    /// Returns the mark's serial.
+    pub fn record_undo(&mut self, mark: UndoMark) -> Serial {
+        self.keep(Lane::Main, Fact::Undo(mark.into()));
+        self.serial
     }
 
     /// Takes the moves out of `changes`, which `replica` has just made, and notes them.
-    pub fn record(
-        &mut self,
-        changes: &mut Changes,
-        replica: &Replica,
-        at: Timestamp,
-        is_catching_up: bool,
-    ) {
-        let (moves, removers) = (
+    pub fn record(&mut self, changes: &mut Changes, replica: &Replica, is_catching_up: bool) {
+        let (moves, removals) = (
             mem::take(&mut changes.moves),
-            mem::take(&mut changes.removers),
+            mem::take(&mut changes.removals),
         );
         let arrival = match &changes.origin {
             Origin::Local => self.local.clone(),
@@ -84,92 +113,181 @@ impl Recorder {
             Origin::Via(name) => Arrival::Via(name.clone()),
             Origin::Expiry => Arrival::Expiry,
         };
-        let mut retired = moves.retired;
-        let mut by_remover = BTreeMap::<_, Vec<_>>::new();
-        if matches!(arrival, Arrival::Via(_)) && !removers.is_empty() {
-            for (dot, entry) in mem::take(&mut retired) {
-                match removers.iter().find(|(_, dots)| dots.contains(dot)) {
-                    Some((name, _)) => by_remover.entry(name).or_default().push((dot, entry)),
-                    None => retired.push((dot, entry)),
+        if removals.are_hidden && !is_catching_up {
+            self.keep(Lane::Main, Fact::HiddenRemoval(arrival.clone()));
+        }
+        if !removals.repeated.is_empty() {
+            let guest = self.guest_behind(&arrival, replica);
+            let fact = Fact::RemovedAgain(arrival.clone(), removals.repeated);
+            self.keep(guest.map_or(Lane::Main, Lane::Own), fact);
+        }
+        let (mut inserted, mut retired) = (moves.inserted, moves.retired);
+        let notes = take_notes(&mut inserted, &mut retired, replica);
+        let new: DotSet = match retired.is_empty() {
+            true => DotSet::default(),
+            false => inserted.iter().map(|&(dot, _)| dot).collect(),
+        };
+        let mut batches = Vec::new();
+        if matches!(arrival, Arrival::Via(_)) {
+            for (name, dots) in removals.makers {
+                let theirs = retired.extract_if(.., |(dot, _)| dots.contains(*dot));
+                batches.push((Arrival::Device(name), Vec::new(), theirs.collect()));
+            }
+        }
+        batches.push((arrival, inserted, retired));
+        for (arrival, mut inserted, mut removed) in batches {
+            let is_replaced = |(dot, entry): &mut _| is_replaced(*dot, entry, &new, replica);
+            let mut replaced = removed.extract_if(.., is_replaced).collect();
+            for step in arrival.steps() {
+                let entries = mem::take(match step {
+                    Step::Inserted => &mut inserted,
+                    Step::Removed => &mut removed,
+                    Step::Replaced => &mut replaced,
+                });
+                for (lane, entries) in self.by_lane(&arrival, step, entries, replica) {
+                    let moved = Moved::noted(entries, &notes);
+                    self.keep(lane, Fact::Moved(arrival.clone(), step, moved));
                 }
             }
         }
-        let record = |arrival, inserted, mut removed: Vec<(Dot, Entry)>| {
-            let replaced = removed
-                .extract_if(.., |(dot, entry)| is_replaced(*dot, entry, replica))
-                .collect();
-            Record {
-                at,
-                arrival,
-                inserted,
-                removed,
-                replaced,
-            }
-        };
-        self.keep(record(arrival, moves.inserted, retired));
-        for (name, retired) in by_remover {
-            self.keep(record(Arrival::Device(name.clone()), Vec::new(), retired));
-        }
     }
 
-    fn keep(&mut self, record: Record) {
-        let is_empty = record.entries().next().is_none();
-        let Some(records) = self.records.as_mut().filter(|_| !is_empty) else {
-            return;
+    /// The guest that is known to have made a batch. A guest knows others only by their entries.
+    fn guest_behind(&self, arrival: &Arrival, replica: &Replica) -> Option<DeviceName> {
+        let Arrival::Device(name) = arrival else {
+            return None;
         };
-        let size = u32::try_from(record.size()).unwrap_or(u32::MAX);
-        let Ok(permit) = self.room.clone().try_acquire_many_owned(size) else {
-            (self.records, self.taken) = (None, None);
-            return;
+        let has_written = || (replica.writers_of_guest(&name.as_str().into()).next()).is_some();
+        (self.guests.contains(name) || replica.is_guest && has_written()).then(|| name.clone())
+    }
+
+    /// A step counts against the device that took it, or else against the entry's author.
+    fn by_lane(
+        &self,
+        arrival: &Arrival,
+        step: Step,
+        entries: Entries,
+        replica: &Replica,
+    ) -> BTreeMap<Lane, Entries> {
+        let guest = self.guest_behind(arrival, replica);
+        let is_own = matches!(arrival, Arrival::Local | Arrival::Undo(_));
+        let lane_of = |writer: Writer| {
+            let author = replica
+                .author_of(writer)
+                .filter(|it| it.role == Role::Guest);
+            match (author.and_then(|it| it.name.parse().ok()), arrival) {
+                (Some(author), Arrival::Device(name)) if author == *name => Lane::Own(author),
+                (_, Arrival::Device(_)) if step != Step::Inserted => {
+                    guest.clone().map_or(Lane::Main, Lane::Removals)
+                }
+                (author, _) => author.map_or(Lane::Main, Lane::Own),
+            }
         };
-        match &mut self.taken {
+        let mut lanes = BTreeMap::<_, Entries>::new();
+        if entries.is_empty() {
+        } else if is_own || guest.is_none() && !replica.has_guests() {
+            lanes.insert(Lane::Main, entries);
+        } else {
+            for run in entries.chunk_by(|a, b| a.0.writer == b.0.writer) {
+                let lane = lanes.entry(lane_of(run[0].0.writer)).or_default();
+                lane.extend_from_slice(run);
+            }
+        }
+        lanes
+    }
+
+    fn keep(&mut self, lane: Lane, mut fact: Fact<Moved>) {
+        let at = self.clock.wall;
+        if !self.take_room(&lane, &fact) {
+            fact = Fact::Gap(Some(at));
+        }
+        let last = self.records.last_mut();
+        if let Some((_, last)) = last.filter(|it| it.0 == lane && it.1.serial >= self.fence) {
+            match (&mut last.fact, &mut fact) {
+                (Fact::Gap(_), Fact::Gap(_)) => return last.at = at,
+                // A run of single adds costs no more than one batch of them.
+                (
+                    Fact::Moved(was, Step::Inserted, old),
+                    Fact::Moved(arrival, Step::Inserted, new),
+                ) if last.at == at && was == arrival && new.notes.is_empty() => {
+                    return old.entries.append(&mut new.entries);
+                }
+                _ => {}
+            }
+        }
+        self.serial = self.serial.saturating_add(1).max(serial_at(at));
+        let serial = self.serial;
+        self.records.push((lane, Record { serial, at, fact }));
+    }
+
+    fn take_room(&mut self, lane: &Lane, fact: &Fact<Moved>) -> bool {
+        let size = match fact {
+            Fact::Moved(.., moved) => moved.size(),
+            Fact::RemovedAgain(_, dots) => size_of_val(dots.runs()),
+            _ => return true,
+        };
+        let size = u32::try_from(size + size_of::<Record<Moved>>()).unwrap_or(u32::MAX);
+        let room = self.rooms.entry(lane.clone());
+        let room = room.or_insert_with(|| Semaphore::new(WAITING_BYTES).into());
+        let Ok(permit) = room.clone().try_acquire_many_owned(size) else {
+            return false;
+        };
+        match self.taken.get_mut(lane) {
             Some(taken) => taken.merge(permit),
-            None => self.taken = Some(permit),
+            None => drop(self.taken.insert(lane.clone(), permit)),
         }
-        match records.last_mut() {
-            Some(last) if last.can_join(&record) => last.append(record),
-            _ => records.push(record),
-        }
+        true
     }
 
     /// All since the last cut, for the commit that takes the disk to `replica`'s state.
-    pub fn cut(&mut self, replica: &Replica, now: Timestamp) -> Cut {
-        let records = self.records.replace(Vec::new());
-        // Should the clock have gone back, a block still ends no earlier than its records.
-        let at = records
-            .iter()
-            .flatten()
-            .map(|record| record.at)
-            .fold(now, Ord::max);
-        let after = Checkpoint {
-            state: replica.fingerprint(),
-            at,
-        };
-        let before = mem::replace(&mut self.last_cut, after);
+    pub fn cut(&mut self, replica: &Replica) -> Cut {
         Cut {
-            after,
-            new_start: mem::take(&mut self.is_new).then_some(before),
-            block: records.map(|records| Block {
-                before,
-                after,
-                records,
-            }),
-            _room: self.taken.take(),
+            head: Head {
+                state: replica.fingerprint(),
+                at: self.clock.wall,
+                serial: self.serial,
+                // A guest hears of another only by its entries, so it keeps room for some.
+                guests: (self.guests.len() as u64).max(u64::from(replica.is_guest) * FEW_GUESTS),
+            },
+            starts_again: mem::take(&mut self.starts_again),
+            records: mem::take(&mut self.records),
+            _room: mem::take(&mut self.taken),
         }
     }
 }
 
-/// Whether a live entry has taken the place of one that was just retired: another put of its key,
-/// a mark of the opposite kind, or a repeat that lasts as long. Only the replica can tell, since
-/// that entry may have come in an earlier batch.
-fn is_replaced(dot: Dot, entry: &Entry, replica: &Replica) -> bool {
-    let Some(old) = entry.claim() else {
+/// Leaves only marks and puts, and returns their notes in order. A new entry comes with its stamp.
+fn take_notes(
+    inserted: &mut Entries,
+    retired: &mut Entries,
+    replica: &Replica,
+) -> Vec<(Run, String)> {
+    let mut notes = Vec::new();
+    for entries in [inserted, &mut *retired] {
+        let others = entries.extract_if(.., |(_, entry)| entry.claim().is_none());
+        notes.extend(others.filter_map(|other| note_in(&other)));
+    }
+    let live = retired
+        .iter()
+        .filter_map(|&(dot, _)| replica.stamp_entry(dot));
+    let live = BTreeMap::from_iter(live).into_iter();
+    notes.extend(live.filter_map(|(dot, stamp)| note_in(&(dot, stamp.clone()))));
+    notes.sort();
+    notes.dedup();
+    notes
+}
+
+/// Whether one of the `new` entries has taken the place of one that was just retired: another put
+/// of its key, a mark of the opposite kind, or a repeat that lasts as long.
+fn is_replaced(dot: Dot, entry: &Entry, new: &DotSet, replica: &Replica) -> bool {
+    let Some(old) = entry.claim().filter(|_| !new.is_empty()) else {
         return false;
     };
-    let device = |dot: Dot| replica.author_of(dot.writer).map(|author| author.name);
-    let mut rivals = replica
-        .unsorted_entries_of(entry.set(), old.subject)
-        .take(MOST_RIVALS);
+    let device = |dot: Dot| replica.author_name(dot.writer);
+    let rivals = replica.unsorted_entries_of(entry.set(), old.subject);
+    let mut rivals = rivals
+        .take(MOST_RIVALS)
+        .filter(|&(rival, _)| new.contains(rival));
     rivals.any(|(rival, entry)| match entry.claim() {
         Some(new) if (old.kind, new.kind) == (ClaimKind::Add, ClaimKind::Add) => {
             new.lifetime() >= old.lifetime()

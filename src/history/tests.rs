@@ -11,14 +11,15 @@ use data_encoding::HEXLOWER;
 use tempfile::TempDir;
 
 use super::{
-    Archive, Filter, LogItem, Retention,
-    block::{Arrival, Block, Checkpoint, Record},
-    segments::{Blocks, Position, Segments},
+    Archive, Filter, LogItem, Retention, Shelf,
+    keeper::Keeper,
+    lane::Lane,
+    record::{Arrival, Fact, Moved, Record, Step, UndoMark},
 };
 use crate::{
     Builder, Peer,
-    crdt::{Delta, Dot, DotSet, Entry, Fingerprint, Moves, Replica, Run, Timestamp, Writer},
-    sync::{Changes, Engine, Now, Origin, Settings},
+    crdt::{Dot, DotSet, Entry, Fingerprint, Moves, Replica, Run, Timestamp, Writer},
+    sync::{Changes, Origin, Removals},
 };
 
 const GAP: &str = "(gap)";
@@ -58,76 +59,69 @@ async fn logged(dir: &TempDir) -> Vec<String> {
 fn segments(dir: &TempDir) -> Vec<PathBuf> {
     let files = fs::read_dir(dir.path().join("history")).unwrap();
     let paths = files.map(|file| file.unwrap().path());
-    let mut paths: Vec<_> = paths.filter(|path| path.extension().is_none()).collect();
-    paths.sort();
+    let mut paths: Vec<_> = paths
+        .filter(|path| path.extension().is_none() && !path.ends_with("head"))
+        .collect();
+    paths.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
     paths
 }
 
 #[test]
-fn a_segment_has_these_bytes() {
-    let block = || {
-        let entries = |counter, member: &[u8]| {
-            vec![(
-                Dot::new(Writer::new(7), counter),
-                Entry::plain(&"s".parse().unwrap(), member),
-            )]
-        };
-        let checkpoint = |at| Checkpoint {
-            state: Fingerprint::default(),
-            at: Timestamp::from_millis(at),
-        };
-        let name = || "b".parse().unwrap();
-        let empty = |arrival| Record {
-            at: Timestamp::from_millis(2),
-            arrival,
-            inserted: Vec::new(),
-            removed: Vec::new(),
-            replaced: Vec::new(),
-        };
-        let full = Record {
-            inserted: entries(3, b"new"),
-            removed: entries(2, b"gone"),
-            replaced: entries(1, b"old"),
-            ..empty(Arrival::Device(name()))
-        };
-        let others = [
-            Arrival::Local,
-            Arrival::Undo,
-            Arrival::Via(name()),
-            Arrival::Expiry,
-        ]
-        .map(empty);
-        let records = [full].into_iter().chain(others).collect();
-        Block {
-            before: checkpoint(1),
-            after: checkpoint(3),
-            records,
-        }
+fn its_files_have_these_names_and_bytes() {
+    let (name, at) = (|| "b".parse().unwrap(), Timestamp::from_millis(1 << 30));
+    let dot = Dot::new(Writer::new(7), 3);
+    let moved = || Moved {
+        entries: vec![(dot, Entry::plain(&"s".parse().unwrap(), b"new"))],
+        notes: vec![(dot.into(), "why".into())],
     };
+    let mark = UndoMark {
+        scope: (Filter::since(at).set("s".parse().unwrap()).member("x"))
+            .by(name())
+            .via(name())
+            .scope,
+        serials: std::iter::once(4..5).collect(),
+        chose_all: true,
+        unsure_of: [name()].into(),
+        reverses: Some(6),
+        from: 3,
+        gaps: [2].into(),
+    };
+    let main = vec![
+        Fact::Moved(Arrival::Local, Step::Inserted, moved()),
+        Fact::Moved(Arrival::Undo(9), Step::Replaced, Moved::default()),
+        Fact::Moved(Arrival::Expiry, Step::Removed, Moved::default()),
+        Fact::RemovedAgain(Arrival::Merge, [Run::from(dot)].into_iter().collect()),
+        Fact::HiddenRemoval(Arrival::Via(name())),
+        Fact::HiddenRemoval(Arrival::FirstSync(name())),
+        Fact::Undo(mark.into()),
+        Fact::ClockStep(-5),
+        Fact::Gap(Some(at)),
+    ];
+    let by_guest = |step| vec![Fact::Moved(Arrival::Device(name()), step, moved())];
     let dir = TempDir::new().unwrap();
-    let history = dir.path().join("history");
-    let mut written = Segments::open(history.clone(), Retention::default());
-    written.append(&block().into_bytes()).unwrap();
-    let golden = "\
-        646f7473657420686973746f727920310a9b0000008c1039ecfdfd30de000000000000000000000000000000\
-        000100000000000000000000000000000000030502020162010173000107000000000000000103000104006e\
-        65770001017300010700000000000000010200010500676f6e65000101730001070000000000000001010001\
-        04006f6c64000200000000000000000000020100000000000000000002030162000000000000000000020400\
-        0000000000000000";
+    let shelf = Shelf::Dir(dir.path().into());
+    let mut keeper = Keeper::open(shelf, Retention::default(), Fingerprint::default(), at);
+    for (lane, facts) in [
+        (Lane::Main, main),
+        (Lane::Own(name()), by_guest(Step::Inserted)),
+        (Lane::Removals(name()), by_guest(Step::Removed)),
+    ] {
+        let records = ((1 << 40)..).zip(facts);
+        let records = records.map(|(serial, fact)| Record { serial, at, fact });
+        keeper.append(&lane, records.collect(), at).unwrap();
+    }
+    keeper.settle(at);
+    let line = |file: std::io::Result<fs::DirEntry>| {
+        let file = file.unwrap();
+        let bytes = HEXLOWER.encode(&fs::read(file.path()).unwrap());
+        format!("{} {bytes}\n", file.file_name().display())
+    };
+    let mut files = Vec::from_iter(fs::read_dir(dir.path()).unwrap().map(line));
+    files.sort();
     assert_eq!(
-        HEXLOWER.encode(&fs::read(&segments(&dir)[0]).unwrap()),
-        golden
+        files.concat(),
+        include_str!("../../tests/golden/history.txt")
     );
-    let read = Blocks::between(
-        &history,
-        Position::default(),
-        written.end(),
-        Timestamp::default(),
-    );
-    let read: Vec<_> = read
-        .map(|bytes| Block::from_bytes(&bytes, Timestamp::default()))
-        .collect();
-    assert_eq!(read, [Some(block())]);
 }
 
 #[tokio::test]
@@ -225,31 +219,37 @@ async fn the_oldest_goes_at_either_limit() {
 
 #[test]
 fn a_removal_that_a_pass_brought_is_recorded_under_its_known_remover() {
-    let (dir, replica) = (TempDir::new().unwrap(), Replica::new(Writer::new(1)));
-    let (_, (mut recorder, _)) = Archive::open(dir.path(), Retention::default(), &replica).unwrap();
+    let (replica, now) = (Replica::new(Writer::new(1)), Timestamp::default());
+    let (_, (mut recorder, _)) =
+        Archive::open(Shelf::in_memory(), Retention::default(), &replica, now);
     let dot = |counter| Dot::new(Writer::new(7), counter);
     let entry = |counter| (dot(counter), Entry::plain(&"s".parse().unwrap(), b"x"));
     let name = |name: &str| name.parse().unwrap();
     let mut recorded = |is_catching_up| {
         let mut pass = Changes {
             origin: Origin::Via(name("relay")),
-            members: Vec::new(),
-            keys: Vec::new(),
             moves: Moves {
                 inserted: Vec::new(),
                 retired: vec![entry(1), entry(2)],
             },
-            removers: vec![(name("culprit"), DotSet::from_iter([Run::from(dot(2))]))],
+            removals: Removals {
+                makers: vec![(name("culprit"), DotSet::from_iter([Run::from(dot(2))]))],
+                ..Removals::default()
+            },
+            ..Changes::none()
         };
-        recorder.record(&mut pass, &replica, Timestamp::default(), is_catching_up);
-        let block = recorder.cut(&replica, Timestamp::default()).block.unwrap();
-        Vec::from_iter(block.records.into_iter().map(|it| (it.arrival, it.removed)))
+        recorder.record(&mut pass, &replica, is_catching_up);
+        let removal = |(_, record): (_, Record<Moved>)| match record.fact {
+            Fact::Moved(arrival, Step::Removed, moved) => (arrival, moved.entries),
+            other => panic!("{other:?}"),
+        };
+        Vec::from_iter(recorder.cut(&replica).records.into_iter().map(removal))
     };
     assert_eq!(
         recorded(false),
         [
+            (Arrival::Device(name("culprit")), vec![entry(2)]),
             (Arrival::Via(name("relay")), vec![entry(1)]),
-            (Arrival::Device(name("culprit")), vec![entry(2)])
         ]
     );
     assert_eq!(
@@ -258,36 +258,14 @@ fn a_removal_that_a_pass_brought_is_recorded_under_its_known_remover() {
     );
 }
 
-#[test]
-fn a_first_name_leaves_no_gap_and_an_unchanged_state_no_block() {
-    let mut old = Replica::new(Writer::new(1));
-    let entry = Entry::plain(&"s".parse().unwrap(), b"x");
-    old.merge(&Delta::new(
-        [(Dot::new(Writer::new(7), 1), entry)],
-        DotSet::default(),
-    ));
-    let (dir, unnamed) = (TempDir::new().unwrap(), old.fingerprint());
-    let (mut archive, (mut recorder, history)) =
-        Archive::open(dir.path(), Retention::default(), &old).unwrap();
-    let now = Now {
-        monotonic: Duration::ZERO,
-        wall: Timestamp::default(),
-    };
-    let mut engine = Engine::with_replica(old, Settings::default(), Box::new(|| 2), now);
-    archive.handle_commit(recorder.cut(engine.replica(), now.wall), true);
-    engine.open_link("b".parse().unwrap(), now);
-    for _ in 0..2 {
-        archive.handle_commit(recorder.cut(engine.replica(), now.wall), true);
-    }
-    archive.close();
-
-    let (named, end) = (
-        engine.replica().fingerprint(),
-        history.progress.borrow().end,
-    );
-    assert_ne!(named, unnamed);
-    let blocks = Blocks::between(&history.dir, Position::default(), end, now.wall);
-    let blocks = blocks.map(|bytes| Block::from_bytes(&bytes, now.wall).unwrap());
-    let steps = blocks.map(|block| (block.before.state, block.after.state, block.records));
-    assert_eq!(Vec::from_iter(steps), [(unnamed, named, Vec::new())]);
+#[tokio::test]
+async fn a_file_that_is_lost_shows_as_a_gap() {
+    let dir = TempDir::new().unwrap();
+    let members = ["a", "b", "c", "d"].map(|it| it.repeat(400));
+    let small = Retention::default().max_bytes(20_000);
+    run(builder(&dir).history(small), &members).await;
+    let paths = segments(&dir);
+    fs::remove_file(&paths[1]).unwrap();
+    fs::remove_file(&paths[3]).unwrap();
+    assert_eq!(logged(&dir).await, [&members[0], GAP, &members[2], GAP]);
 }

@@ -1,125 +1,133 @@
-//! The ordinary writes that undo some changes.
+//! The ordinary writes that take the sets to what a survey found.
+
+use std::collections::BTreeSet;
 
 use super::{
-    reader::EntryEvent,
-    survey::{Subject, Touched, Undone},
+    ClockStep, Committed, Gap,
+    survey::{Lost, Survey},
 };
 use crate::{
-    crdt::{
-        Claim, ClaimKind, Entry, Member, Policy, Replica, SetId, Stamp, Timestamp, Write,
-        WriteError,
-    },
+    crdt::{Claim, ClaimKind, Entry, Replica, Stamp, Timestamp, Write, WriteError},
     device::DeviceName,
 };
 
-/// The writes that undo what was done to `subjects`, as two batches to make in order. They are
-/// counted in `undone`.
-pub(crate) fn plan_undo(
-    subjects: &[Subject],
-    replica: &Replica,
-    now: Timestamp,
-    may_restore: &dyn Fn(&Entry, Option<&DeviceName>) -> bool,
-    undone: &mut Undone,
-) -> Result<[Vec<Write>; 2], WriteError> {
-    let mut plan = Plan {
-        now,
-        may_restore,
-        undone,
-        retired_first: Vec::new(),
-        restored: Vec::new(),
-        retired_last: Vec::new(),
-    };
-    for ((set, member), touched) in subjects {
-        plan.add(set, member, touched, replica)?;
+/// How many members or keys are planned under one hold of the peer's lock.
+const STEP: usize = 256;
+const RESTORED: &str = "restored; was by ";
+
+/// What an undo did, or would do. The other counts are of what it left alone, and why.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Undone {
+    /// The entries that the changes had made, and that are now retired.
+    pub retired: usize,
+    /// The members and keys that are back as they were.
+    pub restored: usize,
+    /// Those that someone else has removed or put since, and ranges that their author may not add.
+    pub left: usize,
+    /// The changes that may have been the named device's, but whose author is unknown.
+    /// [`Filter::via`](crate::Filter::via) undoes them by the neighbour that brought them.
+    pub unattributed: usize,
+    /// The members and keys that someone else may have removed too, in a batch that repair brought
+    /// and that changed nothing here. [`Filter::via`](crate::Filter::via) restores them.
+    pub maybe_removed: usize,
+    /// The neighbours that brought those two kinds.
+    pub neighbours: BTreeSet<DeviceName>,
+    /// The entries of grow-only and two-phase sets. Another device may have made the same write,
+    /// which leaves no entry of its own there.
+    pub maybe_shared: usize,
+    /// The entries that came with this device's first sync, and so may be far older than the
+    /// filter's moment.
+    pub from_first_sync: usize,
+    /// The removed entries that their device may have made during a gap, after the filter's moment.
+    pub of_unknown_age: usize,
+    /// The times of which the history knows nothing.
+    pub gaps: Vec<Gap>,
+    /// The steps of the clock since the filter's moment. A change that one of them may have moved
+    /// into the filter's times, or out of them, is left.
+    pub clock_steps: Vec<ClockStep>,
+    /// This undo, to be undone in turn. After a dry run it names nothing.
+    pub committed: Committed,
+}
+
+/// Given an entry and its author.
+type MayRestore<'a> = &'a dyn Fn(&Entry, Option<&DeviceName>) -> bool;
+
+impl Survey {
+    /// Adds some of the writes to `writes`, and counts them. Says whether there are more.
+    pub fn plan_step(
+        &mut self,
+        replica: &Replica,
+        now: Timestamp,
+        may_restore: MayRestore<'_>,
+        writes: &mut Vec<Write>,
+    ) -> Result<bool, WriteError> {
+        for _ in 0..STEP {
+            if let Some(((set, member), mut lost)) = self.lost.pop_first() {
+                let staying = replica.unsorted_entries_of(&set, &member);
+                let staying = staying.filter(|(dot, _)| !self.made.contains(dot));
+                let staying = Vec::from_iter(staying.filter_map(|(_, entry)| entry.claim()));
+                let forbidden =
+                    lost.extract_if(.., |it| !may_restore(&it.entry, it.author.as_ref()));
+                self.undone.left +=
+                    usize::from(forbidden.filter(|it| it.is_chosen_now).count() > 0);
+                let wanted = wanted(&lost, staying, now);
+                self.undone.restored += usize::from(!wanted.is_empty());
+                for old in wanted {
+                    let stamp = Stamp::new(now, Some(&note_for(old, replica)))?;
+                    writes.extend(Write::copy_of(&old.entry).map(|it| it.stamped(&stamp)));
+                }
+            } else if let Some(dot) = self.made.pop_first() {
+                let retire = (replica.live_entry(dot)).map(|entry| Write::retire(entry.set(), dot));
+                self.undone.retired += usize::from(retire.is_some());
+                writes.extend(retire);
+            } else {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
-    // Writes that stand together share a stamp.
-    plan.restored.sort_by(|a, b| {
+}
+
+/// Orders writes so that equal notes share a stamp. The retirements go last, so that no member is
+/// missing between two batches.
+pub(crate) fn order_undo(writes: &mut [Write]) {
+    let restores = writes.partition_point(|write| write.stamp().is_some());
+    writes[..restores].sort_by(|a, b| {
         let note = |write| Write::stamp(write).and_then(Stamp::note);
         (&a.set, note(a)).cmp(&(&b.set, note(b)))
     });
-    plan.restored.append(&mut plan.retired_last);
-    Ok([plan.retired_first, plan.restored])
 }
 
-struct Plan<'a> {
-    now: Timestamp,
-    /// Given an entry and its author.
-    may_restore: &'a dyn Fn(&Entry, Option<&DeviceName>) -> bool,
-    undone: &'a mut Undone,
-    /// In a two-phase or grow-only set, an entry must be gone before another can take its place.
-    retired_first: Vec<Write>,
-    restored: Vec<Write>,
-    /// Elsewhere it goes afterwards, so that its member is never missing.
-    retired_last: Vec<Write>,
-}
-
-impl Plan<'_> {
-    fn add(
-        &mut self,
-        set: &SetId,
-        member: &Member,
-        touched: &Touched,
-        replica: &Replica,
-    ) -> Result<(), WriteError> {
-        let restorable = (touched.retired.iter())
-            .filter(|old| (self.may_restore)(&old.entry, old.author.as_ref()));
-        let wanted = prevailing(restorable, self.now);
-        let (unwanted, kept): (Vec<_>, Vec<_>) = replica
-            .unsorted_entries_of(set, member)
-            .partition(|(dot, _)| touched.made.contains(dot));
-
-        self.undone.retired += unwanted.len();
-        let retired = match set.policy() {
-            Some(Policy::TwoPhase | Policy::GrowOnly) => &mut self.retired_first,
-            _ => &mut self.retired_last,
+/// The lost entries that would change what a reader sees, beside those that are `staying`.
+fn wanted<'a>(lost: &'a [Lost], mut staying: Vec<Claim<'a>>, now: Timestamp) -> Vec<&'a Lost> {
+    let claims = lost
+        .iter()
+        .filter_map(|old| Some((old, old.entry.claim()?)));
+    let mut claims = Vec::from_iter(claims.filter(|(_, claim)| claim.lifetime() > now));
+    claims.sort_by_key(|(_, claim)| std::cmp::Reverse(claim.lifetime()));
+    claims.retain(|&(_, claim)| {
+        let covers = |other: &Claim<'_>| match claim.kind {
+            ClaimKind::Put(_) => *other == claim,
+            kind => other.kind == kind && other.lifetime() >= claim.lifetime(),
         };
-        retired.extend(unwanted.iter().map(|&(dot, _)| Write::retire(set, dot)));
-
-        let mut others = kept
-            .iter()
-            .filter_map(|(_, entry)| entry.claim())
-            .filter(|other| other.lifetime() > self.now);
-        match wanted.filter(|&(_, wanted)| others.all(|other| fits_beside(wanted, other))) {
-            Some((old, _)) => {
-                let stamp = Stamp::new(self.now, Some(&note_for(old)))?;
-                self.restored
-                    .extend(Write::repeating(&old.entry).map(|write| write.stamped(&stamp)));
-                self.undone.restored += 1;
-            }
-            None => self.undone.left += usize::from(touched.retired_any),
-        }
-        Ok(())
-    }
+        let is_wanted = !staying.iter().any(covers);
+        staying.extend(is_wanted.then_some(claim));
+        is_wanted
+    });
+    // New dots break a tie between values as the old ones did.
+    claims.sort_by_key(|(old, _)| old.dot);
+    claims.into_iter().map(|(old, _)| old).collect()
 }
 
-/// The entry that a reader would go by, if all of these were still live.
-fn prevailing<'a>(
-    retired: impl Iterator<Item = &'a EntryEvent>,
-    now: Timestamp,
-) -> Option<(&'a EntryEvent, Claim<'a>)> {
-    let claims = retired.filter_map(|old| Some((old, old.entry.claim()?)));
-    claims
-        .filter(|(_, claim)| claim.lifetime() > now)
-        .max_by_key(|(old, claim)| {
-            let order = old.entry.put().map(|put| (put.order, old.dot));
-            (order, claim.kind == ClaimKind::Remove, claim.lifetime())
-        })
-}
-
-/// Whether writing `wanted` again would add to what `other` says, and overrule nothing.
-fn fits_beside(wanted: Claim<'_>, other: Claim<'_>) -> bool {
-    (wanted.kind, other.kind) == (ClaimKind::Add, ClaimKind::Add)
-        && other.lifetime() < wanted.lifetime()
-}
-
-fn note_for(old: &EntryEvent) -> String {
-    let author = old
-        .author
-        .as_ref()
-        .map_or("an unknown device", DeviceName::as_str);
-    let mut note = match old.stamp.as_ref().and_then(Stamp::note) {
-        Some(note) => format!("restored; was by {author}: {note}"),
-        None => format!("restored; was by {author}"),
+fn note_for(old: &Lost, replica: &Replica) -> String {
+    let author = (old.author.as_ref()).map_or("an unknown device", DeviceName::as_str);
+    let stamp = replica.stamp_of(old.dot);
+    let is_own = replica.is_mine(old.dot) == Some(true);
+    let mut note = match old.note.as_deref().or(stamp.as_ref().and_then(Stamp::note)) {
+        Some(note) if is_own && note.starts_with(RESTORED) => note.into(),
+        Some(note) => format!("{RESTORED}{author}: {note}"),
+        None => format!("{RESTORED}{author}"),
     };
     note.truncate(note.floor_char_boundary(Stamp::MAX_NOTE_LEN));
     note

@@ -130,15 +130,20 @@ objects! {
         note: Option<String>,
     }
     /// A time of which the history knows nothing.
-    Gap { from_ms: Option<Timestamp>, until_ms: Timestamp }
+    Gap { from_ms: Option<Timestamp>, until_ms: Timestamp, one_guest: bool }
+    ClockStep { at_ms: Timestamp, by_ms: i64 }
     Undone {
         retired: usize,
         restored: usize,
         left: usize,
         unattributed: usize,
         neighbours: BTreeSet<DeviceName>,
+        maybe_removed: usize,
+        maybe_shared: usize,
         from_first_sync: usize,
+        of_unknown_age: usize,
         gaps: Vec<Gap>,
+        clock_steps: Vec<ClockStep>,
     }
     BackedUp { bytes: usize }
     Synced { synced: Vec<DeviceName>, disk_error: Option<String> }

@@ -24,6 +24,14 @@ pub trait Call: Into<Request> {
     type Answer: Serialize + DeserializeOwned;
 }
 
+/// The names of some devices.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "a device's name, or a list of them")]
+pub enum Devices {
+    One(String),
+    Several(Vec<String>),
+}
+
 /// For each `Op { fields } -> Answer`, makes a struct that is a [`Call`], and its case of [`Request`].
 macro_rules! requests {
     ($($op:ident { $($(#[$serde:meta])? $field:ident: $type:ty),* $(,)? } -> $answer:ty;)*) => {
@@ -120,16 +128,20 @@ requests! {
 
     Log {
         #[serde(default)] since_ms: Timestamp,
+        until_ms: Option<Timestamp>,
         set: Option<String>,
-        by: Option<String>,
-        via: Option<String>,
+        member: Option<JsonMember>,
+        by: Option<Devices>,
+        via: Option<Devices>,
         #[serde(default)] follow: bool,
     } -> reply::Count;
     Undo {
         since_ms: Timestamp,
+        until_ms: Option<Timestamp>,
         set: Option<String>,
-        by: Option<String>,
-        via: Option<String>,
+        member: Option<JsonMember>,
+        by: Option<Devices>,
+        via: Option<Devices>,
         #[serde(default)] dry_run: bool,
     } -> reply::Undone;
 

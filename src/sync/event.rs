@@ -40,18 +40,28 @@ pub struct Changes {
     pub keys: Vec<MapChange>,
     /// Empty unless the engine was told to record them.
     pub(crate) moves: Moves,
-    /// For a pass, the devices that are known to have made some of its removals.
-    pub(crate) removers: Vec<(DeviceName, DotSet)>,
+    pub(crate) removals: Removals,
+}
+
+/// What an undo must know of a batch's removals, and their moves do not show.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Removals {
+    /// For a pass, the devices that are known to have made some of them.
+    pub makers: Vec<(DeviceName, DotSet)>,
+    /// Those that were made here already.
+    pub repeated: DotSet,
+    /// Whether some were, and repair does not say which.
+    pub are_hidden: bool,
 }
 
 impl Changes {
-    pub(super) fn none() -> Self {
+    pub(crate) fn none() -> Self {
         Self {
             origin: Origin::Local,
             members: Vec::new(),
             keys: Vec::new(),
             moves: Moves::default(),
-            removers: Vec::new(),
+            removals: Removals::default(),
         }
     }
 
@@ -66,7 +76,11 @@ impl Changes {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.keys.is_empty() && self.moves.is_empty()
+        self.members.is_empty()
+            && self.keys.is_empty()
+            && self.moves.is_empty()
+            && self.removals.repeated.is_empty()
+            && !self.removals.are_hidden
     }
 
     pub(super) fn extend(&mut self, mut merged: Merged) {

@@ -34,6 +34,8 @@ mod tree;
 mod turns;
 mod wait;
 
+#[cfg(all(test, feature = "peer-base"))]
+pub(crate) use self::event::Removals;
 #[cfg(test)]
 pub(crate) use self::fleet::{MemberAddress, SentHealth, Sighting};
 pub(crate) use self::{

@@ -193,8 +193,8 @@ async fn after_a_restart_the_log_names_the_culprit_and_undo_leaves_what_was_hone
         let before = fleet.witness.digest();
         let planned = fleet.witness.plan_undo(culprit.clone()).await.unwrap();
         assert_eq!(fleet.witness.digest(), before);
-        assert_eq!(fleet.witness.undo(culprit.clone()).await.unwrap(), planned);
-        assert_eq!(counts(planned), [5002, 2002, 1, 0]);
+        let undone = fleet.witness.undo(culprit.clone()).await.unwrap();
+        assert_eq!([planned, undone].map(counts), [[5002, 2002, 1, 0]; 2]);
         fleet.settle().await;
         for peer in [&fleet.honest, &fleet.culprit, &fleet.witness] {
             assert!(held(peer) == honest, "{} holds something else", peer.name());
@@ -372,10 +372,10 @@ async fn a_wider_undo_takes_back_what_a_narrower_one_restored() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_short_ban_that_was_lifted_does_not_keep_a_long_one_from_coming_back() {
+async fn a_member_that_another_device_has_added_and_lifted_since_is_left_and_counted() {
     let fleet = Fleet::start(false).await;
     let member = numbered(0..1).next().unwrap();
-    let (honest, since) = (held(&fleet.honest), boundary().await);
+    let since = boundary().await;
     let [culprits, bans] = [&fleet.culprit, &fleet.honest].map(|it| it.strings("bans").unwrap());
     culprits.remove(&member).await.unwrap();
     fleet.settle().await;
@@ -383,8 +383,49 @@ async fn a_short_ban_that_was_lifted_does_not_keep_a_long_one_from_coming_back()
     fleet.settle().await;
     bans.remove_mine(&member).await.unwrap();
     fleet.settle().await;
-    fleet.witness.undo(since.by(name("culprit"))).await.unwrap();
-    assert!(held(&fleet.witness) == honest);
+    let undone = fleet.witness.undo(since.by(name("culprit"))).await.unwrap();
+    assert_eq!(counts(undone), [0, 0, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_peer_with_no_directory_undoes_one_batch_and_that_undo() {
+    let builder = Peer::builder().name("a").offline();
+    let peer = builder.history(Retention::default()).start().await.unwrap();
+    let (set, map) = (peer.strings("s").unwrap(), peer.string_map("m").unwrap());
+    let put = |member, value| {
+        peer.batch()
+            .add(&set, member)
+            .put(&map, "k", value)
+            .commit()
+    };
+    put("first", "1").await.unwrap();
+    let second = put("second", "2").await.unwrap();
+    set.add("third").await.unwrap();
+    let shown = || format!("{} {}", set.members().join(" "), map.get("k").unwrap());
+
+    let mut change = second;
+    for expected in ["first third 1", "first second third 2"].repeat(3) {
+        let undone = peer.undo(change.clone()).await.unwrap();
+        assert_eq!(shown(), expected);
+        assert_eq!(counts(peer.undo(change).await.unwrap()), [0; 4]);
+        change = undone.committed;
+    }
+    let note = map.entries().remove(0).stamp.unwrap();
+    assert_eq!(note.note(), Some("restored; was by a"));
+
+    let other = Peer::builder()
+        .name("b")
+        .offline()
+        .history(Retention::default());
+    let other = other.start().await.unwrap();
+    let (theirs, mut log) = (
+        other.strings("s").unwrap(),
+        peer.follow_log(always()).await.unwrap(),
+    );
+    let foreign = other.batch().add(&theirs, "x").commit().await.unwrap();
+    assert_eq!(counts(peer.undo(foreign).await.unwrap()), [0; 4]);
+    peer.shutdown().await.unwrap();
+    while log.next().await.is_some() {}
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,6 +7,8 @@ mod todo;
 #[path = "../../examples/test_an_app.rs"]
 mod todo_example;
 mod trials;
+mod undo;
+mod undo_model;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -95,7 +95,8 @@ impl<const MISTAKE: u8> App for Numbers<MISTAKE> {
         if self.peer.check_readable(self.private.id()).is_ok() {
             batch = batch.add(&self.private, &number);
         }
-        Ok(batch.commit().await?)
+        batch.commit().await?;
+        Ok(())
     }
 
     fn read(&self) -> Read {

@@ -15,6 +15,7 @@ use crate::{
     },
     device::Grant,
     faults::FaultSpec,
+    history::Retention,
     peer::Peer,
 };
 
@@ -42,6 +43,7 @@ use crate::{
 pub struct Simulation {
     setup: Setup,
     time_limit: Duration,
+    history: Option<Retention>,
 }
 
 impl Simulation {
@@ -51,12 +53,19 @@ impl Simulation {
         Self {
             setup: Setup::plain(members, 0),
             time_limit: Duration::from_secs(3600),
+            history: None,
         }
     }
 
     /// Adds a guest with this grant, which connects to every member. It is numbered after them.
     pub fn guest(mut self, grant: Grant) -> Self {
         self.setup.add_guest(grant);
+        self
+    }
+
+    /// Has every peer keep a [history](crate::Builder::history) on its disk.
+    pub fn history(mut self, retention: Retention) -> Self {
+        self.history = Some(retention);
         self
     }
 
@@ -95,7 +104,10 @@ impl Simulation {
     /// another runtime, as in a `#[tokio::test]`.
     #[track_caller]
     pub fn run<T>(&self, story: impl AsyncFnOnce(&Group) -> T) -> T {
-        let (group, limit) = (Group(Stage::new(self.setup.clone(), None)), self.time_limit);
+        let (group, limit) = (
+            Group(Stage::new(self.setup.clone(), self.history, None)),
+            self.time_limit,
+        );
         let told = group
             .0
             .run(async { Ok(timeout(limit, story(&group)).await) });
@@ -124,7 +136,7 @@ fn tickable(time: Duration) -> Duration {
 pub struct Group(Stage);
 
 impl Group {
-    /// The handle of a running peer. It cannot invite or revoke, and has no directory or history.
+    /// The handle of a running peer. It cannot invite or revoke, and has no directory.
     ///
     /// # Panics
     ///

@@ -9,6 +9,7 @@ use tokio::{sync::Notify, time::Instant};
 use crate::{
     chaos::step::Skew,
     crdt::Timestamp,
+    history::{Archive, Cut},
     net::DeviceReport,
     peer::{self, Save},
     sync::Commit,
@@ -24,6 +25,9 @@ pub(super) struct Host {
     pub devices: Vec<DeviceReport>,
     /// A commit that the world has yet to hear of.
     pub commit: Mutex<Option<Commit>>,
+    /// The history, and what that commit adds to it.
+    pub archive: Mutex<Option<Archive>>,
+    pub cut: Mutex<Option<Cut>>,
     pub wake_world: Arc<Notify>,
 }
 
@@ -56,6 +60,7 @@ impl peer::Host for Host {
     /// The world reports the outcome, by `Peer::handle_commit`.
     fn save(&self, save: Save) {
         *self.commit.lock() = Some(save.commit);
+        *self.cut.lock() = save.cut;
         self.wake_world.notify_one();
     }
 }

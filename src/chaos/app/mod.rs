@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::group::{Group, Simulation};
 use super::{History, Rng, Trial, kinds::Tested, protocol::Check};
-use crate::{device::Grant, peer::Peer};
+use crate::{device::Grant, history::Retention, peer::Peer};
 
 /// Your app on one device, for a [`Trial`].
 ///
@@ -71,6 +71,7 @@ pub trait App: Sized + 'static {
             member_checks: Vec::new(),
             guest_checks: Vec::new(),
             invariants: Vec::new(),
+            history: None,
         };
         Trial::new(Tested::App, rules, draw, play::play)
     }
@@ -81,12 +82,19 @@ pub struct Rules<A: App> {
     member_checks: Vec<Check<A::Read, A::Op>>,
     guest_checks: Vec<Check<A::Read, A::Op>>,
     invariants: Vec<Check<A::Read, A::Op>>,
+    history: Option<Retention>,
 }
 
 impl<A: App> Trial<Rules<A>> {
     /// Adds a guest with this grant. It runs the app too, and is numbered after the members.
     pub fn guest(mut self, grant: Grant) -> Self {
         self.grants.push(grant);
+        self
+    }
+
+    /// Has every peer keep a [history](crate::Builder::history), for an app that logs or undoes.
+    pub fn history(mut self, retention: Retention) -> Self {
+        self.subject.history = Some(retention);
         self
     }
 

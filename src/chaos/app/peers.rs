@@ -16,8 +16,9 @@ use crate::{
         world::{self, Driver, Due, MemoryDisk, Subject},
     },
     crdt::{DotSet, Replica},
+    history::{Archive, Retention, Shelf},
     net::DeviceReport,
-    peer::Peer,
+    peer::{Host as _, Peer},
     store,
     sync::{Engine, Guest, LinkId, Now, Settings},
     trust::Identity,
@@ -27,6 +28,9 @@ pub(super) type World = world::World<Peers>;
 
 pub(super) struct Peers {
     identities: Vec<Identity>,
+    retention: Option<Retention>,
+    /// The files of each peer's history, which outlast a crash.
+    shelves: Vec<Shelf>,
     /// Notified when a peer has a frame or a commit.
     pub wake: Arc<Notify>,
 }
@@ -58,6 +62,7 @@ impl Subject for Peers {
 
     fn crashed(world: &mut World, peer: PeerId, process: Process) -> Verdict {
         process.peer.crash();
+        process.host.archive.lock().take();
         world.power_off(peer, &process)
     }
 
@@ -143,13 +148,19 @@ impl Driver for Peers {
 }
 
 impl World {
-    pub(super) fn of_peers(setup: Setup, trace: Option<Trace>) -> Self {
+    pub(super) fn of_peers(
+        setup: Setup,
+        retention: Option<Retention>,
+        trace: Option<Trace>,
+    ) -> Self {
         let identity = |peer: PeerId| {
             Identity::simulated(&peer.name(), setup.first_grant(peer))
                 .unwrap_or_else(|error| panic!("{peer} cannot be simulated: {error}"))
         };
         let peers = Peers {
             identities: PeerId::all(setup.peers).map(identity).collect(),
+            retention,
+            shelves: (0..setup.peers).map(|_| Shelf::in_memory()).collect(),
             wake: Arc::default(),
         };
         Self::new(setup, peers, Writers::default(), trace)
@@ -262,6 +273,8 @@ impl World {
             rng: Mutex::new(machine.rng.fork()),
             devices,
             commit: Mutex::new(None),
+            archive: Mutex::new(None),
+            cut: Mutex::new(None),
             wake_world: self.subject.wake.clone(),
         });
         let settings = Settings {
@@ -274,11 +287,20 @@ impl World {
             self.subject.identities[peer.0].clone(),
             machine.faults.clone(),
         );
+        let shelf = &mut self.subject.shelves[peer.0];
+        // A disk that was wiped has no history either.
+        if replica.seen().next().is_none() {
+            *shelf = Shelf::in_memory();
+        }
+        let open = |retention| Archive::open(shelf.clone(), retention, &replica, host.wall_clock());
+        let (archive, history) = self.subject.retention.map(open).unzip();
+        *host.archive.lock() = archive;
         let handle = Peer::simulated(
             host.clone(),
             identity,
             replica,
             starts_behind,
+            history,
             settings,
             faults,
         )
@@ -287,6 +309,12 @@ impl World {
         })?;
         let is_only_member = self.setup.members() == 1 && !self.setup.is_guest(peer);
         handle.with_engine(|engine, _| engine.set_only_member(is_only_member));
+        let grant_of = |it: &Identity| Some((it.name().clone(), it.grant()?.clone()));
+        if !self.setup.is_guest(peer) {
+            handle.set_guests(&Vec::from_iter(
+                self.subject.identities.iter().filter_map(grant_of),
+            ));
+        }
         Ok(Process { peer: handle, host })
     }
 
@@ -310,6 +338,10 @@ impl World {
             cause: "a planned failure".into(),
         });
         if let Some(process) = self.process(peer) {
+            let cut = process.host.cut.lock().take();
+            if let Some((archive, cut)) = process.host.archive.lock().as_mut().zip(cut) {
+                archive.handle_commit(cut, failure.is_none());
+            }
             process.peer.handle_commit(failure.map_or(Ok(()), Err));
         }
     }

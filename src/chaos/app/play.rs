@@ -45,7 +45,7 @@ pub(super) fn play<A: App>(
     schedule: &Schedule,
     trace: Option<Trace>,
 ) -> (Outcome, Trace) {
-    let stage = Stage::new(schedule.setup.clone(), trace);
+    let stage = Stage::new(schedule.setup.clone(), rules.history, trace);
     let run = Run {
         stage: &stage,
         rules,

@@ -18,6 +18,7 @@ use crate::chaos::{
     Invariant, Outcome, Trace, Violation, outcome::Verdict, plan::LARGEST_FIXED, schedule::Setup,
     step::Step, trial::take_unnoticed_panic, world::Subject,
 };
+use crate::history::Retention;
 
 /// How long a group may take to converge, once the faults have stopped.
 pub(super) const BUDGET: Duration = Duration::from_secs(120);
@@ -32,7 +33,7 @@ pub(super) struct Stage {
 impl Stage {
     /// Every peer is down.
     #[track_caller]
-    pub fn new(setup: Setup, trace: Option<Trace>) -> Self {
+    pub fn new(setup: Setup, history: Option<Retention>, trace: Option<Trace>) -> Self {
         assert!(
             Handle::try_current().is_err(),
             "a simulation makes its own runtime: use #[test], and not #[tokio::test]"
@@ -48,7 +49,7 @@ impl Stage {
             .build()
             .expect("a runtime without I/O needs nothing of the system");
         Self {
-            world: RefCell::new(World::of_peers(setup, trace)),
+            world: RefCell::new(World::of_peers(setup, history, trace)),
             epoch: runtime.block_on(async { Instant::now() }),
             runtime,
         }

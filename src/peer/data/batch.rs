@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     crdt::{Action, Stamp, Write},
+    history::Committed,
     peer::{Error, Peer},
 };
 
@@ -85,11 +86,11 @@ impl Batch {
         self.with_stamp(None)
     }
 
-    /// Makes the writes, in order, and returns once they are on disk.
-    pub async fn commit(self) -> Result<(), Error> {
-        self.peer
-            .write(stamp_all(self.writes?, self.stamp.as_ref()))
-            .await
+    /// Makes the writes, in order, and returns once they are on disk. If the peer keeps a history,
+    /// [`Peer::undo`] takes what it returns, and undoes this batch alone.
+    pub async fn commit(self) -> Result<Committed, Error> {
+        let writes = stamp_all(self.writes?, self.stamp.as_ref());
+        self.peer.commit(&writes).await
     }
 
     fn with_stamp(mut self, note: Option<&str>) -> Self {

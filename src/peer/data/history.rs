@@ -11,18 +11,15 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 
-use super::range_rights::RangeRights;
 use crate::{
-    crdt::{Entry, Replica, Timestamp, Write, WriteError},
+    crdt::{Entry, Write},
     device::DeviceName,
-    history::{Arrival, Filter, LogItem, Reader, Subject, Survey, Undone, plan_undo},
-    peer::{Error, Peer, driver::host::blocking},
+    history::{
+        Arrival, Authors, Committed, Filter, History, LogItem, LogReader, Survey, Undone,
+        order_undo,
+    },
+    peer::{Error, Peer},
 };
-
-/// How many events are read at a go.
-const READ_AHEAD: usize = 1024;
-/// How many members or keys are undone under one hold of the peer's lock.
-const CHUNK: usize = 256;
 
 /// Changes in the order of their arrival, from [`Peer::log`] or [`Peer::follow_log`]. It is a
 /// `Stream`, and reads the disk only as fast as it is read.
@@ -40,75 +37,63 @@ impl Peer {
         Log::open(self, filter, true).await
     }
 
-    /// Undoes the changes in the [history](crate::Builder::history) that `filter` picks, on
-    /// every device, and returns once that is on disk. Repeating it changes nothing, since
-    /// it never undoes the writes of an undo that ran on this device.
+    /// Makes the sets what they would be had `changes` never been made, as far as this device's
+    /// [history](crate::Builder::history) can tell, and returns once that is on disk. What it
+    /// cannot tell it leaves alone, and counts. Repeating it changes nothing.
     ///
-    /// It retires the entries that they made, so other devices' adds stay. What they removed or
-    /// overwrote is written again by this device, with its deadline, and with its old author and
-    /// note in a new note.
-    pub async fn undo(&self, filter: Filter) -> Result<Undone, Error> {
-        self.run_undo(filter, true).await
-    }
-
-    /// What [`undo`](Self::undo) would do now. It writes nothing.
-    pub async fn plan_undo(&self, filter: Filter) -> Result<Undone, Error> {
-        self.run_undo(filter, false).await
-    }
-
-    async fn run_undo(&self, filter: Filter, writes: bool) -> Result<Undone, Error> {
-        let reader = self.read_history(&filter).await?;
-        let Survey {
-            touched,
-            mut undone,
-        } = blocking(move || Ok(Survey::of(reader, &filter))).await?;
-        let touched = Vec::from_iter(touched);
-        let rights = self.range_rights();
-        if self.shared.grant().is_some() {
-            self.check_undo(&touched, &rights).await?;
+    /// `changes` is a [`Filter`], or the [`Committed`] of one batch or one undo. It makes ordinary
+    /// writes, as one [batch](crate::Batch). An entry that it restores is this device's, with the
+    /// old deadline, and with the old author and note in a new note.
+    pub async fn undo(&self, changes: impl Into<Filter>) -> Result<Undone, Error> {
+        let _alone = self.shared.undoing.lock().await;
+        let (survey, writes) = self.plan_writes(changes.into()).await?;
+        let mut undone = survey.undone;
+        if !survey.is_new && writes.is_empty() {
+            return Ok(undone);
         }
-        for chunk in touched.chunks(CHUNK) {
-            self.shared.with(|core, now| {
-                let batches = plan(chunk, core.engine.replica(), now.wall, &rights, &mut undone)?;
-                if writes {
-                    core.check_writable()?;
-                    core.record_as(Arrival::Undo, now, |engine| {
-                        (batches.iter()).try_for_each(|batch| engine.write(batch, now).map(drop))
-                    })?;
-                }
-                Ok::<_, Error>(())
-            })?;
-            tokio::task::yield_now().await;
-        }
-        if writes {
-            self.warn_if_revoked();
-            self.saved().await?;
-        }
+        let mark = self.shared.with(|core, _| {
+            core.check_writable()?;
+            let recorder = core.recorder.as_mut().ok_or(Error::NoHistory)?;
+            Ok::<_, Error>(recorder.record_undo(survey.mark))
+        })?;
+        self.write_batches(&writes, Some(Arrival::Undo(mark)))
+            .await?;
+        self.saved().await?;
+        undone.committed = Committed {
+            device: Some(self.name().clone()),
+            batches: Vec::new(),
+            undo: Some(mark),
+        };
         Ok(undone)
     }
 
-    /// A guest's undo is refused as a whole, before any of it is made.
-    async fn check_undo(&self, touched: &[Subject], rights: &RangeRights) -> Result<(), Error> {
-        let (mut writes, mut uncounted) = (Vec::new(), Undone::default());
-        for chunk in touched.chunks(CHUNK) {
-            let batches = self.shared.with(|core, now| {
-                plan(
-                    chunk,
-                    core.engine.replica(),
-                    now.wall,
-                    rights,
-                    &mut uncounted,
-                )
-            })?;
-            writes.extend(batches.into_iter().flatten());
-            tokio::task::yield_now().await;
-        }
-        self.check_grant(&writes)
+    /// What [`undo`](Self::undo) would do now. It writes nothing.
+    pub async fn plan_undo(&self, changes: impl Into<Filter>) -> Result<Undone, Error> {
+        Ok(self.plan_writes(changes.into()).await?.0.undone)
     }
 
-    async fn read_history(&self, filter: &Filter) -> Result<Reader, Error> {
+    /// A guest's undo is refused as a whole, before any of it is made.
+    async fn plan_writes(&self, filter: Filter) -> Result<(Survey, Vec<Write>), Error> {
+        let ((history, authors), peer) = (self.read_history().await?, self.clone());
+        let plan = move || {
+            let (mut survey, mut writes) = (Survey::of(&history, filter, authors), Vec::new());
+            let (rights, now) = (peer.range_rights(), peer.now());
+            let may_restore = |entry: &Entry, author: Option<&DeviceName>| {
+                !rights.forbids(entry, || author.cloned())
+            };
+            while peer.read(|replica| survey.plan_step(replica, now, &may_restore, &mut writes))? {}
+            order_undo(&mut writes);
+            peer.check_grant(&writes)?;
+            Ok((survey, writes))
+        };
+        self.shared.compute(plan).await
+    }
+
+    async fn read_history(&self) -> Result<(History, Authors), Error> {
         self.running()?;
         let history = self.shared.history.clone().ok_or(Error::NoHistory)?;
+        // This records a step of the clock that nothing has noticed yet.
+        self.shared.with(|_, _| {});
         // If the disk is failing, there is still what it took before.
         let saved = self.saved().await;
         if self.shared.with(|core, _| core.has_hidden_history()) {
@@ -116,46 +101,29 @@ impl Peer {
             self.saved().await?;
         }
         let peer = self.clone();
-        let look_up = Box::new(move |entries: &[_]| {
-            peer.read(|replica| {
-                entries
-                    .iter()
-                    .map(|(dot, entry)| replica.attribute(*dot, entry))
-                    .collect()
-            })
-        });
-        let reader = Reader::open(history, filter.since, self.name().clone(), look_up);
-        reader.await.ok_or(Error::ShutDown)
+        let look_up = move |writer| peer.read(|replica| replica.author_name(writer)?.parse().ok());
+        let history = history.catch_up().await.ok_or(Error::ShutDown)?;
+        Ok((
+            history,
+            Authors::new(self.name().clone(), Box::new(look_up)),
+        ))
     }
-}
-
-fn plan(
-    subjects: &[Subject],
-    replica: &Replica,
-    now: Timestamp,
-    rights: &RangeRights,
-    undone: &mut Undone,
-) -> Result<[Vec<Write>; 2], WriteError> {
-    let may_restore =
-        |entry: &Entry, author: Option<&DeviceName>| !rights.forbids(entry, || author.cloned());
-    plan_undo(subjects, replica, now, &may_restore, undone)
 }
 
 impl Log {
     async fn open(peer: &Peer, filter: Filter, follow: bool) -> Result<Self, Error> {
-        let reader = peer.read_history(&filter).await?;
-        let parts = stream::unfold(reader, move |mut reader| async move {
-            let read = move || Ok((Vec::from_iter(reader.by_ref().take(READ_AHEAD)), reader));
-            let (found, mut reader) = blocking(read).await.ok()?;
-            let goes_on = !found.is_empty() || (follow && reader.wait_for_more().await);
-            goes_on.then_some((found, reader))
+        let (history, authors) = peer.read_history().await?;
+        let start = (
+            LogReader::new(history, filter, authors),
+            peer.shared.clone(),
+        );
+        let parts = stream::unfold(start, move |(mut reader, shared)| async move {
+            let read = move || Ok((reader.read(), reader));
+            let (items, mut reader) = shared.compute(read).await.ok()?;
+            let goes_on = !items.is_empty() || (follow && reader.wait_for_more().await);
+            goes_on.then_some((stream::iter(items), (reader, shared)))
         });
-        let items = parts.flat_map(move |found| {
-            stream::iter(Vec::from_iter(
-                found.into_iter().filter_map(|found| filter.item(found)),
-            ))
-        });
-        Ok(Self(items.fuse().boxed()))
+        Ok(Self(parts.flatten().fuse().boxed()))
     }
 
     /// The next item, or `None` at the end. Cancelling it loses nothing.

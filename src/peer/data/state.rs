@@ -54,8 +54,10 @@ impl Peer {
 
     async fn change<T>(&self, change: impl FnOnce(&mut Engine, Now) -> T) -> Result<T, Error> {
         let outcome = self.shared.with(|core, now| {
-            core.check_writable()
-                .map(|()| core.record_as(Arrival::Merge, now, |engine| change(engine, now)))
+            core.check_writable().map(|()| {
+                core.record_as(Arrival::Merge, |engine| change(engine, now))
+                    .0
+            })
         });
         tokio::task::yield_now().await;
         outcome

@@ -1,10 +1,11 @@
 //! Untyped writes: checking and making any number.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use crate::{
     crdt::{Action, Policy, Stamp, Write, WriteError, check_alone},
-    peer::{Error, Peer, driver::core::Acknowledgement},
+    history::{Arrival, Committed, Serial},
+    peer::{Error, Peer},
 };
 
 /// The most writes in one batch, which every device shows whole. More are made as several.
@@ -16,23 +17,57 @@ const CHUNKS_AHEAD: usize = 8;
 impl Peer {
     /// Makes untyped `writes` as one [`Batch`](crate::Batch).
     pub async fn write(&self, writes: impl AsRef<[Write]>) -> Result<(), Error> {
-        let writes = writes.as_ref();
+        self.check_first(writes.as_ref())?;
+        self.write_checked(writes.as_ref()).await
+    }
+
+    /// As [`write`](Self::write), kept apart in the history.
+    pub(super) async fn commit(&self, writes: &[Write]) -> Result<Committed, Error> {
+        self.check_first(writes)?;
+        Ok(Committed {
+            device: Some(self.name().clone()),
+            batches: self.write_batches(writes, Some(Arrival::Local)).await?,
+            undo: None,
+        })
+    }
+
+    /// The engine checks one batch by itself.
+    fn check_first(&self, writes: &[Write]) -> Result<(), Error> {
         match chunks(writes).nth(1).is_some() {
-            true => self.check_all(writes)?,
-            false => self.check_grant(writes)?,
+            true => self.check_all(writes),
+            false => self.check_grant(writes),
         }
-        self.write_checked(writes).await
     }
 
     /// Makes writes that have passed [`check_all`](Self::check_all), alone or with others.
     pub(crate) async fn write_checked(&self, writes: &[Write]) -> Result<(), Error> {
+        self.write_batches(writes, None).await.map(drop)
+    }
+
+    /// With an `arrival`, it returns where the history has each batch.
+    pub(super) async fn write_batches(
+        &self,
+        writes: &[Write],
+        arrival: Option<Arrival>,
+    ) -> Result<Vec<Range<Serial>>, Error> {
         self.warn_if_revoked();
-        let mut unsaved = VecDeque::new();
+        let (mut unsaved, mut batches) = (VecDeque::new(), Vec::new());
         for chunk in chunks(writes) {
             if !unsaved.is_empty() {
                 tokio::task::yield_now().await;
             }
-            unsaved.push_back(self.write_chunk(chunk)?);
+            unsaved.push_back(self.shared.with(|core, now| {
+                core.check_writable()?;
+                match arrival.clone() {
+                    Some(arrival) => {
+                        let (written, serials) = core.record_as(arrival, |it| it.write(chunk, now));
+                        batches.push(serials);
+                        written?
+                    }
+                    None => core.engine.write(chunk, now)?,
+                };
+                Ok::<_, Error>(core.acknowledgement())
+            })?);
             if unsaved.len() > CHUNKS_AHEAD
                 && let Some(oldest) = unsaved.pop_front()
             {
@@ -44,7 +79,7 @@ impl Peer {
         }
         // Without a disk nothing above waits, and a loop of writes would starve the links.
         tokio::task::coop::consume_budget().await;
-        Ok(())
+        Ok(batches)
     }
 
     /// A refusal that `writes` would meet if they were made now.
@@ -79,14 +114,6 @@ impl Peer {
             Some(set) => Err(WriteError::PolicyByGuest(set.clone())),
             None => Ok(()),
         }
-    }
-
-    fn write_chunk(&self, chunk: &[Write]) -> Result<Acknowledgement, Error> {
-        self.shared.with(|core, now| {
-            core.check_writable()?;
-            core.engine.write(chunk, now)?;
-            Ok(core.acknowledgement())
-        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::queues::{Filter, QueueId, Queues};
 use crate::{
     device::{DeviceName, Grant},
-    history::{Arrival, Cut, Recorder},
+    history::{Archive, Arrival, Cut, Recorder, Serial},
     peer::Error,
     store,
     sync::{
@@ -48,7 +49,9 @@ pub(in crate::peer) struct Core {
     pub queues: Queues,
     /// Changes to free once the lock is released, since a first sync brings millions.
     pub spent: SmallVec<[Changes; 1]>,
-    recorder: Option<Recorder>,
+    pub recorder: Option<Recorder>,
+    /// The history of a peer that has no disk, and so makes no commits.
+    pub diskless: Option<Archive>,
     /// Until this is saved, the history may have sets that a new grant hides.
     erased_at: Ticket,
     /// Why the latest commit failed, until one succeeds.
@@ -77,6 +80,7 @@ impl Core {
             queues: Queues::default(),
             spent: SmallVec::new(),
             recorder,
+            diskless: None,
             erased_at: Ticket::default(),
             disk_error: None,
             refused_entries: 0,
@@ -92,6 +96,13 @@ impl Core {
 
     pub fn is_closed(&self) -> bool {
         self.closed
+    }
+
+    /// The history gives each guest a budget of its own.
+    pub fn follow_guests(&mut self, grants: &[(DeviceName, Grant)]) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.guests = grants.iter().map(|(name, _)| name.clone()).collect();
+        }
     }
 
     pub fn has_hidden_history(&self) -> bool {
@@ -167,9 +178,10 @@ impl Core {
         }
         let succession = self.engine.change_grant(grant, now)?;
         self.senders.clear();
-        self.deliver_events(now);
+        self.deliver_events();
         if let Some(recorder) = self.recorder.as_mut().filter(|_| succession.has_new_view) {
-            recorder.start_again(self.engine.replica(), now.wall);
+            recorder.start_again(self.engine.replica());
+            self.diskless.as_ref().map(Archive::erase);
             self.erased_at = self.engine.ticket();
         }
         if succession.is_behind {
@@ -208,9 +220,15 @@ impl Core {
         self.engine.cancel_wait(id)
     }
 
-    pub fn poll_commit(&mut self, now: Now) -> Option<(Commit, Option<Cut>)> {
+    pub fn poll_commit(&mut self) -> Option<(Commit, Option<Cut>)> {
+        if let Some(recorder) = self.recorder.as_mut().filter(|it| it.has_records()) {
+            match &mut self.diskless {
+                Some(archive) => archive.handle_commit(recorder.cut(self.engine.replica()), true),
+                None => self.engine.ask_for_commit(),
+            }
+        }
         let commit = self.engine.poll_commit()?;
-        let cut = |recorder: &mut Recorder| recorder.cut(self.engine.replica(), now.wall);
+        let cut = |recorder: &mut Recorder| recorder.cut(self.engine.replica());
         Some((commit, self.recorder.as_mut().map(cut)))
     }
 
@@ -247,42 +265,44 @@ impl Core {
     }
 
     /// Hands the engine's output to those who wait for it.
-    pub fn dispatch(&mut self, now: Now) {
+    pub fn dispatch(&mut self) {
         let ready = self
             .senders
             .iter()
             .filter(|(id, _)| self.engine.has_frame(id));
         ready.for_each(|(_, sender)| sender.notify_one());
-        self.deliver_events(now);
+        self.deliver_events();
     }
 
     /// Brings reads up to `now`. What expired is told at once, or a watcher that then took a
     /// snapshot would hear of the removal of a member that it never had.
     pub fn handle_time(&mut self, now: Now) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.handle_time(now);
+        }
         self.engine.handle_time(now);
-        self.deliver_events(now);
+        self.deliver_events();
     }
 
-    /// Has the history record what `change` does on this device as `arrival`.
+    /// Has the history record what `change` does on this device as `arrival`, and says where.
     pub fn record_as<T>(
         &mut self,
         arrival: Arrival,
-        now: Now,
         change: impl FnOnce(&mut Engine) -> T,
-    ) -> T {
+    ) -> (T, Range<Serial>) {
         let set = |core: &mut Self, arrival| {
-            core.deliver_events(now);
-            if let Some(recorder) = &mut core.recorder {
+            core.deliver_events();
+            core.recorder.as_mut().map_or(0, |recorder| {
                 recorder.local = arrival;
-            }
+                recorder.fence()
+            })
         };
-        set(self, arrival);
+        let start = set(self, arrival);
         let outcome = change(&mut self.engine);
-        set(self, Arrival::Local);
-        outcome
+        (outcome, start..set(self, Arrival::Local))
     }
 
-    fn deliver_events(&mut self, now: Now) {
+    fn deliver_events(&mut self) {
         let mut has_caught_up = false;
         while let Some(event) = self.engine.poll_event() {
             match event {
@@ -290,7 +310,7 @@ impl Core {
                     self.queues.publish_entries(&changes);
                     if let Some(recorder) = &mut self.recorder {
                         let replica = self.engine.replica();
-                        recorder.record(&mut changes, replica, now.wall, self.is_catching_up);
+                        recorder.record(&mut changes, replica, self.is_catching_up);
                     }
                     changes.moves = Default::default();
                     self.spent.extend(self.queues.publish(changes));
@@ -339,6 +359,9 @@ impl Core {
 
     /// Refuses writes from now on, and ends waits and watches.
     pub fn close(&mut self) {
+        if self.diskless.take().is_some() {
+            self.recorder = None;
+        }
         self.closed = true;
         self.waiters.clear();
         self.queues.wake_all();

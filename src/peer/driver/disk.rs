@@ -17,7 +17,7 @@ type Report = Box<dyn FnOnce(Result<(), store::Error>) + Send>;
 pub(crate) struct Save {
     pub commit: Commit,
     /// What it changed, if there is a history.
-    pub(super) cut: Option<Cut>,
+    pub cut: Option<Cut>,
     /// Called on the disk's thread, once the commit is durable or has failed.
     pub(super) report: Report,
 }

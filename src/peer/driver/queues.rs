@@ -133,7 +133,7 @@ impl Queues {
                         inserted: entries(&batch.moves.inserted),
                         retired: entries(&batch.moves.retired),
                     },
-                    removers: Vec::new(),
+                    removals: Default::default(),
                 })
             });
         }
@@ -150,7 +150,7 @@ impl Queues {
             members: Vec::new(),
             keys: Vec::new(),
             moves: Moves::default(),
-            removers: Vec::new(),
+            removals: Default::default(),
         };
         for run in batch.members.chunk_by(|a, b| a.set == b.set) {
             if self.is_wanted(Some(&run[0].set)) {

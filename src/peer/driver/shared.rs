@@ -21,7 +21,7 @@ use crate::{
     crdt::Replica,
     device::Grant,
     faults::FaultSpec,
-    history::{History, Recorder},
+    history::{Archive, History, Recorder},
     peer::Error,
     sync::{Engine, Now, Settings},
     trust::{Identity, Roster},
@@ -44,6 +44,8 @@ pub(in crate::peer) struct Shared {
     pub roster: Roster,
     pub dir: Option<PathBuf>,
     pub history: Option<History>,
+    /// Held by an undo, so that the next one finds its writes.
+    pub undoing: tokio::sync::Mutex<()>,
     /// Whatever is spawned here must end once `stopping` is cancelled.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -64,6 +66,8 @@ pub(in crate::peer) struct Parts {
     pub is_roaming: bool,
     pub dir: Option<PathBuf>,
     pub history: Option<(Recorder, History)>,
+    /// That history's archive, if the host has no disk.
+    pub diskless: Option<Archive>,
 }
 
 impl Shared {
@@ -91,8 +95,11 @@ impl Shared {
         if parts.starts_behind {
             engine.set_newcomer();
         }
+        let mut core = Core::new(engine, recorder, parts.starts_behind);
+        core.diskless = parts.diskless;
+        core.follow_guests(&parts.roster.grants());
         Arc::new(Self {
-            core: Mutex::new(Core::new(engine, recorder, parts.starts_behind)),
+            core: Mutex::new(core),
             epoch,
             timer: Notify::new(),
             host,
@@ -102,6 +109,7 @@ impl Shared {
             roster: parts.roster,
             dir: parts.dir,
             history,
+            undoing: Default::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -159,7 +167,7 @@ impl Shared {
         let work = AssertUnwindSafe(|| {
             core.handle_time(now);
             let outcome = act(&mut core, now);
-            self.follow_up(&mut core, now);
+            self.follow_up(&mut core);
             outcome
         });
         let outcome = panic::catch_unwind(work).unwrap_or_else(|panic| {
@@ -182,9 +190,9 @@ impl Shared {
         look(&self.core.lock().engine)
     }
 
-    fn follow_up(self: &Arc<Self>, core: &mut Core, now: Now) {
-        core.dispatch(now);
-        if let Some((commit, cut)) = core.poll_commit(now) {
+    fn follow_up(self: &Arc<Self>, core: &mut Core) {
+        core.dispatch();
+        if let Some((commit, cut)) = core.poll_commit() {
             let shared = Arc::downgrade(self);
             let report = Box::new(move |result| {
                 if let Some(shared) = shared.upgrade() {

@@ -109,7 +109,9 @@ async fn follow_network(shared: Arc<Shared>, mut links: mpsc::Receiver<Link>) {
 /// Says whether the engine now has this device's grant.
 async fn follow_roster(shared: &Arc<Shared>) -> bool {
     let (identity, only_member) = (shared.roster.identity(), shared.roster.knows_only_guests());
+    let grants = shared.history.as_ref().map(|_| shared.roster.grants());
     shared.with(|core, _| {
+        core.follow_guests(&grants.unwrap_or_default());
         core.engine.set_only_member(only_member);
         core.engine.set_role(identity.author().role);
     });

@@ -174,9 +174,9 @@ impl Builder {
         self
     }
 
-    /// Keeps a history of changes in the [directory](Self::dir), for [`Peer::log`] and
-    /// [`Peer::undo`]. Removed members stay readable there. Later starts go on with it, with the
-    /// same limits, until one says otherwise.
+    /// Keeps a history of changes for [`Peer::log`] and [`Peer::undo`], in the
+    /// [directory](Self::dir) or else in memory. Removed members stay readable there. Later starts
+    /// in that directory go on with it, with the same limits, until one says otherwise.
     pub fn history(self, retention: Retention) -> Self {
         Self {
             history: history::Choice::Keep(retention),

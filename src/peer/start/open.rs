@@ -1,13 +1,19 @@
 //! From a builder's choices to a running peer.
 
-use std::{fs::DirBuilder, io::ErrorKind, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs::DirBuilder,
+    io::ErrorKind,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use tokio::time::Instant;
 
 use super::{builder::Builder, identity, succession::owner_of, unsent};
 use crate::{
     crdt::{Replica, Writer},
-    history::{Archive, History, Recorder},
+    history::{self, Archive, History, Recorder, Shelf},
     net::{FleetFile, Network},
     peer::{
         Error, IdentityChange, Peer,
@@ -36,6 +42,7 @@ struct Opened {
     starts_behind: bool,
     disk: Option<DiskThread>,
     history: Option<(Recorder, History)>,
+    diskless: Option<Archive>,
 }
 
 impl Builder {
@@ -69,6 +76,7 @@ impl Builder {
             is_roaming: self.roaming,
             dir: self.dir,
             history: opened.history,
+            diskless: opened.diskless,
         };
         let settings = Settings {
             fault_seed: self.seed.unwrap_or_else(random),
@@ -84,15 +92,27 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
     let Some(dir) = choices.dir.clone() else {
         return blocking(move || {
             let (roster, identity_change) = identity::choose(&choices, None)?;
+            let (replica, now) = (
+                Replica::new(Writer::new(random())),
+                SystemTime::now().into(),
+            );
+            let (diskless, history) = match choices.history {
+                history::Choice::Keep(it) => {
+                    Some(Archive::open(Shelf::in_memory(), it, &replica, now))
+                }
+                _ => None,
+            }
+            .unzip();
             Ok(Opened {
                 starts_behind: roster.identity().has_joined(),
                 identity_change,
                 roster,
                 fleet_file: FleetFile::default(),
                 jobs: Jobs::default(),
-                replica: Replica::new(Writer::new(random())),
+                replica,
                 disk: None,
-                history: None,
+                history,
+                diskless,
             })
         })
         .await;
@@ -140,11 +160,11 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
             dir: dir.clone(),
             cause,
         };
-        let archive = choices
-            .history
-            .apply(&dir)
-            .map(|retention| Archive::open(&dir, retention, &replica));
-        let (archive, history) = archive.transpose().map_err(no_thread)?.unzip();
+        let (shelf, now) = (history::shelf_in(&dir), SystemTime::now().into());
+        let retention = choices.history.apply(&dir);
+        let (mut archive, history) =
+            (retention.map(|it| Archive::open(shelf, it, &replica, now))).unzip();
+        (archive.iter_mut().try_for_each(Archive::start_thread)).map_err(no_thread)?;
         let disk = DiskThread::spawn(store, lock, archive).map_err(no_thread)?;
         Ok(Opened {
             identity_change,
@@ -155,6 +175,7 @@ async fn open(choices: Builder) -> Result<Opened, Error> {
             starts_behind,
             disk: Some(disk),
             history,
+            diskless: None,
         })
     })
     .await

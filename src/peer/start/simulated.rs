@@ -6,8 +6,9 @@ use tokio::sync::Notify;
 
 use crate::{
     crdt::Replica,
-    device::DeviceName,
+    device::{DeviceName, Grant},
     faults::FaultSpec,
+    history::{History, Recorder},
     peer::{
         Error, IdentityChange, Peer,
         driver::{
@@ -28,6 +29,7 @@ impl Peer {
         identity: Identity,
         replica: Replica,
         starts_behind: bool,
+        history: Option<(Recorder, History)>,
         settings: Settings,
         faults: FaultSpec,
     ) -> Result<Self, Error> {
@@ -40,7 +42,8 @@ impl Peer {
             jobs: Default::default(),
             is_roaming: false,
             dir: None,
-            history: None,
+            history,
+            diskless: None,
         };
         let shared = Shared::new(parts, settings, faults);
         tasks::start(&shared, None);
@@ -49,6 +52,11 @@ impl Peer {
 
     pub(crate) fn with_engine<T>(&self, act: impl FnOnce(&mut Engine, Now) -> T) -> T {
         self.shared.with(|core, now| act(&mut core.engine, now))
+    }
+
+    /// A simulated roster hears of no other device.
+    pub(crate) fn set_guests(&self, grants: &[(DeviceName, Grant)]) {
+        self.shared.with(|core, _| core.follow_guests(grants));
     }
 
     /// Looks at the engine with no effect, so that a run with a trace is the same as one without.

@@ -280,8 +280,9 @@ impl Engine {
             }
         }
         let merged = self.replica.merge(&passed.delta);
+        self.note_repeats(&passed.delta, &merged);
         if !self.absorb(merged) {
-            return;
+            return self.publish(|| Origin::Device(from.clone()));
         }
         if is_early {
             self.events.push_back(Event::OutOfOrder(from.clone()));

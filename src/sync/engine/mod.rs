@@ -42,7 +42,7 @@ use super::{
     wait::Waits,
 };
 use crate::{
-    crdt::{Author, Delta, Merged, Replica, Role, Timestamp, Writer},
+    crdt::{Author, Delta, DotSet, Merged, Replica, Role, Timestamp, Writer},
     device::DeviceName,
     faults::{FaultSpec, Faults},
 };
@@ -203,6 +203,31 @@ impl Engine {
     /// From now on, [`Changes`] also list the entries that came and went, or stop doing so.
     pub(crate) fn record_moves(&mut self, on: bool) {
         self.replica.record_moves(on);
+    }
+
+    /// Has a commit made although the replica is as it was, for the sake of the history.
+    #[cfg(feature = "peer-base")]
+    pub(crate) fn ask_for_commit(&mut self) {
+        self.journal.record_ledger(false, self.now.monotonic);
+    }
+
+    /// Notes the removals of `delta` that were not news, as `merged` shows.
+    fn note_repeats(&mut self, delta: &Delta, merged: &Merged) {
+        if self.replica.records_moves() {
+            let removed = delta.removed().runs().iter();
+            let repeated = removed.flat_map(|&run| merged.new_dots().missing(run));
+            self.changed.removals.repeated = repeated.collect();
+        }
+    }
+
+    /// Each batch moves some dot a step, unless all that it did was to remove what is removed
+    /// here. A guest cannot tell, since it sees no removal in a set that it may not read.
+    fn note_hidden_repeats(&mut self, names: &DotSet, rank_before: u64) {
+        let batches: u64 = names.runs().iter().map(|run| run.len()).sum();
+        self.changed.removals.are_hidden = self.replica.records_moves()
+            && self.settings.grant.is_none()
+            && self.changed.removals.repeated.is_empty()
+            && batches > self.replica.rank().saturating_sub(rank_before);
     }
 
     /// Whether it has something to ask for or to take, or a place in the tree to tell.
@@ -420,7 +445,7 @@ impl Engine {
             let changes = std::mem::replace(&mut self.changed, Changes::none());
             self.events.push_back(Event::Changed(changes));
         }
-        self.changed.removers.clear();
+        self.changed.removals.makers.clear();
     }
 
     /// After any input, decides again on what has been reached, the pace of digests, and whose pass runs.

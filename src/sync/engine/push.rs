@@ -70,8 +70,21 @@ impl Engine {
                 .flat_map(|run| self.replica.seen_in(run.span()));
             push.delta = Arc::new(Delta::new([], seen.collect()));
         }
+        let rank = self.replica.rank();
         let merged = self.replica.merge(&push.delta);
         let names = self.replica.follow(&push.order);
+        match push.maker {
+            _ if names.is_empty() || !self.replica.records_moves() => {}
+            Maker::Device(_) => self.note_repeats(&push.delta, &merged),
+            Maker::Expiry => {}
+            // What a neighbour's pass brought may include batches that are here already.
+            Maker::Sender | Maker::Unknown => {
+                if names == push.order.names().collect() {
+                    self.note_repeats(&push.delta, &merged);
+                }
+                self.note_hidden_repeats(&names, rank);
+            }
+        }
         self.count_relayed(merged.new_dots());
         let is_new = self.absorb(merged) || !names.is_empty();
         self.counts.stale_pushes += u64::from(!is_new);

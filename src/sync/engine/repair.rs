@@ -212,6 +212,7 @@ impl Engine {
             .filter(|&name| !opening.overtaken.contains(name))
             .chain(come)
             .collect();
+        let rank = self.replica.rank();
         let merged = self.replica.merge_staged(pass.staging.dots);
         heads.retain(|name| self.replica.next_name(name.writer) == name.next());
         self.replica.ledger.heads = heads;
@@ -220,7 +221,8 @@ impl Engine {
         self.count_relayed(&moved);
         self.absorb(merged);
         self.keep_own_removals();
-        self.changed.removers = self.removers_among_parked();
+        self.changed.removals.makers = self.removers_among_parked();
+        self.note_hidden_repeats(&names, rank);
         self.publish(|| Origin::Via(from.clone()));
         self.absorb_names(&names);
         match self.small_delta(&moved) {
