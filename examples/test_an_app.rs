@@ -13,7 +13,7 @@ pub(crate) mod list;
 use std::{cell::RefCell, collections::BTreeMap, env, error::Error, time::Instant};
 
 use dotset::{
-    Peer,
+    Peer, Retention,
     chaos::Trial,
     sim::{App, Rules},
 };
@@ -30,10 +30,15 @@ pub(crate) enum Op {
     Rename(u8),
     /// Tasks are never removed, so they must survive.
     Remove(u8),
+    /// Only what was done to logged items, so the other rules still hold for the rest.
+    Undo,
+    Redo,
 }
 
 pub(crate) struct Todo<const MENDED: bool> {
     list: List,
+    /// The same list with undo steps of its own, for the logged items.
+    logged: List,
     /// The ids that this device has shown since it started, each with whether it has gone since.
     shown: RefCell<BTreeMap<String, bool>>,
 }
@@ -53,6 +58,7 @@ impl<const MENDED: bool> App for Todo<MENDED> {
         let list = List::open(&peer)?;
         Ok(Self {
             list,
+            logged: List::open(&peer)?,
             shown: RefCell::default(),
         })
     }
@@ -60,23 +66,25 @@ impl<const MENDED: bool> App for Todo<MENDED> {
     async fn operate(&self, op: Op) -> Result<(), Box<dyn Error>> {
         match op {
             Op::Add(title) => drop(self.list.add(&title, false).await?),
-            Op::Log(title) if MENDED => drop(self.list.add(&title, true).await?),
+            Op::Log(title) if MENDED => drop(self.logged.add(&title, true).await?),
             Op::Log(title) => {
                 let id = self.list.add(&title, false).await?;
                 self.list.set_done(&id, true).await?;
             }
             Op::Tick(n) => {
                 let item = self.choose(n, &["task", "draft", "did"])?;
-                self.list.set_done(&item.id, true).await?;
+                self.list_for(&item).set_done(&item.id, true).await?;
             }
+            Op::Undo => _ = self.logged.undo().await?,
+            Op::Redo => _ = self.logged.redo().await?,
             Op::Rename(n) => {
-                let Item { id, titles, .. } = self.choose(n, &["task", "draft", "did"])?;
-                self.list.rename(&id, &format!("{}!{n}", titles[0])).await?;
+                let item = self.choose(n, &["task", "draft", "did"])?;
+                let title = format!("{}!{n}", item.titles[0]);
+                self.list_for(&item).rename(&item.id, &title).await?;
             }
             Op::Remove(n) => {
-                self.list
-                    .remove(&self.choose(n, &["draft", "did"])?.id)
-                    .await?
+                let item = self.choose(n, &["draft", "did"])?;
+                self.list_for(&item).remove(&item.id).await?;
             }
         }
         Ok(())
@@ -86,7 +94,11 @@ impl<const MENDED: bool> App for Todo<MENDED> {
         let (items, mut shown) = (self.items(), self.shown.borrow_mut());
         for item in &items {
             let has_gone = *shown.entry(item.id.clone()).or_default();
-            assert!(!has_gone, "{:?} is back", item.titles);
+            assert!(
+                !has_gone || is_logged(&item.titles),
+                "{:?} is back",
+                item.titles
+            );
         }
         for (id, has_gone) in shown.iter_mut() {
             *has_gone = items.iter().all(|item| item.id != *id);
@@ -100,9 +112,16 @@ impl<const MENDED: bool> Todo<MENDED> {
     /// By title. The list draws its ids from the system, so their order would not repeat.
     fn items(&self) -> Vec<Item> {
         let mut items = self.list.items();
-        items.iter_mut().for_each(|item| item.titles.sort());
         items.sort_by(|a, b| a.titles.cmp(&b.titles));
         items
+    }
+
+    fn list_for(&self, item: &Item) -> &List {
+        if is_logged(&item.titles) {
+            &self.logged
+        } else {
+            &self.list
+        }
     }
 
     fn choose(&self, n: u8, kinds: &[&str]) -> Result<Item, &str> {
@@ -113,20 +132,25 @@ impl<const MENDED: bool> Todo<MENDED> {
     }
 }
 
+fn is_logged(titles: &[String]) -> bool {
+    titles.iter().any(|title| title.starts_with("did"))
+}
+
 pub(crate) fn trial<const MENDED: bool>() -> Trial<Rules<Todo<MENDED>>> {
-    Todo::trial(|rng| match rng.u8(..6) {
+    Todo::trial(|rng| match rng.u8(..9) {
         0 => Op::Add(format!("task {}", rng.u32(..))),
         1 => Op::Add(format!("draft {}", rng.u32(..))),
         2 => Op::Log(format!("did {}", rng.u32(..))),
         3 => Op::Tick(rng.u8(..)),
         4 => Op::Rename(rng.u8(..)),
-        _ => Op::Remove(rng.u8(..)),
+        5 => Op::Remove(rng.u8(..)),
+        6 => Op::Redo,
+        _ => Op::Undo,
     })
+    .history(Retention::default())
     .always(|rows, _| {
         for Row { titles, done } in rows {
-            let is_whole = titles
-                .first()
-                .is_some_and(|it| *done || !it.starts_with("did"));
+            let is_whole = !titles.is_empty() && (*done || !is_logged(titles));
             assert!(is_whole, "half a record");
         }
     })

@@ -3,17 +3,20 @@
 //! Each field of an item has a key of its own, such as `4f1c09aa/title`. So one device can tick an
 //! item while another renames it, and both edits stay.
 //!
-//! An item exists while it has the key `ID/exists`, which only `add` puts. So a removal holds
-//! against a concurrent edit: that leaves a field behind, and no item.
+//! Only `add` puts `ID/first-title` and `ID/first-done`, and an item exists while it has them. So a
+//! removal holds against a concurrent edit, which leaves a field behind and no item. And a field
+//! that concurrent undos leave with no value shows its first one.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{BuildHasher, RandomState},
+    sync::Arc,
 };
 
-use dotset::{Batch, Error, Map, Peer, Status};
+use dotset::{Batch, Committed, Error, Map, Peer, Status};
+use tokio::sync::Mutex;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Item {
     pub id: String,
     /// More than one if devices renamed it at the same time.
@@ -25,13 +28,17 @@ pub struct Item {
 pub struct List {
     peer: Peer,
     fields: Map<str, str>,
+    /// What this run can undo, and what it can redo, the latest last.
+    steps: Arc<Mutex<[Vec<Committed>; 2]>>,
 }
 
 impl List {
+    /// To undo, the peer must keep a history.
     pub fn open(peer: &Peer) -> Result<Self, Error> {
         Ok(Self {
             peer: peer.clone(),
             fields: peer.string_map("todo")?,
+            steps: Arc::default(),
         })
     }
 
@@ -39,7 +46,7 @@ impl List {
     pub async fn add(&self, title: &str, done: bool) -> Result<String, Error> {
         let id = format!("{:012x}", RandomState::new().hash_one(title) >> 16);
         let done = done.to_string();
-        let fields = [("exists", ""), ("title", title), ("done", &done)];
+        let fields = [("first-title", title), ("first-done", &done)];
         self.put(&id, &fields).await.map(|()| id)
     }
 
@@ -70,27 +77,57 @@ impl List {
 
     /// Each action of the user's is one batch, which every device shows whole or not at all.
     async fn commit(&self, batch: Batch) -> Result<(), Error> {
-        batch.commit().await.map(drop)
+        let [done, undone] = &mut *self.steps.lock().await;
+        done.push(batch.commit().await?);
+        undone.clear();
+        Ok(())
+    }
+
+    /// Undoes this user's latest action, and says whether there was one.
+    pub async fn undo(&self) -> Result<bool, Error> {
+        let [done, undone] = &mut *self.steps.lock().await;
+        self.undo_last(done, undone).await
+    }
+
+    /// A redo is the undo of an undo.
+    pub async fn redo(&self) -> Result<bool, Error> {
+        let [done, undone] = &mut *self.steps.lock().await;
+        self.undo_last(undone, done).await
+    }
+
+    async fn undo_last(
+        &self,
+        from: &mut Vec<Committed>,
+        to: &mut Vec<Committed>,
+    ) -> Result<bool, Error> {
+        let Some(step) = from.last() else {
+            return Ok(false);
+        };
+        to.push(self.peer.undo(step.clone()).await?.committed);
+        from.pop();
+        Ok(true)
     }
 
     /// It takes one read of the map, since a batch could arrive between two.
     pub fn items(&self) -> Vec<Item> {
-        let (mut items, mut existing) = (BTreeMap::<String, Item>::new(), Vec::new());
+        let mut all = BTreeMap::<String, BTreeSet<String>>::new();
         for (key, value) in self.fields.entries().into_iter().map(|entry| entry.item) {
-            let Some((id, field)) = key.split_once('/') else {
-                continue;
-            };
-            let item = items.entry(id.into()).or_default();
-            match field {
-                "exists" => existing.push(id.to_owned()),
-                "title" if !item.titles.contains(&value) => item.titles.push(value),
-                // A tick beats a concurrent untick.
-                "done" => item.done |= value == "true",
-                _ => {}
-            }
+            all.entry(key).or_default().insert(value);
         }
-        let take = |id| items.remove(&id).map(|item| Item { id, ..item });
-        existing.into_iter().filter_map(take).collect()
+        let item = |key: &String| {
+            let id = key.strip_suffix("/first-title")?;
+            let values = |field| {
+                let edited = all.get(&format!("{id}/{field}"));
+                edited.or(all.get(&format!("{id}/first-{field}")))
+            };
+            Some(Item {
+                id: id.into(),
+                titles: values("title")?.iter().cloned().collect(),
+                // A tick beats a concurrent untick.
+                done: values("done").is_some_and(|values| values.contains("true")),
+            })
+        };
+        all.keys().filter_map(item).collect()
     }
 
     /// Calls `show` with the items and whether they are [synced](is_synced): now, and after each

@@ -5,22 +5,24 @@
 //! cargo run --example todo -- two INVITE   # joins it, in another terminal
 //! ```
 //!
-//! Type `add TITLE`, `done ID`, `undone ID`, `rename ID TITLE`, `remove ID` or `invite NAME`. The
-//! start of an id will do. It listens on loopback unless `LISTEN` says otherwise, as in
-//! `LISTEN=0.0.0.0:7380`. With no directory it keeps nothing.
+//! Type `add TITLE`, `done ID`, `undone ID`, `rename ID TITLE`, `remove ID`, `undo`, `redo` or
+//! `invite NAME`. The start of an id will do. It listens on loopback unless `LISTEN` says otherwise,
+//! as in `LISTEN=0.0.0.0:7380`. With no directory it keeps nothing.
 
 mod list;
 
 use std::{env, error::Error};
 
-use dotset::Peer;
+use dotset::{Peer, Retention};
 use list::{Item, List};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let listen = env::var("LISTEN").unwrap_or("127.0.0.1:0".into());
-    let mut builder = Peer::builder().listen(listen.parse()?);
+    let mut builder = Peer::builder()
+        .listen(listen.parse()?)
+        .history(Retention::default());
     if let Some(dir) = env::args().nth(1) {
         builder = builder.dir(dir);
     }
@@ -42,15 +44,19 @@ async fn main() -> Result<(), Box<dyn Error>> {
 }
 
 async fn obey(peer: &Peer, list: &List, line: &str) -> Result<(), Box<dyn Error>> {
-    let (command, rest) = line.split_once(' ').unwrap_or_default();
+    let (command, rest) = line.split_once(' ').unwrap_or((line, ""));
     match (command, rest.split_once(' ')) {
-        ("add", _) => drop(list.add(rest, false).await?),
-        ("done" | "undone", _) => list.set_done(&find(list, rest)?, command == "done").await?,
+        ("add", _) if !rest.is_empty() => drop(list.add(rest, false).await?),
+        ("done" | "undone", _) if !rest.is_empty() => {
+            list.set_done(&find(list, rest)?, command == "done").await?
+        }
         ("rename", Some((id, title))) => list.rename(&find(list, id)?, title).await?,
-        ("remove", _) => list.remove(&find(list, rest)?).await?,
+        ("remove", _) if !rest.is_empty() => list.remove(&find(list, rest)?).await?,
+        ("undo", _) => list.undo().await?.then_some(()).ok_or("nothing to undo")?,
+        ("redo", _) => list.redo().await?.then_some(()).ok_or("nothing to redo")?,
         ("invite", _) => println!("{}", peer.invite(rest).await?),
         _ => eprintln!(
-            "type: add TITLE, done ID, undone ID, rename ID TITLE, remove ID, or invite NAME"
+            "type: add TITLE, done ID, undone ID, rename ID TITLE, remove ID, undo, redo, or invite NAME"
         ),
     }
     Ok(())

@@ -79,6 +79,37 @@ fn a_write_is_unsent_after_a_restart_until_another_device_has_it() -> Result<(),
 }
 
 #[test]
+fn undo_and_redo_walk_through_each_state_on_every_device() -> Result<(), dotset::Error> {
+    let simulation = dotset::sim::Simulation::new(2).history(Default::default());
+    simulation.run(async |group| {
+        let (desk, phone) = (List::open(&group.peer(0))?, List::open(&group.peer(1))?);
+        let mut states = vec![desk.items()];
+        let id = desk.add("milk", false).await?;
+        states.push(desk.items());
+        desk.rename(&id, "oat milk").await?;
+        states.push(desk.items());
+        desk.remove(&id).await?;
+        states.push(desk.items());
+
+        for _ in 0..2 {
+            for state in states.iter().rev().skip(1) {
+                assert!(desk.undo().await?);
+                group.converge().await;
+                assert_eq!(&phone.items(), state);
+            }
+            assert!(!desk.undo().await?);
+            for state in &states[1..] {
+                assert!(desk.redo().await?);
+                group.converge().await;
+                assert_eq!(&phone.items(), state);
+            }
+            assert!(!desk.redo().await?);
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn the_list_survives_partitions_and_crashes() {
     let (seeds, mishaps) = (8, [Mishap::Partition, Mishap::Crash]);
     let report = trial::<true>().mishaps(mishaps).seeds(0..seeds).run();
