@@ -253,19 +253,20 @@ impl Replay {
         };
         let (dot, set) = (event.dot, event.entry.set());
         let subject = || (set.clone(), event.entry.share(claim.subject));
-        // Whether the entry owes its life to a chosen change, or may.
-        let is_theirs = event.step != Step::Inserted && {
-            if outline.removed_again.contains(dot) {
-                self.subjects.insert(dot, subject());
-            }
-            self.survey.made.remove(&dot) | self.shared.remove(&dot).is_some()
-        };
+        let is_retired = event.step != Step::Inserted;
+        let was_made = is_retired && self.survey.made.remove(&dot);
+        let was_shared = is_retired && self.shared.remove(&dot).is_some();
+        if is_retired && outline.removed_again.contains(dot) {
+            self.subjects.insert(dot, subject());
+        }
         if let Arrival::Undo(mark) = arrival {
             let is_replayed = outline.undos.contains_key(mark);
             match event.step {
                 Step::Inserted if self.take_lost(&subject(), claim, dot, outline) => {}
                 Step::Inserted if is_replayed => drop(self.survey.made.insert(dot)),
-                _ if is_replayed && !is_theirs => self.lose(subject(), event, false),
+                _ if is_replayed && is_retired && !was_made => {
+                    self.lose(subject(), event, outline.reverses == Some(*mark))
+                }
                 _ => {}
             }
             return;
@@ -296,7 +297,7 @@ impl Replay {
                 }
             }
             Step::Replaced if is_shared => {}
-            _ if is_theirs => {}
+            _ if was_made || was_shared && !choice.all => {}
             _ if choice.is_sure => self.lose(subject(), event, choice.now),
             _ => self.survey.undone.of_unknown_age += usize::from(choice.now),
         }
@@ -360,6 +361,7 @@ impl Replay {
     fn follow(&mut self, subject: &Subject, event: &Event<'_>, claim: Claim<'_>) {
         let is_put = claim.value().is_some();
         match event.step {
+            Step::Inserted if subject.0.policy() == Some(Policy::TwoPhase) => {}
             Step::Inserted => self.overrule(subject, |lost| is_put || lost.kind != claim.kind),
             Step::Removed => self.overrule(subject, |_| true),
             // What replaced a mark speaks for itself, unless repair hides the writes between them.

@@ -250,6 +250,38 @@ fn a_bare_name_covers_its_map_and_a_mistyped_one_is_named() {
 }
 
 #[test]
+fn log_and_undo_take_several_devices_an_end_and_a_member() {
+    let (devices, _peers) = three(false);
+    let [honest, culprit, witness] = &devices;
+    sync(&devices);
+    for (device, member) in [
+        (honest, "a"),
+        (culprit, "b"),
+        (witness, "c"),
+        (culprit, "d"),
+    ] {
+        device.ok(&["add", "bans", member]);
+        sync(&devices);
+    }
+    let members =
+        |args: &[&str]| Vec::from_iter(log(witness, args).iter().map(|it| it["member"].clone()));
+    let both = ["--by", "honest", "--by", "culprit"];
+    assert_eq!(members(&both), ["a", "b", "d"]);
+    assert_eq!(members(&["--member", "b"]), ["b"]);
+    let last = log(witness, &["--member", "d"])[0]["at_ms"]
+        .as_u64()
+        .unwrap();
+    let last = std::time::UNIX_EPOCH + std::time::Duration::from_millis(last);
+    let last = humantime::format_rfc3339_millis(last).to_string();
+    assert_eq!(members(&["--until", &last]), ["a", "b", "c"]);
+
+    witness.ok(&[&["undo", "--since", "1h", "--until", &last], &both[..]].concat());
+    assert_eq!(witness.list("bans"), ["c", "d"]);
+    let backwards = ["undo", "--since", "1h", "--until", "2h", "--everyone"];
+    witness.run(&backwards).fails_with("later than --since");
+}
+
+#[test]
 fn an_undo_that_names_nobody_is_refused() {
     let device = Device::found("a");
     let _peer = device.serve(&[]);

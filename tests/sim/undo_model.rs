@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use dotset::{
-    Committed, Filter, MapId, Peer, Policy, Retention, SetId, Undone,
+    Committed, Filter, MapId, Peer, Policy, Retention, SetId,
     crdt::{Action, Author, MarkKind, Member, Replica, Role, Timestamp, Write, Writer},
     sim::{Group, Simulation},
 };
@@ -44,7 +44,7 @@ struct Round {
 struct Undo {
     ops: Vec<usize>,
     is_of_everything: bool,
-    undone: Undone,
+    committed: Committed,
     is_in_force: bool,
     round: usize,
 }
@@ -65,6 +65,8 @@ struct Story {
     rounds: Vec<Round>,
     ops: Vec<Op>,
     undos: Vec<Undo>,
+    /// Whether an undo has reported a removal that repair may have hidden.
+    has_warned: bool,
 }
 
 /// An add, a remove mark or a value, and how long it lasts.
@@ -128,11 +130,14 @@ fn draw_write(rng: &mut Rng, now: Timestamp, number: usize) -> Write {
 }
 
 impl Story {
-    fn is_chosen(&self, op: usize) -> bool {
-        (self.undos.iter()).any(|undo| undo.is_in_force && undo.ops.contains(&op))
+    /// With `keeps_shared`, as undo goes about it in grow-only and two-phase sets.
+    fn is_chosen(&self, op: usize, keeps_shared: bool) -> bool {
+        let is_kept = keeps_shared && is_shared(&self.ops[op].write.set);
+        let mut undos = self.undos.iter().filter(|it| it.is_in_force);
+        undos.any(|undo| undo.ops.contains(&op) && (undo.is_of_everything || !is_kept))
     }
 
-    fn model(&self, now: Timestamp) -> Replica {
+    fn model(&self, keeps_shared: bool, now: Timestamp) -> Replica {
         let mut replicas = Vec::from_iter((0..DEVICES).map(|device| {
             let mut replica = Replica::new(Writer::new(0));
             let author = Author::new(&device.to_string(), Role::Member, [device as u8; 32]);
@@ -141,7 +146,7 @@ impl Story {
         }));
         for (number, round) in self.rounds.iter().enumerate() {
             for (index, op) in self.ops.iter().enumerate() {
-                if op.round == number && !self.is_chosen(index) {
+                if op.round == number && !self.is_chosen(index, keeps_shared) {
                     replicas[op.device].set_time(op.at);
                     // Without the chosen writes, a two-phase set may refuse it.
                     replicas[op.device].write(&op.write).ok();
@@ -173,91 +178,72 @@ impl Story {
         later.device == earlier.device || between.iter().any(is_together)
     }
 
-    fn judge(
-        &self,
-        set: &SetId,
-        member: &str,
-        [before, after, model]: [&Replica; 3],
-        now: Timestamp,
-    ) -> Outcome {
-        if shown(after, set, member, now) == shown(model, set, member, now) {
-            return Outcome::Same;
+    /// `replicas` are the first device's, the model, and the model that keeps shared writes.
+    fn judge(&self, set: &SetId, member: &str, replicas: &[Replica; 3], now: Timestamp) -> Outcome {
+        match replicas.each_ref().map(|it| shown(it, set, member, now)) {
+            [after, model, _] if after == model => return Outcome::Same,
+            [after, _, model] if after == model => return Outcome::MaybeShared,
+            _ => {}
         }
         let is_here = |(_, op): &(usize, &Op)| {
             op.arrived.is_some() && op.write.set == *set && *op.write.member == *member.as_bytes()
         };
         let ops = || self.ops.iter().enumerate().filter(is_here);
-        let with = |is_chosen| {
+        let staying = || {
             ops()
-                .filter(move |it| self.is_chosen(it.0) == is_chosen)
+                .filter(|it| !self.is_chosen(it.0, true))
                 .map(|it| it.1)
         };
-        let said = |count: fn(&Undone) -> usize| self.undos.iter().any(|it| count(&it.undone) > 0);
-        let [before, after, model] = [before, after, model].map(|it| claims(it, set, member, now));
-        let is_among = |claim: &Claim, claims: &[Claim]| {
-            (claims.iter()).any(|it| (it.0, &it.1) == (claim.0, &claim.1) && it.2 >= claim.2)
+        let ever_chosen = ops().filter(|it| self.undos.iter().any(|undo| undo.ops.contains(&it.0)));
+        let first_chosen = ever_chosen.filter_map(|it| it.1.arrived).min();
+        let first_undone = self.undos.first().map(|it| it.round);
+        let is_mine = |op: &Op| op.write.action == Action::RemoveMine;
+
+        // If nothing is there that would not be, undo has only held back from restoring.
+        let [after, _, model] = replicas.each_ref().map(|it| claims(it, set, member, now));
+        let has_held_back = after.iter().all(|claim| {
+            (model.iter()).any(|it| (it.0, &it.1) == (claim.0, &claim.1) && it.2 >= claim.2)
+        });
+        let may_not_have_seen = |op: &Op| {
+            let is_unseen = |(_, it): (_, &Op)| it.arrived <= op.arrived && !self.has_seen(op, it);
+            op.arrived >= first_chosen && (is_mine(op) || ops().any(is_unseen))
         };
-        // Nothing is there that would not be, so undo has only held back from restoring.
-        let has_held_back = after.iter().all(|claim| is_among(claim, &model));
-        let first_undone = self.undos.iter().map(|it| it.round).min();
-        let first_touched =
-            ops().filter(|it| self.undos.iter().any(|undo| undo.ops.contains(&it.0)));
-        let first_touched = first_touched.filter_map(|it| it.1.arrived).min();
-        let is_unclear = |op: &Op| {
-            let is_unseen =
-                |(_, other): (usize, &Op)| other.arrived <= op.arrived && !self.has_seen(op, other);
-            op.arrived >= first_touched
-                && (op.write.action == Action::RemoveMine || ops().any(is_unseen))
+        let may_leave_no_trace = |op: &Op| {
+            let retires = !matches!(op.write.action, Action::Add | Action::AddUntil(_));
+            self.came_by_repair(op) && (retires || set.policy() != Some(Policy::AddWins))
         };
-        let in_part =
-            |undo: &Undo| !undo.is_of_everything && ops().any(|it| undo.ops.contains(&it.0));
-        let is_latest = |undo: &Undo| std::ptr::eq(undo, self.undos.last().unwrap());
-        let may_have_written = self
-            .undos
-            .iter()
-            .any(|it| is_latest(it) && (it.is_of_everything || !it.is_in_force))
-            || self.undos.iter().any(|it| !it.is_in_force);
-        if is_shared(set) && self.undos.iter().any(in_part) && (after == before || may_have_written)
-        {
-            Outcome::MaybeShared
-        } else if has_held_back
-            && with(false).any(is_unclear)
-            && (said(|it| it.left) || first_undone < with(false).filter_map(|it| it.arrived).max())
-        {
-            Outcome::ChangedSince
-        } else if has_held_back
-            && (ops().any(|it| self.came_by_repair(it.1)) || said(|it| it.maybe_removed))
-        {
-            Outcome::CameByRepair
-        } else if with(false).any(|op| {
-            self.came_by_repair(op)
-                && (op.write.action == Action::Remove
-                    || op.write.action == Action::RemoveMine
-                    || set.policy() != Some(Policy::AddWins))
-        }) {
-            Outcome::HiddenByRepair
-        } else if ops()
-            .any(|(_, op)| op.write.action == Action::RemoveMine && Some(op.round) > first_undone)
-        {
-            Outcome::RestoredAsOwn
-        } else {
-            let told = ops().map(|(index, op)| {
-                let (round, arrived, device, write) = (op.round, op.arrived, op.device, &op.write);
-                format!(
-                    "{index}: round {round}, arrived {arrived:?}, by {device}: {:?} {:?}\n",
-                    write.action,
-                    write.value()
-                )
-            });
-            let undos = self.undos.iter().map(|it| {
-                format!(
-                    "round {}: {:?}, in force: {}\n",
-                    it.round, it.ops, it.is_in_force
-                )
-            });
-            let told = String::from_iter(told.chain(undos));
-            panic!("{set} {member} was {before:?}, and is {after:?} in place of {model:?}\n{told}")
+        match first_chosen {
+            Some(_) if has_held_back && staying().any(may_not_have_seen) => Outcome::ChangedSince,
+            Some(_)
+                if has_held_back
+                    && (self.has_warned || ops().any(|it| self.came_by_repair(it.1))) =>
+            {
+                Outcome::CameByRepair
+            }
+            Some(_) if staying().any(may_leave_no_trace) => Outcome::HiddenByRepair,
+            Some(_) if ops().any(|(_, op)| is_mine(op) && Some(op.round) > first_undone) => {
+                Outcome::RestoredAsOwn
+            }
+            _ => panic!(
+                "{set} {member} is {after:?} in place of {model:?}\n{}",
+                self.told(ops())
+            ),
         }
+    }
+
+    fn told<'a>(&self, ops: impl Iterator<Item = (usize, &'a Op)>) -> String {
+        let ops = ops.map(|(index, op)| {
+            let (when, what) = ((op.round, op.arrived), (op.write.action, op.write.value()));
+            format!(
+                "{index}: made and arrived {when:?}, by {}: {what:?}\n",
+                op.device
+            )
+        });
+        let undos = self.undos.iter().map(|undo| {
+            let (round, ops, is_in_force) = (undo.round, &undo.ops, undo.is_in_force);
+            format!("undone after round {round}: {ops:?}, in force: {is_in_force}\n")
+        });
+        ops.chain(undos).collect()
     }
 
     /// A round in which `devices` write, or in which the group comes together.
@@ -356,20 +342,20 @@ impl Story {
     /// Undoes some changes, or an earlier undo.
     async fn undo(&mut self, group: &Group, rng: &mut Rng) -> Vec<Outcome> {
         let peer = group.peer(0);
-        let before = copy_of(&peer, peer.now());
-        // An undo that chose nothing new has left no mark, so it could not outlast an earlier one.
         match self
             .undos
             .last_mut()
             .filter(|it| it.is_in_force && rng.u8(..5) == 0)
         {
             Some(last) => {
-                peer.undo(last.undone.committed.clone()).await.unwrap();
+                let redone = peer.undo(last.committed.clone()).await.unwrap();
+                self.has_warned |= redone.maybe_removed > 0;
                 last.is_in_force = false;
             }
             None => {
                 let (filter, ops, is_of_everything) = self.draw_filter(group, rng);
                 let undone = peer.undo(filter.clone()).await.unwrap();
+                self.has_warned |= undone.maybe_removed > 0;
                 let digest = peer.digest();
                 peer.undo(filter).await.unwrap();
                 assert_eq!(peer.digest(), digest, "a second run changed something");
@@ -377,18 +363,21 @@ impl Story {
                 self.undos.push(Undo {
                     ops,
                     is_of_everything,
-                    undone,
+                    committed: undone.committed,
                     is_in_force,
                     round,
                 });
             }
         }
         let now = peer.now();
-        let (after, model) = (copy_of(&peer, now), self.model(now));
+        let replicas = [
+            copy_of(&peer, now),
+            self.model(false, now),
+            self.model(true, now),
+        ];
         sleep(Duration::from_secs(1)).await;
         let sets = SETS[..5].iter().map(|set| id(set));
-        let judge =
-            |set: SetId| MEMBERS.map(|it| self.judge(&set, it, [&before, &after, &model], now));
+        let judge = |set: SetId| MEMBERS.map(|it| self.judge(&set, it, &replicas, now));
         sets.flat_map(judge).collect()
     }
 }

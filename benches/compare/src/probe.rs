@@ -17,7 +17,7 @@ use crate::{
     machine,
     members::Members,
     peers::{self, PATIENCE},
-    rows::{adverse, growth, guests},
+    rows::{adverse, growth, guests, history},
     sets::{Repairable, Replicated, SET_NAME, Set, Subject},
     with_repairable, with_replicated, with_set,
 };
@@ -49,6 +49,8 @@ pub enum Probe {
         dir: PathBuf,
         invite: String,
     },
+    /// Peak resident bytes after opening `dir`, after a `log`, and after an `undo` that restores `count`.
+    History { count: usize, dir: PathBuf },
     /// A first sync at full speed, and then one at `kbit` a second. It needs a network of its own.
     SlowLink { count: usize, kbit: usize },
     /// Resident bytes that the socket's stalled clients tie up.
@@ -65,6 +67,7 @@ impl Probe {
             Self::Guest { count, dir, invite } => {
                 Runtime::new()?.block_on(guests::guest_probe(count, &dir, &invite))
             }
+            Self::History { count, dir } => Runtime::new()?.block_on(history::probe(count, &dir)),
             Self::Restart { count, dir } => Runtime::new()?.block_on(restart(count, dir)),
             Self::Source { count, dir } => return Runtime::new()?.block_on(source(count, dir)),
             Self::Newcomer { count, dir, invite } => {

@@ -147,7 +147,7 @@ async fn disk_peaks(cycles: usize, load: Load, history: Option<Retention>) -> Re
 }
 
 /// A file that is deleted meanwhile counts for nothing.
-fn bytes_in(dir: &Path) -> Result<u64> {
+pub(super) fn bytes_in(dir: &Path) -> Result<u64> {
     let files = dir
         .read_dir()?
         .filter_map(|file| file.ok()?.metadata().ok());

@@ -4,6 +4,7 @@ pub(crate) mod adverse;
 mod firewall;
 pub(crate) mod growth;
 pub(crate) mod guests;
+pub(crate) mod history;
 mod kernel;
 mod latency;
 mod memory;
@@ -42,6 +43,7 @@ pub enum Topic {
     MergePut,
     MapHeap,
     Resident,
+    History,
     Delta,
     Churn,
     Overwrites,
@@ -90,6 +92,7 @@ impl Topic {
             Self::Contains => kernel::contains(bench),
             Self::Heap => memory::heap(bench, Shape::Set),
             Self::Resident => memory::resident(bench),
+            Self::History => history::full(bench),
             Self::Delta => traffic::delta(bench),
             Self::Churn => memory::churn(bench, Load::Plain),
             Self::Overwrites => memory::churn(bench, Load::Overwrites),
