@@ -392,7 +392,7 @@ fn tell(seed: u64) -> Vec<Outcome> {
         .run(async |group| {
             let (mut story, mut outcomes, rng) =
                 (Story::default(), Vec::new(), &mut Rng::with_seed(seed));
-            let (has_partitions, mut apart) = (seed % 3 == 0, None);
+            let (has_partitions, mut apart) = (seed.is_multiple_of(3), None);
             group.converge().await;
             sleep(Duration::from_secs(5)).await;
             for step in 0..45 {
