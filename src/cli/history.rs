@@ -126,7 +126,9 @@ fn report_gap(gap: &Gap) {
     let until = moment(gap.until_ms);
     note(match gap.from_ms.map(moment) {
         _ if gap.one_guest => {
-            format!("warning: the history lacks some of a guest's changes from before {until}")
+            format!(
+                "warning: the history lacks some changes by a guest, or to its entries, from before {until}"
+            )
         }
         Some(from) => format!("warning: the history lacks changes between {from} and {until}"),
         None => format!("note: the history has nothing from before {until}"),
@@ -264,12 +266,12 @@ fn report_left(reply: &Undone) {
         (
             reply.unattributed,
             "change",
-            format!("of unknown author; {via} undoes them, so read `dotset log` first"),
+            format!("of unknown author, so some members and old values are not back; {via} undoes them, so read `dotset log` first"),
         ),
         (
             reply.maybe_removed,
             "member",
-            format!("that another device may have removed too, while the two were apart; {via} restores them"),
+            format!("that another device may have removed too, while the two were apart; {via} restores them, and also undoes the removes that came that way, so read `dotset log` first"),
         ),
         (
             reply.maybe_shared,
@@ -286,9 +288,14 @@ fn report_left(reply: &Undone) {
             "entry",
             "removed, since the same device may have made them where the history has a gap; a --since after the gap restores them".into(),
         ),
+        (
+            reply.maybe_in_gap,
+            "entry",
+            format!("that the device may have made where the history has a gap; {by_hand}"),
+        ),
     ];
     let reasons = Vec::from_iter(reasons.into_iter().filter(|reason| reason.0 > 0));
-    if reasons.is_empty() && reply.retired + reply.restored == 0 {
+    if reasons.is_empty() && reply.gaps.is_empty() && reply.retired + reply.restored == 0 {
         note(
             "note: nothing matches, or it is undone already; `dotset log --summary` names the devices and sets",
         );
@@ -297,11 +304,6 @@ fn report_left(reply: &Undone) {
         note(format_args!("warning: left {} {why}", count(number, thing)));
     }
     reply.gaps.iter().for_each(report_gap);
-    if !reply.gaps.is_empty() {
-        note(format_args!(
-            "note: what came in a gap is not undone; {by_hand}"
-        ));
-    }
     for &ClockStep { at_ms, by_ms } in &reply.clock_steps {
         let (by, at) = (
             span(Duration::from_millis(by_ms.unsigned_abs())),

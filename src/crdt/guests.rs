@@ -64,7 +64,7 @@ impl Replica {
     }
 
     /// Whether `dot` is a guest's, and not its birth.
-    pub(super) fn is_guests(&self, dot: Dot) -> bool {
+    pub(crate) fn is_guests(&self, dot: Dot) -> bool {
         dot.counter > 0
             && self
                 .author_of(dot.writer)

@@ -38,7 +38,7 @@ pub(super) struct Scope {
     policy_code: Option<u8>,
     member: Option<Vec<u8>>,
     pub by: BTreeSet<DeviceName>,
-    via: BTreeSet<DeviceName>,
+    pub via: BTreeSet<DeviceName>,
 }
 
 impl Filter {
@@ -120,18 +120,21 @@ impl Filter {
 
 impl From<Committed> for Filter {
     fn from(committed: Committed) -> Self {
-        Self {
-            committed: Some(committed),
-            ..Self::since(Timestamp::default())
-        }
+        let mut filter = Self::since(Timestamp::default());
+        filter.scope.by.extend(committed.device.clone());
+        filter.committed = Some(committed);
+        filter
     }
 }
 
 impl Scope {
-    pub fn has_subject(&self, set: &SetId, member: &[u8]) -> bool {
+    pub fn has_set(&self, set: &SetId) -> bool {
         self.name.as_ref().is_none_or(|it| it == set.name())
             && self.policy_code.is_none_or(|it| it == set.policy_code())
-            && self.member.as_ref().is_none_or(|it| it == member)
+    }
+
+    pub fn has_subject(&self, set: &SetId, member: &[u8]) -> bool {
+        self.has_set(set) && self.member.as_ref().is_none_or(|it| it == member)
     }
 
     pub fn has_everyone(&self) -> bool {

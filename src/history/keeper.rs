@@ -1,6 +1,9 @@
 //! Appending to the lanes, and keeping each within its budget. Every call may block.
 
-use std::{collections::BTreeMap, io};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +20,7 @@ const HEAD_NAME: &str = "head";
 const PARTS: u32 = 64;
 /// This many guests have half of the history between them, and so have more.
 pub(super) const FEW_GUESTS: u64 = 4;
+const LANES_OF_A_GUEST: u64 = 3;
 const LARGEST_BLOCK: u64 = 1 << 20;
 
 /// How far the history has come. It is saved after each commit's records, so a history that does
@@ -84,11 +88,13 @@ impl Keeper {
         keeper.head.serial = numbers.copied().chain(serials).fold(0, Ord::max);
         let ends = saved.map_or(0, |(_, ends)| ends);
         if (keeper.head.state, ends) != (state, keeper.ends()) {
-            keeper.head.serial = keeper.head.serial.saturating_add(1);
+            let tip = keeper.end(&Lane::Main).tip;
+            let serial = keeper.head.serial.max(tip.map_or(0, |it| it.serial));
+            keeper.head.serial = serial.saturating_add(1);
             let gap = Record {
                 serial: keeper.head.serial,
                 at: now,
-                fact: Fact::Gap(saved.map(|(head, _)| head.at)),
+                fact: Fact::Gap(saved.map(|(head, _)| head.at).or(tip.map(|it| it.at))),
             };
             keeper.append(&Lane::Main, vec![gap], now).ok();
         }
@@ -168,20 +174,16 @@ impl Keeper {
 
     /// What each lane of a guest may keep whatever others do, and how many guests have that.
     fn share(&self) -> (u64, u64) {
-        let with_lanes = |is_kind: fn(&&Lane) -> bool| self.lanes.keys().filter(is_kind).count();
-        let own = with_lanes(|lane| matches!(lane, Lane::Own(_)));
-        let removals = with_lanes(|lane| matches!(lane, Lane::Removals(_)));
-        let guests = self.head.guests.max(own.max(removals) as u64);
-        (
-            self.retention.max_bytes / 4 / guests.max(FEW_GUESTS),
-            guests,
-        )
+        let with_lanes = BTreeSet::from_iter(self.lanes.keys().filter_map(Lane::guest));
+        let guests = self.head.guests.max(with_lanes.len() as u64);
+        let for_each = self.retention.max_bytes / 2 / guests.max(FEW_GUESTS);
+        (for_each / LANES_OF_A_GUEST, guests)
     }
 
     fn budget(&self, lane: &Lane, (share, guests): (u64, u64)) -> u64 {
         match lane {
-            Lane::Main => self.retention.max_bytes - 2 * share * guests,
-            Lane::Own(_) | Lane::Removals(_) => share,
+            Lane::Main => self.retention.max_bytes - LANES_OF_A_GUEST * share * guests,
+            _ => share,
         }
     }
 
@@ -279,7 +281,7 @@ impl Keeper {
         };
         loop {
             let lanes = || self.lanes.iter().filter(|(_, kept)| !kept.files.is_empty());
-            let borrows = |lane: &Lane| matches!(lane, Lane::Removals(_));
+            let borrows = |lane: &Lane| matches!(lane, Lane::Removals(_) | Lane::Retired(_));
             let is_past_a_limit = |&(lane, kept): &(&Lane, &Kept)| {
                 let is_old = |file: &Listed| now.since(file.written) > self.retention.max_age;
                 kept.files.values().next().is_some_and(is_old)

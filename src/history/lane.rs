@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    filter::Scope,
     first_format::Decoder,
     record::{Fact, Record, Serial, decode_block, serial_at},
     shelf::{FileReader, Listed, Shelf},
@@ -32,8 +33,10 @@ pub(super) enum Lane {
     Main,
     /// A guest's entries, as they come and go.
     Own(DeviceName),
-    /// The entries of others that a guest removed, which its own writes must not push out.
+    /// The entries of members that a guest removed, which its own writes must not push out.
     Removals(DeviceName),
+    /// A guest's entries that other devices removed, which cleaning up after it may fill.
+    Retired(DeviceName),
 }
 
 /// A lane's latest record.
@@ -49,7 +52,16 @@ impl Lane {
     pub fn guest(&self) -> Option<&DeviceName> {
         match self {
             Self::Main => None,
-            Self::Own(name) | Self::Removals(name) => Some(name),
+            Self::Own(name) | Self::Removals(name) | Self::Retired(name) => Some(name),
+        }
+    }
+
+    /// Whether it may hold a change that `scope` picks.
+    pub fn concerns(&self, scope: &Scope) -> bool {
+        match self {
+            Self::Own(guest) => scope.has_device(Some(guest), scope.via.first()),
+            Self::Removals(guest) => scope.has_device(Some(guest), None),
+            Self::Main | Self::Retired(_) => true,
         }
     }
 
@@ -59,6 +71,7 @@ impl Lane {
             Self::Main => format!("{number:08}"),
             Self::Own(name) => format!("{number}-own-{}", hex(name)),
             Self::Removals(name) => format!("{number}-removals-{}", hex(name)),
+            Self::Retired(name) => format!("{number}-retired-{}", hex(name)),
         }
     }
 
@@ -72,6 +85,7 @@ impl Lane {
             [number] => (Self::Main, number),
             [number, "own", hex] => (Self::Own(guest(hex)?), number),
             [number, "removals", hex] => (Self::Removals(guest(hex)?), number),
+            [number, "retired", hex] => (Self::Retired(guest(hex)?), number),
             _ => return None,
         };
         let number = number.parse().ok()?;

@@ -62,7 +62,11 @@ impl LogReader {
             && let Some((records, steps)) = &mut self.records
             && let Some((lane, record)) = records.next()
         {
-            if let Some(gap) = Gap::of(&lane, &record, steps, filter) {
+            let is_meant = |gap: &Gap| {
+                let is_early = filter.until.is_none_or(|until| gap.from < Some(until));
+                is_early && gap.until >= filter.since && lane.concerns(&filter.scope)
+            };
+            if let Some(gap) = Gap::of(&lane, &record, steps).filter(is_meant) {
                 match items.last_mut() {
                     Some(LogItem::Gap(last)) if last.is_of_one_guest == gap.is_of_one_guest => {
                         last.until = gap.until
@@ -124,25 +128,22 @@ pub struct Gap {
     pub from: Option<Timestamp>,
     /// When it went on.
     pub until: Timestamp,
-    /// Whether only the changes of one guest are missing.
+    /// Whether all that is missing was written or removed by one guest.
     pub is_of_one_guest: bool,
 }
 
 impl Gap {
-    /// If the record is a gap that may hide a change which `filter` would pick.
-    pub(super) fn of(lane: &Lane, record: &Record, steps: &Steps, filter: &Filter) -> Option<Self> {
+    /// If the record is one.
+    pub(super) fn of(lane: &Lane, record: &Record, steps: &Steps) -> Option<Self> {
         let Fact::Gap(from) = record.fact else {
             return None;
         };
         let likely = |at| steps.when(record.serial, at).likely;
-        let scope = &filter.scope;
-        let is_meant = |guest| scope.by.is_empty() || scope.by.contains(guest);
-        let gap = Self {
+        Some(Self {
             from: from.map(likely),
             until: likely(record.at),
             is_of_one_guest: lane.guest().is_some(),
-        };
-        (gap.until >= filter.since && lane.guest().is_none_or(is_meant)).then_some(gap)
+        })
     }
 }
 

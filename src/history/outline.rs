@@ -23,7 +23,9 @@ pub(super) struct Outline {
     /// Those that were undone themselves, with that one.
     reversed: BTreeSet<Serial>,
     pub removed_again: DotSet,
-    pub gaps: BTreeSet<Serial>,
+    pub gaps: BTreeMap<Serial, Lane>,
+    /// The gaps for which an earlier undo is missing from `undos`.
+    pub spoiling: BTreeSet<Serial>,
     /// The devices whose entries may have been made by chosen changes that the history lacks.
     pub unsure_of: BTreeSet<DeviceName>,
 }
@@ -48,23 +50,38 @@ impl Outline {
                 Fact::Undo(mark) => drop(outline.undos.insert(record.serial, *mark)),
                 Fact::RemovedAgain(_, dots) => removed_again.extend_from_slice(dots.runs()),
                 Fact::Gap(start) => {
-                    outline.gaps.insert(record.serial);
+                    outline.gaps.insert(record.serial, lane.clone());
                     match lane {
                         _ if record.serial < filter.first_serial() => {}
                         Lane::Own(guest) => drop(outline.unsure_of.insert(guest)),
                         Lane::Main if start.is_none() => {
                             outline.unsure_of.extend(filter.scope.by.iter().cloned());
                         }
-                        Lane::Main | Lane::Removals(_) => {}
+                        _ => {}
                     }
                 }
                 _ => {}
             }
         }
-        outline.undos.retain(|&serial, mark| {
-            let mut gaps = outline.gaps.range(mark.from.min(serial)..serial);
-            gaps.all(|gap| mark.gaps.contains(gap))
-        });
+        // An undo's result rests on its own choice, and on those of the undos that it read.
+        let spoils = |serial: Serial, mark: &UndoMark| {
+            let start = mark.from.min(serial);
+            let is_read = |lane: &Lane| {
+                let mut read = outline.undos.range(start..=serial);
+                read.any(|(_, it)| lane.concerns(&it.scope))
+            };
+            let mut gaps = outline.gaps.range(start..serial);
+            let new = gaps.find(|(gap, lane)| !mark.gaps.contains(gap) && is_read(lane));
+            Some((serial, *new?.0))
+        };
+        let spoiled = outline
+            .undos
+            .iter()
+            .filter_map(|(&serial, it)| spoils(serial, it));
+        for (undo, gap) in Vec::from_iter(spoiled) {
+            outline.undos.remove(&undo);
+            outline.spoiling.insert(gap);
+        }
         Self {
             from,
             removed_again: removed_again.into_iter().collect(),

@@ -54,6 +54,8 @@ pub(crate) enum Arrival {
     Merge,
     /// From that neighbour, before this device had caught up once. It may be of any age.
     FirstSync(DeviceName),
+    /// By `Peer::remove_by`, which says nothing of other devices' entries.
+    Retraction,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,10 +102,17 @@ impl Arrival {
         }
     }
 
+    pub(super) fn has_maker(&self) -> bool {
+        matches!(
+            self,
+            Self::Local | Self::Undo(_) | Self::Retraction | Self::Device(_)
+        )
+    }
+
     /// The device that is known to have made the batch.
     pub(super) fn maker<'a>(&'a self, own_name: &'a DeviceName) -> Option<&'a DeviceName> {
         match self {
-            Self::Local | Self::Undo(_) => Some(own_name),
+            Self::Local | Self::Undo(_) | Self::Retraction => Some(own_name),
             Self::Device(name) => Some(name),
             _ => None,
         }

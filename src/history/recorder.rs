@@ -15,7 +15,7 @@ use super::{
     record::{Arrival, Fact, Moved, Record, Serial, Step, UndoMark, note_in, serial_at},
 };
 use crate::{
-    crdt::{ClaimKind, Dot, DotSet, Entry, Replica, Role, Run, Writer},
+    crdt::{Author, ClaimKind, Dot, DotSet, Entry, Replica, Role, Run},
     device::DeviceName,
     sync::{CLOCK_TOLERANCE, Changes, Now, Origin},
 };
@@ -161,7 +161,7 @@ impl Recorder {
         (self.guests.contains(name) || replica.is_guest && has_written()).then(|| name.clone())
     }
 
-    /// A step counts against the device that took it, or else against the entry's author.
+    /// Whatever a guest wrote or removed counts against that guest.
     fn by_lane(
         &self,
         arrival: &Arrival,
@@ -170,26 +170,27 @@ impl Recorder {
         replica: &Replica,
     ) -> BTreeMap<Lane, Entries> {
         let guest = self.guest_behind(arrival, replica);
-        let is_own = matches!(arrival, Arrival::Local | Arrival::Undo(_));
-        let lane_of = |writer: Writer| {
-            let author = replica
-                .author_of(writer)
-                .filter(|it| it.role == Role::Guest);
-            match (author.and_then(|it| it.name.parse().ok()), arrival) {
-                (Some(author), Arrival::Device(name)) if author == *name => Lane::Own(author),
-                (_, Arrival::Device(_)) if step != Step::Inserted => {
-                    guest.clone().map_or(Lane::Main, Lane::Removals)
+        let lane_of = |dot: Dot| {
+            let is_guest =
+                |it: &Author| it.role == Role::Guest && replica.is_mine(dot) != Some(true);
+            let author = replica.author_of(dot.writer).filter(is_guest);
+            let is_unclaimed = step == Step::Inserted || !arrival.has_maker();
+            match author.and_then(|it| it.name.parse().ok()) {
+                Some(author) if is_unclaimed => Lane::Own(author),
+                Some(author) if matches!(arrival, Arrival::Device(it) if *it == author) => {
+                    Lane::Own(author)
                 }
-                (author, _) => author.map_or(Lane::Main, Lane::Own),
+                Some(author) => Lane::Retired(author),
+                None if is_unclaimed => Lane::Main,
+                None => guest.clone().map_or(Lane::Main, Lane::Removals),
             }
         };
         let mut lanes = BTreeMap::<_, Entries>::new();
-        if entries.is_empty() {
-        } else if is_own || guest.is_none() && !replica.has_guests() {
+        if guest.is_none() && !replica.has_guests() && !entries.is_empty() {
             lanes.insert(Lane::Main, entries);
         } else {
             for run in entries.chunk_by(|a, b| a.0.writer == b.0.writer) {
-                let lane = lanes.entry(lane_of(run[0].0.writer)).or_default();
+                let lane = lanes.entry(lane_of(run[0].0)).or_default();
                 lane.extend_from_slice(run);
             }
         }

@@ -90,7 +90,7 @@ impl Survey {
             let snapshot = history.snapshot();
             let outline = Outline::read(&snapshot, &filter);
             let (survey, gaps) = Self::replay(&snapshot, &outline, &filter, &mut authors);
-            if gaps == outline.gaps || tries == TRIES {
+            if gaps.iter().eq(outline.gaps.keys()) || tries == TRIES {
                 return survey;
             }
             tries += 1;
@@ -107,9 +107,7 @@ impl Survey {
         let steps = Steps::read(snapshot, filter.first_serial());
         let mut mark = UndoMark {
             scope: filter.scope.clone(),
-            chose_all: filter.scope.has_everyone()
-                && filter.until.is_none()
-                && filter.committed.is_none(),
+            chose_all: filter.scope.has_everyone() && filter.until.is_none(),
             unsure_of: outline.unsure_of.clone(),
             reverses: outline.reverses,
             ..UndoMark::default()
@@ -118,8 +116,12 @@ impl Survey {
         for (lane, record) in snapshot.read(outline.from, |_| true) {
             if let Fact::Gap(_) = record.fact {
                 gaps.insert(record.serial);
-                let gap = Gap::of(&lane, &record, &steps, filter);
-                let gap = gap.filter(|_| record.serial >= filter.first_serial());
+                let gap = Gap::of(&lane, &record, &steps).filter(|gap| {
+                    let is_within =
+                        record.serial >= filter.first_serial() && gap.until >= filter.since;
+                    is_within && lane.concerns(&filter.scope)
+                        || outline.spoiling.contains(&record.serial)
+                });
                 replay.survey.undone.gaps.extend(gap);
             }
             let when = steps.when(record.serial, record.at);
@@ -132,7 +134,7 @@ impl Survey {
         let starts = outline.undos.values().map(|earlier| earlier.from);
         let own_start = replay.chosen.as_ref().map(|serials| serials.start);
         mark.from = starts.chain(own_start).min().unwrap_or(Serial::MAX);
-        mark.gaps = outline.gaps.range(mark.from..).copied().collect();
+        mark.gaps = outline.gaps.range(mark.from..).map(|it| *it.0).collect();
         mark.serials = match &filter.committed {
             Some(committed) => committed.batches.clone(),
             None => replay.chosen.into_iter().collect(),
@@ -281,7 +283,10 @@ impl Replay {
             if !is_first_sync {
                 self.count_unattributed(event, claim, choosers);
             }
-            return self.follow(&subject(), event, claim);
+            if *arrival != Arrival::Retraction {
+                self.follow(&subject(), event, claim);
+            }
+            return;
         }
         self.note_choice(choice, serial);
         // There a repeated write makes no entry, so it rests on the first one's.

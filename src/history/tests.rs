@@ -105,6 +105,10 @@ fn its_files_have_these_names_and_bytes() {
         (Lane::Main, main),
         (Lane::Own(name()), by_guest(Step::Inserted)),
         (Lane::Removals(name()), by_guest(Step::Removed)),
+        (
+            Lane::Retired(name()),
+            vec![Fact::Moved(Arrival::Retraction, Step::Removed, moved())],
+        ),
     ] {
         let records = ((1 << 40)..).zip(facts);
         let records = records.map(|(serial, fact)| Record { serial, at, fact });

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{
     ClockStep, Committed, Gap,
+    record::UndoMark,
     survey::{Lost, Survey},
 };
 use crate::{
-    crdt::{Claim, ClaimKind, Entry, Replica, Stamp, Timestamp, Write, WriteError},
+    crdt::{Claim, ClaimKind, Dot, Entry, Replica, SetId, Stamp, Timestamp, Write, WriteError},
     device::DeviceName,
 };
 
@@ -41,6 +42,9 @@ pub struct Undone {
     pub from_first_sync: usize,
     /// The removed entries that their device may have made during a gap, after the filter's moment.
     pub of_unknown_age: usize,
+    /// The named devices' other live entries, if the history lacks the start of their changes.
+    /// [`Peer::remove_by`](crate::Peer::remove_by) retires them.
+    pub maybe_in_gap: usize,
     /// The times of which the history knows nothing.
     pub gaps: Vec<Gap>,
     /// The steps of the clock since the filter's moment. A change that one of them may have moved
@@ -54,6 +58,26 @@ pub struct Undone {
 type MayRestore<'a> = &'a dyn Fn(&Entry, Option<&DeviceName>) -> bool;
 
 impl Survey {
+    /// Counts the entries in `set` that a chosen change may have made during a gap.
+    pub fn count_unexplained(&mut self, replica: &Replica, set: &SetId) {
+        let UndoMark {
+            scope, unsure_of, ..
+        } = &self.mark;
+        for device in scope
+            .by
+            .intersection(unsure_of)
+            .filter(|_| scope.has_set(set))
+        {
+            let is_unexplained = |dot: &Dot| {
+                let claim = replica.live_entry(*dot).and_then(Entry::claim);
+                !self.made.contains(dot)
+                    && claim.is_some_and(|it| scope.has_subject(set, it.subject))
+            };
+            let dots = replica.snapshot_by(set, device.as_str()).dots();
+            self.undone.maybe_in_gap += dots.into_iter().filter(is_unexplained).count();
+        }
+    }
+
     /// Adds some of the writes to `writes`, and counts them. Says whether there are more.
     pub fn plan_step(
         &mut self,

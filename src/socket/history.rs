@@ -55,6 +55,7 @@ impl Session<'_> {
             neighbours: undone.neighbours,
             maybe_removed: undone.maybe_removed,
             maybe_shared: undone.maybe_shared,
+            maybe_in_gap: undone.maybe_in_gap,
             of_unknown_age: undone.of_unknown_age,
             clock_steps: undone.clock_steps.iter().map(clock_step).collect(),
             from_first_sync: undone.from_first_sync,

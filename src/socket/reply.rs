@@ -142,6 +142,7 @@ objects! {
         maybe_shared: usize,
         from_first_sync: usize,
         of_unknown_age: usize,
+        maybe_in_gap: usize,
         gaps: Vec<Gap>,
         clock_steps: Vec<ClockStep>,
     }

@@ -72,6 +72,43 @@ fn two_devices_are_undone_in_either_order_or_together() {
 }
 
 #[test]
+fn a_busy_guest_does_not_come_between_two_undos() {
+    let grant = Grant::default().with(dotset::Right::Add, "junk").unwrap();
+    let small = Retention::default().max_bytes(400_000);
+    three().guest(grant).history(small).run(async |group| {
+        let [hub, web3, web4, guest] = peers(group).await;
+        for (peer, value) in [(&hub, "good"), (&web3, "bad3"), (&web4, "bad4")] {
+            put(peer, value).await;
+            settle(group).await;
+        }
+        for (round, culprit) in [web4, web3].iter().enumerate() {
+            let junk = (0..24).map(|it| format!("{round}-{it:0500}"));
+            guest.strings("junk").unwrap().add_all(junk).await.unwrap();
+            settle(group).await;
+            hub.undo(by(culprit)).await.unwrap();
+        }
+        assert!(matches!(logged(&hub, by(&guest)).await[0], LogItem::Gap(_)));
+        assert_eq!(values(&hub), ["good"]);
+    });
+}
+
+#[test]
+fn retiring_a_devices_entries_first_does_not_keep_the_old_value_away() {
+    three().run(async |group| {
+        let [hub, web3] = peers(group).await;
+        for (peer, value) in [(&hub, "good"), (&web3, "bad")] {
+            put(peer, value).await;
+            settle(group).await;
+        }
+        let map = hub.string_map("m").unwrap();
+        let retired = hub.remove_by(map.id().as_ref(), web3.name().as_str());
+        assert_eq!(retired.await.unwrap(), 1);
+        hub.undo(by(&web3)).await.unwrap();
+        assert_eq!(values(&hub), ["good"]);
+    });
+}
+
+#[test]
 fn a_write_that_another_may_share_is_left_and_counted() {
     three().run(async |group| {
         let [hub, web3] = peers(group).await;
@@ -111,6 +148,28 @@ fn a_value_that_another_device_removed_at_the_same_time_stays_away() {
             assert_eq!([undone.left, undone.maybe_removed], expected);
         });
     }
+}
+
+#[test]
+fn a_guests_write_that_several_members_took_is_no_sign_of_a_hidden_removal() {
+    let grant = Grant::default().with(dotset::Right::Add, "s").unwrap();
+    let simulation = Simulation::new(4).latency(Duration::from_millis(50));
+    let simulation = simulation.guest(grant).history(Retention::default());
+    simulation.run(async |group| {
+        let [hub, culprit, .., guest] = peers::<5>(group).await;
+        put(&hub, "good").await;
+        settle(group).await;
+        delete(&culprit).await;
+        settle(group).await;
+        group.crash(0);
+        for member in ["a", "b", "c"] {
+            guest.strings("s").unwrap().add(member).await.unwrap();
+            sleep(Duration::from_secs(60)).await;
+        }
+        settle(group).await;
+        group.peer(0).undo(by(&culprit)).await.unwrap();
+        assert_eq!(values(&group.peer(0)), ["good"]);
+    });
 }
 
 #[test]
@@ -219,5 +278,23 @@ fn a_guest_pushes_out_only_its_own_past() {
         let undone = hub.undo(by(&flooder)).await.unwrap();
         assert!(undone.gaps.iter().any(|gap| gap.is_of_one_guest));
         assert_eq!(hubs.members(), ["the guest's", "the hub's"]);
+
+        // Nor does it cost anything else to clean up after it.
+        let before = logged(&hub, others()).await;
+        for round in 0..30 {
+            floods.add_all(long(round)).await.unwrap();
+        }
+        settle(group).await;
+        let undone = hub.undo(by(&flooder)).await.unwrap();
+        let rest = hub.remove_by(hubs.id(), flooder.name().as_str()).await;
+        assert!(undone.maybe_in_gap > 0 && rest.unwrap() == undone.maybe_in_gap);
+        let after = logged(&hub, others()).await;
+        let changes = |items: Vec<_>| {
+            items
+                .into_iter()
+                .filter(|it| matches!(it, LogItem::Change(_)))
+        };
+        let kept = changes(before).zip(changes(after)).take(400);
+        assert_eq!(kept.filter(|(old, new)| old == new).count(), 400);
     });
 }

@@ -220,4 +220,13 @@ fn a_history_has_every_line_and_can_be_undone() {
     desk.ok(&["undo", "--since", "2020-01-01", "--by", "laptop"]);
     let undone = stored.contents().without("bans laptops");
     assert_eq!(Contents::of(&desk), undone.without("roles:map web = back"));
+
+    // The new changes follow the old ones, with no gap between the two formats.
+    let later = desk.run(&["log", "--json"]);
+    let rows = json_lines(&later.stdout);
+    assert_rows(&rows[..recorded.len()], &recorded);
+    assert!(
+        rows.len() > recorded.len() && !later.stderr.contains("lacks"),
+        "{later:?}"
+    );
 }

@@ -7,6 +7,7 @@ use crate::{
         Timestamp, Write,
     },
     device::DeviceName,
+    history::Arrival,
     peer::{Error, Peer},
 };
 
@@ -47,7 +48,11 @@ impl Peer {
         self.check_member()?;
         let (kind, is_map) = (set.for_kind(), set.is_map());
         let retired = self
-            .retire_all(set, self.read(|replica| replica.snapshot(set)))
+            .retire_all(
+                set,
+                self.read(|replica| replica.snapshot(set)),
+                Arrival::Local,
+            )
             .await?;
         let is_twin = |other: &SetSummary| other.id.name() == kind.name();
         if !is_map && !self.sets().iter().any(is_twin) {
@@ -66,15 +71,20 @@ impl Peer {
         let device: DeviceName = device.parse().map_err(Error::InvalidName)?;
         self.check_readable(set)?;
         let theirs = self.read(|replica| replica.snapshot_by(set, device.as_str()));
-        self.retire_all(set, theirs).await
+        self.retire_all(set, theirs, Arrival::Retraction).await
     }
 
-    async fn retire_all(&self, set: &SetId, snapshot: Snapshot) -> Result<usize, Error> {
+    async fn retire_all(
+        &self,
+        set: &SetId,
+        snapshot: Snapshot,
+        arrival: Arrival,
+    ) -> Result<usize, Error> {
         let set = set.clone();
         let retire = move |dot| Write::retire(&set, dot);
         let plan = move || Ok(snapshot.dots().into_iter().map(retire).collect());
         let writes: Vec<_> = self.shared.compute(plan).await?;
-        self.write(&writes).await.map(|()| writes.len())
+        self.commit(&writes, arrival).await.map(|_| writes.len())
     }
 
     fn authored<T>(

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     crdt::{Action, Stamp, Write},
-    history::Committed,
+    history::{Arrival, Committed},
     peer::{Error, Peer},
 };
 
@@ -90,7 +90,7 @@ impl Batch {
     /// [`Peer::undo`] takes what it returns, and undoes this batch alone.
     pub async fn commit(self) -> Result<Committed, Error> {
         let writes = stamp_all(self.writes?, self.stamp.as_ref());
-        self.peer.commit(&writes).await
+        self.peer.commit(&writes, Arrival::Local).await
     }
 
     fn with_stamp(mut self, note: Option<&str>) -> Self {

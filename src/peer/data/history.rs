@@ -12,7 +12,7 @@ use futures_util::{
 };
 
 use crate::{
-    crdt::{Entry, Write},
+    crdt::{Entry, Replica, Write},
     device::DeviceName,
     history::{
         Arrival, Authors, Committed, Filter, History, LogItem, LogReader, Survey, Undone,
@@ -77,6 +77,13 @@ impl Peer {
         let ((history, authors), peer) = (self.read_history().await?, self.clone());
         let plan = move || {
             let (mut survey, mut writes) = (Survey::of(&history, filter, authors), Vec::new());
+            if !survey.undone.gaps.is_empty() {
+                let sets = peer.read(Replica::sets).into_iter().map(|set| set.id);
+                let maps = peer.read(Replica::maps).into_iter();
+                for set in sets.chain(maps.map(|map| map.id.as_ref().clone())) {
+                    peer.read(|replica| survey.count_unexplained(replica, &set));
+                }
+            }
             let (rights, now) = (peer.range_rights(), peer.now());
             let may_restore = |entry: &Entry, author: Option<&DeviceName>| {
                 !rights.forbids(entry, || author.cloned())

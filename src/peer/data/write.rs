@@ -22,11 +22,15 @@ impl Peer {
     }
 
     /// As [`write`](Self::write), kept apart in the history.
-    pub(super) async fn commit(&self, writes: &[Write]) -> Result<Committed, Error> {
+    pub(super) async fn commit(
+        &self,
+        writes: &[Write],
+        arrival: Arrival,
+    ) -> Result<Committed, Error> {
         self.check_first(writes)?;
         Ok(Committed {
             device: Some(self.name().clone()),
-            batches: self.write_batches(writes, Some(Arrival::Local)).await?,
+            batches: self.write_batches(writes, Some(arrival)).await?,
             undo: None,
         })
     }
