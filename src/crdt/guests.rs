@@ -19,7 +19,6 @@ impl Replica {
             .map(|&(_, writer)| writer)
     }
 
-    #[cfg(feature = "peer-base")]
     pub(crate) fn has_guests(&self) -> bool {
         !self.guest_writers.is_empty()
     }
@@ -64,7 +63,7 @@ impl Replica {
     }
 
     /// Whether `dot` is a guest's, and not its birth.
-    pub(crate) fn is_guests(&self, dot: Dot) -> bool {
+    pub(super) fn is_guests(&self, dot: Dot) -> bool {
         dot.counter > 0
             && self
                 .author_of(dot.writer)

@@ -221,15 +221,15 @@ impl Engine {
     }
 
     /// Each batch moves some dot a step, unless all that it did was to remove what is removed
-    /// here. Several members may each make a batch of one guest's write, so those prove nothing.
-    /// Nor can a guest tell, since it sees no removal in a set that it may not read.
-    fn note_hidden_repeats(&mut self, names: &DotSet, moved: &DotSet, rank_before: u64) {
+    /// here. That does not hold where guests write, since several members may each make a batch of
+    /// one guest's write. Nor can a guest tell, as it sees no removal in a set that it may not read.
+    fn note_hidden_repeats(&mut self, names: &DotSet, rank_before: u64) {
         let batches: u64 = names.runs().iter().map(|run| run.len()).sum();
         self.changed.removals.are_hidden = self.replica.records_moves()
             && self.settings.grant.is_none()
             && self.changed.removals.repeated.is_empty()
             && batches > self.replica.rank().saturating_sub(rank_before)
-            && !(moved.runs().iter()).any(|run| self.replica.is_guests(run.first()));
+            && !self.replica.has_guests();
     }
 
     /// Whether it has something to ask for or to take, or a place in the tree to tell.

@@ -82,7 +82,7 @@ impl Engine {
                 if names == push.order.names().collect() {
                     self.note_repeats(&push.delta, &merged);
                 }
-                self.note_hidden_repeats(&names, merged.new_dots(), rank);
+                self.note_hidden_repeats(&names, rank);
             }
         }
         self.count_relayed(merged.new_dots());

@@ -222,7 +222,7 @@ impl Engine {
         self.absorb(merged);
         self.keep_own_removals();
         self.changed.removals.makers = self.removers_among_parked();
-        self.note_hidden_repeats(&names, &moved, rank);
+        self.note_hidden_repeats(&names, rank);
         self.publish(|| Origin::Via(from.clone()));
         self.absorb_names(&names);
         match self.small_delta(&moved) {
