@@ -57,7 +57,6 @@ enum Outcome {
     ChangedSince,
     CameByRepair,
     HiddenByRepair,
-    RestoredAsOwn,
 }
 
 #[derive(Default)]
@@ -196,7 +195,6 @@ impl Story {
         };
         let ever_chosen = ops().filter(|it| self.undos.iter().any(|undo| undo.ops.contains(&it.0)));
         let first_chosen = ever_chosen.filter_map(|it| it.1.arrived).min();
-        let first_undone = self.undos.first().map(|it| it.round);
         let is_mine = |op: &Op| op.write.action == Action::RemoveMine;
 
         // If nothing is there that would not be, undo has only held back from restoring.
@@ -221,9 +219,6 @@ impl Story {
                 Outcome::CameByRepair
             }
             Some(_) if staying().any(may_leave_no_trace) => Outcome::HiddenByRepair,
-            Some(_) if ops().any(|(_, op)| is_mine(op) && Some(op.round) > first_undone) => {
-                Outcome::RestoredAsOwn
-            }
             _ => panic!(
                 "{set} {member} is {after:?} in place of {model:?}\n{}",
                 self.told(ops())
