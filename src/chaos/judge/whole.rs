@@ -115,8 +115,16 @@ impl Judge {
         }
         let facts = progress.unchecked.iter().map(|&id| &self.record.facts[id]);
         let batches = facts.flat_map(|fact| fact.made_in.iter().chain(&fact.removed_in));
-        for batch in batches.copied().collect::<BTreeSet<_>>() {
-            if self.batches[batch].author == guest && self.lacking(member, batch).is_some() {
+        let batches: BTreeSet<_> = batches.copied().collect();
+        // Two guests' waits may end in one input, and the second's batch is then here already.
+        let has_other_guests = batches.iter().any(|&batch| {
+            let author = self.batches[batch].author;
+            author != guest && progress.lacked_since.iter().any(|it| it.0 == author)
+        });
+        for batch in batches {
+            if self.batches[batch].author == guest
+                && (has_other_guests || self.lacking(member, batch).is_some())
+            {
                 self.batches[batch].went_ahead = true;
                 self.stats.out_of_order += 1;
             }
