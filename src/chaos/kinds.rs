@@ -176,6 +176,9 @@ named! {
         Quota = "quota",
         /// A peer shows a batch whole or not at all, and never before what its writer had seen.
         WholeBatches = "whole-batches",
+        /// Once the faults stop, a [`Protocol`](super::Protocol) acknowledges new operations, and
+        /// comes to pass what it must [`eventually`](super::Trial::eventually).
+        Progress = "progress",
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, ops::AddAssign, time::Duration};
 
-use super::{Invariant, Mishap, step::PeerId};
+use super::{Invariant, Mishap, step::PeerId, trial::place_of_last_panic};
 use crate::{
     device::DeviceName,
     faults::FaultCounts,
@@ -34,6 +34,8 @@ pub struct Violation {
     pub dot: Option<String>,
     /// What was seen, in a sentence.
     pub detail: String,
+    /// What tells it from other failures of its invariant, such as the line of a user's check.
+    pub(super) reason: Option<String>,
 }
 
 pub(super) type Verdict = Result<(), Violation>;
@@ -46,6 +48,7 @@ impl Violation {
             peer: None,
             dot: None,
             detail,
+            reason: None,
         }
     }
 
@@ -55,6 +58,18 @@ impl Violation {
             peer: Some(peer.name()),
             ..Self::new(invariant, format!("{peer} {what}"))
         }
+    }
+
+    /// For a panic that this thread has just caught.
+    pub(super) fn of_panic(invariant: Invariant, detail: String) -> Self {
+        Self {
+            reason: place_of_last_panic(),
+            ..Self::new(invariant, detail)
+        }
+    }
+
+    pub(super) fn has_same_reason(&self, other: &Self) -> bool {
+        self.invariant == other.invariant && self.reason == other.reason
     }
 
     pub(super) fn on(self, dot: String) -> Self {

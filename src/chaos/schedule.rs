@@ -1,12 +1,13 @@
 //! A whole run, written down: the group, and what happens to it when.
 
-use std::{num::NonZeroU64, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 
 use super::{
     Flaw, Outcome, Topology, Trace,
     engine::World,
     kinds::Tested,
-    step::{PeerId, Timed},
+    protocol::Monotonic,
+    step::{Healed, PeerId, Timed},
 };
 use crate::{
     device::{DeviceName, Grant},
@@ -21,6 +22,7 @@ pub struct Schedule {
     pub(super) setup: Setup,
     /// In order of time.
     pub(super) steps: Vec<Timed>,
+    pub(super) healed: Vec<Healed>,
 }
 
 /// What stays the same throughout a run.
@@ -51,6 +53,8 @@ pub(super) struct Setup {
     pub tree_above: usize,
     pub grace: Duration,
     pub flaw: Option<Flaw>,
+    /// The clocks of a protocol's peers. A peer that has none here is told the true time.
+    pub monotonic: BTreeMap<PeerId, Monotonic>,
 }
 
 impl Setup {
@@ -74,6 +78,7 @@ impl Setup {
             tree_above: shipped.largest_without_tree,
             grace: shipped.expiry_grace,
             flaw: None,
+            monotonic: BTreeMap::new(),
         }
     }
 
@@ -169,7 +174,7 @@ impl Schedule {
 
     /// How many steps it has.
     pub fn step_count(&self) -> usize {
-        self.steps.len()
+        self.steps.len() + self.healed.len()
     }
 
     /// Takes the steps, stops the faults, lets the peers converge, and judges all of it.

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Invariant, Outcome, Schedule, Topology, Violation,
+    Outcome, Schedule, Topology, Violation,
     plan::LARGEST_FIXED,
+    protocol::Monotonic,
     schedule::Setup,
     step::{Act, Batch, Op, PeerId, Step},
 };
@@ -39,7 +40,7 @@ impl Shrunk {
             run,
             best: failing.clone(),
             former_names: failing.peers(),
-            invariant: violation.invariant,
+            failure: &violation,
             budget: MESSAGE_BUDGET,
         };
         shrinker.attempt(|schedule| schedule.steps.retain(|timed| timed.at <= violation.at));
@@ -53,7 +54,9 @@ impl Shrunk {
             let before = shrinker.best.clone();
             shrinker.simplify_setup();
             shrinker.drop_steps();
+            shrinker.drop_healed();
             shrinker.drop_peers(1);
+            shrinker.simplify_clocks();
             shrinker.simplify_steps();
             shrinker.close_gaps();
             if shrinker.best == before {
@@ -71,7 +74,7 @@ struct Shrinker<'a> {
     run: &'a dyn Fn(&Schedule) -> Outcome,
     best: Schedule,
     former_names: Vec<DeviceName>,
-    invariant: Invariant,
+    failure: &'a Violation,
     budget: u64,
 }
 
@@ -92,7 +95,7 @@ impl Shrinker<'_> {
             .saturating_sub(outcome.stats.messages + RUN_COST);
         let fails = outcome
             .violation
-            .is_some_and(|found| found.invariant == self.invariant);
+            .is_some_and(|found| found.has_same_reason(self.failure));
         if fails {
             self.best = candidate;
         }
@@ -110,6 +113,38 @@ impl Shrinker<'_> {
                 end = start;
             }
             size /= 2;
+        }
+    }
+
+    fn drop_healed(&mut self) {
+        self.attempt(|schedule| schedule.healed.clear());
+        for index in (0..self.best.healed.len()).rev() {
+            self.attempt(|schedule| drop(schedule.healed.remove(index)));
+        }
+    }
+
+    /// What is left of a clock's error is what the failure needs.
+    fn simplify_clocks(&mut self) {
+        self.attempt(|schedule| schedule.setup.monotonic.clear());
+        for (peer, clock) in self.best.setup.monotonic.clone() {
+            if self.attempt(|schedule| _ = schedule.setup.monotonic.remove(&peer)) {
+                continue;
+            }
+            let simpler = [
+                Monotonic {
+                    drift_ppm: 0,
+                    ..clock
+                },
+                Monotonic {
+                    offset: Duration::ZERO,
+                    ..clock
+                },
+            ];
+            for clock in simpler {
+                if self.attempt(|schedule| _ = schedule.setup.monotonic.insert(peer, clock)) {
+                    break;
+                }
+            }
         }
     }
 
@@ -182,6 +217,15 @@ pub(super) fn drop_peer(schedule: &mut Schedule, gone: PeerId) {
     }
     schedule.setup.peers -= 1;
     let last = PeerId(schedule.setup.peers).name();
+    let stays = |peer: &mut PeerId| {
+        let stays = *peer != gone;
+        peer.0 -= usize::from(*peer > gone);
+        stays
+    };
+    schedule.healed.retain_mut(|healed| stays(&mut healed.peer));
+    let clocks = std::mem::take(&mut schedule.setup.monotonic).into_iter();
+    let kept = clocks.filter_map(|(mut peer, clock)| stays(&mut peer).then_some((peer, clock)));
+    schedule.setup.monotonic = kept.collect();
     schedule.steps.retain_mut(|timed| {
         match &mut timed.step {
             Step::Partition(side) if side.len() > 1 => side.retain(|&peer| peer != gone),
@@ -192,11 +236,7 @@ pub(super) fn drop_peer(schedule: &mut Schedule, gone: PeerId) {
             }
             _ => {}
         }
-        timed.step.peers_mut().into_iter().all(|peer| {
-            let stays = *peer != gone;
-            peer.0 -= usize::from(*peer > gone);
-            stays
-        })
+        timed.step.peers_mut().into_iter().all(stays)
     });
 }
 

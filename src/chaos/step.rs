@@ -59,6 +59,13 @@ pub(super) struct Timed {
     pub step: Step,
 }
 
+/// An operation that a protocol is given once the faults have stopped and its reads agree.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Healed {
+    pub peer: PeerId,
+    pub operation: Operation,
+}
+
 /// A step that cannot be taken, such as a write at a peer that is down, does nothing. So any
 /// part of a schedule is a schedule too, which is what shrinking needs.
 #[derive(Clone, Debug, PartialEq)]
@@ -168,6 +175,15 @@ impl Batch {
             stamp.iter().fold(write, Write::stamped)
         };
         self.members.iter().map(write).collect()
+    }
+}
+
+impl Act {
+    pub fn loses_disk(&self) -> bool {
+        matches!(
+            self,
+            Self::Kill | Self::Restore | Self::Clone(_) | Self::Wipe
+        )
     }
 }
 

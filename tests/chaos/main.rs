@@ -8,6 +8,7 @@ mod group;
 mod guests;
 mod maps;
 mod orswot;
+mod progress;
 mod protocol;
 mod provenance;
 #[cfg(feature = "peer")]

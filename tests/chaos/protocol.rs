@@ -52,6 +52,7 @@ impl Protocol for Forum {
 /// Whether any peer of any run notes that.
 fn happens(delivery: Delivery, noted: fn(&Forum) -> bool) -> bool {
     let trial = Forum::trial(|_| ()).delivery(delivery).peers(3).ops(20);
+    let trial = trial.must_acknowledge(|_| false);
     let trial =
         trial.always(move |peers, _| assert!(!peers.iter().flatten().any(|peer| noted(peer))));
     trial.seeds(0..40).run().violation().is_some()
@@ -94,13 +95,14 @@ impl<const MISTAKE: u8> Protocol for Greatest<MISTAKE> {
         Self(first)
     }
 
-    fn operate(&mut self, number: u32, _: Ticket, io: &mut Io<Self>) {
+    fn operate(&mut self, number: u32, ticket: Ticket, io: &mut Io<Self>) {
         let old = self.0;
         self.0 = number.max(old);
         if MISTAKE == TORN {
             io.save((self.0, old));
         }
         io.save((self.0, self.0));
+        io.acknowledge(ticket);
     }
 
     fn receive(&mut self, _from: usize, number: u32, io: &mut Io<Self>) {
@@ -188,8 +190,9 @@ impl Protocol for LastWriter {
         Self(Default::default())
     }
 
-    fn operate(&mut self, value: u32, _: Ticket, io: &mut Io<Self>) {
+    fn operate(&mut self, value: u32, ticket: Ticket, io: &mut Io<Self>) {
         self.0 = self.0.max((io.wall_clock(), value));
+        io.acknowledge(ticket);
     }
 
     fn receive(&mut self, _from: usize, write: Self::Message, _: &mut Io<Self>) {

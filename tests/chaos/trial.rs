@@ -106,6 +106,10 @@ fn a_file_is_read_as_people_write_it_or_refused_with_its_line() {
         ("0ms A add s x", "`do JSON`"),
         ("0ms A jump", "use do JSON, faults"),
         ("flaw early-ack", "no setting of a protocol"),
+        ("monotonic C 1s +1ppm", "is no peer"),
+        ("monotonic A 1s", "as in `monotonic B"),
+        ("monotonic A 1s -1000000ppm", "from -500000 to 500000"),
+        ("healed A crash", "`healed A do JSON`"),
         ("tests app", "your own app"),
     ] {
         let message = panic_of(|| drop(replay(line)));

@@ -11,7 +11,7 @@ use std::{error::Error, fmt};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::group::{Group, Simulation};
-use super::{History, Rng, Trial, kinds::Tested, protocol::Check};
+use super::{History, Rng, Trial, kinds::Tested, trial::Check};
 use crate::{device::Grant, history::Retention, peer::Peer};
 
 /// Your app on one device, for a [`Trial`].

@@ -1,8 +1,7 @@
 //! One schedule, with an app on each running peer.
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
-    collections::BTreeMap,
+    cell::{Cell, OnceCell, RefCell, RefMut},
     pin::pin,
     rc::Rc,
     time::Duration,
@@ -27,8 +26,8 @@ use crate::{
     chaos::{
         History, Invariant, MomentKind, Outcome, Schedule, Ticket, Trace, Violation,
         outcome::Verdict,
-        protocol::brief,
         step::{Act, PeerId, Skew, Step, Timed},
+        trial::{Reads, brief, check_read},
         world::caught,
     },
     peer::Peer,
@@ -49,7 +48,7 @@ pub(super) fn play<A: App>(
     let run = Run {
         stage: &stage,
         rules,
-        history: RefCell::new(History(Vec::new())),
+        history: RefCell::new(History::new(schedule.setup.peers)),
     };
     let apps = Apps {
         run: &run,
@@ -91,7 +90,7 @@ struct State<A> {
 /// What the running apps read at a moment when they were idle, and the members agreed.
 struct Agreement<A: App> {
     at: Duration,
-    reads: BTreeMap<PeerId, A::Read>,
+    reads: Reads<A::Read>,
 }
 
 impl<A: App> Apps<'_, A> {
@@ -102,8 +101,10 @@ impl<A: App> Apps<'_, A> {
             self.during(sleep_until(stage.at(*at))).await?;
             stage.take(step)?;
             self.follow_peers();
-            if let Step::At(peer, Act::Do(operation)) = step {
-                self.call(*peer, operation.read())?;
+            match step {
+                Step::At(peer, Act::Do(operation)) => self.call(*peer, operation.read())?,
+                Step::At(peer, act) if act.loses_disk() => self.run.history().lose_disk(*peer),
+                _ => {}
             }
         }
         self.during(async {}).await?;
@@ -111,15 +112,12 @@ impl<A: App> Apps<'_, A> {
         self.calm()?;
         let Agreement { at, reads } = self.converge().await?;
         stage.record(|world| world.note_agreement(calm_at, at))?;
-        for (peer, read) in reads {
+        for &peer in reads.keys() {
             let checks = match stage.world().setup.is_guest(peer) {
                 true => &self.run.rules.guest_checks,
                 false => &self.run.rules.member_checks,
             };
-            self.run
-                .history
-                .borrow()
-                .check(peer, &read, checks, " in the end")?;
+            check_read(checks, peer, &reads, &self.run.history(), " in the end")?;
         }
         Ok(())
     }
@@ -143,6 +141,7 @@ impl<A: App> Apps<'_, A> {
             let life = world.machines[peer.0].life;
             if let Some(ended) = slot.take_if(|instance| instance.life != life) {
                 ended.task.abort();
+                run.history().crash(peer);
             }
             let Some(process) = world.process(peer).filter(|_| slot.is_none()) else {
                 continue;
@@ -170,11 +169,7 @@ impl<A: App> Apps<'_, A> {
         let Some(instance) = &self.instances[peer.0] else {
             return Ok(());
         };
-        let ticket = self
-            .run
-            .history
-            .borrow_mut()
-            .begin(op, peer, self.run.stage.now());
+        let ticket = self.run.history().begin(op, peer);
         instance.calls.send(ticket).ok();
         instance.state.unfinished.update(|count| count + 1);
         self.run.stage.record(|world| world.stats.operations += 1)
@@ -265,7 +260,7 @@ impl<A: App> Apps<'_, A> {
             return Err(Violation::by(peer, Invariant::Conduct, what));
         }
         let reads = apps.into_iter().map(|(peer, app)| (peer, app.read()));
-        let reads: BTreeMap<_, _> = reads.collect();
+        let reads: Reads<_> = reads.collect();
         let partners = (self.run.stage.world().setup).partners(|peer| reads.contains_key(&peer));
         if let Some((a, b)) = partners.into_iter().find(|(a, b)| reads[a] != reads[b]) {
             let (ours, theirs) = (brief(&reads[&a]), brief(&reads[&b]));
@@ -307,10 +302,8 @@ impl<A: App> Run<'_, A> {
             if !self.rules.invariants.is_empty() {
                 let mut feed = handle.changes();
                 while feed.next().await.is_some() {
-                    let read = app.read();
-                    self.history
-                        .borrow()
-                        .check(peer, &read, &self.rules.invariants, "")?;
+                    let reads = Reads::from([(peer, app.read())]);
+                    check_read(&self.rules.invariants, peer, &reads, &self.history(), "")?;
                 }
             }
             Ok(())
@@ -325,18 +318,20 @@ impl<A: App> Run<'_, A> {
     }
 
     async fn operate(&self, peer: PeerId, app: &A, call: Ticket) -> Verdict {
-        let op = self.history.borrow().0[call.0].op.clone();
+        let op = self.history().call(call).op.clone();
         if let Err(error) = app.operate(op).await {
             let text = format!("fails: {}", shortened(&error.to_string(), 300));
             return self.note(peer, MomentKind::Step, &text);
         }
-        self.history
-            .borrow_mut()
-            .acknowledge(call, self.stage.now());
+        self.history().acknowledge(call, None);
         self.stage.record(|world| {
             world.stats.acknowledged += 1;
             world.remark(peer, MomentKind::Acknowledged, "acknowledges");
         })
+    }
+
+    fn history(&self) -> RefMut<'_, History<A::Op>> {
+        RefMut::map(self.history.borrow_mut(), |it| it.at(self.stage.now()))
     }
 
     fn note(&self, peer: PeerId, kind: MomentKind, text: &str) -> Verdict {

@@ -156,7 +156,7 @@ impl Stage {
         world.run_until(self.now())?;
         if let Some(message) = take_unnoticed_panic() {
             let detail = format!("a panic in a task: {message}");
-            return Err(Violation::new(Invariant::Conduct, detail));
+            return Err(Violation::of_panic(Invariant::Conduct, detail));
         }
         world.pump()
     }

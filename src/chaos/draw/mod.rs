@@ -11,8 +11,9 @@ use super::{
     Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
     kinds::Tested,
     operation::Operation,
+    protocol::Monotonic,
     schedule::Setup,
-    step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
+    step::{Act, Batch, Healed, Op, PeerId, Skew, Step, Timed},
 };
 use crate::{
     crdt::{Member, Policy, SetId},
@@ -23,6 +24,8 @@ use crate::{
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// However many operations there are, they take about this long at most.
 const LONGEST_MILLIS: u64 = 60_000;
+/// The most peers of a protocol that are given an operation after healing.
+const MOST_HEALED: usize = 7;
 
 /// Where a user's own operations come from.
 #[derive(Clone, Copy)]
@@ -30,6 +33,8 @@ pub(super) struct Operations<'a> {
     pub tested: Tested,
     pub grants: &'a [Grant],
     pub draw: &'a dyn Fn(&mut Rng) -> Operation,
+    /// The most that a protocol's monotonic clocks drift.
+    pub drift_ppm: i32,
 }
 
 pub(super) fn draw(plan: &Plan, seed: u64, operations: Option<Operations>) -> Schedule {
@@ -73,9 +78,15 @@ pub(super) fn draw(plan: &Plan, seed: u64, operations: Option<Operations>) -> Sc
     }
     author.write_story(ops);
     author.steps.sort_by_key(|timed| timed.at);
+    let mut healed = Vec::new();
+    if let Some(own) = operations.filter(|own| own.tested == Tested::Protocol) {
+        author.draw_monotonic_clocks(own.drift_ppm);
+        healed = author.healed_operations(own, ops.min(MOST_HEALED));
+    }
     Schedule {
         setup: author.setup,
         steps: author.steps,
+        healed,
     }
 }
 
@@ -129,6 +140,31 @@ impl Author<'_> {
                 self.strike(mishap, victim);
             }
         }
+    }
+
+    /// Machines were started moments or days apart. Drift is most often at its bounds, where it finds most.
+    fn draw_monotonic_clocks(&mut self, most_ppm: i32) {
+        for peer in PeerId::all(self.setup.peers) {
+            let longest_offset = pick(&mut self.rng, &[1000, 60_000, 864_000_000]);
+            let drifts = [-most_ppm, most_ppm, self.rng.i32(-most_ppm..=most_ppm)];
+            let clock = Monotonic {
+                offset: self.up_to(longest_offset),
+                drift_ppm: pick(&mut self.rng, &drifts),
+            };
+            self.setup.monotonic.insert(peer, clock);
+        }
+    }
+
+    /// One for each of `count` different peers, or for each that lives if they are fewer.
+    fn healed_operations(&mut self, own: Operations, count: usize) -> Vec<Healed> {
+        let lives = |peer: &PeerId| self.up_at[peer.0] < Duration::MAX;
+        let mut peers: Vec<_> = PeerId::all(self.setup.peers).filter(lives).collect();
+        peers.sort_by_cached_key(|_| self.rng.u32(..));
+        let healed = |peer| Healed {
+            peer,
+            operation: (own.draw)(&mut self.rng.fork()),
+        };
+        peers.into_iter().take(count).map(healed).collect()
     }
 
     /// Which operation each mishap follows, the last one first. Every kind strikes at least once.

@@ -13,8 +13,9 @@ use super::{
     kinds::Tested,
     operation::Operation,
     plan::{check_faults, check_group},
+    protocol::Monotonic,
     schedule::Setup,
-    step::{Act, Batch, Op, PeerId, Skew, Step, Timed},
+    step::{Act, Batch, Healed, Op, PeerId, Skew, Step, Timed},
 };
 use crate::{
     crdt::{MapId, Member, Right, SetId},
@@ -53,7 +54,15 @@ type Parsed<T> = Result<T, String>;
 pub(super) type ReadOperation = fn(&str) -> Parsed<Operation>;
 
 /// The settings of a schedule for a user's code. The others are those of dotset's own sync.
-const PROTOCOL_SETTINGS: &[&str] = &["tests", "seed", "peers", "topology", "latency", "disk"];
+const PROTOCOL_SETTINGS: &[&str] = &[
+    "tests",
+    "seed",
+    "peers",
+    "topology",
+    "latency",
+    "disk",
+    "monotonic",
+];
 const APP_SETTINGS: &[&str] = &[
     "tests", "seed", "peers", "guest", "topology", "latency", "disk", "notice",
 ];
@@ -93,10 +102,11 @@ impl Schedule {
             ..Setup::plain(0, 0)
         };
         let mut given = BTreeSet::new();
-        let is_setting = |words: &[&str]| words[0].starts_with(char::is_alphabetic);
+        let is_setting =
+            |words: &[&str]| words[0].starts_with(char::is_alphabetic) && words[0] != "healed";
         while let Some((line, words)) = lines.next_if(|(_, words)| is_setting(words)) {
             set(&mut setup, &words).map_err(fail_at(line))?;
-            if !given.insert(words[0]) && words[0] != "guest" {
+            if !given.insert(words[0]) && !matches!(words[0], "guest" | "monotonic") {
                 return Err(fail_at(line)(format!("{} is given twice", words[0])));
             }
             last = line;
@@ -115,11 +125,16 @@ impl Schedule {
             first_guest,
             peers: setup.peers,
             steps: Vec::new(),
+            healed: Vec::new(),
             members: 0,
         };
         lines.try_for_each(|(line, words)| reader.read(&words).map_err(fail_at(line)))?;
-        let steps = reader.steps;
-        Ok(Self { setup, steps })
+        let Reader { steps, healed, .. } = reader;
+        Ok(Self {
+            setup,
+            steps,
+            healed,
+        })
     }
 }
 
@@ -200,6 +215,9 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
         ["tree-above", count] => setup.tree_above = number(count, 1..=Plan::MAX_PEERS)?,
         ["grace", word] => setup.grace = time(word, RUN_TIMES)?,
         ["flaw", name] => setup.flaw = Some(parse(name)?),
+        ["monotonic", ref clock @ ..] if setup.tested == Tested::Protocol => {
+            set_monotonic(setup, clock)?
+        }
         _ => {
             return Err(format!(
                 "{} is neither a setting with one value (seed, peers, guest, topology, latency, bandwidth, \
@@ -212,23 +230,48 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
     Ok(())
 }
 
+fn set_monotonic(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
+    let (&[name, offset, drift], 1..) = (words, setup.peers) else {
+        return Err("a clock comes after `peers`, as in `monotonic B 90s -200ppm`".into());
+    };
+    let most = Monotonic::MAX_DRIFT_PPM;
+    let ppm = drift
+        .strip_suffix("ppm")
+        .ok_or("a drift is written as in -200ppm")?;
+    let clock = Monotonic {
+        offset: time(offset, SPANS)?,
+        drift_ppm: number(ppm, -most..=most)?,
+    };
+    match setup
+        .monotonic
+        .insert(peer_among(name, setup.peers)?, clock)
+    {
+        Some(_) => Err(format!("the clock of {name} is given twice")),
+        None => Ok(()),
+    }
+}
+
 struct Reader {
     tested: Tested,
     read_operation: ReadOperation,
     first_guest: usize,
     peers: usize,
     steps: Vec<Timed>,
+    healed: Vec<Healed>,
     members: usize,
 }
 
 impl Reader {
     fn read(&mut self, words: &[&str]) -> Parsed<()> {
-        let at = time(words[0], RUN_TIMES)?;
-        if self.steps.last().is_some_and(|last| last.at > at) {
-            return Err("this step is earlier than the one before it: put them in order".into());
-        }
-        if self.steps.len() == MAX_STEPS {
+        if self.steps.len() + self.healed.len() == MAX_STEPS {
             return Err(format!("a schedule has at most {MAX_STEPS} steps"));
+        }
+        if let ["healed", ref step @ ..] = *words {
+            return self.read_healed(step);
+        }
+        let at = time(words[0], RUN_TIMES)?;
+        if !self.healed.is_empty() || self.steps.last().is_some_and(|last| last.at > at) {
+            return Err("this step is earlier than the one before it: put them in order".into());
         }
         let step = match words[1..] {
             ["faults", spec] => Step::Faults(self.faults(spec)?),
@@ -269,6 +312,17 @@ impl Reader {
             return Err(format!("{peer} is a member, and only a guest can do that"));
         }
         self.steps.push(Timed { at, step });
+        Ok(())
+    }
+
+    fn read_healed(&mut self, words: &[&str]) -> Parsed<()> {
+        let (&[peer, "do", json], Tested::Protocol) = (words, self.tested) else {
+            return Err("`healed` is for a protocol's operation, as in `healed A do JSON`".into());
+        };
+        self.healed.push(Healed {
+            peer: self.peer(peer)?,
+            operation: (self.read_operation)(json)?,
+        });
         Ok(())
     }
 
@@ -370,10 +424,14 @@ impl Reader {
     }
 
     fn peer(&self, name: &str) -> Parsed<PeerId> {
-        let last = PeerId(self.peers - 1);
-        PeerId::named(name, self.peers)
-            .ok_or_else(|| format!("{} is no peer: they are A to {last}", quote(name)))
+        peer_among(name, self.peers)
     }
+}
+
+fn peer_among(name: &str, peers: usize) -> Parsed<PeerId> {
+    let last = PeerId(peers - 1);
+    PeerId::named(name, peers)
+        .ok_or_else(|| format!("{} is no peer: they are A to {last}", quote(name)))
 }
 
 fn parse<T: FromStr<Err: Display>>(word: &str) -> Parsed<T> {

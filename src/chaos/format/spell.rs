@@ -10,7 +10,8 @@ use crate::{
     chaos::{
         Schedule,
         kinds::Tested,
-        step::{Act, Batch, Op, Skew, Step, Timed},
+        protocol::Monotonic,
+        step::{Act, Batch, Healed, Op, Skew, Step, Timed},
     },
     device::Grant,
 };
@@ -50,8 +51,22 @@ impl Display for Schedule {
             writeln!(f, "flaw {flaw}")?;
         }
         writeln!(f)?;
-        let mut steps = self.steps.iter();
-        steps.try_for_each(|Timed { at, step }| writeln!(f, "{}ms {step}", at.as_millis()))
+        // These stand with the steps, since a shrunk failure keeps only those that it needs.
+        for (peer, clock) in &setup.monotonic {
+            writeln!(f, "monotonic {peer} {clock}")?;
+        }
+        for Timed { at, step } in &self.steps {
+            writeln!(f, "{}ms {step}", at.as_millis())?;
+        }
+        let mut healed = self.healed.iter();
+        healed
+            .try_for_each(|Healed { peer, operation }| writeln!(f, "healed {peer} do {operation}"))
+    }
+}
+
+impl Display for Monotonic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:+}ppm", spell(self.offset), self.drift_ppm)
     }
 }
 

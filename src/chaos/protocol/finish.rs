@@ -1,12 +1,20 @@
-//! What must follow once the faults stop: reads that agree, stay so, and pass the user's checks.
+//! What must follow once the faults stop: reads that agree, stay so and pass the user's checks,
+//! and new operations that are acknowledged.
 
 use std::time::Duration;
 
 use super::{
-    Protocol, brief,
+    Protocol, Ticket,
     nodes::{World, tick_of},
 };
-use crate::chaos::{Invariant, Violation, outcome::Verdict, world::caught};
+use crate::chaos::{
+    Invariant, MomentKind, Violation,
+    operation::Operation,
+    outcome::Verdict,
+    step::{Act, Healed, PeerId},
+    trial::{Check, Reads, brief, check_read},
+    world::caught,
+};
 
 /// How long the reads may take to agree, and how long they must then stay the same. A protocol
 /// with slow ticks gets the number of ticks instead.
@@ -15,32 +23,77 @@ const BUDGET_TICKS: u32 = 100;
 const STEADY: Duration = Duration::from_secs(2);
 const STEADY_TICKS: u32 = 5;
 const CHECK_EVERY: Duration = Duration::from_millis(50);
+const LATE: &str = "long after the faults stopped";
+const NOTHING_ACKNOWLEDGED: &str = "; no operation of the run was acknowledged";
 
 impl<P: Protocol> World<'_, P> {
     pub(super) fn finish(&mut self) -> Verdict {
         let calm_at = self.now;
         self.calm()?;
-        let agreed_at = self.converge()?;
+        let agreed_at = self.converge(&[])?;
         self.note_agreement(calm_at, agreed_at);
+        // The checks run twice, since a new operation may cover up what they would find.
+        let checks = &self.subject.rules.checks;
+        let (mut verdict, mut changed_at) = (self.check_all(checks, " in the end"), agreed_at);
+        if verdict.is_ok()
+            && let owed @ [_, ..] = &self.operate_healed()?[..]
+        {
+            changed_at = self.converge(owed)?;
+            verdict = self.check_all(checks, " in the end");
+        }
         if let Some(trace) = &mut self.trace {
             // Gossip that changes nothing would bury the rest.
-            trace.moments.retain(|moment| moment.at <= agreed_at);
+            trace.moments.retain(|moment| moment.at <= changed_at);
         }
-        for (peer, read) in self.peers().zip(self.reads()) {
-            let Some(read) = read else { continue };
-            self.judge
-                .check(peer, &read, &self.subject.rules.checks, " in the end")?;
-        }
-        Ok(())
+        verdict
     }
 
-    /// Says when the reads last changed. Any copy that the faults still hold back could change them.
-    fn converge(&mut self) -> Result<Duration, Violation> {
+    /// Gives the healed group its operations, all at once.
+    fn operate_healed(&mut self) -> Result<Vec<Ticket>, Violation> {
+        if !self.can_progress() {
+            return Ok(Vec::new());
+        }
+        for machine in &mut self.machines {
+            machine.fails_next_commit = false;
+        }
+        let mut tickets = Vec::new();
+        for Healed { peer, operation } in self.healed_operations() {
+            self.note(Some(peer), MomentKind::Write, Act::Do(operation.clone()));
+            tickets.push(self.operate(peer, &operation)?);
+        }
+        Ok(tickets)
+    }
+
+    /// The schedule's. A run that would otherwise end with nothing acknowledged makes one again.
+    fn healed_operations(&self) -> Vec<Healed> {
+        let is_owed = |healed: &Healed| {
+            self.is_up(healed.peer) && (self.subject.rules.is_owed)(&healed.operation.read())
+        };
+        let listed = self.subject.healed.iter().cloned();
+        let listed: Vec<_> = listed.filter(is_owed).collect();
+        if !listed.is_empty() || self.judge.acknowledged().next().is_some() {
+            return listed;
+        }
+        let again = self.judge.calls().iter().map(|call| Healed {
+            peer: PeerId(call.peer),
+            operation: Operation::of(&call.op),
+        });
+        again.filter(is_owed).take(1).collect()
+    }
+
+    /// Kills may leave no majority, or leave the group in pieces. No protocol owes progress then.
+    fn can_progress(&self) -> bool {
+        let pieces = self.setup.pieces(|peer| self.is_up(peer));
+        matches!(&pieces[..], [piece] if 2 * piece.len() > self.setup.peers)
+    }
+
+    /// Says when the reads last changed, or an `owed` operation ended. Any copy that the faults
+    /// still hold back could change them.
+    fn converge(&mut self, owed: &[Ticket]) -> Result<Duration, Violation> {
         let drained_at = self.subject.network.last_arrival.max(self.now);
         let deadline = drained_at + BUDGET.max(tick_of::<P>() * BUDGET_TICKS);
         // What waits for a commit, and then for the next, shows in no read meanwhile.
         let steady = STEADY.max(tick_of::<P>() * STEADY_TICKS) + 2 * self.setup.disk;
-        let partners = self.setup.partners(|peer| self.is_up(peer));
         let (mut reads, mut changed_at) = (self.reads(), self.now);
         loop {
             self.run_until(self.now + CHECK_EVERY.max((self.now - changed_at) / 8))?;
@@ -48,29 +101,70 @@ impl<P: Protocol> World<'_, P> {
             if latest != reads {
                 (reads, changed_at) = (latest, self.now);
             }
-            let differing = partners.iter().find(|(a, b)| reads[a.0] != reads[b.0]);
-            if differing.is_none() && self.now >= drained_at.max(changed_at) + steady {
-                return Ok(changed_at);
-            }
-            if self.now < deadline {
+            let answers = owed
+                .iter()
+                .flat_map(|&it| self.judge.call(it).acknowledged_at);
+            changed_at = answers.fold(changed_at, Duration::max);
+            let is_steady = self.now >= drained_at.max(changed_at) + steady;
+            if !is_steady && self.now < deadline {
                 continue;
             }
-            let Some(&(a, b)) = differing else {
-                let detail = "the reads keep changing, long after the faults stopped".into();
-                return Err(Violation::new(Invariant::Convergence, detail));
+            let amiss = match self.check_progress(owed).and(self.check_agreement(&reads)) {
+                Ok(()) if is_steady => return Ok(changed_at),
+                Ok(()) => Violation::new(
+                    Invariant::Convergence,
+                    format!("the reads keep changing, {LATE}"),
+                ),
+                Err(violation) => violation,
             };
-            let [ours, theirs] =
-                [a, b].map(|peer| reads[peer.0].iter().map(brief).collect::<String>());
-            let what =
-                format!("reads {ours} and {b} reads {theirs}, long after the faults stopped");
-            return Err(Violation::by(a, Invariant::Convergence, what));
+            if self.now >= deadline {
+                return Err(amiss);
+            }
         }
     }
 
-    /// `None` for a peer that is down.
-    fn reads(&self) -> Vec<Option<P::Read>> {
+    fn check_progress(&mut self, owed: &[Ticket]) -> Verdict {
+        let mut calls = owed.iter().map(|&ticket| self.judge.call(ticket));
+        if let Some(call) = calls.find(|call| call.acknowledged_at.is_none()) {
+            let op = Operation::of(&call.op);
+            let what = format!("never acknowledges {op}, made after the faults stopped");
+            let mut failed = Violation::by(PeerId(call.peer), Invariant::Progress, what);
+            if self.judge.acknowledged().next().is_none() {
+                failed.detail += NOTHING_ACKNOWLEDGED;
+                failed.reason = Some(NOTHING_ACKNOWLEDGED.into());
+            }
+            return Err(failed);
+        }
+        if !self.can_progress() {
+            return Ok(());
+        }
+        let verdict = self.check_all(&self.subject.rules.goals, &format!(", {LATE}"));
+        verdict.map_err(|failed| Violation {
+            invariant: Invariant::Progress,
+            ..failed
+        })
+    }
+
+    fn check_agreement(&self, reads: &Reads<P::Read>) -> Verdict {
+        let partners = self.setup.partners(|peer| self.is_up(peer));
+        let Some((a, b)) = partners.into_iter().find(|(a, b)| reads[a] != reads[b]) else {
+            return Ok(());
+        };
+        let (ours, theirs) = (brief(&reads[&a]), brief(&reads[&b]));
+        let what = format!("reads {ours} and {b} reads {theirs}, {LATE}");
+        Err(Violation::by(a, Invariant::Convergence, what))
+    }
+
+    fn check_all(&mut self, checks: &[Check<P::Read, P::Op>], when: &str) -> Verdict {
+        let reads = self.reads();
+        let history = self.judge.at(self.now);
+        let mut peers = reads.keys();
+        peers.try_for_each(|&peer| check_read(checks, peer, &reads, history, when))
+    }
+
+    pub(super) fn reads(&self) -> Reads<P::Read> {
         self.peers()
-            .map(|peer| self.node(peer).map(P::read))
+            .filter_map(|peer| Some((peer, self.node(peer)?.read())))
             .collect()
     }
 
@@ -80,11 +174,9 @@ impl<P: Protocol> World<'_, P> {
     pub(super) fn differing_reads(&self) -> Vec<usize> {
         let count = || {
             let reads = self.reads();
-            let differing =
-                |own: &P::Read| reads.iter().flatten().filter(|&read| read != own).count();
-            reads
-                .iter()
-                .map(|own| own.as_ref().map_or(0, differing))
+            let differing = |own: &P::Read| reads.values().filter(|&read| read != own).count();
+            self.peers()
+                .map(|peer| reads.get(&peer).map_or(0, differing))
                 .collect()
         };
         caught(count).unwrap_or_else(|_| vec![0; self.setup.peers])

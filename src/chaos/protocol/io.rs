@@ -2,6 +2,9 @@
 
 use std::{collections::VecDeque, fmt, time::Duration};
 
+use serde::Serialize;
+use serde_json::Value;
+
 use super::{Protocol, Ticket};
 use crate::{chaos::Rng, sync::Now};
 
@@ -36,7 +39,10 @@ pub(super) enum Output<M> {
         message: M,
         is_repair: bool,
     },
-    Acknowledge(Ticket),
+    Acknowledge {
+        ticket: Ticket,
+        result: Option<Value>,
+    },
 }
 
 impl<P: Protocol> Io<P> {
@@ -55,7 +61,9 @@ impl<P: Protocol> Io<P> {
         &self.neighbours
     }
 
-    /// The time since the run began. This clock is never wrong, so it suits timeouts.
+    /// This peer's monotonic clock, which suits timeouts. It never jumps while the peer runs.
+    ///
+    /// It [drifts](crate::chaos::Trial::drift), and its readings mean nothing at another peer or after a crash.
     pub fn now(&self) -> Duration {
         self.now.monotonic
     }
@@ -105,7 +113,19 @@ impl<P: Protocol> Io<P> {
 
     /// Tells the operation's client that it succeeded.
     pub fn acknowledge(&mut self, ticket: Ticket) {
-        self.put_out(Output::Acknowledge(ticket));
+        let result = None;
+        self.put_out(Output::Acknowledge { ticket, result });
+    }
+
+    /// Acknowledges the operation with a result, which checks get from [`Call::result`](super::Call::result).
+    ///
+    /// # Panics
+    ///
+    /// If JSON cannot hold `result`.
+    #[track_caller]
+    pub fn reply(&mut self, ticket: Ticket, result: impl Serialize) {
+        let result = Some(serde_json::to_value(result).expect("JSON must hold a result"));
+        self.put_out(Output::Acknowledge { ticket, result });
     }
 
     /// `item`, to wait for every save so far.

@@ -1,5 +1,6 @@
 //! Someone's own protocol under test.
 
+mod clock;
 mod finish;
 mod history;
 mod io;
@@ -10,12 +11,12 @@ use std::{fmt, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-pub(super) use self::history::Check;
+pub(super) use self::clock::Monotonic;
 pub use self::{
     history::{Call, History, Ticket},
     io::Io,
 };
-use super::{Rng, Topology, Trial, kinds::Tested};
+use super::{Rng, Topology, Trial, kinds::Tested, trial::Check};
 use crate::faults::Delivery;
 
 /// One peer of a protocol of your own, as a state machine that the simulator can run.
@@ -80,7 +81,8 @@ pub trait Protocol: Sized + 'static {
     /// Starts a peer from what its disk holds: at first, and after each crash.
     fn start(disk: Self::Disk, io: &mut Io<Self>) -> Self;
 
-    /// Carries out an operation. To report success, now or later, [acknowledge](Io::acknowledge) its ticket.
+    /// Carries out an operation. To end it, now or later, [acknowledge](Io::acknowledge) its ticket,
+    /// or [reply](Io::reply) with a result.
     fn operate(&mut self, op: Self::Op, ticket: Ticket, io: &mut Io<Self>);
 
     /// Takes a message from the peer `from`.
@@ -102,6 +104,8 @@ pub trait Protocol: Sized + 'static {
         let rules = Rules {
             delivery: Delivery::Unordered,
             checks: Vec::new(),
+            goals: Vec::new(),
+            is_owed: Box::new(|_| true),
             invariants: Vec::new(),
         };
         Trial::new(Tested::Protocol, rules, draw, nodes::play).topology(Topology::Full)
@@ -109,11 +113,14 @@ pub trait Protocol: Sized + 'static {
 }
 
 type Always<P> = Box<dyn Fn(&[Option<&P>], &History<<P as Protocol>::Op>)>;
+type Filter<Op> = Box<dyn Fn(&Op) -> bool>;
 
 /// What the [`Trial`] of a [`Protocol`] promises it and holds it to.
 pub struct Rules<P: Protocol> {
     delivery: Delivery,
     checks: Vec<Check<P::Read, P::Op>>,
+    goals: Vec<Check<P::Read, P::Op>>,
+    is_owed: Filter<P::Op>,
     invariants: Vec<Always<P>>,
 }
 
@@ -133,8 +140,39 @@ impl<P: Protocol> Trial<Rules<P>> {
         self
     }
 
+    /// Adds a check that what each running peer reads must come to pass once the faults stop, such
+    /// as that there is a leader. It may fail until the time for convergence is over.
+    pub fn eventually(mut self, check: impl Fn(&P::Read, &History<P::Op>) + 'static) -> Self {
+        self.subject.goals.push(Box::new(check));
+        self
+    }
+
+    /// Says which operations a healed group must acknowledge. By default it is all of them.
+    ///
+    /// For a protocol that never acknowledges, pass `|_| false`.
+    pub fn must_acknowledge(mut self, is_owed: impl Fn(&P::Op) -> bool + 'static) -> Self {
+        self.subject.is_owed = Box::new(is_owed);
+        self
+    }
+
+    /// Sets the most that a monotonic clock runs fast or slow. The default is 0.01, or 1%.
+    ///
+    /// # Panics
+    ///
+    /// If `share` is not from 0 to 0.5.
+    #[track_caller]
+    pub fn drift(mut self, share: f64) -> Self {
+        let ppm = (share * 1e6).round();
+        assert!(
+            (0.0..=Monotonic::MAX_DRIFT_PPM.into()).contains(&ppm),
+            "a clock's drift is a share from 0 to 0.5, not {share}"
+        );
+        self.drift_ppm = ppm as i32;
+        self
+    }
+
     /// Adds a check that runs after every input to any peer. It is given the peers by their
-    /// numbers, with `None` for one that is down.
+    /// numbers, with `None` for one that is down. The history has [their clocks](History::clock).
     pub fn always(mut self, check: impl Fn(&[Option<&P>], &History<P::Op>) + 'static) -> Self {
         self.subject.invariants.push(Box::new(check));
         self
@@ -147,9 +185,4 @@ impl<P: Protocol> fmt::Debug for Rules<P> {
             .field("delivery", &self.delivery)
             .finish_non_exhaustive()
     }
-}
-
-/// A user's value, on one line that is short enough for a report.
-pub(super) fn brief(value: &impl fmt::Debug) -> String {
-    crate::words::shortened(&format!("{value:?}"), 300)
 }

@@ -8,11 +8,11 @@ use std::{
 };
 
 use super::{
-    Protocol, brief,
+    Protocol,
     nodes::{Planned, World},
 };
 use crate::{
-    chaos::{Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
+    chaos::{Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId, trial::brief},
     faults::{Delivery, Faults, Traffic},
     words::HumanCount,
 };

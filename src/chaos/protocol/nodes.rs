@@ -3,26 +3,30 @@
 use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 use super::{
-    History, Io, Protocol, Rules,
+    History, Io, Protocol, Rules, Ticket,
+    clock::RunningClock,
     io::{AfterSave, Output},
     network::{Letter, Network},
 };
 use crate::{
     chaos::{
-        MomentKind, Outcome, Schedule, Stats, Trace,
+        MomentKind, Outcome, Schedule, Stats, Trace, Violation,
         operation::Operation,
         outcome::Verdict,
-        step::{Act, PeerId},
-        trial::checked,
+        step::{Act, Healed, PeerId},
+        trial::{checked, who_reads_what},
         world::{self, Subject},
     },
     faults::{FaultSpec, Faults},
+    sync::Now,
+    words::shortened,
 };
 
 pub(super) type World<'a, P> = world::World<Nodes<'a, P>>;
 
 pub(super) struct Nodes<'a, P: Protocol> {
     pub rules: &'a Rules<P>,
+    pub healed: &'a [Healed],
     pub network: Network<P::Message>,
 }
 
@@ -50,8 +54,13 @@ pub(super) fn play<P: Protocol>(
     let setup = schedule.setup.clone();
     let mut seeds = fastrand::Rng::with_seed(setup.seed);
     let faults = (0..setup.peers).map(|_| Faults::new(FaultSpec::default(), seeds.u64(..)));
-    let network = Network::new(rules.delivery, faults.collect());
-    World::new(setup, Nodes { rules, network }, History(Vec::new()), trace).play(&schedule.steps)
+    let nodes = Nodes {
+        rules,
+        healed: &schedule.healed,
+        network: Network::new(rules.delivery, faults.collect()),
+    };
+    let history = History::new(setup.peers);
+    World::new(setup, nodes, history, trace).play(&schedule.steps)
 }
 
 pub(super) fn tick_of<P: Protocol>() -> Duration {
@@ -65,12 +74,18 @@ impl<'a, P: Protocol> Subject for Nodes<'a, P> {
     type Judge = History<P::Op>;
 
     fn start(world: &mut World<'a, P>, peer: PeerId) -> Verdict {
+        if let Some(&error) = world.setup.monotonic.get(&peer) {
+            let started_at = world.now;
+            (world.judge).set_clock(peer, RunningClock { error, started_at });
+            world.remark(peer, MomentKind::Step, &format!("monotonic {error}"));
+        }
+        let now = world.own_clocks(peer);
         let joined = |&other: &PeerId| other != peer && world.setup.joins(peer, other);
         let mut io = Io {
             me: peer.0,
             peers: world.setup.peers,
             neighbours: world.peers().filter(joined).map(|other| other.0).collect(),
-            now: world.clocks(peer),
+            now,
             rng: world.machines[peer.0].rng.fork(),
             saves: VecDeque::new(),
             landed: 0,
@@ -102,13 +117,17 @@ impl<'a, P: Protocol> Subject for Nodes<'a, P> {
         for letter in process.unsaved.into_iter().rev() {
             world.subject.network.put_back(letter.item);
         }
-        world.let_out(peer, process.io.outputs_before_save(process.io.landed))
+        world.let_out(peer, process.io.outputs_before_save(process.io.landed))?;
+        world.judge.at(world.now).crash(peer);
+        Ok(())
     }
 
     fn handle(world: &mut World<'a, P>, planned: Self::Planned) -> Verdict {
         match planned {
             Planned::Tick(peer) => {
-                world.plan_for(peer, tick_of::<P>(), Planned::Tick(peer));
+                let clock = world.setup.monotonic.get(&peer).copied();
+                let pause = clock.unwrap_or_default().true_span(tick_of::<P>());
+                world.plan_for(peer, pause, Planned::Tick(peer));
                 world.input(peer, |Process { node, io, .. }| {
                     io.is_ticking = true;
                     node.tick(io);
@@ -126,8 +145,9 @@ impl<'a, P: Protocol> Subject for Nodes<'a, P> {
 
     fn act(world: &mut World<'a, P>, peer: PeerId, act: &Act) -> Verdict {
         match act {
-            Act::Do(operation) if world.is_up(peer) => world.operate(peer, operation)?,
+            Act::Do(operation) if world.is_up(peer) => _ = world.operate(peer, operation)?,
             Act::Faults(spec) => world.subject.network.faults[peer.0].set_spec(spec.clone()),
+            _ if act.loses_disk() => world.judge.at(world.now).lose_disk(peer),
             _ => {}
         }
         Ok(())
@@ -174,12 +194,24 @@ impl<P: Protocol> Process<P> {
 }
 
 impl<P: Protocol> World<'_, P> {
-    fn operate(&mut self, peer: PeerId, operation: &Operation) -> Verdict {
+    pub(super) fn operate(
+        &mut self,
+        peer: PeerId,
+        operation: &Operation,
+    ) -> Result<Ticket, Violation> {
         let op: P::Op = operation.read();
-        let ticket = self.judge.begin(op.clone(), peer, self.now);
+        let ticket = self.judge.at(self.now).begin(op.clone(), peer);
         self.input(peer, |Process { node, io, .. }| {
             node.operate(op, ticket, io)
-        })
+        })?;
+        Ok(ticket)
+    }
+
+    fn own_clocks(&mut self, peer: PeerId) -> Now {
+        Now::new(
+            self.judge.at(self.now).clock(peer.0),
+            self.clocks(peer).wall,
+        )
     }
 
     pub(super) fn deliver_in_order(&mut self, peer: PeerId) -> Verdict {
@@ -205,7 +237,7 @@ impl<P: Protocol> World<'_, P> {
     }
 
     fn input(&mut self, peer: PeerId, give: impl FnOnce(&mut Process<P>)) -> Verdict {
-        let now = self.clocks(peer);
+        let now = self.own_clocks(peer);
         if let Some(process) = &mut self.machines[peer.0].process {
             process.io.now = now;
             give(process);
@@ -239,9 +271,13 @@ impl<P: Protocol> World<'_, P> {
                     message,
                     is_repair,
                 } => self.post(peer, PeerId(to), message, is_repair)?,
-                Output::Acknowledge(ticket) => {
-                    self.judge.acknowledge(ticket, self.now);
-                    self.remark(peer, MomentKind::Acknowledged, "acknowledges");
+                Output::Acknowledge { ticket, result } => {
+                    let text = match &result {
+                        Some(result) => shortened(&format!("replies {result}"), 300),
+                        None => "acknowledges".into(),
+                    };
+                    self.remark(peer, MomentKind::Acknowledged, &text);
+                    self.judge.at(self.now).acknowledge(ticket, result);
                 }
             }
         }
@@ -262,14 +298,16 @@ impl<P: Protocol> World<'_, P> {
             self.remark(peer, MomentKind::Commit, "save begins");
             self.plan_for(peer, self.setup.disk, Planned::Committed(peer));
         }
-        self.subject
-            .rules
-            .invariants
-            .iter()
-            .try_for_each(|invariant| {
-                let nodes: Vec<_> = self.peers().map(|peer| self.node(peer)).collect();
-                checked(|| invariant(&nodes, &self.judge))
-            })
+        self.judge.at(self.now);
+        let mut invariants = self.subject.rules.invariants.iter();
+        let verdict = invariants.try_for_each(|invariant| {
+            let nodes: Vec<_> = self.peers().map(|peer| self.node(peer)).collect();
+            checked(|| invariant(&nodes, &self.judge))
+        });
+        verdict.map_err(|mut failed| {
+            failed.detail += &who_reads_what(&self.reads());
+            failed
+        })
     }
 
     pub(super) fn node(&self, peer: PeerId) -> Option<&P> {

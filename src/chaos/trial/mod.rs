@@ -1,5 +1,6 @@
 //! A user's code through many seeds, inside a test.
 
+mod checks;
 mod panics;
 mod report;
 
@@ -11,13 +12,16 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-pub(super) use self::panics::checked;
 #[cfg(feature = "sim")]
 pub(super) use self::panics::take_unnoticed_panic;
 pub use self::report::Report;
+pub(super) use self::{
+    checks::{Check, Reads, brief, check_read, who_reads_what},
+    panics::{checked, place_of_last_panic},
+};
 use super::{
     Findings, Mishap, Outcome, Plan, Rng, Schedule, Topology, Trace, draw::Operations,
-    format::ReadOperation, kinds::Tested, operation::Operation, report::page,
+    format::ReadOperation, kinds::Tested, operation::Operation, protocol::Monotonic, report::page,
 };
 use crate::{device::Grant, faults::FaultSpec};
 
@@ -34,6 +38,7 @@ pub struct Trial<S> {
     pub(super) plan: Plan,
     /// One for each guest.
     pub(super) grants: Vec<Grant>,
+    pub(super) drift_ppm: i32,
     tested: Tested,
     draw: Box<dyn Fn(&mut Rng) -> Operation>,
     read: ReadOperation,
@@ -57,6 +62,7 @@ impl<S> Trial<S> {
                 ..Plan::default()
             },
             grants: Vec::new(),
+            drift_ppm: Monotonic::USUAL_DRIFT_PPM,
             tested,
             draw: Box::new(move |rng| Operation::of(&draw(rng))),
             read: Operation::parse::<Op>,
@@ -204,6 +210,7 @@ impl<S> Trial<S> {
             tested: self.tested,
             grants: &self.grants,
             draw: &self.draw,
+            drift_ppm: self.drift_ppm,
         };
         let schedule = self.plan.schedule_of(seed, Some(operations));
         schedule.map_err(|error| error.to_string())

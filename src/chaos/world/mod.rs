@@ -194,7 +194,7 @@ impl<S: Subject> World<S> {
     pub fn conclude(mut self, result: Result<Verdict, String>) -> (Outcome, Trace) {
         // A panic is a finding like any other: it has a seed, and it shrinks.
         let result = result.unwrap_or_else(|message| {
-            Err(Violation::new(
+            Err(Violation::of_panic(
                 Invariant::Conduct,
                 format!("a panic: {message}"),
             ))
