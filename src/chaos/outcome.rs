@@ -34,8 +34,21 @@ pub struct Violation {
     pub dot: Option<String>,
     /// What was seen, in a sentence.
     pub detail: String,
-    /// What tells it from other failures of its invariant, such as the line of a user's check.
-    pub(super) reason: Option<String>,
+    /// The place in the source of the panic that found it, which tells a user's checks apart.
+    pub(super) panicked_at: Option<String>,
+    pub(super) premise: Option<Premise>,
+}
+
+/// What was true of a protocol's run when it failed. Without it even a correct protocol might fail
+/// in the same way, so shrinking keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Premise {
+    /// The running peers were connected, and a majority.
+    Majority,
+    /// Some operation had a peer that neither crashed under it nor lost its disk.
+    UndisturbedOperation,
+    /// Some other operation was acknowledged.
+    OtherAcknowledged,
 }
 
 pub(super) type Verdict = Result<(), Violation>;
@@ -48,7 +61,8 @@ impl Violation {
             peer: None,
             dot: None,
             detail,
-            reason: None,
+            panicked_at: None,
+            premise: None,
         }
     }
 
@@ -63,13 +77,20 @@ impl Violation {
     /// For a panic that this thread has just caught.
     pub(super) fn of_panic(invariant: Invariant, detail: String) -> Self {
         Self {
-            reason: place_of_last_panic(),
+            panicked_at: place_of_last_panic(),
             ..Self::new(invariant, detail)
         }
     }
 
+    pub(super) fn given(self, premise: Premise, holds: bool) -> Self {
+        let premise = holds.then_some(premise);
+        Self { premise, ..self }
+    }
+
     pub(super) fn has_same_reason(&self, other: &Self) -> bool {
-        self.invariant == other.invariant && self.reason == other.reason
+        self.invariant == other.invariant
+            && self.panicked_at == other.panicked_at
+            && self.premise == other.premise
     }
 
     pub(super) fn on(self, dot: String) -> Self {

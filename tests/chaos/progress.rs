@@ -70,6 +70,7 @@ fn no_progress_is_owed_once_kills_leave_no_majority() {
 const PROMPT: u8 = 0;
 const MUTE: u8 = 1;
 const STUCK_AFTER_CRASH: u8 = 2;
+const FORGETFUL: u8 = 3;
 
 /// Gossips a set of numbers, and replies to an add with the size of the set.
 struct Numbers<const MISTAKE: u8> {
@@ -89,7 +90,7 @@ impl<const MISTAKE: u8> Protocol for Numbers<MISTAKE> {
     }
 
     fn operate(&mut self, number: u32, ticket: Ticket, io: &mut Io<Self>) {
-        self.all.insert(number);
+        self.all.extend((MISTAKE != FORGETFUL).then_some(number));
         io.save(self.all.clone());
         if !self.is_stuck {
             io.reply(ticket, self.all.len());
@@ -124,6 +125,10 @@ fn a_protocol_that_never_acknowledges_fails_unless_it_says_so() {
     let report = replay(numbers::<MUTE>(), crashed);
     assert_fails(&report, Invariant::Progress, "never acknowledges 7");
     assert_passes(&replay(numbers::<PROMPT>(), crashed));
+
+    let killed = "dotset-chaos 1\npeers 3\n0ms A do 7\n1ms A kill\nhealed A do 8";
+    let report = replay(numbers::<MUTE>(), killed).to_string();
+    assert!(report.contains("B never acknowledges 7"), "{report}");
 
     assert_passes(&numbers::<MUTE>().must_acknowledge(|_| false).run());
 }
@@ -194,6 +199,18 @@ fn a_failed_check_shows_what_the_other_peers_read() {
     assert!(report.contains(found), "{report}");
 }
 
+/// With no operation at all, a correct protocol would miss this goal too.
+#[test]
+fn a_missed_goal_is_not_shrunk_to_a_run_that_asks_nothing() {
+    fn trial<const MISTAKE: u8>() -> Trial<Rules<Numbers<MISTAKE>>> {
+        numbers().eventually(|all, _| assert!(!all.is_empty(), "empty"))
+    }
+    let report = trial::<FORGETFUL>().run();
+    assert_fails(&report, Invariant::Progress, "empty");
+    assert_eq!(report.step_count(), 1, "{report}");
+    assert_passes(&replay(trial::<PROMPT>(), &report.schedule()));
+}
+
 /// The reads agree, and stay the same, long before the goal is met.
 #[test]
 fn a_goal_has_the_whole_budget_and_no_more() {
@@ -203,8 +220,8 @@ fn a_goal_has_the_whole_budget_and_no_more() {
         });
         replay(trial, "dotset-chaos 1\npeers 2")
     };
-    assert_passes(&reached_at(55));
-    assert_fails(&reached_at(75), Invariant::Progress, "not yet");
+    assert_passes(&reached_at(59));
+    assert_fails(&reached_at(61), Invariant::Progress, "not yet");
 }
 
 /// With no operation at all the second check fails too, and that run is the shorter.

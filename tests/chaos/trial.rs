@@ -109,6 +109,7 @@ fn a_file_is_read_as_people_write_it_or_refused_with_its_line() {
         ("monotonic C 1s +1ppm", "is no peer"),
         ("monotonic A 1s", "as in `monotonic B"),
         ("monotonic A 1s -1000000ppm", "from -500000 to 500000"),
+        ("1ms healed A do 1", "has no time"),
         ("healed A crash", "`healed A do JSON`"),
         ("tests app", "your own app"),
     ] {

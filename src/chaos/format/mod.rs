@@ -231,9 +231,14 @@ fn set(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
 }
 
 fn set_monotonic(setup: &mut Setup, words: &[&str]) -> Parsed<()> {
-    let (&[name, offset, drift], 1..) = (words, setup.peers) else {
-        return Err("a clock comes after `peers`, as in `monotonic B 90s -200ppm`".into());
+    let &[name, offset, drift] = words else {
+        return Err(
+            "a clock has a peer, an offset and a drift, as in `monotonic B 90s -200ppm`".into(),
+        );
     };
+    if setup.peers == 0 {
+        return Err("a clock comes after `peers`".into());
+    }
     let most = Monotonic::MAX_DRIFT_PPM;
     let ppm = drift
         .strip_suffix("ppm")
@@ -266,11 +271,15 @@ impl Reader {
         if self.steps.len() + self.healed.len() == MAX_STEPS {
             return Err(format!("a schedule has at most {MAX_STEPS} steps"));
         }
-        if let ["healed", ref step @ ..] = *words {
-            return self.read_healed(step);
+        match *words {
+            ["healed", ref step @ ..] => return self.read_healed(step),
+            ["monotonic", ..] => return Err("a clock is a setting: put it before the steps".into()),
+            [_, "healed", ..] => return Err("a `healed` line has no time".into()),
+            _ if !self.healed.is_empty() => return Err("the `healed` lines come last".into()),
+            _ => {}
         }
         let at = time(words[0], RUN_TIMES)?;
-        if !self.healed.is_empty() || self.steps.last().is_some_and(|last| last.at > at) {
+        if self.steps.last().is_some_and(|last| last.at > at) {
             return Err("this step is earlier than the one before it: put them in order".into());
         }
         let step = match words[1..] {

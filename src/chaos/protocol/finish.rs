@@ -10,7 +10,7 @@ use super::{
 use crate::chaos::{
     Invariant, MomentKind, Violation,
     operation::Operation,
-    outcome::Verdict,
+    outcome::{Premise, Verdict},
     step::{Act, Healed, PeerId},
     trial::{Check, Reads, brief, check_read},
     world::caught,
@@ -24,14 +24,12 @@ const STEADY: Duration = Duration::from_secs(2);
 const STEADY_TICKS: u32 = 5;
 const CHECK_EVERY: Duration = Duration::from_millis(50);
 const LATE: &str = "long after the faults stopped";
-const NOTHING_ACKNOWLEDGED: &str = "; no operation of the run was acknowledged";
 
 impl<P: Protocol> World<'_, P> {
     pub(super) fn finish(&mut self) -> Verdict {
         let calm_at = self.now;
         self.calm()?;
         let agreed_at = self.converge(&[])?;
-        self.note_agreement(calm_at, agreed_at);
         // The checks run twice, since a new operation may cover up what they would find.
         let checks = &self.subject.rules.checks;
         let (mut verdict, mut changed_at) = (self.check_all(checks, " in the end"), agreed_at);
@@ -41,6 +39,7 @@ impl<P: Protocol> World<'_, P> {
             changed_at = self.converge(owed)?;
             verdict = self.check_all(checks, " in the end");
         }
+        self.note_agreement(calm_at, agreed_at);
         if let Some(trace) = &mut self.trace {
             // Gossip that changes nothing would bury the rest.
             trace.moments.retain(|moment| moment.at <= changed_at);
@@ -67,16 +66,20 @@ impl<P: Protocol> World<'_, P> {
     /// The schedule's. A run that would otherwise end with nothing acknowledged makes one again.
     fn healed_operations(&self) -> Vec<Healed> {
         let is_owed = |healed: &Healed| {
-            self.is_up(healed.peer) && (self.subject.rules.is_owed)(&healed.operation.read())
+            self.is_up(healed.peer)
+                && (self.subject.rules.must_acknowledge)(&healed.operation.read())
         };
         let listed = self.subject.healed.iter().cloned();
         let listed: Vec<_> = listed.filter(is_owed).collect();
         if !listed.is_empty() || self.judge.acknowledged().next().is_some() {
             return listed;
         }
-        let again = self.judge.calls().iter().map(|call| Healed {
-            peer: PeerId(call.peer),
-            operation: Operation::of(&call.op),
+        let again = self.judge.calls().iter().filter_map(|call| {
+            let mut peers = [PeerId(call.peer)].into_iter().chain(self.peers());
+            Some(Healed {
+                peer: peers.find(|&peer| self.is_up(peer))?,
+                operation: Operation::of(&call.op),
+            })
         });
         again.filter(is_owed).take(1).collect()
     }
@@ -96,7 +99,8 @@ impl<P: Protocol> World<'_, P> {
         let steady = STEADY.max(tick_of::<P>() * STEADY_TICKS) + 2 * self.setup.disk;
         let (mut reads, mut changed_at) = (self.reads(), self.now);
         loop {
-            self.run_until(self.now + CHECK_EVERY.max((self.now - changed_at) / 8))?;
+            let next = self.now + CHECK_EVERY.max((self.now - changed_at) / 8);
+            self.run_until(next.min(deadline))?;
             let latest = self.reads();
             if latest != reads {
                 (reads, changed_at) = (latest, self.now);
@@ -104,21 +108,17 @@ impl<P: Protocol> World<'_, P> {
             let answers = owed
                 .iter()
                 .flat_map(|&it| self.judge.call(it).acknowledged_at);
-            changed_at = answers.fold(changed_at, Duration::max);
-            let is_steady = self.now >= drained_at.max(changed_at) + steady;
-            if !is_steady && self.now < deadline {
+            let quiet_since = answers.fold(changed_at, Duration::max);
+            let is_over = self.now >= deadline;
+            if !is_over && self.now < drained_at.max(quiet_since) + steady {
                 continue;
             }
-            let amiss = match self.check_progress(owed).and(self.check_agreement(&reads)) {
-                Ok(()) if is_steady => return Ok(changed_at),
-                Ok(()) => Violation::new(
-                    Invariant::Convergence,
-                    format!("the reads keep changing, {LATE}"),
-                ),
-                Err(violation) => violation,
-            };
-            if self.now >= deadline {
-                return Err(amiss);
+            let is_steady = self.now >= changed_at + steady;
+            let agreement = self.check_agreement(&reads, is_steady);
+            match self.check_progress(owed).and(agreement) {
+                Ok(()) => return Ok(quiet_since),
+                Err(violation) if is_over => return Err(violation),
+                Err(_) => {}
             }
         }
     }
@@ -126,33 +126,46 @@ impl<P: Protocol> World<'_, P> {
     fn check_progress(&mut self, owed: &[Ticket]) -> Verdict {
         let mut calls = owed.iter().map(|&ticket| self.judge.call(ticket));
         if let Some(call) = calls.find(|call| call.acknowledged_at.is_none()) {
-            let op = Operation::of(&call.op);
-            let what = format!("never acknowledges {op}, made after the faults stopped");
-            let mut failed = Violation::by(PeerId(call.peer), Invariant::Progress, what);
-            if self.judge.acknowledged().next().is_none() {
-                failed.detail += NOTHING_ACKNOWLEDGED;
-                failed.reason = Some(NOTHING_ACKNOWLEDGED.into());
+            let (op, has_others) = (
+                Operation::of(&call.op),
+                self.judge.acknowledged().count() > 0,
+            );
+            let mut what = format!("never acknowledges {op}, made after the faults stopped");
+            if !has_others {
+                what += "; no operation of the run was acknowledged";
             }
-            return Err(failed);
+            let failed = Violation::by(PeerId(call.peer), Invariant::Progress, what);
+            return Err(failed.given(Premise::OtherAcknowledged, has_others));
         }
         if !self.can_progress() {
             return Ok(());
         }
-        let verdict = self.check_all(&self.subject.rules.goals, &format!(", {LATE}"));
-        verdict.map_err(|failed| Violation {
-            invariant: Invariant::Progress,
-            ..failed
+        let verdict = self.check_all(&self.subject.rules.eventually, &format!(", {LATE}"));
+        verdict.map_err(|failed| {
+            let mut calls = self.judge.calls().iter();
+            let has_operation = calls.any(|call| call.crashed_at.or(call.disk_lost_at).is_none());
+            Violation {
+                invariant: Invariant::Progress,
+                ..failed.given(Premise::UndisturbedOperation, has_operation)
+            }
         })
     }
 
-    fn check_agreement(&self, reads: &Reads<P::Read>) -> Verdict {
+    fn check_agreement(&self, reads: &Reads<P::Read>, is_steady: bool) -> Verdict {
         let partners = self.setup.partners(|peer| self.is_up(peer));
-        let Some((a, b)) = partners.into_iter().find(|(a, b)| reads[a] != reads[b]) else {
-            return Ok(());
+        let failed = match partners.into_iter().find(|(a, b)| reads[a] != reads[b]) {
+            Some((a, b)) => {
+                let (ours, theirs) = (brief(&reads[&a]), brief(&reads[&b]));
+                let what = format!("reads {ours} and {b} reads {theirs}, {LATE}");
+                Violation::by(a, Invariant::Convergence, what)
+            }
+            None if is_steady => return Ok(()),
+            None => Violation::new(
+                Invariant::Convergence,
+                format!("the reads keep changing, {LATE}"),
+            ),
         };
-        let (ours, theirs) = (brief(&reads[&a]), brief(&reads[&b]));
-        let what = format!("reads {ours} and {b} reads {theirs}, {LATE}");
-        Err(Violation::by(a, Invariant::Convergence, what))
+        Err(failed.given(Premise::Majority, self.can_progress()))
     }
 
     fn check_all(&mut self, checks: &[Check<P::Read, P::Op>], when: &str) -> Verdict {

@@ -104,9 +104,9 @@ pub trait Protocol: Sized + 'static {
         let rules = Rules {
             delivery: Delivery::Unordered,
             checks: Vec::new(),
-            goals: Vec::new(),
-            is_owed: Box::new(|_| true),
-            invariants: Vec::new(),
+            eventually: Vec::new(),
+            must_acknowledge: Box::new(|_| true),
+            always: Vec::new(),
         };
         Trial::new(Tested::Protocol, rules, draw, nodes::play).topology(Topology::Full)
     }
@@ -119,9 +119,9 @@ type Filter<Op> = Box<dyn Fn(&Op) -> bool>;
 pub struct Rules<P: Protocol> {
     delivery: Delivery,
     checks: Vec<Check<P::Read, P::Op>>,
-    goals: Vec<Check<P::Read, P::Op>>,
-    is_owed: Filter<P::Op>,
-    invariants: Vec<Always<P>>,
+    eventually: Vec<Check<P::Read, P::Op>>,
+    must_acknowledge: Filter<P::Op>,
+    always: Vec<Always<P>>,
 }
 
 impl<P: Protocol> Trial<Rules<P>> {
@@ -143,15 +143,15 @@ impl<P: Protocol> Trial<Rules<P>> {
     /// Adds a check that what each running peer reads must come to pass once the faults stop, such
     /// as that there is a leader. It may fail until the time for convergence is over.
     pub fn eventually(mut self, check: impl Fn(&P::Read, &History<P::Op>) + 'static) -> Self {
-        self.subject.goals.push(Box::new(check));
+        self.subject.eventually.push(Box::new(check));
         self
     }
 
     /// Says which operations a healed group must acknowledge. By default it is all of them.
     ///
-    /// For a protocol that never acknowledges, pass `|_| false`.
+    /// No other operation is made after healing. For a protocol that never acknowledges, pass `|_| false`.
     pub fn must_acknowledge(mut self, is_owed: impl Fn(&P::Op) -> bool + 'static) -> Self {
-        self.subject.is_owed = Box::new(is_owed);
+        self.subject.must_acknowledge = Box::new(is_owed);
         self
     }
 
@@ -172,9 +172,9 @@ impl<P: Protocol> Trial<Rules<P>> {
     }
 
     /// Adds a check that runs after every input to any peer. It is given the peers by their
-    /// numbers, with `None` for one that is down. The history has [their clocks](History::clock).
+    /// numbers, with `None` for one that is down or has yet to start. The history has [their clocks](History::clock).
     pub fn always(mut self, check: impl Fn(&[Option<&P>], &History<P::Op>) + 'static) -> Self {
-        self.subject.invariants.push(Box::new(check));
+        self.subject.always.push(Box::new(check));
         self
     }
 }

@@ -299,7 +299,7 @@ impl<P: Protocol> World<'_, P> {
             self.plan_for(peer, self.setup.disk, Planned::Committed(peer));
         }
         self.judge.at(self.now);
-        let mut invariants = self.subject.rules.invariants.iter();
+        let mut invariants = self.subject.rules.always.iter();
         let verdict = invariants.try_for_each(|invariant| {
             let nodes: Vec<_> = self.peers().map(|peer| self.node(peer)).collect();
             checked(|| invariant(&nodes, &self.judge))
