@@ -1,6 +1,9 @@
 //! The `expect` lines of a script.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::Split,
+};
 
 use super::{
     Invariant, Kind,
@@ -118,12 +121,11 @@ impl Aspect {
                     }
                     _ => return Err(malformed("MEMBER=A:1,B:2")),
                 },
-                Self::Values => match item.split_once('=') {
-                    Some((key, values)) if !key.is_empty() => {
-                        listing.insert(key, values.split(','))
-                    }
-                    _ => return Err(malformed("KEY=VALUE,VALUE")),
-                },
+                Self::Values => {
+                    let (key, values) =
+                        key_and_values(item).ok_or_else(|| malformed("KEY=VALUE,VALUE"))?;
+                    listing.insert(key, values);
+                }
             }
         }
         Ok(listing)
@@ -143,14 +145,24 @@ impl Aspect {
             }
             Self::Values => {
                 for entry in &view.live {
-                    if let Kind::Put(value) = &entry.kind {
-                        listing.insert(&entry.member, [&**value]);
+                    // Split as a claim is, since a key may hold `=` and a value `,`.
+                    if let Kind::Put(value) = &entry.kind
+                        && let Some((key, values)) =
+                            key_and_values(&format!("{}={value}", entry.member))
+                    {
+                        listing.insert(key, values);
                     }
                 }
             }
         }
         listing
     }
+}
+
+/// Splits `KEY=VALUE,VALUE`. A key is never empty, so its first character may be `=`.
+fn key_and_values(item: &str) -> Option<(&str, Split<'_, char>)> {
+    let (equals, _) = item.match_indices('=').find(|&(at, _)| at > 0)?;
+    Some((&item[..equals], item[equals + 1..].split(',')))
 }
 
 fn is_tag(text: &str) -> bool {

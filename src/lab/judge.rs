@@ -7,7 +7,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use super::{
-    Entry, Kind, Policy, Word, Write,
+    Entry, Kind, Obstacle, Policy, Word, Write,
     kernel::{View, visible},
     names::Names,
     script::Quoted,
@@ -169,20 +169,16 @@ impl Facts {
     }
 
     /// Refuses a write that `policy` does not allow at a replica that knows this much.
-    pub fn allow(&self, policy: Policy, write: &Write) -> Result<(), String> {
+    pub fn allow(&self, policy: Policy, write: &Write) -> Result<(), Obstacle> {
         let is_remove = |entry: &Entry| entry.kind == Kind::Remove;
         match (policy, &write.kind) {
             (Policy::MultiValue, Kind::Put(_)) => Ok(()),
-            (Policy::MultiValue, _) => Err("multi-value takes only `put KEY VALUE at A`".into()),
-            (_, Kind::Put(_)) => Err(format!("a put needs `policy multi-value`, not {policy}")),
-            (Policy::GrowOnly, Kind::Remove) => {
-                Err("nothing can be removed from a grow-only set".into())
-            }
+            (Policy::MultiValue, _) => Err(Obstacle::OnlyPuts),
+            (_, Kind::Put(_)) => Err(Obstacle::NoPuts { policy }),
+            (Policy::GrowOnly, Kind::Remove) => Err(Obstacle::GrowOnly),
             (Policy::TwoPhase, Kind::Add) if self.observed(&write.member).any(is_remove) => {
-                let member = Quoted(&write.member);
-                Err(format!(
-                    "{member} was removed, and a two-phase set never takes it back"
-                ))
+                let member = write.member.to_string();
+                Err(Obstacle::RemovedForGood { member })
             }
             _ => Ok(()),
         }

@@ -41,6 +41,7 @@ mod names;
 #[cfg(feature = "cli")]
 mod narration;
 mod network;
+mod obstacle;
 mod order;
 mod parse;
 mod run;
@@ -61,6 +62,7 @@ pub use setup::{Flaw, KernelKind, Policy, Setup, SetupError};
 
 #[cfg(feature = "cli")]
 pub(crate) use narration::{DiagramStep, NarratedStep};
+pub(crate) use obstacle::Obstacle;
 
 use crate::{crdt::Writer, faults::Delivery};
 use kernels::{Compact, Flawed, State, Tombstone};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Write,
+    Obstacle, Write,
     names::Names,
     script::{Envelope, Step},
     world::Move,
@@ -22,7 +22,7 @@ pub(super) struct Network {
 
 impl Network {
     /// Checks that `step` can be taken, and returns the move that it makes, if any.
-    pub fn plan(&self, step: &Step, names: &Names) -> Result<Option<Move>, String> {
+    pub fn plan(&self, step: &Step, names: &Names) -> Result<Option<Move>, Obstacle> {
         Ok(match *step {
             Step::Write { at, ref write } => {
                 let write = write.clone();
@@ -80,15 +80,15 @@ impl Network {
         self.partitions.contains(&link(a, b))
     }
 
-    fn check_link(&self, a: usize, b: usize, names: &Names) -> Result<(), String> {
+    fn check_link(&self, a: usize, b: usize, names: &Names) -> Result<(), Obstacle> {
         if !self.is_partitioned(a, b) {
             return Ok(());
         }
-        let (a, b) = (&names[a], &names[b]);
-        Err(format!("{a} and {b} are partitioned: `heal {a} {b}` first"))
+        let (a, b) = (names[a].clone(), names[b].clone());
+        Err(Obstacle::Partitioned { a, b })
     }
 
-    fn check_queued(&self, envelope: Envelope, names: &Names) -> Result<(), String> {
+    fn check_queued(&self, envelope: Envelope, names: &Names) -> Result<(), Obstacle> {
         if self.queue.contains(&envelope) {
             return Ok(());
         }
@@ -100,8 +100,8 @@ impl Network {
             Some(_) if copy > copies.copied().unwrap_or(0) => "no `duplicate` has made it yet",
             Some(_) => "it was already delivered or dropped",
         };
-        let (label, to) = (envelope.label(), &names[to]);
-        Err(format!("{label} is not queued to {to}: {why}"))
+        let (message, to) = (envelope.label(), names[to].clone());
+        Err(Obstacle::NotQueued { message, to, why })
     }
 }
 

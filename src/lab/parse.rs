@@ -42,12 +42,11 @@ impl FromStr for Script {
             bytes += text.len() + 1;
             within("bytes", bytes - 1, Self::MAX_BYTES)
                 .and_then(|()| parser.read(line, text))
-                .map_err(|cause| ScriptError { line, cause })?;
+                .map_err(|cause| ScriptError::malformed(line, cause))?;
         }
-        parser.script.ok_or(ScriptError {
-            line: 1,
-            cause: REPLICAS_FIRST.into(),
-        })
+        parser
+            .script
+            .ok_or_else(|| ScriptError::malformed(1, REPLICAS_FIRST.into()))
     }
 }
 
@@ -168,9 +167,6 @@ fn step(words: &[&str], names: &Names) -> Result<Step, String> {
     match *words {
         ["add", member, "at", at] => write(member, Kind::Add, at),
         ["remove", member, "at", at] => write(member, Kind::Remove, at),
-        ["put", key, value, "at", _] if key.contains('=') || value.contains(',') => {
-            Err("a key cannot hold `=`, nor a value `,`: `expect values` uses them".into())
-        }
         ["put", key, value, "at", at] => write(key, Kind::Put(word(value)?), at),
         ["duplicate", m, "to", to] => envelope(m, None, to).map(Step::Duplicate),
         ["deliver", m, "to", to] => envelope(m, None, to).map(Step::Deliver),

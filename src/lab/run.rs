@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, iter::Peekable, slice};
 use serde::Serialize;
 
 use super::{
-    Invariant, Script, ScriptError, Violation,
+    Invariant, Obstacle, Script, ScriptError, Violation,
     expect::Expect,
     names::Names,
     network::Network,
@@ -70,7 +70,7 @@ impl<'a> Run<'a> {
             return Ok(false);
         };
         self.take(step)
-            .map_err(|cause| ScriptError { line, cause })?;
+            .map_err(|obstacle| ScriptError::blocked(line, obstacle))?;
         self.rest.next();
         self.taken.push((line, step));
         self.check_expects();
@@ -114,7 +114,7 @@ impl<'a> Run<'a> {
         ))
     }
 
-    fn take(&mut self, step: &Step) -> Result<(), String> {
+    fn take(&mut self, step: &Step) -> Result<(), Obstacle> {
         if let Some(change) = self.network.plan(step, self.names)? {
             self.replicas.apply(self.taken.len() + 1, &change)?;
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write as _};
 
-use super::{Flaw, KernelKind, Kind, Policy, Setup, Write, expect::Expect, names::Names};
+use super::{Flaw, KernelKind, Kind, Obstacle, Policy, Setup, Write, expect::Expect, names::Names};
 
 /// A history: some replicas, their steps, and what to expect on the way.
 ///
@@ -76,6 +76,26 @@ pub struct ScriptError {
     pub line: usize,
     /// What is wrong with it.
     pub cause: String,
+    /// What is in the step's way, if the line itself is well formed.
+    pub(crate) obstacle: Option<Obstacle>,
+}
+
+impl ScriptError {
+    pub(super) fn malformed(line: usize, cause: String) -> Self {
+        Self {
+            line,
+            cause,
+            obstacle: None,
+        }
+    }
+
+    pub(super) fn blocked(line: usize, obstacle: Obstacle) -> Self {
+        Self {
+            line,
+            cause: obstacle.to_string(),
+            obstacle: Some(obstacle),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Invariant, Kernel, Policy, Violation, Write,
+    Invariant, Kernel, Obstacle, Policy, Violation, Write,
     judge::{Breach, Facts},
     kernel::View,
     names::{self, Names},
@@ -78,7 +78,7 @@ impl<K: Kernel> Node<K> {
         self.delivered.admits(&message.place)
     }
 
-    pub fn write(&mut self, policy: Policy, write: &Write) -> Result<Authored<K::Delta>, String> {
+    pub fn write(&mut self, policy: Policy, write: &Write) -> Result<Authored<K::Delta>, Obstacle> {
         self.knows.allow(policy, write)?;
         let before = View::of(&self.kernel);
         let written = self.kernel.write(write);
@@ -116,7 +116,7 @@ impl<K: Kernel> Node<K> {
 /// A [`World`] of any kernel.
 pub(super) trait Replicas {
     /// Makes the move and judges the result. A move that cannot be made changes nothing.
-    fn apply(&mut self, step: usize, change: &Move) -> Result<(), String>;
+    fn apply(&mut self, step: usize, change: &Move) -> Result<(), Obstacle>;
     fn views(&self) -> &[View];
     fn stored(&self, replica: usize) -> usize;
     /// What the write behind `message` made and retired.
@@ -159,7 +159,7 @@ impl<K: Kernel> World<K> {
         }
     }
 
-    fn write(&mut self, step: usize, at: usize, write: &Write) -> Result<(), String> {
+    fn write(&mut self, step: usize, at: usize, write: &Write) -> Result<(), Obstacle> {
         let mut authored = self.nodes[at].write(self.policy, write)?;
         let repeated = authored.tag.filter(|&tag| !self.tags_made.insert(tag));
         authored.breaches.extend(repeated.map(Breach::Repeated));
@@ -168,16 +168,13 @@ impl<K: Kernel> World<K> {
         Ok(())
     }
 
-    fn restore(&mut self, at: usize) -> Result<(), String> {
-        let name = &self.names[at];
-        if let Some(other) = self.names.lookalike(at) {
-            return Err(format!(
-                "once restored, {name} writes as {name}2, {name}3 and so on: rename {other}"
-            ));
+    fn restore(&mut self, at: usize) -> Result<(), Obstacle> {
+        let name = self.names[at].clone();
+        if let Some(other) = self.names.lookalike(at).cloned() {
+            return Err(Obstacle::Lookalike { name, other });
         }
-        self.nodes[at] = self.snapshots[at]
-            .clone()
-            .ok_or_else(|| format!("{name} has no snapshot: `save {name}` first"))?;
+        let snapshot = self.snapshots[at].clone();
+        self.nodes[at] = snapshot.ok_or(Obstacle::NoSnapshot { name })?;
         self.restores[at] += 1;
         let fresh = names::writer(at, self.restores[at]);
         self.nodes[at].restored(fresh);
@@ -219,13 +216,13 @@ impl<K: Kernel> World<K> {
 }
 
 impl<K: Kernel> Replicas for World<K> {
-    fn apply(&mut self, step: usize, change: &Move) -> Result<(), String> {
+    fn apply(&mut self, step: usize, change: &Move) -> Result<(), Obstacle> {
         let changed = match *change {
             Move::Write { at, ref write } => self.write(step, at, write).map(|()| at)?,
             Move::Receive { message, at } => {
                 let message = &self.writes[message].message;
                 if !self.nodes[at].admits(message) {
-                    return Err("the network's order does not let it arrive now".into());
+                    return Err(Obstacle::OutOfOrder);
                 }
                 self.nodes[at].receive(message);
                 at

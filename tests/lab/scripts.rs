@@ -52,10 +52,6 @@ fn a_bad_script_gets_its_line_and_cause() {
         ("replicas A A2;save A;restore A", "rename A2"),
         ("replicas A;put k v at A", "needs `policy multi-value`"),
         ("replicas A;policy multi-value;add x at A", "only `put"),
-        (
-            "replicas A;policy multi-value;put k a,b at A",
-            "nor a value `,`",
-        ),
         ("replicas A;policy grow-only;remove x at A", "grow-only"),
         (
             "replicas A;policy two-phase;remove x at A;add x at A",
@@ -139,6 +135,15 @@ fn a_quoted_word_holds_spaces_quotes_and_hashes() {
         r##"replicas A;add "a \"#b\" =\\" at A # note;expect live at A: "a \"#b\" =\\"=A:1"##;
     assert_eq!(run(text), Ok(vec![]));
     assert_eq!(run(&script(text).unwrap().to_string()), Ok(vec![]));
+}
+
+#[test]
+fn a_value_holds_commas_and_a_key_equals_signs() {
+    let puts = r#"replicas A;policy multi-value;put city "Paris, France" at A;put =a=b c at A"#;
+    let expecting = |values| run(&format!("{puts};expect values at A: {values}")).unwrap();
+    assert_eq!(expecting(r#""city=Paris, France" =a=b=c"#), []);
+    assert_eq!(expecting("city=Paris =a=b=c").len(), 1);
+    assert_eq!(expecting(r#""city=Paris, France" =a=b=d"#).len(), 1);
 }
 
 #[test]
