@@ -156,16 +156,15 @@ impl Browser {
         ));
     }
 
-    /// Two clicks at one place, with time between them for the page to change.
-    pub fn double_click(&self, selector: &str) {
+    /// Clicks at one place, with so many milliseconds between the clicks.
+    pub fn click_repeatedly(&self, selector: &str, times: usize, gap: u32) {
         self.scroll_to(selector);
         let origin = json!({ ELEMENT: self.find(selector) });
         let [down, up] =
             ["pointerDown", "pointerUp"].map(|way| json!({ "type": way, "button": 0 }));
-        let actions = json!([
-            { "type": "pointerMove", "origin": origin, "x": 0, "y": 0 },
-            down, up, { "type": "pause", "duration": 100 }, down, up,
-        ]);
+        let mut actions = vec![json!({ "type": "pointerMove", "origin": origin, "x": 0, "y": 0 })];
+        let pause = json!({ "type": "pause", "duration": gap });
+        actions.extend(vec![[down, up]; times].join(&pause));
         let mouse = json!({ "type": "pointer", "id": "mouse", "actions": actions });
         self.command("actions", json!({ "actions": [mouse] }));
     }

@@ -119,7 +119,7 @@ fn free_play_works_at_phone_width_and_a_refusal_loses_nothing() {
     page.take("deliver m1 copy1 to B");
     assert_eq!(
         page.text("#error"),
-        "Refused: A and B are partitioned: heal A B first."
+        "A and B are partitioned. Heal their link first."
     );
     assert_eq!(page.live(), ["A:1", ""]);
 
@@ -133,8 +133,11 @@ fn free_play_works_at_phone_width_and_a_refusal_loses_nothing() {
     page.browser.screenshot("lab-phone");
 
     page.choose("policy", "grow-only");
-    assert!(page.text("#error").ends_with("go back to before step 7."));
-    assert_eq!(page.value("#policy"), "remove-wins");
+    assert!(page.text("#halt").contains("before step 7"));
+    assert!(page.browser.fits_its_window());
+    page.browser.screenshot("lab-phone-halt");
+    page.choose("policy", "remove-wins");
+    assert_eq!(page.live(), ["B:1 remove", "B:1 remove"]);
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! The lab's controls, used in haste.
 
+use dotset::lab::Script;
+
 use crate::{
     engine::{Engine, in_both_browsers},
-    page::{ENTER, ESCAPE, Page, RIGHT},
+    page::{ENTER, ESCAPE, Page, RIGHT, TAB},
 };
 
 in_both_browsers!(
     members_typed_in_a_row_stay_apart,
     a_double_click_acts_once,
+    each_unhurried_click_at_one_place_acts,
+    a_value_may_hold_a_comma_and_a_key_an_equals_sign,
     the_arrow_key_steps_the_story_that_was_just_picked,
 );
 
@@ -43,11 +47,88 @@ fn a_double_click_acts_once(engine: Engine) {
         "link A B",
     ]) {
         page.browser
-            .double_click(&format!("[data-key='{control}']"));
+            .click_repeatedly(&format!("[data-key='{control}']"), 2, 50);
         page.settle();
         assert_eq!(page.text("#progress"), format!("step {taken}"), "{control}");
         assert_eq!(page.text("#error"), "", "{control}");
     }
+}
+
+fn each_unhurried_click_at_one_place_acts(engine: Engine) {
+    let page = Page::open(engine);
+    // On a phone, each delivery makes the cards above the queue taller.
+    for (width, story, verb) in [(1200, "free-2", "drop"), (390, "beacon", "deliver")] {
+        page.browser.resize(width, 900);
+        page.choose("story", story);
+        let members = ["a", "b", "c", "d"].map(|letter| letter.repeat(30));
+        page.add("A", &members.each_ref().map(String::as_str));
+        page.browser
+            .click_repeatedly(&format!("[data-key='{verb} m1 to B']"), 4, 350);
+        page.settle();
+        assert_eq!(
+            page.text("#progress, #queue"),
+            "step 8 The queue is empty.",
+            "{verb}"
+        );
+    }
+}
+
+fn a_value_may_hold_a_comma_and_a_key_an_equals_sign(engine: Engine) {
+    let page = Page::open(engine);
+    page.choose("story", "multi-value");
+    for (at, value) in [("A", "Paris, France"), ("B", "Rome")] {
+        page.take(&format!("key {at}"));
+        page.press(&["a=b", TAB, value, ENTER].concat());
+    }
+    page.take("deliver m2 to A");
+    page.reload();
+    assert_eq!(
+        page.browser.texts("#replica-A .members bdi"),
+        ["a=b", "Paris, France", "Rome"]
+    );
+    page.browser.screenshot("lab-values");
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_refusal_speaks_of_the_page_and_keeps_typed_text_as_it_is() {
+    let page = Page::open(Engine::Chromium);
+    page.choose("story", "free-2");
+    page.choose("policy", "two-phase");
+    page.add("A", &["`x` y"]);
+    page.click("#replica-A .chip button");
+    for (typed, error) in [
+        (
+            "`x` y",
+            "“`x` y” was removed, and a two-phase set never takes it back.",
+        ),
+        (
+            "a\tb",
+            "The text holds a tab or another control character. Take it out.",
+        ),
+        ("  ", "Type something other than spaces."),
+        (
+            &"é".repeat(129),
+            "The text has 258 bytes, and the most is 256. Shorten it.",
+        ),
+    ] {
+        page.take("member A");
+        page.browser
+            .eval(&format!("document.activeElement.value = {typed:?}"));
+        page.press(ENTER);
+        assert_eq!(page.text("#error"), error);
+        assert_eq!(page.value(FIELD), typed.trim());
+    }
+    page.browser.screenshot("lab-refusal");
+
+    let longest = format!("replicas A\n{}", "save A\n".repeat(Script::MAX_STEPS));
+    page.browser.upload("#file", longest.as_bytes());
+    page.browser.wait_for("location.hash.includes('script=')");
+    page.take("save A");
+    assert!(
+        page.text("#error")
+            .starts_with("This history is as long as")
+    );
 }
 
 fn the_arrow_key_steps_the_story_that_was_just_picked(engine: Engine) {
@@ -104,7 +185,10 @@ fn an_error_can_be_dismissed_and_a_slow_or_stopped_server_shows() {
 
     let page = Page::open(Engine::Chromium);
     page.take("restore A");
-    assert_eq!(page.text("#error code"), "save A");
+    assert_eq!(
+        page.text("#error"),
+        "A has no backup yet. Press Save first."
+    );
     page.click("#dismiss");
     assert!(!page.browser.is_in_view("#toast"));
 

@@ -8,5 +8,7 @@ mod engine;
 mod lab;
 mod lab_controls;
 mod lab_history;
+mod lab_links;
+mod lab_menus;
 mod page;
 mod report;

@@ -13,7 +13,9 @@ pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
 pub const LEFT: &str = "\u{e012}";
+pub const UP: &str = "\u{e013}";
 pub const RIGHT: &str = "\u{e014}";
+pub const DOWN: &str = "\u{e015}";
 
 pub fn serve() -> (Process, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dotset"));
@@ -59,6 +61,27 @@ impl Page {
 
     pub fn choose(&self, menu: &str, value: &str) {
         self.click(&format!("#{menu} option[value='{value}']"));
+    }
+
+    pub fn reload(&self) {
+        self.browser.reload();
+        self.settle();
+    }
+
+    /// Opens a link as a new tab would, with nothing left of the page before.
+    pub fn follow(&self, link: &str) {
+        self.browser.go_to("about:blank");
+        self.browser.go_to(link);
+        self.settle();
+    }
+
+    pub fn link(&self) -> String {
+        self.browser.eval("location.href").as_str().unwrap().into()
+    }
+
+    /// The kernel, the policy and the flaw.
+    pub fn setup(&self) -> [Value; 3] {
+        ["#kernel", "#policy", "#flaw"].map(|menu| self.value(menu))
     }
 
     pub fn text(&self, selector: &str) -> String {

@@ -7,7 +7,9 @@ use std::{
     process::ExitCode,
 };
 
-use crate::lab::{DiagramStep, Flaw, Frame, KernelKind, Lab, Policy, Run, Script, ScriptError};
+use crate::lab::{
+    DiagramStep, Flaw, Frame, KernelKind, Lab, Obstacle, Policy, Run, Script, ScriptError,
+};
 use anyhow::{Context, ensure};
 use axum::{
     Json, Router,
@@ -34,7 +36,8 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "text/html": "index.html";
     "text/css": "lab.css";
     "image/svg+xml": "icon.svg";
-    "text/javascript": "lab.js", "state.js", "server.js", "dom.js", "guide.js", "view.js", "diagram.js";
+    "text/javascript": "lab.js", "state.js", "setup.js", "address.js", "link.js", "play.js",
+        "server.js", "dom.js", "guide.js", "view.js", "diagram.js";
 };
 
 /// How many scripts run at once. The rest wait.
@@ -79,6 +82,8 @@ fn router() -> Result<Router, ScriptError> {
         "policies": Policy::ALL,
         "flaws": Flaw::ALL,
         "max_bytes": Script::MAX_BYTES,
+        "max_steps": Script::MAX_STEPS,
+        "max_word_bytes": Script::MAX_WORD_LEN,
         "stories": stories::all()?,
     }));
     let mut router = Router::new()
@@ -122,31 +127,33 @@ struct Refusal {
     error: String,
     /// The line of the script that it is about.
     line: Option<usize>,
+    obstacle: Option<Obstacle>,
 }
 
 impl Refusal {
     fn new(status: StatusCode, error: String) -> Self {
-        let line = None;
         Self {
             status,
             error,
-            line,
+            line: None,
+            obstacle: None,
         }
     }
 
     fn at(line: usize, error: String) -> Self {
-        let (status, line) = (StatusCode::UNPROCESSABLE_ENTITY, Some(line));
         Self {
-            status,
-            error,
-            line,
+            line: Some(line),
+            ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, error)
         }
     }
 }
 
 impl From<ScriptError> for Refusal {
     fn from(error: ScriptError) -> Self {
-        Self::at(error.line, error.cause)
+        Self {
+            obstacle: error.obstacle,
+            ..Self::at(error.line, error.cause)
+        }
     }
 }
 

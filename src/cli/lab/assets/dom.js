@@ -37,3 +37,37 @@ export function redraw(list, children) {
   next.focus({ preventScroll: true });
   next.scrollIntoView({ block: "nearest" });
 }
+
+/** Runs `draw`, and scrolls so that the list in use stays under the pointer, whatever grows above it. */
+export function holdStill(draw) {
+  const list = document.activeElement?.closest("ul");
+  const top = () => list?.getBoundingClientRect().top ?? 0;
+  const before = top();
+  draw();
+  scrollBy(0, top() - before);
+}
+
+/** Browsers count clicks up to half a second apart as one gesture, but people mean the slower ones. */
+const DOUBLE_CLICK_MS = 300;
+
+/**
+ * Ignores the second half of a double click, and a held Enter, on the controls that match `selector`.
+ * The first press has moved another button under the pointer or the focus.
+ */
+export function ignoreBounces(root, selector) {
+  let lastClick = -Infinity;
+  const guard = (type, isBounce) => {
+    const listener = (event) => {
+      if (!event.target.closest(selector) || !isBounce(event)) return;
+      event.preventDefault();
+      event.stopPropagation();
+    };
+    root.addEventListener(type, listener, { capture: true });
+  };
+  guard("keydown", ({ repeat, key }) => repeat && key === "Enter");
+  guard("click", ({ detail, timeStamp }) => {
+    const isBounce = detail > 1 && timeStamp - lastClick < DOUBLE_CLICK_MS;
+    if (!isBounce) lastClick = timeStamp;
+    return isBounce;
+  });
+}

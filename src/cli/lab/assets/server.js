@@ -1,34 +1,64 @@
 // The requests to the lab's server, which holds all the set logic and no state.
 
-/** A refusal has the `line` of the script that it is about, if there is one. */
+/** The server's no to a script, in words for its author. It may name a `line` and an `obstacle`. */
+export class Refusal extends Error {}
+
 async function ask(path, body) {
   const response = await fetch(path, body === undefined ? {} : { method: "POST", body }).catch(() => {
-    throw new Error(`The lab has stopped. Start it again with \`dotset lab --listen ${location.host}\``);
+    throw new Error(`The lab has stopped. To start it again, run: dotset lab --listen ${location.host}`);
   });
-  const answer = await response.json();
+  const answer = await response.json().catch(() => null);
+  if (!answer || response.status >= 500) throw new Error("The lab failed to answer. Nothing has changed.");
   if (response.ok) return answer;
-  throw Object.assign(new Error(answer.error), { line: answer.line });
+  throw Object.assign(new Refusal(answer.error), { line: answer.line, obstacle: answer.obstacle });
 }
 
-export const fetchCatalog = () => ask("/catalog");
+const freePlay = (...replicas) => ({
+  name: `free-${replicas.length}`,
+  title: `Free play with ${replicas.length} replicas`,
+  intro: "Write at any replica, then decide which messages arrive, when, and how often.",
+  replicas,
+  setup: { kernel: "compact", policy: "add-wins", flaw: null },
+  steps: [],
+});
+
+/** The stories, each menu's names and the limits, once `fetchCatalog` has returned. */
+export let catalog;
+
+export async function fetchCatalog() {
+  const { kernels, policies, flaws, stories, ...limits } = await ask("/catalog");
+  catalog = {
+    stories: [...stories, freePlay("A", "B"), freePlay("A", "B", "C")],
+    menus: { kernel: kernels, policy: policies, flaw: ["none", ...flaws] },
+    limits,
+  };
+}
+
 export const run = (script) => ask("/run", script);
 
-export async function readStory(source) {
-  const story = await ask("/story", source).catch(({ line, message }) => {
-    throw new Error(`The script cannot be loaded: ${line ? `line ${line}: ` : ""}${message}`);
+/** `explain` puts a refusal in words that suit where the script came from. */
+export async function readStory(source, explain) {
+  const story = await ask("/story", source).catch((error) => {
+    throw error instanceof Refusal ? new Error(explain(error)) : error;
   });
   return { ...story, source };
 }
 
-/** A file's text, in the encodings that `dotset lab run` takes. */
-export async function readText(file, maxBytes) {
-  const refusal = (cause) => new Error(`${file.name} cannot be loaded: ${cause}`);
-  if (file.size > 2 * maxBytes) throw refusal(`a script has at most ${maxBytes} bytes`);
-  const bytes = new Uint8Array(await file.arrayBuffer());
+/** The story in a file, in the encodings that `dotset lab run` takes. */
+export async function readFile(file) {
+  const explain = ({ line, message }) =>
+    `${file.name} cannot be loaded: ${line ? `line ${line}: ` : ""}${message}.`;
+  const refuse = (message) => new Error(explain({ message }));
+  const { max_bytes } = catalog.limits;
+  if (file.size > 2 * max_bytes) throw refuse(`a script has at most ${max_bytes} bytes`);
+  const buffer = await file.arrayBuffer().catch(() => {
+    throw refuse("the browser cannot read it");
+  });
+  const bytes = new Uint8Array(buffer);
   const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.subarray(0, 2)];
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    return readStory(new TextDecoder(encoding, { fatal: true }).decode(bytes), explain);
   } catch {
-    throw refusal("a script is UTF-8 text, or UTF-16 with a byte-order mark");
+    throw refuse("a script is UTF-8 text, or UTF-16 with a byte-order mark");
   }
 }

@@ -1,82 +1,88 @@
-// The page's state, and how it is written as a script and as an address.
+// The page's state, and the changes to it.
 //
 // story   the script that is being told
-// wishes  the [menu, name] choices that the reader has made, the latest last
-// steps   the history, as lines of script
-// parked  the history of the other sort: registers and sets have no write in common
+// setup   the kernel, policy and flaw, before `trial`
+// trial   the latest [menu, name] choice, until a step or another menu settles it. So a pass through
+//         a menu's options leaves the other menus as they were
+// steps   the history up to the step that is shown, as lines of script
+// ahead   the rest of the history, which Next takes again
+// parked  the `steps` and `ahead` of the other sort: registers and sets have no write in common
+// halt    if the setup stops the history early: the `count` of steps that wait in `ahead`, and `why`
 
-const MENUS = ["kernel", "policy", "flaw"];
+import { MENUS, choose, isRegister, ownSetup } from "./setup.js";
 
-export const opening = (story) => ({ story, wishes: [], steps: [], parked: [] });
-export const withSteps = (state, steps) => ({ ...state, steps });
-export const isRegister = ({ policy }) => policy === "multi-value";
+const EMPTY = { steps: [], ahead: [] };
 
-/** The story's setup with each wish granted in turn, and the other choices bent to fit it. */
-export function setupOf({ story, wishes }) {
-  const setup = { ...story.setup, flaw: story.setup.flaw ?? "none" };
-  for (const [menu, name] of wishes) {
-    setup[menu] = name;
-    if (menu === "flaw" && name !== "none") setup.kernel = "tombstone";
-    if (menu === "policy" && name !== "add-wins") setup.kernel = "compact";
-    if (setup.kernel !== "tombstone") setup.flaw = "none";
-    if (setup.kernel !== "compact") setup.policy = "add-wins";
-  }
-  return setup;
-}
+export const opening = (story) => ({
+  story,
+  setup: ownSetup(story),
+  trial: null,
+  ...EMPTY,
+  parked: EMPTY,
+  halt: null,
+});
 
-export function withWish(state, menu, name) {
-  const wishes = [...state.wishes.filter(([other]) => other !== menu), [menu, name]];
-  const wished = { ...state, wishes };
-  const isSameSort = isRegister(setupOf(wished)) === isRegister(setupOf(state));
-  return isSameSort ? wished : { ...wished, steps: state.parked, parked: state.steps };
-}
-
-export function hasOwnSetup(state) {
-  const [chosen, own] = [state, opening(state.story)].map(setupOf);
-  return MENUS.every((menu) => chosen[menu] === own[menu]);
-}
-
-export const suitsStory = (state) => isRegister(setupOf(state)) === isRegister(state.story.setup);
-
-/** How many of the first steps are the story's. */
-function followed({ story, steps }) {
-  const parting = steps.findIndex((step, i) => step !== story.steps[i]?.text);
-  return parting < 0 ? steps.length : parting;
-}
-
-export const isOnStory = (state) => suitsStory(state) && followed(state) === state.steps.length;
-export const upcoming = (state) => (isOnStory(state) ? state.story.steps[state.steps.length] : null);
+export const setupOf = ({ setup, trial }) => (trial ? choose(setup, trial) : setup);
+export const linesOf = ({ steps, ahead }) => [...steps, ...ahead];
 export const firstSteps = (story, count) => story.steps.slice(0, count).map((step) => step.text);
 
-export function scriptOf(state) {
-  const setup = setupOf(state);
-  const heading = MENUS.map((menu) => `${menu} ${setup[menu]}`);
-  return [`replicas ${state.story.replicas.join(" ")}`, ...heading, ...state.steps].join("\n");
+const splitAt = (lines, at) => ({ steps: lines.slice(0, at), ahead: lines.slice(at) });
+const settled = (state) => ({ ...state, setup: setupOf(state), trial: null });
+const isSameSort = (a, b) => isRegister(setupOf(a)) === isRegister(setupOf(b));
+
+export const withSteps = (state, steps, ahead = []) => ({ ...settled(state), steps, ahead, halt: null });
+
+export function stepBack(state) {
+  if (state.steps.length === 0) return state;
+  const { steps, ahead } = splitAt(linesOf(state), state.steps.length - 1);
+  return withSteps(state, steps, ahead);
 }
 
-/** The step, counted from 1, that stands on this line of `scriptOf`. */
-export const stepOnLine = (line) => line - 1 - MENUS.length;
+/** Stops the history after `at` steps, and keeps the others for a setup that takes them. */
+export const halted = (state, at, why) => ({
+  ...state,
+  ...splitAt(linesOf(state), at),
+  halt: { count: state.steps.length - at, why },
+});
 
-export function addressOf(state) {
-  const { story, wishes, steps, parked } = state;
-  const at = followed(state);
-  const parts = [
-    story.source ? ["script", story.source] : ["story", story.name],
-    ...wishes,
-    ["at", at],
-    ["then", steps.slice(at).join("\n")],
-    ["parked", parked.join("\n")],
-  ];
-  return `#${new URLSearchParams(parts.filter(([, value]) => value))}`;
+export const resumed = (state) => ({
+  ...state,
+  ...splitAt(linesOf(state), state.steps.length + (state.halt?.count ?? 0)),
+  halt: null,
+});
+
+export function withChoice(state, menu, name) {
+  const before = resumed(state.trial?.[0] === menu ? state : settled(state));
+  let after = { ...before, trial: [menu, name] };
+  // The policy decides which history shows, so no other menu may bring an earlier one back.
+  if (menu !== "policy" && setupOf(after).policy !== before.setup.policy) after = settled(after);
+  if (isSameSort(before, after)) return after;
+  return { ...after, ...before.parked, parked: { steps: before.steps, ahead: before.ahead } };
 }
 
-/** The reverse of `addressOf`, once the story that `parts` names has been found. */
-export function stateAt(parts, story) {
-  const lines = (key) => parts.get(key)?.split("\n") ?? [];
-  return {
-    story,
-    wishes: [...parts].filter(([key]) => MENUS.includes(key)),
-    steps: [...firstSteps(story, Number(parts.get("at"))), ...lines("then")],
-    parked: lines("parked"),
-  };
+/** Whether `after` lacks some of the history of `before`. */
+export function discards(before, after) {
+  if (before.story !== after.story) return true;
+  const kept = linesOf(isSameSort(before, after) ? after : after.parked);
+  return linesOf(before).some((line, i) => line !== kept[i]);
 }
+
+export const hasOwnSetup = (state) =>
+  MENUS.every((menu) => setupOf(state)[menu] === ownSetup(state.story)[menu]);
+
+export const suitsStory = (state) => isSameSort(state, opening(state.story));
+
+/** How many of the first lines are the story's. */
+export function followed(story, lines) {
+  const parting = lines.findIndex((line, i) => line !== story.steps[i]?.text);
+  return parting < 0 ? lines.length : parting;
+}
+
+export const isOnStory = (state) =>
+  suitsStory(state) && followed(state.story, state.steps) === state.steps.length;
+
+/** The step that the story tells next, if the history has not left it. */
+export const toldNext = (state) => (isOnStory(state) ? state.story.steps[state.steps.length] : undefined);
+
+/** The line that Next takes. The reader's own steps come before the story's. */
+export const nextLine = (state) => state.ahead[0] ?? toldNext(state)?.text;

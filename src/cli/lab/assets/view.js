@@ -1,7 +1,7 @@
 // Draws a frame: the replicas, the queue, the links and the invariants.
 
 import { byId, element, hue, redraw } from "./dom.js";
-import { isRegister } from "./state.js";
+import { isRegister } from "./setup.js";
 
 const MOST_QUEUED = 200;
 
@@ -17,7 +17,7 @@ const INVARIANTS = [
 /** Any text as one word of a script. */
 const quote = (text) => `"${text.replace(/["\\]/g, "\\$&")}"`;
 
-/** Shows `frame`. Its controls call `take` with a line of script, and learn whether it was taken. */
+/** Shows `frame`. Its controls call `take` with a line of script, and learn if it was taken. */
 export function drawFrame(frame, setup, take) {
   const names = frame.replicas.map((replica) => replica.name);
   const view = { frame, setup, take, names };
@@ -88,11 +88,13 @@ function contents(view, { name, members, live, removed, maxima }) {
     element("dt", {}, label),
     element("dd", { class: kind }, items.length ? items : element("span", { class: "none" }, "none")),
   ];
-  const value = ({ member, values }) => chip(`${member} = ${values.join(", ")}`, null);
+  // A chip for each value, since a value may hold any separator.
+  const register = ({ member, values }) =>
+    element("span", { class: "entry" }, element("bdi", {}, member), "=", values.map((text) => chip(text, null)));
   const member = (text) => chip(text, removeButton(view, text, name));
   return [
     isRegister(view.setup)
-      ? row("Values", "members", live.map(value))
+      ? row("Values", "members", live.map(register))
       : row("Members", "members", members.map(member)),
     row("Live tags", "live", live.map((entry) => liveMember(view, entry))),
     row("Removed", "removed", removed.map((text) => tag(view, text, "gone"))),
@@ -120,7 +122,6 @@ function writeForm({ setup, take }, name) {
       "aria-label": `${role} at ${name}`,
       placeholder: role,
       required: "",
-      pattern: ".*\\S.*",
       autocomplete: "off",
       autocapitalize: "off",
       spellcheck: "false",
@@ -136,7 +137,7 @@ function writeForm({ setup, take }, name) {
     const typed = fields.map((field) => field.value.trim());
     event.target.reset();
     if (fields.includes(document.activeElement)) fields[0].focus();
-    const isTaken = await take(`${event.submitter.value} ${typed.map(quote).join(" ")} at ${name}`);
+    const isTaken = await take(`${event.submitter.value} ${typed.map(quote).join(" ")} at ${name}`, typed);
     if (isTaken || fields.some((field) => field.value)) return;
     fields.forEach((field, i) => (field.value = typed[i]));
   };
@@ -170,7 +171,8 @@ function queued(view, { message, is_copy, from, to, summary, blocked }) {
       "div",
       { class: "actions" },
       button("Deliver", { "aria-disabled": blocked }),
-      is_copy ? null : button("Duplicate"),
+      // A copy keeps the gap, so that each button is where it was in the row before.
+      button("Duplicate", is_copy ? { class: "absent" } : {}),
       button("Drop"),
     ),
   );
