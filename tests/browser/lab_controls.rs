@@ -46,21 +46,34 @@ fn a_double_click_acts_once(engine: Engine) {
         r#"remove "a" at A"#,
         "link A B",
     ]) {
-        page.browser
-            .click_repeatedly(&format!("[data-key='{control}']"), 2, 50);
-        page.settle();
+        double_click(&page, &format!("[data-key='{control}']"));
         assert_eq!(page.text("#progress"), format!("step {taken}"), "{control}");
         assert_eq!(page.text("#error"), "", "{control}");
     }
 }
 
+/// On a busy machine the driver's clicks can come too far apart to be a double click. It then starts again.
+fn double_click(page: &Page, selector: &str) {
+    let before = page.link();
+    let listen =
+        "(window.clicks = [], addEventListener('click', e => clicks.push(e.timeStamp), true))";
+    let was_quick = (0..20).any(|_| {
+        page.follow(&before);
+        page.browser.eval(listen);
+        page.browser.click_repeatedly(selector, 2, 50);
+        page.settle();
+        page.browser.eval("clicks[1] - clicks[0] < 280") == true
+    });
+    assert!(was_quick, "the driver never made a double click");
+}
+
 fn each_unhurried_click_at_one_place_acts(engine: Engine) {
     let page = Page::open(engine);
-    // On a phone, each delivery makes the cards above the queue taller.
+    // On a phone, a delivery makes the cards above the queue taller, and the rows differ in height.
     for (width, story, verb) in [(1200, "free-2", "drop"), (390, "beacon", "deliver")] {
         page.browser.resize(width, 900);
         page.choose("story", story);
-        let members = ["a", "b", "c", "d"].map(|letter| letter.repeat(30));
+        let members = [1, 120, 30, 200].map(|length| "x".repeat(length));
         page.add("A", &members.each_ref().map(String::as_str));
         page.browser
             .click_repeatedly(&format!("[data-key='{verb} m1 to B']"), 4, 350);

@@ -35,6 +35,7 @@ fn a_link_written_by_hand_is_read_as_far_as_it_makes_sense() {
         ("story=beacon&kernel=state&at=2&then=save+A", "step 3", ""),
         ("story=beacon&at=2&then=save+A%0Aadd+x+a", "step 3", DAMAGED),
         ("story=beacon&at=2&kernel=tomb", "step 2 of 10", DAMAGED),
+        ("story=beacon&then=drop+m1+to+B", "step 0 of 10", DAMAGED),
         ("story=beacon&at=two", "step 0 of 10", DAMAGED),
         (
             "script=repl",

@@ -38,13 +38,15 @@ export function redraw(list, children) {
   next.scrollIntoView({ block: "nearest" });
 }
 
-/** Runs `draw`, and scrolls so that the list in use stays under the pointer, whatever grows above it. */
+/** Runs `draw`, and scrolls so that the row that replaces the one in use has its buttons under the pointer. */
 export function holdStill(draw) {
-  const list = document.activeElement?.closest("ul");
-  const top = () => list?.getBoundingClientRect().top ?? 0;
+  const row = document.activeElement?.closest("li");
+  const list = row?.parentElement;
+  const place = [...(list?.children ?? [])].indexOf(row);
+  const top = () => list?.children[place]?.querySelector("button")?.getBoundingClientRect().top;
   const before = top();
   draw();
-  scrollBy(0, top() - before);
+  if (top() !== undefined) scrollBy(0, top() - before);
 }
 
 /** Browsers count clicks up to half a second apart as one gesture, but people mean the slower ones. */

@@ -15,9 +15,8 @@ export function drawGuide(state) {
   byId("predict").textContent = isNextTold && !state.halt ? (told?.before ?? "") : "";
   byId("halt").replaceChildren(...haltNote(state));
   byId("parked").textContent = parkedNote(state);
-  byId("next").replaceChildren(
-    ...(next ? [isNextTold ? "Next: " : "Redo: ", element("code", {}, next)] : [isTold ? "The end" : "Next"]),
-  );
+  const [verb, idle] = [isNextTold ? "Next: " : "Redo: ", isTold ? "The end" : "Nothing to redo"];
+  byId("next").replaceChildren(...(next ? [verb, element("code", {}, next)] : [idle]));
   byId("rejoin").hidden = !told || isNextTold;
   // Unlike `disabled`, this keeps the keyboard's focus on the button.
   byId("next").ariaDisabled = String(!next || state.halt !== null);

@@ -4,16 +4,20 @@ import { Refusal, catalog, run } from "./server.js";
 import { MENUS } from "./setup.js";
 import { halted, setupOf, withSteps } from "./state.js";
 
-/** For each kind of `Obstacle` that the page can meet. */
-const OBSTACLES = {
-  partitioned: ({ a, b }) => `${a} and ${b} are partitioned. Heal their link first.`,
-  not_queued: ({ message, to }) => `${message} is not on its way to ${to}.`,
-  no_snapshot: ({ name }) => `${name} has no backup yet. Press Save first.`,
-  lookalike: ({ name, other }) => `${name} cannot be restored: its new tags could be taken for those of ${other}.`,
+/** The kinds of `Obstacle` that another policy would remove. */
+const POLICY_OBSTACLES = {
   only_puts: () => "Multi-value takes only puts.",
   no_puts: () => "Only multi-value takes puts.",
   grow_only: () => "Nothing can be removed from a grow-only set.",
   removed_for_good: ({ member }) => `“${member}” was removed, and a two-phase set never takes it back.`,
+};
+
+const OBSTACLES = {
+  ...POLICY_OBSTACLES,
+  partitioned: ({ a, b }) => `${a} and ${b} are partitioned. Heal their link first.`,
+  not_queued: ({ message, to }) => `${message} is not on its way to ${to}.`,
+  no_snapshot: ({ name }) => `${name} has no backup yet. Press Save first.`,
+  lookalike: ({ name, other }) => `${name} cannot be restored: its new tags could be taken for those of ${other}.`,
 };
 
 const reasonFor = ({ obstacle }) => OBSTACLES[obstacle?.kind]?.(obstacle) ?? "The lab cannot take this step.";
@@ -34,8 +38,8 @@ async function played(state) {
 }
 
 /**
- * Plays as much of the history as the setup takes. A line that is no step can only come from a damaged
- * link: the history ends before it, and `onDamage` is called.
+ * Plays as much of the history as the policy takes. A line that no policy takes can only come from a
+ * damaged link: the history ends before it, and `onDamage` is called.
  */
 export async function play(state, onDamage = () => {}) {
   try {
@@ -44,7 +48,7 @@ export async function play(state, onDamage = () => {}) {
     if (!(error instanceof Refusal)) throw error;
     const at = stepsBefore(error.line);
     if (at < 0) throw new Error("This history is too long for the lab.");
-    if (error.obstacle) return play(halted(state, at, reasonFor(error)), onDamage);
+    if (error.obstacle?.kind in POLICY_OBSTACLES) return play(halted(state, at, reasonFor(error)), onDamage);
     onDamage();
     return play(withSteps(state, state.steps.slice(0, at)), onDamage);
   }
