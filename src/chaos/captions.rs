@@ -1,55 +1,81 @@
-//! How dots and sync messages appear in a trace.
+//! How dots are named in findings and traces.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::step::PeerId;
-use crate::crdt::{Delta, Dot, Writer};
-
-const MOST_DOTS: usize = 8;
+use crate::crdt::{Dot, DotSet, Run, Writer};
 
 /// Names each dot after the peer that made it.
 #[derive(Default)]
 pub(super) struct Writers {
-    /// Whose each writer is, and which of that peer's, from 1.
-    owners: BTreeMap<Writer, (PeerId, usize)>,
+    names: BTreeMap<Writer, WriterName>,
     counts: BTreeMap<PeerId, usize>,
+}
+
+/// Such as `A`, or `A2` for A's second writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum WriterName {
+    /// Which of that peer's writers it is, from 1.
+    Of(PeerId, usize),
+    /// No peer of the run has written with it.
+    Unknown,
+}
+
+impl fmt::Display for WriterName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(peer, 1) => write!(f, "{peer}"),
+            Self::Of(peer, nth) => write!(f, "{peer}{nth}"),
+            Self::Unknown => f.write_str("?"),
+        }
+    }
+}
+
+/// Consecutive dots that a moment in a trace is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct NamedRun {
+    pub writer: WriterName,
+    pub run: Run,
+    /// Otherwise they are removed.
+    pub is_live: bool,
+}
+
+impl NamedRun {
+    pub fn contains(&self, dot: Dot) -> bool {
+        self.run.span().contains(Run::from(dot).span())
+    }
 }
 
 impl Writers {
     pub fn meet(&mut self, peer: PeerId, writer: Writer) {
-        self.owners.entry(writer).or_insert_with(|| {
+        self.names.entry(writer).or_insert_with(|| {
             let count = self.counts.entry(peer).or_default();
             *count += 1;
-            (peer, *count)
+            WriterName::Of(peer, *count)
         });
+    }
+
+    fn name_of(&self, writer: Writer) -> WriterName {
+        *self.names.get(&writer).unwrap_or(&WriterName::Unknown)
     }
 
     /// Such as `A:3`, or `A2:3` for A's second writer.
     pub fn name(&self, dot: Dot) -> String {
-        match self.owners.get(&dot.writer) {
-            Some((peer, 1)) => format!("{peer}:{}", dot.counter),
-            Some((peer, nth)) => format!("{peer}{nth}:{}", dot.counter),
-            None => dot.to_string(),
+        format!("{}:{}", self.name_of(dot.writer), dot.counter)
+    }
+
+    /// The live dots and then the removed ones, without the names of batches.
+    pub fn runs(&self, live: &DotSet, removed: &DotSet) -> Vec<NamedRun> {
+        let mut named = Vec::new();
+        for (dots, is_live) in [(live, true), (removed, false)] {
+            let runs = dots.runs().iter().filter_map(|run| run.without_names());
+            named.extend(runs.map(|run| NamedRun {
+                writer: self.name_of(run.writer),
+                run,
+                is_live,
+            }));
         }
-    }
-
-    /// The first few, as `+A:3` if the dot is live and `-A:2` if not.
-    pub fn signed(&self, mut dots: impl Iterator<Item = (Dot, bool)>) -> Vec<String> {
-        let name =
-            |(dot, is_live)| format!("{}{}", if is_live { '+' } else { '-' }, self.name(dot));
-        let mut names: Vec<_> = dots.by_ref().take(MOST_DOTS).map(name).collect();
-        names.extend(dots.next().map(|_| "…".into()));
-        names
-    }
-
-    pub fn of_delta(&self, delta: &Delta) -> Vec<String> {
-        let live = delta.live().map(|(dot, _)| (dot, true));
-        let removed = delta
-            .removed()
-            .runs()
-            .iter()
-            .filter_map(|run| run.without_names())
-            .flat_map(|run| run.dots());
-        self.signed(live.chain(removed.map(|dot| (dot, false))))
+        named.sort_by_key(|it| (!it.is_live, it.writer));
+        named
     }
 }

@@ -67,7 +67,7 @@ mod world;
 pub use crate::named::UnknownName;
 /// The seeded random numbers that a [`Trial`] hands out.
 pub use fastrand::Rng;
-pub(crate) use findings::Findings;
+pub(crate) use findings::{Ending, Findings};
 pub use format::InvalidSchedule;
 pub use group::Group;
 pub use kinds::{Flaw, Invariant, Maps, Mishap, Topology, Workload};

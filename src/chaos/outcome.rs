@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, ops::AddAssign, time::Duration};
 
 use super::{Invariant, Mishap, step::PeerId, trial::place_of_last_panic};
 use crate::{
+    crdt::Dot,
     device::DeviceName,
     faults::FaultCounts,
     sync::{Message, TreeMessage},
@@ -35,8 +36,10 @@ pub struct Violation {
     /// What was seen, in a sentence.
     pub detail: String,
     /// The place in the source of the panic that found it, which tells a user's checks apart.
-    pub(super) panicked_at: Option<String>,
+    pub(super) panicked_at: Option<Box<str>>,
     pub(super) premise: Option<Premise>,
+    /// The blamed dot, and then any other that `detail` names.
+    pub(super) about: Box<[Dot]>,
 }
 
 /// What was true of a protocol's run when it failed. Without it even a correct protocol might fail
@@ -63,6 +66,7 @@ impl Violation {
             detail,
             panicked_at: None,
             premise: None,
+            about: Box::default(),
         }
     }
 
@@ -77,7 +81,7 @@ impl Violation {
     /// For a panic that this thread has just caught.
     pub(super) fn of_panic(invariant: Invariant, detail: String) -> Self {
         Self {
-            panicked_at: place_of_last_panic(),
+            panicked_at: place_of_last_panic().map(Into::into),
             ..Self::new(invariant, detail)
         }
     }
@@ -93,9 +97,12 @@ impl Violation {
             && self.premise == other.premise
     }
 
-    pub(super) fn on(self, dot: String) -> Self {
-        let dot = Some(dot);
-        Self { dot, ..self }
+    pub(super) fn on(self, dot: Dot, name: String) -> Self {
+        Self {
+            dot: Some(name),
+            about: [dot].into(),
+            ..self
+        }
     }
 
     pub(super) fn at(self, at: Duration) -> Self {

@@ -185,6 +185,14 @@ impl Act {
             Self::Kill | Self::Restore | Self::Clone(_) | Self::Wipe
         )
     }
+
+    /// Whether a run on real peers leaves it out.
+    pub fn is_only_simulated(&self) -> bool {
+        matches!(
+            self,
+            Self::Wait | Self::LoseRoster | Self::FailCommit | Self::Clock(_)
+        )
+    }
 }
 
 impl Step {

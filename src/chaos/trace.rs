@@ -3,22 +3,35 @@
 
 use std::time::Duration;
 
-use super::{Mishap, step::PeerId};
+use super::{Mishap, captions::NamedRun, step::PeerId};
 
-/// What happened in a run, in order of time.
+const MAX_MOMENTS: usize = 20_000;
+
+/// What happened in a run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trace {
     /// The peers' condition, after each step and at short intervals.
     pub samples: Vec<Sample>,
-    /// The steps, and the earliest of the messages that carried dots.
+    /// The steps, and the earliest of the messages that carried dots or led to something. They are
+    /// in order of time, but for the sending of a message that was noted only when it arrived.
     pub moments: Vec<Moment>,
+    /// The place of the first moment of the step or event that is under way. It is left set by
+    /// the one that breaks a promise.
+    pub input_from: Option<usize>,
     /// When the peers were found to agree, if they were.
     pub agreed_at: Option<Duration>,
     /// The running peers at that time, grouped by who could reach whom.
     pub pieces: Vec<Vec<usize>>,
+    /// The guests that ended with more than their views.
+    pub guests_ahead: Vec<usize>,
 }
 
 impl Trace {
+    /// Then it takes only steps, the ends of messages that it has, and a message that breaks a promise.
+    pub(super) fn is_full(&self) -> bool {
+        self.moments.len() >= MAX_MOMENTS
+    }
+
     pub(super) fn agreed(&mut self, at: Duration, pieces: &[Vec<PeerId>]) {
         let numbers = |piece: &Vec<PeerId>| piece.iter().map(|peer| peer.0).collect();
         self.agreed_at = Some(at);
@@ -55,26 +68,24 @@ pub(crate) struct Moment {
     pub kind: MomentKind,
     /// In a few words.
     pub text: String,
-    /// The first few dots that it is about, such as `+A:3` (live) or `-A:2` (removed).
-    pub dots: Vec<String>,
+    /// The dots that it is about.
+    pub(super) dots: Vec<NamedRun>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MomentKind {
     /// An add or a remove.
     Write,
-    /// A peer told its caller that a write had succeeded.
+    /// A peer told its caller that a write or a wait had succeeded.
     Acknowledged,
     /// A commit began, reached the disk, or failed.
     Commit,
     Mishap(Mishap),
-    /// Every peer's faults were replaced.
-    Faults,
     /// Any other step.
     Step,
     /// The faults stopped for good.
     Calm,
-    /// A message with dots in it left.
+    /// A message left.
     Sent,
     /// A copy of a message arrived. `sent` is the place of its sending in [`Trace::moments`].
     Arrived {
@@ -84,6 +95,30 @@ pub(crate) enum MomentKind {
     Lost {
         sent: usize,
     },
+    /// The planted flaw dropped the message that had just arrived, or changed its entries.
+    Tampered,
+    /// The peer parked a push, or staged an Answer.
+    SetAside,
+    /// It applied a whole pass, or pushes that it had parked.
+    Applied,
+}
+
+impl MomentKind {
+    /// Whether it is a step of the schedule, or the end of them.
+    pub fn is_step(self) -> bool {
+        matches!(
+            self,
+            Self::Write | Self::Mishap(_) | Self::Step | Self::Calm
+        )
+    }
+
+    /// For a message's arrival or loss, the place of its sending.
+    pub fn sent(self) -> Option<usize> {
+        match self {
+            Self::Arrived { sent } | Self::Lost { sent } => Some(sent),
+            _ => None,
+        }
+    }
 }
 
 #[cfg(test)]

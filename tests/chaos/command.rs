@@ -181,3 +181,62 @@ fn a_report_never_overwrites_a_schedule_and_shows_how_to_replay_one() {
         assert_eq!(page.contains(r#"id="chart""#), flag.is_empty());
     }
 }
+
+#[test]
+fn a_path_that_cannot_be_written_is_refused_before_the_runs() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("old"), "kept").unwrap();
+    for files in ["--save missing/bug --report old", "--save new --report ."] {
+        let output = chaos(dir.path(), &format!("--seed 1 --ops 5 {files}"), 2);
+        assert!(output.stdout.is_empty(), "{output:?}");
+    }
+    assert_eq!(fs::read_to_string(dir.path().join("old")).unwrap(), "kept");
+    assert!(!dir.path().join("new").exists());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_schedule_that_finds_the_disk_full_does_not_cost_the_report() {
+    let dir = tempfile::tempdir().unwrap();
+    let output = chaos(
+        dir.path(),
+        "--seed 1 --ops 5 --save /dev/full --report page",
+        2,
+    );
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(stderr.contains("cannot write /dev/full"), "{stderr}");
+    assert!(dir.path().join("page").exists());
+}
+
+#[test]
+fn split_runs_have_their_own_time_and_their_seeds_are_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let pins = "--peers 5 --ops 4 --topology chain --mishaps kill --faults drop=0.5";
+    let found = |args: &str| json(&chaos(dir.path(), &format!("{pins} {args} --json"), 0));
+    let all = found("--runs 30");
+    let seeds = all["split_seeds"].as_array().unwrap();
+    assert!(
+        !seeds.is_empty() && all["split_runs"] == seeds.len(),
+        "{all}"
+    );
+    let slowest = seeds.iter().map(|seed| {
+        let one = found(&format!("--seed {seed}"));
+        assert_eq!(one["split_runs"], 1);
+        one["slowest_convergence_ms"].as_u64().unwrap()
+    });
+    let slowest = slowest.max().unwrap();
+    assert_ne!(all["slowest_convergence_ms"], slowest);
+
+    let text =
+        String::from_utf8(chaos(dir.path(), &format!("{pins} --runs 30"), 0).stdout).unwrap();
+    let split = text
+        .lines()
+        .find(|line| line.starts_with("  split"))
+        .unwrap();
+    let claim = format!("agreed within {slowest} ms of the last fault (seed");
+    assert!(split.replace(',', "").contains(&claim), "{claim}: {split}");
+    assert!(
+        split.ends_with(&format!(" {})", seeds.last().unwrap())),
+        "{split}"
+    );
+}

@@ -168,9 +168,7 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         let violation = replayed.run().violation.unwrap();
         assert!(replayed.step_count() <= 20, "{saved}");
         assert_eq!(violation.invariant, invariant, "{saved}");
-        // A forbidden write is blamed before it has a dot, and noise by its number of messages.
-        let has_no_dot = matches!(flaw, Flaw::GuestRetiresOthers | Flaw::WriteWhenIdle);
-        assert!(violation.dot.is_some() || has_no_dot, "{violation}");
+        assert!(violation.dot.is_some(), "{violation}");
 
         let mended: Schedule = saved.replace(&format!("flaw {flaw}"), "").parse().unwrap();
         assert_eq!(mended.run().violation, None, "{saved}");

@@ -70,7 +70,9 @@ impl Subject for Peers {
         match due {
             Due::Arrival(flight) => {
                 let message = Some(flight.decode()?).filter(|it| world.gets_through(&flight, it));
-                world.receive(&flight, message)?;
+                world.follow(&flight, message, |world, message| {
+                    world.receive(&flight, message).map(drop)
+                })?;
             }
             Due::Notice { peer, other } => _ = world.notice(peer, other),
             Due::Commit(peer) => world.committed(peer),

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{World, mesh::DIAL_TIMEOUT};
 use crate::{
     chaos::{
-        Invariant, Violation,
+        Invariant, MomentKind, Violation,
         outcome::Verdict,
-        step::{PeerId, Skew},
+        step::{Act, PeerId, Skew},
         world::time_for,
     },
     crdt::Timestamp,
@@ -51,6 +51,7 @@ impl World {
             .take(WAITERS - 1)
             .chain(guest.or(waiters.iter().nth(WAITERS - 1)))
         {
+            self.note(Some(peer), MomentKind::Step, Act::Wait);
             self.begin_wait(peer)?;
         }
         self.run_to(Self::check_waits_ended)?;
@@ -63,7 +64,12 @@ impl World {
         {
             match self.check_views(guest)? {
                 Some(true) => self.stats.equal_views += 1,
-                Some(false) => self.stats.guests_ahead += 1,
+                Some(false) => {
+                    self.stats.guests_ahead += 1;
+                    if let Some(trace) = &mut self.trace {
+                        trace.guests_ahead.push(guest.0);
+                    }
+                }
                 None => {}
             }
         }
@@ -288,6 +294,7 @@ impl World {
                 self.wire.busy_messages,
                 self.wire.connections_made,
             );
+            self.subject.last_sent = None;
             self.run_until(self.now + SILENCE)?;
             if self.expiries() != expiries {
                 continue;
@@ -301,7 +308,13 @@ impl World {
                 let detail = format!(
                     "peers that agree sent {sent} messages in {SILENCE:?}, {busy} of them pushes or repair"
                 );
-                return Err(Violation::new(Invariant::Silence, detail));
+                return Err(match self.subject.last_sent {
+                    Some((peer, dot)) => {
+                        let rest = format!("while {detail}");
+                        (self.judge).blame(peer, Invariant::Silence, "sent", dot, &rest)
+                    }
+                    None => Violation::new(Invariant::Silence, detail),
+                });
             }
             return self.check_agreement();
         }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::World;
 use crate::{
-    chaos::{draw::pick, judge::LIE, outcome::Verdict, step::PeerId},
+    chaos::{draw::pick, judge::LIE, outcome::Verdict, step::PeerId, world::Sender},
     crdt::{
         Author, Delta, Dot, DotSet, Entry, ExactState, Heads, Order, Policy, Replica, Right, Role,
         Run, SetId, Span, Stamp, Timestamp, Write, Writer,
@@ -102,14 +102,11 @@ impl World {
     }
 
     fn send_lie(&mut self, guest: PeerId, to: PeerId, message: &Message) -> Verdict {
-        self.send(
-            guest,
-            to,
-            Frame {
-                bytes: message.encode(),
-                number: 0,
-            },
-        )
+        let frame = Frame {
+            bytes: message.encode(),
+            number: 0,
+        };
+        self.send(guest, to, frame, Sender::Liar)
     }
 
     /// It claims to follow nothing, and to be later than any before it.
@@ -123,7 +120,7 @@ impl World {
     }
 
     /// Puts the lie that waits for an Answer to `to` into `frame`, if that is one.
-    pub(super) fn forge_answer(&mut self, guest: PeerId, to: PeerId, frame: &mut Frame) {
+    pub(super) fn forge_answer(&mut self, guest: PeerId, to: PeerId, frame: &mut Frame) -> Sender {
         if let Some(process) = &mut self.machines[guest.0].process
             && process.forged_answers.contains_key(&to)
             && let Ok(Message::Answer(mut answer)) = Message::decode(&frame.bytes)
@@ -133,7 +130,9 @@ impl World {
                 opening.removals = answer.delta.removed().clone();
             }
             frame.bytes = Message::Answer(answer).encode();
+            return Sender::Liar;
         }
+        Sender::Engine
     }
 }
 

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use super::{Planned, World};
 use crate::{
     chaos::{
-        Flaw, Invariant, Topology, Violation,
+        Flaw, Invariant, MomentKind, Topology, Violation,
         judge::{Call, Receipt},
         outcome::Verdict,
         schedule::Setup,
@@ -227,6 +227,7 @@ impl World {
                         let what = "ended a wait twice, or with nobody synced";
                         return Err(Violation::by(peer, Invariant::TruthfulWait, what));
                     };
+                    self.remark(peer, MomentKind::Acknowledged, "ends its wait");
                     for name in &progress.synced {
                         self.judge.check_wait(peer, self.id_of(name), &call)?;
                     }

@@ -3,10 +3,10 @@
 use super::World;
 use crate::{
     chaos::{
-        Invariant, Violation,
+        Invariant, MomentKind, Violation,
         outcome::Verdict,
         step::PeerId,
-        world::{Flight, Pair},
+        world::{Flight, Pair, Sender},
     },
     crdt::{Delta, Heads},
     sync::{Answer, Basis, CLOCK_TOLERANCE, Frame, Message},
@@ -16,11 +16,17 @@ use crate::{
 const LARGE_ANSWER: usize = 2048;
 
 impl World {
-    pub(super) fn send(&mut self, from: PeerId, to: PeerId, frame: Frame) -> Verdict {
+    pub(super) fn send(
+        &mut self,
+        from: PeerId,
+        to: PeerId,
+        frame: Frame,
+        sender: Sender,
+    ) -> Verdict {
         let (number, size) = (frame.number, frame.bytes.len());
         let is_slow = size > LARGE_ANSWER && self.setup.bandwidth.is_some();
         let large = is_slow.then(|| Message::decode(&frame.bytes));
-        self.put_on_wire(from, to, frame);
+        self.put_on_wire(from, to, frame, sender);
         if let Some(Ok(Message::Answer(answer))) = large
             && let Some(buffer) = self.wire.buffers.get_mut(&(from, to))
             && buffer.is_second_answer(answer.id.number, number, self.now)
@@ -49,15 +55,29 @@ impl World {
                 return Ok(());
             }
         }
-        match message.filter(|_| self.is_up(to)) {
-            Some(message) if self.setup.flaw.is_some() && !self.is_cut(from, to) => {
-                let messages = self.plant_flaw(from, to, message);
-                messages
-                    .into_iter()
-                    .try_for_each(|it| self.deliver(flight, Some(it)))
+        let message = message.filter(|_| self.is_up(to));
+        self.follow(flight, message, |world, message| match message {
+            Some(message) if world.setup.flaw.is_some() && !world.is_cut(from, to) => {
+                world.deliver_flawed(flight, message)
             }
-            message => self.deliver(flight, message),
+            message => world.deliver(flight, message),
+        })
+    }
+
+    fn deliver_flawed(&mut self, flight: &Flight, message: Message) -> Verdict {
+        let sent = self.is_tracing().then(|| message.delta().cloned());
+        let messages = self.plant_flaw(flight.from, flight.to, message);
+        let tampering = match messages.last() {
+            None => Some("loses that to the planted flaw"),
+            Some(last) if sent.is_some_and(|sent| sent.as_ref() != last.delta()) => {
+                Some("has that changed by the planted flaw")
+            }
+            Some(_) => None,
+        };
+        if let Some(text) = tampering {
+            self.remark(flight.to, MomentKind::Tampered, text);
         }
+        (messages.into_iter()).try_for_each(|it| self.deliver(flight, Some(it)))
     }
 
     fn deliver(&mut self, flight: &Flight, message: Option<Message>) -> Verdict {

@@ -17,7 +17,7 @@ use std::time::Duration;
 use self::machine::{Device, Process};
 use super::{
     Flaw, Invariant, Stats, Topology, Trace, Violation,
-    captions::Writers,
+    captions::{NamedRun, Writers},
     judge::Judge,
     outcome::Verdict,
     schedule::Setup,
@@ -25,7 +25,7 @@ use super::{
     world::{self, Driver, Due, MemoryDisk, Subject},
 };
 use crate::{
-    crdt::Replica,
+    crdt::{Dot, Replica},
     device::DeviceName,
     sync::{Engine, Frame, LinkId, Message, Now},
 };
@@ -54,6 +54,8 @@ pub(super) struct Engines {
     devices: Vec<Device>,
     last_timer_at: Duration,
     timers_at_once: u32,
+    /// A dot of the latest message that had any, and its sender: what to blame for a broken silence.
+    last_sent: Option<(PeerId, Dot)>,
 }
 
 impl Subject for Engines {
@@ -135,6 +137,14 @@ impl Driver for Engines {
     }
 
     fn made(world: &mut World, from: PeerId, to: PeerId, message: &Message) -> Verdict {
+        let first_dot = message.delta().and_then(|delta| {
+            let live = delta.live().map(|(dot, _)| dot);
+            let removed = delta.removed().runs().iter().map(|run| run.first());
+            live.chain(removed).find(|dot| !dot.is_name())
+        });
+        if let Some(dot) = first_dot {
+            world.subject.last_sent = Some((from, dot));
+        }
         match message.delta() {
             Some(delta) if world.setup.is_guest(to) => world.judge.check_secrecy(from, to, delta),
             // That flaw is there for the gate to meet.
@@ -149,15 +159,15 @@ impl Driver for Engines {
     }
 
     fn send(world: &mut World, from: PeerId, to: PeerId, mut frame: Frame) -> Verdict {
-        world.forge_answer(from, to, &mut frame);
-        world.send(from, to, frame)
+        let sender = world.forge_answer(from, to, &mut frame);
+        world.send(from, to, frame, sender)
     }
 
     fn writers(judge: &Judge) -> &Writers {
         judge.writers()
     }
 
-    fn commit_dots(judge: &Judge, peer: PeerId) -> Vec<String> {
+    fn commit_dots(judge: &Judge, peer: PeerId) -> Vec<NamedRun> {
         judge.commit_dots(peer)
     }
 

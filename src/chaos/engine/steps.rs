@@ -40,7 +40,7 @@ impl World {
         Ok(())
     }
 
-    /// Returns the policy's refusal, if there was one.
+    /// Returns the policy's refusal, if there was one. The trace's latest moment must be this write.
     pub fn write(&mut self, peer: PeerId, batch: &Batch) -> Result<Option<WriteError>, Violation> {
         let moment = (self.trace.as_ref()).and_then(|trace| trace.moments.len().checked_sub(1));
         // The judge must hear of what expires at this very time before it records the write.
@@ -56,16 +56,15 @@ impl World {
         self.stats.operations += 1;
         let writes = batch.writes(now.wall);
         let result = process.engine.write(&writes, now);
-        let receipt = self.judge.wrote(
-            peer,
-            &writes,
-            result.is_err(),
-            &clock,
-            process.engine.replica(),
-        )?;
+        let replica = process.engine.replica();
+        let receipt = (self.judge).wrote(peer, &writes, result.is_err(), &clock, replica);
         if let Some((trace, moment)) = self.trace.as_mut().zip(moment) {
-            trace.moments[moment].dots = self.judge.receipt_dots(&receipt);
+            trace.moments[moment].dots = match &receipt {
+                Ok(receipt) => self.judge.receipt_dots(receipt),
+                Err(violation) => self.judge.blamed_dots(violation, replica),
+            };
         }
+        let receipt = receipt?;
         if let Ok(ticket) = result {
             if process.engine.is_saved(ticket) || self.setup.flaw == Some(Flaw::EarlyAck) {
                 self.acknowledge(peer, receipt);
@@ -85,8 +84,10 @@ impl World {
         }
         device.wrote_unasked_at = self.now;
         let set = "s".parse().expect("a letter names a set");
-        self.write(peer, &Batch::new(Op::Add, set, vec![Member::new("idle")]))
-            .map(drop)
+        let batch = Batch::new(Op::Add, set, vec![Member::new("idle")]);
+        let text = format_args!("{}, unasked", Act::Write(batch.clone()));
+        self.note(Some(peer), MomentKind::Write, text);
+        self.write(peer, &batch).map(drop)
     }
 
     pub(super) fn acknowledge(&mut self, peer: PeerId, receipt: Receipt) {

@@ -109,9 +109,13 @@ impl Judge {
             ChangeKind::Removed => watched.remove(&subject).is_some(),
         };
         if !is_change {
+            let kind = match change.kind {
+                ChangeKind::Added => "added",
+                ChangeKind::Removed => "removed",
+            };
             let what = format!(
-                "told its watchers twice that {:?} in {} was {:?}",
-                subject.1, subject.0, change.kind
+                "told its watchers twice that {:?} in {} was {kind}",
+                subject.1, subject.0
             );
             return Err(Violation::by(peer, Invariant::Members, what));
         }
@@ -122,7 +126,13 @@ impl Judge {
                 "lost {:?} of {} for a while, though nobody removed it",
                 subject.1, subject.0
             );
-            return Err(Violation::by(peer, Invariant::KeysStay, what));
+            let violation = Violation::by(peer, Invariant::KeysStay, what);
+            let mut facts = self.record.facts_of(&subject).iter();
+            let seen = facts.rfind(|&&id| self.has_seen(peer, id));
+            return Err(match seen.map(|&id| self.record.facts[id].dot) {
+                Some(dot) => violation.on(dot, self.record.name(dot)),
+                None => violation,
+            });
         }
         Ok(())
     }
@@ -258,7 +268,10 @@ impl Judge {
                 || due.state(id) == State::Live
                 || !self.record.facts[id].goes_alone()
         };
-        match held.lacks(due).find(counts) {
+        // A user's entry tells more than the birth that came with it.
+        let is_bookkeeping = |&id: &FactId| self.record.facts[id].is_bookkeeping();
+        let lacked = || held.lacks(due).filter(counts);
+        match (lacked().find(|id| !is_bookkeeping(id))).or_else(|| lacked().next()) {
             Some(id) => {
                 let verb = if due.state(id) == State::Live {
                     "lacks"

@@ -34,6 +34,8 @@ impl Judge {
         self.lying_keys.extend(keys.map(|key| (guest, key)));
         let author = account.author.clone();
         for (dot, entry) in delta.live() {
+            // The writer of a false birth is in no record, and a drawing must still name it.
+            self.record.writers.meet(guest, dot.writer);
             let is_true = |(named, nonce)| named == author && author.writer(nonce) == dot.writer;
             if dot.counter > 0 {
                 self.record_forged(guest, dot, Some(entry));

@@ -304,7 +304,12 @@ impl Judge {
     ) -> Result<bool, Violation> {
         let memory = &self.accounts[guest.0].memory;
         let mut is_equal = true;
-        for (id, fact) in self.record.facts.iter().enumerate() {
+        // Births and stamps go last, so that a finding names a user's entry if it can.
+        let facts = |is_bookkeeping| {
+            let facts = self.record.facts.iter().enumerate();
+            facts.filter(move |(_, fact)| fact.is_bookkeeping() == is_bookkeeping)
+        };
+        for (id, fact) in facts(false).chain(facts(true)) {
             let is_hidden = |entry: &Entry| !self.may_read(guest, entry.set());
             let there = self.accounts[member.0].memory.state(id);
             let due = match replica.live_entry(fact.dot).is_some_and(is_hidden) {

@@ -7,6 +7,7 @@ use super::{
     gate::is_forged,
     policy::Retires,
     record::{Content, FactId, Subject},
+    wording,
     writes::Written,
 };
 use crate::{
@@ -57,7 +58,19 @@ impl Judge {
                 Some(self.record_entry(written, live.dot, content)?)
             }
             _ => {
-                let what = format!("left {left:?} for {write:?}, whose order is in {orders:?}");
+                let left = left.iter().map(|live| {
+                    let until = live.deadline.map(|at| format!(" until {at}"));
+                    let until = until.unwrap_or_default();
+                    format!("{:?} of order {}{until}", live.value, live.order)
+                });
+                let what = format!(
+                    "left {} for {:?} in {map}, after a write of {} whose order is {} to {}",
+                    wording::list(left),
+                    write.member,
+                    wording::value(write.value().map(Member::new).as_ref()),
+                    orders.start(),
+                    orders.end()
+                );
                 return Err(Violation::by(peer, Invariant::Policy, what));
             }
         };
@@ -84,8 +97,12 @@ impl Judge {
         let before = before.flatten();
         if before != change.previous || change.is_empty() {
             let what = format!(
-                "told its watchers that {:?} in {} went from {:?} to {:?}, when they had {before:?}",
-                subject.1, subject.0, change.previous, change.value
+                "told its watchers that {:?} in {} went from {} to {}, when they had {}",
+                subject.1,
+                subject.0,
+                wording::value(change.previous.as_ref()),
+                wording::value(change.value.as_ref()),
+                wording::value(before.as_ref())
             );
             return Err(Violation::by(peer, Invariant::Members, what));
         }
@@ -141,7 +158,9 @@ impl Judge {
                 if watched != winner.as_ref() {
                     let (map, key) = &subject;
                     let what = format!(
-                        "left its watchers with {watched:?} for {key:?} in {map}, not {winner:?}"
+                        "left its watchers with {} for {key:?} in {map}, not {}",
+                        wording::value(watched),
+                        wording::value(winner.as_ref())
                     );
                     return Err(Violation::by(peer, Invariant::Members, what));
                 }
@@ -164,7 +183,12 @@ impl Judge {
         let due = (self.record).values(subject, &self.accounts[peer.0].memory, now);
         let (winner, all) = (replica.get(&map, key), replica.get_all(&map, key));
         if all != due || winner.as_ref() != due.first() {
-            let what = format!("reads {key:?} in {map} as {winner:?} of {all:?}, not {due:?}");
+            let what = format!(
+                "reads {key:?} in {map} as {} out of {}, not out of {}",
+                wording::value(winner.as_ref()),
+                wording::values(&all),
+                wording::values(&due)
+            );
             return Err(Violation::by(peer, Invariant::Members, what));
         }
         Ok(winner)
@@ -182,7 +206,7 @@ impl Judge {
         self.stats.keys_rolled_back += gone.count() as u64;
     }
 
-    fn has_seen(&self, peer: PeerId, id: FactId) -> bool {
+    pub(super) fn has_seen(&self, peer: PeerId, id: FactId) -> bool {
         self.accounts[peer.0].memory.state(id) != State::Unseen
     }
 

@@ -14,6 +14,7 @@ mod promises;
 mod provenance;
 mod record;
 mod whole;
+mod wording;
 mod writes;
 
 use std::{
@@ -295,7 +296,7 @@ impl Judge {
         self.stats.most_hops = self.stats.most_hops.max(hops[id].into());
     }
 
-    fn blame(
+    pub fn blame(
         &self,
         peer: PeerId,
         invariant: Invariant,
@@ -304,6 +305,6 @@ impl Judge {
         rest: &str,
     ) -> Violation {
         let what = format!("{verb} {} {rest}", self.record.describe(dot));
-        Violation::by(peer, invariant, what).on(self.record.name(dot))
+        Violation::by(peer, invariant, what).on(dot, self.record.name(dot))
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     Judge, Knowledge, State,
     record::{Content, FactId},
+    wording,
     writes::Written,
 };
 use crate::{
@@ -42,7 +43,9 @@ impl Judge {
         };
         let Some(entry) = replica.live_entry(own).filter(is_true) else {
             let name = replica.author_of(dot.writer).map(|author| author.name);
-            let rest = format!("with no true birth: its author is {name:?}");
+            let author = wording::author(name.as_deref());
+            let rest = format!("as {author}, with no true birth to name its own device");
+            self.record.writers.meet(peer, dot.writer);
             return Err(self.blame(peer, Invariant::Provenance, "made", dot, &rest));
         };
         self.record_bookkeeping(peer, own, entry, Content::Birth(entry.clone()));
@@ -120,7 +123,10 @@ impl Judge {
             let author = replica.author_of(fact.dot.writer);
             let author = author.map(|author| author.name.to_string());
             if author != self.known_author(peer, id).map(|peer| peer.to_string()) {
-                return blame("takes", &format!("to be by {author:?}"));
+                return blame(
+                    "takes",
+                    &format!("to be by {}", wording::author(author.as_deref())),
+                );
             }
             if matches!(fact.content, Content::Forged(_)) {
                 continue;
@@ -137,7 +143,7 @@ impl Judge {
             }
             let stamp = replica.stamp_of(fact.dot);
             if stamp != due.map(|(_, stamp)| stamp) {
-                return blame("gives", &format!("the stamp {stamp:?}"));
+                return blame("gives", &wording::stamp(stamp.as_ref()));
             }
             if let Content::Stamp(stamped, _) = &fact.content {
                 match stamped.clone().map(|id| memory.state(id)).min() {

@@ -286,9 +286,16 @@ impl Record {
             return self.name(dot);
         };
         let kind = match fact.content {
-            Content::Birth(_) => return format!("{} (a birth)", self.name(dot)),
+            Content::Birth(_) => {
+                return format!(
+                    "{} (a birth, which names its writer's device)",
+                    self.name(dot)
+                );
+            }
             Content::Forged(_) => return format!("{} (forged)", self.name(dot)),
-            Content::Stamp(..) => return format!("{} (a stamp)", self.name(dot)),
+            Content::Stamp(..) => {
+                return format!("{} (a stamp, with a write's time and note)", self.name(dot));
+            }
             Content::Put { .. } => "a put",
             Content::Mark(mark) if mark.kind == MarkKind::Add => "an add",
             Content::Mark(_) => "a remove",

@@ -134,11 +134,13 @@ impl Judge {
 
     /// Each step that the present input made a dot take belongs to a batch that is here whole.
     pub(super) fn check_whole(&mut self, peer: PeerId) -> Verdict {
-        let unchecked = mem::take(&mut self.accounts[peer.0].progress.unchecked);
+        let mut unchecked = mem::take(&mut self.accounts[peer.0].progress.unchecked);
         // A liar is not sent the entries that it claimed to have.
         if self.has_lied(peer) {
             return Ok(());
         }
+        // Births and stamps go last, so that a finding names a user's entry if it can.
+        unchecked.sort_by_key(|&id| self.record.facts[id].is_bookkeeping());
         for id in unchecked {
             let fact = &self.record.facts[id];
             let (verb, batches) = match self.accounts[peer.0].memory.state(id) {
@@ -158,15 +160,14 @@ impl Judge {
                 } else {
                     "the removal of "
                 };
-                let lacked = self.record.describe(self.record.facts[lacked].dot);
-                let rest = format!("without {what}{lacked}, which came before it or with it");
-                return Err(self.blame(
-                    peer,
-                    Invariant::WholeBatches,
-                    verb,
-                    self.record.facts[id].dot,
-                    &rest,
-                ));
+                let [shown, lacked] = [id, lacked].map(|id| self.record.facts[id].dot);
+                let rest = format!(
+                    "without {what}{}, which came before it or with it",
+                    self.record.describe(lacked)
+                );
+                let mut violation = self.blame(peer, Invariant::WholeBatches, verb, shown, &rest);
+                violation.about = [shown, lacked].into();
+                return Err(violation);
             }
         }
         Ok(())
@@ -190,11 +191,13 @@ impl Judge {
                     && (state == State::Removed || fact.is_stamp() && fact.retired);
             account.memory.state(id) < state && !is_moot && !fact.is_given_up
         };
+        // A user's entry tells more than the birth that came with it.
         let lacking = unchecked
             .iter()
             .flat_map(|&it| &self.batches[it].news)
             .copied()
-            .find(is_lacking);
+            .filter(is_lacking)
+            .min_by_key(|&(id, _)| self.record.facts[id].is_bookkeeping());
         if lacking.is_none() {
             self.accounts[peer.0].progress.whole.extend(unchecked);
         }

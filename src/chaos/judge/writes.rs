@@ -6,6 +6,7 @@ use super::{
     Judge, Receipt, State,
     policy::{Attempt, Retires},
     record::{Content, FactId},
+    wording,
 };
 use crate::{
     chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
@@ -45,8 +46,7 @@ impl Judge {
         });
         if let Some(write) = writes.iter().find(|write| !self.has_right(peer, write)) {
             if !refused {
-                let what = format!("made a write to {} that its grant forbids", write.set);
-                return Err(Violation::by(peer, Invariant::Rights, what));
+                return Err(self.blame_forbidden(peer, write, replica));
             }
         } else if refused != must_refuse {
             let did = if refused { "refused" } else { "accepted" };
@@ -74,6 +74,31 @@ impl Judge {
         let memory = &self.accounts[peer.0].memory;
         let states = touched.into_iter().map(|id| (id, memory.state(id)));
         Ok(Receipt(states.collect()))
+    }
+
+    /// Names a dot that a write beyond the grant retired, or else one that it made.
+    fn blame_forbidden(&mut self, peer: PeerId, write: &Write, replica: &Replica) -> Violation {
+        let observed = self.observed(peer, write).0.into_iter();
+        let retired = observed
+            .filter(|&id| self.record.facts[id].state_in(replica) == State::Removed)
+            .min_by_key(|&id| self.record.facts[id].author == peer);
+        let mut live: Vec<_> = match write.set.as_map() {
+            Some(map) => (replica.values(&map, &write.member).iter().map(|it| it.dot)).collect(),
+            None => (replica
+                .marks(&write.set, &write.member)
+                .iter()
+                .map(|it| it.dot))
+            .collect(),
+        };
+        live.retain(|&dot| self.record.id(dot).is_none());
+        let what = format!("a write to {} that its grant forbids", write.set);
+        let (verb, dot) = match (retired, live.first()) {
+            (Some(id), _) => ("retired", self.record.facts[id].dot),
+            (None, Some(&dot)) => ("made", dot),
+            (None, None) => return Violation::by(peer, Invariant::Rights, format!("made {what}")),
+        };
+        self.record.writers.meet(peer, dot.writer);
+        self.blame(peer, Invariant::Rights, verb, dot, &format!("by {what}"))
     }
 
     /// The live dots of the write's member that bear on it, and those that it must leave alone.
@@ -119,7 +144,13 @@ impl Judge {
             .try_for_each(|live| self.check_unused(written, live.dot))?;
         let marks: Vec<_> = made.iter().map(|live| live.mark).collect();
         if marks != attempt.makes().as_slice() {
-            let what = format!("made {marks:?} for {write:?}, not {:?}", attempt.makes());
+            let what = format!(
+                "made {} for {:?} in {}, not {}",
+                wording::marks(&marks),
+                write.member,
+                write.set,
+                wording::marks(attempt.makes().as_slice())
+            );
             return Err(Violation::by(peer, Invariant::Policy, what));
         }
         for live in made {

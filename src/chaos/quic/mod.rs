@@ -170,9 +170,7 @@ impl<'a> Rig<'a> {
                 self.muted.clear();
             }
             Step::At(peer, _) if self.devices[peer.0].killed => return Ok(()),
-            Step::At(_, Act::Wait | Act::LoseRoster | Act::FailCommit | Act::Clock(_)) => {
-                return Ok(());
-            }
+            Step::At(_, act) if act.is_only_simulated() => return Ok(()),
             Step::At(peer, Act::Write(batch)) => return self.write(*peer, batch).await,
             Step::At(peer, act) => self.act(*peer, act).await?,
         }

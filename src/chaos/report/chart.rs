@@ -8,17 +8,14 @@ use std::{
     time::Duration,
 };
 
-use super::{Escaped, Run};
+use super::{Run, ending, html::Escaped, selection};
 use crate::{
     chaos::{Mishap, MomentKind, PeerSample, Sample},
-    words::count,
+    words::HumanCount,
 };
 
-const MAX_ROWS: usize = 17;
 /// The height of the greatest distance, in percent of a row. It leaves room for the marks.
 const PEAK: f64 = 60.0;
-/// The most names in one side of a partition, or one piece of a group.
-const MAX_NAMES: usize = 8;
 
 /// What keeps a peer from its neighbours.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +51,8 @@ pub fn draw(page: &mut String, run: &Run) -> fmt::Result {
         chart.rule(page, calm, "calm", "faults stop")?;
     }
     if let Some(violation) = &run.violation {
-        chart.rule(page, violation.at, "violation", violation.invariant.name())?;
+        let label = format!("{} is violated", violation.invariant);
+        chart.rule(page, violation.at, "violation", &label)?;
     }
     page.push_str("</div>");
     chart
@@ -63,14 +61,10 @@ pub fn draw(page: &mut String, run: &Run) -> fmt::Result {
         .try_for_each(|&peer| chart.row(page, peer))?;
     page.push_str("</div>");
     chart.legend(page)?;
-    if chart.rows.len() < run.peers.len() {
-        write!(
-            page,
-            "<p>These are {MAX_ROWS} of the {} peers: any that is blamed, then those that met a mishap.</p>",
-            run.peers.len()
-        )?;
+    if let Some(caption) = selection::caption(run, &chart.rows) {
+        write!(page, r#"<p id="selection">{caption}</p>"#)?;
     }
-    chart.ending(page)
+    ending::of(run).map_or(Ok(()), |text| write!(page, r#"<p id="ending">{text}</p>"#))
 }
 
 fn symbol(mishap: Mishap) -> char {
@@ -97,18 +91,14 @@ fn distance(sample: &Sample, peer: usize) -> usize {
     if down { 0 } else { behind }
 }
 
+fn peak(samples: &[Sample], peer: usize) -> usize {
+    let distances = samples.iter().map(|sample| distance(sample, peer));
+    distances.fold(0, usize::max)
+}
+
 impl<'a> Chart<'a> {
     fn new(run: &'a Run) -> Self {
         let trace = &run.trace;
-        let struck: BTreeSet<_> = run
-            .mishaps()
-            .filter_map(|(moment, _)| moment.peer)
-            .collect();
-        let (mut rows, blamed): (Vec<_>, _) = ((0..run.peers.len()).collect(), run.blamed());
-        rows.sort_by_key(|peer| (Some(*peer) != blamed, !struck.contains(peer)));
-        rows.truncate(MAX_ROWS);
-        rows.sort();
-
         let failed_at = run.violation.as_ref().map(|violation| violation.at);
         let mut times = trace.samples.iter().map(|sample| sample.at);
         let settled_at = trace
@@ -119,29 +109,19 @@ impl<'a> Chart<'a> {
             .or(times.next_back())
             .unwrap_or_default();
         let samples = &trace.samples[..trace.samples.partition_point(|sample| sample.at <= last)];
-        let distances = samples
-            .iter()
-            .flat_map(|sample| rows.iter().map(|&peer| distance(sample, peer)));
+        let rows = selection::choose(run, |peer| peak(samples, peer));
+        let peaks = rows.iter().map(|&peer| peak(samples, peer));
         Self {
             run,
             samples,
             end: last.mul_f64(1.03).max(Duration::from_millis(1)),
-            greatest: distances.fold(1, usize::max),
+            greatest: peaks.fold(1, usize::max),
             rows,
         }
     }
 
     fn x(&self, at: Duration) -> f64 {
         100.0 * at.div_duration_f64(self.end)
-    }
-
-    fn names(&self, peers: impl Iterator<Item = usize>) -> String {
-        let mut names = peers.map(|peer| self.run.peers[peer].as_str());
-        let first = names.by_ref().take(MAX_NAMES).collect::<Vec<_>>().join(" ");
-        match names.count() {
-            0 => first,
-            more => format!("{first} and {more} more"),
-        }
     }
 
     fn axis(&self, page: &mut String) -> fmt::Result {
@@ -160,13 +140,12 @@ impl<'a> Chart<'a> {
         })
     }
 
-    /// A line across all rows, labelled on the side that has more room.
+    /// A line across all rows. Its label is as far along itself as the line is, and so always fits.
     fn rule(&self, page: &mut String, at: Duration, class: &str, label: &str) -> fmt::Result {
         let x = self.x(at);
-        let side = if x > 50.0 { "right" } else { "left" };
         write!(
             page,
-            r#"<div class="{class}" style="left:{x:.2}%"><span style="{side}:6px">{label}</span></div>"#
+            r#"<div class="{class}" style="left:{x:.2}%"><span style="translate:-{x:.2}%">{label}</span></div>"#
         )
     }
 
@@ -178,8 +157,8 @@ impl<'a> Chart<'a> {
         };
         write!(
             page,
-            r#"<div class="peer{blamed}"><b class="name">{}</b><div class="plot">"#,
-            self.run.peers[peer]
+            r#"<div class="peer{blamed}"><span class="who">{}</span><div class="plot">"#,
+            self.run.label(peer)
         )?;
         self.bands(page, peer)?;
 
@@ -197,14 +176,20 @@ impl<'a> Chart<'a> {
         )?;
         self.marks(page, peer)?;
 
-        let peak = self.samples.iter().map(|sample| distance(sample, peer));
-        let last = self.samples.last().map(|sample| sample.peers[peer]);
-        let last = last.filter(|last| !last.down);
+        let last = match self.samples.last().map(|sample| sample.peers[peer]) {
+            Some(last) if !last.down => format!("ends {}", HumanCount(last.behind as u64)),
+            _ => "down".into(),
+        };
+        let is_ahead = self.run.trace.guests_ahead.contains(&peer);
         write!(
             page,
-            r#"</div><span class="figures">peak {}<br><span class="last">{}</span></span></div>"#,
-            peak.fold(0, usize::max),
-            last.map_or("down".into(), |last| format!("ends {}", last.behind))
+            r#"</div><span class="figures">peak {}<br><span class="last">{last}</span>{}</span></div>"#,
+            HumanCount(peak(self.samples, peer) as u64),
+            if is_ahead {
+                r#"<br><b class="ahead">ahead</b>"#
+            } else {
+                ""
+            }
         )
     }
 
@@ -228,7 +213,7 @@ impl<'a> Chart<'a> {
                         (0..first.peers.len()).filter(|&it| first.peers[it].side == Some(side));
                     (
                         if side == 0 { "cut" } else { "cut far" },
-                        self.names(together),
+                        self.run.names(together),
                     )
                 }
             };
@@ -238,7 +223,7 @@ impl<'a> Chart<'a> {
             );
             write!(
                 page,
-                r#"<i class="band {class}" style="left:{from:.2}%;width:{:.2}%" title="{label}">{label}</i>"#,
+                r#"<i class="band {class}" style="left:{from:.2}%;width:{:.2}%" title="{label}"><span>{label}</span></i>"#,
                 to - from
             )?;
         }
@@ -295,38 +280,5 @@ impl<'a> Chart<'a> {
             )?;
         }
         page.write_str("</ul>")
-    }
-
-    /// Who was compared in a run that passed, and so why a line may end above zero.
-    fn ending(&self, page: &mut String) -> fmt::Result {
-        if self.run.violation.is_some() || self.run.trace.agreed_at.is_none() {
-            return Ok(());
-        }
-        let pieces = &self.run.trace.pieces;
-        let text = match &pieces[..] {
-            [] => "Every peer was killed, so nobody was compared.".into(),
-            [piece] if piece.len() == 1 => "Only one peer survived, so nobody was compared.".into(),
-            [piece] => format!(
-                "At the end all {} agreed.",
-                count(piece.len() as u64, "running peer")
-            ),
-            _ => {
-                let named = pieces.iter().take(MAX_NAMES);
-                let mut named: Vec<_> = named
-                    .map(|piece| self.names(piece.iter().copied()))
-                    .collect();
-                named.extend(pieces.get(MAX_NAMES).map(|_| "…".into()));
-                let compared = match pieces.iter().any(|piece| piece.len() > 1) {
-                    true => "Only peers of the same piece were compared",
-                    false => "Nobody was compared",
-                };
-                format!(
-                    "Kills left {} pieces that cannot reach each other: {}. {compared}, and a line can end above zero.",
-                    pieces.len(),
-                    named.join(" | ")
-                )
-            }
-        };
-        write!(page, r#"<p id="ending">{text}</p>"#)
     }
 }

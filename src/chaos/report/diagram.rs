@@ -1,103 +1,59 @@
 //! A space-time diagram: a line for each peer that matters, and a row for each thing that happened.
 //!
-//! The rows' words stand in one column beside the lines, so the diagram fits any screen.
+//! The rows' words stand in one column beside the lines, and a row is as high as its words need.
+//! Each arrow spans rows of the same grid, so the diagram fits any screen.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt::{self, Write},
+    time::Duration,
 };
 
-use super::{Escaped, Run};
+use super::{
+    Run, dots,
+    html::Escaped,
+    story::{Row, Story},
+};
 use crate::{
-    chaos::{Moment, MomentKind, Violation},
-    device::DeviceName,
-    words::count,
+    chaos::{Moment, MomentKind, shrink::Shrunk},
+    words::{HumanCount, count},
 };
 
-/// A row's height in pixels, which the style sheet gets as `--row`.
-const ROW: usize = 32;
-/// A longer history keeps this many rows at each end.
-const ROWS_AT_EACH_END: usize = 60;
-const MAX_LINES: usize = 8;
-/// Peers that only exchange messages get a line while there are fewer than this.
-const ENOUGH_LINES: usize = 4;
-
-const ARROWHEAD: &str = r#"<defs><marker id="head" viewBox="0 0 10 10" refX="15" refY="5" markerWidth="7" markerHeight="7" orient="auto"><path d="M0 0L10 5L0 10z"/></marker></defs>"#;
-
-enum Row {
-    /// A place in the trace.
-    Moment(usize),
-    /// So many rows are left out.
-    Gap(usize),
-}
+const ARROWHEADS: &str = r#"<svg class="heads" aria-hidden="true"><marker id="head" viewBox="0 0 10 10" refX="16" refY="5" markerWidth="9" markerHeight="9" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L10 5L0 10z"/></marker><marker id="red-head" viewBox="0 0 10 10" refX="15" refY="5" markerWidth="11" markerHeight="11" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L10 5L0 10z"/></marker></svg>"#;
 
 struct Diagram<'a> {
     run: &'a Run,
-    /// The peers that have a line, in order.
-    lines: Vec<usize>,
-    rows: Vec<Row>,
+    story: Story,
+    /// The moment that the violation was found in.
+    cause: Option<usize>,
 }
 
-/// `former_names` are the peers' names before shrinking.
-pub fn draw(
-    page: &mut String,
-    run: &Run,
-    violation: &Violation,
-    former_names: &[DeviceName],
-) -> fmt::Result {
-    let diagram = Diagram::new(run);
+pub fn draw(page: &mut String, run: &Run, shrunk: &Shrunk) -> fmt::Result {
+    let diagram = Diagram {
+        run,
+        story: Story::of(run),
+        cause: run.cause(),
+    };
     write!(
         page,
-        r#"<div id="diagram" style="--lines:{};--row:{ROW}px"><div class="names">"#,
-        diagram.lines.len()
+        r#"<div id="diagram" style="--lines:{}">{ARROWHEADS}"#,
+        diagram.story.lines.len()
     )?;
-    for &peer in &diagram.lines {
-        let name = &run.peers[peer];
-        let former = former_names.get(peer).filter(|&former| former != name);
-        let former = former.map(|former| format!("<small>was {former}</small>"));
-        write!(
-            page,
-            r#"<span>{}<b class="name">{name}</b></span>"#,
-            former.unwrap_or_default()
-        )?;
-    }
-    page.push_str("</div>");
-    diagram.drawing(page)?;
+    diagram.names(page, shrunk)?;
+    page.push_str(r#"<div class="rows">"#);
+    diagram.lines_and_arrows(page)?;
     page.push_str("<ol>");
-    for row in &diagram.rows {
-        match *row {
-            Row::Moment(place) => diagram.words(page, diagram.moment(place))?,
-            Row::Gap(rows) => write!(
-                page,
-                r#"<li class="gap"><time></time><span>{rows} events are left out</span>"#
-            )?,
-        }
+    for row in &diagram.story.rows {
+        diagram.row(page, row)?;
     }
+    let violation = &shrunk.violation;
+    diagram.begin_row(page, "violation", violation.at, run.blamed())?;
     write!(
         page,
-        r#"<li class="violation"><time>{:.3} s</time><span>{} is violated</span></ol></div>"#,
-        violation.at.as_secs_f64(),
+        "<span>{} is violated</span></ol></div></div>",
         violation.invariant
     )?;
-    match run.peers.len() - diagram.lines.len() {
-        0 => Ok(()),
-        rest => write!(
-            page,
-            "<p>There is no line for {}.</p>",
-            count(rest as u64, "other peer")
-        ),
-    }
-}
-
-fn y(row: usize) -> usize {
-    ROW * row + ROW / 2
-}
-
-fn is_step(kind: MomentKind) -> bool {
-    matches!(
-        kind,
-        MomentKind::Write | MomentKind::Mishap(_) | MomentKind::Step
-    )
+    diagram.legend(page)
 }
 
 fn class(moment: &Moment) -> &'static str {
@@ -109,151 +65,179 @@ fn class(moment: &Moment) -> &'static str {
         MomentKind::Commit => "commit",
         MomentKind::Sent | MomentKind::Arrived { .. } => "message",
         MomentKind::Lost { .. } => "missed",
-        _ => "did",
+        MomentKind::Tampered => "tampered",
+        MomentKind::SetAside => "set-aside",
+        MomentKind::Applied => "applied",
+        MomentKind::Step | MomentKind::Calm => "did",
     }
 }
 
-/// The blamed peer and those that take a step, and then all that get a line.
-fn cast(run: &Run) -> (Vec<usize>, Vec<usize>) {
-    let enlist = |peers: &mut Vec<usize>, most, takes: fn(MomentKind) -> bool| {
-        let moments = run.trace.moments.iter().filter(|moment| takes(moment.kind));
-        for peer in moments.filter_map(|moment| moment.peer) {
-            if peers.len() < most && !peers.contains(&peer) {
-                peers.push(peer);
-            }
-        }
-    };
-    let mut actors = Vec::from_iter(run.blamed());
-    enlist(&mut actors, MAX_LINES, is_step);
-    let mut lines = actors.clone();
-    enlist(&mut lines, ENOUGH_LINES, |_| true);
-    lines.sort();
-    (actors, lines)
-}
-
-impl<'a> Diagram<'a> {
-    fn new(run: &'a Run) -> Self {
-        let (actors, lines) = cast(run);
-        let mut rows = Vec::new();
-        let mut previous = None;
-        for (place, moment) in run.trace.moments.iter().enumerate() {
-            let is_at = |peers: &[usize]| moment.peer.is_none_or(|peer| peers.contains(&peer));
-            let has_row = match moment.kind {
-                // A message leaves from the row of whatever set it off.
-                MomentKind::Sent => is_at(&lines) && previous != Some((moment.at, moment.peer)),
-                MomentKind::Acknowledged | MomentKind::Commit => is_at(&actors),
-                kind => is_step(kind) || is_at(&lines),
-            };
-            if has_row {
-                rows.push(Row::Moment(place));
-                previous = Some((moment.at, moment.peer));
-            }
-        }
-        if rows.len() > 2 * ROWS_AT_EACH_END + 1 {
-            let middle = ROWS_AT_EACH_END..rows.len() - ROWS_AT_EACH_END;
-            rows.splice(middle.clone(), [Row::Gap(middle.len())]);
-        }
-        Self { run, lines, rows }
-    }
-
-    fn moment(&self, place: usize) -> &Moment {
-        &self.run.trace.moments[place]
+impl Diagram<'_> {
+    /// Each moment's place in the trace, with the number of its row, from 1.
+    fn drawn(&self) -> impl Iterator<Item = (usize, usize)> {
+        let rows = self.story.rows.iter().zip(1..);
+        rows.filter_map(|(row, number)| match *row {
+            Row::Moment(place) => Some((place, number)),
+            Row::Gap { .. } => None,
+        })
     }
 
     /// In percent, if the peer has a line.
     fn x(&self, peer: Option<usize>) -> Option<f64> {
-        let line = self.lines.iter().position(|&line| Some(line) == peer)?;
-        Some(100.0 * (line as f64 + 0.5) / self.lines.len() as f64)
+        let lines = &self.story.lines;
+        let line = lines.iter().position(|&line| Some(line) == peer)?;
+        Some(100.0 * (line as f64 + 0.5) / lines.len() as f64)
     }
 
-    fn drawing(&self, page: &mut String) -> fmt::Result {
-        let last = y(self.rows.len());
-        write!(
-            page,
-            r#"<svg height="{}" aria-hidden="true">{ARROWHEAD}"#,
-            last + ROW / 2
-        )?;
-        for x in self.lines.iter().filter_map(|&peer| self.x(Some(peer))) {
+    fn names(&self, page: &mut String, shrunk: &Shrunk) -> fmt::Result {
+        page.push_str(r#"<div class="names">"#);
+        for &peer in &self.story.lines {
+            page.push_str("<span>");
+            let former = shrunk.former_names.get(peer);
+            if let Some(former) = former.filter(|&former| *former != self.run.peers[peer]) {
+                write!(page, r#"<small class="former">was {former}</small>"#)?;
+            }
+            write!(page, "{}</span>", self.run.label(peer))?;
+        }
+        page.write_str("</div>")
+    }
+
+    /// Whether the moment is an end of a message that has the blamed dot, that the violation was
+    /// found in, or that the planted flaw tampered with.
+    fn is_implicated(&self, place: usize) -> bool {
+        let next = self.run.trace.moments.get(place + 1);
+        self.run.moment(place).kind.sent().is_some()
+            && (self.cause == Some(place)
+                || self.run.has_blamed_dot(place)
+                || next.is_some_and(|next| next.kind == MomentKind::Tampered))
+    }
+
+    fn lines_and_arrows(&self, page: &mut String) -> fmt::Result {
+        let last = self.story.rows.len() + 1;
+        let mut line = |class: &str, (x1, from): (f64, usize), (x2, to): (f64, usize)| {
             write!(
                 page,
-                r#"<line class="life" x1="{x:.1}%" x2="{x:.1}%" y2="{last}"/>"#
-            )?;
+                r#"<svg style="grid-row:{from}/{to}" aria-hidden="true"><line class="{class}" x1="{x1:.1}%" x2="{x2:.1}%" y2="100%"/></svg>"#
+            )
+        };
+        for x in (self.story.lines.iter()).filter_map(|&peer| self.x(Some(peer))) {
+            line("life", (x, 1), (x, last))?;
         }
-        // Circles go last, on top of the arrows.
-        let (mut drawn, mut circles) = (BTreeMap::new(), String::new());
-        for (row, place) in self.rows.iter().enumerate() {
-            let Row::Moment(place) = *place else { continue };
-            let (moment, y) = (self.moment(place), y(row));
-            drawn.insert(place, y);
-            let Some(x) = self.x(moment.peer) else {
-                continue;
-            };
-            write!(
-                circles,
-                r#"<circle class="{}" cx="{x:.1}%" cy="{y}" r="4.5"/>"#,
-                class(moment)
-            )?;
-            if let MomentKind::Arrived { sent } | MomentKind::Lost { sent } = moment.kind
-                && let Some(from_x) = self.x(self.moment(sent).peer)
-                && let Some((&origin, from_y)) = drawn.range(..=sent).next_back()
-                && self.moment(origin).at == self.moment(sent).at
-            {
-                write!(
-                    page,
-                    r#"<line class="{}" x1="{from_x:.1}%" y1="{from_y}" x2="{x:.1}%" y2="{y}"/>"#,
-                    class(moment)
-                )?;
+        let rows: BTreeMap<_, _> = self.drawn().collect();
+        let end = |place| Some((self.x(self.run.moment(place).peer)?, *rows.get(&place)?));
+        for &place in rows.keys() {
+            let origin = self.story.origin(self.run, place);
+            if let Some((from, to)) = origin.and_then(end).zip(end(place)) {
+                line(&self.classes(place), from, to)?;
             }
         }
-        if let Some(x) = self.x(self.run.blamed()) {
-            write!(
-                circles,
-                r#"<circle class="fault" cx="{x:.1}%" cy="{last}" r="7"/>"#
-            )?;
-        }
-        write!(page, "{circles}</svg>")
+        Ok(())
     }
 
-    fn words(&self, page: &mut String, moment: &Moment) -> fmt::Result {
-        let name = |moment: &Moment| moment.peer.map_or("", |peer| self.run.peers[peer].as_str());
-        let (text, about) = match moment.kind {
-            MomentKind::Sent => (format!("sends {}", moment.text), moment),
-            MomentKind::Arrived { sent } | MomentKind::Lost { sent } => {
-                let verb = if class(moment) == "missed" {
-                    "misses"
-                } else {
-                    "gets"
-                };
-                let sent = self.moment(sent);
-                (format!("{verb} {}’s {}", name(sent), sent.text), sent)
-            }
-            _ => (moment.text.clone(), moment),
-        };
+    fn classes(&self, place: usize) -> String {
+        let mut classes = vec![class(self.run.moment(place))];
+        classes.extend(self.is_implicated(place).then_some("implicated"));
+        classes.extend((self.cause == Some(place)).then_some("cause"));
+        classes.join(" ")
+    }
+
+    /// The time, and a node on the peer's line.
+    fn begin_row(
+        &self,
+        page: &mut String,
+        classes: &str,
+        at: Duration,
+        peer: Option<usize>,
+    ) -> fmt::Result {
+        let seconds = at.as_secs_f64();
         write!(
             page,
-            r#"<li class="{}"><time>{:.3} s</time><span title="{text} {}"><b>{}</b> {text}"#,
-            class(moment),
-            moment.at.as_secs_f64(),
-            about.dots.join(" "),
-            name(moment),
-            text = Escaped(text),
+            r#"<li class="{classes}"><time>{seconds:.3} s</time><div>"#
         )?;
-        let blamed = self
-            .run
-            .violation
-            .as_ref()
-            .and_then(|found| found.dot.as_deref());
-        for dot in &about.dots {
-            let tag = if dot
-                .strip_prefix(['+', '-'])
-                .is_some_and(|dot| Some(dot) == blamed)
-            {
-                "mark"
-            } else {
-                "small"
-            };
-            write!(page, " <{tag}>{dot}</{tag}>")?;
+        if let Some(x) = self.x(peer) {
+            write!(page, r#"<i class="node" style="left:{x:.1}%"></i>"#)?;
         }
-        page.write_str("</span>")
+        page.write_str("</div>")
+    }
+
+    fn row(&self, page: &mut String, row: &Row) -> fmt::Result {
+        match *row {
+            Row::Moment(place) => {
+                let (run, moment) = (self.run, self.run.moment(place));
+                self.begin_row(page, &self.classes(place), moment.at, moment.peer)?;
+                let words = Escaped(run.words(place));
+                write!(page, "<span><b>{}</b> {words}", run.name(moment))?;
+                dots::write(page, run.dots(place), run.about())?;
+                page.write_str("</span>")
+            }
+            Row::Gap {
+                moments,
+                only_repeats,
+            } => write!(
+                page,
+                r#"<li class="gap"><time></time><div></div><span>{} {} are left out</span>"#,
+                HumanCount(moments as u64),
+                if only_repeats {
+                    "repeats of the rows above"
+                } else {
+                    "events"
+                }
+            ),
+        }
+    }
+
+    /// Only what this diagram shows.
+    fn legend(&self, page: &mut String) -> fmt::Result {
+        let run = self.run;
+        let places: BTreeSet<_> = self.drawn().map(|(place, _)| place).collect();
+        let dots = || places.iter().flat_map(|&place| run.dots(place));
+        let has = |is: fn(MomentKind) -> bool| places.iter().any(|&it| is(run.moment(it).kind));
+        let has_other = |&dot| dots().any(|it| it.contains(dot));
+        let notes = [
+            (
+                dots().next().is_some(),
+                "A dot is the name of one write: B:3 is B’s third, and B2:3 the third of its second writer, as after a restart. It is + while live, and − once removed.",
+            ),
+            (
+                dots().any(|it| it.run.start == 0),
+                "A dot that ends in :0 is a birth: the entry that tells which device a writer belongs to.",
+            ),
+            (
+                run.about().iter().skip(1).any(has_other),
+                r#"The finding’s other dot is <mark class="other">outlined</mark>."#,
+            ),
+            (
+                places.iter().any(|&place| self.is_implicated(place)),
+                "A red arrow has the dot to follow, set off the violation, or met a planted flaw.",
+            ),
+            (
+                has(|kind| matches!(kind, MomentKind::Lost { .. })),
+                "A dashed message was lost.",
+            ),
+            (
+                has(|kind| matches!(kind, MomentKind::SetAside | MomentKind::Applied)),
+                "A peer sets aside (◇) a push that comes early and each part of a pass of repair, and applies (◆) them once nothing is missing.",
+            ),
+            (
+                self.cause.is_some(),
+                "The violation was found during the shaded row.",
+            ),
+            (
+                run.trace.is_full(),
+                "The run is long, so its later messages were not recorded.",
+            ),
+        ];
+        page.push_str(r#"<p id="key">"#);
+        for (_, note) in notes.iter().filter(|(applies, _)| *applies) {
+            write!(page, "{note} ")?;
+        }
+        if let rest @ 1.. = run.peers.len() - self.story.lines.len() {
+            write!(
+                page,
+                "There is no line for {}.",
+                count(rest as u64, "other peer")
+            )?;
+        }
+        page.write_str("</p>")
     }
 }

@@ -1,7 +1,7 @@
 //! The findings as text, and as a file to keep.
 
 use crate::{
-    chaos::{Findings, Stats, kinds::Tested, shrink::Shrunk},
+    chaos::{Ending, Findings, Stats, kinds::Tested, schedule::Setup, shrink::Shrunk},
     words::{HumanCount, count, table},
 };
 
@@ -59,11 +59,48 @@ pub fn shrinkage(findings: &Findings, shrunk: &Shrunk) -> String {
     names.extend(renamed.next().map(|_| "and so on".into()));
     let names = Some(format!(" ({})", names.join(", "))).filter(|_| !names.is_empty());
     format!(
-        "shrunk from {} to {steps}, on {} peers{}",
+        "shrunk from {} to {steps}, on {}{}",
         HumanCount(from as u64),
-        peers.len(),
+        group(&shrunk.schedule.setup),
         names.unwrap_or_default()
     )
+}
+
+/// As in `4 peers`, or `4 members and 1 guest`.
+pub(super) fn group(setup: &Setup) -> String {
+    let (members, guests) = (setup.members() as u64, setup.grants.len() as u64);
+    match guests {
+        0 => count(members, "peer"),
+        _ => format!(
+            "{} and {}",
+            count(members, "member"),
+            count(guests, "guest")
+        ),
+    }
+}
+
+/// A row that says so, if a flaw was planted and every run passed.
+pub(super) fn uncaught_flaw(findings: &Findings) -> Option<(&'static str, String)> {
+    let flaw = findings
+        .shown
+        .setup
+        .flaw
+        .filter(|_| findings.violations == 0)?;
+    Some((
+        "not caught",
+        format!("the planted flaw {flaw}; other seeds may catch it"),
+    ))
+}
+
+/// How many messages met each fault.
+pub(super) fn fates(stats: &Stats) -> [(u64, &'static str); 5] {
+    [
+        (stats.faults.dropped, "dropped"),
+        (stats.faults.duplicated, "duplicated"),
+        (stats.faults.delayed, "delayed"),
+        (stats.faults.replayed, "replayed"),
+        (stats.faults.blocked, "blocked"),
+    ]
 }
 
 fn indented(rows: &[[String; 2]]) -> impl Iterator<Item = String> + use<> {
@@ -72,18 +109,11 @@ fn indented(rows: &[[String; 2]]) -> impl Iterator<Item = String> + use<> {
 
 /// What the runs went through. Real peers do not show their single messages.
 pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
-    let (stats, faults) = (&findings.stats, findings.stats.faults);
+    let stats = &findings.stats;
     let mishaps = stats
         .mishaps
         .iter()
         .map(|(mishap, &times)| (times, mishap.name()));
-    let fates = [
-        (faults.dropped, "dropped"),
-        (faults.duplicated, "duplicated"),
-        (faults.delayed, "delayed"),
-        (faults.replayed, "replayed"),
-        (faults.blocked, "blocked"),
-    ];
     let (tested, operations) = (
         findings.shown.setup.tested,
         count(stats.operations, "operation"),
@@ -98,7 +128,7 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
     let mut rows = vec![
         ("checked", checked),
         ("mishaps", tally(mishaps)),
-        ("faults", tally(fates)),
+        ("faults", tally(fates(stats))),
     ];
     if tested != Tested::Sync {
         rows.push(("messages", tally([(stats.messages, "sent")])));
@@ -114,7 +144,7 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
         ];
         let guests = [
             (stats.equal_views, "ended equal to their views"),
-            (stats.guests_ahead, "kept what the members lost"),
+            (stats.guests_ahead, "ended with more than their views"),
             (stats.refused, "of their writes refused"),
             (stats.out_of_order, "of their batches taken out of order"),
         ];
@@ -129,36 +159,38 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             ("stranded stamps", HumanCount(stats.stranded_stamps).to_string()),
         ]);
     }
-    rows.extend(endings(stats, findings.runs));
+    rows.extend(endings(findings).chain(uncaught_flaw(findings)));
     rows.into_iter()
         .map(|(name, text)| [name.into(), text])
         .collect()
 }
 
 /// How far the check of convergence got in each run.
-pub(super) fn endings(stats: &Stats, runs: u64) -> impl Iterator<Item = (&'static str, String)> {
-    // Rounded up, so that it stays a bound.
-    let millis = stats.slowest_convergence.as_nanos().div_ceil(1_000_000);
-    let within = format!("within {} ms of the last fault", HumanCount(millis as u64));
-    let endings = [
-        ("converged", stats.converged_runs, within.clone()),
-        (
-            "split",
-            stats.split_runs,
-            format!("cut in pieces by kills; each piece agreed {within}"),
-        ),
-        (
-            "not compared",
-            stats.uncompared_runs,
-            "since kills left no two peers connected".into(),
-        ),
-    ];
-    let some = endings.into_iter().filter(|&(_, number, _)| number > 0);
-    some.map(move |(name, number, how)| {
-        (
-            name,
-            format!("{} of {}, {how}", HumanCount(number), count(runs, "run")),
-        )
+pub(super) fn endings(findings: &Findings) -> impl Iterator<Item = (&'static str, String)> {
+    findings.endings.iter().map(|(&ending, ended)| {
+        // Rounded up, so that it stays a bound.
+        let millis = ended.slowest.as_nanos().div_ceil(1_000_000);
+        let within = format!("within {} ms of the last fault", HumanCount(millis as u64));
+        let (name, how) = match ending {
+            Ending::Converged => ("converged", within),
+            Ending::Split => (
+                "split",
+                format!("cut in pieces by kills; each piece agreed {within}"),
+            ),
+            Ending::Uncompared => (
+                "not compared",
+                "since kills left no two peers connected".into(),
+            ),
+        };
+        let (some, all) = (HumanCount(ended.runs), count(findings.runs, "run"));
+        let mut text = format!("{some} of {all}, {how}");
+        if ending != Ending::Converged && findings.runs > 1 {
+            let mut seeds: Vec<_> = ended.seeds.iter().map(u64::to_string).collect();
+            seeds.extend((ended.runs > seeds.len() as u64).then(|| "and others".into()));
+            let noun = if ended.runs == 1 { "seed" } else { "seeds" };
+            text += &format!(" ({noun} {})", seeds.join(", "));
+        }
+        (name, text)
     })
 }
 

@@ -20,8 +20,13 @@ pub(super) use self::{
     panics::{checked, place_of_last_panic},
 };
 use super::{
-    Findings, Mishap, Outcome, Plan, Rng, Schedule, Topology, Trace, draw::Operations,
-    format::ReadOperation, kinds::Tested, operation::Operation, protocol::Monotonic, report::page,
+    Findings, Mishap, Outcome, Plan, Rng, Schedule, Topology, Trace,
+    draw::Operations,
+    format::ReadOperation,
+    kinds::Tested,
+    operation::Operation,
+    protocol::Monotonic,
+    report::{Repeat, page},
 };
 use crate::{device::Grant, faults::FaultSpec};
 
@@ -186,7 +191,14 @@ impl<S> Trial<S> {
             None => format!(".seeds({seed}..{})", seed + 1),
         };
         Report {
-            html: page(&findings, &repeat, &play),
+            html: page(
+                &findings,
+                Repeat {
+                    shown: &repeat,
+                    all: None,
+                },
+                &play,
+            ),
             findings,
             repeat,
         }

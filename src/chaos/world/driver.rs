@@ -1,8 +1,13 @@
 //! What the two subjects that run dotset's engine have in common: bare engines, and real peers.
 
-use super::{Flight, MemoryDisk, Subject, World};
+use super::{Flight, MemoryDisk, Sender, Subject, World};
 use crate::{
-    chaos::{Stats, captions::Writers, outcome::Verdict, step::PeerId},
+    chaos::{
+        Stats,
+        captions::{NamedRun, Writers},
+        outcome::Verdict,
+        step::PeerId,
+    },
     sync::{Engine, Frame, LinkId, Message, Now},
 };
 
@@ -32,7 +37,7 @@ pub(in crate::chaos) trait Driver:
 
     /// A frame has left the engine.
     fn send(world: &mut World<Self>, from: PeerId, to: PeerId, frame: Frame) -> Verdict {
-        world.put_on_wire(from, to, frame);
+        world.put_on_wire(from, to, frame, Sender::Engine);
         Ok(())
     }
 
@@ -40,7 +45,7 @@ pub(in crate::chaos) trait Driver:
     fn writers(judge: &Self::Judge) -> &Writers;
 
     /// The dots of the commit that is under way, for a trace.
-    fn commit_dots(_: &Self::Judge, _: PeerId) -> Vec<String> {
+    fn commit_dots(_: &Self::Judge, _: PeerId) -> Vec<NamedRun> {
         Vec::new()
     }
 

@@ -38,7 +38,16 @@ impl<S: Subject> World<S> {
         self.note(None, MomentKind::Calm, "the faults stop");
         self.apply(&Step::Faults(FaultSpec::default()))?;
         self.apply(&Step::Heal)?;
-        self.start_all()
+        for peer in self.peers() {
+            if !self.is_up(peer) && !self.machines[peer.0].killed {
+                self.as_one_input(|world| {
+                    world.note(Some(peer), MomentKind::Step, Act::Start);
+                    world.start(peer)
+                })?;
+            }
+        }
+        self.sample();
+        Ok(())
     }
 
     pub fn take(&mut self, step: &Step) -> Verdict {
@@ -51,8 +60,10 @@ impl<S: Subject> World<S> {
         if let Some(mishap) = step.mishap() {
             *self.stats.mishaps.entry(mishap).or_default() += 1;
         }
-        self.note_step(step);
-        self.apply(step)?;
+        self.as_one_input(|world| {
+            world.note_step(step);
+            world.apply(step)
+        })?;
         self.sample();
         Ok(())
     }
@@ -118,7 +129,6 @@ impl<S: Subject> World<S> {
     fn note_step(&mut self, step: &Step) {
         let kind = match step {
             Step::At(peer, Act::Write(_) | Act::Do(_)) if self.is_up(*peer) => MomentKind::Write,
-            Step::Faults(_) => MomentKind::Faults,
             _ => step.mishap().map_or(MomentKind::Step, MomentKind::Mishap),
         };
         match step {

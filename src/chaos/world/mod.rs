@@ -6,6 +6,7 @@ mod buffer;
 mod disk;
 mod driver;
 mod mishaps;
+mod traffic;
 mod wire;
 
 use std::{
@@ -23,10 +24,11 @@ pub(super) use self::{
     buffer::time_for,
     disk::MemoryDisk,
     driver::{Driver, Due},
-    wire::Flight,
+    wire::{Flight, Sender},
 };
 use super::{
     Invariant, Moment, MomentKind, Outcome, PeerSample, Sample, Stats, Trace, Violation,
+    captions::NamedRun,
     outcome::Verdict,
     schedule::Setup,
     step::{Act, PeerId, Skew, Timed},
@@ -40,8 +42,6 @@ use crate::{
 
 /// The true time at which every run begins: the start of 2026.
 const EPOCH: Timestamp = Timestamp::from_millis(1_767_225_600_000);
-/// A trace takes nothing but steps once it has this many moments.
-const MAX_MOMENTS: usize = 20_000;
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
 /// What is under test.
@@ -218,7 +218,7 @@ impl<S: Subject> World<S> {
             let ((at, _), Appointment { planned, owner }) = next.remove_entry();
             self.now = at;
             if owner.is_none_or(|(peer, life)| self.machines[peer.0].life == life) {
-                S::handle(self, planned)?;
+                self.as_one_input(|world| S::handle(world, planned))?;
             }
             let last_sample = self.trace.as_ref().and_then(|trace| trace.samples.last());
             if last_sample.is_some_and(|last| last.at + SAMPLE_EVERY <= at) {
@@ -295,6 +295,23 @@ impl<S: Subject> World<S> {
         }
     }
 
+    /// Takes one step or event. If it breaks a promise, the trace knows which it was.
+    fn as_one_input(&mut self, work: impl FnOnce(&mut Self) -> Verdict) -> Verdict {
+        if let Some(trace) = &mut self.trace {
+            trace.input_from = Some(trace.moments.len());
+        }
+        work(self)?;
+        if let Some(trace) = &mut self.trace {
+            trace.input_from = None;
+        }
+        Ok(())
+    }
+
+    /// Whether there is a trace, with room for more than steps.
+    pub fn is_tracing(&self) -> bool {
+        (self.trace.as_ref()).is_some_and(|trace| !trace.is_full())
+    }
+
     /// Adds a moment to the trace, if there is one, and returns its place.
     pub fn note(
         &mut self,
@@ -319,11 +336,11 @@ impl<S: Subject> World<S> {
         peer: PeerId,
         kind: MomentKind,
         text: &str,
-        dots: impl FnOnce(&S::Judge) -> Vec<String>,
+        dots: impl FnOnce(&S::Judge) -> Vec<NamedRun>,
     ) -> Option<usize> {
-        self.trace
-            .as_ref()
-            .filter(|trace| trace.moments.len() < MAX_MOMENTS)?;
+        if !self.is_tracing() {
+            return None;
+        }
         let place = self.note(Some(peer), kind, text)?;
         self.trace.as_mut()?.moments[place].dots = dots(&self.judge);
         Some(place)

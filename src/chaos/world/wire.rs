@@ -1,10 +1,10 @@
 //! Connections between engines, and a frame's way over one.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Driver, Due, Pair, World, buffer::SendBuffer};
 use crate::{
-    chaos::{Invariant, MomentKind, Violation, outcome::Verdict, step::PeerId},
+    chaos::{Invariant, Violation, outcome::Verdict, step::PeerId},
     crdt::DecodeError,
     sync::{FRAME_HEADER, Frame, LinkId, Made, Message},
 };
@@ -21,12 +21,19 @@ pub(in crate::chaos) struct Wire {
     /// How many messages were sent that peers which agree have no reason to send.
     pub busy_messages: u64,
     /// For each message in the trace, by its sender and its number, its place there.
-    traced: BTreeMap<(PeerId, u64), usize>,
+    pub(super) traced: BTreeMap<(PeerId, u64), usize>,
 }
 
 /// Tells a connection from earlier ones between the same peers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::chaos) struct ConnectionId(u64);
+
+/// What made a frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::chaos) enum Sender {
+    Engine,
+    Liar,
+}
 
 /// A frame on the wire.
 pub(in crate::chaos) struct Flight {
@@ -34,8 +41,10 @@ pub(in crate::chaos) struct Flight {
     pub to: PeerId,
     connection: Option<ConnectionId>,
     bytes: Vec<u8>,
+    pub(super) sender: Sender,
+    pub(super) sent_at: Duration,
     /// Its sending's place in the trace.
-    sent: Option<usize>,
+    pub(super) sent: Option<usize>,
 }
 
 impl Flight {
@@ -166,19 +175,13 @@ impl<S: Driver> World<S> {
         let Made { message, bytes, .. } = made;
         S::made(self, from, to, message)?;
         self.wire.busy_messages += u64::from(!self.stats.count_message(message, *bytes as u64));
-        let kind = if message.is_push() { "push" } else { "repair" };
-        if let Some(delta) = message.delta().filter(|delta| !delta.is_empty())
-            && let Some(sent) = self.note_dots(from, MomentKind::Sent, kind, |judge| {
-                S::writers(judge).of_delta(delta)
-            })
-        {
-            self.wire.traced.insert((from, made.number), sent);
-            self.note_fate(to, made.lost.then_some(sent), false);
-        }
+        self.note_sending(from, to, made);
         Ok(())
     }
 
-    pub fn put_on_wire(&mut self, from: PeerId, to: PeerId, Frame { bytes, number }: Frame) {
+    pub fn put_on_wire(&mut self, from: PeerId, to: PeerId, frame: Frame, sender: Sender) {
+        let Frame { bytes, number } = frame;
+        let sent = self.wire.traced.get(&(from, number)).copied();
         let buffer = self.wire.buffers.get_mut(&(from, to));
         let leaves_at = buffer.map_or(self.now, |it| it.push(FRAME_HEADER + bytes.len(), self.now));
         let flight = Flight {
@@ -186,7 +189,9 @@ impl<S: Driver> World<S> {
             to,
             connection: self.wire.connections.get(&Pair::of(from, to)).copied(),
             bytes,
-            sent: self.wire.traced.get(&(from, number)).copied(),
+            sender,
+            sent_at: self.now,
+            sent: sent.filter(|_| sender == Sender::Engine),
         };
         let after = leaves_at - self.now + self.setup.latency;
         self.plan(after, Due::Arrival(flight).into());
@@ -207,6 +212,12 @@ impl<S: Driver> World<S> {
         }
     }
 
+    /// Whether the peer runs, has a link to `from`, and does not block it.
+    pub(super) fn listens(&self, peer: PeerId, from: PeerId) -> bool {
+        self.machines[peer.0].links.contains_key(&from)
+            && self.peek(peer, |engine| engine.is_blocked(&self.names[from.0])) == Some(false)
+    }
+
     /// Hands the engine the message, if one got through. Says whether the engine listens to its sender.
     pub fn receive(
         &mut self,
@@ -214,18 +225,21 @@ impl<S: Driver> World<S> {
         message: Option<Message>,
     ) -> Result<bool, Violation> {
         let (from, to, now) = (flight.from, flight.to, self.clocks(flight.to));
-        let (machine, mut is_heard) = (&mut self.machines[to.0], false);
+        let is_heard = message.is_some() && self.listens(to, from);
+        let before = message.as_ref().and_then(|it| self.backlog(flight, it));
+        let machine = &mut self.machines[to.0];
         if let Some((process, message)) = machine.process.as_mut().zip(message)
             && let Some(link) = machine.links.get(&from)
         {
             S::with_engine(process, now, |engine, now| {
-                is_heard = !engine.is_blocked(&self.names[from.0]);
                 engine.handle_decoded(link, message, flight.bytes.len(), now)
             })
             .map_err(|error| flight.rejected(&error))?;
         }
         self.stats.faults.blocked += u64::from(!is_heard);
-        self.note_fate(to, flight.sent, is_heard);
+        if let Some(before) = before {
+            self.note_backlog(flight, &before);
+        }
         Ok(is_heard)
     }
 }

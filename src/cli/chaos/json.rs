@@ -1,6 +1,6 @@
 //! The findings as JSON.
 
-use crate::chaos::{Findings, Violation, report::summary::spread};
+use crate::chaos::{Ending, Findings, Violation, report::summary::spread};
 use serde_json::{Value, json};
 
 pub fn json(findings: &Findings, command: &str) -> Value {
@@ -11,6 +11,7 @@ pub fn json(findings: &Findings, command: &str) -> Value {
         .iter()
         .map(|(mishap, &times)| (mishap.name(), times));
     let simulated = |value: Value| (!findings.over_quic).then_some(value);
+    let seeds = |how| findings.endings.get(&how).map_or(&[][..], |it| &it.seeds);
     let failure = findings.violation.as_ref().map(|violation| {
         let mut fields = violation_json(violation);
         fields["seed"] = findings.shown.seed().into();
@@ -39,6 +40,8 @@ pub fn json(findings: &Findings, command: &str) -> Value {
         "converged_runs": stats.converged_runs,
         "split_runs": stats.split_runs,
         "uncompared_runs": stats.uncompared_runs,
+        "split_seeds": seeds(Ending::Split),
+        "uncompared_seeds": seeds(Ending::Uncompared),
         "slowest_convergence_ms": stats.slowest_convergence.as_millis(),
         "messages": simulated(stats.messages.into()),
         "merged": simulated(stats.merged.into()),

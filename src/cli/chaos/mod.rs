@@ -1,12 +1,11 @@
 //! `dotset chaos`: seeded runs of the real sync code, checked, shrunk and drawn.
 
+mod files;
 mod json;
 mod runs;
 
 use std::{
     fmt::Display,
-    fs::{self, File},
-    io::Read,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Instant,
@@ -14,8 +13,8 @@ use std::{
 
 use crate::{
     chaos::{
-        Findings, Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
-        report::{self, summary},
+        Flaw, Maps, Mishap, Plan, Schedule, Topology, Workload,
+        report::{self, Repeat, summary},
     },
     crdt::Policy,
     faults::FaultSpec,
@@ -23,7 +22,7 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
-use self::runs::Runs;
+use self::{files::resolved, runs::Runs};
 use super::{
     lab::{one_of, one_or_none},
     output,
@@ -31,8 +30,6 @@ use super::{
 
 const DEFAULT_RUNS: u64 = 100;
 const MAX_RUNS: u64 = 100_000_000;
-/// Several times the largest schedule that a seed can draw.
-const MAX_FILE_BYTES: u64 = 8 << 20;
 
 /// What the seed decides unless a flag pins it.
 const PINS: &str = "Pinning what the seed would draw";
@@ -99,7 +96,7 @@ struct Pins {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    args.check_report_path()?;
+    args.check_paths()?;
     let began = Instant::now();
     let findings = args.runs()?.run(args.quic)?;
     if findings.runs > 1 {
@@ -108,18 +105,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::note(format_args!("took {seconds:.1}s, {rate:.1} seeds a second"));
     }
 
-    let command = args.command(&findings);
+    let command = args.command(findings.shown.seed(), None);
     let printed = if args.json {
         output::print_json(&json::json(&findings, &command))
     } else {
         output::print_lines(summary::lines(&findings, &command))
     };
-    if let Some(path) = &args.save {
-        write(path, summary::saved_schedule(&findings))?;
-    }
-    if let Some(path) = &args.report {
-        write(path, report::page(&findings, &command, &Schedule::play))?;
-    }
+    // The runs may have taken hours, so one file that fails does not cost the other.
+    let saved =
+        (args.save.as_ref()).map(|path| files::write(path, summary::saved_schedule(&findings)));
+    let drawn = args.report.as_ref().map(|path| {
+        let all = args.command(args.seed.unwrap_or(0), Some(findings.runs));
+        let repeat = Repeat {
+            shown: &command,
+            all: Some(&all),
+        };
+        files::write(path, report::page(&findings, repeat, &Schedule::play))
+    });
+    saved.into_iter().chain(drawn).collect::<Result<()>>()?;
     match printed {
         // A reader that has had enough must not turn a violation into a pass.
         Err(error) if !output::is_closed_pipe(&error) => Err(error),
@@ -128,7 +131,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Args {
-    fn check_report_path(&self) -> Result<()> {
+    fn check_paths(&self) -> Result<()> {
+        (self.save.iter().chain(&self.report)).try_for_each(|path| files::check_writable(path))?;
         let Some(report) = &self.report else {
             return Ok(());
         };
@@ -145,7 +149,7 @@ impl Args {
     fn runs(&self) -> Result<Runs> {
         if let Some(path) = &self.replay {
             let schedule =
-                read(path).with_context(|| format!("cannot replay {}", path.display()))?;
+                files::read(path).with_context(|| format!("cannot replay {}", path.display()))?;
             return Ok(Runs::Saved(schedule));
         }
         let first = self.seed.unwrap_or(0);
@@ -160,8 +164,8 @@ impl Args {
         Ok(Runs::Drawn(self.pins.plan(), first..=last))
     }
 
-    /// The command that repeats the run that `findings` shows.
-    fn command(&self, findings: &Findings) -> String {
+    /// The command that repeats the run of `seed`, or so many `runs` from it.
+    fn command(&self, seed: u64, runs: Option<u64>) -> String {
         let quic = if self.quic { " --quic" } else { "" };
         if let Some(path) = &self.replay {
             return format!("dotset chaos --replay {}{quic}", shell_word(path));
@@ -172,7 +176,8 @@ impl Args {
             .iter()
             .map(|mishap| mishap.map_or("none", Mishap::name));
         let flags = [
-            flag("seed", [findings.shown.seed()]),
+            flag("seed", [seed]),
+            flag("runs", runs),
             flag("peers", pins.peers),
             flag("guests", pins.guests),
             flag("ops", pins.ops),
@@ -225,32 +230,4 @@ fn shell_word(path: &Path) -> String {
         true => format!("{here}{text}"),
         false => format!("'{here}{}'", text.replace('\'', r"'\''")),
     }
-}
-
-/// The path without links or detours, whether or not the file exists yet.
-fn resolved(path: &Path) -> PathBuf {
-    let path = Path::new(".").join(path);
-    let in_its_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize()
-        .ok()
-        .or_else(in_its_folder)
-        .unwrap_or(path)
-}
-
-fn read(path: &Path) -> Result<Schedule> {
-    let mut text = String::new();
-    let decoded = encoding_rs_io::DecodeReaderBytes::new(File::open(path)?);
-    decoded.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
-    ensure!(
-        text.len() as u64 <= MAX_FILE_BYTES,
-        "a schedule has at most {} MiB",
-        MAX_FILE_BYTES >> 20
-    );
-    Ok(text.parse()?)
-}
-
-fn write(path: &Path, content: String) -> Result<()> {
-    fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))?;
-    output::note(format_args!("wrote {}", path.display()));
-    Ok(())
 }

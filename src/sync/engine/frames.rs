@@ -216,6 +216,16 @@ impl Engine {
         self.faults.spec().blocks(name) || connection.is_some_and(|open| open.blocked_there)
     }
 
+    /// How many pushes wait for an earlier batch.
+    pub(crate) fn parked_pushes(&self) -> usize {
+        self.parked.pushes().count()
+    }
+
+    /// How much the pass from `name` has staged, if one is under way.
+    pub(crate) fn staged_from(&self, name: &DeviceName) -> Option<usize> {
+        Some(self.links.get(name)?.pass.as_ref()?.staging.dots.size())
+    }
+
     /// When the faults next let a frame go, or make room for one.
     pub(crate) fn faults_due(&self) -> Option<Duration> {
         let now = self.now.monotonic;
