@@ -220,24 +220,24 @@ impl Diagram<'_> {
             ),
             (
                 self.cause.is_some(),
-                "The violation was found during the shaded row.",
+                "The violation was found in the row that is shaded red.",
             ),
             (
                 run.trace.is_full(),
                 "The run is long, so its later messages were not recorded.",
             ),
         ];
-        page.push_str(r#"<p id="key">"#);
+        page.push_str(r#"<ul id="key">"#);
         for (_, note) in notes.iter().filter(|(applies, _)| *applies) {
-            write!(page, "{note} ")?;
+            write!(page, "<li>{note}")?;
         }
         if let rest @ 1.. = run.peers.len() - self.story.lines.len() {
             write!(
                 page,
-                "There is no line for {}.",
+                "<li>There is no line for {}.",
                 count(rest as u64, "other peer")
             )?;
         }
-        page.write_str("</p>")
+        page.write_str("</ul>")
     }
 }

@@ -47,12 +47,16 @@ pub fn convergence(page: &mut String, findings: &Findings, run: &Run) -> fmt::Re
         setup.topology,
         count(run.stats.operations, "operation"),
     )?;
-    if let Some(violation) = run.violation.as_ref().filter(|_| findings.shrunk.is_some()) {
-        write!(
-            page,
-            r#"<p id="unshrunk">This is the run before it was shrunk, in which peers and dots may have other names. Here, {}.</p>"#,
-            Escaped(&violation.detail)
-        )?;
+    if let Some((violation, shrunk)) = run.violation.as_ref().zip(findings.shrunk.as_ref()) {
+        page.push_str(r#"<p id="unshrunk">This is the run before it was shrunk."#);
+        if violation.detail != shrunk.violation.detail {
+            let detail = Escaped(&violation.detail);
+            write!(
+                page,
+                " Its peers and dots may have other names. Its finding: {detail}."
+            )?;
+        }
+        page.push_str("</p>");
     }
     chart::draw(page, run)?;
     conditions::simulated(page, schedule, run)?;

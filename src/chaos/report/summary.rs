@@ -148,6 +148,10 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             (stats.refused, "of their writes refused"),
             (stats.out_of_order, "of their batches taken out of order"),
         ];
+        let guests = match guests.iter().any(|&(times, _)| times > 0) {
+            true => tally(guests),
+            false => "no view compared, no write refused".into(),
+        };
         rows.extend([
             ("messages", tally([(stats.messages, "sent")].into_iter().chain(merges))),
             ("a write", format!("{copies:.2} copies a peer, {hops:.2} hops (at most {most_hops}), over at most {links} a peer")),
@@ -155,7 +159,7 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             ("tree", tally([(stats.announced, "pushes announced by name"), (stats.asked_for, "asked for")])),
             ("expired", format!("{} retired", count(stats.expired, "entry"))),
             ("keys", format!("{} lost with a peer's own disk", HumanCount(stats.keys_rolled_back))),
-            ("guests", tally(guests)),
+            ("guests", guests),
             ("stranded stamps", HumanCount(stats.stranded_stamps).to_string()),
         ]);
     }

@@ -154,8 +154,8 @@ fn a_guest_that_holds_what_no_member_does_is_not_said_to_agree() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn faults_losses_and_rules_are_called_what_they_are() {
-    let schedule = "peers 2; 0s A faults drop=0.9; 10ms B add s x; 10ms A crash";
-    let mut report = Report::replay(Engine::Chromium, schedule);
+    let lossy = "peers 2; 0s A faults drop=0.9; 10ms B add s x; 10ms A crash; 1s A start";
+    let mut report = Report::replay(Engine::Chromium, lossy);
     assert_eq!(report.browser.texts("#faults code"), ["A faults drop=0.9"]);
     report.assert_says("#blocked", "a peer that was down");
     assert!(!report.text("#messages").contains("cut"));

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn the_header_uses_the_names_of_the_drawing() {
-    let schedule = "peers 5; flaw early-ack; 10ms E add s x; 15ms E wipe";
+    let schedule = "peers 5; flaw borrow-name; 10ms E wipe; 15ms E add s x";
     let report = Report::replay(Engine::Chromium, schedule);
     let failure = &report.found["failure"];
     assert_ne!(failure["dot"], failure["shrunk"]["dot"]);
