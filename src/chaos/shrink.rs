@@ -30,6 +30,16 @@ impl Schedule {
     pub fn shrink(&self) -> Self {
         Shrunk::of(self, &Self::run).map_or_else(|| self.clone(), |shrunk| shrunk.schedule)
     }
+
+    /// Real peers run only the members.
+    pub(super) fn without_guests(&self) -> Self {
+        let mut members = self.clone();
+        while !members.setup.grants.is_empty() {
+            let last = PeerId(members.setup.peers - 1);
+            drop_peer(&mut members, last);
+        }
+        members
+    }
 }
 
 impl Shrunk {

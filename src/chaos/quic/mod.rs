@@ -16,7 +16,6 @@ use super::{
     judge::{Judge, Shown, WriteClock},
     plan::LARGEST_FIXED,
     schedule::Setup,
-    shrink::drop_peer,
     step::{Act, Batch, PeerId, Step, Timed},
 };
 use crate::{
@@ -92,15 +91,6 @@ impl Schedule {
         // On a thread of its own, since the caller's may belong to another runtime.
         thread::scope(|scope| scope.spawn(run).join())
             .unwrap_or_else(|payload| panic::resume_unwind(payload))
-    }
-
-    fn without_guests(&self) -> Self {
-        let mut members = self.clone();
-        while !members.setup.grants.is_empty() {
-            let last = PeerId(members.setup.peers - 1);
-            drop_peer(&mut members, last);
-        }
-        members
     }
 }
 

@@ -48,18 +48,17 @@ pub fn simulated(page: &mut String, schedule: &Schedule, run: &Run) -> fmt::Resu
 
 /// What real peers take from a schedule, and what they leave out.
 pub fn real(page: &mut String, schedule: &Schedule) -> fmt::Result {
-    list(page, "faults", faults(schedule, Duration::MAX))?;
+    let members = schedule.without_guests();
+    list(page, "faults", faults(&members, Duration::MAX))?;
     let is_taken = |it: &Setting| matches!(&*it.name, "grace" | "flaw");
     list(page, "settings", settings(schedule).filter(is_taken))?;
-    let setup = &schedule.setup;
-    let skipped = schedule.steps.iter().filter(
-        |it| matches!(&it.step, Step::At(peer, act) if setup.is_guest(*peer) || act.is_only_simulated()),
-    );
+    let steps = members.steps.iter();
+    let taken = steps.filter(|it| !matches!(&it.step, Step::At(_, act) if act.is_only_simulated()));
     write!(
         page,
         r#"<p id="left-out">Real peers leave out guests, wrong clocks, disk errors, lost rosters, the schedule’s waits and its other settings, and the check of silence. In this schedule that is {} and {} of {}.</p>"#,
-        count(setup.grants.len() as u64, "guest"),
-        skipped.count(),
+        count(schedule.setup.grants.len() as u64, "guest"),
+        schedule.step_count() - taken.count(),
         count(schedule.step_count() as u64, "step")
     )
 }

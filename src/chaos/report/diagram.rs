@@ -208,7 +208,14 @@ impl Diagram<'_> {
             ),
             (
                 places.iter().any(|&place| self.is_implicated(place)),
-                "A red arrow has the dot to follow, set off the violation, or met a planted flaw.",
+                match run.about() {
+                    [] if !has(|kind| kind == MomentKind::Tampered) => {
+                        "A red arrow set off the violation."
+                    }
+                    _ => {
+                        "A red arrow has the dot to follow, set off the violation, or met a planted flaw."
+                    }
+                },
             ),
             (
                 has(|kind| matches!(kind, MomentKind::Lost { .. })),

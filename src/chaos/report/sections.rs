@@ -51,10 +51,7 @@ pub fn convergence(page: &mut String, findings: &Findings, run: &Run) -> fmt::Re
         page.push_str(r#"<p id="unshrunk">This is the run before it was shrunk."#);
         if violation.detail != shrunk.violation.detail {
             let detail = Escaped(&violation.detail);
-            write!(
-                page,
-                " Its peers and dots may have other names. Its finding: {detail}."
-            )?;
+            write!(page, " Names may differ here. Its finding: {detail}.")?;
         }
         page.push_str("</p>");
     }

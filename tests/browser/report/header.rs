@@ -38,7 +38,7 @@ fn a_flaw_that_is_not_caught_is_not_green() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn a_failure_on_real_peers_says_what_ran_and_what_was_left_out() {
-    let schedule = "peers 2; guest read=s; flaw no-disk; latency 9ms; 0ms A add s x; 1ms A clock +1s; 2ms C crash";
+    let schedule = "peers 2; guest read=s; flaw no-disk; latency 9ms; 0ms A add s x; 1ms A clock +1s; 2ms A mute C";
     let report = Report::of(Engine::Chromium, |dir| save(dir, schedule) + " --quic");
     assert_eq!(report.text("header.failed #invariant"), "truthful-wait");
     report.assert_says(
