@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Uses a running peer through its local socket (docs/socket.md).
+"""Uses a running peer through its local socket (docs/building/socket.md).
 
     python3 examples/client.py DIR
 

@@ -52,7 +52,7 @@ pub struct Author {
     pub key_id: [u8; 32],
 }
 
-/// A birth's body. `docs/protocol.md` has the bytes.
+/// A birth's body. `docs/formats.md` has the bytes.
 #[derive(Serialize, Deserialize)]
 enum Birth<'a> {
     Device {

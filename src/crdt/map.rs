@@ -24,7 +24,7 @@ pub struct Put<'a> {
     pub deadline: Option<Timestamp>,
 }
 
-/// A put's body, up to its value. `docs/protocol.md` has the bytes.
+/// A put's body, up to its value. `docs/formats.md` has the bytes.
 #[derive(Serialize, Deserialize)]
 enum Head<'a> {
     Lasting(u64, #[serde(with = "serde_bytes")] &'a [u8]),

@@ -15,7 +15,7 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp(Arc<(Timestamp, Option<Box<str>>)>);
 
-/// A stamp's body. `docs/protocol.md` has the bytes.
+/// A stamp's body. `docs/formats.md` has the bytes.
 #[derive(Serialize, Deserialize)]
 enum Stamped<'a> {
     Request {

@@ -1,4 +1,4 @@
-//! What the history holds, and its bytes. `docs/history.md` has the format.
+//! What the history holds, and its bytes. `docs/formats.md` has the format.
 
 use std::{collections::BTreeSet, ops::Range};
 

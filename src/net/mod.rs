@@ -4,7 +4,7 @@
 //! once both sides have exchanged what the authority has signed. `dial`, `accept`, `discovery` and
 //! `tunnel` make connections, `greeting` begins each one, `session` runs it, and `local` holds what
 //! the sessions share. `joining` redeems invites, and `diagnosis` remembers what went wrong.
-//! `docs/trust-formats.md` has the bytes.
+//! `docs/formats.md` has the bytes.
 
 mod accept;
 mod control;

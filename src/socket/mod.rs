@@ -1,6 +1,6 @@
 //! The local socket, by which the command line and programs in other languages reach a peer.
 //!
-//! It speaks JSON Lines, as `docs/socket.md` sets out. A peer opens it with
+//! It speaks JSON Lines, as `docs/building/socket.md` sets out. A peer opens it with
 //! [`Peer::open_socket`](crate::Peer::open_socket), and a program reaches it with [`connect`].
 
 // The protocol, which both ends share.

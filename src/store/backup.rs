@@ -1,4 +1,4 @@
-//! A backup's file. `docs/storage.md` describes its bytes.
+//! A backup's file. `docs/formats.md` describes its bytes.
 
 use std::{
     fs::{self, File},

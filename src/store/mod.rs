@@ -2,7 +2,7 @@
 //!
 //! *Removed* means seen and not live, so an entry that the disk loses would read as a remove and
 //! spread to the whole group. The store therefore loads all of a state or refuses it, and writes
-//! to a file only after checking it. `docs/storage.md` describes the format.
+//! to a file only after checking it. `docs/formats.md` describes the format.
 
 pub(crate) mod backup;
 pub(crate) mod catch_up;

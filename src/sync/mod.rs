@@ -6,7 +6,7 @@
 //! one snapshot, and applies all that it lacked in one step. Passes alone are enough to converge.
 //!
 //! The [`Engine`] is handed time, randomness, messages and finished commits, and makes every
-//! decision. A running peer and the simulator are two drivers of it. `docs/protocol.md`
+//! decision. A running peer and the simulator are two drivers of it. `docs/formats.md`
 //! describes the protocol.
 
 // The simulator drives all of it but what only a running peer's status and handle need.

@@ -3,7 +3,7 @@
 //! An [`Identity`] proves which device this is, and the [`Roster`] remembers the others. The
 //! authority signs certificates and `ruling`s, and may hand over to a new one, which makes a
 //! `lineage`. The `register` merges all that is signed, and says who may do what. Nothing here
-//! sends a packet. `docs/trust.md` has the model, and `docs/trust-formats.md` the bytes.
+//! sends a packet. `docs/running/trust.md` has the model, and `docs/formats.md` the bytes.
 
 mod access;
 pub(crate) mod address;

@@ -61,7 +61,7 @@ fn running() -> (Device, Serving) {
 fn the_documented_conversation_holds() {
     let (device, _peer) = running();
     let (mut client, mut replies) = (Client::connect(&device), 0);
-    for line in include_str!("../../docs/socket.md").lines() {
+    for line in include_str!("../../docs/building/socket.md").lines() {
         if let Some(request) = line.strip_prefix("→ ") {
             client.send(request);
         } else if let Some(reply) = line.strip_prefix("← ") {

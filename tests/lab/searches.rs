@@ -1,4 +1,4 @@
-//! The exhaustive search and the random one. `docs/lab.md` has the larger bounds.
+//! The exhaustive search and the random one. `docs/testing/lab.md` has the larger bounds.
 
 use std::{cell::RefCell, collections::BTreeSet};
 

@@ -307,7 +307,7 @@ fn the_hubs_check_fails_whenever_a_host_stops_enforcing_and_why_names_the_hosts(
         "www/drop.txt",
         "; a title\n203.0.113.0/24 ; REF1\n192.168.0.0/16\n",
     );
-    let subscribe = documented("recipes.md", "subscribe drop");
+    let subscribe = documented("running/blocking.md", "subscribe drop");
     let subscribe = subscribe.replace("https://lists.example", "http://127.0.0.1");
     hub.spawn_as_root(&format!("{subscribe} --every 2s"))
         .finish()

@@ -16,7 +16,7 @@ const HOSTILE: [&str; 4] = [
 
 /// A recipe's mirror, with its file in the scratch directory and `reload` for its command.
 fn mirror(machine: &Machine, words: &str, reload: &str) -> Process {
-    let line = documented("recipes.md", words);
+    let line = documented("running/blocking.md", words);
     let (command, _) = line.split_once(" --exec").unwrap();
     let command = command
         .replace("/etc/nginx/", "")
@@ -43,8 +43,8 @@ fn nginx_refuses_a_banned_address_even_in_a_location_with_its_own_deny() {
         let file = std::fs::read_to_string(server.device.scratch().join("banned.geo"));
         file.unwrap().contains(&attacker.ipv4())
     });
-    let geo = documented("recipes.md", "geo $banned").replace("/etc/nginx/", "");
-    let rule = documented("recipes.md", "if ($banned)");
+    let geo = documented("running/blocking.md", "geo $banned").replace("/etc/nginx/", "");
+    let rule = documented("running/blocking.md", "if ($banned)");
     let _nginx = server.start_nginx(
         &geo,
         &format!("{rule}\nlocation / {{ deny 198.51.100.1; }}"),
@@ -69,8 +69,8 @@ fn dnsmasq_blocks_a_hosts_lists_names_in_both_families_and_an_adblock_lists_subt
     );
     server.ok(&[&["add", "ads"], &HOSTILE[..]].concat());
     for words in ["subscribe ads", "subscribe trackers"] {
-        let line =
-            documented("recipes.md", words).replace("https://lists.example", "http://127.0.0.1");
+        let line = documented("running/blocking.md", words)
+            .replace("https://lists.example", "http://127.0.0.1");
         server.spawn_as_root(&line).finish().ok();
     }
     let _mirrors = [
@@ -81,7 +81,7 @@ fn dnsmasq_blocks_a_hosts_lists_names_in_both_families_and_an_adblock_lists_subt
         ),
         mirror(&server, "--format dnsmasq", "true"),
     ];
-    let hosts = documented("recipes.md", "addn-hosts=/etc/");
+    let hosts = documented("running/blocking.md", "addn-hosts=/etc/");
     let hosts = hosts.split('\'').nth(1).unwrap().replace("/etc/", "$PWD/");
     let resolvers = [
         "-C /dev/null -p 5300 --address=/example/198.51.100.1 --address=/example/2001:db8:5::1",

@@ -76,7 +76,7 @@ impl Machine {
 
     /// A guest with the grant that the recipes give a server.
     pub fn enrol_server(&self, lan: &Lan, name: &str) -> Self {
-        let invite = documented("recipes.md", "invite web1");
+        let invite = documented("running/blocking.md", "invite web1");
         let flags = invite.split_once("web1 ").unwrap().1;
         self.enrol(lan, name, flags.split('>').next().unwrap())
     }

@@ -49,7 +49,7 @@ struct Undo {
     round: usize,
 }
 
-/// How a member or key compares with the model. `docs/history.md` names each difference.
+/// How a member or key compares with the model. `docs/running/recovery.md` names each difference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Same,

@@ -1,4 +1,4 @@
-//! A schedule as a text file. `docs/chaos.md` describes it.
+//! A schedule as a text file. `docs/testing/chaos.md` describes it.
 
 mod spell;
 

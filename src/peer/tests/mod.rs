@@ -95,7 +95,7 @@ async fn until(claim: &str, mut holds: impl FnMut() -> bool) {
     held.unwrap_or_else(|_| panic!("it never came true that {claim}"));
 }
 
-// Frames are spelt by hand from `docs/protocol.md`, since the real types cannot hold bad ones.
+// Frames are spelt by hand from `docs/formats.md`, since the real types cannot hold bad ones.
 
 const DIGEST: u8 = 0;
 /// The kind of a push, the word that its sender made the writes, and an order with no batch in it.

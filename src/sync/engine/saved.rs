@@ -1,7 +1,7 @@
 //! Commits as bytes, for a caller with a disk of its own.
 //!
 //! A commit is like a push: the dots that moved, and the heads that they came after. So commits can
-//! be loaded in any order and more than once, and a missing one shows. `docs/storage.md` has the bytes.
+//! be loaded in any order and more than once, and a missing one shows. `docs/formats.md` has the bytes.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;

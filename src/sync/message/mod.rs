@@ -1,4 +1,4 @@
-//! What neighbours say to each other. `docs/protocol.md` has the bytes.
+//! What neighbours say to each other. `docs/formats.md` has the bytes.
 
 mod parts;
 mod wire;

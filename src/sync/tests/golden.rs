@@ -1,4 +1,4 @@
-//! The bytes of every message, as `docs/protocol.md` gives them.
+//! The bytes of every message, as `docs/formats.md` gives them.
 
 use std::sync::Arc;
 
