@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    fmt,
+    fmt::Display,
     net::{Shutdown, SocketAddr},
 };
 
@@ -15,12 +15,6 @@ use axum::{
     routing::get,
     serve::ListenerExt,
 };
-use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric, text},
-    metrics::{TypedMetric, counter::ConstCounter, gauge::ConstGauge},
-    registry::Registry,
-};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -31,7 +25,7 @@ use crate::{
 };
 
 const MAX_CONNECTIONS: usize = 32;
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub async fn start(peer: &Peer, address: SocketAddr) -> Result<()> {
     let listener = TcpListener::bind(address)
@@ -59,70 +53,59 @@ fn close_oldest() -> impl FnMut(&mut TcpStream) {
 }
 
 async fn scrape(State(peer): State<Peer>) -> impl IntoResponse {
-    let page = tokio::task::spawn_blocking(|| {
-        let (mut registry, mut page) = (Registry::with_prefix("dotset"), String::new());
-        registry.register_collector(Box::new(Metrics(peer)));
-        text::encode(&mut page, &registry).ok().map(|()| page)
-    });
-    let page = page.await.ok().flatten();
-    page.map(|page| ([(CONTENT_TYPE, OPEN_METRICS)], page))
-        .ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+    let page = tokio::task::spawn_blocking(move || page_of(&peer)).await;
+    page.map(|page| ([(CONTENT_TYPE, TEXT_FORMAT)], page))
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-#[derive(Debug)]
-struct Metrics(Peer);
-
-impl Collector for Metrics {
-    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (mut page, status) = (Page(encoder), self.0.status());
-        for (name, help, read) in GAUGES {
-            page.single(name, help, ConstGauge::new(read(&status) as u64))?;
-        }
-        for (name, help, read) in COUNTERS {
-            page.single(name, help, ConstCounter::new(read(&status)))?;
-        }
-        let counts = status.faults;
-        let faults = [
-            ("dropped", counts.dropped),
-            ("duplicated", counts.duplicated),
-            ("delayed", counts.delayed),
-            ("replayed", counts.replayed),
-            ("blocked", counts.blocked),
-        ];
-        let faults = faults.map(|(fault, count)| (fault.into(), ConstCounter::new(count)));
-        let help = "Messages that met an injected fault.";
-        page.family("faults", help, "fault", faults)?;
-
-        let is_current = |device: &&DeviceStatus| device.problem != Some(Problem::Revoked);
-        for (name, help, read) in DEVICE_GAUGES {
-            let devices = status.peers.iter().filter(is_current);
-            let values = devices.filter_map(|device| {
-                Some((device.name.to_string(), ConstGauge::new(read(device)?)))
-            });
-            page.family(name, help, "peer", values)?;
-        }
-
-        let others = status.peers.iter().flat_map(|device| &device.jobs);
-        let jobs: Vec<_> = status.jobs.iter().chain(others).collect();
-        for (name, help, read) in JOB_GAUGES {
-            let values = jobs.iter().filter_map(|job| {
-                let labels = [
-                    ("device", job.device.to_string()),
-                    ("kind", job.description.kind.to_string()),
-                    ("name", job.description.name.clone()),
-                ];
-                Some((labels, ConstGauge::new(read(job)?)))
-            });
-            page.labelled(name, help, values)?;
-        }
-
-        let size = |count: usize| ConstGauge::new(count as u64);
-        let (sets, maps) = (self.0.sets().into_iter(), self.0.maps().into_iter());
-        let sets = sets.map(|set| (set.id.to_string(), size(set.members)));
-        page.family("set_members", "Members of each set.", "set", sets)?;
-        let maps = maps.map(|map| (map.id.name().into(), size(map.keys)));
-        page.family("map_keys", "Keys of each map.", "map", maps)
+fn page_of(peer: &Peer) -> String {
+    let (mut page, status) = (Page::default(), peer.status());
+    for (name, help, read) in GAUGES {
+        page.family(name, help, [([], read(&status))]);
     }
+    for (name, help, read) in COUNTERS {
+        page.family(name, help, [([], read(&status))]);
+    }
+    let counts = status.faults;
+    let faults = [
+        ("dropped", counts.dropped),
+        ("duplicated", counts.duplicated),
+        ("delayed", counts.delayed),
+        ("replayed", counts.replayed),
+        ("blocked", counts.blocked),
+    ];
+    let faults = faults.map(|(fault, count)| ([("fault", fault.into())], count));
+    let help = "Messages that met an injected fault.";
+    page.family("faults_total", help, faults);
+
+    let is_current = |device: &&DeviceStatus| device.problem != Some(Problem::Revoked);
+    for (name, help, read) in DEVICE_GAUGES {
+        let devices = status.peers.iter().filter(is_current);
+        let samples =
+            devices.filter_map(|device| Some(([("peer", device.name.to_string())], read(device)?)));
+        page.family(name, help, samples);
+    }
+
+    let others = status.peers.iter().flat_map(|device| &device.jobs);
+    let jobs: Vec<_> = status.jobs.iter().chain(others).collect();
+    for (name, help, read) in JOB_GAUGES {
+        let samples = jobs.iter().filter_map(|job| {
+            let labels = [
+                ("device", job.device.to_string()),
+                ("kind", job.description.kind.to_string()),
+                ("name", job.description.name.clone()),
+            ];
+            Some((labels, read(job)?))
+        });
+        page.family(name, help, samples);
+    }
+
+    let (sets, maps) = (peer.sets().into_iter(), peer.maps().into_iter());
+    let sets = sets.map(|set| ([("set", set.id.to_string())], set.members));
+    page.family("set_members", "Members of each set.", sets);
+    let maps = maps.map(|map| ([("map", map.id.name().into())], map.keys));
+    page.family("map_keys", "Keys of each map.", maps);
+    page.0
 }
 
 /// A name, its help, and how to read the value.
@@ -148,9 +131,9 @@ const GAUGES: &[Metric<Status, usize>] = &[
 
 #[rustfmt::skip]
 const COUNTERS: &[Metric<Status, u64>] = &[
-    ("sent_bytes", "Bytes of sync messages sent.", |status| status.bytes_sent),
-    ("received_bytes", "Bytes of sync messages received.", |status| status.bytes_received),
-    ("conflicts", "Times that two entries claimed one dot.", |status| status.conflicts),
+    ("sent_bytes_total", "Bytes of sync messages sent.", |status| status.bytes_sent),
+    ("received_bytes_total", "Bytes of sync messages received.", |status| status.bytes_received),
+    ("conflicts_total", "Times that two entries claimed one dot.", |status| status.conflicts),
 ];
 
 /// A device is left out where its value is `None`.
@@ -194,38 +177,32 @@ const JOB_GAUGES: &[Metric<JobStatus, Option<f64>>] = &[
         |job| Some((job.last_success?.as_millis() / 1000) as f64)),
 ];
 
-struct Page<'a>(DescriptorEncoder<'a>);
+#[derive(Default)]
+struct Page(String);
 
-impl Page<'_> {
-    fn single(&mut self, name: &str, help: &str, metric: impl EncodeMetric) -> fmt::Result {
-        let kind = metric.metric_type();
-        metric.encode(self.0.encode_descriptor(name, help, None, kind)?)
-    }
-
-    fn family<M: EncodeMetric + TypedMetric>(
+impl Page {
+    /// By Prometheus's convention, a name that ends in `_total` is a counter's.
+    fn family<const N: usize>(
         &mut self,
         name: &str,
         help: &str,
-        label: &str,
-        metrics: impl IntoIterator<Item = (String, M)>,
-    ) -> fmt::Result {
-        let metrics = metrics.into_iter();
-        self.labelled(
-            name,
-            help,
-            metrics.map(|(value, metric)| ([(label, value)], metric)),
-        )
+        samples: impl IntoIterator<Item = ([(&'static str, String); N], impl Display)>,
+    ) {
+        let kind = match name.ends_with("_total") {
+            true => "counter",
+            false => "gauge",
+        };
+        self.0 += &format!("# HELP dotset_{name} {help}\n# TYPE dotset_{name} {kind}\n");
+        for (labels, value) in samples {
+            let labels = labels.map(|(label, text)| format!("{label}=\"{}\"", escape(&text)));
+            self.0 += &match N {
+                0 => format!("dotset_{name} {value}\n"),
+                _ => format!("dotset_{name}{{{}}} {value}\n", labels.join(",")),
+            };
+        }
     }
+}
 
-    fn labelled<'l, M: EncodeMetric + TypedMetric, const N: usize>(
-        &mut self,
-        name: &str,
-        help: &str,
-        metrics: impl IntoIterator<Item = ([(&'l str, String); N], M)>,
-    ) -> fmt::Result {
-        let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
-        metrics
-            .into_iter()
-            .try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
-    }
+fn escape(label: &str) -> String {
+    (label.replace('\\', r"\\").replace('"', r#"\""#)).replace('\n', r"\n")
 }

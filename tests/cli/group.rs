@@ -197,7 +197,7 @@ fn an_invite_works_from_a_file_or_the_environment_and_stays_out_of_stderr() {
 #[test]
 fn metrics_tell_of_sets_and_peers() {
     let ([a, _b], [peer, _]) = &pair(&["--metrics", "127.0.0.1:0"]);
-    a.ok(&["add", r#"odd"name"#, "x", "y"]);
+    a.ok(&["add", r#"odd"na\me"#, "x", "y"]);
     a.ok(&["put", "roles", "k", "v"]);
     let address = peer.metrics_address();
     let idle: Vec<_> = (0..40)
@@ -214,15 +214,24 @@ fn metrics_tell_of_sets_and_peers() {
     for line in [
         "dotset_entries 3",
         "dotset_peers_connected 1",
-        r#"dotset_set_members{set="odd\"name"} 2"#,
+        r#"dotset_set_members{set="odd\"na\\me"} 2"#,
         r#"dotset_map_keys{map="roles"} 1"#,
-        r#"dotset_peer_connected{peer="b"} 1.0"#,
+        r#"dotset_peer_connected{peer="b"} 1"#,
         r#"dotset_faults_total{fault="dropped"} 0"#,
+        "dotset_conflicts_total 0",
+        "# TYPE dotset_conflicts_total counter",
+        "# TYPE dotset_entries gauge",
     ] {
         assert!(
             page.lines().any(|present| present == line),
             "{line} is not in {page}"
         );
+    }
+    // promtool looks for help under the sample's whole name, `_total` included.
+    for sample in page.lines().filter(|line| line.starts_with("dotset_")) {
+        let name = sample.split(['{', ' ']).next().unwrap();
+        let has_help = page.contains(&format!("# HELP {name} "));
+        assert!(has_help, "{name} has no help in {page}");
     }
 }
 

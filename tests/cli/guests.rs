@@ -162,7 +162,7 @@ fn both_sides_say_when_writes_beyond_the_quota_are_held_back() {
     let is_count = |line: &str| {
         line.contains("peer_refused_writes")
             && line.contains(r#"{peer="g"}"#)
-            && !line.ends_with(" 0.0")
+            && !line.ends_with(" 0")
     };
     assert!(page.lines().any(is_count), "{page}");
 
