@@ -32,6 +32,9 @@
 //! The features `peer` (network and disk) and `cli` (the binary) are on by default. An app
 //! wants `default-features = false, features = ["peer"]`.
 
+// Some items serve only `socket`, which needs Unix. What is dead everywhere still shows there.
+#![cfg_attr(not(unix), allow(dead_code))]
+
 mod addresses;
 #[cfg(feature = "cli")]
 mod blocking;
@@ -55,6 +58,8 @@ mod words;
 mod history;
 #[cfg(feature = "peer-base")]
 mod net;
+#[cfg(feature = "peer-base")]
+mod os;
 #[cfg(feature = "peer-base")]
 mod peer;
 #[cfg(feature = "peer-base")]

@@ -4,23 +4,22 @@
 //! any other account the change of owner fails, and is not needed.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown, lchown},
     path::Path,
 };
+
+use crate::os;
 
 /// Makes a file for reading and writing. It fails if the name is taken, even by a link, so root
 /// never gives away a file that it did not make.
 pub(crate) fn create(path: &Path) -> io::Result<File> {
-    let file = File::options()
+    let file = os::private_file()
         .read(true)
         .write(true)
         .create_new(true)
-        .mode(0o600)
         .open(path)?;
-    let parent = parent_of(path)?;
-    fchown(&file, Some(parent.uid()), Some(parent.gid())).ok();
+    os::give_to_parents_owner(path, Some(&file))?;
     Ok(file)
 }
 
@@ -41,7 +40,7 @@ pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.write_all(contents)?;
     file.sync_all()?;
     fs::rename(draft, &path)?;
-    File::open(dir)?.sync_all()
+    os::sync_dir(dir)
 }
 
 /// Makes a directory inside a peer's directory, durably, unless it is there.
@@ -49,12 +48,7 @@ pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    DirBuilder::new().mode(0o700).create(path)?;
-    let parent = parent_of(path)?;
-    lchown(path, Some(parent.uid()), Some(parent.gid())).ok();
-    File::open(path.join(".."))?.sync_all()
-}
-
-fn parent_of(path: &Path) -> io::Result<fs::Metadata> {
-    fs::metadata(path.with_file_name("."))
+    os::private_dir().create(path)?;
+    os::give_to_parents_owner(path, None)?;
+    os::sync_dir(&path.join(".."))
 }

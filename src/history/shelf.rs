@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{crdt::Timestamp, private_files};
+use crate::{crdt::Timestamp, os, private_files};
 
 #[derive(Clone)]
 pub(crate) enum Shelf {
@@ -104,7 +104,7 @@ impl Shelf {
     /// Returns once all removals are durable.
     pub(super) fn sync(&self) -> io::Result<()> {
         match self {
-            Self::Dir(dir) if dir.is_dir() => File::open(dir)?.sync_all(),
+            Self::Dir(dir) if dir.is_dir() => os::sync_dir(dir),
             _ => Ok(()),
         }
     }

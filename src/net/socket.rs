@@ -17,7 +17,6 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use nix::libc::EMSGSIZE;
 use parking_lot::{Mutex, RwLock};
 use quinn::{
     AsyncUdpSocket, UdpPoller,
@@ -26,9 +25,12 @@ use quinn::{
 use socket2::{Domain, Type};
 use tokio::{io::Interest, net::UdpSocket};
 
-use crate::trust::{
-    Error,
-    address::{self, DEFAULT_PORT},
+use crate::{
+    os,
+    trust::{
+        Error,
+        address::{self, DEFAULT_PORT},
+    },
 };
 
 /// Room for a burst of one stream's window. The system may grant less.
@@ -87,11 +89,8 @@ impl Socket {
             socket.set_only_v6(false)?;
         }
         // A packet to an absent host fills the send buffer for as long as the system looks for it.
-        let grown = (socket.set_recv_buffer_size(BUFFER_BYTES))
-            .and(socket.set_send_buffer_size(BUFFER_BYTES));
-        if let Err(error) = grown {
-            tracing::debug!(%error, "keeping a default buffer");
-        }
+        grow_buffer(|bytes| socket.set_recv_buffer_size(bytes));
+        grow_buffer(|bytes| socket.set_send_buffer_size(bytes));
         socket.bind(&address.into())?;
         let state = UdpSocketState::new((&socket).into())?;
         let io = UdpSocket::from_std(socket.into())?;
@@ -132,6 +131,13 @@ impl Socket {
     }
 }
 
+/// Linux grants what it can of a size. FreeBSD refuses it outright, so ask again for less.
+fn grow_buffer(set_size: impl Fn(usize) -> io::Result<()>) {
+    if !(0..4).any(|halvings| set_size(BUFFER_BYTES >> halvings).is_ok()) {
+        tracing::debug!("keeping a default buffer");
+    }
+}
+
 impl AsyncUdpSocket for Socket {
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
         Box::pin(Poller {
@@ -157,7 +163,8 @@ impl AsyncUdpSocket for Socket {
             }
             Some(Err(error)) if is_full => return Err(error),
             Some(Err(error))
-                if error.raw_os_error() == Some(EMSGSIZE) && datagram <= LEAST_DATAGRAM =>
+                if error.raw_os_error() == Some(os::DATAGRAM_TOO_LARGE)
+                    && datagram <= LEAST_DATAGRAM =>
             {
                 self.note_mtu_too_small(address::canonical(transmit.destination))
             }

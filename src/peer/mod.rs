@@ -78,11 +78,10 @@ pub(crate) use data::{
     standing::{Standing, StandingUpdate},
     subscription::Update,
 };
-#[cfg(unix)]
-pub(crate) use driver::jobs::Reader;
 #[cfg(feature = "sim")]
 pub(crate) use driver::{disk::Save, host::Host};
-pub(crate) use driver::{host::blocking, tasks::VERSION};
+#[cfg(unix)]
+pub(crate) use driver::{host::blocking, jobs::Reader, tasks::VERSION};
 #[cfg(unix)]
 pub(crate) use error::describe_holdback;
 pub use error::{Error, JobError};

@@ -17,7 +17,10 @@ use super::{
     server::{Server, has_hung_up},
     upload::Upload,
 };
-use crate::peer::{Peer, VERSION};
+use crate::{
+    os::unless_hung_up,
+    peer::{Peer, VERSION},
+};
 
 /// Why a request has no answer.
 #[derive(Debug, thiserror::Error)]
@@ -84,13 +87,13 @@ impl Client {
         patience: Duration,
         on_warning: fn(Warning),
     ) -> Result<(Self, Greeting), ClientError> {
-        stream.set_read_timeout(Some(patience))?;
+        unless_hung_up(stream.set_read_timeout(Some(patience)))?;
         let mut client = Self::new(stream, on_warning);
         let greeting = client.call(Hello {})?;
         if greeting.version != VERSION {
             return Err(ClientError::OtherRelease(greeting.version));
         }
-        client.stream.get_ref().set_read_timeout(None)?;
+        unless_hung_up(client.stream.get_ref().set_read_timeout(None))?;
         Ok((client, greeting))
     }
 

@@ -14,6 +14,7 @@ use super::{
     json::Size,
     reply::Reply,
 };
+use crate::os::unless_hung_up;
 
 const MAX_LINE_LEN: usize = 1 << 20;
 /// A client that takes none of its reply for this long is dropped.
@@ -31,8 +32,8 @@ pub(super) struct Lines<'a> {
 impl<'a> Lines<'a> {
     pub fn new(stream: &'a UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(false)?;
-        stream.set_read_timeout(Some(READ_TICK))?;
-        stream.set_write_timeout(Some(STALL))?;
+        unless_hung_up(stream.set_read_timeout(Some(READ_TICK)))?;
+        unless_hung_up(stream.set_write_timeout(Some(STALL)))?;
         Ok(Self {
             reader: BufReader::new(stream),
             writer: BufWriter::with_capacity(PART_BYTES, stream),

@@ -9,7 +9,7 @@ use std::{
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::crdt;
+use crate::{crdt, os};
 
 const MAGIC: &[u8; 14] = b"dotset backup\n";
 /// Version 1 has the same fields, in their earlier formats.
@@ -96,7 +96,7 @@ pub(crate) fn save(bytes: &[u8], path: &Path) -> Result<(), BackupError> {
         draft.as_file_mut().write_all(bytes)?;
         draft.as_file().sync_all()?;
         draft.persist(&path)?;
-        File::open(dir)?.sync_all()
+        os::sync_dir(dir)
     };
     write().map_err(failed)
 }

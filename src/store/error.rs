@@ -5,9 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::errno::Errno;
-
 use super::header::VERSION;
+use crate::os;
 
 /// The data directory could not be opened, or a write could not be saved in it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -96,9 +95,9 @@ pub enum Error {
 
 fn way_out(kind: io::ErrorKind, cause: &str) -> &'static str {
     use io::ErrorKind::*;
-    let is = |errno: Errno| io::Error::from(errno).to_string() == cause;
+    let is = |&code: &i32| io::Error::from_raw_os_error(code).to_string() == cause;
     match kind {
-        _ if is(Errno::EMFILE) || is(Errno::ENFILE) => "raise the limit on open files",
+        _ if os::TOO_MANY_FILES.iter().any(is) => "raise the limit on open files",
         StorageFull | QuotaExceeded | FileTooLarge => "make room on that disk",
         PermissionDenied => "run as the user who owns the data directory",
         ReadOnlyFilesystem => "mount that disk for writing",

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Cause, Error};
-use crate::private_files;
+use crate::{os, private_files};
 
 const FILE_NAME: &str = "lock";
 
@@ -21,10 +21,10 @@ impl DirLock {
     /// Fails at once with [`Error::Locked`] if the lock is held, by this process or another.
     pub fn try_acquire(dir: &Path) -> Result<Self, Error> {
         let path = dir.join(FILE_NAME);
-        let file = private_files::create(&path).or_else(|error| match error.kind() {
-            ErrorKind::AlreadyExists => File::options().read(true).write(true).open(&path),
-            _ => Err(error),
-        });
+        let file = match private_files::create(&path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+            _ => os::hold(&path),
+        };
         Self::of(file, dir, &path)
     }
 
@@ -37,11 +37,20 @@ impl DirLock {
         }
     }
 
+    /// A second lock, on the store, for when the first one's file is deleted. Windows allows no
+    /// such deletion, and there this lock would keep anyone from copying the store.
+    pub(super) fn of_store(store: &File, dir: &Path, path: &Path) -> Result<Self, Error> {
+        match os::LOCKS_BAR_READERS {
+            true => Ok(Self(None)),
+            false => Self::of(store.try_clone(), dir, path),
+        }
+    }
+
     /// Locks `file`, which is at `path` in `dir`.
-    pub(super) fn of(file: io::Result<File>, dir: &Path, path: &Path) -> Result<Self, Error> {
+    fn of(file: io::Result<File>, dir: &Path, path: &Path) -> Result<Self, Error> {
         let failed = |error| Cause::Io(error).at(path);
         let file = file.map_err(failed)?;
-        match file.try_lock() {
+        match os::try_lock(&file) {
             Ok(()) => Ok(Self(Some(file))),
             Err(TryLockError::WouldBlock) => Err(Error::Locked { path: dir.into() }),
             Err(TryLockError::Error(error)) => Err(failed(error)),
@@ -50,14 +59,13 @@ impl DirLock {
 
     /// Whether the locked file has lost its last name.
     pub(super) fn is_deleted(&self) -> bool {
-        let metadata = self.0.as_ref().and_then(|file| file.metadata().ok());
-        metadata.is_some_and(|file| std::os::unix::fs::MetadataExt::nlink(&file) == 0)
+        self.0.as_ref().is_some_and(os::is_deleted)
     }
 }
 
 impl Drop for DirLock {
     fn drop(&mut self) {
         // Closing is not enough while a child that is being spawned shares the descriptor.
-        let _ = self.0.as_ref().map(File::unlock);
+        let _ = self.0.as_ref().map(os::unlock);
     }
 }

@@ -24,7 +24,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use redb::{Database, StorageBackend, backends::FileBackend};
+use redb::{
+    Database, StorageBackend,
+    backends::{FileBackend, InMemoryBackend},
+};
 
 pub use error::Error;
 pub(crate) use lock::DirLock;
@@ -40,7 +43,7 @@ use self::{
 use crate::{
     crdt::{Replica, Writer},
     device::Grant,
-    private_files,
+    os, private_files,
     sync::Commit,
 };
 
@@ -88,7 +91,7 @@ impl Store {
                 owner,
                 state,
             )?;
-            Ok(File::open(dir)?.sync_all()?)
+            Ok(os::sync_dir(dir)?)
         };
         contain_panics(build).map_err(|cause| cause.at(&path))
     }
@@ -103,7 +106,7 @@ impl Store {
             // It does no harm where it cannot be deleted.
             fs::remove_file(&successor).ok();
         } else if owner_at(&successor, owner.group) == Ok(Some(owner)) {
-            let renamed = fs::rename(&successor, &path).and_then(|()| File::open(dir)?.sync_all());
+            let renamed = fs::rename(&successor, &path).and_then(|()| os::sync_dir(dir));
             renamed.map_err(|cause| Cause::Io(cause).at(&path))?;
         }
         Ok(())
@@ -116,6 +119,8 @@ impl Store {
         let build = || {
             let file = private_files::create_draft(&draft)?;
             initialise(FileBackend::new(file), owner, state)?;
+            // Windows renames nothing over a file that is held.
+            self.close();
             Ok(fs::rename(&draft, &self.path)?)
         };
         contain_panics(build).map_err(|cause| {
@@ -143,7 +148,7 @@ impl Store {
     pub fn open(dir: &Path, owner: Owner, writer: Writer) -> Result<(Self, Replica), Error> {
         let path = dir.join(FILE_NAME);
         let file = open_or_create(dir, owner).map_err(|cause| cause.at(&path))?;
-        let lock = DirLock::of(file.try_clone(), dir, &path)?;
+        let lock = DirLock::of_store(&file, dir, &path)?;
         let (mut store, replica) = Self::load(path, FileBackend::new(file), owner, writer)?;
         store.lock = Some(lock);
         Ok((store, replica))
@@ -179,6 +184,14 @@ impl Store {
             Ok(())
         })
         .map_err(|cause| cause.at(&self.path))
+    }
+
+    /// Lets go of the file. Any later commit fails, on finding an empty one in its place.
+    fn close(&mut self) {
+        // Every commit is durable already. Closing only trims the file and spares a recovery.
+        let _ = contain_panics(|| Ok(self.database.take().map(Database::close)));
+        self.disk = Resyncing::over(InMemoryBackend::new());
+        (self.loaded, self.lock) = (None, None);
     }
 
     /// A write to a deleted file would succeed, and be gone at the next start.
@@ -246,8 +259,7 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        // Every commit is durable already. Closing only trims the file and spares a recovery.
-        let _ = contain_panics(|| Ok(self.database.take().map(Database::close)));
+        self.close();
     }
 }
 
@@ -294,10 +306,9 @@ fn open_or_create(dir: &Path, owner: Owner) -> Result<File, Cause> {
         initialise(FileBackend::new(file), owner, &Commit::default())?;
         fs::rename(&draft, &path)?;
     }
-    let file = File::options().read(true).write(true).open(&path)?;
+    let file = os::hold(&path)?;
     // Also for a store that exists, whose maker may have been killed just after the rename.
-    #[cfg(unix)]
-    File::open(dir)?.sync_all()?;
+    os::sync_dir(dir)?;
     Ok(file)
 }
 

@@ -2,8 +2,9 @@
 
 use std::io;
 
-use nix::errno::Errno;
 use redb::{BackendError, StorageBackend, backends::FileBackend};
+
+use crate::os;
 
 /// Refuses writes with the mount's own error. The file would only say "bad file descriptor".
 #[derive(Debug)]
@@ -19,7 +20,7 @@ impl StorageBackend for ReadOnly {
     }
 
     fn set_len(&self, _: u64) -> Result<(), BackendError> {
-        Err(io::Error::from(Errno::EROFS).into())
+        Err(io::Error::from_raw_os_error(os::READ_ONLY_DISK).into())
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
@@ -27,6 +28,6 @@ impl StorageBackend for ReadOnly {
     }
 
     fn write(&self, _: u64, _: &[u8]) -> Result<(), BackendError> {
-        Err(io::Error::from(Errno::EROFS).into())
+        Err(io::Error::from_raw_os_error(os::READ_ONLY_DISK).into())
     }
 }

@@ -1,7 +1,6 @@
 //! From a builder's choices to a running peer.
 
 use std::{
-    fs::DirBuilder,
     io::ErrorKind,
     path::Path,
     sync::Arc,
@@ -15,6 +14,7 @@ use crate::{
     crdt::{Replica, Writer},
     history::{self, Archive, History, Recorder, Shelf},
     net::{FleetFile, Network},
+    os,
     peer::{
         Error, IdentityChange, Peer,
         driver::{
@@ -194,10 +194,7 @@ fn prepare(choices: &Builder, dir: &Path) -> Result<(), Error> {
 }
 
 pub(super) fn make_dir(dir: &Path) -> Result<(), Error> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder
+    os::private_dir()
         .recursive(true)
         .create(dir)
         .map_err(|cause| Error::Directory {
