@@ -13,11 +13,12 @@
 //! Frames may be lost, repeated and reordered. The engine neither authenticates nor encrypts.
 //!
 //! ```
-//! use std::time::{Duration, SystemTime};
-//! use dotset::{crdt::Write, engine::{Engine, Now, Settings}};
+//! use std::time::Duration;
+//! use dotset::{crdt::{Timestamp, Write}, engine::{Engine, Now, Settings}};
 //!
-//! let now = Now::new(Duration::ZERO, SystemTime::now().into());
-//! // Outside a test, draw these from the system, as `getrandom::u64` does.
+//! // Outside a test, the wall clock is `SystemTime::now().into()`, or a browser's `Date.now()`.
+//! let now = Now::new(Duration::ZERO, Timestamp::from_millis(1_800_000_000_000));
+//! // And draw these from the system, as `getrandom::u64` does.
 //! let mut desk = Engine::new(Settings::default(), || fastrand::Rng::with_seed(1).u64(..), now);
 //! let mut laptop = Engine::new(Settings::default(), || fastrand::Rng::with_seed(2).u64(..), now);
 //! let to_laptop = desk.open_link("laptop".parse()?, now);
