@@ -23,13 +23,13 @@ impl UnknownName {
 /// unknown word gives, made by `$error::unknown(what, word, names)`.
 macro_rules! named {
     ($(#[$meta:meta])* $kind:ident, $what:literal, $error:ty {
-        $($(#[$variant_meta:meta])* $variant:ident = $name:literal,)*
+        $($(#[$attribute:ident $(= $doc:literal)?])* $variant:ident = $name:literal,)*
     }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum $kind {
-            $($(#[$variant_meta])* $variant,)*
+            $($(#[$attribute $(= $doc)?])* $variant,)*
         }
 
         impl $kind {
@@ -40,6 +40,14 @@ macro_rules! named {
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
+                }
+            }
+
+            /// What it is, in a sentence.
+            #[allow(dead_code, reason = "reports explain only some kinds")]
+            pub(crate) fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!($($($doc,)?)*).trim_ascii_start(),)*
                 }
             }
         }

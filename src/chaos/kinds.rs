@@ -60,7 +60,7 @@ named! {
         Kill = "kill",
         /// A peer's disk is put back to an old backup.
         Restore = "restore",
-        /// A peer's disk is replaced by a copy of another's.
+        /// A peer starts again from a copy of another's disk, without what that one had not saved.
         Clone = "clone",
         /// A peer starts again with an empty disk.
         Wipe = "wipe",
@@ -72,7 +72,7 @@ named! {
         LostRoster = "lost-roster",
         /// A guest gets another grant: in place, or with a new key and only its unsent writes.
         Regrant = "regrant",
-        /// A guest sends forged messages of every kind.
+        /// A guest sends a forged message, which a number draws.
         Lie = "lie",
     }
 }

@@ -34,6 +34,9 @@ impl Band {
     }
 }
 
+/// A mishap's mark, in percent of a wide chart.
+const MARK_WIDTH: f64 = 2.0;
+
 struct Chart<'a> {
     run: &'a Run,
     rows: Vec<usize>,
@@ -232,15 +235,23 @@ impl<'a> Chart<'a> {
 
     fn marks(&self, page: &mut String, peer: usize) -> fmt::Result {
         let moments = self.run.trace.moments.iter();
+        // A mark that would overprint those before it stands beside them.
+        let (mut first_x, mut beside) = (f64::NEG_INFINITY, 0);
         for moment in moments.filter(|moment| moment.peer == Some(peer)) {
             let (x, text) = (self.x(moment.at), Escaped(&moment.text));
             match moment.kind {
                 MomentKind::Write => write!(page, r#"<i class="write" style="left:{x:.2}%"></i>"#)?,
-                MomentKind::Mishap(mishap) => write!(
-                    page,
-                    r#"<i class="mishap" data-mishap="{mishap}" style="left:{x:.2}%" title="{text}">{}</i>"#,
-                    symbol(mishap)
-                )?,
+                MomentKind::Mishap(mishap) => {
+                    beside += 1;
+                    if x >= first_x + MARK_WIDTH * f64::from(beside) {
+                        (first_x, beside) = (x, 0);
+                    }
+                    write!(
+                        page,
+                        r#"<i class="mishap" data-mishap="{mishap}" style="left:min(100%,calc({first_x:.2}% + {beside}em))" title="{text}">{}</i>"#,
+                        symbol(mishap)
+                    )?
+                }
                 _ => {}
             }
         }

@@ -199,6 +199,10 @@ impl Diagram<'_> {
                 "A dot is the name of one write: B:3 is B’s third, and B2:3 the third of its second writer, as after a restart. It is + while live, and − once removed.",
             ),
             (
+                dots().next().is_some() && run.members < run.peers.len(),
+                "A guest is also sent − for each dot that it may not read.",
+            ),
+            (
                 dots().any(|it| it.run.start == 0),
                 "A dot that ends in :0 is a birth: the entry that tells which device a writer belongs to.",
             ),
@@ -237,6 +241,13 @@ impl Diagram<'_> {
         page.push_str(r#"<ul id="key">"#);
         for (_, note) in notes.iter().filter(|(applies, _)| *applies) {
             write!(page, "<li>{note}")?;
+        }
+        let mishaps = places.iter().filter_map(|&it| match run.moment(it).kind {
+            MomentKind::Mishap(mishap) => Some(mishap),
+            _ => None,
+        });
+        for mishap in mishaps.collect::<BTreeSet<_>>() {
+            write!(page, "<li><b>{mishap}:</b> {}", Escaped(mishap.meaning()))?;
         }
         if let rest @ 1.. = run.peers.len() - self.story.lines.len() {
             write!(

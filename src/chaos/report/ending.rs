@@ -9,7 +9,9 @@ pub fn of(run: &Run) -> Option<String> {
     let mut sentences = vec![members(run)];
     if run.stats.equal_views > 0 {
         let guests = count(run.stats.equal_views, "guest");
-        sentences.push(format!("{guests} held just what the members show to each."));
+        sentences.push(format!(
+            "{guests} held just what the members show under the grant."
+        ));
     }
     if !run.trace.guests_ahead.is_empty() {
         sentences.push(format!(

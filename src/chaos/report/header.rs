@@ -55,6 +55,13 @@ pub fn write(page: &mut String, findings: &Findings, repeat: Repeat) -> fmt::Res
         }
     }
     page.push_str("</p>");
+    if let Some(flaw) = findings.shown.setup.flaw {
+        let meaning = Escaped(flaw.meaning());
+        write!(
+            page,
+            r#"<p id="flaw">The planted flaw is <b>{flaw}</b>. {meaning}</p>"#
+        )?;
+    }
     commands(page, findings, repeat)?;
     writeln!(page, "</header>")
 }

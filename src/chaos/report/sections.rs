@@ -17,7 +17,7 @@ const SCHEDULE: &str = "The schedule, for <code>--replay</code>";
 pub fn history(page: &mut String, findings: &Findings, shrunk: &Shrunk, run: &Run) -> fmt::Result {
     write!(
         page,
-        "<section><h2>The smallest history that fails</h2><p>The run was {}. Time runs down, and arrows are messages.",
+        "<section><h2>The smallest history that fails</h2><p>The run was {}. Time runs down, and each message is an arrow.",
         summary::shrinkage(findings, shrunk)
     )?;
     if let Some(dot) = &shrunk.violation.dot {

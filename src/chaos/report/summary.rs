@@ -143,8 +143,8 @@ pub fn coverage(findings: &Findings) -> Vec<[String; 2]> {
             (stats.merged_to_no_effect, "of those to no effect"),
         ];
         let guests = [
-            (stats.equal_views, "ended equal to their views"),
-            (stats.guests_ahead, "ended with more than their views"),
+            (stats.equal_views, "ended equal to the members' view"),
+            (stats.guests_ahead, "ended with more"),
             (stats.refused, "of their writes refused"),
             (stats.out_of_order, "of their batches taken out of order"),
         ];
