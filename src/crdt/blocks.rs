@@ -58,6 +58,7 @@ impl Block {
         self.live == u64::MAX
     }
 
+    #[inline]
     fn position(&self, offset: u8) -> usize {
         (self.live & !(u64::MAX << offset)).count_ones() as usize
     }

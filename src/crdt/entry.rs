@@ -78,6 +78,12 @@ impl Body {
         &self.0
     }
 
+    /// Whether this is an add of `member` with no deadline.
+    #[inline]
+    pub(super) fn adds_for_good(&self, member: &[u8]) -> bool {
+        matches!(self.0.split_first(), Some((&(0 | AGAIN), own)) if own == member)
+    }
+
     /// The mark and the member, or `None` for an entry that this release could not have written.
     #[inline]
     pub fn read(&self) -> Option<(Mark, &[u8])> {

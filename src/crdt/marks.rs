@@ -108,8 +108,24 @@ impl Marks {
     }
 
     /// The one read rule: a live add that has not expired, and no live remove.
+    ///
+    /// The first posting settles most reads. That takes so few instructions that the cache misses
+    /// of successive reads overlap.
     #[inline]
     pub fn is_visible(&self, blocks: &Blocks, key: Hashed<'_>, now: Moment) -> bool {
+        match self.postings.first(key.hash) {
+            None if self.crowds.is_empty() => false,
+            Some(place)
+                if self.removes == 0 && blocks.entry(place).body.adds_for_good(key.member) =>
+            {
+                true
+            }
+            _ => self.is_visible_by_all_marks(blocks, key, now),
+        }
+    }
+
+    #[inline(never)]
+    fn is_visible_by_all_marks(&self, blocks: &Blocks, key: Hashed<'_>, now: Moment) -> bool {
         self.leads(blocks, key, |live| live.is_unexpired_add(now))
             && !(self.removes > 0 && self.is_opposed(blocks, key))
     }
@@ -212,7 +228,6 @@ impl Marks {
     }
 
     /// Whether any mark is `wanted`, for a test that the longest-lived of a sort would pass.
-    #[inline]
     fn leads(&self, blocks: &Blocks, key: Hashed<'_>, wanted: impl Fn(LiveMark) -> bool) -> bool {
         self.posted(blocks, key).any(|(_, live)| wanted(live))
             || (self.crowds.get(key.member))

@@ -46,6 +46,12 @@ impl Postings {
         self.shards[self.shard_of(hash)].find(hash)
     }
 
+    /// One of those, which is nearly always the only one.
+    #[inline(always)]
+    pub fn first(&self, hash: NonZeroU32) -> Option<Place> {
+        self.find(hash).next()
+    }
+
     /// Starts to load the bucket where a search for `hash` begins.
     #[inline]
     pub fn prefetch(&self, hash: NonZeroU32) {

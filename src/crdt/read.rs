@@ -91,6 +91,7 @@ impl Replica {
         self.snapshot(set).export()
     }
 
+    #[inline]
     fn is_visible(&self, set: &SetId, member: &[u8]) -> bool {
         let (key, now) = (Hashed::new(member, self.seed), Moment::end_of(self.now));
         let index = self.indexes.find(set);

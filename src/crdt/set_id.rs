@@ -195,6 +195,7 @@ impl SetId {
     }
 
     /// A hash of the name and policy, the same on every replica.
+    #[inline]
     pub(crate) fn digest(&self) -> u64 {
         self.0.digest
     }

@@ -75,7 +75,9 @@ impl<'a> From<&'a Delta> for WireDelta<'a> {
 
 /// The encoding of a delta with these entries, which are in order, and nothing removed.
 pub(crate) fn encode_live(live: &[(Dot, &Entry)]) -> Vec<u8> {
-    encode(&WireDelta::new(live, &DotSet::default()))
+    let bytes = live.iter().map(|(_, entry)| entry.body.bytes().len() + 2);
+    let room = Vec::with_capacity(64 + bytes.sum::<usize>());
+    postcard::to_extend(&WireDelta::new(live, &DotSet::default()), room).expect("a vector has room")
 }
 
 impl<'a> WireDelta<'a> {
