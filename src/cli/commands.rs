@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::{
     admin, advice, backup, chaos, demo,
@@ -215,13 +215,21 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
 }
 
 fn start_logging(default: &str) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_target(false);
+    let chosen = std::env::var("RUST_LOG")
+        .ok()
+        .and_then(|it| it.parse().ok());
+    let filter: Targets =
+        chosen.unwrap_or_else(|| default.parse().expect("the defaults are fixed"));
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    logs.with_ansi(colour).log_internal_errors(false).init();
+    let logs = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_ansi(colour)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(logs)
+        .init();
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result<()> {
