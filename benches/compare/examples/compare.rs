@@ -50,7 +50,7 @@ fn main() -> Result<()> {
     } else {
         &arguments.rows
     };
-    let rows = print_table(topics, arguments.quick, arguments.timings)?;
+    let rows = print_tables(topics, arguments.quick, arguments.timings)?;
     if let Some(path) = arguments.chart.or_else(|| whole.then(|| DOCS_CHART.into())) {
         svg::save(&path, &chart::draw(&rows))
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -59,7 +59,8 @@ fn main() -> Result<()> {
 }
 
 /// Prints each row as soon as it is measured. A failure does not keep the later rows from running.
-fn print_table(topics: &[Topic], quick: bool, timings: bool) -> Result<Vec<Row>> {
+/// Returns the rows of the first table, which a user would choose by.
+fn print_tables(topics: &[Topic], quick: bool, timings: bool) -> Result<Vec<Row>> {
     let (bench, started) = (Bench::new(quick)?, Instant::now());
     println!("{}.", machine::describe()?);
     println!(
@@ -68,14 +69,22 @@ fn print_table(topics: &[Topic], quick: bool, timings: bool) -> Result<Vec<Row>>
     if quick {
         println!("This is a quick run: the targets are meant for larger sizes.");
     }
-    println!("\n{}", Row::HEADER);
     let (mut rows, mut failed) = (Vec::new(), Vec::new());
-    for topic in topics {
+    let (for_choosing, others): (Vec<&Topic>, _) =
+        topics.iter().partition(|it| it.is_for_choosing());
+    let mut first_table_len = 0;
+    for (index, &topic) in for_choosing.iter().chain(&others).enumerate() {
+        if index == 0 || index == for_choosing.len() {
+            println!("\n{}", Row::HEADER);
+        }
         let started = Instant::now();
         match topic.measure(&bench) {
             Ok(measured) => {
                 measured.iter().for_each(|row| println!("{row}"));
                 rows.extend(measured);
+                if topic.is_for_choosing() {
+                    first_table_len = rows.len();
+                }
                 if timings {
                     eprintln!("{topic:?} took {:.1?}", started.elapsed());
                 }
@@ -98,5 +107,6 @@ fn print_table(topics: &[Topic], quick: bool, timings: bool) -> Result<Vec<Row>>
         count(false),
         started.elapsed().as_secs()
     );
+    rows.truncate(first_table_len);
     Ok(rows)
 }

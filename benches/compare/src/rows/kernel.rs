@@ -74,7 +74,7 @@ pub fn add_long(bench: &Bench) -> Result<Vec<Row>> {
 pub fn contains(bench: &Bench) -> Result<Vec<Row>> {
     let count = bench.size(1_000_000);
     let subject = Subject::new(Shape::Set, count);
-    let libraries = [Library::Dotset, Library::Std, Library::Foldhash];
+    let libraries = [Library::Dotset, Library::Foldhash, Library::Std];
     let figures = best_of(libraries.map(|it| contender("contains", subject.of(it), count)))?;
     let work = format!("`contains` at {}", short(count));
     Ok(vec![

@@ -45,11 +45,15 @@ pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
             let (compared, floor) = figures.split_at(figures.len() - 1);
             let from = if is_inside { "inside" } else { "outside" };
             let work = format!("write to visible, from {from} the runtime, p{percent}");
-            let target = match percent {
-                50 => Target::TimesBetter(5.0),
-                _ => Target::None,
-            };
-            rows.push(Row::of(work, target, Unit::Seconds, compared).beside(floor));
+            let row = |target, figures| Row::of(&work, target, Unit::Seconds, figures);
+            let near_floor = [compared[0].clone(), floor[0].clone()];
+            match percent {
+                50 => rows.extend([
+                    row(Target::TimesBetter(5.0), compared),
+                    row(Target::AtMostTimes(2.5), &near_floor),
+                ]),
+                _ => rows.push(row(Target::None, compared).beside(floor)),
+            }
         }
     }
     Ok(rows)

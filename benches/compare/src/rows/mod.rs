@@ -79,6 +79,27 @@ pub enum Topic {
 }
 
 impl Topic {
+    /// Whether a user would choose a library by its rows. The others guard against regressions.
+    pub fn is_for_choosing(self) -> bool {
+        use Topic::*;
+        matches!(
+            self,
+            Add | Contains
+                | Heap
+                | Put
+                | Resident
+                | Delta
+                | Repair
+                | FirstSync
+                | Latency
+                | Sustained
+                | Removes
+                | Restart
+                | Idle
+                | Firewall
+        )
+    }
+
     pub fn measure(self, bench: &Bench) -> Result<Vec<Row>> {
         match self {
             Self::Add => kernel::write(bench, Shape::Set, "add", "kernel add", 10),

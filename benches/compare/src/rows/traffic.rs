@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use dotset::crdt::Delta;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::Bench;
+use super::{Bench, REPEATS};
 use crate::{
     members::{MEMBER_LEN, Members},
     peers::percentile,
@@ -34,7 +34,7 @@ pub fn delta(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 /// The bytes of one more add, and of its remove.
-fn delta_sizes<S: Repairable>(members: &Members) -> Result<[usize; 2]> {
+fn delta_sizes<S: Repairable>(members: &Members) -> Result<[f64; 2]> {
     let (mut source, mut sink) = (S::of(members)?, S::new(1));
     sink.merge_saved(&source.save()?)?;
     let extra = Members::seeded(1, 1);
@@ -46,13 +46,13 @@ fn delta_sizes<S: Repairable>(members: &Members) -> Result<[usize; 2]> {
     ensure!(sink.contains(extra.get(0)), "the add was lost");
     sink.merge(S::decode(&remove)?)?;
     sink.check(members.iter())?;
-    Ok([add.len(), remove.len()])
+    Ok([add.len() as f64, remove.len() as f64])
 }
 
 pub fn repair(bench: &Bench) -> Result<Vec<Row>> {
     let members = Members::new(bench.size(100_000));
-    let (changes, limits) = ([1, 100, bench.size(10_000)], [250.0, 2e3, 171e3]);
-    let sizes = each_library(|library| with_repairable!(library, repair_sizes(&members, changes)))?;
+    let (changes, limits) = ([1, 100, bench.size(10_000)], [150.0, 2e3, 171e3]);
+    let sizes = each_library(|library| with_repairable!(library, repair_costs(&members, changes)))?;
     let row = |index: usize| {
         let work = format!(
             "repair at {}, {} changed",
@@ -66,11 +66,14 @@ pub fn repair(bench: &Bench) -> Result<Vec<Row>> {
             &sizes[index],
         )
     };
-    Ok((0..changes.len()).map(row).collect())
+    let (changed, count) = (short(changes[2]), short(members.count()));
+    let work = format!("catch-up of {changed} changes into {count}, applied whole: time");
+    let time = Row::of(work, Target::Best, Unit::Seconds, &sizes[3]);
+    Ok((0..changes.len()).map(row).chain([time]).collect())
 }
 
-/// The bytes that it takes to catch up after each of three absences.
-fn repair_sizes<S: Repairable>(members: &Members, changes: [usize; 3]) -> Result<[usize; 3]> {
+/// The bytes that it takes to catch up after each of three absences, and the best time for the last.
+fn repair_costs<S: Repairable>(members: &Members, changes: [usize; 3]) -> Result<[f64; 4]> {
     let mut live: Vec<_> = members.iter().collect();
     let (mut ahead, mut behind) = (S::new(0), S::new(WRITERS as u8));
     let mut shares = live.chunks(live.len().div_ceil(WRITERS));
@@ -86,10 +89,9 @@ fn repair_sizes<S: Repairable>(members: &Members, changes: [usize; 3]) -> Result
     }
     behind.catch_up(&mut ahead)?;
 
-    let extra = Members::seeded(1, changes.iter().sum());
+    let extra = Members::seeded(1, REPEATS * changes.iter().sum::<usize>());
     let (mut extra, mut random) = (extra.iter(), fastrand::Rng::with_seed(0));
-    let mut sizes = [0; 3];
-    for (changes, size) in changes.into_iter().zip(&mut sizes) {
+    let mut absence = |changes: usize| {
         for _ in 0..changes / 2 {
             ahead.remove(live.swap_remove(random.usize(..live.len())))?;
         }
@@ -97,10 +99,20 @@ fn repair_sizes<S: Repairable>(members: &Members, changes: [usize; 3]) -> Result
             ahead.add(member)?;
             live.push(member);
         }
-        *size = behind.catch_up(&mut ahead)?;
+        let started = Instant::now();
+        let bytes = behind.catch_up(&mut ahead)?;
+        let seconds = started.elapsed().as_secs_f64();
         behind.check(live.iter().copied())?;
+        anyhow::Ok((bytes as f64, seconds))
+    };
+    let mut costs = [0.0; 4];
+    for (index, changes) in changes.into_iter().enumerate() {
+        (costs[index], costs[3]) = absence(changes)?;
     }
-    Ok(sizes)
+    for _ in 1..REPEATS {
+        costs[3] = costs[3].min(absence(changes[2])?.1);
+    }
+    Ok(costs)
 }
 
 pub fn repair_large(bench: &Bench) -> Result<Vec<Row>> {
@@ -193,9 +205,9 @@ fn scan(state: &Delta) -> u128 {
     hashes.fold(0, u128::wrapping_add)
 }
 
-/// For each of the `N` sizes that `measure` gives, every library's figure.
+/// For each of the `N` figures that `measure` gives, every library's figure.
 fn each_library<const N: usize>(
-    measure: impl Fn(Library) -> Result<[usize; N]>,
+    measure: impl Fn(Library) -> Result<[f64; N]>,
 ) -> Result<[Vec<Figure>; N]> {
     let mut rows = [const { Vec::new() }; N];
     for library in Library::replicated() {
@@ -203,7 +215,7 @@ fn each_library<const N: usize>(
             .iter_mut()
             .zip(measure(library).with_context(|| library.name())?)
         {
-            row.push(Figure::new(library.name(), size as f64));
+            row.push(Figure::new(library.name(), size));
         }
     }
     Ok(rows)

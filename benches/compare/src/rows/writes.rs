@@ -125,7 +125,7 @@ pub fn removes(bench: &Bench) -> Result<Vec<Row>> {
     let work = format!("{taken} scattered durable removes at {count}");
     Ok(vec![Row::of(
         work,
-        Target::None,
+        Target::AtMostTimes(1.0),
         Unit::WritesPerSecond,
         &figures,
     )])
