@@ -12,7 +12,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use super::{
     admin, advice, backup, chaos, demo,
     directory::Directory,
-    firewall, follow, group, history, inspect, invite, jobs, kind, lab, maps, mirror,
+    firewall, follow, group, history, inspect, invite, jobs, kind, lab, man, maps, mirror,
     output::{self, note, yes_or_no},
     read, remove, serve, setup, status, subscribe, why, write,
 };
@@ -122,6 +122,8 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Write a man page for each command
+    Man(man::Args),
 }
 
 /// The exit code of an error.
@@ -210,6 +212,7 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
         Command::Demo(args) => return demo::run(args).map(yes_or_no),
         Command::Chaos(args) => return chaos::run(args),
         Command::Completions { shell } => print_completions(shell)?,
+        Command::Man(args) => man::write(Cli::command(), args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

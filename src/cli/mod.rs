@@ -22,6 +22,7 @@ mod jobs;
 mod kind;
 mod lab;
 mod list_args;
+mod man;
 mod maps;
 mod metrics;
 mod mirror;
