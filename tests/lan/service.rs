@@ -1,7 +1,7 @@
 //! Machines that run the files in contrib, and the commands of the manual.
 //!
 //! There is no systemd here. A unit's command runs with the account, capabilities and directories
-//! that the unit gives it, but not in its sandbox.
+//! that the unit gives it, but not in its sandbox. `.ci/package` runs the units themselves.
 
 use std::{fs, process::Command};
 
