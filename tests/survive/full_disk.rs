@@ -11,7 +11,10 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::support::{Device, Outcome, eventually};
+use crate::{
+    is_staging,
+    support::{Device, Outcome, eventually},
+};
 
 const NO_SPACE: &str = "No space left on device";
 
@@ -107,6 +110,53 @@ fn a_peer_on_a_full_disk_refuses_writes_says_so_restarts_and_recovers() {
         drop(peer);
         assert_eq!(full.list("set"), ["before", "later"]);
         assert!(full.ok(&["list", "theirs"]) == list);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_join_a_staged_catch_up_and_a_job_each_meet_a_full_disk_and_end_once_there_is_room() {
+    on_a_small_disk(|disk| {
+        let (admin, list) = (Device::found("admin"), long_list("theirs"));
+        admin
+            .run_with_input(&["add", "theirs", "--from", "-"], &*list)
+            .ok();
+        let _admins_peer = admin.serve(&["--faults", "rate=20kB/s"]);
+        let full = device_on(disk).join(&admin.ok(&["invite", "full"]));
+        let notice = |code: &str| {
+            let notices = full.status()["notices"].as_array().unwrap().clone();
+            notices.into_iter().find(|notice| notice["code"] == code)
+        };
+
+        let ballast = fill(disk);
+        let peer = full.serve(&[]);
+        eventually("the join is held up", || {
+            notice("not_joined").is_some_and(|it| it["cause"] == "disk_failing")
+        });
+        fs::remove_file(ballast).unwrap();
+        eventually("it is staging", || is_staging(&full.status()));
+
+        let (ballast, file) = (fill(disk), full.file("mirrored", "old\n"));
+        let mirror = full.spawn(&["mirror", "theirs", &file]);
+        eventually("the job is not saved", || {
+            notice("jobs_not_saved").is_some()
+        });
+        assert!(full.list("theirs").is_empty(), "the disk filled too late");
+        admin.ok(&["faults", "off"]);
+        eventually("reads go on", || full.ok(&["list", "theirs"]) == list);
+        eventually("the sets are not saved", || {
+            full.status()["disk_error"].is_string()
+        });
+        eventually("the job goes on", || {
+            fs::read_to_string(&file).unwrap() == list
+        });
+
+        fs::remove_file(ballast).unwrap();
+        admin.ok(&["wait", "--timeout", "50s"]);
+        eventually("the job is saved", || notice("jobs_not_saved").is_none());
+        drop((peer, mirror));
+        assert!(full.ok(&["list", "theirs"]) == list);
+        assert_eq!(full.json(&["jobs"])[0]["name"], file);
     });
 }
 

@@ -4,6 +4,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs,
     io::{BufRead, BufReader, Write},
     thread,
     time::{Duration, Instant},
@@ -13,11 +14,11 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::{
-    seeded, setting,
-    support::{Device, Process},
+    is_staging, seeded, setting,
+    support::{Device, Process, eventually},
 };
 
-const TESTS: usize = 14;
+const TESTS: usize = 15;
 const ATTEMPTS_PER_KILL: usize = 100;
 /// More than one commit's worth.
 const BULK: usize = 12_000;
@@ -290,6 +291,49 @@ fn a_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
 fn a_guests_first_sync_with_either_end_killed_loses_nothing_on_either_side() {
     let rights = ["--read", "bulk", "--read", "set", "--add", "newcomers"];
     kill_first_syncs(|source, name| source.invite_with(name, &rights));
+}
+
+#[test]
+fn a_peer_killed_amid_a_staged_catch_up_gives_its_job_all_or_nothing_and_remembers_it() {
+    let (source, mut count) = (Device::found("source"), 0);
+    source.ok(&["import", &bulk(&source).1]);
+    let (all, _source) = (source.ok(&["list", "bulk"]), source.serve(&[]));
+    let mut start_staging = || {
+        count += 1;
+        source.ok(&["faults", "rate=20kB/s"]);
+        let device = source.invite(&format!("device-{count}"));
+        let (peer, file) = (device.serve(&[]), device.file("mirrored", "old\n"));
+        let mirror = device.spawn(&["mirror", "bulk", &file, "--exec", "wc -l <$DOTSET_FILE"]);
+        eventually("its job waits", || mirror.stderr().contains("caught up"));
+        eventually("it is staging", || is_staging(&device.status()));
+        source.ok(&["faults", "off"]);
+        (device, peer, mirror, file)
+    };
+    let length = {
+        let (_device, _peer, mirror, _) = start_staging();
+        timed(|| mirror.line())
+    };
+    at_random_moments(length, |moment| {
+        let (device, peer, mirror, file) = start_staging();
+        kill_after(moment, peer.process);
+        let cut_short = device.list("bulk").len() < BULK;
+        let jobs = device.json(&["jobs"]);
+        let mut jobs = jobs.as_array().unwrap().iter();
+        assert!(jobs.any(|job| job["name"] == file && job["state"] == "stopped"));
+
+        let _again = device.serve(&[]);
+        assert_eq!(mirror.line().trim(), BULK.to_string());
+        assert!(fs::read_to_string(&file).unwrap() == all);
+        device.ok(&["wait", "--peers", "1", "--timeout", "50s"]);
+        assert!(
+            mirror
+                .terminate()
+                .stdout
+                .lines()
+                .all(|it| it.trim() == BULK.to_string())
+        );
+        cut_short
+    });
 }
 
 #[test]

@@ -1,4 +1,5 @@
 //! Five members and a guest, under faults, churn and restarts, for as long as `DOTSET_SOAK` says.
+//! Each runs a mirror, and in each quarter a newcomer joins and is killed while it catches up.
 //!
 //! ```sh
 //! DOTSET_SOAK=20m cargo test --release --test survive soak -- --ignored --nocapture
@@ -19,7 +20,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
-    seeded, setting,
+    full_disk::long_list,
+    is_staging, seeded, setting,
     support::{Device, Process, Serving, eventually},
 };
 
@@ -54,6 +56,13 @@ struct Peer {
 }
 
 impl Peer {
+    fn blank() -> Self {
+        Self {
+            device: Device::blank(),
+            serving: None,
+        }
+    }
+
     fn command(&self, args: &[&str]) -> Command {
         let binary: PathBuf = setting("DOTSET_SOAK_BINARY", env!("CARGO_BIN_EXE_dotset"));
         let mut command = Command::new(binary);
@@ -88,7 +97,11 @@ impl Peer {
     }
 
     fn start(&mut self, args: &[&str]) {
-        let mut serve = self.command(&["serve", "--listen", "127.0.0.1:0", "--faults", FAULTS[0]]);
+        self.start_under(FAULTS[0], args);
+    }
+
+    fn start_under(&mut self, faults: &str, args: &[&str]) {
+        let mut serve = self.command(&["serve", "--listen", "127.0.0.1:0", "--faults", faults]);
         self.serving = Some(Serving::start(serve.args(args)));
     }
 
@@ -127,6 +140,8 @@ impl Usage {
 struct Soak {
     /// The first is never stopped, so that a leak has time to show.
     peers: Vec<Peer>,
+    /// Each peer's mirror of `owned`, with its file. It is never started again.
+    mirrors: Vec<(Process, String)>,
     rng: Rng,
     owned: BTreeSet<String>,
     pairs: BTreeMap<String, u32>,
@@ -141,10 +156,7 @@ impl Soak {
         let mut peers: Vec<Peer> = Vec::new();
         for number in 0..PEERS {
             let name = format!("peer-{number}");
-            let mut peer = Peer {
-                device: Device::blank(),
-                serving: None,
-            };
+            let mut peer = Peer::blank();
             let mut invite = vec!["invite", &name];
             invite.extend(RIGHTS.split(' ').filter(|_| number == GUEST));
             match peers.first() {
@@ -154,7 +166,16 @@ impl Soak {
             peers.push(peer);
         }
         peers[0].ok(&["add", "keys", "hidden", "--note", "hidden"]);
+        let bulk = peers[0].device.file("bulk", long_list("bulk"));
+        peers[0].ok(&["add", "bulk", "--from", &bulk]);
+        let mirror = |peer: &Peer| {
+            let file = peer.device.file("mirrored", "");
+            let mirror = Process::spawn(&mut peer.command(&["mirror", "owned", &file]));
+            eventually("the job has begun", || peer.ok(&["jobs"]).contains(&file));
+            (mirror, file)
+        };
         Self {
+            mirrors: peers.iter().map(mirror).collect(),
             peers,
             rng: seeded(),
             owned: BTreeSet::new(),
@@ -232,6 +253,28 @@ impl Soak {
         }
     }
 
+    /// Writes go on meanwhile. The newcomer hears only the first peer, slowly, until it is killed.
+    fn enrol_and_revoke(&mut self, name: &str) {
+        let mut newcomer = Peer::blank();
+        let others = Vec::from_iter((1..PEERS).map(|number| format!("block=peer-{number}")));
+        self.peers[0].ok(&["faults", "rate=50kB/s"]);
+        let invite = self.peers[0].ok(&["invite", name]);
+        newcomer.start_under(&others.join(","), &["--join", invite.trim()]);
+        eventually("the newcomer is staging", || is_staging(&newcomer.status()));
+        newcomer.serving = None;
+
+        self.peers[0].ok(&["faults", FAULTS[0]]);
+        newcomer.start(&[]);
+        let bulk = self.peers[0].list("bulk");
+        eventually("the newcomer has caught up", || {
+            self.write();
+            let shown = newcomer.list("bulk");
+            assert!(shown.is_empty() || shown == bulk);
+            !shown.is_empty()
+        });
+        self.peers[0].ok(&["revoke", name]);
+    }
+
     fn check_against_the_record(&mut self) {
         for peer in &mut self.peers {
             if peer.serving.is_none() {
@@ -277,6 +320,18 @@ impl Soak {
         assert!(members.iter().all(|member| member.list("keys").len() == 1));
         assert!(!guest.device.any_file_holds("hidden") && guest.status()["taken_back"] == 0);
 
+        for (peer, (_, file)) in self.peers.iter().zip(&self.mirrors) {
+            let owned = peer.ok(&["list", "owned"]);
+            eventually("its mirror is whole", || {
+                fs::read_to_string(file).unwrap() == owned
+            });
+        }
+        eventually("the first peer knows that each job is current", || {
+            let jobs: Value = self.peers[0].ok(&["jobs", "--json"]).parse().unwrap();
+            let jobs = jobs.as_array().unwrap().iter();
+            jobs.filter(|job| job["state"] == "current").count() == PEERS
+        });
+
         // The first peer was never stopped, so its history has each put that still stands.
         let log = self.peers[0].ok(&["log", "pairs:map", "--since", "7d"]);
         assert!(pairs.iter().all(|pair| log.contains(&format!("{pair}\t"))));
@@ -288,9 +343,15 @@ impl Soak {
 fn six_peers_level_off_and_lose_nothing() {
     let length: Duration = setting::<humantime::Duration>("DOTSET_SOAK", "5s").into();
     let disturb_every = (length / 20).min(Duration::from_secs(3));
-    let (mut soak, started) = (Soak::start(), Instant::now());
+    let (mut soak, mut started) = (Soak::start(), Instant::now());
     let (mut samples, mut disturbances) = (Vec::new(), 0);
     for sample in 1..=SAMPLES {
+        if sample % (SAMPLES / 4) == 2 {
+            let began = Instant::now();
+            soak.enrol_and_revoke(&format!("newcomer-{sample}"));
+            // Or a short run would have no time left for anything else.
+            started += began.elapsed();
+        }
         while started.elapsed() < length * sample / SAMPLES {
             soak.write();
             if started.elapsed() > disturb_every * disturbances {
