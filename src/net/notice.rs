@@ -106,6 +106,8 @@ pub enum Notice {
     /// A new key or grant forbade writes that may not have reached the group. They are in the
     /// directory's `unsent.jsonl`, until someone deletes it.
     UnsentFile,
+    /// The same on a guest with no directory. They are in memory, for [`Peer::take_left_over`](crate::Peer::take_left_over).
+    LeftOver,
     /// The group takes this device for an admin, and it lacks the authority's key, as after a restore
     /// from before a rotation.
     AuthorityKeyLost,
@@ -192,6 +194,10 @@ impl fmt::Display for Notice {
             Self::UnsentFile => write!(
                 f,
                 "writes that this device can no longer send are in unsent.jsonl, in its directory: import those still wanted on a device that may make them, and delete the file"
+            ),
+            Self::LeftOver => write!(
+                f,
+                "a new grant forbids writes that may not have reached the group: the app can get them with `Peer::take_left_over`, until it stops"
             ),
             Self::AuthorityKeyLost => write!(
                 f,

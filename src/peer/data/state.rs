@@ -13,6 +13,13 @@ impl Peer {
         self.read(|replica| replica.snapshot(set)).export()
     }
 
+    /// On a guest with no directory, takes the writes that a new grant forbade before they were
+    /// known to be delivered. Its status has [`Notice::LeftOver`](crate::Notice::LeftOver) while there are any.
+    pub fn take_left_over(&self) -> Vec<Write> {
+        self.shared
+            .with(|core, _| std::mem::take(&mut core.left_over))
+    }
+
     /// Equal at two peers exactly when their states are.
     pub fn digest(&self) -> Fingerprint {
         self.read(Replica::fingerprint)

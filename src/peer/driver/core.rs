@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::queues::{Filter, QueueId, Queues};
 use crate::{
+    crdt::Write,
     device::{DeviceName, Grant},
     history::{Archive, Arrival, Cut, Recorder, Serial},
     peer::Error,
@@ -52,6 +53,8 @@ pub(in crate::peer) struct Core {
     pub recorder: Option<Recorder>,
     /// The history of a peer that has no disk, and so makes no commits.
     pub diskless: Option<Archive>,
+    /// On a guest with no directory, the unsent writes that a new grant forbids, until the app takes them.
+    pub left_over: Vec<Write>,
     /// Until this is saved, the history may have sets that a new grant hides.
     erased_at: Ticket,
     /// Why the latest commit failed, until one succeeds.
@@ -81,6 +84,7 @@ impl Core {
             spent: SmallVec::new(),
             recorder,
             diskless: None,
+            left_over: Vec::new(),
             erased_at: Ticket::default(),
             disk_error: None,
             refused_entries: 0,

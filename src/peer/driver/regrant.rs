@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{catch_up::unmark_when_caught_up, shared::Shared};
-use crate::{device::Grant, peer::start::unsent, sync::Succession};
+use crate::{device::Grant, peer::start::unsent};
 
 /// Closes the engine's links, and has it go on under `grant`. It returns once the directory has
 /// followed, or has failed to: that is tried again as any commit is. Cancelling it loses nothing.
@@ -12,6 +12,9 @@ use crate::{device::Grant, peer::start::unsent, sync::Succession};
 pub(in crate::peer) async fn change_grant(shared: &Arc<Shared>, grant: Grant) {
     let change = shared.with(|core, now| {
         let succession = core.change_grant(grant, now)?;
+        if shared.dir.is_none() {
+            (core.left_over).extend(unsent::writes(&succession.left, now.wall));
+        }
         Some((succession, core.acknowledgement()))
     });
     let Some((succession, saved)) = change else {
@@ -21,22 +24,12 @@ pub(in crate::peer) async fn change_grant(shared: &Arc<Shared>, grant: Grant) {
         unsent::warn_of_lost_removals();
     }
     let Some(dir) = shared.dir.clone() else {
-        return warn_of_dropped_writes(&succession);
+        return;
     };
     if succession.is_behind {
         (shared.tasks).spawn(unmark_when_caught_up(shared.clone(), dir.clone()));
     }
     if saved.wait().await.is_ok() && !succession.left.is_empty() {
         shared.compute(move || unsent::remind(&dir)).await.ok();
-    }
-}
-
-fn warn_of_dropped_writes(succession: &Succession) {
-    let left = succession.left.live();
-    if let count @ 1.. = left.filter(|(_, it)| !it.set().is_bookkeeping()).count() {
-        tracing::warn!(
-            count,
-            "the new grant forbids writes that may not have reached the group, and there is no directory to keep them in"
-        );
     }
 }

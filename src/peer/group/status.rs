@@ -174,6 +174,8 @@ impl Peer {
         let save_error = self.shared.jobs.save_error();
         notices.extend(save_error.map(|reason| Notice::JobsNotSaved { reason }));
         notices.extend((self.dir().is_some_and(unsent::exists)).then_some(Notice::UnsentFile));
+        let has_left_over = self.shared.with(|core, _| !core.left_over.is_empty());
+        notices.extend(has_left_over.then_some(Notice::LeftOver));
         let rivals = self.read(Replica::rival_kinds).into_iter();
         notices.extend(rivals.map(|set| Notice::RivalKinds { set }));
         let (jobs, invites) = (self.own_jobs(), self.shared.roster.unused_invites());
@@ -234,6 +236,7 @@ impl Status {
                     | Notice::AnotherGroupNearby { .. }
                     | Notice::OnlyAdmin
                     | Notice::UnsentFile
+                    | Notice::LeftOver
             )
         };
         self.disk_error.is_some()

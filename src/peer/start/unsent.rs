@@ -8,7 +8,7 @@ use data_encoding::HEXLOWER;
 use serde_json::{Value, json};
 
 use crate::{
-    crdt::{Action, Delta, Write},
+    crdt::{Action, Delta, Timestamp, Write},
     peer::Error,
     private_files,
 };
@@ -18,12 +18,16 @@ const FILE_NAME: &str = "unsent.jsonl";
 const OLD_VERSION: u8 = 1;
 const OLD_FILE_NAME: &str = "unsent";
 
+/// The writes that would make the unexpired entries of `left` again.
+pub(in crate::peer) fn writes(left: &Delta, now: Timestamp) -> impl Iterator<Item = Write> {
+    let entries = left.live().map(|(_, entry)| entry);
+    let entries = entries.filter(move |it| !it.set().is_bookkeeping() && !it.has_expired(now));
+    entries.filter_map(Write::repeating)
+}
+
 /// Adds the unexpired entries of `left` to the file, durably. Doing it twice changes nothing.
 pub(in crate::peer) fn keep(dir: &Path, left: &Delta) -> Result<(), Error> {
-    let now = SystemTime::now().into();
-    let entries = left.live().map(|(_, entry)| entry);
-    let entries = entries.filter(|entry| !entry.set().is_bookkeeping() && !entry.has_expired(now));
-    let new: Vec<_> = entries.filter_map(Write::repeating).map(record).collect();
+    let new: Vec<_> = writes(left, SystemTime::now().into()).map(record).collect();
     if new.is_empty() {
         return Ok(());
     }

@@ -7,10 +7,10 @@ use tempfile::TempDir;
 
 use super::{DEADLINE, until};
 use crate::{
-    Event, Filter, Grant, InviteOptions, LogItem, Peer, Retention,
+    Event, Filter, Grant, InviteOptions, LogItem, Notice, Peer, Retention,
     Right::{self, Add, Read},
     Set,
-    crdt::{Replica, Writer},
+    crdt::{Replica, Write, Writer},
     peer::{StandingUpdate, driver::regrant::change_grant, start::succession},
     store::{GuestKey, Owner, Store, catch_up},
     sync::{Guest, LinkId},
@@ -207,6 +207,21 @@ async fn a_forbidden_write_is_left_in_a_file_and_standings_never_lack_a_delivere
     };
     assert_eq!(sets[0].1.members().len(), 1);
     assert_eq!(listed(&pair.member, "own"), ["delivered"]);
+}
+
+#[tokio::test]
+async fn with_no_directory_a_forbidden_write_is_handed_to_the_app() {
+    let pair = Pair::start(&[(Add, "own")], false).await;
+    let own = set(&pair.guest, "own");
+    own.add("unsent").await.unwrap();
+    pair.change(&[(Read, "own")]).await;
+    let is_told = || pair.guest.status().notices.contains(&Notice::LeftOver);
+    assert!(is_told());
+    assert_eq!(
+        pair.guest.take_left_over(),
+        [Write::add(own.id(), "unsent")]
+    );
+    assert!(!is_told());
 }
 
 #[tokio::test]
