@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::{
+    filter::{ParseError, Targets},
+    prelude::*,
+};
 
 use super::{
     admin, advice, backup, chaos, demo,
@@ -218,11 +221,14 @@ fn run(dir: &Directory, command: Command) -> Result<ExitCode> {
 }
 
 fn start_logging(default: &str) {
-    let chosen = std::env::var("RUST_LOG")
-        .ok()
-        .and_then(|it| it.parse().ok());
-    let filter: Targets =
-        chosen.unwrap_or_else(|| default.parse().expect("the defaults are fixed"));
+    let usual: Targets = default.parse().expect("the defaults are fixed");
+    let filter = match log_filter(&usual, &std::env::var("RUST_LOG").unwrap_or_default()) {
+        Ok(filter) => filter,
+        Err(error) => {
+            note(format_args!("RUST_LOG is ignored: {error}"));
+            usual
+        }
+    };
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let logs = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
@@ -233,6 +239,19 @@ fn start_logging(default: &str) {
         .with(filter)
         .with(logs)
         .init();
+}
+
+/// What `chosen` does not speak of is logged as usual, so that a stray value hides no warning.
+fn log_filter(usual: &Targets, chosen: &str) -> Result<Targets, ParseError> {
+    let directives = chosen.split(',').map(str::trim).filter(|it| !it.is_empty());
+    let chosen = match directives.collect::<Vec<_>>().join(",") {
+        none if none.is_empty() => Targets::new(),
+        some => some.parse()?,
+    };
+    Ok(match chosen.default_level() {
+        Some(_) => chosen,
+        None => usual.clone().with_targets(chosen),
+    })
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result<()> {
@@ -249,5 +268,21 @@ mod tests {
     #[test]
     fn the_arguments_do_not_contradict_each_other() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn rust_log_hides_only_what_it_names() {
+        use tracing::Level;
+        let usual = "error,dotset=warn".parse().unwrap();
+        let shows = |chosen, level| {
+            let filter = log_filter(&usual, chosen).unwrap();
+            filter.would_enable("dotset::peer", &level)
+        };
+        for stray in ["", "nonsense", "quinn=debug", "[x]=debug"] {
+            assert!(shows(stray, Level::WARN) && !shows(stray, Level::INFO));
+        }
+        assert!(shows("info,", Level::INFO) && shows("dotset=debug", Level::DEBUG));
+        assert!(!shows("off", Level::ERROR) && !shows("dotset=off", Level::ERROR));
+        assert!(log_filter(&usual, "dotset=loud").is_err());
     }
 }

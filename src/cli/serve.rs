@@ -55,7 +55,7 @@ pub struct Args {
     /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can reach that
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     metrics: Option<SocketAddr>,
-    /// Let this Unix group's accounts use the peer, all but invite, grant, revoke, rotate, forget, backup and subscribe
+    /// Let this Unix group's accounts use the peer, all but invite, grant, revoke, rotate, forget, backup, subscribe and unsubscribe
     #[arg(long, value_name = "GROUP", group = "groups")]
     socket_group: Option<String>,
     /// Let this Unix group's accounts read, and report their own jobs, and nothing else

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{catch_up::unmark_when_caught_up, shared::Shared};
-use crate::{device::Grant, peer::start::unsent};
+use crate::{device::Grant, net::Notice, peer::start::unsent};
 
 /// Closes the engine's links, and has it go on under `grant`. It returns once the directory has
 /// followed, or has failed to: that is tried again as any commit is. Cancelling it loses nothing.
@@ -24,6 +24,12 @@ pub(in crate::peer) async fn change_grant(shared: &Arc<Shared>, grant: Grant) {
         unsent::warn_of_lost_removals();
     }
     let Some(dir) = shared.dir.clone() else {
+        if unsent::writes(&succession.left, shared.now().wall)
+            .next()
+            .is_some()
+        {
+            tracing::warn!("{}", Notice::LeftOver);
+        }
         return;
     };
     if succession.is_behind {
