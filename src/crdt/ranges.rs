@@ -63,7 +63,7 @@ impl<'a> Ranges<'a> {
         all.into_iter().flatten().chain(shown.into_iter().flatten())
     }
 
-    fn entries(self, span: Span) -> impl Iterator<Item = (Dot, &'a Entry)> {
+    pub fn entries(self, span: Span) -> impl Iterator<Item = (Dot, &'a Entry)> {
         self.live_in(span)
             .flat_map(move |run| self.live.entries(run.span()))
     }

@@ -9,7 +9,7 @@ use super::{
     pass::{Description, WINDOW},
 };
 use crate::{
-    crdt::{Delta, Dot, ExactState, Filter, Frozen, Packer, Ranges, Replica, Run, Span, Writer},
+    crdt::{Delta, Dot, ExactState, Filter, Frozen, Packer, Ranges, Run, Span, Writer},
     device::Grant,
 };
 
@@ -146,27 +146,21 @@ pub(super) struct Own<'a> {
     /// In order.
     writers: &'a [Writer],
     grant: &'a Grant,
-    replica: &'a Replica,
 }
 
 impl<'a> Own<'a> {
     /// `None` on a member.
-    pub fn of(
-        writers: Option<&'a [Writer]>,
-        settings: &'a Settings,
-        replica: &'a Replica,
-    ) -> Option<Self> {
+    pub fn of(writers: Option<&'a [Writer]>, settings: &'a Settings) -> Option<Self> {
         Some(Self {
             writers: writers?,
             grant: settings.grant.as_ref()?,
-            replica,
         })
     }
 
     /// `run` without the entries of an earlier grant that this one forbids. Some member has those,
     /// and one that lacks them would take them as removed.
-    fn allowed_of(self, run: Run) -> Vec<Run> {
-        let entries = self.replica.live_entries(run.span());
+    fn allowed_of(self, run: Run, dots: Ranges<'_>) -> Vec<Run> {
+        let entries = dots.entries(run.span());
         let forbidden = entries.filter(|(dot, entry)| !self.grant.may_offer(*dot, entry));
         run.without(forbidden.map(|(dot, _)| dot.into())).collect()
     }
@@ -199,7 +193,7 @@ pub(super) fn answer(
             Some(_) if packer.is_full() => answer.rest.push(item.span),
             Some(theirs) if let Some((offered, own)) = offered.zip(guest) => {
                 let mut lacking = (offered.flat_map(|run| theirs.seen.missing(run)))
-                    .flat_map(|run| own.allowed_of(run));
+                    .flat_map(|run| own.allowed_of(run, dots));
                 let left_out = lacking.find_map(|run| dots.pack_entries(run.span(), &mut packer));
                 answer.rest.extend(rest_from(left_out, dots, item.span));
             }

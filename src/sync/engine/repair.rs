@@ -103,7 +103,7 @@ impl Engine {
                     true => answer(
                         ask,
                         self.shown(link),
-                        Own::of(writers.as_deref(), &self.settings, &self.replica),
+                        Own::of(writers.as_deref(), &self.settings),
                         &self.settings,
                     ),
                     false => Answer::empty(ask.id, Basis::AsAsked),
@@ -132,7 +132,7 @@ impl Engine {
                     false => answer(
                         ask,
                         dots,
-                        Own::of(writers.as_deref(), &self.settings, &self.replica),
+                        Own::of(writers.as_deref(), &self.settings),
                         &self.settings,
                     ),
                 }

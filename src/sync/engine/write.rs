@@ -160,7 +160,10 @@ impl Engine {
         }
         if let Some(delivered) = self.outbox.awaited.take_if(|it| is_settled(it.mark)) {
             self.replica.forget_own_removals(&delivered.removals);
-            self.replica.ledger.carried_after = None;
+            // The entries that it kept may come after heads that no member has brought again.
+            let mut unseen = self.replica.ledger.carried_after.take().unwrap_or_default();
+            unseen.retain(|name| !self.replica.has_seen(name));
+            self.replica.ledger.carried_after = Some(unseen).filter(|it| !it.is_empty());
             self.replica.ledger.unsent = delivered.batches < self.outbox.batches;
             if self.settings.durable {
                 self.journal
