@@ -10,7 +10,7 @@ use crate::{
         step::{Act, PeerId, Skew},
         world::time_for,
     },
-    crdt::Timestamp,
+    crdt::{Span, Timestamp},
     sync::{Engine, IDLE_TICK},
 };
 
@@ -223,10 +223,21 @@ impl World {
         both.is_some_and(|(theirs, ours)| self.judge.is_over_quota((member, theirs), (guest, ours)))
     }
 
-    /// It changes whenever an entry expires at a member, or is retired for that.
+    /// It changes whenever an entry expires at a member, or is retired for that. A member also pulls
+    /// again when an entry expires that it holds back for the quota, since the rest may then fit.
     fn expiries(&self) -> (u64, Vec<Option<Timestamp>>) {
         let deadlines = self.member_engines().map(|it| it.replica().next_deadline());
-        (self.judge.stats.expired, deadlines.collect())
+        let held_back = (self.setup.pairs())
+            .filter(|&(member, peer)| self.setup.is_guest(peer) && self.is_over_quota(member, peer))
+            .map(|(member, guest)| {
+                let entries = self.replica(guest)?.live_entries(Span::ALL);
+                let deadlines = entries.filter_map(|(_, entry)| entry.claim()?.deadline);
+                deadlines.filter(|&at| at > self.clocks(member).wall).min()
+            });
+        (
+            self.judge.stats.expired,
+            deadlines.chain(held_back).collect(),
+        )
     }
 
     fn check_waits_ended(&self) -> Verdict {
