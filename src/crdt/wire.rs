@@ -1,4 +1,4 @@
-//! The serde forms of deltas and dot sets, and their validation. `docs/formats.md` has the bytes.
+//! The serde forms of deltas and dot sets, and their validation. `docs/protocol.md` has the bytes.
 //!
 //! Counters travel as gaps and lengths, so an inverted range cannot be spelled at all.
 
@@ -75,9 +75,7 @@ impl<'a> From<&'a Delta> for WireDelta<'a> {
 
 /// The encoding of a delta with these entries, which are in order, and nothing removed.
 pub(crate) fn encode_live(live: &[(Dot, &Entry)]) -> Vec<u8> {
-    let bytes = live.iter().map(|(_, entry)| entry.body.bytes().len() + 2);
-    let room = Vec::with_capacity(64 + bytes.sum::<usize>());
-    postcard::to_extend(&WireDelta::new(live, &DotSet::default()), room).expect("a vector has room")
+    encode(&WireDelta::new(live, &DotSet::default()))
 }
 
 impl<'a> WireDelta<'a> {

@@ -53,9 +53,6 @@ const DRAFT_NAME: &str = "store.new";
 const SUCCESSOR_NAME: &str = "store.next";
 /// Reads are served by the replica, so the cache need only hold the upper levels of the trees.
 const CACHE_BYTES: usize = 4 << 20;
-/// Pages of a commit that do not fit here are written early, and read again for their checksums.
-/// This holds those of a thousand scattered writes.
-const COMMIT_CACHE_BYTES: usize = 16 << 20;
 
 /// A replica's copy on disk. Every call blocks.
 pub(crate) struct Store {
@@ -248,7 +245,7 @@ impl Store {
         if let Some((body, outline)) = self.loaded.take()
             && outline == Outline::of(&self.disk)?
         {
-            return open_for_commits(body);
+            return Ok(builder().create_with_backend(body)?);
         }
         let Inspected { body, revision, .. } = inspect(&self.disk, self.owner)?;
         let failed_commit_took_effect = revision.commits == self.saved.commits.wrapping_add(1);
@@ -256,7 +253,7 @@ impl Store {
             return Err(Cause::damaged("it was replaced while in use"));
         }
         self.saved = revision;
-        open_for_commits(body)
+        Ok(builder().create_with_backend(body)?)
     }
 }
 
@@ -322,10 +319,6 @@ fn initialise(file: impl StorageBackend, owner: Owner, state: &Commit) -> Result
     let database = builder().create_with_backend(Body::of(&disk))?;
     tables::apply(&database, Revision::default(), state)?;
     Ok(database.close()?)
-}
-
-fn open_for_commits(body: Body) -> Result<Database, Cause> {
-    Ok((builder().set_cache_size(COMMIT_CACHE_BYTES)).create_with_backend(body)?)
 }
 
 fn builder() -> redb::Builder {

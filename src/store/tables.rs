@@ -167,23 +167,16 @@ fn replace<'a>(
 ) -> Result<(), Cause> {
     let (start, end) = (key(dots.start), key(dots.end));
     let rows = rows.into_iter().map(|(dot, value)| (key(dot), value));
-    let wanted: BTreeMap<_, _> = rows.collect();
-    let (mut missing, mut has_others) = (wanted.clone(), false);
-    for row in table.range(&start..&end)? {
-        let (key, value) = row?;
-        let (key, value) = (key.value(), value.value());
-        match wanted.get(key) {
-            Some(&wanted) if wanted == value => _ = missing.remove(key),
-            wanted => {
-                has_others |= wanted.is_none();
-                revision.subtract(key, value);
-            }
+    let mut missing: BTreeMap<_, _> = rows.collect();
+    table.retain_in(&start..&end, |key, value| {
+        let is_current = missing.get(key) == Some(&value);
+        if is_current {
+            missing.remove(key);
+        } else {
+            revision.subtract(key, value);
         }
-    }
-    // A changed row is overwritten. Deleting it first would merge its leaf with the next one.
-    if has_others {
-        table.retain_in(&start..&end, |key, _| wanted.contains_key(key))?;
-    }
+        is_current
+    })?;
     for (key, value) in missing {
         revision.add(&key, value);
         table.insert(&key, value)?;
