@@ -1,4 +1,4 @@
-//! The serde forms of deltas and dot sets, and their validation. `docs/protocol.md` has the bytes.
+//! The serde forms of deltas and dot sets, and their validation. `docs/formats.md` has the bytes.
 //!
 //! Counters travel as gaps and lengths, so an inverted range cannot be spelled at all.
 
