@@ -269,9 +269,8 @@ impl Judge {
                 || !self.record.facts[id].goes_alone()
         };
         // A user's entry tells more than the birth that came with it.
-        let is_bookkeeping = |&id: &FactId| self.record.facts[id].is_bookkeeping();
-        let lacked = || held.lacks(due).filter(counts);
-        match (lacked().find(|id| !is_bookkeeping(id))).or_else(|| lacked().next()) {
+        let lacked = held.lacks(due).filter(counts);
+        match lacked.min_by_key(|&id| self.record.facts[id].is_bookkeeping()) {
             Some(id) => {
                 let verb = if due.state(id) == State::Live {
                     "lacks"

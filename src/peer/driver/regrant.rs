@@ -12,24 +12,23 @@ use crate::{device::Grant, net::Notice, peer::start::unsent};
 pub(in crate::peer) async fn change_grant(shared: &Arc<Shared>, grant: Grant) {
     let change = shared.with(|core, now| {
         let succession = core.change_grant(grant, now)?;
+        let earlier = core.left_over.len();
         if shared.dir.is_none() {
             (core.left_over).extend(unsent::writes(&succession.left, now.wall));
         }
-        Some((succession, core.acknowledgement()))
+        let has_left_over = core.left_over.len() > earlier;
+        Some((succession, has_left_over, core.acknowledgement()))
     });
-    let Some((succession, saved)) = change else {
+    let Some((succession, has_left_over, saved)) = change else {
         return;
     };
     if succession.has_lost_removals {
         unsent::warn_of_lost_removals();
     }
+    if has_left_over {
+        tracing::warn!("{}", Notice::LeftOver);
+    }
     let Some(dir) = shared.dir.clone() else {
-        if unsent::writes(&succession.left, shared.now().wall)
-            .next()
-            .is_some()
-        {
-            tracing::warn!("{}", Notice::LeftOver);
-        }
         return;
     };
     if succession.is_behind {
