@@ -282,6 +282,8 @@ pub(crate) struct Ledger {
     pub unsent: bool,
     /// On a guest that kept entries or removals from an earlier replica, that replica's heads.
     pub carried_after: Option<Heads>,
+    /// On a guest, the names and patterns of the sets that it is shown.
+    pub readable: Vec<String>,
 }
 
 /// The count and the hash of a replica's names.

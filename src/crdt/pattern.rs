@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{InvalidSetId, MapId, SetId};
+use super::{InvalidSetId, MapId, SetId, name_matches};
 
 /// `NAME`, which covers that name under every policy, `NAME:POLICY` or `NAME:map`. A name that ends
 /// in `*` covers each that starts so.
@@ -15,11 +15,7 @@ pub struct SetPattern {
 
 impl SetPattern {
     pub fn covers(&self, set: &SetId) -> bool {
-        let has_name = match self.id.name().strip_suffix('*') {
-            Some(start) => set.name().starts_with(start),
-            None => set.name() == self.id.name(),
-        };
-        has_name
+        name_matches(self.id.name(), set.name())
             && match self.has_policy {
                 true => set.policy_code() == self.id.policy_code(),
                 false => set.policy().is_some(),

@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Delta, Dot, Entry, Fingerprint, Ledger, Run, SetId, Span, Timestamp, Writer, blocks::Blocks,
-    expiry::Moment, heads::NameTally, index::Indexes, seen::Seen,
+    Delta, Dot, Entry, Fingerprint, FormerView, Ledger, Run, SetId, Span, Timestamp, Writer,
+    blocks::Blocks, expiry::Moment, heads::NameTally, index::Indexes, seen::Seen,
 };
 
 /// One copy of a group's sets and maps.
@@ -31,6 +31,8 @@ pub struct Replica {
     pub(super) guest_keys: BTreeSet<(Arc<str>, [u8; 32])>,
     /// On a guest, the removals that it made and that no member is known to have on disk.
     pub(super) own_removals: Seen,
+    /// On a guest that is fetching its sets again.
+    pub(crate) former_views: Vec<FormerView>,
     pub(crate) ledger: Ledger,
     pub(super) names: NameTally,
     pub(super) seen: Seen,
@@ -74,6 +76,7 @@ impl Replica {
             guest_writers: BTreeSet::new(),
             guest_keys: BTreeSet::new(),
             own_removals: Seen::default(),
+            former_views: Vec::new(),
             ledger: Ledger::default(),
             names: NameTally::default(),
             stamps: BTreeMap::new(),

@@ -293,3 +293,11 @@ impl fmt::Debug for MapId {
         fmt::Display::fmt(self, f)
     }
 }
+
+/// Whether `name` is `pattern`, or if that ends in `*`, starts with the rest of it.
+pub(crate) fn name_matches(pattern: &str, name: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name == pattern,
+    }
+}

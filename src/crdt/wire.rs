@@ -283,3 +283,20 @@ impl<'de> Deserialize<'de> for Delta {
             .map_err(D::Error::custom)
     }
 }
+
+/// A [`DotSet`] in its compact form.
+pub(crate) mod compact_dots {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+    use super::{DotSet, WireDots};
+
+    pub fn serialize<S: Serializer>(dots: &DotSet, serializer: S) -> Result<S::Ok, S::Error> {
+        WireDots::from(dots).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DotSet, D::Error> {
+        WireDots::deserialize(deserializer)?
+            .try_into()
+            .map_err(Error::custom)
+    }
+}

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::crdt::{InvalidSetId, Policy, Right, SetId};
+use crate::crdt::{InvalidSetId, Policy, Right, SetId, name_matches};
 
 /// The sets and maps that a guest may use, by name, and how many entries it may have in them.
 ///
@@ -79,12 +79,13 @@ impl Grant {
 
     /// The greatest right that it gives for `name`.
     pub fn right(&self, name: &str) -> Option<Right> {
-        let matches = |pattern: &str| match pattern.strip_suffix('*') {
-            Some(start) => name.starts_with(start),
-            None => name == pattern,
-        };
-        let matching = self.patterns().filter(|(pattern, _)| matches(pattern));
+        let matching = (self.patterns()).filter(|(pattern, _)| name_matches(pattern, name));
         matching.map(|(_, right)| right).max()
+    }
+
+    /// The names and patterns that it allows reading, which are all that it has.
+    pub(crate) fn readable(&self) -> Vec<String> {
+        self.rights.keys().cloned().collect()
     }
 
     /// Whether it allows reading every name that `other` does.

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use redb::{
+    Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, TableError,
+};
+use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Cause;
@@ -24,6 +27,8 @@ const SEEN: Rows = TableDefinition::new("seen");
 const OWN_REMOVALS: Rows = TableDefinition::new("own_removals");
 /// One row, under the first dot: the heads, and whether writes are unsent.
 const LEDGER: Rows = TableDefinition::new("ledger");
+/// One such row, while a guest has any.
+const FORMER_VIEWS: Rows = TableDefinition::new("former_views");
 /// The one [`Revision`].
 const REVISION: TableDefinition<(), &[u8; 16]> = TableDefinition::new("tally");
 
@@ -76,17 +81,8 @@ pub(super) fn load(
             replica.note_own_removal(run)
         })?,
     }
-    match transaction.open_table(LEDGER) {
-        Err(TableError::TableDoesNotExist(_)) => {}
-        table => {
-            for row in table?.iter()? {
-                let (key, ledger) = row?;
-                unaccounted.subtract(key.value(), ledger.value());
-                replica.ledger = crdt::decode_whole(ledger.value())
-                    .map_err(|_| Cause::damaged("its heads are malformed"))?;
-            }
-        }
-    }
+    replica.ledger = load_only_row(&transaction, LEDGER, &mut unaccounted)?;
+    replica.former_views = load_only_row(&transaction, FORMER_VIEWS, &mut unaccounted)?;
     if unaccounted.checksum != 0 {
         return Err(Cause::damaged("entries are missing or altered"));
     }
@@ -112,18 +108,22 @@ pub(super) fn apply(
         &mut revision,
         &commit.seen,
     )?;
-    let (first, ledger) = (Span::ALL.start, crdt::encode(&commit.ledger));
+    let ledger = crdt::encode(&commit.ledger);
     replace(
         &mut transaction.open_table(LEDGER)?,
         &mut revision,
-        Run::from(first).span(),
-        [(first, &ledger[..])],
+        Span::ALL,
+        [(Span::ALL.start, &ledger[..])],
     )?;
-    if commit.replaces_own_removals || !commit.own_removals.is_empty() {
+    if let Some(views) = &commit.former_views {
+        let (bytes, mut table) = (crdt::encode(views), transaction.open_table(FORMER_VIEWS)?);
+        let row = (!views.is_empty()).then_some((Span::ALL.start, &bytes[..]));
+        replace(&mut table, &mut revision, Span::ALL, row)?;
+        let mut removals = transaction.open_table(OWN_REMOVALS)?;
+        replace(&mut removals, &mut revision, Span::ALL, [])?;
+    }
+    if !commit.own_removals.is_empty() {
         let mut table = transaction.open_table(OWN_REMOVALS)?;
-        if commit.replaces_own_removals {
-            replace(&mut table, &mut revision, Span::ALL, [])?;
-        }
         replace_runs(&mut table, &mut revision, &commit.own_removals)?;
     }
     revision.commits = revision.commits.wrapping_add(1);
@@ -131,6 +131,23 @@ pub(super) fn apply(
     transaction.open_table(REVISION)?.insert((), &row)?;
     transaction.commit()?;
     Ok(revision)
+}
+
+/// The default, where the store has no such table or row.
+fn load_only_row<T: DeserializeOwned + Default>(
+    transaction: &ReadTransaction,
+    table: Rows,
+    unaccounted: &mut Revision,
+) -> Result<T, Cause> {
+    let table = match transaction.open_table(table) {
+        Err(TableError::TableDoesNotExist(_)) => return Ok(T::default()),
+        table => table?,
+    };
+    let Some((key, row)) = table.first()? else {
+        return Ok(T::default());
+    };
+    unaccounted.subtract(key.value(), row.value());
+    crdt::decode_whole(row.value()).map_err(|_| Cause::damaged("its heads are malformed"))
 }
 
 fn load_runs(

@@ -2,7 +2,8 @@
 
 use crate::{
     crdt::{
-        Block, Delta, Dot, DotSet, Entry, Heads, Ledger, Order, Replica, Run, Span, encode_live,
+        Block, Delta, Dot, DotSet, Entry, FormerView, Heads, Ledger, Order, Replica, Run, Span,
+        encode_live,
     },
     device::Grant,
 };
@@ -21,8 +22,8 @@ pub struct Commit {
     pub(crate) seen: Vec<Run>,
     /// Runs of the dots that a guest removed itself, which replace stored ones in the same way.
     pub(crate) own_removals: Vec<Run>,
-    /// Whether the other stored ones go.
-    pub(crate) replaces_own_removals: bool,
+    /// With these, a guest's stored ones go, and so do its other stored removals.
+    pub(crate) former_views: Option<Vec<FormerView>>,
     pub(crate) ledger: Ledger,
     /// The dots that have moved since the commit before.
     dots: DotSet,
@@ -93,13 +94,13 @@ impl Commit {
     /// The commit that stores all of `replica`.
     pub(crate) fn of_all(replica: &Replica) -> Self {
         let mut commit = Self::of(replica, &replica.seen().collect());
-        commit.replace_own_removals(replica);
+        commit.replace_guests_records(replica);
         commit
     }
 
-    pub(super) fn replace_own_removals(&mut self, replica: &Replica) {
+    pub(super) fn replace_guests_records(&mut self, replica: &Replica) {
         self.own_removals = replica.own_removals().within(Span::ALL).collect();
-        self.replaces_own_removals = true;
+        self.former_views = Some(replica.former_views.clone());
     }
 
     /// The commit that stores the present state of `dots`.

@@ -25,7 +25,7 @@ pub(super) struct Journal {
     unsaved: Vec<Run>,
     /// Whether anything is unsaved, if only the ledger.
     is_dirty: bool,
-    /// Whether some recorded removals are to be forgotten.
+    /// Whether some of a guest's recorded removals or former views are to be forgotten.
     has_pruned: bool,
     /// The changes of grant that the next commit carries.
     succession: Option<Box<Succession>>,
@@ -66,7 +66,7 @@ impl Journal {
         self.earlier_commits.saturating_add(self.ticket().0)
     }
 
-    /// The ledger has changed, and so have the recorded removals if `has_pruned`.
+    /// The ledger has changed, and so have a guest's other records if `has_pruned`.
     pub fn record_ledger(&mut self, has_pruned: bool, now: Duration) {
         self.has_pruned |= has_pruned;
         if !std::mem::replace(&mut self.is_dirty, true) {
@@ -130,7 +130,7 @@ impl Journal {
         };
         commit.succession.clone_from(&flight.succession);
         if flight.has_pruned {
-            commit.replace_own_removals(replica);
+            commit.replace_guests_records(replica);
         }
         self.in_flight = Some(flight);
         Some(commit)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Driver, Due, World};
 use crate::{
     chaos::{Invariant, MomentKind, Violation, step::PeerId},
-    crdt::{DecodeError, Delta, Dot, Ledger, Replica, Run, Writer},
+    crdt::{DecodeError, Delta, Dot, FormerView, Ledger, Replica, Run, Writer},
     device::Grant,
     sync::Commit,
 };
@@ -15,6 +15,7 @@ pub(in crate::chaos) struct MemoryDisk {
     pages: BTreeMap<Dot, Vec<u8>>,
     seen: BTreeMap<Dot, Run>,
     own_removals: BTreeMap<Dot, Run>,
+    former_views: Vec<FormerView>,
     ledger: Ledger,
     /// The grant that a guest wrote it under.
     pub grant: Option<Grant>,
@@ -32,7 +33,8 @@ impl MemoryDisk {
             self.pages
                 .extend(pages.map(|page| (page.start, page.entries)));
         }
-        if commit.replaces_own_removals {
+        if let Some(views) = commit.former_views {
+            self.former_views = views;
             self.own_removals.clear();
         }
         self.ledger = commit.ledger;
@@ -52,6 +54,7 @@ impl MemoryDisk {
         let mut replica = self.load_live()?;
         self.seen.values().for_each(|&run| replica.mark_seen(run));
         (self.own_removals.values()).for_each(|&run| replica.note_own_removal(run));
+        replica.former_views = self.former_views.clone();
         replica.ledger = self.ledger.clone();
         Ok(replica)
     }

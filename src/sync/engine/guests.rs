@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, LinkId};
 use crate::{
-    crdt::{Author, Delta, Run, Span, Write, WriteError, Writer},
+    crdt::{Author, Delta, DotSet, Run, Span, Write, WriteError, Writer},
     device::{DeviceName, Grant},
     sync::{
         Guest, Message, Now, Refusals,
@@ -104,15 +104,20 @@ impl Engine {
         }
     }
 
-    /// Keeps a guest's unsent removals in force while it fetches a fresh replica.
-    pub(super) fn keep_own_removals(&mut self) {
+    /// Keeps the removals that a guest made or saw in force, while it fetches a fresh replica.
+    pub(super) fn keep_removals(&mut self, arrived: &DotSet) {
         if let Some((author, grant)) = self
             .as_guest()
             .filter(|_| self.replica.ledger.carried_after.is_some())
         {
-            let removed = Delta::new([], removed_before(&self.replica, &author.name, grant));
-            let merged = self.replica.merge(&removed);
+            let own = removed_before(&self.replica, &author.name, grant);
+            let seen = self.replica.removed_in_former_views(arrived);
+            let removed = own.runs().iter().chain(seen.runs()).copied().collect();
+            let merged = self.replica.merge(&Delta::new([], removed));
             self.absorb(merged);
+            if self.replica.prune_former_views() && self.settings.durable {
+                self.journal.record_ledger(true, self.now.monotonic);
+            }
         }
     }
 

@@ -43,7 +43,7 @@ use super::{
 };
 use crate::{
     crdt::{Author, Delta, DotSet, Merged, Replica, Role, Timestamp, Writer},
-    device::DeviceName,
+    device::{DeviceName, Grant},
     faults::{FaultSpec, Faults},
 };
 
@@ -129,6 +129,7 @@ impl Engine {
         replica.set_writer(Writer::new(entropy()));
         replica.set_time(now.wall);
         replica.is_guest = settings.grant.is_some();
+        replica.ledger.readable = settings.grant.iter().flat_map(Grant::readable).collect();
         replica.ledger.unsent = replica.may_have_unsent();
         Self {
             waits: Waits::default(),

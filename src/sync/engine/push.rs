@@ -85,10 +85,11 @@ impl Engine {
                 self.note_hidden_repeats(&names, rank);
             }
         }
-        self.count_relayed(merged.new_dots());
+        let moved = merged.new_dots().clone();
+        self.count_relayed(&moved);
         let is_new = self.absorb(merged) || !names.is_empty();
         self.counts.stale_pushes += u64::from(!is_new);
-        self.keep_own_removals();
+        self.keep_removals(&moved);
         self.publish(|| match &push.maker {
             Maker::Device(name) => Origin::Device(name.clone()),
             Maker::Expiry => Origin::Expiry,

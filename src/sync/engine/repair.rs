@@ -220,7 +220,7 @@ impl Engine {
         let (moved, names) = (merged.new_dots().clone(), merged.new_dots().names());
         self.count_relayed(&moved);
         self.absorb(merged);
-        self.keep_own_removals();
+        self.keep_removals(&moved);
         self.changed.removals.makers = self.removers_among_parked();
         self.note_hidden_repeats(&names, rank);
         self.publish(|| Origin::Via(from.clone()));

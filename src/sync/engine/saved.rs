@@ -8,7 +8,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Engine;
 use crate::{
-    crdt::{self, DecodeError, Delta, DotSet, Heads, Ledger, Order, Replica, WireDots, Writer},
+    crdt::{
+        self, DecodeError, Delta, DotSet, FormerView, Heads, Ledger, Order, Replica, WireDots,
+        Writer,
+    },
     device::Grant,
     sync::{Commit, Now, Settings},
 };
@@ -32,7 +35,7 @@ struct Saved {
 struct OfGuest {
     grant: Grant,
     own_removals: WireDots,
-    replaces_own_removals: bool,
+    former_views: Option<Vec<FormerView>>,
     carried_after: Option<Heads>,
 }
 
@@ -42,7 +45,7 @@ impl Commit {
         let guest = self.grant.clone().map(|grant| OfGuest {
             grant,
             own_removals: WireDots::from(&self.own_removals.iter().copied().collect::<DotSet>()),
-            replaces_own_removals: self.replaces_own_removals,
+            former_views: self.former_views.clone(),
             carried_after: self.ledger.carried_after.clone(),
         });
         let saved = Saved {
@@ -80,7 +83,7 @@ impl Saved {
                 let guest = OfGuest {
                     grant,
                     own_removals,
-                    replaces_own_removals: false,
+                    former_views: None,
                     carried_after: None,
                 };
                 Ok(unordered(Some(guest), delta))
@@ -113,11 +116,12 @@ impl Saved {
         replica.ledger = Ledger {
             heads,
             unsent: self.unsent,
-            carried_after: None,
+            ..Ledger::default()
         };
         if let Some(guest) = self.guest {
             replica.ledger.carried_after = guest.carried_after;
-            if guest.replaces_own_removals {
+            if let Some(views) = guest.former_views {
+                replica.former_views = views;
                 replica
                     .forget_own_removals(&replica.own_removals().within(crdt::Span::ALL).collect());
             }

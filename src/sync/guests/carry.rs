@@ -3,7 +3,7 @@
 //! Its old replica holds all that was hidden as removed, so it must forget what is removed, and
 //! fetch that again. Its unsent writes go on under their own dots: made again, they would undo what
 //! others have done since. With the same key it also keeps the entries that it may still read, so
-//! that no set goes empty meanwhile.
+//! that no set goes empty meanwhile, and its former view, so that no removed entry comes back.
 
 use super::rights;
 use crate::{
@@ -102,6 +102,10 @@ pub(crate) fn carry_over(old: &Replica, heir: Heir<'_>, seed: u64) -> Carried {
     replica.merge(&Delta::new(kept, DotSet::default()));
     for run in removals {
         replica.note_own_removal(run);
+    }
+    replica.ledger.readable = grant.readable();
+    if is_same_key {
+        replica.former_views = old.views_so_far();
     }
     if replica.ledger.unsent || is_same_key {
         let earlier = (old.ledger.carried_after.iter()).flat_map(|heads| heads.iter());

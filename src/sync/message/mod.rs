@@ -240,6 +240,6 @@ pub(crate) struct Opening {
     pub covers_staged: bool,
     /// From a guest, the number of its latest batch, and the removals that it has on record.
     pub offered: u64,
-    #[serde(with = "wire::dots")]
+    #[serde(with = "crate::crdt::compact_dots")]
     pub removals: DotSet,
 }

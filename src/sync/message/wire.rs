@@ -186,23 +186,6 @@ fn unnamed(delta: WireDelta<'_>) -> Result<Arc<Delta>, DecodeError> {
     }
 }
 
-/// A [`DotSet`](crate::crdt::DotSet) in its compact form.
-pub(super) mod dots {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-
-    use crate::crdt::{DotSet, WireDots};
-
-    pub fn serialize<S: Serializer>(dots: &DotSet, serializer: S) -> Result<S::Ok, S::Error> {
-        WireDots::from(dots).serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DotSet, D::Error> {
-        WireDots::deserialize(deserializer)?
-            .try_into()
-            .map_err(Error::custom)
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 struct WireItem {
     span: WireSpan,
