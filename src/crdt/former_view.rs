@@ -12,7 +12,7 @@ use super::{DotSet, Heads, Replica, SetId, Span, name_matches, wire::compact_dot
 pub(crate) struct FormerView {
     readable: Vec<String>,
     #[serde(with = "compact_dots")]
-    removed: DotSet,
+    pub removed: DotSet,
     heads: Heads,
 }
 

@@ -64,7 +64,14 @@ impl Judge {
             .into_iter()
             .filter(|&id| self.may_retire(peer, id))
             .collect();
-        self.accounts[peer.0].held_if_live.extend(allowed);
+        // And what it had seen removed, as opposed to hidden.
+        let former = (replica.former_views.iter()).flat_map(|view| view.removed.runs());
+        let retired = (former.flat_map(|&run| self.record.ids_in(run)))
+            .filter(|&id| self.record.facts[id].retired);
+        let account = &mut self.accounts[peer.0];
+        account
+            .held_if_live
+            .extend(allowed.into_iter().chain(retired));
         self.audit(peer, replica)
     }
 

@@ -10,7 +10,7 @@ use crate::{
     Event, Filter, Grant, InviteOptions, LogItem, Notice, Peer, Retention,
     Right::{self, Add, Read},
     Set,
-    crdt::{Replica, Write, Writer},
+    crdt::{Delta, Replica, Write, Writer},
     peer::{StandingUpdate, driver::regrant::change_grant, start::succession},
     store::{GuestKey, Owner, Store, catch_up},
     sync::{Guest, LinkId},
@@ -149,6 +149,30 @@ async fn a_wider_grant_brings_its_sets_and_disturbs_no_other() {
         assert_eq!(watch.next().await, Some(Event::Added("during".into())));
         assert_eq!(watch.next().now_or_never(), None);
         until("the mark goes", || !catch_up::is_marked(pair.dir.path())).await;
+    }
+}
+
+#[tokio::test]
+async fn the_former_view_is_stored_until_a_member_has_brought_its_heads() {
+    let wider = [(Read, "bans"), (Read, "dns")];
+    for is_synced in [false, true] {
+        let pair = Pair::start(&wider[..1], true).await;
+        let before = pair.member.read(Replica::state);
+        set(&pair.member, "bans").remove("theirs").await.unwrap();
+        pair.sync().await;
+        pair.change(&wider).await;
+        if is_synced {
+            pair.sync().await;
+        }
+
+        // A member that is behind sends all that it has.
+        let mut stored = pair.stored(&grant(&wider)).await;
+        assert_eq!(stored.former_views.is_empty(), is_synced);
+        let arrived = stored.merge(&before);
+        let stale = stored.removed_in_former_views(arrived.new_dots());
+        stored.merge(&Delta::new([], stale));
+        assert!(members(&stored, "bans").is_empty());
+        assert_eq!(members(&stored, "dns"), ["theirs"]);
     }
 }
 
