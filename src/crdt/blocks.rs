@@ -34,7 +34,7 @@ impl Place {
 pub(crate) struct Block {
     first: Dot,
     /// Bit `i` is set when the dot `i` after `first` is live.
-    live: u64,
+    pub live: u64,
     /// An entry for each set bit, in order, and then room to grow.
     slots: Arc<[Option<Entry>]>,
 }
@@ -92,7 +92,7 @@ impl Block {
         self.slots = (0..capacity).map(|at| old.get_mut(at)?.take()).collect();
     }
 
-    fn runs(&self) -> impl Iterator<Item = Run> + use<> {
+    pub fn runs(&self) -> impl Iterator<Item = Run> + use<> {
         runs_of(self.first, self.live)
     }
 }

@@ -43,7 +43,11 @@ impl DotSet {
 
     /// Whether `dot` is in the set.
     pub fn contains(&self, dot: Dot) -> bool {
-        self.within(dot.into()).next().is_some()
+        self.overlaps(dot.into())
+    }
+
+    pub(crate) fn overlaps(&self, run: Run) -> bool {
+        self.within(run).next().is_some()
     }
 
     /// The parts of `run` that are not in the set.

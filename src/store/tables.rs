@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use redb::{
     Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, TableError,
 };
-use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Cause;
 use crate::{
-    crdt::{self, Delta, Dot, Replica, Run, Span, Writer},
+    crdt::{self, BLOCK_LEN, Block, Delta, Dot, DotSet, Replica, Run, Span, Writer},
     sync::Commit,
 };
 
@@ -21,6 +20,9 @@ type Key = [u8; 16];
 
 /// The first dot of a page or of a part of one, and its live entries as an encoded delta.
 pub(super) const PAGES: Rows = TableDefinition::new("pages");
+/// The first dot of a page whose rows hold removed entries, and a bit for each dot that is live.
+/// It spares scattered removes from rewriting a page each.
+const MASKS: Rows = TableDefinition::new("masks");
 /// The first dot of a seen run, and the counter at which the run ends.
 const SEEN: Rows = TableDefinition::new("seen");
 /// The same for the runs that a guest removed itself. It exists once there is one.
@@ -66,23 +68,38 @@ pub(super) fn load(
 ) -> Result<(), Cause> {
     let transaction = database.begin_read()?;
     let mut unaccounted = revision;
-    for row in transaction.open_table(PAGES)?.iter()? {
-        let (key, page) = row?;
-        unaccounted.subtract(key.value(), page.value());
-        let page = Delta::from_bytes(page.value());
-        replica.merge(&page.map_err(|_| Cause::damaged("a page of entries is malformed"))?);
-    }
+    let mut masks = BTreeMap::new();
+    load_rows(&transaction, MASKS, &mut unaccounted, |first, mask| {
+        masks.insert(first, u64::from_be_bytes(mask.try_into().ok()?));
+        Some(())
+    })?;
+    load_rows(&transaction, PAGES, &mut unaccounted, |start, row| {
+        let mut row = Delta::from_bytes(row).ok()?;
+        if let Some(mask) = masks.get(&Run::from(start).whole_blocks().first()) {
+            let live = (row.live()).filter(|(dot, _)| mask >> (dot.counter % BLOCK_LEN) & 1 == 1);
+            row = Delta::new(live.map(|(dot, it)| (dot, it.clone())), DotSet::default());
+        }
+        replica.merge(&row);
+        Some(())
+    })?;
     // After the pages, or their dots would count as removed.
-    let seen = transaction.open_table(SEEN)?;
-    load_runs(&seen, &mut unaccounted, |run| replica.mark_seen(run))?;
-    match transaction.open_table(OWN_REMOVALS) {
-        Err(TableError::TableDoesNotExist(_)) => {}
-        table => load_runs(&table?, &mut unaccounted, |run| {
-            replica.note_own_removal(run)
-        })?,
-    }
-    replica.ledger = load_only_row(&transaction, LEDGER, &mut unaccounted)?;
-    replica.former_views = load_only_row(&transaction, FORMER_VIEWS, &mut unaccounted)?;
+    load_rows(&transaction, SEEN, &mut unaccounted, |first, end| {
+        read_run(first, end).map(|run| replica.mark_seen(run))
+    })?;
+    load_rows(
+        &transaction,
+        OWN_REMOVALS,
+        &mut unaccounted,
+        |first, end| read_run(first, end).map(|run| replica.note_own_removal(run)),
+    )?;
+    load_rows(&transaction, LEDGER, &mut unaccounted, |_, row| {
+        crdt::decode_whole(row).ok().map(|it| replica.ledger = it)
+    })?;
+    load_rows(&transaction, FORMER_VIEWS, &mut unaccounted, |_, row| {
+        crdt::decode_whole(row)
+            .ok()
+            .map(|it| replica.former_views = it)
+    })?;
     if unaccounted.checksum != 0 {
         return Err(Cause::damaged("entries are missing or altered"));
     }
@@ -96,13 +113,26 @@ pub(super) fn apply(
     commit: &Commit,
 ) -> Result<Revision, Cause> {
     let transaction = database.begin_write()?;
-    let mut pages = transaction.open_table(PAGES)?;
+    let (mut pages, mut masks) = (
+        transaction.open_table(PAGES)?,
+        transaction.open_table(MASKS)?,
+    );
     for range in commit.page_ranges() {
-        let rows = range.rows.iter();
-        let rows = rows.map(|row| (row.start, &row.entries[..]));
-        replace(&mut pages, &mut revision, range.dots.span(), rows)?;
+        let span = range.dots.span();
+        match range.thinned() {
+            Some(left) if is_half_live(&pages, span, left)? => {
+                let mask = (left.first(), &left.live.to_be_bytes()[..]);
+                replace(&mut masks, &mut revision, span, [mask])?;
+            }
+            _ => {
+                let rows = range.rows();
+                let rows = rows.iter().map(|row| (row.start, &row.entries[..]));
+                replace(&mut pages, &mut revision, span, rows)?;
+                replace(&mut masks, &mut revision, span, [])?;
+            }
+        }
     }
-    drop(pages);
+    drop((pages, masks));
     replace_runs(
         &mut transaction.open_table(SEEN)?,
         &mut revision,
@@ -133,33 +163,37 @@ pub(super) fn apply(
     Ok(revision)
 }
 
-/// The default, where the store has no such table or row.
-fn load_only_row<T: DeserializeOwned + Default>(
+/// Whether what is `left` of a page accounts for half of its stored rows.
+fn is_half_live(
+    pages: &redb::Table<&'static Key, &'static [u8]>,
+    page: Span,
+    left: &Block,
+) -> Result<bool, Cause> {
+    let mut stored = 0;
+    for row in pages.range(&key(page.start)..&key(page.end))? {
+        stored += row?.1.value().len();
+    }
+    let live: usize = left.entries().map(|(_, it)| it.body.bytes().len()).sum();
+    Ok(stored <= 2 * live)
+}
+
+/// Hands each row to `take`, which gives `None` for a malformed one. A table may be absent.
+fn load_rows(
     transaction: &ReadTransaction,
     table: Rows,
     unaccounted: &mut Revision,
-) -> Result<T, Cause> {
+    mut take: impl FnMut(Dot, &[u8]) -> Option<()>,
+) -> Result<(), Cause> {
     let table = match transaction.open_table(table) {
-        Err(TableError::TableDoesNotExist(_)) => return Ok(T::default()),
+        Err(TableError::TableDoesNotExist(_)) => return Ok(()),
         table => table?,
     };
-    let Some((key, row)) = table.first()? else {
-        return Ok(T::default());
-    };
-    unaccounted.subtract(key.value(), row.value());
-    crdt::decode_whole(row.value()).map_err(|_| Cause::damaged("its heads are malformed"))
-}
-
-fn load_runs(
-    table: &impl ReadableTable<&'static Key, &'static [u8]>,
-    unaccounted: &mut Revision,
-    mut take: impl FnMut(Run),
-) -> Result<(), Cause> {
     for row in table.iter()? {
-        let (key, end) = row?;
-        unaccounted.subtract(key.value(), end.value());
-        let run = read_run(key.value(), end.value());
-        take(run.ok_or_else(|| Cause::damaged("a run of dots is malformed"))?);
+        let (key, value) = row?;
+        unaccounted.subtract(key.value(), value.value());
+        let (writer, counter) = split(key.value());
+        take(Dot::new(Writer::new(writer), counter), value.value())
+            .ok_or_else(|| Cause::damaged("one of its rows is malformed"))?;
     }
     Ok(())
 }
@@ -201,11 +235,10 @@ fn replace<'a>(
     Ok(())
 }
 
-fn read_run(key: &Key, end: &[u8]) -> Option<Run> {
-    let (writer, start) = split(key);
+fn read_run(first: Dot, end: &[u8]) -> Option<Run> {
     let run = Run {
-        writer: Writer::new(writer),
-        start,
+        writer: first.writer,
+        start: first.counter,
         end: u64::from_be_bytes(end.try_into().ok()?),
     };
     (!run.is_empty()).then_some(run)

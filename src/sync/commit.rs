@@ -61,11 +61,25 @@ impl Succession {
     }
 }
 
-/// Replaces every stored row that starts in `dots`.
-pub(crate) struct PageRange {
+/// Whole pages, and those of their blocks that have live entries.
+pub(crate) struct PageRange<'a> {
     pub dots: Run,
-    /// In order. A page without live entries has none.
-    pub rows: Vec<Row>,
+    blocks: &'a [Block],
+    has_gained: bool,
+}
+
+impl PageRange<'_> {
+    /// What takes the place of every stored row that starts in `dots`, in order. A page without live
+    /// entries has none. Encoding them is the costly part of a commit.
+    pub fn rows(&self) -> Vec<Row> {
+        self.blocks.iter().flat_map(rows).collect()
+    }
+
+    /// What is left, if this is one page that has only lost entries.
+    #[cfg_attr(not(feature = "peer-base"), expect(dead_code))]
+    pub fn thinned(&self) -> Option<&Block> {
+        self.blocks.first().filter(|_| !self.has_gained)
+    }
 }
 
 /// Some consecutive live entries of one page.
@@ -161,12 +175,34 @@ impl Commit {
         Order::between(&self.after, &self.dots.names(), &self.ledger.heads)
     }
 
-    /// Encodes the pages, which is the costly part.
-    pub(crate) fn page_ranges(&self) -> impl Iterator<Item = PageRange> {
-        self.page_ranges.iter().map(|(dots, blocks)| PageRange {
-            dots: *dots,
-            rows: blocks.iter().flat_map(rows).collect(),
-        })
+    /// A page that has only lost entries, and has some left, is a range of its own.
+    pub(crate) fn page_ranges(&self) -> Vec<PageRange<'_>> {
+        let mut ranges = Vec::new();
+        for (dots, blocks) in &self.page_ranges {
+            let has_gained = |block: &Block| block.runs().any(|run| self.dots.overlaps(run));
+            let mut add = |start, end, blocks, has_gained| {
+                let dots = Run {
+                    start,
+                    end,
+                    ..*dots
+                };
+                let range = PageRange {
+                    dots,
+                    blocks,
+                    has_gained,
+                };
+                ranges.extend(Some(range).filter(|_| !dots.is_empty()));
+            };
+            let (mut start, mut rest) = (dots.start, &blocks[..]);
+            while let Some(at) = rest.iter().position(|block| !has_gained(block)) {
+                let page = Run::from(rest[at].first()).whole_blocks();
+                add(start, page.start, &rest[..at], true);
+                add(page.start, page.end, &rest[at..=at], false);
+                (start, rest) = (page.end, &rest[at + 1..]);
+            }
+            add(start, dots.end, rest, true);
+        }
+        ranges
     }
 }
 

@@ -29,7 +29,7 @@ impl MemoryDisk {
         self.grant.clone_from(&commit.grant);
         for range in commit.page_ranges() {
             clear(&mut self.pages, range.dots);
-            let pages = range.rows.into_iter();
+            let pages = range.rows().into_iter();
             self.pages
                 .extend(pages.map(|page| (page.start, page.entries)));
         }

@@ -137,6 +137,42 @@ fn a_large_member_does_not_store_its_neighbours_again() {
 }
 
 #[test]
+fn scattered_removes_rewrite_a_page_only_once_half_of_it_is_dead() {
+    let (mut author, disk) = (Author::new(), new_disk());
+    let (mut store, _) = open(&disk).unwrap();
+    store.commit(&author.add(0..32_000).commit()).unwrap();
+    let mut remove = |offsets: Range<u32>| {
+        for page in (0..32_000).step_by(64) {
+            author.remove(page + offsets.start..page + offsets.end);
+        }
+        disk.state().written = 0;
+        store.commit(&author.commit()).unwrap();
+        let (_, replica) = open(&disk.after_power_cut()).unwrap();
+        assert_eq!(replica.fingerprint(), author.replica.fingerprint());
+        disk.state().written
+    };
+    // The pages hold 800 KB.
+    let written = [0..1, 1..20, 20..40, 40..41].map(&mut remove);
+    assert_eq!(written.map(|it| it > 200_000), [false, false, true, false]);
+}
+
+#[test]
+fn a_removed_large_member_frees_its_room_among_small_ones() {
+    let (mut author, disk) = (Author::new(), new_disk());
+    let (mut store, _) = open(&disk).unwrap();
+    for round in 0..100 {
+        author.write(&Write::add(&beacons(), [round as u8; 16 * 1024]));
+        store
+            .commit(&author.add(63 * round..63 * round + 63).commit())
+            .unwrap();
+        author.write(&Write::remove(&beacons(), [round as u8; 16 * 1024]));
+        store.commit(&author.commit()).unwrap();
+    }
+    let len = disk.state().bytes.len();
+    assert!(len < 100 * 16 * 1024, "{len}");
+}
+
+#[test]
 fn the_first_commit_does_not_verify_the_store_again() {
     let (mut author, disk) = (Author::new(), new_disk());
     let (mut store, _) = open(&disk).unwrap();
