@@ -65,13 +65,16 @@ impl Judge {
             .filter(|&id| self.may_retire(peer, id))
             .collect();
         // And what it had seen removed, as opposed to hidden.
-        let former = (replica.former_views.iter()).flat_map(|view| view.removed.runs());
-        let retired = (former.flat_map(|&run| self.record.ids_in(run)))
-            .filter(|&id| self.record.facts[id].retired);
         let account = &mut self.accounts[peer.0];
-        account
-            .held_if_live
-            .extend(allowed.into_iter().chain(retired));
+        for view in &replica.former_views {
+            let removed = (view.removed.runs().iter()).flat_map(|&run| self.record.ids_in(run));
+            account.progress.shown_before.extend(removed.filter(|&id| {
+                let fact = &self.record.facts[id];
+                fact.retired && fact.sets().into_iter().any(|set| view.showed(set))
+            }));
+        }
+        account.held_if_live.extend(allowed);
+        account.held_if_live.extend(&account.progress.shown_before);
         self.audit(peer, replica)
     }
 

@@ -36,6 +36,8 @@ pub struct Progress {
     unchecked: Vec<FactId>,
     /// The batches that it is known to hold with their whole past.
     whole: BTreeSet<BatchId>,
+    /// The removals that a guest showed under an earlier grant. They were whole then.
+    pub shown_before: BTreeSet<FactId>,
     /// When each guest first told it of a head that it lacked.
     lacked_since: Vec<(PeerId, Duration)>,
 }
@@ -143,8 +145,10 @@ impl Judge {
         unchecked.sort_by_key(|&id| self.record.facts[id].is_bookkeeping());
         for id in unchecked {
             let fact = &self.record.facts[id];
-            let (verb, batches) = match self.accounts[peer.0].memory.state(id) {
+            let account = &self.accounts[peer.0];
+            let (verb, batches) = match account.memory.state(id) {
                 State::Removed if fact.goes_alone() => continue,
+                State::Removed if account.progress.shown_before.contains(&id) => continue,
                 State::Removed if !self.may_be_hidden(id, peer) => {
                     ("shows the removal of", fact.removed_in.clone())
                 }
