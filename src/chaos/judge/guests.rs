@@ -348,10 +348,21 @@ impl Judge {
             known.map(|known| known.state(id)).max()
         };
         // A stamp's removal follows from those of all its entries, wherever each was.
-        let is_spent = matches!(&self.record.facts[id].content, Content::Stamp(stamped, _)
-            if there < State::Removed && stamped.clone().all(|id| best(id, None) == Some(State::Removed)));
+        let (fact, is_gone) = (&self.record.facts[id], |id| {
+            best(id, None) == Some(State::Removed)
+        });
+        let is_spent = match &fact.content {
+            Content::Stamp(stamped, _) => stamped.clone().all(is_gone),
+            Content::Forged(entries) => {
+                (entries.iter().filter_map(|it| it.stamp(fact.dot))).any(|(run, _)| {
+                    run.dots()
+                        .all(|dot| self.record.id(dot).is_some_and(is_gone))
+                })
+            }
+            _ => false,
+        };
         best(id, Some(member)) > Some(there)
-            || is_spent
+            || is_spent && there < State::Removed
             || self.unstable.contains(&id) && self.lost.state(id) != State::Unseen
     }
 

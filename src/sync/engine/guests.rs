@@ -35,7 +35,8 @@ impl Engine {
 
     /// What it has refused of the guest `name`, if anything.
     pub fn refusals(&self, name: &DeviceName) -> Option<Refusals> {
-        Some(self.conduct.get(name)?.refusals(self.now.monotonic)).filter(|it| it.count > 0)
+        let refusals = self.conduct.get(name)?.refusals(self.now.monotonic);
+        (refusals.count > 0 || refusals.backing_off).then_some(refusals)
     }
 
     /// On a guest, the refusal that `writes` would meet for its rights or its quota.

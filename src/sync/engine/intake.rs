@@ -195,9 +195,10 @@ impl Engine {
         }
         let (offer, was_pulled) = self.guest_link(from)?.inbox.pop()?;
         let mut passed = self.pass_gate(from, &offer.delta)?;
-        let was_held_back = self.guest_link(from)?.holdback.is_some();
+        let are_taken = |holdback| matches!(holdback, None | Some(Holdback::UnseenEntry));
+        let was_held_back = !are_taken(self.guest_link(from)?.holdback);
         let conduct = self.conduct.entry(from.clone()).or_default();
-        let is_taken = matches!(passed.holdback, None | Some(Holdback::UnseenEntry));
+        let is_taken = are_taken(passed.holdback);
         let later = is_taken
             .then(|| conduct.count_births(passed.births, now))
             .flatten();
