@@ -26,7 +26,12 @@ pub fn disjoint(
     holes: impl Iterator<Item = AddressRange>,
 ) -> Vec<Ban> {
     let bans = bans.map(|ban| (ban.range, Cover::BannedUntil(ban.until)));
-    let mut covers = Vec::from_iter(bans.chain(holes.map(|hole| (hole, Cover::Spared))));
+    cut(bans
+        .chain(holes.map(|hole| (hole, Cover::Spared)))
+        .collect())
+}
+
+fn cut(mut covers: Vec<(AddressRange, Cover)>) -> Vec<Ban> {
     // This sort is quick on a few sorted runs.
     covers.sort_by_key(|&(range, _)| range);
     let mut cut = Vec::with_capacity(covers.len());

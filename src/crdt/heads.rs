@@ -72,6 +72,12 @@ impl Delta {
 pub(crate) struct Heads(SmallVec<[Dot; 1]>);
 
 impl Heads {
+    fn latest_of(mut names: SmallVec<[Dot; 1]>) -> Self {
+        names.sort_unstable_by_key(|name| (name.writer, std::cmp::Reverse(name.counter)));
+        names.dedup_by_key(|name| name.writer);
+        Self(names)
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Dot> {
         self.0.iter().copied()
     }
@@ -130,10 +136,7 @@ impl Heads {
 
 impl FromIterator<Dot> for Heads {
     fn from_iter<I: IntoIterator<Item = Dot>>(names: I) -> Self {
-        let mut names: SmallVec<[Dot; 1]> = names.into_iter().collect();
-        names.sort_unstable_by_key(|name: &Dot| (name.writer, std::cmp::Reverse(name.counter)));
-        names.dedup_by_key(|name| name.writer);
-        Self(names)
+        Self::latest_of(names.into_iter().collect())
     }
 }
 

@@ -50,7 +50,7 @@ impl LogReader {
             self.round = Some(self.history.progress.borrow().done);
             let (snapshot, from) = (self.history.snapshot(), self.filter.first_serial());
             match &mut self.records {
-                Some((records, _)) => records.extend(&snapshot, |_| true),
+                Some((records, _)) => records.extend(&snapshot, &|_| true),
                 None => {
                     let steps = Steps::read(&snapshot, from);
                     self.records = Some((snapshot.read(from, |_| true), steps));

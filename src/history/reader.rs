@@ -50,7 +50,7 @@ impl Snapshot {
             cursors: Vec::new(),
             order: BinaryHeap::new(),
         };
-        records.extend(self, wanted);
+        records.extend(self, &wanted);
         records
     }
 }
@@ -65,7 +65,7 @@ pub(super) struct Records {
 
 impl Records {
     /// Once it has ended, goes on to what a later snapshot has.
-    pub fn extend(&mut self, snapshot: &Snapshot, wanted: impl Fn(&Lane) -> bool) {
+    pub fn extend(&mut self, snapshot: &Snapshot, wanted: &dyn Fn(&Lane) -> bool) {
         let known = self.cursors.iter().map(|(cursor, _)| cursor.lane.clone());
         let known = BTreeMap::from_iter(known.zip(0..));
         for (lane, files, tip) in snapshot.lanes.iter().filter(|it| wanted(&it.0)).cloned() {

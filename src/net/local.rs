@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{Notify, mpsc, watch},
@@ -79,7 +80,7 @@ impl Local {
 
     /// Runs `task` until it ends or the network stops. It may be called from any thread.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let task = self.stop.clone().run_until_cancelled_owned(task);
+        let task = self.stop.clone().run_until_cancelled_owned(task.boxed());
         self.tasks
             .spawn_on(task.instrument(self.span.clone()), &self.runtime);
     }

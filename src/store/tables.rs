@@ -122,13 +122,13 @@ pub(super) fn apply(
         match range.thinned() {
             Some(left) if is_half_live(&pages, span, left)? => {
                 let mask = (left.first(), &left.live.to_be_bytes()[..]);
-                replace(&mut masks, &mut revision, span, [mask])?;
+                replace(&mut masks, &mut revision, span, &[mask])?;
             }
             _ => {
                 let rows = range.rows();
-                let rows = rows.iter().map(|row| (row.start, &row.entries[..]));
-                replace(&mut pages, &mut revision, span, rows)?;
-                replace(&mut masks, &mut revision, span, [])?;
+                let rows = Vec::from_iter(rows.iter().map(|row| (row.start, &row.entries[..])));
+                replace(&mut pages, &mut revision, span, &rows)?;
+                replace(&mut masks, &mut revision, span, &[])?;
             }
         }
     }
@@ -143,14 +143,14 @@ pub(super) fn apply(
         &mut transaction.open_table(LEDGER)?,
         &mut revision,
         Span::ALL,
-        [(Span::ALL.start, &ledger[..])],
+        &[(Span::ALL.start, &ledger[..])],
     )?;
     if let Some(views) = &commit.former_views {
         let (bytes, mut table) = (crdt::encode(views), transaction.open_table(FORMER_VIEWS)?);
         let row = (!views.is_empty()).then_some((Span::ALL.start, &bytes[..]));
-        replace(&mut table, &mut revision, Span::ALL, row)?;
+        replace(&mut table, &mut revision, Span::ALL, row.as_slice())?;
         let mut removals = transaction.open_table(OWN_REMOVALS)?;
-        replace(&mut removals, &mut revision, Span::ALL, [])?;
+        replace(&mut removals, &mut revision, Span::ALL, &[])?;
     }
     if !commit.own_removals.is_empty() {
         let mut table = transaction.open_table(OWN_REMOVALS)?;
@@ -205,20 +205,20 @@ fn replace_runs(
 ) -> Result<(), Cause> {
     runs.iter().try_for_each(|&run| {
         let row = (run.first(), &run.end.to_be_bytes()[..]);
-        replace(table, revision, run.span(), [row])
+        replace(table, revision, run.span(), &[row])
     })
 }
 
 /// Puts `rows` in the place of the rows whose keys lie in `dots`. Equal rows are left alone.
-fn replace<'a>(
+fn replace(
     table: &mut redb::Table<&'static Key, &'static [u8]>,
     revision: &mut Revision,
     dots: Span,
-    rows: impl IntoIterator<Item = (Dot, &'a [u8])>,
+    rows: &[(Dot, &[u8])],
 ) -> Result<(), Cause> {
     let (start, end) = (key(dots.start), key(dots.end));
-    let rows = rows.into_iter().map(|(dot, value)| (key(dot), value));
-    let mut missing: BTreeMap<_, _> = rows.collect();
+    let mut missing = BTreeMap::new();
+    missing.extend(rows.iter().map(|&(dot, value)| (key(dot), value)));
     table.retain_in(&start..&end, |key, value| {
         let is_current = missing.get(key) == Some(&value);
         if is_current {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -118,8 +119,12 @@ impl Shared {
 
     /// Runs `task` until it ends or the peer stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks
-            .spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        // Boxed, or tokio's task would be compiled anew for each kind.
+        let task = self
+            .stopping
+            .clone()
+            .run_until_cancelled_owned(task.boxed());
+        self.tasks.spawn(task);
     }
 
     /// On a guest, the grant that the engine runs under. It takes the lock.
