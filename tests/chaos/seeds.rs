@@ -119,19 +119,22 @@ fn a_seed_repeats_and_another_differs() {
 }
 
 #[test]
-fn each_flaw_is_caught_shrunk_and_replayed() {
-    for (flaw, invariant) in [
+fn each_flaw_in_storing_and_syncing_is_caught() {
+    assert_caught_shrunk_and_replayed(&[
         (Flaw::ReuseWriter, Invariant::UniqueDots),
         (Flaw::ForgetRemoved, Invariant::RemovedStayRemoved),
         (Flaw::NoRepair, Invariant::Convergence),
         (Flaw::EarlyAck, Invariant::Durability),
-        (Flaw::RemovalsFirst, Invariant::WholeBatches),
         (Flaw::BorrowName, Invariant::Provenance),
-        (Flaw::GuestRetiresOthers, Invariant::Rights),
-        (Flaw::DotsByName, Invariant::Rights),
-        (Flaw::TakeUnseenRemovals, Invariant::Rights),
-        (Flaw::KeepStore, Invariant::Views),
-        (Flaw::KeepFirstEntry, Invariant::Convergence),
+        (Flaw::NoDisk, Invariant::TruthfulWait),
+        (Flaw::WriteWhenIdle, Invariant::Silence),
+    ]);
+}
+
+#[test]
+fn each_flaw_that_tears_a_batch_is_caught() {
+    assert_caught_shrunk_and_replayed(&[
+        (Flaw::RemovalsFirst, Invariant::WholeBatches),
         (Flaw::UnnamedPushes, Invariant::WholeBatches),
         (Flaw::NamesFromDigests, Invariant::WholeBatches),
         (Flaw::ForgetHeads, Invariant::WholeBatches),
@@ -139,13 +142,26 @@ fn each_flaw_is_caught_shrunk_and_replayed() {
         (Flaw::NoSnapshot, Invariant::WholeBatches),
         (Flaw::NoStaging, Invariant::WholeBatches),
         (Flaw::KeepAnyStaging, Invariant::WholeBatches),
+    ]);
+}
+
+#[test]
+fn each_flaw_about_guests_is_caught() {
+    assert_caught_shrunk_and_replayed(&[
+        (Flaw::GuestRetiresOthers, Invariant::Rights),
+        (Flaw::DotsByName, Invariant::Rights),
+        (Flaw::TakeUnseenRemovals, Invariant::Rights),
+        (Flaw::KeepStore, Invariant::Views),
+        (Flaw::KeepFirstEntry, Invariant::Convergence),
         (Flaw::SkipGuestsHeads, Invariant::WholeBatches),
         (Flaw::SkipGuestsBatches, Invariant::WholeBatches),
         (Flaw::NoQuota, Invariant::Quota),
         (Flaw::WithholdWrites, Invariant::Views),
-        (Flaw::NoDisk, Invariant::TruthfulWait),
-        (Flaw::WriteWhenIdle, Invariant::Silence),
-    ] {
+    ]);
+}
+
+fn assert_caught_shrunk_and_replayed(flaws: &[(Flaw, Invariant)]) {
+    for &(flaw, invariant) in flaws {
         let flawed = plan(|plan| {
             plan.flaw = Some(flaw);
             // It takes a pass that is cut short, and another neighbour that lacks its batches.

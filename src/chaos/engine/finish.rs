@@ -225,7 +225,9 @@ impl World {
 
     /// It changes whenever an entry expires at a member, or is retired for that. A member also pulls
     /// again when an entry expires that it holds back for the quota, since the rest may then fit.
-    fn expiries(&self) -> (u64, Vec<Option<Timestamp>>) {
+    fn expiries(&self) -> (usize, Vec<Option<Timestamp>>) {
+        let entries = (self.member_engines()).flat_map(|it| it.replica().live_entries(Span::ALL));
+        let expiring = entries.filter_map(|(_, entry)| entry.claim()?.deadline);
         let deadlines = self.member_engines().map(|it| it.replica().next_deadline());
         let held_back = (self.setup.pairs())
             .filter(|&(member, peer)| self.setup.is_guest(peer) && self.is_over_quota(member, peer))
@@ -234,10 +236,7 @@ impl World {
                 let deadlines = entries.filter_map(|(_, entry)| entry.claim()?.deadline);
                 deadlines.filter(|&at| at > self.clocks(member).wall).min()
             });
-        (
-            self.judge.stats.expired,
-            deadlines.chain(held_back).collect(),
-        )
+        (expiring.count(), deadlines.chain(held_back).collect())
     }
 
     fn check_waits_ended(&self) -> Verdict {

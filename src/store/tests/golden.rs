@@ -1,6 +1,9 @@
-//! Format version 1, for ever. The golden file is never to be made again.
+//! The stored bytes, for ever. The golden files are never to be made again.
 
 use std::fs;
+
+use data_encoding::HEXLOWER;
+use redb::{ReadableDatabase, ReadableTable, TableHandle};
 
 use super::{
     super::{FILE_NAME, header},
@@ -70,6 +73,50 @@ fn a_new_store_has_the_header_and_rows_of_an_upgraded_one() {
     assert_eq!(disk.state().bytes[..36], header::identity(3, GROUP.group));
     assert_eq!(disk.state().bytes[..4096], golden.state().bytes[..4096]);
     assert_eq!(store.saved, upgraded.saved);
+}
+
+/// Each row of each table but `tally`, in hex.
+fn rows_of(store: &Store) -> Vec<String> {
+    let transaction = store.database.as_ref().unwrap().begin_read().unwrap();
+    let mut lines = Vec::new();
+    for name in transaction
+        .list_tables()
+        .unwrap()
+        .map(|it| it.name().to_owned())
+    {
+        let table = transaction.open_table(redb::TableDefinition::<&[u8; 16], &[u8]>::new(&name));
+        for row in table.iter().flat_map(|table| table.iter().unwrap()) {
+            let (key, value) = row.unwrap();
+            let [key, value] = [&key.value()[..], value.value()].map(|it| HEXLOWER.encode(it));
+            lines.push(format!("{name} {key} {value}"));
+        }
+    }
+    lines
+}
+
+#[test]
+fn the_rows_of_versions_3_and_4_keep_their_bytes() {
+    let (mut author, disk) = (Author::new(), new_disk());
+    let (mut store, _) = open(&disk).unwrap();
+    store.commit(&author.add(0..4).commit()).unwrap();
+    let removed = author.remove(1..2).remove(2..3).take_unsaved();
+    let replica = &mut author.replica;
+    replica.note_own_removal(removed.runs()[0].last().into());
+    replica.name_batch();
+    replica.ledger.readable = vec!["b*".into()];
+    replica.ledger.unsent = true;
+    replica.ledger.carried_after = Some(replica.heads().clone());
+    replica.former_views = replica.views_so_far();
+    store.commit(&Commit::of_all(replica)).unwrap();
+    store.commit(&author.add(4..7).commit()).unwrap();
+    store.commit(&author.remove(0..1).commit()).unwrap();
+
+    let golden = include_str!("../../../tests/golden/store-v4-rows.txt");
+    assert_eq!(rows_of(&store).join("\n"), golden.trim_end());
+    let (_, loaded) = open(&disk.after_kill()).unwrap();
+    assert_eq!(loaded.state(), author.replica.state());
+    assert_eq!(loaded.ledger, author.replica.ledger);
+    assert_eq!(loaded.former_views, author.replica.former_views);
 }
 
 #[test]
