@@ -12,6 +12,8 @@ use super::{
 pub(crate) const BLOCK_LEN: u64 = u64::BITS as u64;
 /// The entries that a new block has room for.
 const LEAST_ROOM: usize = 4;
+/// One block of a disk.
+const LITTLE_BYTES: usize = 4096;
 
 /// Where an entry is, for as long as it is live. Packed, since a map has one for each key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +39,8 @@ pub(crate) struct Block {
     pub live: u64,
     /// An entry for each set bit, in order, and then room to grow.
     slots: Arc<[Option<Entry>]>,
+    /// The bytes of the bodies that it has lost.
+    lost_bytes: usize,
 }
 
 impl Block {
@@ -48,6 +52,11 @@ impl Block {
     pub fn entries(&self) -> impl Iterator<Item = (Dot, &Entry)> {
         let dots = self.runs().flat_map(Run::dots);
         dots.zip(self.slots.iter().flatten())
+    }
+
+    /// Whether a stored copy from before its latest removals would waste little room.
+    pub fn has_lost_little(&self) -> bool {
+        self.len() > BLOCK_LEN as usize / 2 && self.lost_bytes <= LITTLE_BYTES
     }
 
     fn len(&self) -> usize {
@@ -79,7 +88,7 @@ impl Block {
     fn remove(&mut self, offset: u8) {
         let (at, len) = (self.position(offset), self.len());
         let slots = Arc::make_mut(&mut self.slots);
-        slots[at] = None;
+        self.lost_bytes += slots[at].take().map_or(0, |it| it.body.bytes().len());
         slots[at..len].rotate_left(1);
         self.live &= !(1 << offset);
         if (1..=slots.len() / 2).contains(&(len - 1)) {
@@ -181,6 +190,7 @@ impl Blocks {
             let block = self.blocks.insert(Block {
                 first,
                 live: 0,
+                lost_bytes: 0,
                 slots: (0..room).map(|_| None).collect(),
             });
             self.order.update(first, |_| Some((block, hash)));

@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Cause;
 use crate::{
-    crdt::{self, BLOCK_LEN, Block, Delta, Dot, DotSet, Replica, Run, Span, Writer},
-    sync::Commit,
+    crdt::{self, Delta, Dot, Replica, Run, Span, Writer},
+    sync::{Commit, PageChange, masked},
 };
 
 /// Rows by dot. Every key and value is plain bytes, so that none depends on redb's encodings.
@@ -74,12 +74,11 @@ pub(super) fn load(
         Some(())
     })?;
     load_rows(&transaction, PAGES, &mut unaccounted, |start, row| {
-        let mut row = Delta::from_bytes(row).ok()?;
-        if let Some(mask) = masks.get(&Run::from(start).whole_blocks().first()) {
-            let live = (row.live()).filter(|(dot, _)| mask >> (dot.counter % BLOCK_LEN) & 1 == 1);
-            row = Delta::new(live.map(|(dot, it)| (dot, it.clone())), DotSet::default());
-        }
-        replica.merge(&row);
+        let row = Delta::from_bytes(row).ok()?;
+        match masks.get(&Run::from(start).whole_blocks().first()) {
+            Some(&mask) => replica.merge(&masked(&row, mask)),
+            None => replica.merge(&row),
+        };
         Some(())
     })?;
     // After the pages, or their dots would count as removed.
@@ -119,13 +118,12 @@ pub(super) fn apply(
     );
     for range in commit.page_ranges() {
         let span = range.dots.span();
-        match range.thinned() {
-            Some(left) if is_half_live(&pages, span, left)? => {
-                let mask = (left.first(), &left.live.to_be_bytes()[..]);
+        match range.change {
+            PageChange::Mask(live) => {
+                let mask = (span.start, &live.to_be_bytes()[..]);
                 replace(&mut masks, &mut revision, span, &[mask])?;
             }
-            _ => {
-                let rows = range.rows();
+            PageChange::Rows(rows) => {
                 let rows = Vec::from_iter(rows.iter().map(|row| (row.start, &row.entries[..])));
                 replace(&mut pages, &mut revision, span, &rows)?;
                 replace(&mut masks, &mut revision, span, &[])?;
@@ -161,20 +159,6 @@ pub(super) fn apply(
     transaction.open_table(REVISION)?.insert((), &row)?;
     transaction.commit()?;
     Ok(revision)
-}
-
-/// Whether what is `left` of a page accounts for half of its stored rows.
-fn is_half_live(
-    pages: &redb::Table<&'static Key, &'static [u8]>,
-    page: Span,
-    left: &Block,
-) -> Result<bool, Cause> {
-    let mut stored = 0;
-    for row in pages.range(&key(page.start)..&key(page.end))? {
-        stored += row?.1.value().len();
-    }
-    let live: usize = left.entries().map(|(_, it)| it.body.bytes().len()).sum();
-    Ok(stored <= 2 * live)
 }
 
 /// Hands each row to `take`, which gives `None` for a malformed one. A table may be absent.

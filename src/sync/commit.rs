@@ -2,8 +2,8 @@
 
 use crate::{
     crdt::{
-        Block, Delta, Dot, DotSet, Entry, FormerView, Heads, Ledger, Order, Replica, Run, Span,
-        encode_live,
+        BLOCK_LEN, Block, Delta, Dot, DotSet, Entry, FormerView, Heads, Ledger, Order, Replica,
+        Run, Span, encode_live,
     },
     device::Grant,
 };
@@ -61,25 +61,18 @@ impl Succession {
     }
 }
 
-/// Whole pages, and those of their blocks that have live entries.
-pub(crate) struct PageRange<'a> {
+/// What a commit does to some whole pages.
+pub(crate) struct PageRange {
     pub dots: Run,
-    blocks: &'a [Block],
-    has_gained: bool,
+    pub change: PageChange,
 }
 
-impl PageRange<'_> {
-    /// What takes the place of every stored row that starts in `dots`, in order. A page without live
-    /// entries has none. Encoding them is the costly part of a commit.
-    pub fn rows(&self) -> Vec<Row> {
-        self.blocks.iter().flat_map(rows).collect()
-    }
-
-    /// What is left, if this is one page that has only lost entries.
-    #[cfg_attr(not(feature = "peer-base"), expect(dead_code))]
-    pub fn thinned(&self) -> Option<&Block> {
-        self.blocks.first().filter(|_| !self.has_gained)
-    }
+pub(crate) enum PageChange {
+    /// These replace every stored row and mask that starts in the range. They are in order, and a
+    /// page without live entries has none.
+    Rows(Vec<Row>),
+    /// One page has only lost a few entries. Its rows stay, under a bit for each dot that is live.
+    Mask(u64),
 }
 
 /// Some consecutive live entries of one page.
@@ -175,35 +168,40 @@ impl Commit {
         Order::between(&self.after, &self.dots.names(), &self.ledger.heads)
     }
 
-    /// A page that has only lost entries, and has some left, is a range of its own.
-    pub(crate) fn page_ranges(&self) -> Vec<PageRange<'_>> {
-        let mut ranges = Vec::new();
-        for (dots, blocks) in &self.page_ranges {
-            let has_gained = |block: &Block| block.runs().any(|run| self.dots.overlaps(run));
-            let mut add = |start, end, blocks, has_gained| {
-                let dots = Run {
-                    start,
-                    end,
-                    ..*dots
+    /// Encodes the pages, which is the costly part.
+    pub(crate) fn page_ranges(&self) -> impl Iterator<Item = PageRange> {
+        let is_masked = |block: &Block| {
+            block.has_lost_little() && !block.runs().any(|run| self.dots.overlaps(run))
+        };
+        let rewritten = |dots, blocks: &[Block]| PageRange {
+            dots,
+            change: PageChange::Rows(blocks.iter().flat_map(rows).collect()),
+        };
+        self.page_ranges.iter().flat_map(move |(dots, blocks)| {
+            let (mut ranges, mut dots, mut blocks) = (Vec::new(), *dots, &blocks[..]);
+            while let Some(at) = blocks.iter().position(is_masked) {
+                let page = Run::from(blocks[at].first()).whole_blocks();
+                let before = Run {
+                    end: page.start,
+                    ..dots
                 };
-                let range = PageRange {
-                    dots,
-                    blocks,
-                    has_gained,
-                };
-                ranges.extend(Some(range).filter(|_| !dots.is_empty()));
-            };
-            let (mut start, mut rest) = (dots.start, &blocks[..]);
-            while let Some(at) = rest.iter().position(|block| !has_gained(block)) {
-                let page = Run::from(rest[at].first()).whole_blocks();
-                add(start, page.start, &rest[..at], true);
-                add(page.start, page.end, &rest[at..=at], false);
-                (start, rest) = (page.end, &rest[at + 1..]);
+                let change = PageChange::Mask(blocks[at].live);
+                ranges.extend([
+                    rewritten(before, &blocks[..at]),
+                    PageRange { dots: page, change },
+                ]);
+                (dots.start, blocks) = (page.end, &blocks[at + 1..]);
             }
-            add(start, dots.end, rest, true);
-        }
-        ranges
+            ranges.push(rewritten(dots, blocks));
+            ranges.into_iter().filter(|range| !range.dots.is_empty())
+        })
     }
+}
+
+/// The entries of `row` that the mask of its page leaves.
+pub(crate) fn masked(row: &Delta, mask: u64) -> Delta {
+    let live = (row.live()).filter(|(dot, _)| mask >> (dot.counter % BLOCK_LEN) & 1 == 1);
+    Delta::new(live.map(|(dot, it)| (dot, it.clone())), DotSet::default())
 }
 
 fn rows(page: &Block) -> Vec<Row> {

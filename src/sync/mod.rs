@@ -40,7 +40,7 @@ pub(crate) use self::event::Removals;
 pub(crate) use self::fleet::{MemberAddress, SentHealth, Sighting};
 pub(crate) use self::{
     clock::CLOCK_TOLERANCE,
-    commit::Succession,
+    commit::{PageChange, Succession, masked},
     engine::{Frame, Made, WAIT_FOR_HEADS},
     fleet::{
         FLEET_TICK, Fleet, FleetMemory, FleetMessage, Health, JobHealth, MAX_DESCRIPTION_BYTES,

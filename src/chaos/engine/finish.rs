@@ -225,7 +225,8 @@ impl World {
 
     /// It changes whenever an entry expires at a member, or is retired for that. A member also pulls
     /// again when an entry expires that it holds back for the quota, since the rest may then fit.
-    fn expiries(&self) -> (usize, Vec<Option<Timestamp>>) {
+    fn expiries(&self) -> (u64, usize, Vec<Option<Timestamp>>) {
+        // The judge's own count misses an entry whose removal the peer was once sent, and never applied.
         let entries = (self.member_engines()).flat_map(|it| it.replica().live_entries(Span::ALL));
         let expiring = entries.filter_map(|(_, entry)| entry.claim()?.deadline);
         let deadlines = self.member_engines().map(|it| it.replica().next_deadline());
@@ -236,7 +237,11 @@ impl World {
                 let deadlines = entries.filter_map(|(_, entry)| entry.claim()?.deadline);
                 deadlines.filter(|&at| at > self.clocks(member).wall).min()
             });
-        (expiring.count(), deadlines.chain(held_back).collect())
+        (
+            self.judge.stats.expired,
+            expiring.count(),
+            deadlines.chain(held_back).collect(),
+        )
     }
 
     fn check_waits_ended(&self) -> Verdict {

@@ -7,12 +7,13 @@ use crate::{
     chaos::{Invariant, MomentKind, Violation, step::PeerId},
     crdt::{DecodeError, Delta, Dot, FormerView, Ledger, Replica, Run, Writer},
     device::Grant,
-    sync::Commit,
+    sync::{Commit, PageChange, masked},
 };
 
 #[derive(Clone, Default)]
 pub(in crate::chaos) struct MemoryDisk {
     pages: BTreeMap<Dot, Vec<u8>>,
+    masks: BTreeMap<Dot, u64>,
     seen: BTreeMap<Dot, Run>,
     own_removals: BTreeMap<Dot, Run>,
     former_views: Vec<FormerView>,
@@ -28,10 +29,14 @@ impl MemoryDisk {
         }
         self.grant.clone_from(&commit.grant);
         for range in commit.page_ranges() {
-            clear(&mut self.pages, range.dots);
-            let pages = range.rows().into_iter();
-            self.pages
-                .extend(pages.map(|page| (page.start, page.entries)));
+            clear(&mut self.masks, range.dots);
+            match range.change {
+                PageChange::Mask(live) => self.masks.extend([(range.dots.first(), live)]),
+                PageChange::Rows(rows) => {
+                    clear(&mut self.pages, range.dots);
+                    (self.pages).extend(rows.into_iter().map(|row| (row.start, row.entries)));
+                }
+            }
         }
         if let Some(views) = commit.former_views {
             self.former_views = views;
@@ -62,8 +67,10 @@ impl MemoryDisk {
     /// The live entries alone, with no memory of what was removed.
     pub fn load_live(&self) -> Result<Replica, DecodeError> {
         let mut replica = Replica::new(Writer::new(0));
-        for page in self.pages.values() {
-            replica.merge(&Delta::from_bytes(page)?);
+        for (&start, row) in &self.pages {
+            let mask = self.masks.get(&Run::from(start).whole_blocks().first());
+            let row = Delta::from_bytes(row)?;
+            replica.merge(&masked(&row, mask.copied().unwrap_or(u64::MAX)));
         }
         Ok(replica)
     }

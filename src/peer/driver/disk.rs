@@ -40,6 +40,8 @@ impl DiskThread {
             .name("dotset-disk".into())
             .spawn(move || {
                 for save in queue {
+                    // Waking may have taken the core from the thread that is about to send this write.
+                    thread::yield_now();
                     let result = commit(&mut store, &save.commit, archive.as_ref());
                     if let Some((archive, cut)) = archive.as_mut().zip(save.cut) {
                         archive.handle_commit(cut, result.is_ok());

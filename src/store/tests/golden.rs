@@ -108,7 +108,7 @@ fn the_rows_of_versions_3_and_4_keep_their_bytes() {
     replica.ledger.carried_after = Some(replica.heads().clone());
     replica.former_views = replica.views_so_far();
     store.commit(&Commit::of_all(replica)).unwrap();
-    store.commit(&author.add(4..7).commit()).unwrap();
+    store.commit(&author.add(4..40).commit()).unwrap();
     store.commit(&author.remove(0..1).commit()).unwrap();
 
     let golden = include_str!("../../../tests/golden/store-v4-rows.txt");

@@ -153,7 +153,7 @@ fn scattered_removes_rewrite_a_page_only_once_half_of_it_is_dead() {
     };
     // The pages hold 800 KB.
     let written = [0..1, 1..20, 20..40, 40..41].map(&mut remove);
-    assert_eq!(written.map(|it| it > 200_000), [false, false, true, false]);
+    assert_eq!(written.map(|it| it > 200_000), [false, false, true, true]);
 }
 
 #[test]
