@@ -19,7 +19,7 @@ pub(crate) struct FormerView {
 impl FormerView {
     pub fn showed(&self, set: &SetId) -> bool {
         // A stamp goes when its entries do, and some of those may have been removed only here.
-        !set.is_bookkeeping() && (self.readable.iter()).any(|it| name_matches(it, set.name()))
+        !set.holds_stamps() && (self.readable.iter()).any(|it| name_matches(it, set.name()))
     }
 }
 

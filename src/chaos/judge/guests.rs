@@ -1,5 +1,7 @@
 //! What a guest may write, what it may be sent, and what it must end with.
 
+use std::collections::BTreeSet;
+
 use super::{
     Judge, Knowledge, Receipt, State,
     record::{Content, Fact, FactId},
@@ -16,6 +18,8 @@ use crate::{
 pub(super) struct GuestAccount {
     pub author: Author,
     pub grant: Grant,
+    /// The one before that, with this key.
+    earlier_grant: Grant,
     /// The first of its keys that it can still show to be its own.
     pub first_key: usize,
     /// Whether it has lied with this key and this disk. Its lies take the place of what it offers, so
@@ -34,6 +38,7 @@ impl Judge {
         account.guest = Some(GuestAccount {
             author,
             grant,
+            earlier_grant: Grant::default(),
             first_key,
             has_lied: false,
         });
@@ -42,7 +47,7 @@ impl Judge {
     /// From now on `guest` has `grant`, with the key that it has.
     pub fn changed_grant(&mut self, guest: PeerId, grant: Grant) {
         if let Some(account) = &mut self.accounts[guest.0].guest {
-            account.grant = grant;
+            account.earlier_grant = std::mem::replace(&mut account.grant, grant);
         }
     }
 
@@ -65,6 +70,7 @@ impl Judge {
     ) -> Verdict {
         self.check_still_shown(guest, old, kept)?;
         self.check_carried(guest, old, kept)?;
+        let stays_removed = self.removals_shown_before(guest);
         let (memory, account) = (self.record.knowledge_in(kept), &mut self.accounts[guest.0]);
         let is_kept = |&(id, state): &(FactId, State)| memory.state(id) >= state;
         receipts.for_each(|receipt| receipt.0.retain(is_kept));
@@ -76,7 +82,22 @@ impl Judge {
         account.forget_held();
         account.watched.clear();
         self.restart_progress(guest);
+        self.accounts[guest.0].progress.stays_removed = stays_removed;
         self.started(guest, kept, now)
+    }
+
+    /// The entries that `guest` has seen others remove, in the sets that its earlier grant showed.
+    fn removals_shown_before(&self, guest: PeerId) -> BTreeSet<FactId> {
+        let was_shown = |&(id, state): &(FactId, State)| {
+            let fact = &self.record.facts[id];
+            let could_read = |it: &GuestAccount| it.earlier_grant.shows(&fact.subject.0);
+            state == State::Removed
+                && matches!(fact.content, Content::Mark(_) | Content::Put { .. })
+                && self.guest(guest).is_some_and(could_read)
+                && !self.was_removed_by(id, guest)
+        };
+        let states = self.accounts[guest.0].memory.states();
+        states.filter(was_shown).map(|(id, _)| id).collect()
     }
 
     /// With the same key, a guest keeps each entry that it may still read, but for its own that the

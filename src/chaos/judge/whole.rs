@@ -36,7 +36,9 @@ pub struct Progress {
     unchecked: Vec<FactId>,
     /// The batches that it is known to hold with their whole past.
     whole: BTreeSet<BatchId>,
-    /// The removals that a guest showed under an earlier grant. They were whole then.
+    /// The entries that a running guest must not show again, by the judge's own account.
+    pub stays_removed: BTreeSet<FactId>,
+    /// The removals that a guest's replica has kept from an earlier grant. They were whole then.
     pub shown_before: BTreeSet<FactId>,
     /// When each guest first told it of a head that it lacked.
     lacked_since: Vec<(PeerId, Duration)>,
@@ -147,6 +149,11 @@ impl Judge {
             let fact = &self.record.facts[id];
             let account = &self.accounts[peer.0];
             let (verb, batches) = match account.memory.state(id) {
+                State::Live if account.progress.stays_removed.contains(&id) => {
+                    let rest = "again, though it saw it removed under its earlier grant";
+                    let invariant = Invariant::RemovedStayRemoved;
+                    return Err(self.blame(peer, invariant, "shows", fact.dot, rest));
+                }
                 State::Removed if fact.goes_alone() => continue,
                 State::Removed if account.progress.shown_before.contains(&id) => continue,
                 State::Removed if !self.may_be_hidden(id, peer) => {

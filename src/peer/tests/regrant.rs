@@ -10,7 +10,7 @@ use crate::{
     Event, Filter, Grant, InviteOptions, LogItem, Notice, Peer, Retention,
     Right::{self, Add, Read},
     Set,
-    crdt::{Delta, Replica, Write, Writer},
+    crdt::{Delta, Kind, Replica, Write, Writer},
     peer::{StandingUpdate, driver::regrant::change_grant, start::succession},
     store::{GuestKey, Owner, Store, catch_up},
     sync::{Guest, LinkId},
@@ -157,7 +157,11 @@ async fn the_former_view_is_stored_until_a_member_has_brought_its_heads() {
     let wider = [(Read, "bans"), (Read, "dns")];
     for is_synced in [false, true] {
         let pair = Pair::start(&wider[..1], true).await;
+        let bans = "bans".parse().unwrap();
+        let declare = |kind| pair.member.write([Write::declare(&bans, kind)]);
+        declare(Kind::Domain).await.unwrap();
         let before = pair.member.read(Replica::state);
+        declare(Kind::Text).await.unwrap();
         set(&pair.member, "bans").remove("theirs").await.unwrap();
         pair.sync().await;
         pair.change(&wider).await;
@@ -173,6 +177,7 @@ async fn the_former_view_is_stored_until_a_member_has_brought_its_heads() {
         stored.merge(&Delta::new([], stale));
         assert!(members(&stored, "bans").is_empty());
         assert_eq!(members(&stored, "dns"), ["theirs"]);
+        assert_eq!(stored.kind(&bans), Some(Kind::Text));
     }
 }
 
