@@ -3,6 +3,8 @@
 //! A guest cannot tell a removed dot from a hidden one, so with a wider grant it fetches both again.
 //! A member that is behind may then send an entry that was removed. Its set shows which it was.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{DotSet, Heads, Replica, SetId, Span, name_matches, wire::compact_dots};
@@ -10,6 +12,7 @@ use super::{DotSet, Heads, Replica, SetId, Span, name_matches, wire::compact_dot
 /// It is kept until its `heads` are seen again, since all of its removals come before those.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FormerView {
+    /// The names and patterns that were readable then, and have been ever since.
     readable: Vec<String>,
     #[serde(with = "compact_dots")]
     pub removed: DotSet,
@@ -23,7 +26,27 @@ impl FormerView {
     }
 }
 
+/// Those of `patterns` that match nothing beyond `wider`.
+fn within<'a>(patterns: &'a [String], wider: &'a [String]) -> impl Iterator<Item = &'a String> {
+    let covers = |wide: &String, it: &String| {
+        let stem = it.strip_suffix('*').unwrap_or(it);
+        wide == it || wide.ends_with('*') && name_matches(wide, stem)
+    };
+    (patterns.iter()).filter(move |it| wider.iter().any(|wide| covers(wide, it)))
+}
+
 impl Replica {
+    /// From now on a guest is shown the sets that `readable` matches. It drops the entries of the others,
+    /// so their former removals go too: alone, one would hide an overwritten value and leave no other.
+    pub(crate) fn set_readable(&mut self, readable: Vec<String>) {
+        for view in &mut self.former_views {
+            let both = within(&view.readable, &readable).chain(within(&readable, &view.readable));
+            view.readable = Vec::from_iter(BTreeSet::from_iter(both.cloned()));
+        }
+        self.former_views.retain(|view| !view.readable.is_empty());
+        self.ledger.readable = readable;
+    }
+
     /// Its former views, and the present one as another. Its own unsent removals may yet be dropped,
     /// and are left out.
     pub(crate) fn views_so_far(&self) -> Vec<FormerView> {

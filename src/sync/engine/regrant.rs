@@ -45,7 +45,7 @@ impl Engine {
             has_new_view: !(before.reads_all_of(&grant) && grant.reads_all_of(&before)),
             ..carried.map_or_else(Succession::default, |it| self.fetch_again(it))
         };
-        self.replica.ledger.readable = grant.readable();
+        self.replica.set_readable(grant.readable());
         self.settings.grant = Some(grant);
         if self.settings.durable {
             (self.journal).record_succession(succession.clone(), now.monotonic);

@@ -103,10 +103,10 @@ pub(crate) fn carry_over(old: &Replica, heir: Heir<'_>, seed: u64) -> Carried {
     for run in removals {
         replica.note_own_removal(run);
     }
-    replica.ledger.readable = grant.readable();
     if is_same_key {
         replica.former_views = old.views_so_far();
     }
+    replica.set_readable(grant.readable());
     if replica.ledger.unsent || is_same_key {
         let earlier = (old.ledger.carried_after.iter()).flat_map(|heads| heads.iter());
         replica.ledger.carried_after = Some(old.heads().iter().chain(earlier).collect());
