@@ -285,7 +285,8 @@ pub(crate) struct Ledger {
     pub unsent: bool,
     /// On a guest that kept entries or removals from an earlier replica, that replica's heads.
     pub carried_after: Option<Heads>,
-    /// On a guest, the names and patterns of the sets that it is shown.
+    /// On a guest, the names and patterns of the sets that it is shown. It has a row of its own.
+    #[serde(skip)]
     pub readable: Vec<String>,
 }
 

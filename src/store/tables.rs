@@ -29,6 +29,8 @@ const SEEN: Rows = TableDefinition::new("seen");
 const OWN_REMOVALS: Rows = TableDefinition::new("own_removals");
 /// One row, under the first dot: the heads, and whether writes are unsent.
 const LEDGER: Rows = TableDefinition::new("ledger");
+/// One such row, in a guest's store.
+const READABLE: Rows = TableDefinition::new("readable");
 /// One such row, while a guest has any.
 const FORMER_VIEWS: Rows = TableDefinition::new("former_views");
 /// The one [`Revision`].
@@ -94,6 +96,11 @@ pub(super) fn load(
     load_rows(&transaction, LEDGER, &mut unaccounted, |_, row| {
         crdt::decode_whole(row).ok().map(|it| replica.ledger = it)
     })?;
+    load_rows(&transaction, READABLE, &mut unaccounted, |_, row| {
+        crdt::decode_whole(row)
+            .ok()
+            .map(|it| replica.ledger.readable = it)
+    })?;
     load_rows(&transaction, FORMER_VIEWS, &mut unaccounted, |_, row| {
         crdt::decode_whole(row)
             .ok()
@@ -136,17 +143,26 @@ pub(super) fn apply(
         &mut revision,
         &commit.seen,
     )?;
-    let ledger = crdt::encode(&commit.ledger);
-    replace(
-        &mut transaction.open_table(LEDGER)?,
-        &mut revision,
-        Span::ALL,
-        &[(Span::ALL.start, &ledger[..])],
-    )?;
+    let mut replace_only_row = |table, value: Option<Vec<u8>>| {
+        let row = value.as_deref().map(|value| (Span::ALL.start, value));
+        replace(
+            &mut transaction.open_table(table)?,
+            &mut revision,
+            Span::ALL,
+            row.as_slice(),
+        )
+    };
+    let readable = &commit.ledger.readable;
+    replace_only_row(LEDGER, Some(crdt::encode(&commit.ledger)))?;
+    // A grant is never changed in place, so this row never has to go.
+    if !readable.is_empty() {
+        replace_only_row(READABLE, Some(crdt::encode(readable)))?;
+    }
     if let Some(views) = &commit.former_views {
-        let (bytes, mut table) = (crdt::encode(views), transaction.open_table(FORMER_VIEWS)?);
-        let row = (!views.is_empty()).then_some((Span::ALL.start, &bytes[..]));
-        replace(&mut table, &mut revision, Span::ALL, row.as_slice())?;
+        replace_only_row(
+            FORMER_VIEWS,
+            (!views.is_empty()).then(|| crdt::encode(views)),
+        )?;
         let mut removals = transaction.open_table(OWN_REMOVALS)?;
         replace(&mut removals, &mut revision, Span::ALL, &[])?;
     }
