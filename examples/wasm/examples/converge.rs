@@ -1,8 +1,8 @@
 //! Two engines as WebAssembly, which converge though half of their frames are lost.
 //!
 //! ```sh
-//! cargo build --target wasm32-unknown-unknown
-//! node run.mjs target/wasm32-unknown-unknown/debug/dotset-wasm.wasm
+//! cargo build --examples --target wasm32-unknown-unknown
+//! node run.mjs target/wasm32-unknown-unknown/debug/examples/converge.wasm
 //! ```
 //!
 //! There `std` has no clock and no randomness, and the engine asks it for neither. To need no
