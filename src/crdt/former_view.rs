@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DotSet, Heads, Replica, SetId, Span, name_matches, wire::compact_dots};
+use super::{
+    DotSet, Heads, Replica, SetId, Span, name_matches, pattern_covers, wire::compact_dots,
+};
 
 /// It is kept until its `heads` are seen again, since all of its removals come before those.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,11 +30,7 @@ impl FormerView {
 
 /// Those of `patterns` that match nothing beyond `wider`.
 fn within<'a>(patterns: &'a [String], wider: &'a [String]) -> impl Iterator<Item = &'a String> {
-    let covers = |wide: &String, it: &String| {
-        let stem = it.strip_suffix('*').unwrap_or(it);
-        wide == it || wide.ends_with('*') && name_matches(wide, stem)
-    };
-    (patterns.iter()).filter(move |it| wider.iter().any(|wide| covers(wide, it)))
+    (patterns.iter()).filter(move |it| wider.iter().any(|wide| pattern_covers(wide, it)))
 }
 
 impl Replica {

@@ -113,7 +113,7 @@ pub(crate) use pattern::SetPattern;
 pub(crate) use policy::check_alone;
 pub(crate) use ranges::{ExactState, Frozen, Ranges};
 pub(crate) use seen::Seen;
-pub(crate) use set_id::name_matches;
+pub(crate) use set_id::{name_matches, pattern_covers};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use staged::Staged;
 pub(crate) use wire::{WireDelta, WireDots, compact_dots, decode_whole, encode, encode_live};

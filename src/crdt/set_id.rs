@@ -301,3 +301,9 @@ pub(crate) fn name_matches(pattern: &str, name: &str) -> bool {
         None => name == pattern,
     }
 }
+
+/// Whether `wide` matches every name that `pattern` does.
+pub(crate) fn pattern_covers(wide: &str, pattern: &str) -> bool {
+    let stem = pattern.strip_suffix('*').unwrap_or(pattern);
+    wide == pattern || wide.ends_with('*') && name_matches(wide, stem)
+}

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::crdt::{InvalidSetId, Policy, Right, SetId, name_matches};
+use crate::crdt::{InvalidSetId, Policy, Right, SetId, name_matches, pattern_covers};
 
 /// The sets and maps that a guest may use, by name, and how many entries it may have in them.
 ///
@@ -100,11 +100,7 @@ impl Grant {
 
     /// Whether it gives `right` for every name that `wanted` matches.
     fn covers(&self, wanted: &str, right: Right) -> bool {
-        let stem = wanted.strip_suffix('*').unwrap_or(wanted);
-        self.patterns().any(|(pattern, held)| {
-            let is_wider = |start| stem.starts_with(start);
-            held >= right && (pattern == wanted || pattern.strip_suffix('*').is_some_and(is_wider))
-        })
+        (self.patterns()).any(|(pattern, held)| held >= right && pattern_covers(pattern, wanted))
     }
 
     /// Its names and patterns, sorted, each with its right.
